@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.25)
+project(sceneops VERSION 0.1.0 LANGUAGES CXX)
+
+option(SCENEOPS_TESTS "Build the C++ tests" OFF)
+option(SCENEOPS_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Torch.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Simd.cmake)
+# at::parallel_for is silently serial in code compiled without OpenMP.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+include_directories("${PROJECT_SOURCE_DIR}")
+add_library(sceneops_warnings INTERFACE)
+target_compile_options(sceneops_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SCENEOPS_WERROR}>:-Werror>>")
+
+add_library(sceneops SHARED)
+target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings OpenMP::OpenMP_CXX)
+target_link_options(sceneops PRIVATE LINKER:--no-undefined)
+# Arithmetic shared with CUDA must round as written; the vector kernels opt back in.
+target_compile_options(sceneops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+if(SCENEOPS_WITH_CUDA)
+  target_link_libraries(sceneops PRIVATE sceneops_torch_cuda CUDA::cudart)
+  target_compile_definitions(sceneops PRIVATE SCENEOPS_WITH_CUDA)
+endif()
+add_subdirectory(ops)
+add_subdirectory(registration)
+
+# What programs link: the library, kept even if they only load models that use it.
+add_library(sceneops_linked INTERFACE)
+add_library(sceneops::sceneops ALIAS sceneops_linked)
+sceneops_keep_linked(kept_library "$<TARGET_FILE:sceneops>")
+target_link_libraries(sceneops_linked INTERFACE ${kept_library} sceneops)
+
+add_subdirectory(runner)
+
+set(SCENEOPS_STAGE "${PROJECT_BINARY_DIR}/stage/sceneops")
+set_target_properties(sceneops PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/lib"
+  INSTALL_RPATH "$ORIGIN/../../torch/lib")
+set_target_properties(sceneops-run PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/bin"
+  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../../torch/lib")
+if(SKBUILD)
+  install(TARGETS sceneops sceneops-run
+          LIBRARY DESTINATION sceneops/lib RUNTIME DESTINATION sceneops/bin)
+else()
+  include(cmake/Stage.cmake)
+endif()
+
+if(SCENEOPS_TESTS)
+  add_subdirectory(test/cpp)
+endif()
+
+set(summary "sceneops is built against torch ${TORCH_VERSION}, ${SCENEOPS_BUILD_SUMMARY}")
+message(STATUS "${summary}")
+file(WRITE "${PROJECT_BINARY_DIR}/summary.txt" "${summary}\n")

@@ -1,0 +1,23 @@
+"""Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
+
+from sceneops._library import built_with_cuda, library_path, runner_path
+from sceneops.correlation import (
+    SpatialCorrelationSampler,
+    correlation,
+    cost_volume,
+    spatial_correlation_sample,
+    warp,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SpatialCorrelationSampler",
+    "built_with_cuda",
+    "correlation",
+    "cost_volume",
+    "library_path",
+    "runner_path",
+    "spatial_correlation_sample",
+    "warp",
+]

@@ -1,0 +1,1 @@
+target_sources(sceneops PRIVATE library.cpp)

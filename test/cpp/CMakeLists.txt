@@ -1,0 +1,12 @@
+include("${PROJECT_SOURCE_DIR}/cmake/GoogleTest.cmake")
+if(NOT TARGET GTest::gtest_main)
+  message(WARNING "GoogleTest is not installed and was not downloaded: the C++ tests are left out")
+  return()
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(sceneops-tests PRIVATE
+  sceneops::sceneops sceneops_runner sceneops_warnings GTest::gtest_main)
+# Optimising test bodies would only lengthen the build.
+target_compile_options(sceneops-tests PRIVATE -O0)
