@@ -1,0 +1,1 @@
+"""Other libraries' spellings of these operators: one module a library."""

@@ -1,0 +1,155 @@
+"""Correlation, cost volumes and warping: the layers that match two feature maps."""
+
+import torch
+from torch import Tensor, nn
+
+# One value for both axes, or (height, width).
+IntOrPair = int | tuple[int, int] | list[int]
+
+
+def _as_list(value: IntOrPair) -> list[int]:
+    # TorchScript cannot pass a union where a schema asks for int[2].
+    if isinstance(value, list):
+        return value
+    if isinstance(value, tuple):
+        return list(value)
+    return [value, value]
+
+
+def correlation(
+    input1: Tensor,
+    input2: Tensor,
+    kernel_size: IntOrPair = 1,
+    patch_size: IntOrPair = 1,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    dilation: IntOrPair = 1,
+    dilation_patch: IntOrPair = 1,
+) -> Tensor:
+    """Correlates each window of `input1` with a patch of shifted windows of `input2`.
+
+    A result is the plain sum of products over the channels and the window: nothing is divided,
+    and a term with either position outside the image is dropped. Each option is an int or a
+    (height, width) pair.
+
+    Args:
+        input1: (N, C, H, W) features.
+        input2: Features of the same shape, dtype and device.
+        kernel_size: The size of the window.
+        patch_size: The number of shifts. Shift u is (u - (patch_size - 1) // 2) * dilation_patch,
+            so an even patch reaches one step further on the positive side.
+        stride: The step between windows.
+        padding: How far windows reach past each border; a negative value crops.
+        dilation: The step between the pixels of a window.
+        dilation_patch: The step between shifts.
+
+    Returns:
+        A contiguous (N, patch height, patch width, oH, oW) tensor, where oH and oW are those of
+        a convolution with this kernel size, stride, padding and dilation.
+    """
+    output: Tensor = torch.ops.sceneops.correlation(
+        input1,
+        input2,
+        _as_list(kernel_size),
+        _as_list(patch_size),
+        _as_list(stride),
+        _as_list(padding),
+        _as_list(dilation),
+        _as_list(dilation_patch),
+    )
+    return output
+
+
+def cost_volume(
+    input1: Tensor,
+    input2: Tensor,
+    radius: int = 4,
+    step: int = 1,
+    normalize: bool = True,
+    negative_slope: float = 1.0,
+) -> Tensor:
+    """Correlates pixel by pixel, divides by C and applies a leaky ReLU, all in one kernel.
+
+    Args:
+        input1: (N, C, H, W) features.
+        input2: Features of the same shape, dtype and device.
+        radius: The number of shifts on each side of zero, along each axis.
+        step: The pixels between shifts.
+        normalize: Whether to divide by C.
+        negative_slope: The slope of the leaky ReLU; 1 leaves the values as they are.
+
+    Returns:
+        A contiguous (N, (2 * radius + 1) ** 2, H, W) tensor. The vertical shift is the slow index.
+    """
+    output: Tensor = torch.ops.sceneops.cost_volume(
+        input1, input2, radius, step, normalize, negative_slope
+    )
+    return output
+
+
+def warp(
+    input: Tensor, flow: Tensor, flow_scale: float = 1.0, mask_threshold: float = 0.9999
+) -> Tensor:
+    """Samples `input` bilinearly at (x + flow_scale * u, y + flow_scale * v), as PWC-Net does.
+
+    A masked pixel, or one whose flow is not finite, gives zero and passes no gradient. There is
+    no second derivative. On CUDA the gradient of `input` repeats bit for bit only under
+    `torch.use_deterministic_algorithms(True)`.
+
+    Args:
+        input: (N, C, H, W) features.
+        flow: (N, 2, H, W) displacements in pixels, u then v. It has the dtype of `input`, or is
+            float32 beside half features.
+        flow_scale: The factor on the flow.
+        mask_threshold: The least share of a pixel's bilinear weight that must fall inside the
+            image. With 0 nothing is masked, and the outside counts as zero.
+
+    Returns:
+        A tensor with the shape, dtype and memory format of `input`.
+    """
+    output: Tensor = torch.ops.sceneops.warp(input, flow, flow_scale, mask_threshold)
+    return output
+
+
+# The name that the spatial-correlation-sampler package gives the same function.
+spatial_correlation_sample = correlation
+
+
+class SpatialCorrelationSampler(nn.Module):
+    """`correlation` as a module, in place of the spatial-correlation-sampler package's."""
+
+    def __init__(
+        self,
+        kernel_size: IntOrPair = 1,
+        patch_size: IntOrPair = 1,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        dilation: IntOrPair = 1,
+        dilation_patch: IntOrPair = 1,
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.patch_size = patch_size
+        self.stride = stride
+        self.padding = padding
+        self.dilation = dilation
+        self.dilation_patch = dilation_patch
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return correlation(
+            input1,
+            input2,
+            self.kernel_size,
+            self.patch_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.dilation_patch,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"kernel_size={self.kernel_size}, patch_size={self.patch_size}, "
+            f"stride={self.stride}, padding={self.padding}, "
+            f"dilation={self.dilation}, dilation_patch={self.dilation_patch}"
+        )
