@@ -1,0 +1,138 @@
+"""A narrow PWC-Net, arranged to learn in minutes."""
+
+import os
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .layers import (
+    COST_CHANNELS,
+    NEGATIVE_SLOPE,
+    ContextNetwork,
+    CostVolume,
+    FeaturePyramid,
+    FlowDecoder,
+    Warp,
+    concatenate,
+    widen,
+)
+from .resizing import resize_flow, stack_frames
+
+SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "narrow.pt"
+
+# Multiples of 8, which tensor cores need.
+_PYRAMID_WIDTHS = (32, 48, 64, 96, 96, 96)
+_DECODER_WIDTHS = (96, 96, 64, 48, 32)
+_CONTEXT_WIDTHS = (96, 96, 96, 64, 48, 32)
+_APPEARANCE_CHANNELS = 32
+_RELIEF_CHANNELS = 7
+
+
+class NarrowPWCNet(nn.Module):
+    """PWC-Net with a quarter of the parameters, called like `PWCNet`.
+
+    Three changes make it quick to train. The cost volume is a cosine, so it shows matches from the
+    first step. Each level adds to the flow of the one before. And all levels share one decoder,
+    which learns on the large fine maps what the tiny coarse ones have too few pixels to teach.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pyramid = FeaturePyramid(_PYRAMID_WIDTHS)
+        # Warped features are normalised afterwards, so a sample that is half outside still serves.
+        self.warp = Warp(mask_threshold=0.5)
+        self.cost_volume = CostVolume()
+        self.projections = nn.ModuleList(
+            nn.Conv2d(width, _APPEARANCE_CHANNELS, 1) for width in reversed(_PYRAMID_WIDTHS[1:])
+        )
+        self.decoder = FlowDecoder(
+            COST_CHANNELS + _RELIEF_CHANNELS + _APPEARANCE_CHANNELS, _DECODER_WIDTHS
+        )
+        self.context = ContextNetwork(self.decoder.outputs, _CONTEXT_WIDTHS)
+        # Adam moves each of a head's thousands of weights at the full rate; undamped, one step
+        # could shift the flow by a whole pixel of every level.
+        self.update_gain = 0.2
+        self._initialise()
+
+    def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
+        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames in 0..1, RGB or BGR."""
+        return resize_flow(self.estimate(stack_frames(frame1, frame2))[-1], frame1)
+
+    def estimate(self, frames: Tensor) -> list[Tensor]:
+        """Returns the flow at 1/64 to 1/4 size, then refined; each counts its own pixels.
+
+        `frames` holds N first frames, then N second frames, with sides that are multiples of 64.
+        """
+        pyramid = self.pyramid((frames - 0.5) * 4.0)  # About unit variance.
+        flow, hidden = _zero_flow(pyramid[0]), pyramid[0]
+        flows: list[Tensor] = []
+        for level, project in enumerate(self.projections):
+            features1, features2 = pyramid[level].chunk(2)
+            # Each level has its own loss; gradients through the warp's positions only add noise.
+            flow = resize_flow(flow.detach(), features1)
+            cost = self._cosines(features1, features2, flow)
+            appearance = project(features1)
+            inputs = concatenate([appearance, cost, _relief(flow)], like=appearance)
+            update, hidden = self.decoder(inputs)
+            flow = flow + widen(update) * self.update_gain
+            flows.append(flow)
+        flows.append(flow + widen(self.context(hidden)) * self.update_gain)
+        return flows
+
+    @classmethod
+    def from_weights(cls, path: str | os.PathLike[str]) -> "NarrowPWCNet":
+        """Reads a file that `save_weights` wrote; the network is in float32 and eval mode."""
+        model = cls()
+        model.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        return model.eval()
+
+    def save_weights(self, path: Path) -> None:
+        """Writes the weights in float16. An interruption leaves the previous file whole."""
+        weights = {name: x.half().cpu().contiguous() for name, x in self.state_dict().items()}
+        partial = path.with_name(f"{path.name}.partial")
+        torch.save(weights, partial)
+        partial.replace(path)
+
+    def _cosines(self, features1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
+        # What all pixels have in common would push every cosine towards 1.
+        mean = (features1.mean([2, 3], keepdim=True) + features2.mean([2, 3], keepdim=True)) / 2
+        warped = self.warp(features2 - mean, flow, 1.0)
+        return self.cost_volume(_unit_rms(features1 - mean), _unit_rms(warped))
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d) and module.bias is not None:
+                nn.init.kaiming_normal_(module.weight, a=NEGATIVE_SLOPE)
+                module.bias.zero_()
+        # Motion shows in the cost volume alone, so appearance must not drown it at first.
+        for weight in self.projections.parameters():
+            weight.mul_(0.1)
+        # Every level doubles the flow before it, so it has to start close to zero.
+        self.decoder.head.weight.mul_(0.02)
+        self.context.head.weight.mul_(0.02)
+
+
+@torch.jit.script_if_tracing  # A trace would fix the device.
+def _zero_flow(features: Tensor) -> Tensor:
+    return widen(torch.zeros_like(features.chunk(2)[0][:, :2]))
+
+
+def _unit_rms(features: Tensor) -> Tensor:
+    """Scales each pixel's features so that the mean product of two of them is their cosine."""
+    wide = widen(features)
+    return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + 1e-5)).to(features.dtype)
+
+
+def _relief(flow: Tensor) -> Tensor:
+    """How the flow differs from its surroundings at three scales, padded to seven channels.
+
+    The decoder sees this instead of the flow, so what it learns holds at any overall speed.
+    """
+    differences = [
+        flow - F.avg_pool2d(flow, window, stride=1, padding=window // 2, count_include_pad=False)
+        for window in [3, 7, 15]
+    ]
+    return F.pad(torch.cat(differences, dim=1), [0, 0, 0, 0, 0, 1])

@@ -1,0 +1,116 @@
+"""PWC-Net as published by Sun, Yang, Liu and Kautz (2018)."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from . import checkpoints
+from .layers import (
+    COST_CHANNELS,
+    ContextNetwork,
+    CostVolume,
+    FeaturePyramid,
+    FlowDecoder,
+    Warp,
+    concatenate,
+    widen,
+)
+from .narrow import SHIPPED_WEIGHTS, NarrowPWCNet
+from .resizing import resize_flow, stack_frames
+
+_PYRAMID_WIDTHS = (16, 32, 64, 96, 128, 196)
+_DECODER_WIDTHS = (128, 128, 96, 64, 32)
+_CONTEXT_WIDTHS = (128, 128, 128, 96, 64, 32)
+_FLOW_UNIT = 20.0  # The decoders count flow in this many frame pixels.
+
+
+class _Level(nn.Module):
+    """The layers that take the estimate from pyramid level `number + 1` to level `number`."""
+
+    def __init__(self, number: int, coarser: FlowDecoder) -> None:
+        super().__init__()
+        self.pixels_per_unit = _FLOW_UNIT / 2**number
+        self.upsample_flow = nn.ConvTranspose2d(2, 2, 4, stride=2, padding=1)
+        self.upsample_hidden = nn.ConvTranspose2d(coarser.outputs, 2, 4, stride=2, padding=1)
+        self.decoder = FlowDecoder(COST_CHANNELS + _PYRAMID_WIDTHS[number - 1] + 4, _DECODER_WIDTHS)
+
+
+class PWCNet(nn.Module):
+    """The full-width network, with random weights. See `from_checkpoint` and `pretrained`.
+
+    Args:
+        mask_threshold: how much of a warped sample must lie inside the map for it to be kept.
+            Loading a published checkpoint sets the value that it was trained with.
+    """
+
+    def __init__(self, mask_threshold: float = checkpoints.NVLABS.mask_threshold) -> None:
+        super().__init__()
+        self.pyramid = FeaturePyramid(_PYRAMID_WIDTHS)
+        self.warp = Warp(mask_threshold)
+        self.cost_volume = CostVolume()
+        self.coarsest = decoder = FlowDecoder(COST_CHANNELS, _DECODER_WIDTHS)
+        self.levels = nn.ModuleList()
+        for number in (5, 4, 3, 2):
+            level = _Level(number, decoder)
+            self.levels.append(level)
+            decoder = level.decoder
+        self.context = ContextNetwork(decoder.outputs, _CONTEXT_WIDTHS)
+
+    def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
+        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames with values in 0..1.
+
+        Channel 0 points right and channel 1 down. Half types give float32 flow. Published weights
+        expect BGR frames.
+        """
+        pyramid = self.pyramid(stack_frames(frame1, frame2))
+        features1, features2 = pyramid[0].chunk(2)
+        cost = self.cost_volume(features1, features2)
+        flow, hidden = self.coarsest(concatenate([cost], like=features1))
+        pixels_per_unit = 0.0
+        for index, level in enumerate(self.levels):
+            features1, features2 = pyramid[index + 1].chunk(2)
+            pixels_per_unit = level.pixels_per_unit
+            flow, hidden = level.upsample_flow(flow), level.upsample_hidden(hidden)
+            cost = self.cost_volume(features1, self.warp(features2, widen(flow), pixels_per_unit))
+            inputs = concatenate([cost, features1, flow, hidden], like=features1)
+            flow, hidden = level.decoder(inputs)
+        return resize_flow((widen(flow) + self.context(hidden)) * pixels_per_unit, frame1)
+
+    @staticmethod
+    def pretrained() -> NarrowPWCNet:
+        """Returns the narrow network with the weights that ship with sceneops, in eval mode."""
+        return NarrowPWCNet.from_weights(SHIPPED_WEIGHTS)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: str | os.PathLike[str] | Mapping[str, Any]) -> "PWCNet":
+        """Builds the network, in eval mode, from a file or a state dict.
+
+        The layout may be NVlabs', sniklaus' or this class's own.
+        """
+        if isinstance(checkpoint, str | os.PathLike):
+            checkpoint = checkpoints.read(checkpoint)
+        model = cls()
+        weights = checkpoints.unwrap(checkpoint)
+        if checkpoints.find_layout(weights) is None and weights.keys().isdisjoint(
+            model.state_dict()
+        ):
+            raise ValueError(
+                "PWCNet: expected a checkpoint in the NVlabs, sniklaus or sceneops layout, "
+                f"got one whose keys begin {list(weights)[:3]}"
+            )
+        model.load_state_dict(weights)
+        return model.eval()
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """As `torch.nn.Module.load_state_dict`, and takes the NVlabs and sniklaus layouts too."""
+        weights = checkpoints.unwrap(state_dict)
+        layout = checkpoints.find_layout(weights)
+        if layout is None:
+            return super().load_state_dict(weights, strict, assign)
+        mismatches = super().load_state_dict(layout.translate(weights), strict, assign)
+        self.warp.mask_threshold = layout.mask_threshold
+        return mismatches

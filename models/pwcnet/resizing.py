@@ -1,0 +1,32 @@
+"""Takes frames of any size to one that the pyramid divides, and the flow back again.
+
+Tracing scripts these functions, so that a traced network reads sizes and checks them at run time.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@torch.jit.script_if_tracing
+def stack_frames(frame1: Tensor, frame2: Tensor) -> Tensor:
+    """Joins two (N,3,H,W) batches into one of 2N, resized up to multiples of 64."""
+    if frame1.dim() != 4 or frame1.size(1) != 3 or frame1.shape != frame2.shape:
+        raise ValueError(
+            "PWCNet: expected frame1 and frame2 of one shape (N, 3, H, W), "
+            f"got {list(frame1.shape)} and {list(frame2.shape)}"
+        )
+    if not (frame1.is_floating_point() and frame2.is_floating_point()):
+        raise TypeError("PWCNet: expected floating-point frames with values in 0..1, got integers")
+    size = [(side + 63) // 64 * 64 for side in frame1.shape[2:]]
+    return F.interpolate(torch.cat([frame1, frame2]), size, mode="bilinear", align_corners=False)
+
+
+@torch.jit.script_if_tracing
+def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
+    """Resizes a flow that counts its own pixels to the size, and the pixels, of `target`."""
+    height, width = target.size(2), target.size(3)
+    u = flow[:, 0] * (width / flow.size(3))
+    v = flow[:, 1] * (height / flow.size(2))
+    rescaled = torch.stack([u, v], dim=1)
+    return F.interpolate(rescaled, [height, width], mode="bilinear", align_corners=False)
