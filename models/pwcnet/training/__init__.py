@@ -1,0 +1,1 @@
+"""The parts of `sceneops.models.pwcnet.train`: synthetic data, the loss, the step, the schedule."""

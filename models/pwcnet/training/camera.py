@@ -1,0 +1,28 @@
+"""What real cameras and lighting add to a rendered pair."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .sampling import Sampler
+
+
+def photograph(frames: Tensor, draw: Sampler) -> Tensor:
+    """Varies the channel order, light and noise of (2N,3,H,W) frames, first frames first."""
+    total, _, height, width = frames.shape
+    count = total // 2
+
+    def per_pair(values: Tensor) -> Tensor:
+        return values.repeat(2).view(total, 1, 1, 1)
+
+    frames = torch.where(per_pair(draw.chance(0.5, count)), frames.flip(1), frames)
+    frames = frames ** per_pair(draw.log_uniform(0.7, 1.5, count))
+
+    # Exposure, white balance and soft shadows differ between the two frames, mostly by little.
+    flicker = per_pair(draw.log_uniform(0.004, 0.08, count))
+    shadows = draw.normal(0.7, total, 1, height // 32 + 1, width // 32 + 1)
+    light = draw.normal(1.0, total, 1, 1, 1) + draw.normal(0.4, total, 3, 1, 1) + shadows
+    gain = F.interpolate(1 + flicker * light, (height, width), mode="bilinear", align_corners=True)
+
+    noise_level = per_pair(draw.log_uniform(0.001, 0.02, count))
+    return torch.addcmul(frames * gain, noise_level, torch.randn_like(frames)).clamp_(0, 1)
