@@ -1,0 +1,10 @@
+"""Files, error and pictures for optical flow.
+
+A flow is an (H,W,2) array of (u, v) in pixels, with u pointing right and v down.
+"""
+
+from .colour import to_colour
+from .field import UNKNOWN, end_point_error, is_known
+from .flo import read_flo, write_flo
+
+__all__ = ["UNKNOWN", "end_point_error", "is_known", "read_flo", "to_colour", "write_flo"]

@@ -1,0 +1,40 @@
+"""Middlebury's .flo format: a tag, the width, the height, then rows of (u, v), little-endian."""
+
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .field import as_flow
+
+_TAG = b"PIEH"
+_HEADER = struct.Struct("<4sii")
+_VALUE = np.dtype("<f4")
+
+
+def read_flo(path: str | os.PathLike[str]) -> NDArray[np.float32]:
+    """Returns the (H,W,2) flow in a file. Raises `ValueError` if it is not a whole .flo file."""
+    content = Path(path).read_bytes()
+    if not content.startswith(_TAG):
+        raise ValueError(f"{path}: not a .flo file: expected the tag {_TAG!r}, got {content[:4]!r}")
+    if len(content) < _HEADER.size:
+        raise ValueError(f"{path}: the header is cut off")
+    _, width, height = _HEADER.unpack_from(content)
+    if width <= 0 or height <= 0:
+        raise ValueError(f"{path}: expected a positive size, got {width}x{height}")
+    expected = _HEADER.size + 2 * width * height * _VALUE.itemsize
+    if len(content) != expected:
+        raise ValueError(
+            f"{path}: expected {expected} bytes for {width}x{height} pixels, got {len(content)}"
+        )
+    values = np.frombuffer(content, _VALUE, offset=_HEADER.size)
+    return values.reshape(height, width, 2).astype(np.float32)
+
+
+def write_flo(path: str | os.PathLike[str], flow: ArrayLike) -> None:
+    """Writes an (H,W,2) flow."""
+    values = as_flow(flow, "flow").astype(_VALUE)
+    height, width, _ = values.shape
+    Path(path).write_bytes(_HEADER.pack(_TAG, width, height) + values.tobytes())
