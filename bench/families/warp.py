@@ -1,0 +1,81 @@
+"""`warp`, beside the two `grid_sample` calls that PWC-Net builds it from."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bench import plain
+from bench.features import Features
+from bench.row import OURS, Contender, Contest, Cost, Row, Run
+
+MASK_THRESHOLD = 0.9999
+
+
+def plain_warp(features: Tensor, flow: Tensor, scale: float = 1.0) -> Tensor:
+    """Samples in float32, as under autocast: a half grid would be a tenth of a pixel off."""
+    height, width = features.shape[2:]
+    flow = flow.float() * scale
+    x = torch.arange(width, device=flow.device) + flow[:, 0]
+    y = torch.arange(height, device=flow.device)[:, None] + flow[:, 1]
+    grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1)
+    sampled = F.grid_sample(features.float(), grid, align_corners=True)
+    coverage = F.grid_sample(torch.ones_like(flow[:, :1]), grid.detach(), align_corners=True)
+    return (sampled * (coverage >= MASK_THRESHOLD)).to(features.dtype)
+
+
+def _smooth_flow(features: Tensor) -> Tensor:
+    coarse = 4 * torch.randn(len(features), 2, 7, 16, device=features.device)
+    flow = F.interpolate(coarse, features.shape[2:], mode="bilinear")
+    # Away from whole pixels, where rounding would decide the mask and the flow's gradient.
+    return ((4 * flow).floor() / 4 + 0.125).to(features.dtype)
+
+
+def _ours(features: Tensor, flow: Tensor, grad: Tensor | None) -> Run:
+    ops, arguments = torch.ops.sceneops, (features, flow, 1.0, MASK_THRESHOLD)
+    if grad is None:
+        return partial(ops.warp.default, *arguments)
+    return partial(ops._warp_backward.default, grad, *arguments, [True, True])
+
+
+def _contest(features: Features, direction: str, device: str) -> Contest:
+    values = features.random(device)
+    inputs = values, _smooth_flow(values)
+    grad = features.random(device) if direction == "backward" else None
+    contenders: dict[str, Contender] = {
+        OURS: partial(_ours, *inputs, grad),
+        **plain.contenders(plain_warp, inputs, grad),
+    }
+    return Contest(contenders, plain.check_against(plain_warp, inputs, grad))
+
+
+def _cost(features: Features, direction: str) -> Cost:
+    flow_bytes = 2 * features.pixels * features.dtype.itemsize
+    maps, flows = (2, 1) if direction == "forward" else (3, 2)
+    return Cost(maps * features.size_bytes + flows * flow_bytes)
+
+
+SETTINGS = {
+    "cuda": [
+        Features((8, 32, 112, 256)),
+        Features((8, 32, 112, 256), torch.float16),
+        Features((8, 32, 112, 256), torch.float16, channels_last=True),
+        Features((8, 128, 14, 32)),
+    ],
+    "cpu": [Features((1, 32, 112, 256)), Features((1, 32, 112, 256), channels_last=True)],
+}
+
+
+def rows(device: str) -> Iterator[Row]:
+    for features, direction in product(SETTINGS[device], ("forward", "backward")):
+        yield Row(
+            f"warp {features} {direction}",
+            "extra",
+            device,
+            "kernel" if device == "cuda" else "call",
+            partial(_contest, features, direction, device),
+            cost=_cost(features, direction),
+        )

@@ -1,0 +1,62 @@
+"""Results as text, Markdown and JSON."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from itertools import groupby
+
+from bench.machine import Machine
+from bench.measure import Result
+
+NAME_WIDTH = 80
+
+
+def _number(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    return f"{milliseconds:#.3g}" if milliseconds < 10 else f"{milliseconds:.2f}"
+
+
+def _section(result: Result) -> str:
+    return f"{result.device}, {result.group} (ms)"
+
+
+def latest(results: list[Result]) -> str:
+    """The line for the last result, under a heading if it opens a section."""
+    result = results[-1]
+    opens_section = len(results) == 1 or _section(results[-2]) != _section(result)
+    lines = [f"\n{_section(result)}"] if opens_section else []
+    figures = {**result.times, "floor": result.floor, "target": result.target}
+    cells = [f"{name} {_number(value):7}" for name, value in figures.items() if value is not None]
+    lines.append(f"{result.name:{NAME_WIDTH}} {result.verdict:6} {' '.join(cells)}".rstrip())
+    lines += [f"    {name} failed: {error}" for name, error in result.errors.items()]
+    return "\n".join(lines)
+
+
+def summary(results: list[Result]) -> str:
+    absent = {f"{name}: {reason}" for result in results for name, reason in result.absent.items()}
+    verdicts = Counter(result.verdict.lower() or "not judged" for result in results)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+    return "\n".join([*(f"left out {line}" for line in sorted(absent)), f"rows: {counts}"])
+
+
+def as_markdown(machine: Machine, results: list[Result]) -> str:
+    lines = [f"{machine}."]
+    for section, members in groupby(results, _section):
+        rows = list(members)
+        contenders = list(dict.fromkeys(name for row in rows for name in (*row.times, *row.errors)))
+        table = [
+            ["Work", "Timing", *contenders, "Floor", "Target", "Verdict"],
+            ["---", "---", *["--:"] * (len(contenders) + 2), "---"],
+        ]
+        for row in rows:
+            times = ["failed" if c in row.errors else _number(row.times.get(c)) for c in contenders]
+            limits = _number(row.floor), _number(row.target)
+            table.append([row.name, row.timing, *times, *limits, row.verdict])
+        lines += ["", f"### {section}", "", *(f"| {' | '.join(cells)} |" for cells in table)]
+    return "\n".join(lines) + "\n"
+
+
+def as_json(machine: Machine, results: list[Result]) -> str:
+    rows = [{**asdict(result), "verdict": result.verdict} for result in results]
+    return json.dumps({"machine": asdict(machine), "unit": "ms", "rows": rows}, indent=2) + "\n"

@@ -1,0 +1,65 @@
+"""What a family of operators tells the benchmark: rows of work, and who competes in each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+GROUPS = ("targets", "extra")
+OURS = "sceneops"
+
+# Does the work once and returns its result.
+Run = Callable[[], Any]
+# Prepares a run, untimed. A peer that cannot take part raises ModuleNotFoundError or Unsupported.
+Contender = Callable[[], Run]
+
+
+class Unsupported(Exception):
+    """A peer has no way to do this work."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The contenders, bound to the same inputs."""
+
+    contenders: Mapping[str, Contender]
+    # Raises if a contender's result is wrong.
+    check: Callable[[Any], None]
+    # Contenders that leave work out on purpose.
+    unchecked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TimeTarget:
+    """Milliseconds on an H100, and on an H200 where its bandwidth should tell."""
+
+    h100: float
+    h200: float | None = None
+
+
+@dataclass(frozen=True)
+class RatioTarget:
+    """At most `factor` times what another contender takes in the same run."""
+
+    factor: float
+    contender: str
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The least that any implementation must move and compute."""
+
+    traffic_bytes: int
+    flops: int = 0
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    group: Literal["targets", "extra"]
+    device: str
+    # kernel: between CUDA events, with a cold L2. call: from Python to the synchronised result.
+    timing: Literal["kernel", "call"]
+    # Makes the inputs, and so is called only for the rows that are chosen.
+    contest: Callable[[], Contest]
+    target: TimeTarget | RatioTarget | None = None
+    cost: Cost | None = None
