@@ -1,0 +1,34 @@
+#include "runner/latency.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <sstream>
+
+namespace sceneops::runner {
+namespace {
+
+// Interpolates between neighbours, as numpy.quantile does.
+double quantile(const std::vector<Milliseconds>& sorted, double fraction) {
+  const double position = fraction * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<size_t>(position);
+  const size_t above = std::min(below + 1, sorted.size() - 1);
+  return std::lerp(sorted[below].count(), sorted[above].count(), position - std::floor(position));
+}
+
+}  // namespace
+
+std::string summarize_latency(std::vector<Milliseconds> samples) {
+  std::sort(samples.begin(), samples.end());
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(3) << quantile(samples, 0.5) << " ms";
+  if (samples.size() == 1) {
+    text << " (one call, no warm-up)";
+  } else {
+    text << " (median of " << samples.size() << "; min " << samples.front().count() << ", p90 "
+         << quantile(samples, 0.9) << ", max " << samples.back().count() << ")";
+  }
+  return text.str();
+}
+
+}  // namespace sceneops::runner

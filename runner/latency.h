@@ -1,0 +1,14 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace sceneops::runner {
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+/// The median and spread of one or more timings, as text.
+std::string summarize_latency(std::vector<Milliseconds> samples);
+
+}  // namespace sceneops::runner

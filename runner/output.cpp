@@ -1,0 +1,154 @@
+#include "runner/output.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "runner/error.h"
+#include "runner/file.h"
+#include "runner/npy.h"
+
+namespace sceneops::runner {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Changes to a directory that are undone unless committed. Files are prepared in a hidden staging
+// folder inside it, hence on the same file system, so that each visible change is one rename.
+class Transaction {
+ public:
+  Transaction() = default;
+  Transaction(const Transaction&) = delete;
+  Transaction(Transaction&&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  Transaction& operator=(Transaction&&) = delete;
+
+  ~Transaction() {
+    std::error_code error;
+    for (; !renames_.empty(); renames_.pop_back()) {
+      fs::rename(renames_.back().second, renames_.back().first, error);
+      if (error) {
+        return;  // The staging folder stays: it holds the only copy of the earlier files.
+      }
+    }
+    if (!staging_.empty()) {
+      fs::remove_all(staging_, error);
+    }
+    for (; !created_.empty(); created_.pop_back()) {
+      fs::remove(created_.back(), error);
+    }
+  }
+
+  void begin(const fs::path& directory) {
+    create_directories(directory);
+    std::string name = directory / ".sceneops-run-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) {
+      fail(std::generic_category().message(errno));
+    }
+    staging_ = name;
+  }
+
+  [[nodiscard]] fs::path staged(const std::string& name) const { return staging_ / name; }
+
+  void rename(const fs::path& from, const fs::path& to) {
+    std::error_code error;
+    fs::rename(from, to, error);
+    if (error) {
+      fail(error.message());
+    }
+    renames_.emplace_back(from, to);
+  }
+
+  void commit() {
+    renames_.clear();
+    created_.clear();
+  }
+
+ private:
+  void create_directories(const fs::path& directory) {
+    fs::path prefix;
+    for (const fs::path& part : directory) {
+      prefix /= part;
+      std::error_code error;
+      if (fs::create_directory(prefix, error)) {
+        created_.push_back(prefix);
+      } else if (error) {
+        fail(error == std::errc::file_exists ? "is not a directory" : error.message());
+      }
+    }
+  }
+
+  fs::path staging_;
+  std::vector<fs::path> created_;
+  std::vector<std::pair<fs::path, fs::path>> renames_;
+};
+
+bool is_among(const fs::path& path, std::span<const fs::path> others) {
+  return std::any_of(others.begin(), others.end(), [&](const fs::path& other) {
+    std::error_code ignored;
+    return fs::equivalent(path, other, ignored);
+  });
+}
+
+// The existing files that must go when `count` results are written.
+std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
+                                       std::span<const fs::path> inputs) {
+  std::vector<fs::path> files;
+  for (size_t i = 0;; ++i) {
+    const fs::path path = directory / output_name(i);
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(path, ignored);
+    if (i >= count) {
+      if (!fs::is_regular_file(status) || !is_from_write_npy(path)) {
+        return files;
+      }
+      if (!is_among(path, inputs)) {
+        files.push_back(path);
+      }
+    } else if (fs::is_directory(status)) {
+      fail(path.string(), ": is a directory, where a result should go");
+    } else if (is_among(path, inputs)) {
+      fail(path.string(), ": is an input, and a result would replace it; choose another --output");
+    } else if (fs::exists(status)) {
+      files.push_back(path);
+    }
+  }
+}
+
+}  // namespace
+
+std::string output_name(size_t index) {
+  return std::to_string(index) + ".npy";
+}
+
+void write_outputs(const fs::path& directory, std::span<const at::Tensor> arrays,
+                   std::span<const fs::path> inputs) {
+  Transaction transaction;
+  with_context(directory.string(), [&] { transaction.begin(directory); });
+  const std::vector<fs::path> superseded = superseded_files(directory, arrays.size(), inputs);
+
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    with_context((directory / output_name(i)).string(), [&] {
+      const File file = File::create(transaction.staged(output_name(i)));
+      write_npy(file, arrays[i]);
+      file.sync();
+    });
+  }
+  // All old files leave before any new one arrives, so not even a crash mixes two runs.
+  for (const fs::path& path : superseded) {
+    with_context(path.string(), [&] {
+      transaction.rename(path, transaction.staged("old-" + path.filename().string()));
+    });
+  }
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const fs::path path = directory / output_name(i);
+    with_context(path.string(),
+                 [&] { transaction.rename(transaction.staged(output_name(i)), path); });
+  }
+  transaction.commit();
+}
+
+}  // namespace sceneops::runner

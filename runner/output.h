@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace sceneops::runner {
+
+/// "0.npy", "1.npy", ...
+std::string output_name(size_t index);
+
+/// Writes `arrays` (see to_array) to `directory` under their output names, all or none: on failure
+/// it throws Error and leaves the directory as it was, or absent if it was absent.
+///
+/// Higher-numbered files of an earlier run are removed, lest they pass for results of this one.
+/// Files that this program did not write are replaced only where a result needs the name, and
+/// `inputs` never: that is an error.
+void write_outputs(const std::filesystem::path& directory, std::span<const at::Tensor> arrays,
+                   std::span<const std::filesystem::path> inputs);
+
+}  // namespace sceneops::runner

@@ -1,0 +1,118 @@
+#include "runner/run.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iomanip>
+
+#include "runner/arguments.h"
+#include "runner/device.h"
+#include "runner/error.h"
+#include "runner/latency.h"
+#include "runner/model.h"
+#include "runner/npy.h"
+#include "runner/output.h"
+#include "runner/results.h"
+
+namespace sceneops::runner {
+namespace {
+
+// The first calls load kernels, choose algorithms and grow the allocator's cache.
+constexpr int kWarmUpCalls = 3;
+
+struct Call {
+  c10::IValue returned;
+  Milliseconds latency;
+};
+
+struct Outcome {
+  std::vector<Result> results;
+  std::vector<Milliseconds> latencies;
+};
+
+std::vector<Input> read_inputs(const Options& options) {
+  std::vector<Input> inputs;
+  for (const InputFiles& files : options.inputs) {
+    Input& input = inputs.emplace_back(Input{.arrays = {}, .is_list = files.is_list});
+    for (const std::filesystem::path& path : files.paths) {
+      input.arrays.push_back({path.string(), read_npy(path)});
+    }
+  }
+  return inputs;
+}
+
+// The clock runs from when the inputs are on the device until the device has finished.
+Call timed_call(const Model& model, std::span<const Input> inputs, c10::Device device) {
+  std::vector<c10::IValue> arguments = bind_arguments(model.schema, inputs, device);
+  return with_context(model.schema.name() + " failed", [&] {
+    synchronize(device);
+    const auto start = std::chrono::steady_clock::now();
+    c10::IValue returned = model.call(std::move(arguments));
+    synchronize(device);
+    return Call{std::move(returned), std::chrono::steady_clock::now() - start};
+  });
+}
+
+// The results are always the first call's, so --repeat does not change what a model with state
+// writes.
+Outcome measure(const Model& model, std::span<const Input> inputs, const Options& options) {
+  const auto call = [&] { return timed_call(model, inputs, options.device); };
+  Call first = call();
+  Outcome outcome{flatten_results(first.returned), {}};
+  if (options.repeat == 1) {
+    outcome.latencies.push_back(first.latency);
+    return outcome;
+  }
+  first.returned = {};  // Frees the device's memory for the calls to come.
+  for (int i = 1; i < kWarmUpCalls; ++i) {
+    call();
+  }
+  for (int i = 0; i < options.repeat; ++i) {
+    outcome.latencies.push_back(call().latency);
+  }
+  return outcome;
+}
+
+void save(std::span<const Result> results, const Options& options) {
+  std::vector<at::Tensor> arrays;
+  for (const Result& result : results) {
+    arrays.push_back(result.array);
+  }
+  std::vector<std::filesystem::path> inputs = {options.model};
+  for (const InputFiles& files : options.inputs) {
+    inputs.insert(inputs.end(), files.paths.begin(), files.paths.end());
+  }
+  write_outputs(options.output, arrays, inputs);
+}
+
+void print_results(std::span<const Result> results, std::ostream& report) {
+  size_t name_width = 0;
+  size_t array_width = 0;
+  for (size_t i = 0; i < results.size(); ++i) {
+    name_width = std::max(name_width, output_name(i).size());
+    array_width = std::max(array_width, describe_array(results[i].array).size());
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    report << std::left << std::setw(static_cast<int>(name_width)) << output_name(i) << "  "
+           << std::setw(static_cast<int>(array_width)) << describe_array(results[i].array) << "  "
+           << results[i].place << '\n';
+  }
+}
+
+}  // namespace
+
+void run(const Options& options, std::ostream& report) {
+  require_device(options.device);
+  // Tensors that the model creates on plain "cuda" must land on the chosen device too.
+  const c10::DeviceGuard device_guard(options.device);
+
+  const Model model = load_torchscript(options.model, options.method, options.device);
+  const Outcome outcome = measure(model, read_inputs(options), options);
+  save(outcome.results, options);
+
+  print_results(outcome.results, report);
+  report << "latency on " << options.device << ": " << summarize_latency(outcome.latencies) << '\n';
+}
+
+}  // namespace sceneops::runner
