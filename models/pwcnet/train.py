@@ -35,11 +35,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         torch.cuda.set_device(device)
     if "RANK" in os.environ:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        _train(options, device)
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+    _train(options, device)
+    if dist.is_initialized():
+        dist.barrier()  # A rank that exits while gloo still holds its last tensor can abort.
+        dist.destroy_process_group()
 
 
 def _train(options: argparse.Namespace, device: torch.device) -> None:
