@@ -1,0 +1,5 @@
+import sys
+
+from sceneops.cli import main
+
+sys.exit(main())

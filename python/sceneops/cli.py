@@ -1,0 +1,66 @@
+"""The `sceneops` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import sceneops
+
+_DEMO_PACKAGES = ("PIL", "skimage")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. Bad input gets one line, not a traceback."""
+    options = _parser().parse_args(argv)
+    try:
+        options.run(options)
+    except (OSError, ValueError) as error:
+        print(f"sceneops {options.command}: {_describe(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sceneops", description=sceneops.__doc__)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {sceneops.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    summary = "trace PWC-Net, run it from C++ on two frames and draw the flow"
+    demo = commands.add_parser("demo", help=summary, description=summary)
+    demo.add_argument(
+        "frames",
+        nargs="*",
+        type=Path,
+        metavar="FRAME",
+        help="two images of one size (default: scikit-image's motorcycle pair)",
+    )
+    demo.add_argument(
+        "--output",
+        type=Path,
+        default=Path("demo-output"),
+        metavar="DIR",
+        help="the folder for the picture, the .flo file and the model (default: %(default)s)",
+    )
+    demo.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where it works")
+    demo.set_defaults(run=_demo)
+    return parser
+
+
+def _demo(options: argparse.Namespace) -> None:
+    if len(options.frames) not in (0, 2):
+        raise ValueError(f"expected two frames or none, got {len(options.frames)}")
+    try:
+        from sceneops.demo import run_demo  # Late, because its dependencies are optional.
+    except ModuleNotFoundError as error:
+        if error.name not in _DEMO_PACKAGES:
+            raise
+        sys.exit("sceneops demo: missing packages: pip install pillow scikit-image")
+    run_demo(options.frames, options.output, options.device)
+
+
+def _describe(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, OSError) and error.filename is not None:
+        text = f"{error.filename}: {error.strerror}"
+    return " ".join(text.splitlines())

@@ -1,0 +1,95 @@
+"""The whole path in one go: trace PWC-Net, run it from C++, and draw the flow."""
+
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import sceneops
+from sceneops.flow import end_point_error, to_colour, write_flo
+from sceneops.flow.frames import Array, motorcycle_pair, read_frame
+from sceneops.models import PWCNet
+
+_TIMED_CALLS = {"cpu": 2, "cuda": 20}
+
+
+def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> None:
+    """Estimates the flow between two images, or on the motorcycle pair if none are given."""
+    device = _choose_device(device)
+    truth = None
+    if frame_paths:
+        frame1, frame2 = _read_pair(*frame_paths)
+    else:
+        frame1, frame2, truth = motorcycle_pair()
+    output.mkdir(parents=True, exist_ok=True)
+    model_path, flo_path, picture_path = (output / x for x in ("pwcnet.pt", "flow.flo", "flow.png"))
+
+    print("Tracing the narrow PWC-Net", flush=True)
+    _save_traced_network(model_path)
+    print(f"Running it in sceneops-run on two {_size(frame1)} frames", flush=True)
+    flow = _run_from_cpp(model_path, frame1, frame2, device)
+    if truth is not None:
+        error, at_rest = (end_point_error(x, truth) for x in (flow, np.zeros_like(flow)))
+        print(f"mean end-point error: {error:.2f} px (zero flow: {at_rest:.2f} px)")
+
+    write_flo(flo_path, flow)
+    panels = [np.rint(255 * frame).astype(np.uint8) for frame in (frame1, frame2)]
+    Image.fromarray(np.hstack([*panels, to_colour(flow)])).save(picture_path)
+    print(f"Wrote {picture_path}, {flo_path} and {model_path}")
+
+
+def _choose_device(requested: str | None) -> str:
+    has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
+    if requested == "cuda" and not has_cuda:
+        reason = (
+            "there is no GPU" if sceneops.built_with_cuda() else "sceneops was built without it"
+        )
+        raise ValueError(f"cannot use CUDA: {reason}")
+    return requested or ("cuda" if has_cuda else "cpu")
+
+
+def _read_pair(path1: Path, path2: Path) -> tuple[Array, Array]:
+    frame1, frame2 = read_frame(path1), read_frame(path2)
+    if frame1.shape != frame2.shape:
+        raise ValueError(
+            f"the frames must have one size, but {path1} is {_size(frame1)} "
+            f"and {path2} is {_size(frame2)}"
+        )
+    return frame1, frame2
+
+
+def _size(frame: Array) -> str:
+    return f"{frame.shape[1]}x{frame.shape[0]}"
+
+
+def _save_traced_network(path: Path) -> None:
+    # The example fixes neither the size nor the device that the file can be run with.
+    example = torch.zeros(1, 3, 128, 128)
+    with torch.no_grad():
+        traced = torch.jit.trace(PWCNet.pretrained(), (example, example), check_trace=False)
+    with path.open("wb") as file:
+        torch.jit.save(traced, file)
+
+
+def _run_from_cpp(model: Path, frame1: Array, frame2: Array, device: str) -> Array:
+    """Returns the (H,W,2) flow, and prints the runner's report of its latency."""
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = [Path(scratch, name) for name in ("frame1.npy", "frame2.npy")]
+        for path, frame in zip(inputs, (frame1, frame2), strict=True):
+            np.save(path, frame.transpose(2, 0, 1)[None])
+        options = ["--output", scratch, "--device", device, "--repeat", str(_TIMED_CALLS[device])]
+        runner = subprocess.run(
+            [sceneops.runner_path(), model.resolve(), *inputs, *options],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if runner.returncode != 0:
+            status = f"sceneops-run ended with status {runner.returncode}"
+            raise ChildProcessError(runner.stderr.strip() or status)
+        print(runner.stdout, end="")
+        return np.load(Path(scratch, "0.npy"))[0].transpose(1, 2, 0)
