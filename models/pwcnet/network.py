@@ -51,7 +51,7 @@ class PWCNet(nn.Module):
         self.warp = Warp(mask_threshold)
         self.cost_volume = CostVolume()
         self.coarsest = decoder = FlowDecoder(COST_CHANNELS, _DECODER_WIDTHS)
-        self.levels = nn.ModuleList()
+        self.levels: Any = nn.ModuleList()  # Of _Level; ModuleList cannot be told its item type.
         for number in (5, 4, 3, 2):
             level = _Level(number, decoder)
             self.levels.append(level)

@@ -1,0 +1,130 @@
+"""Both networks in every way of running them, against eager float32."""
+
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from sceneops.models import NarrowPWCNet, PWCNet
+from torch import nn
+
+import sceneops
+from support.running import saved_and_loaded
+
+OTHER_SHAPES = [(1, 70, 200), (3, 130, 65)]
+
+
+@pytest.fixture(params=[PWCNet, NarrowPWCNet])
+def model(request):
+    """A network whose random weights give flows of some pixels, so that warping matters."""
+    model = request.param().eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if weight.dim() == 4:
+            nn.init.kaiming_normal_(weight, a=3.0 if "head" in name or "upsample" in name else 0.5)
+    return model
+
+
+@pytest.fixture(autouse=True)
+def _full_precision(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # The same for sceneops-run.
+
+
+def random_frames(count, height, width, device="cpu"):
+    return tuple(torch.rand(count, 3, height, width, device=device) for _ in range(2))
+
+
+def assert_same_flow(actual, expected, tolerance=1e-3):
+    """Compares on average, because a rounding can flip the warp's mask at a pixel."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert expected.abs().mean() > 0.1
+    assert (actual - expected).abs().mean() < tolerance * expected.abs().mean()
+
+
+def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
+    torch.jit.trace(model, random_frames(1, 128, 128), check_trace=False).save(tmp_path / "net.pt")
+    model.to(device)
+    inputs = [tmp_path / "frame1.npy", tmp_path / "frame2.npy"]
+    for shape in OTHER_SHAPES:
+        frames = random_frames(*shape, device)
+        for path, frame in zip(inputs, frames, strict=True):
+            np.save(path, frame.cpu().numpy())
+        options = ["--output", tmp_path, "--device", device]
+        subprocess.run([sceneops.runner_path(), tmp_path / "net.pt", *inputs, *options], check=True)
+        assert_same_flow(torch.from_numpy(np.load(tmp_path / "0.npy")), model(*frames).cpu())
+
+
+def test_script(model, device):
+    scripted = saved_and_loaded(torch.jit.script(model.to(device)))
+    for shape in OTHER_SHAPES:
+        frames = random_frames(*shape, device)
+        assert_same_flow(scripted(*frames), model(*frames))
+
+
+def test_compiles_to_one_graph(model, device):
+    compiled = torch.compile(model.to(device), fullgraph=True, backend="aot_eager")
+    frames = random_frames(1, 70, 100, device)
+    assert_same_flow(compiled(*frames), model(*frames))
+
+
+def test_export_with_dynamic_sizes(model):
+    dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
+    example = random_frames(2, 150, 200)
+    exported = torch.export.export(model, example, dynamic_shapes=(dynamic, dynamic)).module()
+    for shape in [(3, 130, 70), (2, 128, 192)]:
+        frames = random_frames(*shape)
+        assert_same_flow(exported(*frames), model(*frames))
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_half_precision_gives_float32_flow(model, device, memory_format):
+    frames = random_frames(1, 64, 100, device)
+    expected = model.to(device)(*frames)
+    model.to(memory_format=memory_format)
+    frames = [frame.contiguous(memory_format=memory_format) for frame in frames]
+    assert_same_flow(model(*frames), expected)
+    with torch.autocast(device, torch.bfloat16):
+        assert_same_flow(model(*frames), expected, tolerance=0.1)
+    assert_same_flow(model.half()(*(frame.half() for frame in frames)), expected, tolerance=0.03)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 5, 67), (0, 64, 64)])
+def test_tiny_and_empty_input(model, device, shape):
+    flow = model.to(device)(*random_frames(*shape, device))
+    assert flow.shape == (shape[0], 2, *shape[1:])
+    assert flow.isfinite().all()
+
+
+def test_pairs_in_a_batch_do_not_affect_each_other(model):
+    frame1, frame2 = random_frames(2, 64, 64)
+    assert_same_flow(model(frame1, frame2)[1:], model(frame1[1:], frame2[1:]))
+
+
+def test_the_matching_layers_can_be_swapped(model):
+    calls = []
+
+    class NoCost(nn.Module):
+        def forward(self, features1, features2):
+            calls.append("cost")
+            return features1.new_zeros(len(features1), 81, *features1.shape[2:])
+
+    class NoWarp(nn.Module):
+        def forward(self, features, flow, scale):
+            calls.append("warp")
+            return features
+
+    model.cost_volume, model.warp = NoCost(), NoWarp()
+    model(*random_frames(1, 64, 64))
+    assert calls[-9:] == ["cost", *["warp", "cost"] * 4]
+
+
+def test_bad_frames_are_refused_even_after_tracing(model):
+    frame = torch.rand(1, 3, 64, 64)
+    for first, second in [(frame, frame[..., 1:]), (frame[:, :1],) * 2, (frame[0],) * 2]:
+        with pytest.raises(ValueError, match=r"frame1 and frame2 of one shape \(N, 3, H, W\)"):
+            model(first, second)
+    with pytest.raises(TypeError, match="floating-point frames"):
+        model(frame.byte(), frame.byte())
+    traced = torch.jit.trace(model, (frame, frame), check_trace=False)
+    with pytest.raises(torch.jit.Error, match=r"got \[1, 3, 64, 64\] and \[1, 3, 64, 63\]"):
+        traced(frame, frame[..., 1:])
