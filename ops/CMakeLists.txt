@@ -1,1 +1,3 @@
+target_sources(sceneops PRIVATE common/cpu/simd_level.cpp)
+
 add_subdirectory(correlation)

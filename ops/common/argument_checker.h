@@ -1,0 +1,83 @@
+// Input checks whose messages name the operator, the argument, what was expected and what came.
+// They work on symbolic sizes, so that one check serves CPU, CUDA and Meta.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+namespace sceneops {
+
+class ArgumentChecker {
+ public:
+  explicit ArgumentChecker(std::string_view operator_name) : operator_name_(operator_name) {}
+
+  // Raises ValueError: "sceneops::OPERATOR: ARGUMENT must EXPECTED, but got ACTUAL".
+  template <class Actual, class... Expected>
+  void require(bool holds, std::string_view argument, const Actual& actual,
+               const Expected&... expected) const {
+    TORCH_CHECK_VALUE(holds, "sceneops::", operator_name_, ": ", argument, " must ", expected...,
+                      ", but got ", actual);
+  }
+
+  // The same, but raises TypeError.
+  template <class... Expected>
+  void require_dtype(bool holds, std::string_view argument, const at::Tensor& tensor,
+                     const Expected&... expected) const {
+    TORCH_CHECK_TYPE(holds, "sceneops::", operator_name_, ": ", argument, " must ", expected...,
+                     ", but got ", dtype_name(tensor.scalar_type()));
+  }
+
+  void floating(std::string_view argument, const at::Tensor& tensor) const {
+    const at::ScalarType type = tensor.scalar_type();
+    require_dtype(
+        type == at::kFloat || type == at::kHalf || type == at::kBFloat16 || type == at::kDouble,
+        argument, tensor, "have dtype float16, bfloat16, float32 or float64");
+  }
+
+  void shape(std::string_view argument, const at::Tensor& tensor, c10::SymIntArrayRef expected,
+             std::string_view whose) const {
+    require(tensor.sym_sizes() == expected, argument, tensor.sym_sizes(), "have the shape of ",
+            whose, ", ", expected);
+  }
+
+  void same_device(std::string_view argument, const at::Tensor& tensor, std::string_view other_name,
+                   const at::Tensor& other) const {
+    require(tensor.device() == other.device(), argument, tensor.device(), "be on the device of ",
+            other_name, ", ", other.device());
+  }
+
+  void same_dtype_and_device(std::string_view argument, const at::Tensor& tensor,
+                             std::string_view other_name, const at::Tensor& other) const {
+    same_device(argument, tensor, other_name, other);
+    require_dtype(tensor.scalar_type() == other.scalar_type(), argument, tensor,
+                  "have the dtype of ", other_name, ", ", dtype_name(other.scalar_type()));
+  }
+
+  static std::string_view dtype_name(at::ScalarType type) {
+    switch (type) {
+      case at::kHalf:
+        return "float16";
+      case at::kBFloat16:
+        return "bfloat16";
+      case at::kFloat:
+        return "float32";
+      case at::kDouble:
+        return "float64";
+      case at::kInt:
+        return "int32";
+      case at::kLong:
+        return "int64";
+      case at::kByte:
+        return "uint8";
+      default:
+        return c10::toString(type);
+    }
+  }
+
+ private:
+  std::string_view operator_name_;
+};
+
+}  // namespace sceneops

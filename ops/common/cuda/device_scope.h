@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include "ops/common/cuda/gpu.h"
+
+namespace sceneops {
+
+// Makes a tensor's device current, and describes it with its current stream.
+class DeviceScope {
+ public:
+  explicit DeviceScope(const at::Tensor& tensor) : guard_(tensor.device()) {}
+
+  Gpu gpu() const {
+    const c10::DeviceIndex index = guard_.current_device().index();
+    const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(index);
+    return {c10::cuda::getCurrentCUDAStream(index), properties.multiProcessorCount,
+            static_cast<int>(properties.sharedMemPerBlockOptin)};
+  }
+
+ private:
+  c10::cuda::CUDAGuard guard_;
+};
+
+}  // namespace sceneops

@@ -1,0 +1,68 @@
+// Element types on the device, and several of them in one memory access.
+
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/common/maps.h"
+
+namespace sceneops {
+
+// The type in which values of T are multiplied and summed.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Each returns run(T{}) for the type that `scalar` names.
+template <class Run>
+auto with_wide_type(Scalar scalar, Run run) {
+  return scalar == Scalar::kFloat64 ? run(double{}) : run(float{});
+}
+
+template <class Run>
+auto with_half_type(Scalar scalar, Run run) {
+  return scalar == Scalar::kFloat16 ? run(__half{}) : run(__nv_bfloat16{});
+}
+
+template <class Run>
+auto with_type(Scalar scalar, Run run) {
+  return is_half(scalar) ? with_half_type(scalar, run) : with_wide_type(scalar, run);
+}
+
+constexpr int kMaxAccessBytes = 16;
+
+template <class T, int kCount>
+struct alignas(lesser<int>(sizeof(T) * kCount, kMaxAccessBytes)) Pack {
+  T values[kCount];
+
+  __device__ __forceinline__ T& operator[](int index) { return values[index]; }
+  __device__ __forceinline__ const T& operator[](int index) const { return values[index]; }
+};
+
+template <int kCount, class T>
+__device__ __forceinline__ Pack<T, kCount> load_pack(const T* source) {
+  return *reinterpret_cast<const Pack<T, kCount>*>(source);
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void store_pack(T* target, const Pack<T, kCount>& pack) {
+  *reinterpret_cast<Pack<T, kCount>*>(target) = pack;
+}
+
+// The largest power of two, up to `most`, of neighbours along an axis that one access can move
+// anywhere in the tensor.
+template <class T>
+int access_width(const Maps& maps, int64_t Maps::*axis, int64_t size, int most) {
+  if (maps.*axis != 1) return 1;
+  Maps others = maps;
+  others.*axis = 0;
+  const auto bits = static_cast<int64_t>(reinterpret_cast<uintptr_t>(maps.data) / sizeof(T)) |
+                    size | others.image_stride | others.channel_stride | others.row_stride |
+                    others.column_stride | most;
+  return static_cast<int>(bits & -bits);
+}
+
+}  // namespace sceneops

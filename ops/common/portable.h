@@ -1,0 +1,52 @@
+// Integer arithmetic for host and device code alike.
+
+#pragma once
+
+// Always inlined, so that a copy compiled for one vector width never serves another's callers.
+#ifdef __CUDACC__
+#define SCENEOPS_INLINE __host__ __device__ __forceinline__
+#else
+#define SCENEOPS_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace sceneops {
+
+template <class Integer>
+SCENEOPS_INLINE constexpr Integer lesser(Integer a, Integer b) {
+  return a < b ? a : b;
+}
+
+template <class Integer>
+SCENEOPS_INLINE constexpr Integer greater(Integer a, Integer b) {
+  return a < b ? b : a;
+}
+
+// The divisor is positive; the value may have either sign.
+template <class Integer, class Divisor>
+SCENEOPS_INLINE constexpr Integer floor_div(Integer value, Divisor divisor) {
+  return (value < 0 ? value - divisor + 1 : value) / divisor;
+}
+
+template <class Integer, class Divisor>
+SCENEOPS_INLINE constexpr Integer ceil_div(Integer value, Divisor divisor) {
+  return (value > 0 ? value + divisor - 1 : value) / divisor;
+}
+
+template <class Integer, class Divisor>
+SCENEOPS_INLINE constexpr Integer round_up(Integer value, Divisor multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// The least odd multiple of `unit` that holds `value`. As a stride, it visits every memory bank or
+// cache set before it repeats one.
+template <class Integer, class Divisor>
+SCENEOPS_INLINE constexpr Integer round_up_to_odd(Integer value, Divisor unit) {
+  return (ceil_div(value, unit) | 1) * unit;
+}
+
+template <class Integer, class Size>
+SCENEOPS_INLINE constexpr bool is_inside(Integer position, Size size) {
+  return position >= 0 && position < size;
+}
+
+}  // namespace sceneops

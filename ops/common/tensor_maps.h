@@ -1,0 +1,80 @@
+// From tensors to the plain descriptions in maps.h.
+
+#pragma once
+
+#include <ATen/OpMathType.h>
+#include <ATen/core/Tensor.h>
+
+#include "ops/common/maps.h"
+
+namespace sceneops {
+
+inline Maps maps_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  // const_data_ptr leaves a copy-on-write input shared; results are fresh, so they never are.
+  return {const_cast<void*>(tensor.const_data_ptr()), tensor.stride(0), tensor.stride(1),
+          tensor.stride(2), tensor.stride(3)};
+}
+
+inline MapSizes sizes_of(const at::Tensor& tensor) {
+  return {tensor.size(0), tensor.size(1), tensor.size(2), tensor.size(3)};
+}
+
+// For a tensor that has passed the floating-point check.
+inline Scalar scalar_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kHalf:
+      return Scalar::kFloat16;
+    case at::kBFloat16:
+      return Scalar::kBFloat16;
+    case at::kFloat:
+      return Scalar::kFloat32;
+    default:
+      return Scalar::kFloat64;
+  }
+}
+
+// The type in which a tensor's values are multiplied and summed.
+inline at::ScalarType wide_type(const at::Tensor& tensor) {
+  return at::toOpMathType(tensor.scalar_type());
+}
+
+// The tensor in that type: itself unless it is half. Undefined stays undefined.
+inline at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.to(wide_type(tensor)) : tensor;
+}
+
+// The tensor densely packed in `format` and `type`, in one copy at most.
+inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type, at::MemoryFormat format) {
+  return tensor.scalar_type() == type ? tensor.contiguous(format)
+                                      : tensor.to(type, false, false, format);
+}
+
+// Where a kernel writes `result` when it works in `type` and `format`: in place if it can, or else
+// in a temporary that `deliver` copies over. An undefined result stays undefined.
+class Scratch {
+ public:
+  Scratch(const at::Tensor& result, at::ScalarType type, at::MemoryFormat format)
+      : result_(result), tensor_(result) {
+    if (result.defined() && (result.scalar_type() != type || !result.is_contiguous(format))) {
+      tensor_ = result.new_empty({0}, result.options().dtype(type)).resize_(result.sizes(), format);
+    }
+  }
+
+  // In the result's own format, and its wide type.
+  explicit Scratch(const at::Tensor& result)
+      : Scratch(result, result.defined() ? wide_type(result) : at::kFloat,
+                result.defined() ? result.suggest_memory_format() : at::MemoryFormat::Contiguous) {}
+
+  const at::Tensor& tensor() const { return tensor_; }
+
+  void deliver() const {
+    if (!tensor_.is_same(result_)) result_.copy_(tensor_);
+  }
+
+ private:
+  at::Tensor result_;
+  at::Tensor tensor_;
+};
+
+}  // namespace sceneops

@@ -1,0 +1,129 @@
+// The frame of both backward kernels. Either gradient is a gather, so nothing is atomic:
+//
+//   gradient[c, p] = sum over shifts s of  weight[s, p] * other_input[c, p + s]
+//
+// For input1 the weight is grad[s, p]. For input2 the shifts are mirrored, and it is grad[-s, p +
+// s]. A block owns one tile and some channels of one gradient, and goes through all the shift
+// blocks.
+
+#pragma once
+
+#include "ops/correlation/cuda/launchers.h"
+#include "ops/correlation/cuda/staging.cuh"
+#include "ops/correlation/cuda/tiled.cuh"
+
+namespace sceneops::correlation_ops {
+
+template <class T>
+struct Side {
+  ShiftGrid shifts;
+  int shift_blocks;
+  Box<T> source;  // The region of the other input that a shift block reaches.
+};
+
+struct Share {
+  int side;
+  int first_channel;
+};
+
+template <class T>
+struct BackwardFrame {
+  StencilBackward task;
+  Plan plan;
+  TileGrid grid;
+  Finisher<Wide<T>> finisher;
+  Divider channel_blocks;
+  Side<T> sides[2];
+
+  // make_box(maps, grid, sizes) lays a source region out in shared memory.
+  template <class MakeBox>
+  static BackwardFrame make(const StencilBackward& task, const Plan& plan, int slot_points,
+                            MakeBox make_box) {
+    const int channel_blocks = ceil_div(task.stencil.channels, plan.channels);
+    const TileGrid grid(task.stencil, plan, int64_t{channel_blocks} * task.sides());
+    const auto side = [&](int index) {
+      const ShiftGrid shifts(task.stencil, plan, slot_points, /*mirrored=*/index == 1);
+      return Side<T>{shifts, static_cast<int>(shifts.blocks()),
+                     make_box(task.inputs[1 - index], grid,
+                              {plan.channels, plan.tile_height + plan.shift_rows - 1,
+                               plan.tile_width + plan.chunks * kChunkSlots * slot_points})};
+    };
+    return {task,
+            plan,
+            grid,
+            Finisher<Wide<T>>(task.epilogue),
+            Divider(channel_blocks),
+            {side(0), side(1)}};
+  }
+
+  int source_elements() const {
+    return greater(sides[0].source.elements(), sides[1].source.elements());
+  }
+
+  __device__ __forceinline__ Share share_of(const Tile& tile) const {
+    int side = tile.part;
+    const int first_channel = channel_blocks.take_digit(side) * plan.channels;
+    return {task.gradients[0].data == nullptr ? 1 : side, first_channel};
+  }
+
+  // The plane of `grad` that holds shift (u, v) of a side's grid.
+  __device__ __forceinline__ int64_t plane_of(int side, int u, int v) const {
+    const int64_t plane = int64_t{u} * task.stencil.horizontal.count + v;
+    return side == 0 ? plane : task.stencil.shifts() - 1 - plane;
+  }
+
+  // The fast loops multiply by zero where the formula drops a term, which is only the same while
+  // everything is finite. If any of the block's sums is not, this computes its share again term by
+  // term, and returns true. It is a barrier.
+  template <class Sums>
+  __device__ __forceinline__ bool redo_unless_finite(Sums& sums, const Tile& tile,
+                                                     Share share) const {
+    Wide<T> zero_if_finite = 0;
+    for_each_element(sums,
+                     [&](Wide<T> sum) { zero_if_finite = fma(sum, Wide<T>{0}, zero_if_finite); });
+    if (__syncthreads_or(zero_if_finite != 0) == 0) return false;
+
+    const int points = plan.tile_height * plan.tile_width;
+#pragma unroll 1
+    for (int index = threadIdx.x; index < plan.channels * points; index += blockDim.x) {
+      const int channel = share.first_channel + index / points;
+      const int row = tile.row + index % points / plan.tile_width;
+      const int column = tile.column + index % plan.tile_width;
+      if (channel < task.stencil.channels && row < tile.height && column < tile.width) {
+        redo_element(share.side, tile.image, channel, tile.phase_y + row * tile.step_y,
+                     tile.phase_x + column * tile.step_x);
+      }
+    }
+    return true;
+  }
+
+ private:
+  __device__ __forceinline__ void redo_element(int side, int image, int channel, int y,
+                                               int x) const {
+    const Stencil& stencil = task.stencil;
+    const int direction = side == 0 ? 1 : -1;
+    Wide<T> sum = 0;
+#pragma unroll 1
+    for (int u = 0; u < stencil.vertical.count; ++u) {
+      const int other_y = y + direction * stencil.vertical.pixels(u);
+      if (!is_inside(other_y, stencil.height)) continue;
+#pragma unroll 1
+      for (int v = 0; v < stencil.horizontal.count; ++v) {
+        const int other_x = x + direction * stencil.horizontal.pixels(v);
+        if (!is_inside(other_x, stencil.width)) continue;
+        const auto read = [&](const Maps& maps) {
+          return static_cast<Wide<T>>(*maps.at<T>(image, plane_of(0, u, v), side == 0 ? y : other_y,
+                                                  side == 0 ? x : other_x));
+        };
+        Wide<T> weight = read(task.grad);
+        if (task.signs.data != nullptr) weight = finisher.leak(weight, read(task.signs));
+        sum += weight * static_cast<Wide<T>>(*task.inputs[1 - side].template at<T>(
+                            image, channel, other_y, other_x));
+      }
+    }
+    finisher.divide(all_of(sum));
+    *task.gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(sum);
+  }
+};
+
+}  // namespace sceneops::correlation_ops

@@ -1,0 +1,170 @@
+// The torch side of the CUDA kernels: device, stream, scratch memory and launch errors.
+
+#include "ops/correlation/kernels.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/searchsorted.h>
+
+#include "ops/common/cuda/device_scope.h"
+#include "ops/common/tensor_maps.h"
+#include "ops/correlation/cuda/launchers.h"
+
+namespace sceneops::correlation_ops {
+namespace {
+
+// GPUs before sm_80 run half types through the float32 kernels.
+bool needs_widening(const at::Tensor& input) {
+  return is_half(scalar_of(input)) && !has_mma_kernels();
+}
+
+PlanRequest request_for(const Stencil& stencil, Scalar scalar, int sides, const Gpu& gpu) {
+  return {stencil, scalar, sides, gpu.multiprocessors, gpu.shared_bytes};
+}
+
+WindowTask window_task(const Geometry& geometry, const at::Tensor& source,
+                       const at::Tensor& target) {
+  return {scalar_of(source), geometry, source.const_data_ptr(), target.mutable_data_ptr()};
+}
+
+WarpTask warp_task(const WarpOptions& options, const at::Tensor& input, const at::Tensor& flow) {
+  return {scalar_of(input), scalar_of(flow), sizes_of(input),
+          options,          maps_of(input),  maps_of(flow)};
+}
+
+// Sorts the pixels by the cell that they sample, so that each input pixel can gather its own terms.
+void gather_input_gradient(const WarpTask& task, const at::Tensor& grad,
+                           const at::Tensor& grad_input, const Gpu& gpu) {
+  const at::Tensor cells = grad.new_empty({task.pixels()}, grad.options().dtype(at::kLong));
+  C10_CUDA_CHECK(launch_warp_cells(task, cells.mutable_data_ptr<int64_t>(), gpu));
+  const auto [sorted_cells, sorted_pixels] = cells.sort(/*stable=*/true, 0, false);
+  const at::Tensor starts =
+      at::searchsorted(sorted_cells, at::arange(task.cells() + 1, cells.options()));
+  C10_CUDA_CHECK(launch_warp_gather(task, maps_of(grad), sorted_pixels.const_data_ptr<int64_t>(),
+                                    starts.const_data_ptr<int64_t>(), maps_of(grad_input), gpu));
+}
+
+}  // namespace
+
+template <>
+void CudaKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogue,
+                                  const at::Tensor& input1, const at::Tensor& input2,
+                                  const at::Tensor& output) {
+  const DeviceScope scope(input1);
+  if (needs_widening(input1)) {
+    const Scratch sums(output, at::kFloat, at::MemoryFormat::Contiguous);
+    stencil_forward(stencil, epilogue, widened(input1), widened(input2), sums.tensor());
+    return sums.deliver();
+  }
+  const Gpu gpu = scope.gpu();
+  const at::Tensor planes =
+      output.view({stencil.images, stencil.shifts(), stencil.height, stencil.width});
+  const StencilForward task{scalar_of(input1), stencil,         epilogue,
+                            maps_of(input1),   maps_of(input2), maps_of(planes)};
+  const PlanRequest request = request_for(stencil, task.scalar, 1, gpu);
+  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_forward(task, plan_mma_forward(request), gpu)
+                                      : launch_fma_forward(task, plan_fma_forward(request), gpu));
+}
+
+template <>
+void CudaKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilogue,
+                                   const at::Tensor& grad, const at::Tensor& signs,
+                                   const at::Tensor& input1, const at::Tensor& input2,
+                                   const Gradients& gradients) {
+  const DeviceScope scope(input1);
+  if (needs_widening(input1)) {
+    const Scratch first(gradients[0]);
+    const Scratch second(gradients[1]);
+    stencil_backward(stencil, epilogue, widened(grad), widened(signs), widened(input1),
+                     widened(input2), {first.tensor(), second.tensor()});
+    first.deliver();
+    return second.deliver();
+  }
+  // Spelled out, because torch leaves the stride of a dimension of size 1 arbitrary.
+  const auto planes_of = [&](const at::Tensor& tensor) {
+    const Maps maps = maps_of(tensor);
+    return Maps{maps.data, maps.image_stride, stencil.pixels(), stencil.width, 1};
+  };
+  const Gpu gpu = scope.gpu();
+  const StencilBackward task{scalar_of(input1),
+                             stencil,
+                             epilogue,
+                             planes_of(grad),
+                             planes_of(signs),
+                             {maps_of(input1), maps_of(input2)},
+                             {maps_of(gradients[0]), maps_of(gradients[1])}};
+  const PlanRequest request = request_for(stencil, task.scalar, task.sides(), gpu);
+  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_backward(task, plan_mma_backward(request), gpu)
+                                      : launch_fma_backward(task, plan_fma_backward(request), gpu));
+}
+
+template <>
+void CudaKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
+                              const at::Tensor& sums) {
+  const DeviceScope scope(planes);
+  C10_CUDA_CHECK(launch_sum_windows(window_task(geometry, planes, sums), scope.gpu()));
+}
+
+template <>
+void CudaKernels::spread_windows(const Geometry& geometry, const at::Tensor& sums,
+                                 const at::Tensor& planes) {
+  const DeviceScope scope(sums);
+  C10_CUDA_CHECK(launch_spread_windows(window_task(geometry, sums, planes), scope.gpu()));
+}
+
+template <>
+void CudaKernels::direct_forward(const Geometry& geometry, const at::Tensor& input1,
+                                 const at::Tensor& input2, const at::Tensor& output) {
+  const DeviceScope scope(input1);
+  const DirectForward task{scalar_of(input1), geometry, maps_of(input1), maps_of(input2),
+                           output.mutable_data_ptr()};
+  C10_CUDA_CHECK(launch_direct_forward(task, scope.gpu()));
+}
+
+template <>
+void CudaKernels::direct_backward(const Geometry& geometry, const at::Tensor& grad,
+                                  const at::Tensor& input1, const at::Tensor& input2,
+                                  const Gradients& gradients) {
+  const DeviceScope scope(input1);
+  for (const int side : {0, 1}) {
+    if (!gradients[side].defined()) continue;
+    const DirectBackward task{scalar_of(input1),
+                              geometry,
+                              side,
+                              grad.const_data_ptr(),
+                              maps_of(side == 0 ? input2 : input1),
+                              maps_of(gradients[side])};
+    C10_CUDA_CHECK(launch_direct_backward(task, scope.gpu()));
+  }
+}
+
+template <>
+void CudaKernels::warp_forward(const WarpOptions& options, const at::Tensor& input,
+                               const at::Tensor& flow, const at::Tensor& output) {
+  const DeviceScope scope(input);
+  C10_CUDA_CHECK(
+      launch_warp_forward(warp_task(options, input, flow), maps_of(output), scope.gpu()));
+}
+
+template <>
+void CudaKernels::warp_backward(const WarpOptions& options, const at::Tensor& grad,
+                                const at::Tensor& input, const at::Tensor& flow,
+                                const Gradients& gradients) {
+  const DeviceScope scope(input);
+  const Gpu gpu = scope.gpu();
+  const WarpTask task = warp_task(options, input, flow);
+  const bool gathers = gradients[0].defined() && at::globalContext().deterministicAlgorithms();
+  if (gathers) gather_input_gradient(task, grad, gradients[0], gpu);
+
+  const Scratch sums(gathers ? at::Tensor() : gradients[0]);
+  if (sums.tensor().defined()) {
+    sums.tensor().zero_();
+  } else if (!gradients[1].defined()) {
+    return;
+  }
+  C10_CUDA_CHECK(launch_warp_backward(task, maps_of(grad), maps_of(sums.tensor()),
+                                      maps_of(gradients[1]), gpu));
+  sums.deliver();
+}
+
+}  // namespace sceneops::correlation_ops

@@ -1,0 +1,214 @@
+// How the tiled kernels divide a stencil among blocks.
+//
+// Dilation is removed first. Pixels a whole number of steps apart form a lattice, and a dilated
+// stencil only ever pairs pixels of one lattice. A tile is a rectangle of one lattice; on it,
+// vertical shifts are 1 apart and horizontal shifts are `spacing` apart.
+
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "ops/common/cuda/divider.h"
+#include "ops/common/maps.h"
+#include "ops/correlation/cuda/plan.h"
+#include "ops/correlation/geometry.h"
+
+namespace sceneops::correlation_ops {
+
+// A block's place. Rows and columns count lattice points.
+struct Tile {
+  int image;
+  int phase_y;  // The pixel of lattice point (0, 0).
+  int phase_x;
+  int step_y;  // Pixels between lattice points.
+  int step_x;
+  int height;  // Of the lattice.
+  int width;
+  int row;  // The tile's first point.
+  int column;
+  int part;  // Which of the blocks that share the tile this is.
+
+  // The tensor as this image's lattice sees it: index it with image 0.
+  template <class T>
+  SCENEOPS_INLINE Maps view(const Maps& maps) const {
+    return {maps.at<T>(image, 0, phase_y, phase_x), 0, maps.channel_stride,
+            maps.row_stride * step_y, maps.column_stride * step_x};
+  }
+};
+
+class TileGrid {
+ public:
+  static constexpr int kImagesPerLayer = 1 << 15;  // Images run along the grid's y, then its z.
+
+  TileGrid(const Stencil& stencil, const Plan& plan, int64_t parts)
+      : height_(stencil.height),
+        width_(stencil.width),
+        images_(static_cast<int>(stencil.images)),
+        tile_height_(plan.tile_height),
+        tile_width_(plan.tile_width),
+        parts_(static_cast<int>(lesser<int64_t>(parts, std::numeric_limits<int>::max()))),
+        step_y_(stencil.vertical.step),
+        step_x_(stencil.horizontal.step / plan.spacing),
+        tiles_x_(ceil_div(ceil_div(width_, step_x_.divisor()), tile_width_)),
+        tiles_y_(ceil_div(ceil_div(height_, step_y_.divisor()), tile_height_)) {}
+
+  SCENEOPS_INLINE int images() const { return images_; }
+  int column_step() const { return step_x_.divisor(); }
+
+  int64_t blocks_per_image() const {
+    return int64_t{parts_.divisor()} * step_x_.divisor() * tiles_x_.divisor() * tiles_y_.divisor() *
+           step_y_.divisor();
+  }
+
+  // Blocks that read the same memory are neighbours in this order, and so meet in the L2 cache.
+  SCENEOPS_INLINE Tile tile(int block, int image) const {
+    Tile tile{};
+    tile.image = image;
+    tile.part = parts_.take_digit(block);
+    tile.phase_x = step_x_.take_digit(block);
+    tile.column = tiles_x_.take_digit(block) * tile_width_;
+    tile.row = tiles_y_.take_digit(block) * tile_height_;
+    tile.phase_y = block;
+    tile.step_y = step_y_.divisor();
+    tile.step_x = step_x_.divisor();
+    tile.height = step_y_.divide(height_ - tile.phase_y + tile.step_y - 1);
+    tile.width = step_x_.divide(width_ - tile.phase_x + tile.step_x - 1);
+    return tile;
+  }
+
+ private:
+  int height_;
+  int width_;
+  int images_;
+  int tile_height_;
+  int tile_width_;
+  Divider parts_;
+  Divider step_y_;
+  Divider step_x_;
+  Divider tiles_x_;
+  Divider tiles_y_;
+};
+
+// The shifts that a block works on at one time: vertical ones u_begin.. and horizontal ones
+// v_begin..v_end. They read a region that starts at (row_offset, column_offset) from the tile.
+struct ShiftBlock {
+  int u_begin;
+  int u_count;
+  int v_begin;
+  int v_end;
+  int row_offset;
+  int column_offset;
+  int first_point;  // The column of that region which shift v_begin pairs with the tile's first.
+};
+
+// The slots of a chunk that hold shifts, where shifts and slots are equally far apart.
+struct SlotRange {
+  int first_shift;  // That of slot 0, even if it comes before the patch.
+  unsigned used;    // A bit for each slot.
+
+  SCENEOPS_INLINE bool has(int slot) const { return (used >> slot & 1) != 0; }
+};
+
+// The patch, cut into shift blocks.
+//
+// Along a row, shifts are handled in chunks of nine slots. Neighbouring chunks share a slot, so
+// each starts a multiple of four points from the tile and can be read with aligned vectors. A shift
+// that falls on a shared slot belongs to the later chunk.
+class ShiftGrid {
+ public:
+  // `slot_points` is the distance between slots. A mirrored grid runs over the negated shifts,
+  // which lead from input2 back to input1: its shift (u, v) is the last but u and last but v of the
+  // patch.
+  ShiftGrid(const Stencil& stencil, const Plan& plan, int slot_points, bool mirrored = false)
+      : rows_(stencil.vertical.count),
+        columns_(stencil.horizontal.count),
+        block_rows_(plan.shift_rows),
+        block_points_(plan.chunks * kChunkSlots * slot_points),
+        chunk_points_(kChunkSlots * slot_points),
+        lowest_row_(mirrored ? -stencil.vertical.highest() : stencil.vertical.lowest()),
+        spacing_(plan.spacing) {
+    const Shifts& shifts = stencil.horizontal;
+    const int lowest_point = (mirrored ? -shifts.highest() : shifts.lowest()) * plan.spacing;
+    origin_ = floor_div(lowest_point, kRunPixels) * kRunPixels;
+    lead_ = lowest_point - origin_;
+    points_ = round_up(greater(lead_ + (columns_ - 1) * plan.spacing, 1), chunk_points_);
+    column_blocks_ = Divider(ceil_div(points_, block_points_));
+  }
+
+  int chunks() const { return points_ / chunk_points_; }
+
+  SCENEOPS_INLINE int64_t blocks() const {
+    return int64_t{(rows_ + block_rows_ - 1) / block_rows_} * column_blocks_.divisor();
+  }
+
+  // The most horizontal shifts in one block.
+  int block_columns() const { return lesser(block_points_ / spacing_.divisor() + 1, columns_); }
+
+  SCENEOPS_INLINE int spacing() const { return spacing_.divisor(); }
+
+  SCENEOPS_INLINE ShiftBlock block(int index) const {
+    const int begin = column_blocks_.take_digit(index) * block_points_;
+    const int end = begin + block_points_;
+    ShiftBlock block{};
+    block.u_begin = index * block_rows_;
+    block.u_count = lesser(block_rows_, rows_ - block.u_begin);
+    block.v_begin = shifts_before(begin);
+    block.v_end = end >= points_ ? columns_ : shifts_before(end);
+    block.row_offset = lowest_row_ + block.u_begin;
+    block.column_offset = origin_ + begin;
+    block.first_point = lead_ + block.v_begin * spacing() - begin;
+    return block;
+  }
+
+  // The horizontal shift that lies `point` points into a chunk of a block, or -1 if there is none.
+  SCENEOPS_INLINE int shift_at(const ShiftBlock& block, int chunk, int point) const {
+    const int from_origin = block.column_offset - origin_ + chunk * chunk_points_ + point;
+    if (point == chunk_points_ ? from_origin != points_ : from_origin >= points_) return -1;
+    int v = from_origin - lead_;
+    if (v < 0 || spacing_.take_digit(v) != 0) return -1;
+    return v < columns_ ? v : -1;
+  }
+
+  template <int kSpacing>
+  SCENEOPS_INLINE SlotRange slots(const ShiftBlock& block, int chunk) const {
+    const int start = block.column_offset - origin_ + chunk * chunk_points_;
+    const int first_shift = (start - lead_) / kSpacing;
+    const int owned = start + chunk_points_ == points_ ? kChunkSlots + 1 : kChunkSlots;
+    const int end = start < points_ ? lesser(columns_ - first_shift, owned) : 0;
+    return {first_shift, ((1U << end) - 1) & ~0U << greater(-first_shift, 0)};
+  }
+
+  // The chunks of a block that come before the end of the patch.
+  SCENEOPS_INLINE bool has_chunk(const ShiftBlock& block, int chunk) const {
+    return block.column_offset - origin_ + chunk * chunk_points_ < points_;
+  }
+
+ private:
+  SCENEOPS_INLINE int shifts_before(int point) const {
+    return lesser(spacing_.divide(greater(point - lead_, 0) + spacing() - 1), columns_);
+  }
+
+  int rows_;
+  int columns_;
+  int block_rows_;
+  int block_points_;
+  int chunk_points_;
+  int lowest_row_;
+  int origin_;  // The first slot, in points from the tile.
+  int lead_;    // From there to the first shift,
+  int points_;  // and to the last slot.
+  Divider spacing_;
+  Divider column_blocks_;
+};
+
+// Whether any pixel of the tile has a partner inside the image under these shifts.
+SCENEOPS_INLINE bool reaches_image(const Tile& tile, const ShiftBlock& block, int region_height,
+                                   int region_width) {
+  const int row = tile.row + block.row_offset;
+  const int column = tile.column + block.column_offset;
+  return row < tile.height && row + region_height > 0 && column < tile.width &&
+         column + region_width > 0;
+}
+
+}  // namespace sceneops::correlation_ops

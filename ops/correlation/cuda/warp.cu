@@ -1,0 +1,346 @@
+// The warp and its gradients. A pixel's channels are divided among a few threads: neighbouring
+// lanes for channels-last tensors, which then move 16 bytes at a time, and different warps for
+// planar ones.
+
+#include <initializer_list>
+
+#include "ops/common/cuda/launch.cuh"
+#include "ops/common/cuda/scalar.cuh"
+#include "ops/correlation/cuda/launchers.h"
+
+namespace sceneops::correlation_ops {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Job : WarpTask {
+  Maps values;  // The output, or its gradient.
+  Maps grad_input;
+  Maps grad_flow;
+  int64_t* pixel_cells = nullptr;
+  const int64_t* sorted_pixels = nullptr;
+  const int64_t* cell_starts = nullptr;
+  int64_t pixel_count = 0;
+  int slice_bits = 0;  // A pixel has 2^slice_bits threads.
+  bool slices_are_lanes = false;
+
+  SCENEOPS_INLINE int slices() const { return 1 << slice_bits; }
+  SCENEOPS_INLINE int pixels_per_block() const { return kThreads >> slice_bits; }
+};
+
+struct Pixel {
+  int64_t index;
+  int image;
+  int y;
+  int x;
+};
+
+__device__ __forceinline__ Pixel pixel_at(const Job& job, int64_t index) {
+  const int64_t row = index / job.sizes.width;
+  const int64_t image = row / job.sizes.height;
+  return {index, static_cast<int>(image), static_cast<int>(row - image * job.sizes.height),
+          static_cast<int>(index - row * job.sizes.width)};
+}
+
+// Calls visit(pixel, slice) from every thread of the block, also for pixels past the last.
+template <class Visit>
+__device__ __forceinline__ void for_each_pixel(const Job& job, Visit visit) {
+  const int per_block = job.pixels_per_block();
+  const int thread = threadIdx.x;
+  const int local = job.slices_are_lanes ? thread >> job.slice_bits : thread & (per_block - 1);
+  const int slice = job.slices_are_lanes ? thread & (job.slices() - 1) : thread / per_block;
+  for (int64_t first = int64_t{blockIdx.x} * per_block; first < job.pixel_count;
+       first += int64_t{gridDim.x} * per_block) {
+    visit(pixel_at(job, first + local), slice);
+  }
+}
+
+template <class T>
+__device__ __forceinline__ Sample<Wide<T>> sample_of(const Job& job, const Pixel& pixel) {
+  const auto flow = [&](int axis) {
+    return job.flow_scalar == job.scalar
+               ? static_cast<Wide<T>>(*job.flow.at<T>(pixel.image, axis, pixel.y, pixel.x))
+               : *job.flow.at<Wide<T>>(pixel.image, axis, pixel.y, pixel.x);
+  };
+  return locate_sample<Wide<T>>(pixel.y, pixel.x, flow(1), flow(0), job.sizes.height,
+                                job.sizes.width, job.options.flow_scale,
+                                job.options.mask_threshold);
+}
+
+// A tensor's values at the corners of a sample.
+template <class T>
+class Corners {
+ public:
+  __device__ __forceinline__ Corners(const Maps& maps, int image, int y, int x)
+      : maps_(maps), first_(maps.at<T>(image, 0, y, x)) {}
+
+  __device__ __forceinline__ T* at(int corner, int channel) const {
+    return first_ + channel * maps_.channel_stride + corner / 2 * maps_.row_stride +
+           corner % 2 * maps_.column_stride;
+  }
+
+ private:
+  const Maps& maps_;
+  T* first_;
+};
+
+template <int kWidth, class T>
+__device__ __forceinline__ Pack<Wide<T>, kWidth> load_wide(const T* source, bool wanted = true) {
+  const Pack<T, kWidth> pack = wanted ? load_pack<kWidth>(source) : Pack<T, kWidth>{};
+  Pack<Wide<T>, kWidth> wide;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) wide[i] = static_cast<Wide<T>>(pack[i]);
+  return wide;
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ void store_narrow(T* target, const Pack<Wide<T>, kWidth>& wide) {
+  Pack<T, kWidth> pack;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) pack[i] = static_cast<T>(wide[i]);
+  store_pack(target, pack);
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) warp_forward(const Job job) {
+  // All loads of a batch come before its stores, which the compiler could not move them past.
+  constexpr int kBatch = kWidth == 1 ? 4 : 1;
+  for_each_pixel(job, [&](const Pixel& pixel, int slice) {
+    if (pixel.index >= job.pixel_count) return;
+    const auto sample = sample_of<T>(job, pixel);
+    const Corners<T> input(job.input, pixel.image, sample.y, sample.x);
+    T* const output = job.values.at<T>(pixel.image, 0, pixel.y, pixel.x);
+    const int channels = job.sizes.channels;
+    const int stride = job.slices() * kWidth;
+    for (int first = slice * kWidth; first < channels; first += kBatch * stride) {
+      Pack<Wide<T>, kWidth> sums[kBatch] = {};
+#pragma unroll
+      for (int k = 0; k < kBatch * 4; ++k) {
+        const int channel = first + k / 4 * stride;
+        const auto values =
+            load_wide<kWidth>(input.at(k % 4, channel), sample.has(k % 4) && channel < channels);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sums[k / 4][i] += sample.weight(k % 4) * values[i];
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        const int channel = first + k * stride;
+        if (channel < channels) store_narrow(output + channel * job.values.channel_stride, sums[k]);
+      }
+    }
+  });
+}
+
+__device__ __forceinline__ void add_atomically(float* target, float value) {
+  atomicAdd(target, value);
+}
+
+__device__ __forceinline__ void add_atomically(double* target, double value) {
+#if __CUDA_ARCH__ >= 600
+  atomicAdd(target, value);
+#else
+  auto* bits = reinterpret_cast<unsigned long long*>(target);
+  for (unsigned long long seen = *bits, expected = ~seen; seen != expected;) {
+    expected = seen;
+    seen = atomicCAS(bits, expected, __double_as_longlong(__longlong_as_double(expected) + value));
+  }
+#endif
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ void add_scaled_atomically(T* target, T weight,
+                                                      const Pack<T, kWidth>& values) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (std::is_same_v<T, float> && kWidth % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < kWidth; i += 4) {
+      atomicAdd(reinterpret_cast<float4*>(target + i),
+                make_float4(weight * values[i], weight * values[i + 1], weight * values[i + 2],
+                            weight * values[i + 3]));
+    }
+  } else
+#endif
+  {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) add_atomically(target + i, weight * values[i]);
+  }
+}
+
+// Adds up the slices' shares of a pixel's flow gradient, in a fixed order, and writes it.
+template <class T>
+__device__ __forceinline__ void write_flow_gradient(const Job& job, const Pixel& pixel, int slice,
+                                                    Pack<Wide<T>, 2> share) {
+  auto* const shares = dynamic_shared<Pack<Wide<T>, 2>>();
+  shares[threadIdx.x] = share;
+  __syncthreads();
+  if (slice == 0 && pixel.index < job.pixel_count) {
+    const int stride = job.slices_are_lanes ? 1 : job.pixels_per_block();
+    for (int axis = 0; axis < 2; ++axis) {
+      Wide<T> sum = 0;
+      for (int other = 0; other < job.slices(); ++other) {
+        sum += shares[threadIdx.x + other * stride][axis];
+      }
+      sum *= static_cast<Wide<T>>(job.options.flow_scale);
+      if (job.flow_scalar == job.scalar) {
+        *job.grad_flow.at<T>(pixel.image, axis, pixel.y, pixel.x) = static_cast<T>(sum);
+      } else {
+        *job.grad_flow.at<Wide<T>>(pixel.image, axis, pixel.y, pixel.x) = sum;
+      }
+    }
+  }
+  __syncthreads();
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) warp_backward(const Job job) {
+  const bool wants_flow = job.grad_flow.data != nullptr;
+  for_each_pixel(job, [&](const Pixel& pixel, int slice) {
+    const auto sample =
+        pixel.index < job.pixel_count ? sample_of<T>(job, pixel) : Sample<Wide<T>>{};
+    const Corners<T> input(job.input, pixel.image, sample.y, sample.x);
+    const Corners<Wide<T>> grad_input(job.grad_input, pixel.image, sample.y, sample.x);
+    const int channels = sample.corners != 0 ? job.sizes.channels : 0;
+    Wide<T> products[4] = {};  // Of the gradient with each corner, over the channels.
+    for (int channel = slice * kWidth; channel < channels; channel += job.slices() * kWidth) {
+      const auto grad = load_wide<kWidth>(job.values.at<T>(pixel.image, channel, pixel.y, pixel.x));
+#pragma unroll
+      for (int corner = 0; corner < 4; ++corner) {
+        const bool wanted = wants_flow && sample.has(corner);
+        const auto values = load_wide<kWidth>(input.at(corner, channel), wanted);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) products[corner] += wanted ? grad[i] * values[i] : 0;
+      }
+#pragma unroll
+      for (int corner = 0; corner < 4; ++corner) {
+        if (job.grad_input.data != nullptr && sample.has(corner)) {
+          add_scaled_atomically(grad_input.at(corner, channel), sample.weight(corner), grad);
+        }
+      }
+    }
+    if (wants_flow) {
+      write_flow_gradient<T>(job, pixel, slice,
+                             {sample.slope_x(products), sample.slope_y(products)});
+    }
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) warp_cells(const Job job) {
+  for_each_pixel(job, [&](const Pixel& pixel, int /*slice*/) {
+    if (pixel.index >= job.pixel_count) return;
+    const auto sample = sample_of<T>(job, pixel);
+    job.pixel_cells[pixel.index] =
+        sample.corners != 0 ? job.cell(pixel.image, sample.y, sample.x) : job.cells();
+  });
+}
+
+// An input pixel is a corner of the samples in four cells, and takes them in their sorted order.
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) warp_gather(const Job job) {
+  constexpr int kBatch = kWidth == 1 ? 8 : 1;
+  for_each_pixel(job, [&](const Pixel& pixel, int slice) {
+    if (pixel.index >= job.pixel_count) return;
+    const int channels = job.sizes.channels;
+    const int stride = job.slices() * kWidth;
+    for (int first = slice * kWidth; first < channels; first += kBatch * stride) {
+      Pack<Wide<T>, kWidth> sums[kBatch] = {};
+#pragma unroll 1
+      for (int corner = 0; corner < 4; ++corner) {
+        const int64_t cell = job.cell(pixel.image, pixel.y - corner / 2, pixel.x - corner % 2);
+        for (int64_t entry = job.cell_starts[cell]; entry < job.cell_starts[cell + 1]; ++entry) {
+          const Pixel source = pixel_at(job, job.sorted_pixels[entry]);
+          const Wide<T> weight = sample_of<T>(job, source).weight(corner);
+#pragma unroll
+          for (int k = 0; k < kBatch; ++k) {
+            const int channel = first + k * stride;
+            const auto grad = load_wide<kWidth>(
+                job.values.at<T>(source.image, channel, source.y, source.x), channel < channels);
+#pragma unroll
+            for (int i = 0; i < kWidth; ++i) sums[k][i] += weight * grad[i];
+          }
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        const int channel = first + k * stride;
+        if (channel < channels) {
+          store_narrow(job.grad_input.at<T>(pixel.image, channel, pixel.y, pixel.x), sums[k]);
+        }
+      }
+    }
+  });
+}
+
+Job job_for(const WarpTask& task) {
+  Job job{task};
+  job.pixel_count = task.pixels();
+  return job;
+}
+
+template <class T>
+constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
+
+template <class T>
+cudaError_t launch_sliced(void (*packed)(Job), void (*plain)(Job), Job job, const Gpu& gpu) {
+  const int64_t channels = job.sizes.channels;
+  bool use_packs = true;
+  for (const Maps& maps : {job.input, job.values, job.grad_input}) {
+    use_packs &= maps.data == nullptr || access_width<T>(maps, &Maps::channel_stride, channels,
+                                                         kFullWidth<T>) == kFullWidth<T>;
+  }
+  job.slices_are_lanes = job.input.channel_stride == 1;
+  // Each slice locates the sample again, so planar tensors take only enough to fill the GPU.
+  const auto wants_more = [&] {
+    if (job.slices_are_lanes)
+      return job.slices() < (use_packs ? channels / kFullWidth<T> : channels / 4);
+    return job.slices() * 4 < channels &&
+           job.pixel_count * job.slices() < int64_t{gpu.multiprocessors} * 4096;
+  };
+  while (job.slices() < (job.slices_are_lanes ? kWarpSize : 16) && wants_more()) ++job.slice_bits;
+  const int shared_bytes = job.grad_flow.data != nullptr ? kThreads * 2 * sizeof(Wide<T>) : 0;
+  return launch(use_packs ? packed : plain, gpu,
+                blocks_for(job.pixel_count, job.pixels_per_block()), kThreads, shared_bytes, job);
+}
+
+}  // namespace
+
+cudaError_t launch_warp_forward(const WarpTask& task, const Maps& output, const Gpu& gpu) {
+  Job job = job_for(task);
+  job.values = output;
+  return with_type(task.scalar, [&]<class T>(T) {
+    return launch_sliced<T>(warp_forward<T, kFullWidth<T>>, warp_forward<T, 1>, job, gpu);
+  });
+}
+
+cudaError_t launch_warp_backward(const WarpTask& task, const Maps& grad, const Maps& grad_input,
+                                 const Maps& grad_flow, const Gpu& gpu) {
+  Job job = job_for(task);
+  job.values = grad;
+  job.grad_input = grad_input;
+  job.grad_flow = grad_flow;
+  return with_type(task.scalar, [&]<class T>(T) {
+    return launch_sliced<T>(warp_backward<T, kFullWidth<T>>, warp_backward<T, 1>, job, gpu);
+  });
+}
+
+cudaError_t launch_warp_cells(const WarpTask& task, int64_t* cells, const Gpu& gpu) {
+  Job job = job_for(task);
+  job.pixel_cells = cells;
+  return with_type(task.scalar, [&]<class T>(T) {
+    return launch(warp_cells<T>, gpu, blocks_for(job.pixel_count, kThreads), kThreads, 0, job);
+  });
+}
+
+cudaError_t launch_warp_gather(const WarpTask& task, const Maps& grad, const int64_t* sorted_pixels,
+                               const int64_t* cell_starts, const Maps& grad_input, const Gpu& gpu) {
+  Job job = job_for(task);
+  job.values = grad;
+  job.grad_input = grad_input;
+  job.sorted_pixels = sorted_pixels;
+  job.cell_starts = cell_starts;
+  return with_type(task.scalar, [&]<class T>(T) {
+    return launch_sliced<T>(warp_gather<T, kFullWidth<T>>, warp_gather<T, 1>, job, gpu);
+  });
+}
+
+}  // namespace sceneops::correlation_ops

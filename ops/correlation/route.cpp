@@ -1,0 +1,49 @@
+#include "ops/correlation/route.h"
+
+namespace sceneops::correlation_ops {
+namespace {
+
+// The windowed route holds the whole stencil in memory: at most this many times the output.
+constexpr int64_t kMaxScratchRatio = 16;
+
+// A dilated stencil is tiled over the pixels one step apart. With fewer of those than this, the
+// tiles would be mostly empty.
+constexpr int64_t kMinLatticePixels = 24;
+
+bool is_identity(const Windows& windows) {
+  return windows.taps == 1 && windows.stride == 1 && windows.padding == 0;
+}
+
+bool is_too_dilated(const Stencil& stencil) {
+  const int64_t lattice_pixels = int64_t{ceil_div(stencil.height, stencil.vertical.step)} *
+                                 ceil_div(stencil.width, stencil.horizontal.step);
+  return lattice_pixels < kMinLatticePixels && stencil.pixels() > 4 * lattice_pixels;
+}
+
+bool covers(const Windows& windows, int size) {
+  for (int pixel = 0; pixel < size; ++pixel) {
+    bool reached = false;
+    windows.for_each_on(pixel, [&](int /*window*/) { reached = true; });
+    if (!reached) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Route choose_route(const Geometry& geometry) {
+  const auto& [stencil, rows, columns] = geometry;
+  if (is_too_dilated(stencil)) return Route::kDirect;
+  if (is_identity(rows) && is_identity(columns)) return Route::kStencil;
+  const int64_t pixels_per_window = ceil_div(stencil.pixels(), geometry.windows());
+  const bool is_dense = pixels_per_window <= lesser(4 * int64_t{rows.taps} * columns.taps,  //
+                                                    kMaxScratchRatio);
+  return is_dense ? Route::kWindowedStencil : Route::kDirect;
+}
+
+bool windows_cover_image(const Geometry& geometry) {
+  return covers(geometry.rows, geometry.stencil.height) &&
+         covers(geometry.columns, geometry.stencil.width);
+}
+
+}  // namespace sceneops::correlation_ops
