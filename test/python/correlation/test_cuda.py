@@ -1,0 +1,92 @@
+"""Streams, graphs, several GPUs, and tensors too large for 32-bit offsets."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from correlation import oracle
+from correlation.cases import Case
+from support.compare import assert_all
+from support.running import deterministic_algorithms, output_and_gradients
+
+pytestmark = pytest.mark.cuda
+
+
+def test_side_stream(typical):
+    tensors = typical.tensors("cuda")
+    *inputs, grad = late = [torch.zeros_like(tensor) for tensor in tensors]
+    # The first call loads kernels, which waits for the device and would hide a wrong stream.
+    output_and_gradients(typical, inputs, grad)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # A kernel launched on any other stream runs during this pause, and reads zeros.
+        torch.cuda._sleep(50_000_000)
+        for target, source in zip(late, tensors, strict=True):
+            target.copy_(source)
+        results = output_and_gradients(typical, inputs, grad)
+    torch.cuda.synchronize()
+    assert_all(typical.compare, results, typical.expected(tensors))
+
+
+@pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
+def test_graph_capture(typical, deterministic):
+    *inputs, grad = captured = typical.tensors("cuda")
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with deterministic_algorithms(deterministic):
+        with torch.cuda.stream(stream):
+            output_and_gradients(typical, inputs, grad)
+        with torch.cuda.graph(graph, stream=stream):
+            results = output_and_gradients(typical, inputs, grad)
+    # A second replay shows whether anything is left over from the first.
+    for _ in range(2):
+        for target, source in zip(captured, typical.tensors("cuda"), strict=True):
+            target.copy_(source)
+        graph.replay()
+        assert_all(typical.compare, results, typical.expected(captured))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_that_is_not_the_current_one(typical):
+    with torch.cuda.device(0):
+        typical.check("cuda:1")
+        assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("correlation", (1, 2, 5200, 5200), {"patch_size": 9}),
+        Case("correlation", (1, 1, 5200, 5200), {"patch_size": 9, "kernel_size": 3, "padding": 1}),
+        Case("cost_volume", (3, 2, 3000, 3000), {"negative_slope": 0.25, "normalize": False}),
+        Case("warp", (1, 80, 5200, 5200)),
+    ],
+    ids=str,
+)
+def test_more_than_two_to_the_31_output_elements(case):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 40 * 2**30:
+        pytest.skip("needs 40 GiB of free GPU memory")
+
+    def integers(shape):
+        return torch.empty(shape, dtype=torch.float16, device="cuda").random_(-2, 3)
+
+    batch, _, height, width = case.shape
+    first = integers(case.shape)
+    second = integers((batch, 2, height, width) if case.operator == "warp" else case.shape)
+    grad = integers(getattr(oracle, f"{case.operator}_shape")(case.shape, **case.options))
+    assert grad.numel() > 2**31
+    results = output_and_gradients(case, [first, second], grad)
+
+    # The last corner has the largest offsets. The oracle sees it with a margin wider than a shift.
+    def corner(tensor, side):
+        return tensor[-1:, ..., -side:, -side:].cpu()
+
+    crops = [corner(tensor, 48) for tensor in (first, second, grad)]
+    expected = [corner(t, 32) for t in replace(case, shape=crops[0].shape).expected(crops)]
+    actual = [corner(tensor, 32) for tensor in results]
+    del first, second, grad, results
+    torch.cuda.empty_cache()
+    assert_all(case.compare, actual, expected)
