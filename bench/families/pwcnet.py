@@ -14,7 +14,8 @@ from bench.families.warp import plain_warp
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run
 
 LEFT_OUT = "neither"
-# The contenders round to float16 at different places, and five levels of decoder pass that on.
+# Float16 rounding passes through five decoders, so this catches only gross faults. The layers'
+# own rows check them closely.
 TOLERANCE = 0.05
 
 
