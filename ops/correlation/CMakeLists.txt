@@ -1,6 +1,6 @@
 target_sources(sceneops PRIVATE
   autograd.cpp checks.cpp correlation.cpp route.cpp
-  cpu/stencil.cpp cpu/warp.cpp cpu/windows.cpp)
+  cpu/direct.cpp cpu/stencil.cpp cpu/warp.cpp cpu/windows.cpp)
 sceneops_add_simd_sources(cpu/vector_kernels.cpp)
 
 if(SCENEOPS_WITH_CUDA)

@@ -46,6 +46,25 @@ struct Windows {
       if (dilation == 1 || (padded - window * stride) % dilation == 0) visit(window);
     }
   }
+
+  // Calls visit(window, pixel) for each tap of each window that is inside an axis of this size. It
+  // goes tap by tap, so that the inner loop has no branch.
+  template <class Visit>
+  SCENEOPS_INLINE void for_each_tap_inside(int size, Visit visit) const {
+    for (int tap = 0; tap < taps; ++tap) {
+      const int origin = pixel(0, tap);
+      const int64_t end = lesser(ceil_div(size - origin, stride), count);
+      for (int64_t window = greater(ceil_div(-origin, stride), 0); window < end; ++window) {
+        visit(window, origin + window * stride);
+      }
+    }
+  }
+
+  SCENEOPS_INLINE bool reach(int pixel) const {
+    bool reached = false;
+    for_each_on(pixel, [&](int /*window*/) { reached = true; });
+    return reached;
+  }
 };
 
 // A correlation with one output for each pixel and shift: 1x1 windows, stride 1, no padding.
@@ -83,33 +102,6 @@ struct Epilogue {
   double divisor = 1;
   double negative_slope = 1;
 };
-
-// The terms of one pixel of a gradient: calls visit(weight, y, x) for each pixel of the other input
-// that it was multiplied with. `side` is 0 for input1 and 1 for input2.
-template <class T, class Visit>
-SCENEOPS_INLINE void for_each_partner(const Geometry& geometry, const T* grad_image, int side,
-                                      int y, int x, Visit visit) {
-  const Stencil& stencil = geometry.stencil;
-  const int direction = side == 0 ? 1 : -1;
-  for (int u = 0; u < stencil.vertical.count; ++u) {
-    const int other_y = y + direction * stencil.vertical.pixels(u);
-    if (!is_inside(other_y, stencil.height)) continue;
-    for (int v = 0; v < stencil.horizontal.count; ++v) {
-      const int other_x = x + direction * stencil.horizontal.pixels(v);
-      if (!is_inside(other_x, stencil.width)) continue;
-      const T* plane =
-          grad_image + (int64_t{u} * stencil.horizontal.count + v) * geometry.windows();
-      T weight = 0;
-      bool is_term = false;
-      geometry.for_each_window_on(side == 0 ? y : other_y, side == 0 ? x : other_x,
-                                  [&](int64_t offset) {
-                                    weight += plane[offset];
-                                    is_term = true;
-                                  });
-      if (is_term) visit(weight, other_y, other_x);
-    }
-  }
-}
 
 // The terms of one output: calls visit(y, x, shifted_y, shifted_x) for each tap of its window that
 // is inside both images.

@@ -31,8 +31,7 @@ struct Kernels {
   static void spread_windows(const Geometry& geometry, const at::Tensor& sums,
                              const at::Tensor& planes);
 
-  // Any geometry, term by term; float32 or float64. Inputs and gradients are channels-last, and
-  // `output` and `grad` are contiguous.
+  // Any geometry, term by term. `output` and `grad` are contiguous and of the wide type.
   static void direct_forward(const Geometry& geometry, const at::Tensor& input1,
                              const at::Tensor& input2, const at::Tensor& output);
   static void direct_backward(const Geometry& geometry, const at::Tensor& grad,

@@ -129,10 +129,6 @@ class Operators {
     return grad.is_contiguous() || grad.select(0, 0).is_contiguous() ? grad : grad.contiguous();
   }
 
-  static at::Tensor wide_channels_last(const at::Tensor& input) {
-    return packed(input, wide_type(input), at::MemoryFormat::ChannelsLast);
-  }
-
   static at::Tensor wide_contiguous(const at::Tensor& tensor) {
     return packed(tensor, wide_type(tensor), at::MemoryFormat::Contiguous);
   }
@@ -154,8 +150,7 @@ class Operators {
       Device::stencil_forward(geometry.stencil, {}, widened(input1), widened(input2), planes);
       Device::sum_windows(geometry, planes, sums.tensor());
     } else {
-      Device::direct_forward(geometry, wide_channels_last(input1), wide_channels_last(input2),
-                             sums.tensor());
+      Device::direct_forward(geometry, input1, input2, sums.tensor());
     }
     sums.deliver();
   }
@@ -169,20 +164,13 @@ class Operators {
                                       with_contiguous_images(grad).flatten(1, 2), {}, input1,
                                       input2, gradients);
     }
-    const auto scratch_for = [&](const at::Tensor& gradient) {
-      return route == Route::kDirect
-                 ? Scratch(gradient, wide_type(grad), at::MemoryFormat::ChannelsLast)
-                 : Scratch(gradient);
-    };
-    const Scratch first = scratch_for(gradients[0]);
-    const Scratch second = scratch_for(gradients[1]);
-    if (route == Route::kWindowedStencil) {
-      windowed_backward(geometry, wide_contiguous(grad), widened(input1), widened(input2),
-                        {first.tensor(), second.tensor()});
-    } else {
-      Device::direct_backward(geometry, wide_contiguous(grad), wide_channels_last(input1),
-                              wide_channels_last(input2), {first.tensor(), second.tensor()});
+    if (route == Route::kDirect) {
+      return Device::direct_backward(geometry, wide_contiguous(grad), input1, input2, gradients);
     }
+    const Scratch first(gradients[0]);
+    const Scratch second(gradients[1]);
+    windowed_backward(geometry, wide_contiguous(grad), widened(input1), widened(input2),
+                      {first.tensor(), second.tensor()});
     first.deliver();
     second.deliver();
   }

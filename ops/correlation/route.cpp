@@ -3,7 +3,11 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-// The windowed route holds the whole stencil in memory: at most this many times the output.
+// The windowed route computes every pixel, so fast that it pays even if windows hold only one in so
+// many.
+constexpr int64_t kMaxPixelsPerTap = 4;
+
+// It also holds that whole result in memory: at most this many times the output or an input.
 constexpr int64_t kMaxScratchRatio = 16;
 
 // A dilated stencil is tiled over the pixels one step apart. With fewer of those than this, the
@@ -22,9 +26,7 @@ bool is_too_dilated(const Stencil& stencil) {
 
 bool covers(const Windows& windows, int size) {
   for (int pixel = 0; pixel < size; ++pixel) {
-    bool reached = false;
-    windows.for_each_on(pixel, [&](int /*window*/) { reached = true; });
-    if (!reached) return false;
+    if (!windows.reach(pixel)) return false;
   }
   return true;
 }
@@ -36,9 +38,10 @@ Route choose_route(const Geometry& geometry) {
   if (is_too_dilated(stencil)) return Route::kDirect;
   if (is_identity(rows) && is_identity(columns)) return Route::kStencil;
   const int64_t pixels_per_window = ceil_div(stencil.pixels(), geometry.windows());
-  const bool is_dense = pixels_per_window <= lesser(4 * int64_t{rows.taps} * columns.taps,  //
-                                                    kMaxScratchRatio);
-  return is_dense ? Route::kWindowedStencil : Route::kDirect;
+  const bool is_dense = pixels_per_window <= kMaxPixelsPerTap * rows.taps * columns.taps;
+  const bool fits = pixels_per_window <= kMaxScratchRatio ||
+                    stencil.shifts() <= kMaxScratchRatio * stencil.channels;
+  return is_dense && fits ? Route::kWindowedStencil : Route::kDirect;
 }
 
 bool windows_cover_image(const Geometry& geometry) {

@@ -6,6 +6,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "ops/common/maps.h"
@@ -42,14 +43,50 @@ struct alignas(lesser<int>(sizeof(T) * kCount, kMaxAccessBytes)) Pack {
   __device__ __forceinline__ const T& operator[](int index) const { return values[index]; }
 };
 
+// Packs of half types move as whole words, which the compiler would otherwise take apart.
+template <class T, int kCount>
+using Words = std::conditional_t<sizeof(T) == 2 && kCount % 2 == 0, Pack<uint32_t, (kCount + 1) / 2>,
+                                 Pack<T, kCount>>;
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <int kCount, class T>
+__device__ __forceinline__ Words<T, kCount> load_words(const T* source) {
+  return *reinterpret_cast<const Words<T, kCount>*>(source);
+}
+
+template <int kCount, class T>
+__device__ __forceinline__ void store_words(T* target, const Words<T, kCount>& words) {
+  *reinterpret_cast<Words<T, kCount>*>(target) = words;
+}
+
 template <int kCount, class T>
 __device__ __forceinline__ Pack<T, kCount> load_pack(const T* source) {
-  return *reinterpret_cast<const Pack<T, kCount>*>(source);
+  return bit_cast<Pack<T, kCount>>(load_words<kCount>(source));
 }
 
 template <class T, int kCount>
 __device__ __forceinline__ void store_pack(T* target, const Pack<T, kCount>& pack) {
-  *reinterpret_cast<Pack<T, kCount>*>(target) = pack;
+  store_words<kCount>(target, bit_cast<Words<T, kCount>>(pack));
+}
+
+// A step in bytes is one addition; one in elements makes the compiler shift it every time.
+template <class T>
+__device__ __forceinline__ T* advanced(T* pointer, int64_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(pointer) + bytes);
+}
+
+// Calls run(flag) with the flag as a constant, which gives each case code of its own.
+template <class Run>
+__device__ __forceinline__ void with_constant(bool flag, Run run) {
+  flag ? run(std::true_type()) : run(std::false_type());
 }
 
 // The largest power of two, up to `most`, of neighbours along an axis that one access can move

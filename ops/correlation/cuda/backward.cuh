@@ -14,11 +14,11 @@
 
 namespace sceneops::correlation_ops {
 
-template <class T>
+template <class T, class Layout>
 struct Side {
   ShiftGrid shifts;
   int shift_blocks;
-  Box<T> source;  // The region of the other input that a shift block reaches.
+  Box<T, Layout> source;  // The region of the other input that a shift block reaches.
 };
 
 struct Share {
@@ -26,27 +26,28 @@ struct Share {
   int first_channel;
 };
 
-template <class T>
+template <class T, class Layout>
 struct BackwardFrame {
   StencilBackward task;
   Plan plan;
   TileGrid grid;
   Finisher<Wide<T>> finisher;
   Divider channel_blocks;
-  Side<T> sides[2];
+  Side<T, Layout> sides[2];
 
-  // make_box(maps, grid, sizes) lays a source region out in shared memory.
-  template <class MakeBox>
+  // make_layout(maps, sizes) lays a source region out in shared memory.
+  template <class MakeLayout>
   static BackwardFrame make(const StencilBackward& task, const Plan& plan, int slot_points,
-                            MakeBox make_box) {
+                            int threads, MakeLayout make_layout) {
     const int channel_blocks = ceil_div(task.stencil.channels, plan.channels);
     const TileGrid grid(task.stencil, plan, int64_t{channel_blocks} * task.sides());
     const auto side = [&](int index) {
       const ShiftGrid shifts(task.stencil, plan, slot_points, /*mirrored=*/index == 1);
-      return Side<T>{shifts, static_cast<int>(shifts.blocks()),
-                     make_box(task.inputs[1 - index], grid,
-                              {plan.channels, plan.tile_height + plan.shift_rows - 1,
-                               plan.tile_width + plan.chunks * kChunkSlots * slot_points})};
+      const Maps& source = task.inputs[1 - index];
+      const BoxSizes region = region_sizes(plan, slot_points);
+      return Side<T, Layout>{shifts,
+                     static_cast<int>(shifts.blocks()),
+                     {source, task.stencil, grid, region, make_layout(source, region), threads}};
     };
     return {task,
             plan,
@@ -57,13 +58,36 @@ struct BackwardFrame {
   }
 
   int source_elements() const {
-    return greater(sides[0].source.elements(), sides[1].source.elements());
+    return greater(sides[0].source.layout().elements(), sides[1].source.layout().elements());
   }
 
   __device__ __forceinline__ Share share_of(const Tile& tile) const {
     int side = tile.part;
     const int first_channel = channel_blocks.take_digit(side) * plan.channels;
     return {task.gradients[0].data == nullptr ? 1 : side, first_channel};
+  }
+
+  // For each shift block that reaches the image, loads its source region to the start of shared
+  // memory, calls meanwhile(shifts) and, once both are complete in all threads, add(shifts).
+  template <class Meanwhile, class Add>
+  __device__ __forceinline__ void for_each_shift_block(const Tile& tile, Share share,
+                                                       Meanwhile meanwhile, Add add) const {
+    const Side<T, Layout>& side = sides[share.side];
+    const Box<T, Layout>& source = side.source;
+#pragma unroll 1
+    for (int index = 0; index < side.shift_blocks; ++index) {
+      const ShiftBlock shifts = side.shifts.block(index);
+      if (!reaches_image(tile, shifts, source.sizes().rows, source.sizes().columns)) continue;
+      if (index > 0) __syncthreads();
+      source.start_loading(dynamic_shared<T>(),
+                           source.place(tile, shifts.row_offset, shifts.column_offset),
+                           share.first_channel, afresh(threadIdx.x));
+      commit_copies();
+      meanwhile(shifts);
+      await_copies(0);
+      __syncthreads();
+      add(shifts);
+    }
   }
 
   // The plane of `grad` that holds shift (u, v) of a side's grid.
@@ -76,22 +100,22 @@ struct BackwardFrame {
   // everything is finite. If any of the block's sums is not, this computes its share again term by
   // term, and returns true. It is a barrier.
   template <class Sums>
-  __device__ __forceinline__ bool redo_unless_finite(Sums& sums, const Tile& tile,
+  __device__ __forceinline__ bool redo_unless_finite(const Sums& sums, const Tile& tile,
                                                      Share share) const {
     Wide<T> zero_if_finite = 0;
-    for_each_element(sums,
-                     [&](Wide<T> sum) { zero_if_finite = fma(sum, Wide<T>{0}, zero_if_finite); });
+    zip([&](Wide<T> sum) { zero_if_finite = fma(sum, Wide<T>{0}, zero_if_finite); }, sums);
     if (__syncthreads_or(zero_if_finite != 0) == 0) return false;
 
     const int points = plan.tile_height * plan.tile_width;
 #pragma unroll 1
     for (int index = threadIdx.x; index < plan.channels * points; index += blockDim.x) {
       const int channel = share.first_channel + index / points;
-      const int row = tile.row + index % points / plan.tile_width;
-      const int column = tile.column + index % plan.tile_width;
-      if (channel < task.stencil.channels && row < tile.height && column < tile.width) {
-        redo_element(share.side, tile.image, channel, tile.phase_y + row * tile.step_y,
-                     tile.phase_x + column * tile.step_x);
+      const int row = index % points / plan.tile_width;
+      const int column = index % plan.tile_width;
+      if (channel < task.stencil.channels && tile.row + row < tile.height &&
+          tile.column + column < tile.width) {
+        redo_element(share.side, tile.image, channel, tile.y + row * tile.step_y,
+                     tile.x + column * tile.step_x);
       }
     }
     return true;
@@ -121,8 +145,9 @@ struct BackwardFrame {
                             image, channel, other_y, other_x));
       }
     }
-    finisher.divide(all_of(sum));
-    *task.gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(sum);
+    Wide<T> quotient;
+    finisher.divide(sum, quotient);
+    *task.gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(quotient);
   }
 };
 

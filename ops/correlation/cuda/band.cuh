@@ -18,13 +18,16 @@ constexpr int kMaxShiftRows = 9;
 
 // One value for each shift of a shift block and each point of a tile, in shared memory: the output
 // on its way out, or the weights on their way in.
-template <class T>
+//
+// The vertical shifts and a warp's kRows rows are innermost, a run of pixels each. Those are what the
+// unrolled loops go through, so their offsets are constants.
+template <class T, int kRows>
 class ShiftPlanes {
  public:
   ShiftPlanes(const Plan& plan, int horizontal_shifts, int columns, int access_width)
-      : pitch_(columns),
-        u_stride_(plan.tile_height * columns),
-        v_stride_(round_up_to_odd(plan.shift_rows * u_stride_, kMaxAccessBytes / int{sizeof(T)})),
+      : run_stride_(round_up_to_odd(step(plan.shift_rows, 0), kRunPixels)),
+        row_set_stride_(columns / kRunPixels * run_stride_),
+        v_stride_(round_up_to_odd(plan.tile_height / kRows * row_set_stride_, kBankElements<T>)),
         elements_(horizontal_shifts * v_stride_),
         width_(access_width),
         accesses_per_row_(columns / access_width),
@@ -32,10 +35,14 @@ class ShiftPlanes {
 
   SCENEOPS_INLINE int elements() const { return elements_; }
 
-  // u and v count from the start of the shift block.
-  SCENEOPS_INLINE int offset(int u, int v, int row, int column) const {
-    return v * v_stride_ + u * u_stride_ + row * pitch_ + column;
+  // At the first vertical shift; v counts from the start of the shift block.
+  SCENEOPS_INLINE int offset(int v, unsigned row, unsigned column) const {
+    return v * v_stride_ + row / kRows * row_set_stride_ + step(0, row % kRows) +
+           column / kRunPixels * run_stride_ + column % kRunPixels;
   }
+
+  // From there to a later vertical shift, and a later one of the warp's rows.
+  SCENEOPS_INLINE static constexpr int step(int u, int r) { return (u * kRows + r) * kRunPixels; }
 
   // Spreads visit(width, v, row, column) over the block's threads; each goes through u itself.
   template <class Visit>
@@ -54,8 +61,8 @@ class ShiftPlanes {
   }
 
  private:
-  int pitch_;
-  int u_stride_;
+  int run_stride_;
+  int row_set_stride_;
   int v_stride_;
   int elements_;
   int width_;
@@ -63,19 +70,12 @@ class ShiftPlanes {
   Divider rows_;
 };
 
-// The offset that this lane gives load_matrices, if its 8x8 matrix starts at this place in the box.
-template <class T>
-__device__ __forceinline__ int matrix_row_offset(const Box<T>& box, int channel, int row,
-                                                 int column) {
-  const int line = threadIdx.x % 8;
-  return box.is_planar() ? box.offset(channel + line, row, column)
-                         : box.offset(channel, row, column + line);
-}
-
-// Calls run(flag) with the flag as a constant.
+// Calls run(count) with the block's number of vertical shifts. The usual, full count comes as a
+// constant, which takes all branches out of the unrolled loops.
 template <class Run>
-__device__ __forceinline__ void with_constant(bool flag, Run run) {
-  flag ? run(std::true_type()) : run(std::false_type());
+__device__ __forceinline__ void with_shift_rows(const ShiftBlock& shifts, Run run) {
+  with_constant(shifts.u_count == kMaxShiftRows,
+                [&](auto is_full) { run(is_full.value ? kMaxShiftRows : shifts.u_count); });
 }
 
 }  // namespace sceneops::correlation_ops

@@ -64,6 +64,33 @@ __global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForwa
   });
 }
 
+// The terms of one pixel of a gradient: calls visit(weight, y, x) for each pixel of the other input
+// that it was multiplied with.
+template <class T, class Visit>
+__device__ __forceinline__ void for_each_partner(const Geometry& geometry, const T* grad_image,
+                                                 int side, int y, int x, Visit visit) {
+  const Stencil& stencil = geometry.stencil;
+  if (side == 0 && !(geometry.rows.reach(y) && geometry.columns.reach(x))) return;
+  const int direction = side == 0 ? 1 : -1;
+  for (int u = 0; u < stencil.vertical.count; ++u) {
+    const int other_y = y + direction * stencil.vertical.pixels(u);
+    if (!is_inside(other_y, stencil.height) || (side == 1 && !geometry.rows.reach(other_y))) continue;
+    for (int v = 0; v < stencil.horizontal.count; ++v) {
+      const int other_x = x + direction * stencil.horizontal.pixels(v);
+      if (!is_inside(other_x, stencil.width)) continue;
+      const T* plane = grad_image + (int64_t{u} * stencil.horizontal.count + v) * geometry.windows();
+      T weight = 0;
+      bool is_term = false;
+      geometry.for_each_window_on(side == 0 ? y : other_y, side == 0 ? x : other_x,
+                                  [&](int64_t offset) {
+                                    weight += plane[offset];
+                                    is_term = true;
+                                  });
+      if (is_term) visit(weight, other_y, other_x);
+    }
+  }
+}
+
 // A team computes all channels of one pixel of the gradient.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBackward> job) {

@@ -12,7 +12,7 @@ namespace {
 enum class StoreMode : uint8_t { kElements, kRuns, kChannels };
 
 template <class T>
-struct Job : BackwardFrame<T> {
+struct Job : BackwardFrame<T, BundleLayout<T>> {
   bool loads_runs;
   StoreMode store_modes[2];
   Divider runs;
@@ -26,7 +26,7 @@ class Thread {
 
   __device__ __forceinline__ Thread(const Job<T>& job, const Tile& tile, Share share)
       : job_(job), tile_(tile), share_(share), side_(job.sides[share.side]) {
-    int index = threadIdx.x;
+    int index = afresh(threadIdx.x);
     const int paired = job.plan.variant & 1;
     lags_ = (index & paired) != 0;
     index >>= paired;
@@ -35,32 +35,40 @@ class Thread {
     channel_ = index * kChannels;
   }
 
-  __device__ __forceinline__ void accumulate(Sums& sums) const {
-    T* const source = dynamic_shared<T>();
+  // Weights are loaded only just before their use, so have them on their way from memory by then.
+  // The threads that share a cache line divide the planes among them.
+  __device__ __forceinline__ void prefetch_weights(const ShiftBlock& shifts) const {
+    if (!has_output()) return;
+    const int sharers = lesser(job_.runs.divisor(), 8);
+    const LatticeView<T> grad = tile_.view<T>(job_.task.grad);
+    const LatticeView<T> signs = tile_.view<T>(job_.task.signs);
 #pragma unroll 1
-    for (int index = 0; index < side_.shift_blocks; ++index) {
-      const ShiftBlock shifts = side_.shifts.block(index);
-      if (!reaches_image(tile_, shifts, side_.source.rows(), side_.source.columns())) continue;
-      if (index > 0) __syncthreads();
-      side_.source.start_loading(source, tile_,
-                                 {share_.first_channel, shifts.row_offset, shifts.column_offset},
-                                 threadIdx.x);
-      commit_copies();
-      if (has_output() && (job_.plan.variant & 2)) prefetch_weights(shifts);
-      await_copies(0);
-      __syncthreads();
-      if (has_output()) add_shift_block(shifts, source, sums);
+    for (int u = channel_ / kChannels; u < shifts.u_count; u += job_.plan.groups) {
+#pragma unroll 1
+      for (int v = shifts.v_begin + column_ / kRunPixels % 8; v < shifts.v_end; v += sharers) {
+        const int64_t plane = job_.plane_of(share_.side, shifts.u_begin + u, v);
+        prefetch_to_l2(grad.at(plane, row_, column_));
+        if (job_.task.signs.data != nullptr) prefetch_to_l2(signs.at(plane, row_, column_));
+      }
     }
   }
 
-  __device__ __forceinline__ void store(Sums& sums) const {
+  __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, Sums& sums) const {
+#pragma unroll 1
+    for (int chunk = 0; chunk < job_.plan.chunks && side_.shifts.has_chunk(shifts, chunk); ++chunk) {
+      add_chunk(shifts, chunk, sums);
+    }
+  }
+
+  __device__ __forceinline__ void store(const Sums& totals) const {
     if (!has_output()) return;
-    job_.finisher.divide(all_of(sums));
-    const Maps gradient = tile_.view<T>(job_.task.gradients[share_.side]);
-    const int first_channel = share_.first_channel + channel_;
+    Sums sums;
+    job_.finisher.divide(totals, sums);
+    const LatticeView<T> gradient = tile_.view<T>(job_.task.gradients[share_.side]);
+    const uint32_t first_channel = share_.first_channel + channel_;
     const int channels = job_.task.stencil.channels - first_channel;
     const int pixels = tile_.width - tile_.column - column_;
-    T* const target = gradient.at<T>(0, first_channel, tile_.row + row_, tile_.column + column_);
+    T* const target = gradient.at(first_channel, row_, column_);
     const StoreMode mode = job_.store_modes[share_.side];
     if (mode == StoreMode::kRuns) {
 #pragma unroll
@@ -94,6 +102,7 @@ class Thread {
 
  private:
   static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
+  using Layout = BundleLayout<T>;
   using Run = Pack<T, kRunPixels>;
   using Weights = T[kSlots][kRunPixels];
 
@@ -102,104 +111,93 @@ class Thread {
            share_.first_channel + channel_ < job_.task.stencil.channels;
   }
 
-  // Weights are loaded only just before their use, so have them on their way from memory by then.
-  // The threads that share a cache line divide the planes among them.
-  __device__ __forceinline__ void prefetch_weights(const ShiftBlock& shifts) const {
-    const int sharers = lesser(job_.runs.divisor(), 8);
-    const Maps grad = tile_.view<T>(job_.task.grad);
-    const Maps signs = tile_.view<T>(job_.task.signs);
+  // A partner outside the image is zero in shared memory, so its weight may be any finite number.
+  // Weights are therefore read from the nearest place that exists, which needs no branch.
+  __device__ __forceinline__ void add_chunk(const ShiftBlock& shifts, int chunk, Sums& sums) const {
+    const int window_column = column_ + chunk * kChunkSlots * kSpacing;
+    const Layout& layout = side_.source.layout();
+    const T* const windows = dynamic_shared<T>() + layout.offset(channel_, row_, window_column);
+    const SlotRange slots = side_.shifts.template slots<kSpacing>(shifts, chunk);
+    const int column =
+        tile_.column + (share_.side == 0 ? column_ : shifts.column_offset + window_column);
+    const LatticeView<T> grad = tile_.view<T>(job_.task.grad, -tile_.row, -tile_.column);
+    const LatticeView<T> signs = tile_.view<T>(job_.task.signs, -tile_.row, -tile_.column);
+    const bool is_active = has_output();
 #pragma unroll 1
-    for (int u = channel_ / kChannels; u < shifts.u_count; u += job_.plan.groups) {
-#pragma unroll 1
-      for (int v = shifts.v_begin + column_ / kRunPixels % 8; v < shifts.v_end; v += sharers) {
-        const int64_t plane = job_.plane_of(share_.side, shifts.u_begin + u, v);
-        prefetch_to_l2(grad.at<T>(0, plane, tile_.row + row_, tile_.column + column_));
-        if (job_.task.signs.data != nullptr) {
-          prefetch_to_l2(signs.at<T>(0, plane, tile_.row + row_, tile_.column + column_));
+    for (int turn = 0; turn < shifts.u_count; ++turn) {
+      const int u = lags_ ? (turn == 0 ? shifts.u_count : turn) - 1 : turn;
+      const int partner_row = tile_.row + row_ + shifts.row_offset + u;
+      if (!__any_sync(kWholeWarp, is_active && is_inside(partner_row, tile_.height))) continue;
+
+      const int64_t plane =
+          job_.plane_of(share_.side, shifts.u_begin + u, slots.first_shift + slots.begin);
+      const int row = nearest(share_.side == 0 ? tile_.row + row_ : partner_row, tile_.height - 1);
+      const T* const source = grad.at(plane, row, 0);
+      Weights weights;
+      with_constant(job_.task.signs.data != nullptr, [&](auto has_signs) {
+        load_weights(source, slots, afresh(column), weights, [&]<int kCount>(const T* address, Pack<T, kCount>& pack) {
+          pack = load_pack<kCount>(address);
+          if constexpr (has_signs.value) {
+            const auto outputs = load_pack<kCount>(address + (signs.origin - grad.origin));
+            zip([&](T& weight, T sign) { weight = job_.finisher.leak(weight, sign); }, pack.values,
+                outputs.values);
+          }
+        });
+      });
+      if (!slots.has_all()) {
+#pragma unroll
+        for (int i = 0; i < kSlots * kRunPixels; ++i) {
+          if (!slots.has(i / kRunPixels)) weights[i / kRunPixels][i % kRunPixels] = 0;
         }
       }
+      multiply(weights, windows + u * layout.row_stride(), sums);
     }
   }
 
-  __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, const T* source,
-                                                  Sums& sums) const {
-#pragma unroll 1
-    for (int chunk = 0; chunk < job_.plan.chunks && side_.shifts.has_chunk(shifts, chunk);
-         ++chunk) {
-      const SlotRange slots = side_.shifts.template slots<kSpacing>(shifts, chunk);
-      const int window_column = column_ + chunk * kChunkSlots * kSpacing;
-#pragma unroll 1
-      for (int turn = 0; turn < shifts.u_count; ++turn) {
-        const int u = lags_ ? (turn == 0 ? shifts.u_count : turn) - 1 : turn;
-        const int partner_row = tile_.row + row_ + shifts.row_offset + u;
-        if (!is_inside(partner_row, tile_.height)) continue;
-
-        const WeightPlace place{
-            job_.plane_of(share_.side, shifts.u_begin + u, slots.first_shift),
-            share_.side == 0 ? tile_.row + row_ : partner_row,
-            tile_.column + (share_.side == 0 ? column_ : shifts.column_offset + window_column),
-            slots};
-        Weights weights;
-        load_weights(job_.task.grad, place,
-                     [&](int slot, int x, T value) { weights[slot][x] = value; });
-        if (job_.task.signs.data != nullptr) {
-          load_weights(job_.task.signs, place, [&](int slot, int x, T sign) {
-            weights[slot][x] = job_.finisher.leak(weights[slot][x], sign);
-          });
-        }
-        multiply(weights, source + side_.source.offset(channel_, row_ + u, window_column), sums);
-      }
-    }
+  __device__ __forceinline__ static uint32_t nearest(int index, int last) {
+    return greater(lesser(index, last), 0);
   }
 
-  struct WeightPlace {
-    int64_t plane;  // Of slot 0, like the column.
-    int row;
-    int column;
-    SlotRange slots;
-  };
-
-  // Calls take(slot, x, value) for every weight of a chunk; zero for one that does not exist.
-  template <class Take>
-  __device__ __forceinline__ void load_weights(const Maps& maps, const WeightPlace& place,
-                                               Take take) const {
-    const Maps lattice = tile_.view<T>(maps);
-    const T* row = lattice.at<T>(0, place.plane, place.row, place.column);
-    const auto inside = [&](int slot, int point) {
-      return place.slots.has(slot) && place.column + point + 0u < tile_.width + 0u;
+  // `row` is column 0 in the plane of the first slot that is used.
+  template <class Load>
+  __device__ __forceinline__ void load_weights(const T* row, const SlotRange& slots, int column,
+                                               Weights& weights, Load load) const {
+    const int64_t plane_stride = job_.task.grad.channel_stride * (share_.side == 0 ? 1 : -1);
+    const auto row_of = [&](int slot) {
+      return row + nearest(slot - slots.begin, slots.end - 1 - slots.begin) * plane_stride;
+    };
+    const auto load_run = [&](int slot, int point) {
+      Run run;
+      load(row_of(slot) + nearest(column + point, tile_.width - kRunPixels), run);
+      return run;
     };
     if (!job_.loads_runs) {
       const int skew = share_.side == 0 ? 0 : kSpacing;
-      const int64_t slot_stride = share_.side == 0
-                                      ? lattice.channel_stride
-                                      : kSpacing * lattice.column_stride - lattice.channel_stride;
 #pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot, row += slot_stride) {
-#pragma unroll
-        for (int x = 0; x < kRunPixels; ++x) {
-          take(slot, x, inside(slot, slot * skew + x) ? row[x * tile_.step_x] : T{0});
-        }
+      for (int i = 0; i < kSlots * kRunPixels; ++i) {
+        const int slot = i / kRunPixels;
+        const int x = i % kRunPixels;
+        Pack<T, 1> weight;
+        load(row_of(slot) + nearest(column + slot * skew + x, tile_.width - 1) * tile_.step_x, weight);
+        weights[slot][x] = weight[0];
       }
     } else if (share_.side == 0) {
 #pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot, row += lattice.channel_stride) {
-        const Run run = place.slots.has(slot) ? load_pack<kRunPixels>(row) : Run{};
+      for (int slot = 0; slot < kSlots; ++slot) {
+        const Run run = load_run(slot, 0);
 #pragma unroll
-        for (int x = 0; x < kRunPixels; ++x) take(slot, x, run[x]);
+        for (int x = 0; x < kRunPixels; ++x) weights[slot][x] = run[x];
       }
     } else {
       // Each slot's weights lie one shift further along the row, across two aligned runs.
 #pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot, row -= lattice.channel_stride) {
+      for (int slot = 0; slot < kSlots; ++slot) {
         const int skip = slot * kSpacing % kRunPixels;
-        const int point = slot * kSpacing - skip;
-        const Run low = inside(slot, point) ? load_pack<kRunPixels>(row + point) : Run{};
-        const Run high = skip > 0 && inside(slot, point + kRunPixels)
-                             ? load_pack<kRunPixels>(row + point + kRunPixels)
-                             : Run{};
+        const Run low = load_run(slot, slot * kSpacing - skip);
+        const Run high = skip > 0 ? load_run(slot, slot * kSpacing - skip + kRunPixels) : low;
 #pragma unroll
         for (int x = 0; x < kRunPixels; ++x) {
-          take(slot, x, (skip + x < kRunPixels ? low : high)[(skip + x) % kRunPixels]);
+          weights[slot][x] = (skip + x < kRunPixels ? low : high)[(skip + x) % kRunPixels];
         }
       }
     }
@@ -208,19 +206,18 @@ class Thread {
   __device__ __forceinline__ void multiply(const Weights& weights, const T* source,
                                            Sums& sums) const {
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c, source += side_.source.offset(1, 0, 0)) {
+    for (int c = 0; c < kChannels; ++c) {
       Run window[kWindowRuns];
+      Layout::load_runs(source + side_.source.layout().offset(c, 0, 0), window);
 #pragma unroll
-      for (int i = 0; i < kWindowRuns; ++i) {
-        window[i] = load_pack<kRunPixels>(source + i * kRunPixels);
-      }
-#pragma unroll
-      for (int i = 0; i < kSlots * kRunPixels; ++i) {
-        const int slot = i / kRunPixels;
+      // Each value of the window serves its pixels one after another, straight from the operand cache.
+      for (int i = 0; i < kWindowRuns * kRunPixels * kRunPixels; ++i) {
+        const int point = i / kRunPixels;
         const int x = i % kRunPixels;
-        const int point = x + slot * kSpacing;
-        sums[c][x] =
-            fma(weights[slot][x], window[point / kRunPixels][point % kRunPixels], sums[c][x]);
+        if (is_inside(point - x, kSlots * kSpacing) && (point - x) % kSpacing == 0) {
+          sums[c][x] = fma(weights[(point - x) / kSpacing][x],
+                           window[point / kRunPixels][point % kRunPixels], sums[c][x]);
+        }
       }
     }
   }
@@ -228,7 +225,7 @@ class Thread {
   const Job<T>& job_;
   const Tile& tile_;
   Share share_;
-  const Side<T>& side_;
+  const Side<T, Layout>& side_;
   bool lags_;
   int column_;  // Within the tile.
   int row_;
@@ -240,10 +237,13 @@ __global__ void __launch_bounds__(kThreads, 1) fma_backward(const Job<T> job) {
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
   const Share share = job.share_of(tile);
-  const Thread<T, kSpacing, kChannels> thread(job, tile, share);
-  typename Thread<T, kSpacing, kChannels>::Sums sums = {};
-  thread.accumulate(sums);
-  if (!job.redo_unless_finite(sums, tile, share)) thread.store(sums);
+  using Worker = Thread<T, kSpacing, kChannels>;
+  typename Worker::Sums sums = {};
+  job.for_each_shift_block(
+      tile, share,
+      [&](const ShiftBlock& shifts) { if (job.plan.variant & 2) Worker(job, tile, share).prefetch_weights(shifts); },
+      [&](const ShiftBlock& shifts) { Worker(job, tile, share).add_shift_block(shifts, sums); });
+  if (!job.redo_unless_finite(sums, tile, share)) Worker(job, tile, share).store(sums);
 }
 
 template <class T>
@@ -257,14 +257,10 @@ StoreMode store_mode(const Maps& gradient, const Stencil& stencil, const TileGri
 template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
   const Stencil& stencil = task.stencil;
-  const auto frame = BackwardFrame<T>::make(
-      task, plan, plan.spacing,
-      [&](const Maps& maps, const TileGrid& grid, typename Box<T>::Sizes sizes) {
-        int pitch = sizes.columns;
-        if (plan.tile_width == 8 || plan.tile_width == 16) {
-          pitch = round_up_to_odd(pitch, plan.tile_width >> (plan.variant & 1));
-        }
-        return Box<T>::planar(maps, stencil, grid, sizes, pitch);
+  const int threads = plan.tile_width / kRunPixels * plan.tile_height * plan.groups;
+  const auto frame = BackwardFrame<T, BundleLayout<T>>::make(
+      task, plan, plan.spacing, threads, [&](const Maps& /*source*/, BoxSizes sizes) {
+        return BundleLayout<T>(sizes, plan.tile_width / kRunPixels, 1 + (plan.variant & 1));
       });
   const Job<T> job{
       frame,
@@ -283,7 +279,6 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
   } else {
     kernel = plan.spacing == 1 ? fma_backward<T, 1, 8, 512> : fma_backward<T, 2, 8, 512>;
   }
-  const int threads = job.runs.divisor() * plan.tile_height * plan.groups;
   return launch_tiles(kernel, gpu, threads, sizeof(T) * frame.source_elements(), job);
 }
 

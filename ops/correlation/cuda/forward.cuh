@@ -9,50 +9,63 @@
 
 namespace sceneops::correlation_ops {
 
-template <class T>
+template <class T, class Layout>
 struct ChannelStream {
-  Box<T> first;   // The tile of input1.
-  Box<T> second;  // The region of input2 that the tile's shifts reach.
-  int channels;
-  int channels_per_buffer;
+  Box<T, Layout> first;   // The tile of input1.
+  Box<T, Layout> second;  // The region of input2 that the tile's shifts reach.
   int buffers;
+  int channels;
 
-  SCENEOPS_INLINE int buffer_elements() const { return first.elements() + second.elements(); }
+  // A buffer holds `first` and then `second`.
+  SCENEOPS_INLINE int second_offset() const { return first.layout().elements(); }
+  SCENEOPS_INLINE int buffer_elements() const { return second_offset() + second.layout().elements(); }
 
   size_t shared_bytes() const {
-    return sizeof(T) * buffer_elements() * lesser(buffers, ceil_div(channels, channels_per_buffer));
+    return sizeof(T) * buffer_elements() * lesser(buffers, ceil_div(channels, first.sizes().channels));
   }
 
-  // Calls consume(first, second, count) for each set of `count` channels, while later sets load.
+  // Calls consume(offset, count) for each set of `count` channels, whose buffer is at that offset in
+  // shared memory, while later sets load.
   template <class Consume>
   __device__ __forceinline__ void run(const Tile& tile, const ShiftBlock& shifts,
                                       Consume consume) const {
-    if (!reaches_image(tile, shifts, second.rows(), second.columns())) return;
-    T* const ring = dynamic_shared<T>();
-    const int ahead = (buffers - 1) * channels_per_buffer;
+    if (!reaches_image(tile, shifts, second.sizes().rows, second.sizes().columns)) return;
+    const auto first_place = first.place(tile);
+    const auto second_place = second.place(tile, shifts.row_offset, shifts.column_offset);
+    const int set = first.sizes().channels;
+    const int ahead = (buffers - 1) * set;
     int slot = 0;
 #pragma unroll 1
-    for (int channel = -ahead; channel < channels; channel += channels_per_buffer) {
+    for (int channel = -ahead; channel < channels; channel += set) {
       if (channel >= 0) {
         await_copies(buffers - 2);
         __syncthreads();  // This set has arrived, and the one before it has been consumed.
       }
       if (channel + ahead < channels) {
-        T* buffer = ring + slot * buffer_elements();
-        second.start_loading(buffer + first.elements(), tile,
-                             {channel + ahead, shifts.row_offset, shifts.column_offset},
-                             threadIdx.x);
-        // Counted from the other end, so that a different warp starts on it.
-        first.start_loading(buffer, tile, {channel + ahead, 0, 0}, blockDim.x - 1 - threadIdx.x);
+        T* buffer = dynamic_shared<T>() + slot * buffer_elements();
+        const int thread = afresh(threadIdx.x);
+        second.start_loading(buffer + second_offset(), second_place, channel + ahead, thread);
+        // Counted from the other end, so that the warps with least of `second` to copy take it.
+        first.start_loading(buffer, first_place, channel + ahead, blockDim.x - 1 - thread);
       }
       commit_copies();
       slot = slot + 1 == buffers ? 0 : slot + 1;
-      if (channel >= 0) {
-        const T* buffer = ring + slot * buffer_elements();
-        consume(buffer, buffer + first.elements(), lesser(channels_per_buffer, channels - channel));
-      }
+      if (channel >= 0) consume(slot * buffer_elements(), lesser(set, channels - channel));
     }
   }
 };
+
+// make_layout(maps, sizes) lays a box out in shared memory.
+template <class T, class MakeLayout>
+auto make_channel_stream(const StencilForward& task, const Plan& plan, const TileGrid& grid,
+                         int slot_points, int threads, MakeLayout make_layout) {
+  using Layout = decltype(make_layout(Maps{}, BoxSizes{}));
+  const auto box = [&](const Maps& maps, BoxSizes sizes) {
+    return Box<T, Layout>(maps, task.stencil, grid, sizes, make_layout(maps, sizes), threads);
+  };
+  return ChannelStream<T, Layout>{box(task.input1, tile_sizes(plan)),
+                                  box(task.input2, region_sizes(plan, slot_points)), plan.buffers,
+                                  task.stencil.channels};
+}
 
 }  // namespace sceneops::correlation_ops

@@ -18,6 +18,13 @@ namespace sceneops::correlation_ops {
 
 constexpr int kMmaArchitecture = 80;
 
+// The value, as one that the compiler has never seen. What follows from it is computed afresh, rather
+// than held in registers, and spilled, across a loop that needs them all.
+__device__ __forceinline__ int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -66,6 +73,23 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 }
 
 #if SCENEOPS_SM80
+
+// Rounds two values at once; `low` goes to the low half of the word.
+template <class T>
+__device__ __forceinline__ uint32_t narrow_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
+  } else {
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
+  }
+}
+
+// All ones in each half of the word whose value is above zero.
+template <class T>
+__device__ __forceinline__ uint32_t positive_halves(uint32_t pair) {
+  using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+  return __hgt2_mask(bit_cast<Pair>(pair), bit_cast<Pair>(0U));
+}
 
 // Four 8x8 matrices of a half type, two elements of each in every lane.
 struct Matrices {

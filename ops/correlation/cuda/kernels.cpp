@@ -22,6 +22,10 @@ PlanRequest request_for(const Stencil& stencil, Scalar scalar, int sides, const 
   return {stencil, scalar, sides, gpu.multiprocessors, gpu.shared_bytes};
 }
 
+at::Tensor wide_channels_last(const at::Tensor& input) {
+  return packed(input, wide_type(input), at::MemoryFormat::ChannelsLast);
+}
+
 WindowTask window_task(const Geometry& geometry, const at::Tensor& source,
                        const at::Tensor& target) {
   return {scalar_of(source), geometry, source.const_data_ptr(), target.mutable_data_ptr()};
@@ -116,7 +120,9 @@ template <>
 void CudaKernels::direct_forward(const Geometry& geometry, const at::Tensor& input1,
                                  const at::Tensor& input2, const at::Tensor& output) {
   const DeviceScope scope(input1);
-  const DirectForward task{scalar_of(input1), geometry, maps_of(input1), maps_of(input2),
+  const at::Tensor first = wide_channels_last(input1);
+  const at::Tensor second = wide_channels_last(input2);
+  const DirectForward task{scalar_of(output), geometry, maps_of(first), maps_of(second),
                            output.mutable_data_ptr()};
   C10_CUDA_CHECK(launch_direct_forward(task, scope.gpu()));
 }
@@ -128,13 +134,12 @@ void CudaKernels::direct_backward(const Geometry& geometry, const at::Tensor& gr
   const DeviceScope scope(input1);
   for (const int side : {0, 1}) {
     if (!gradients[side].defined()) continue;
-    const DirectBackward task{scalar_of(input1),
-                              geometry,
-                              side,
-                              grad.const_data_ptr(),
-                              maps_of(side == 0 ? input2 : input1),
-                              maps_of(gradients[side])};
+    const at::Tensor other = wide_channels_last(side == 0 ? input2 : input1);
+    const Scratch gradient(gradients[side], grad.scalar_type(), at::MemoryFormat::ChannelsLast);
+    const DirectBackward task{scalar_of(grad), geometry, side, grad.const_data_ptr(), maps_of(other),
+                              maps_of(gradient.tensor())};
     C10_CUDA_CHECK(launch_direct_backward(task, scope.gpu()));
+    gradient.deliver();
   }
 }
 

@@ -54,6 +54,7 @@ struct WindowTask {
 cudaError_t launch_sum_windows(const WindowTask& task, const Gpu& gpu);
 cudaError_t launch_spread_windows(const WindowTask& task, const Gpu& gpu);
 
+// The direct kernels take channels-last inputs and gradients, of the wide type.
 struct DirectForward {
   Scalar scalar;
   Geometry geometry;

@@ -15,9 +15,9 @@ constexpr int kWarpRows = 4;
 constexpr int kWarpChannels = 32;
 
 template <class T>
-struct Job : BackwardFrame<T> {
-  ShiftPlanes<T> weights[2];
-  Box<T> results[2];
+struct Job : BackwardFrame<T, MatrixLayout<T>> {
+  ShiftPlanes<T, kWarpRows> weights[2];
+  Box<T, MatrixLayout<T>> results[2];
   int weights_offset;  // In shared memory, after the source.
   // The digits of a warp's index, lowest first. Warps beyond these only help to copy.
   Divider bands;
@@ -27,51 +27,67 @@ struct Job : BackwardFrame<T> {
 
 #if SCENEOPS_SM80
 
+// The leaky ReLU's derivative, on one value or on the two in a word.
+template <class T>
+__device__ __forceinline__ T leak(const Finisher<float>& finisher, T value, T output) {
+  return static_cast<T>(finisher.leak(static_cast<float>(value), static_cast<float>(output)));
+}
+
+template <class T>
+__device__ __forceinline__ uint32_t leak(const Finisher<float>& finisher, uint32_t values,
+                                         uint32_t outputs) {
+  const auto pair = bit_cast<Pack<T, 2>>(values);
+  const uint32_t leaked = narrow_pair<T>(finisher.leak(static_cast<float>(pair[0]), 0),
+                                         finisher.leak(static_cast<float>(pair[1]), 0));
+  const uint32_t passes = positive_halves<T>(outputs);
+  return (values & passes) | (leaked & ~passes);
+}
+
 // input2's weights lie a shift away from their pixels. They are copied from the aligned run at or
 // before that, and the rest of the shift is made when they are read.
 template <class T>
 __device__ __forceinline__ void load_weights(const Job<T>& job, const Tile& tile, int side,
                                              const ShiftBlock& shifts, T* weights) {
-  const ShiftPlanes<T>& planes = job.weights[side];
-  const Maps grad = tile.view<T>(job.task.grad);
-  const Maps signs = tile.view<T>(job.task.signs);
+  const ShiftPlanes<T, kWarpRows>& planes = job.weights[side];
+  const int row_offset = side == 0 ? 0 : shifts.row_offset;
+  const int column_offset = side == 0 ? 0 : shifts.column_offset;
+  const LatticeView<T> grad = tile.view<T>(job.task.grad, row_offset, column_offset);
+  const int64_t to_signs = tile.view<T>(job.task.signs, row_offset, column_offset).origin - grad.origin;
+  const int64_t first_plane = job.plane_of(side, shifts.u_begin, shifts.v_begin);
   const int64_t plane_rows = job.task.stencil.horizontal.count * grad.channel_stride;
-  const int64_t u_stride = side == 0 ? plane_rows : grad.row_stride - plane_rows;
+  const int64_t u_bytes = (side == 0 ? plane_rows : grad.row_stride - plane_rows) * int{sizeof(T)};
   planes.for_each_access(shifts, [&](auto width, int v, int row, int column) {
-    const int point = shifts.first_point + v * job.plan.spacing;
-    const int own_row = tile.row + row;
-    const int partner_row = own_row + shifts.row_offset;
-    const int x =
-        tile.column + column + (side == 0 ? 0 : shifts.column_offset + (point & -kRunPixels));
-    const unsigned height = own_row < tile.height && is_inside(x, tile.width) ? tile.height : 0;
-    const int64_t plane = job.plane_of(side, shifts.u_begin, shifts.v_begin + v);
+    const int skew = side == 0 ? 0 : (shifts.first_point + v * job.plan.spacing) & -kRunPixels;
+    // The vertical shifts whose weights exist.
+    const int partner_row = tile.row + row + shifts.row_offset;
+    const bool exists = tile.row + row < tile.height &&
+                        is_inside(tile.column + column_offset + column + skew, tile.width);
+    const int begin = greater(-partner_row, 0);
+    const unsigned count = exists ? greater(lesser(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
 
-    using Values = Pack<T, width.value>;
-    const auto load = [&](const Maps& maps, Values(&values)[kMaxShiftRows]) {
-      const T* source = maps.at<T>(0, plane, side == 0 ? own_row : partner_row, x);
+    using Values = Words<T, width.value>;
+    const auto load = [&](const T* source, Values(&values)[kMaxShiftRows]) {
 #pragma unroll
-      for (int u = 0; u < kMaxShiftRows; ++u, source += u_stride) {
-        const bool exists = u < shifts.u_count && partner_row + u + 0u < height;
-        values[u] = exists ? load_pack<width.value>(source) : Values{};
+      for (int u = 0; u < kMaxShiftRows; ++u, source = advanced(source, u_bytes)) {
+        values[u] = u - begin + 0u < count ? load_words<width.value>(source) : Values{};
       }
     };
+    const T* const source = grad.at(first_plane + (side == 0 ? v : -v), row, column + skew);
     Values values[kMaxShiftRows];
-    load(grad, values);
+    load(source, values);
     if (job.task.signs.data != nullptr) {
       Values outputs[kMaxShiftRows];
-      load(signs, outputs);
+      load(source + to_signs, outputs);
 #pragma unroll
-      for (int i = 0; i < kMaxShiftRows * width.value; ++i) {
-        T& value = values[i / width.value][i % width.value];
-        value = static_cast<T>(
-            job.finisher.leak(static_cast<float>(value),
-                              static_cast<float>(outputs[i / width.value][i % width.value])));
+      for (int u = 0; u < kMaxShiftRows; ++u) {
+        zip([&](auto& value, auto output) { value = leak<T>(job.finisher, value, output); },
+            values[u].values, outputs[u].values);
       }
     }
-    T* target = weights + planes.offset(0, v, row, column);
+    T* target = weights + planes.offset(v, row, column);
 #pragma unroll
-    for (int u = 0; u < kMaxShiftRows; ++u, target += planes.offset(1, 0, 0, 0)) {
-      if (u < shifts.u_count) store_pack(target, values[u]);
+    for (int u = 0; u < kMaxShiftRows; ++u) {
+      if (u < shifts.u_count) store_words<width.value>(target + planes.step(u, 0), values[u]);
     }
   });
 }
@@ -81,7 +97,7 @@ class BandReader {
  public:
   template <class T>
   __device__ __forceinline__ BandReader(const Job<T>& job, int side, const ShiftBlock& shifts,
-                                        int chunk) {
+                                        int chunk, int row, int column) {
     const int n = threadIdx.x % kWarpSize / 4;
     const int m = threadIdx.x % 4 * 2;
     const int slot[3] = {(m - n) & 7, (m + 1 - n) & 7, kChunkSlots};
@@ -90,29 +106,28 @@ class BandReader {
     for (int k = 0; k < 3; ++k) {
       const int v = job.sides[side].shifts.shift_at(shifts, chunk, slot[k]);
       exists[k] = v >= 0;
-      offsets_[k] = job.weights[side].offset(0, exists[k] ? v - shifts.v_begin : 0, 0,
-                                             n + (side == 0 ? 0 : slot[k] % kRunPixels));
+      sources_[k] = dynamic_shared<uint16_t>() + job.weights_offset + job.weights[side].offset(exists[k] ? v - shifts.v_begin : 0, row, column + n + (side == 0 ? 0 : slot[k] % kRunPixels));
     }
     const auto mask = [](bool low, bool high) {
       return (low ? 0xffffu : 0) | (high ? 0xffff0000u : 0);
     };
     top_mask_ = mask(exists[0] && m >= n, exists[1] && m + 1 >= n);
     bottom_mask_ = mask(exists[0] && m < n, exists[1] && m + 1 < n);
-    last_mask_ = mask(exists[2] && m == n, exists[2] && m + 1 == n);
+    last_factor_ = mask(exists[2] && m == n, exists[2] && m + 1 == n) & 0x10001U;
   }
 
-  __device__ __forceinline__ void read(const void* row, uint32_t& top, uint32_t& bottom) const {
-    const auto* bits = static_cast<const uint16_t*>(row);
-    const uint32_t pair = bits[offsets_[0]] | uint32_t{bits[offsets_[1]]} << 16;
+  // `step` leads to a vertical shift and one of the warp's rows.
+  __device__ __forceinline__ void read(int step, uint32_t& top, uint32_t& bottom) const {
+    const uint32_t pair = sources_[0][step] + sources_[1][step] * 0x10000U;
     top = pair & top_mask_;
-    bottom = (pair & bottom_mask_) | (bits[offsets_[2]] * 0x10001u & last_mask_);
+    bottom = (pair & bottom_mask_) + sources_[2][step] * last_factor_;
   }
 
  private:
-  int offsets_[3];
+  const uint16_t* sources_[3];
   uint32_t top_mask_;
   uint32_t bottom_mask_;
-  uint32_t last_mask_;
+  uint32_t last_factor_;  // Puts the last slot in the right half of the word, or nowhere.
 };
 
 template <class T>
@@ -123,7 +138,7 @@ class Warp {
 
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, Share share)
       : job_(job), share_(share) {
-    int index = threadIdx.x / kWarpSize;
+    int index = warp_index();
     column_ = job.bands.take_digit(index) * kBandPixels;
     row_ = job.row_sets.take_digit(index) * kWarpRows;
     channel_ = job.channel_sets.take_digit(index) * kWarpChannels;
@@ -132,60 +147,75 @@ class Warp {
                   share.first_channel + channel_ < job.task.stencil.channels;
   }
 
-  __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, const T* source,
-                                                  const T* weights, Sums& sums) const {
+  __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, Sums& sums) const {
     if (!has_output_) return;
-    const Side<T>& side = job_.sides[share_.side];
-    const ShiftPlanes<T>& planes = job_.weights[share_.side];
+    const auto& side = job_.sides[share_.side];
+    const MatrixLayout<T>& region = side.source.layout();
     const int matrix = threadIdx.x % kWarpSize / 8;
 #pragma unroll 1
     for (int chunk = 0; chunk < job_.plan.chunks && side.shifts.has_chunk(shifts, chunk); ++chunk) {
-      const BandReader band(job_, share_.side, shifts, chunk);
-      const T* windows = source + matrix_row_offset(side.source, channel_ + matrix % 2 * 8, row_,
-                                                    column_ + chunk * kChunkSlots + matrix / 2 * 8);
-      with_constant(side.source.is_planar(), [&](auto is_planar) {
-#pragma unroll 2
-        for (int row = 0; row < shifts.u_count + kWarpRows - 1; ++row) {
-          Matrices window[kProducts];
-#pragma unroll
-          for (int k = 0; k < kProducts; ++k) {
-            window[k] = load_matrices<!is_planar.value>(
-                windows + side.source.offset(k * kMmaChannels, row, 0));
-          }
-          uint32_t top[kWarpRows] = {};
-          uint32_t bottom[kWarpRows] = {};
-#pragma unroll
-          for (int r = 0; r < kWarpRows; ++r) {
-            if (is_inside(row - r, shifts.u_count)) {
-              band.read(weights + planes.offset(row - r, 0, row_ + r, column_), top[r], bottom[r]);
-            }
-          }
-#pragma unroll
-          for (int i = 0; i < kWarpRows * kProducts; ++i) {
-            const int r = i / kProducts;
-            multiply_add<T>(sums[r][i % kProducts], window[i % kProducts], top[r], bottom[r]);
-          }
-        }
+      const BandReader band(job_, share_.side, shifts, chunk, row_, column_);
+      const T* windows =
+          dynamic_shared<T>() + region.lane_offset(channel_ + matrix % 2 * 8, row_,
+                                                  column_ + chunk * kChunkSlots + matrix / 2 * 8);
+      with_constant(region.is_planar(), [&](auto is_planar) {
+        with_shift_rows(shifts, [&](int count) {
+          add_chunk<!is_planar.value>(band, windows, region, count, sums);
+        });
       });
     }
   }
 
-  __device__ __forceinline__ void write_result(Sums& sums, T* result) const {
+  __device__ __forceinline__ void write_result(const Sums& sums) const {
     if (!has_output_) return;
-    job_.finisher.divide(all_of(sums));
-    const Box<T>& box = job_.results[share_.side];
-    result +=
-        box.offset(channel_ + threadIdx.x % kWarpSize / 4, row_, column_ + threadIdx.x % 4 * 2);
+    Sums values;
+    job_.finisher.divide(sums, values);
+    const MatrixLayout<T>& layout = job_.results[share_.side].layout();
+    T* const result = dynamic_shared<T>() + layout.offset(channel_ + threadIdx.x % kWarpSize / 4,
+                                                          row_, column_ + threadIdx.x % 4 * 2);
+    with_constant(layout.is_planar(), [&](auto is_planar) {
 #pragma unroll
-    for (int i = 0; i < kWarpRows * kProducts * 4; ++i) {
-      const int r = i / 4 / kProducts;
-      const int k = i / 4 % kProducts;
-      result[box.offset(k * kMmaChannels + i % 4 / 2 * 8, r, i % 2)] =
-          static_cast<T>(sums[r][k][i % 4]);
-    }
+      for (int i = 0; i < kWarpRows * kProducts * 2; ++i) {
+        const int r = i / 2 / kProducts;
+        const float(&product)[4] = values[r][i / 2 % kProducts];
+        const auto pair = bit_cast<Pack<T, 2>>(narrow_pair<T>(product[i % 2 * 2], product[i % 2 * 2 + 1]));
+        T* target = result + layout.offset(i % (2 * kProducts) * 8, r, 0);
+        if constexpr (is_planar.value) {
+          store_pack(target, pair);
+        } else {
+          target[0] = pair[0];
+          target[layout.offset(0, 0, 1)] = pair[1];
+        }
+      }
+    });
   }
 
  private:
+  template <bool kTransposed>
+  __device__ __forceinline__ void add_chunk(const BandReader& band, const T* windows,
+                                            const MatrixLayout<T>& region, int shift_rows,
+                                            Sums& sums) const {
+#pragma unroll
+    for (int row = 0; row < kMaxShiftRows + kWarpRows - 1; ++row) {
+      if (row >= shift_rows + kWarpRows - 1) break;
+      Matrices window[kProducts];
+#pragma unroll
+      for (int k = 0; k < kProducts; ++k) {
+        window[k] = load_matrices<kTransposed>(windows + region.offset(k * kMmaChannels, row, 0));
+      }
+#pragma unroll
+      for (int r = 0; r < kWarpRows; ++r) {
+        const int u = row - r;
+        if (!is_inside(u, kMaxShiftRows)) continue;
+        uint32_t top = 0;
+        uint32_t bottom = 0;
+        if (u < shift_rows) band.read(ShiftPlanes<T, kWarpRows>::step(u, r), top, bottom);
+#pragma unroll
+        for (int k = 0; k < kProducts; ++k) multiply_add<T>(sums[r][k], window[k], top, bottom);
+      }
+    }
+  }
+
   const Job<T>& job_;
   Share share_;
   int column_;  // Within the tile.
@@ -202,48 +232,43 @@ __global__ void __launch_bounds__(512, 1) mma_backward([[maybe_unused]] const Jo
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
   const Share share = job.share_of(tile);
-  const Side<T>& side = job.sides[share.side];
-  T* const shared = dynamic_shared<T>();
   const Warp<T> warp(job, tile, share);
   typename Warp<T>::Sums sums = {};
-#pragma unroll 1
-  for (int index = 0; index < side.shift_blocks; ++index) {
-    const ShiftBlock shifts = side.shifts.block(index);
-    if (!reaches_image(tile, shifts, side.source.rows(), side.source.columns())) continue;
-    if (index > 0) __syncthreads();
-    side.source.start_loading(
-        shared, tile, {share.first_channel, shifts.row_offset, shifts.column_offset}, threadIdx.x);
-    commit_copies();
-    load_weights(job, tile, share.side, shifts, shared + job.weights_offset);
-    await_copies(0);
-    __syncthreads();
-    warp.add_shift_block(shifts, shared, shared + job.weights_offset, sums);
-  }
+  job.for_each_shift_block(
+      tile, share,
+      [&](const ShiftBlock& shifts) {
+        load_weights(job, tile, share.side, shifts, dynamic_shared<T>() + job.weights_offset);
+      },
+      [&](const ShiftBlock& shifts) { warp.add_shift_block(shifts, sums); });
   if (job.redo_unless_finite(sums, tile, share)) return;
-  warp.write_result(sums, shared);
+  warp.write_result(sums);
   __syncthreads();
-  job.results[share.side].store(shared, tile, share.first_channel);
+  const Box<T, MatrixLayout<T>>& result = job.results[share.side];
+  result.store(dynamic_shared<T>(), result.place(tile), share.first_channel);
 #endif
 }
 
 template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
   const Stencil& stencil = task.stencil;
-  const auto make_box = [&](const Maps& maps, const TileGrid& grid, typename Box<T>::Sizes sizes) {
-    return Box<T>::in_tensor_order(maps, stencil, grid, sizes);
+  const int threads = plan.tile_width / kBandPixels * plan.tile_height / kWarpRows * plan.channels /
+                      kWarpChannels * plan.groups * kWarpSize;
+  const auto make_layout = [&](const Maps& maps, BoxSizes sizes) {
+    return MatrixLayout<T>(maps, stencil, sizes);
   };
-  const auto frame = BackwardFrame<T>::make(task, plan, /*slot_points=*/1, make_box);
+  const auto frame = BackwardFrame<T, MatrixLayout<T>>::make(task, plan, /*slot_points=*/1, threads, make_layout);
   int width = row_access_width<T>(task.grad, stencil, frame.grid);
   if (task.signs.data != nullptr) {
     width = lesser(width, row_access_width<T>(task.signs, stencil, frame.grid));
   }
   const auto weights = [&](int side) {
-    return ShiftPlanes<T>(plan, frame.sides[side].shifts.block_columns(),
+    return ShiftPlanes<T, kWarpRows>(plan, frame.sides[side].shifts.block_columns(),
                           plan.tile_width + side * kRunPixels, width);
   };
   const auto result = [&](int side) {
-    return make_box(task.gradients[side], frame.grid,
-                    {plan.channels, plan.tile_height, plan.tile_width});
+    const Maps& gradient = task.gradients[side];
+    const BoxSizes tile = tile_sizes(plan);
+    return Box<T, MatrixLayout<T>>(gradient, stencil, frame.grid, tile, make_layout(gradient, tile), threads);
   };
   const Job<T> job{frame,
                    {weights(0), weights(1)},
@@ -252,11 +277,9 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
                    Divider(plan.tile_width / kBandPixels),
                    Divider(plan.tile_height / kWarpRows),
                    Divider(plan.channels / kWarpChannels)};
-  const int warps =
-      job.bands.divisor() * job.row_sets.divisor() * job.channel_sets.divisor() * plan.groups;
   const int elements = greater(job.weights_offset + job.weights[1].elements(),
-                               greater(job.results[0].elements(), job.results[1].elements()));
-  return launch_tiles(mma_backward<T>, gpu, warps * kWarpSize, sizeof(T) * elements, job);
+                               greater(job.results[0].layout().elements(), job.results[1].layout().elements()));
+  return launch_tiles(mma_backward<T>, gpu, threads, sizeof(T) * elements, job);
 }
 
 }  // namespace

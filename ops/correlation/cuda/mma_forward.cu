@@ -16,8 +16,8 @@ template <class T>
 struct Job {
   TileGrid grid;
   ShiftGrid shifts;
-  ChannelStream<T> stream;
-  ShiftPlanes<T> planes;
+  ChannelStream<T, MatrixLayout<T>> stream;
+  ShiftPlanes<T, kWarpRows> planes;
   Finisher<float> finisher;
   Maps output;
   int patch_width;
@@ -36,7 +36,7 @@ class Warp {
 
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, const ShiftBlock& shifts)
       : job_(job), tile_(tile), shifts_(shifts) {
-    int index = threadIdx.x / kWarpSize;
+    int index = warp_index();
     column_ = job.bands.take_digit(index) * kBandPixels;
     row_ = job.row_pairs.take_digit(index) * kWarpRows;
     chunk_ = job.chunks.take_digit(index);
@@ -44,71 +44,74 @@ class Warp {
   }
 
   __device__ __forceinline__ void accumulate(Sums& sums) const {
-    const ChannelStream<T>& stream = job_.stream;
+    const auto& stream = job_.stream;
+    const MatrixLayout<T>& tile = stream.first.layout();
+    const MatrixLayout<T>& region = stream.second.layout();
     const int matrix = threadIdx.x % kWarpSize / 8;
-    const int first_offset =
-        matrix_row_offset(stream.first, matrix % 2 * 8, row_ + matrix / 2, column_);
-    const int second_offset =
-        matrix_row_offset(stream.second, matrix / 2 * 8, row_, window_column() + matrix % 2 * 8);
-    stream.run(tile_, shifts_, [&](const T* first, const T* second, int count) {
+    const T* const own =
+        dynamic_shared<T>() + tile.lane_offset(matrix % 2 * 8, row_ + matrix / 2, column_);
+    const T* const windows =
+        dynamic_shared<T>() + stream.second_offset() +
+        region.lane_offset(matrix / 2 * 8, row_, window_column() + matrix % 2 * 8);
+    stream.run(tile_, shifts_, [&](int buffer, int count) {
       if (!has_output_) return;
-      with_constant(stream.second.is_planar(), [&](auto second_is_planar) {
+      with_constant(region.is_planar(), [&](auto region_is_planar) {
+        with_shift_rows(shifts_, [&](int rows) {
 #pragma unroll 1
-        for (int channel = 0; channel < count; channel += kMmaChannels) {
-          const T* own = first + first_offset + stream.first.offset(channel, 0, 0);
-          const Matrices pixels =
-              stream.first.is_planar() ? load_matrices<true>(own) : load_matrices<false>(own);
-          const T* windows = second + second_offset + stream.second.offset(channel, 0, 0);
+          for (int channel = 0; channel < count; channel += kMmaChannels) {
+            const T* source = own + (buffer + tile.offset(channel, 0, 0));
+            const Matrices pixels =
+                tile.is_planar() ? load_matrices<true>(source) : load_matrices<false>(source);
 #pragma unroll
-          for (int r = 0; r <= kMaxShiftRows; ++r) {
-            if (r > shifts_.u_count) break;
-            const Matrices window =
-                load_matrices<second_is_planar.value>(windows + stream.second.offset(0, r, 0));
-            if (r < kMaxShiftRows)
-              multiply_add<T>(sums[0][r], window, pixels.pairs[0], pixels.pairs[1]);
-            if (r > 0) multiply_add<T>(sums[1][r - 1], window, pixels.pairs[2], pixels.pairs[3]);
+            for (int r = 0; r <= kMaxShiftRows; ++r) {
+              if (r > rows) break;
+              const Matrices window = load_matrices<region_is_planar.value>(
+                  windows + (buffer + region.offset(channel, r, 0)));
+              if (r < kMaxShiftRows) {
+                multiply_add<T>(sums[0][r], window, pixels.pairs[0], pixels.pairs[1]);
+              }
+              if (r > 0) multiply_add<T>(sums[1][r - 1], window, pixels.pairs[2], pixels.pairs[3]);
+            }
           }
-        }
+        });
       });
     });
   }
 
   __device__ __forceinline__ void extract_band(const Sums& sums, T* planes) const {
     if (!has_output_) return;
-    const int m = threadIdx.x % kWarpSize / 4;
-    const int n = threadIdx.x % 4 * 2;
-    // Up to three values of each product: one in each of the lane's columns, and the last slot.
-    constexpr int kValues = 3;
-    const int pixel[kValues] = {n, n + 1, m};
-    const int slot[kValues] = {(m - n) & 7, (m - n - 1) & 7, kChunkSlots};
-    float values[kValues][kWarpRows][kMaxShiftRows];
-#pragma unroll
-    for (int i = 0; i < kWarpRows * kMaxShiftRows; ++i) {
-      const float(&product)[4] = sums[i / kMaxShiftRows][i % kMaxShiftRows];
-      values[0][i / kMaxShiftRows][i % kMaxShiftRows] = m >= n ? product[0] : product[2];
-      values[1][i / kMaxShiftRows][i % kMaxShiftRows] = m > n ? product[1] : product[3];
-      values[2][i / kMaxShiftRows][i % kMaxShiftRows] = m == n ? product[2] : product[3];
-    }
-    job_.finisher.divide_and_activate(all_of(values));
+    Sums values;
+    job_.finisher.divide(sums, values);
+    job_.finisher.activate(values);
 
+    bool is_wanted[4];
+    bool has_partner[4];
+    T* targets[4];
 #pragma unroll
-    for (int k = 0; k < kValues; ++k) {
-      const int v = job_.shifts.shift_at(shifts_, chunk_, slot[k]);
-      if (v < 0 || (k == 2 && m / 2 != n / 2)) continue;
-      // Masked last, because an infinite feature times the zero padding is NaN.
-      const bool has_partner = is_inside(
-          tile_.column + shifts_.column_offset + window_column() + pixel[k] + slot[k], tile_.width);
-      T* target = planes + job_.planes.offset(0, v - shifts_.v_begin, row_, column_ + pixel[k]);
+    for (int i = 0; i < 4; ++i) {
+      const int m = threadIdx.x % kWarpSize / 4 + i / 2 * 8;
+      const int n = threadIdx.x % 4 * 2 + i % 2;
+      const int v = is_inside(m - n, kSlots) ? job_.shifts.shift_at(shifts_, chunk_, m - n) : -1;
+      is_wanted[i] = v >= 0;
+      has_partner[i] = is_inside(tile_.column + shifts_.column_offset + window_column() + m, tile_.width);
+      targets[i] = planes + job_.planes.offset(v - shifts_.v_begin, row_, column_ + n);
+    }
+    with_shift_rows(shifts_, [&](int rows) {
 #pragma unroll
       for (int u = 0; u < kMaxShiftRows; ++u) {
-        if (u >= shifts_.u_count) break;
+        if (u >= rows) break;
 #pragma unroll
-        for (int r = 0; r < kWarpRows; ++r) {
-          target[job_.planes.offset(u, 0, r, 0)] =
-              static_cast<T>(has_partner ? values[k][r][u] : 0.f);
+        for (int k = 0; k < kWarpRows * 2; ++k) {
+          const int r = k / 2;
+          const int i = k % 2 * 2;
+          const int offset = job_.planes.step(u, r);
+          // Masked last, because an infinite feature times the zero padding is NaN.
+          const uint32_t pair = has_partner[i] ? narrow_pair<T>(values[r][u][i], values[r][u][i + 1]) : 0;
+          if (is_wanted[i]) targets[i][offset] = bit_cast<T>(static_cast<uint16_t>(pair));
+          if (is_wanted[i + 1]) targets[i + 1][offset] = bit_cast<T>(static_cast<uint16_t>(pair >> 16));
         }
       }
-    }
+    });
   }
 
  private:
@@ -128,19 +131,23 @@ class Warp {
 template <class T>
 __device__ __forceinline__ void write_planes(const Job<T>& job, const Tile& tile,
                                              const ShiftBlock& shifts, const T* planes) {
-  const Maps output = tile.view<T>(job.output);
+  const LatticeView<T> output = tile.view<T>(job.output);
+  const int64_t first_plane = int64_t{shifts.u_begin} * job.patch_width + shifts.v_begin;
+  const int64_t u_bytes = job.patch_width * output.channel_stride * int{sizeof(T)};
   job.planes.for_each_access(shifts, [&](auto width, int v, int row, int column) {
     if (tile.row + row >= tile.height || tile.column + column >= tile.width) return;
-    const T* source = planes + job.planes.offset(0, v, row, column);
-    T* target = output.at<T>(0, int64_t{shifts.u_begin} * job.patch_width + shifts.v_begin + v,
-                             tile.row + row, tile.column + column);
-#pragma unroll 3
-    for (int u = 0; u < shifts.u_count; ++u) {
-      const bool has_partner = is_inside(tile.row + row + shifts.row_offset + u, tile.height);
-      store_pack(target, has_partner ? load_pack<width.value>(source) : Pack<T, width.value>{});
-      source += job.planes.offset(1, 0, 0, 0);
-      target += job.patch_width * output.channel_stride;
-    }
+    const T* source = planes + job.planes.offset(v, row, column);
+    T* target = output.at(first_plane + v, row, column);
+    const unsigned partner_row = tile.row + row + shifts.row_offset;
+    with_shift_rows(shifts, [&](int rows) {
+      // Unrolled in full: nvcc 13.0 drops the remainder of a loop like this if it is unrolled by three.
+#pragma unroll
+      for (int u = 0; u < kMaxShiftRows; ++u, target = advanced(target, u_bytes)) {
+        if (u >= rows) break;
+        const auto words = load_words<width.value>(source + job.planes.step(u, 0));
+        store_words<width.value>(target, partner_row + u < tile.height + 0u ? words : decltype(words){});
+      }
+    });
   });
 }
 
@@ -167,16 +174,15 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const Stencil& stencil = task.stencil;
   const ShiftGrid shifts(stencil, plan, /*slot_points=*/1);
   const TileGrid grid(stencil, plan, shifts.blocks());
-  const auto box = [&](const Maps& maps, int rows, int columns) {
-    return Box<T>::in_tensor_order(maps, stencil, grid, {plan.channels, rows, columns});
-  };
+  const int threads = plan.tile_width / kBandPixels * plan.tile_height / kWarpRows * plan.chunks *
+                      plan.groups * kWarpSize;
   const Job<T> job{
       .grid = grid,
       .shifts = shifts,
-      .stream = {box(task.input1, plan.tile_height, plan.tile_width),
-                 box(task.input2, plan.tile_height + plan.shift_rows - 1,
-                     plan.tile_width + plan.chunks * kChunkSlots),
-                 stencil.channels, plan.channels, plan.buffers},
+      .stream = make_channel_stream<T>(task, plan, grid, /*slot_points=*/1, threads,
+                                       [&](const Maps& input, BoxSizes sizes) {
+                                         return MatrixLayout<T>(input, stencil, sizes);
+                                       }),
       .planes = {plan, shifts.block_columns(), plan.tile_width,
                  row_access_width<T>(task.output, stencil, grid)},
       .finisher = Finisher<float>(task.epilogue),
@@ -186,8 +192,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
       .row_pairs = Divider(plan.tile_height / kWarpRows),
       .chunks = Divider(plan.chunks),
   };
-  const int warps = job.bands.divisor() * job.row_pairs.divisor() * plan.chunks * plan.groups;
-  return launch_tiles(mma_forward<T>, gpu, warps * kWarpSize,
+  return launch_tiles(mma_forward<T>, gpu, threads,
                       greater(job.stream.shared_bytes(), sizeof(T) * job.planes.elements()), job);
 }
 

@@ -23,7 +23,7 @@ Plan base(const PlanRequest& r, bool mma, int wq, int hq, int th) {
   p.shift_rows = even_share(s.vertical.count, 9);
   p.chunks = 1;
   p.groups = 1;
-  p.buffers = 3;
+  p.buffers = 2;
   return p;
 }
 
@@ -32,19 +32,19 @@ Plan base(const PlanRequest& r, bool mma, int wq, int hq, int th) {
 Plan plan_fma_forward(const PlanRequest& r) {
   Plan p = base(r, false, 4, 2, 6);
   p.channels = 8;
-  if (r.stencil.images * r.stencil.pixels() < 8000) {
+  p.buffers = 3;
+  if (r.stencil.images * r.stencil.pixels() < 16000 && r.stencil.shifts() < 100) {
     p.tile_height = 2;
     p.groups = 3;
     p.channels = 24;
+    p.buffers = 2;
   }
   return p;
 }
 
 Plan plan_fma_backward(const PlanRequest& r) {
-  Plan p = base(r, false, 4, 2, 8);
-  p.channels = 16;
-  p.groups = 2;
-  p.variant = 3;
+  Plan p = base(r, false, 4, 2, 16);
+  p.channels = r.scalar == Scalar::kFloat64 ? 8 : 16;
   return p;
 }
 

@@ -9,6 +9,7 @@
 namespace sceneops::correlation_ops {
 
 inline constexpr int kRunPixels = 4;   // Neighbouring pixels that one thread moves together.
+inline constexpr int kBundleChannels = 8;  // Channels in one pass of a multiply-add loop.
 inline constexpr int kChunkSlots = 8;  // From the first slot of a chunk of shifts to the next's.
 
 struct Plan {

@@ -7,6 +7,7 @@
 #include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/correlation/cuda/instructions.cuh"
+#include "ops/correlation/cuda/layouts.cuh"
 #include "ops/correlation/cuda/tiling.h"
 
 namespace sceneops::correlation_ops {
@@ -43,166 +44,191 @@ bool moves_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) 
          access_width<T>(maps, &Maps::column_stride, stencil.width, kRunPixels) == kRunPixels;
 }
 
-inline bool is_channels_last(const Maps& maps, const Stencil& stencil) {
-  return maps.channel_stride == 1 && stencil.channels > 1 && maps.column_stride > 1;
-}
-
-template <class T>
+// Threads spread over the two axes that are closest in the tensor's memory, and each walks along the
+// third, so that its index arithmetic is paid once for many copies.
+template <class T, class Layout>
 class Box {
  public:
-  struct Sizes {
-    int channels;
-    int rows;
-    int columns;
+  Box(const Maps& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
+      Layout layout, int threads)
+      : maps_(maps),
+        sizes_(sizes),
+        layout_(layout),
+        tensor_channels_(stencil.channels),
+        is_channels_last_(is_channels_last(maps, stencil)) {
+    if (!is_channels_last_) {
+      width_ = row_access_width<T>(maps, stencil, grid);
+    } else if (!layout.is_planar()) {
+      width_ = box_access_width<T>(maps, &Maps::channel_stride, stencil.channels);
+    }
+    inner_ = Divider((is_channels_last_ ? sizes.channels : sizes.columns) / width_);
+    middle_ = Divider(is_channels_last_ ? sizes.columns : sizes.rows);
+    walk_ = is_channels_last_ ? sizes.rows : sizes.channels;
+    // Spare threads take a part of the walk each, while that stays long enough to pay.
+    constexpr int kShortestWalk = 8;
+    const int starts = inner_.divisor() * middle_.divisor();
+    steps_ = ceil_div(walk_, greater(lesser(threads / starts, walk_ / kShortestWalk), 1));
+    if (!is_channels_last_) steps_ = round_up(steps_, kBundleChannels);
+    walkers_ = starts * ceil_div(walk_, steps_);
+  }
+
+  SCENEOPS_INLINE const BoxSizes& sizes() const { return sizes_; }
+  SCENEOPS_INLINE const Layout& layout() const { return layout_; }
+
+  struct Range {
+    int begin;
+    int end;
+
+    __device__ __forceinline__ bool has(int index) const { return index >= begin && index < end; }
   };
 
-  // In shared memory each channel is a plane of rows `pitch` apart.
-  static Box planar(const Maps& maps, const Stencil& stencil, const TileGrid& grid, Sizes sizes,
-                    int pitch) {
-    Box box(maps, stencil, sizes);
-    box.channel_stride_ = round_up_to_odd(sizes.rows * pitch, kBankElements);
-    box.row_stride_ = pitch;
-    box.column_stride_ = 1;
-    box.elements_ = sizes.channels * box.channel_stride_;
-    box.channels_first_ = is_channels_last(maps, stencil);
-    box.width_ = box.channels_first_ ? 1 : row_access_width<T>(maps, stencil, grid);
-    box.count_accesses(sizes);
-    return box;
-  }
-
-  // In shared memory the tensor keeps its own order, planar or channels-last.
-  static Box in_tensor_order(const Maps& maps, const Stencil& stencil, const TileGrid& grid,
-                             Sizes sizes) {
-    if (!is_channels_last(maps, stencil)) return planar(maps, stencil, grid, sizes, sizes.columns);
-    Box box(maps, stencil, sizes);
-    box.channel_stride_ = 1;
-    box.column_stride_ = round_up_to_odd(sizes.channels, kBankElements);
-    box.row_stride_ = sizes.columns * box.column_stride_;
-    box.elements_ = sizes.rows * box.row_stride_;
-    box.channels_first_ = true;
-    box.width_ = box_access_width<T>(maps, &Maps::channel_stride, stencil.channels);
-    box.count_accesses(sizes);
-    return box;
-  }
-
-  SCENEOPS_INLINE int elements() const { return elements_; }
-  SCENEOPS_INLINE int rows() const { return rows_; }
-  SCENEOPS_INLINE int columns() const { return columns_; }
-  SCENEOPS_INLINE bool is_planar() const { return column_stride_ == 1; }
-
-  SCENEOPS_INLINE int offset(int channel, int row, int column) const {
-    return channel * channel_stride_ + row * row_stride_ + column * column_stride_;
-  }
-
-  // Where the box starts: a channel, and a point relative to the tile.
-  struct Corner {
-    int channel;
-    int row_offset;
-    int column_offset;
+  // The box laid over the tensor, and the rows and columns of it that are inside the image.
+  struct Place {
+    LatticeView<T> view;
+    Range rows;
+    Range columns;
   };
+
+  __device__ __forceinline__ Place place(const Tile& tile, int row_offset = 0,
+                                         int column_offset = 0) const {
+    const int row = tile.row + row_offset;
+    const int column = tile.column + column_offset;
+    return {tile.view<T>(maps_, row_offset, column_offset),
+            {-row, tile.height - row},
+            {-column, tile.width - column}};
+  }
 
   // Starts filling the box, with zeros beyond the tensor. The whole block calls it; `thread` is any
   // numbering of its threads.
-  __device__ __forceinline__ void start_loading(T* shared, const Tile& tile, Corner corner,
+  __device__ __forceinline__ void start_loading(T* shared, const Place& place, int first_channel,
                                                 int thread) const {
-    const int first_row = tile.row + corner.row_offset;
-    for_each_column(tile, corner, thread,
-                    [&](auto width, int offset, const T* global, int64_t pitch, bool inside) {
-                      const unsigned height = inside ? tile.height : 0;
-                      const auto wanted = [&](int row) { return first_row + row + 0u < height; };
-                      load_column<width.value>(shared + offset, global, pitch, wanted);
-                    });
-  }
-
-  // Writes the part of the box that is inside the tensor.
-  __device__ __forceinline__ void store(const T* shared, const Tile& tile, int channel) const {
-    const int rows = lesser(rows_, tile.height - tile.row);
-    for_each_column(tile, {channel, 0, 0}, threadIdx.x,
-                    [&](auto width, int offset, T* global, int64_t pitch, bool inside) {
-                      if (!inside) return;
-#pragma unroll 4
-                      for (int row = 0; row < rows; ++row) {
-                        store_pack(global + row * pitch,
-                                   load_pack<width.value>(shared + offset + row * row_stride_));
-                      }
-                    });
-  }
-
- private:
-  static constexpr int kBankElements = kMaxAccessBytes / sizeof(T);
-
-  Box(const Maps& maps, const Stencil& stencil, Sizes sizes)
-      : maps_(maps),
-        tensor_channels_(stencil.channels),
-        rows_(sizes.rows),
-        columns_(sizes.columns) {}
-
-  void count_accesses(Sizes sizes) {
-    accesses_per_line_ = Divider((channels_first_ ? sizes.channels : sizes.columns) / width_);
-    accesses_per_row_ = sizes.channels * sizes.columns / width_;
-  }
-
-  // Threads spread over one row of the box in the tensor's memory order, and each goes straight
-  // down from there, so that the index arithmetic is paid once for all rows.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_column(const Tile& tile, Corner corner, int thread,
-                                                  Visit visit) const {
-    with_access_width<T>(width_, [&](auto width) {
+    for_each_walk(place, first_channel, thread, [&](auto width, Walk walk) {
+      T* target = shared + walk.offset;
 #pragma unroll 1
-      for (int access = thread; access < accesses_per_row_; access += blockDim.x) {
-        int line = access;
-        const int along_line = accesses_per_line_.take_digit(line) * width.value;
-        const int channel = channels_first_ ? along_line : line;
-        const int column = channels_first_ ? line : along_line;
-        const int tensor_channel = corner.channel + channel;
-        const int tensor_column = tile.column + corner.column_offset + column;
-        const Maps lattice = tile.view<T>(maps_);
-        visit(width, offset(channel, 0, column),
-              lattice.at<T>(0, tensor_channel, tile.row + corner.row_offset, tensor_column),
-              lattice.row_stride,
-              tensor_channel < tensor_channels_ && is_inside(tensor_column, tile.width));
+      for (int first = 0; first < walk.steps; first += kBatch, target += walk.batch_stride) {
+        if constexpr (width.value * sizeof(T) < 4) {
+          copy_batch_through_registers(target, walk, first);
+        } else if (walk.is_batch_alike(first)) {
+          const bool is_inside = walk.is_inside(first);
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i, walk.advance()) {
+            start_copy<width.value>(target + i * walk.shared_stride, walk.global, is_inside);
+          }
+        } else {
+#pragma unroll 2
+          for (int i = 0; i < lesser(kBatch, walk.steps - first); ++i, walk.advance()) {
+            start_copy<width.value>(target + i * walk.shared_stride, walk.global, walk.is_inside(first + i));
+          }
+        }
       }
     });
   }
 
-  template <int kWidth, class Wanted>
-  __device__ __forceinline__ void load_column(T* shared, const T* global, int64_t pitch,
-                                              Wanted wanted) const {
-    if constexpr (kWidth * sizeof(T) >= 4) {
-#pragma unroll 2
-      for (int row = 0; row < rows_; ++row, shared += row_stride_, global += pitch) {
-        start_copy<kWidth>(shared, global, wanted(row));
+  // Writes the part of the box that is inside the tensor. The layout's channels must be evenly spaced.
+  __device__ __forceinline__ void store(const T* shared, const Place& place,
+                                        int first_channel) const {
+    for_each_walk(place, first_channel, threadIdx.x, [&](auto width, Walk walk) {
+      const T* source = shared + walk.offset;
+#pragma unroll 4
+      for (int step = 0; step < walk.steps; ++step) {
+        const auto words = load_words<width.value>(source);
+        if (walk.is_inside(step)) store_words<width.value>(walk.global, words);
+        source += walk.shared_stride;
+        walk.advance();
       }
-    } else {
-      // Too narrow for an asynchronous copy: keep several loads in flight instead.
-      constexpr int kBatch = 6;
-#pragma unroll 1
-      for (int first = 0; first < rows_; first += kBatch) {
-        T values[kBatch];
+    });
+  }
+
+ private:
+  static constexpr int kBatch = kBundleChannels;  // Steps of a walk that are unrolled.
+
+  struct Walk {
+    T* global;
+    int64_t global_bytes;  // From one step to the next.
+    int offset;  // In shared memory.
+    int shared_stride;  // Within a batch,
+    int batch_stride;  // and from one batch to the next.
+    int steps;
+    Range inside;
+
+    __device__ __forceinline__ void advance() {
+      global = advanced(global, global_bytes);
+    }
+
+    // Whether a whole batch starts here that is all inside the tensor or all outside, as most are.
+    __device__ __forceinline__ bool is_batch_alike(int first) const {
+      return first + kBatch <= steps && (inside.end <= first || (inside.begin <= first && first + kBatch <= inside.end));
+    }
+
+    __device__ __forceinline__ bool is_inside(int step) const {
+      return static_cast<unsigned>(step - inside.begin) <
+             static_cast<unsigned>(inside.end - inside.begin);
+    }
+  };
+
+  // One half is too narrow for an asynchronous copy.
+  __device__ __forceinline__ static void copy_batch_through_registers(T* target, Walk& walk, int first) {
+    T values[kBatch];
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i, global += pitch) {
-          values[i] = first + i < rows_ && wanted(first + i) ? *global : T{};
-        }
+    for (int i = 0; i < kBatch; ++i, walk.advance()) {
+      values[i] = walk.is_inside(first + i) ? *walk.global : T{};
+    }
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i, shared += row_stride_) {
-          if (first + i < rows_) *shared = values[i];
-        }
-      }
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i < walk.steps) target[i * walk.shared_stride] = values[i];
     }
   }
 
+  template <class Visit>
+  __device__ __forceinline__ void for_each_walk(const Place& place, int first_channel, int thread,
+                                                Visit visit) const {
+    if (thread >= walkers_) return;
+    with_constant(is_channels_last_, [&](auto channels_last) {
+      const LatticeView<T>& view = place.view;
+      const int channels = tensor_channels_ - first_channel;
+#pragma unroll 1
+      for (int walker = thread; walker < walkers_; walker += blockDim.x) {
+        int outer = walker;
+        const int inner = inner_.take_digit(outer) * width_;
+        const int middle = middle_.take_digit(outer);
+        outer *= steps_;
+        const int channel = channels_last.value ? inner : outer;
+        const int row = channels_last.value ? outer : middle;
+        const int column = channels_last.value ? middle : inner;
+
+        Walk walk;
+        walk.global = view.at(static_cast<uint32_t>(first_channel + channel), row, column);
+        walk.global_bytes = (channels_last.value ? view.row_stride : view.channel_stride) * int{sizeof(T)};
+        walk.offset = layout_.offset(channel, row, column);
+        walk.shared_stride = channels_last.value ? layout_.row_stride() : layout_.channel_stride();
+        walk.batch_stride = channels_last.value ? layout_.offset(0, kBatch, 0) : layout_.offset(kBatch, 0, 0);
+        walk.steps = lesser(steps_, walk_ - outer);
+        const bool meets_tensor = place.columns.has(column) &&
+                                  (channels_last.value ? channel < channels : place.rows.has(row));
+        const Range along = channels_last.value ? place.rows : Range{0, channels};
+        walk.inside.begin = channels_last.value ? greater(along.begin - outer, 0) : 0;
+        walk.inside.end =
+            greater(meets_tensor ? lesser(along.end - outer, walk.steps) : 0, walk.inside.begin);
+        if constexpr (channels_last.value && sizeof(T) >= 4) {
+          visit(std::integral_constant<int, 1>(), walk);  // These are transposed on the way.
+        } else {
+          with_access_width<T>(width_, [&](auto width) { visit(width, walk); });
+        }
+      }
+    });
+  }
+
   Maps maps_;
+  BoxSizes sizes_;
+  Layout layout_;
   int tensor_channels_;
-  int rows_;
-  int columns_;
-  int channel_stride_ = 0;  // In shared memory.
-  int row_stride_ = 0;
-  int column_stride_ = 0;
-  int elements_ = 0;
-  bool channels_first_ = false;  // Whether neighbouring threads take neighbouring channels.
-  int width_ = 1;                // Elements in one access.
-  int accesses_per_row_ = 0;
-  Divider accesses_per_line_;
+  bool is_channels_last_;
+  int width_ = 1;  // Elements in one access.
+  Divider inner_;
+  Divider middle_;
+  int walk_;   // The length of the outer axis,
+  int steps_;  // and of one thread's part of it.
+  int walkers_;
 };
 
 }  // namespace sceneops::correlation_ops

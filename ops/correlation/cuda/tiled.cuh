@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "ops/common/cuda/launch.cuh"
 #include "ops/correlation/cuda/tiling.h"
@@ -29,6 +30,23 @@ __device__ __forceinline__ Tile own_tile(const TileGrid& grid) {
   return grid.tile(blockIdx.x, blockIdx.y + blockIdx.z * TileGrid::kImagesPerLayer);
 }
 
+// The compiler takes a shuffled value to be the same in all lanes, and then keeps whatever follows
+// from it in uniform registers.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0);
+}
+
+// Calls visit(elements...) at each position of register arrays of one shape, of any rank.
+template <class Visit, class Array, class... Others>
+__device__ __forceinline__ void zip(Visit visit, Array& array, Others&... others) {
+  if constexpr (std::is_array_v<Array>) {
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(std::extent_v<Array>); ++i) zip(visit, array[i], others[i]...);
+  } else {
+    visit(array, others...);
+  }
+}
+
 template <class T>
 class Finisher {
  public:
@@ -40,25 +58,29 @@ class Finisher {
     is_reciprocal_exact_ = std::frexp(divisor_, &exponent) == T{0.5};
   }
 
-  // Each of these takes for_each(change), which must apply change(T&) to every value. That keeps
-  // the tests of the options outside the unrolled loops.
-  template <class ForEach>
-  __device__ __forceinline__ void divide(ForEach for_each) const {
-    if (!is_reciprocal_exact_) {
-      // One correction makes the product with the reciprocal the correctly rounded quotient.
-      for_each([&](T& value) {
-        const T guess = value * reciprocal_;
-        value = isfinite(guess) ? fma(fma(-guess, divisor_, value), reciprocal_, guess) : guess;
-      });
-    } else if (divisor_ != 1) {
-      for_each([&](T& value) { value *= reciprocal_; });
+  // These work on register arrays of any rank, so that the options are tested once for all values.
+  //
+  // Quotients always go to new registers. Sums that were stored as they stand would have to sit in
+  // aligned groups like the loaded operands, and so in the same register banks, which slows every
+  // second multiply-add.
+  template <class Array>
+  __device__ __forceinline__ void divide(const Array& sums, Array& quotients) const {
+    if (is_reciprocal_exact_) {
+      zip([&](T& quotient, T sum) { quotient = sum * reciprocal_; }, quotients, sums);
+      return;
     }
+    // One correction makes the product with the reciprocal the correctly rounded quotient.
+    zip(
+        [&](T& quotient, T sum) {
+          const T guess = sum * reciprocal_;
+          quotient = isfinite(guess) ? fma(fma(-guess, divisor_, sum), reciprocal_, guess) : guess;
+        },
+        quotients, sums);
   }
 
-  template <class ForEach>
-  __device__ __forceinline__ void divide_and_activate(ForEach for_each) const {
-    divide(for_each);
-    if (slope_ != 1) for_each([&](T& value) { value = leak(value, value); });
+  template <class Array>
+  __device__ __forceinline__ void activate(Array& values) const {
+    if (slope_ != 1) zip([&](T& value) { value = leak(value, value); }, values);
   }
 
   __device__ __forceinline__ T leak(T value, T sign) const {
@@ -71,24 +93,5 @@ class Finisher {
   T slope_;
   bool is_reciprocal_exact_;
 };
-
-// Applies `change` to every element of a register array of any rank.
-template <class Array, class Change>
-__device__ __forceinline__ void for_each_element(Array& array, Change change) {
-  if constexpr (std::is_array_v<Array>) {
-#pragma unroll
-    for (int i = 0; i < static_cast<int>(std::extent_v<Array>); ++i) {
-      for_each_element(array[i], change);
-    }
-  } else {
-    change(array);
-  }
-}
-
-// The `for_each` that Finisher takes, for a register array.
-template <class Array>
-__device__ __forceinline__ auto all_of(Array& array) {
-  return [&array](auto change) { for_each_element(array, change); };
-}
 
 }  // namespace sceneops::correlation_ops

@@ -16,11 +16,25 @@
 
 namespace sceneops::correlation_ops {
 
+// A tensor as seen from one point of a lattice. Indices count forward from there: being unsigned
+// makes each product with a 64-bit stride two instructions instead of five.
+template <class T>
+struct LatticeView {
+  T* origin;
+  int64_t channel_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  SCENEOPS_INLINE T* at(int64_t channel, uint32_t row, uint32_t column) const {
+    return origin + (channel * channel_stride + row * row_stride + column * column_stride);
+  }
+};
+
 // A block's place. Rows and columns count lattice points.
 struct Tile {
   int image;
-  int phase_y;  // The pixel of lattice point (0, 0).
-  int phase_x;
+  int y;  // The pixel of the tile's first point.
+  int x;
   int step_y;  // Pixels between lattice points.
   int step_x;
   int height;  // Of the lattice.
@@ -29,11 +43,14 @@ struct Tile {
   int column;
   int part;  // Which of the blocks that share the tile this is.
 
-  // The tensor as this image's lattice sees it: index it with image 0.
+  // The view from a point near the tile's first; it need not be inside the image.
   template <class T>
-  SCENEOPS_INLINE Maps view(const Maps& maps) const {
-    return {maps.at<T>(image, 0, phase_y, phase_x), 0, maps.channel_stride,
-            maps.row_stride * step_y, maps.column_stride * step_x};
+  SCENEOPS_INLINE LatticeView<T> view(const Maps& maps, int row_offset = 0,
+                                      int column_offset = 0) const {
+    return {maps.at<T>(static_cast<uint32_t>(image), 0, y + row_offset * step_y,
+                       x + column_offset * step_x),
+            maps.channel_stride, maps.row_stride * static_cast<uint32_t>(step_y),
+            maps.column_stride * static_cast<uint32_t>(step_x)};
   }
 };
 
@@ -66,14 +83,16 @@ class TileGrid {
     Tile tile{};
     tile.image = image;
     tile.part = parts_.take_digit(block);
-    tile.phase_x = step_x_.take_digit(block);
+    const int phase_x = step_x_.take_digit(block);
     tile.column = tiles_x_.take_digit(block) * tile_width_;
     tile.row = tiles_y_.take_digit(block) * tile_height_;
-    tile.phase_y = block;
+    const int phase_y = block;
     tile.step_y = step_y_.divisor();
     tile.step_x = step_x_.divisor();
-    tile.height = step_y_.divide(height_ - tile.phase_y + tile.step_y - 1);
-    tile.width = step_x_.divide(width_ - tile.phase_x + tile.step_x - 1);
+    tile.y = phase_y + tile.row * tile.step_y;
+    tile.x = phase_x + tile.column * tile.step_x;
+    tile.height = step_y_.divide(height_ - phase_y + tile.step_y - 1);
+    tile.width = step_x_.divide(width_ - phase_x + tile.step_x - 1);
     return tile;
   }
 
@@ -105,9 +124,11 @@ struct ShiftBlock {
 // The slots of a chunk that hold shifts, where shifts and slots are equally far apart.
 struct SlotRange {
   int first_shift;  // That of slot 0, even if it comes before the patch.
-  unsigned used;    // A bit for each slot.
+  int begin;
+  int end;
 
-  SCENEOPS_INLINE bool has(int slot) const { return (used >> slot & 1) != 0; }
+  SCENEOPS_INLINE bool has(int slot) const { return slot >= begin && slot < end; }
+  SCENEOPS_INLINE bool has_all() const { return begin == 0 && end > kChunkSlots; }
 };
 
 // The patch, cut into shift blocks.
@@ -176,7 +197,7 @@ class ShiftGrid {
     const int first_shift = (start - lead_) / kSpacing;
     const int owned = start + chunk_points_ == points_ ? kChunkSlots + 1 : kChunkSlots;
     const int end = start < points_ ? lesser(columns_ - first_shift, owned) : 0;
-    return {first_shift, ((1U << end) - 1) & ~0U << greater(-first_shift, 0)};
+    return {first_shift, greater(-first_shift, 0), end};
   }
 
   // The chunks of a block that come before the end of the patch.

@@ -67,21 +67,30 @@ __device__ __forceinline__ Sample<Wide<T>> sample_of(const Job& job, const Pixel
                                 job.options.mask_threshold);
 }
 
-// A tensor's values at the corners of a sample.
-template <class T>
-class Corners {
+// Steps through a thread's channels of one pixel, or of a sample's four.
+template <class T, int kPlaces>
+class ChannelWalk {
  public:
-  __device__ __forceinline__ Corners(const Maps& maps, int image, int y, int x)
-      : maps_(maps), first_(maps.at<T>(image, 0, y, x)) {}
+  __device__ __forceinline__ ChannelWalk(const Maps& maps, int image, int y, int x, int first_channel,
+                                         int channel_step)
+      : step_bytes_(maps.channel_stride * channel_step * int{sizeof(T)}) {
+    T* const first = maps.at<T>(image, first_channel, y, x);
+#pragma unroll
+    for (int k = 0; k < kPlaces; ++k) {
+      places_[k] = first + k / 2 * maps.row_stride + k % 2 * maps.column_stride;
+    }
+  }
 
-  __device__ __forceinline__ T* at(int corner, int channel) const {
-    return first_ + channel * maps_.channel_stride + corner / 2 * maps_.row_stride +
-           corner % 2 * maps_.column_stride;
+  __device__ __forceinline__ T* operator[](int place) const { return places_[place]; }
+
+  __device__ __forceinline__ void advance() {
+#pragma unroll
+    for (T*& place : places_) place = advanced(place, step_bytes_);
   }
 
  private:
-  const Maps& maps_;
-  T* first_;
+  T* places_[kPlaces];
+  int64_t step_bytes_;
 };
 
 template <int kWidth, class T>
@@ -103,31 +112,33 @@ __device__ __forceinline__ void store_narrow(T* target, const Pack<Wide<T>, kWid
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) warp_forward(const Job job) {
-  // All loads of a batch come before its stores, which the compiler could not move them past.
-  constexpr int kBatch = kWidth == 1 ? 4 : 1;
   for_each_pixel(job, [&](const Pixel& pixel, int slice) {
     if (pixel.index >= job.pixel_count) return;
     const auto sample = sample_of<T>(job, pixel);
-    const Corners<T> input(job.input, pixel.image, sample.y, sample.x);
-    T* const output = job.values.at<T>(pixel.image, 0, pixel.y, pixel.x);
-    const int channels = job.sizes.channels;
-    const int stride = job.slices() * kWidth;
-    for (int first = slice * kWidth; first < channels; first += kBatch * stride) {
-      Pack<Wide<T>, kWidth> sums[kBatch] = {};
+    const int step = job.slices() * kWidth;
+    ChannelWalk<T, 4> input(job.input, pixel.image, sample.y, sample.x, slice * kWidth, step);
+    ChannelWalk<T, 1> output(job.values, pixel.image, pixel.y, pixel.x, slice * kWidth, step);
+    int left = static_cast<int>(job.sizes.channels) - slice * kWidth;
+    // All loads of a batch come before its stores, which the compiler could not move them past.
+    const auto run_batches = [&](auto batch) {
+#pragma unroll 1
+      for (; left > (batch.value - 1) * step; left -= batch.value * step) {
+        Pack<Wide<T>, kWidth> sums[batch.value] = {};
 #pragma unroll
-      for (int k = 0; k < kBatch * 4; ++k) {
-        const int channel = first + k / 4 * stride;
-        const auto values =
-            load_wide<kWidth>(input.at(k % 4, channel), sample.has(k % 4) && channel < channels);
+        for (int k = 0; k < batch.value; ++k, input.advance()) {
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) sums[k / 4][i] += sample.weight(k % 4) * values[i];
+          for (int corner = 0; corner < 4; ++corner) {
+            const auto values = load_wide<kWidth>(input[corner], sample.has(corner));
+#pragma unroll
+            for (int i = 0; i < kWidth; ++i) sums[k][i] += sample.weight(corner) * values[i];
+          }
+        }
+#pragma unroll
+        for (int k = 0; k < batch.value; ++k, output.advance()) store_narrow(output[0], sums[k]);
       }
-#pragma unroll
-      for (int k = 0; k < kBatch; ++k) {
-        const int channel = first + k * stride;
-        if (channel < channels) store_narrow(output + channel * job.values.channel_stride, sums[k]);
-      }
-    }
+    };
+    if constexpr (kWidth == 1) run_batches(std::integral_constant<int, 4>());
+    run_batches(std::integral_constant<int, 1>());
   });
 }
 
@@ -197,25 +208,31 @@ __global__ void __launch_bounds__(kThreads) warp_backward(const Job job) {
   for_each_pixel(job, [&](const Pixel& pixel, int slice) {
     const auto sample =
         pixel.index < job.pixel_count ? sample_of<T>(job, pixel) : Sample<Wide<T>>{};
-    const Corners<T> input(job.input, pixel.image, sample.y, sample.x);
-    const Corners<Wide<T>> grad_input(job.grad_input, pixel.image, sample.y, sample.x);
+    const int first = slice * kWidth;
+    const int step = job.slices() * kWidth;
+    ChannelWalk<T, 4> input(job.input, pixel.image, sample.y, sample.x, first, step);
+    ChannelWalk<Wide<T>, 4> grad_input(job.grad_input, pixel.image, sample.y, sample.x, first, step);
+    ChannelWalk<T, 1> grad_output(job.values, pixel.image, pixel.y, pixel.x, first, step);
     const int channels = sample.corners != 0 ? job.sizes.channels : 0;
     Wide<T> products[4] = {};  // Of the gradient with each corner, over the channels.
-    for (int channel = slice * kWidth; channel < channels; channel += job.slices() * kWidth) {
-      const auto grad = load_wide<kWidth>(job.values.at<T>(pixel.image, channel, pixel.y, pixel.x));
+    for (int channel = first; channel < channels; channel += step) {
+      const auto grad = load_wide<kWidth>(grad_output[0]);
 #pragma unroll
       for (int corner = 0; corner < 4; ++corner) {
         const bool wanted = wants_flow && sample.has(corner);
-        const auto values = load_wide<kWidth>(input.at(corner, channel), wanted);
+        const auto values = load_wide<kWidth>(input[corner], wanted);
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) products[corner] += wanted ? grad[i] * values[i] : 0;
       }
 #pragma unroll
       for (int corner = 0; corner < 4; ++corner) {
         if (job.grad_input.data != nullptr && sample.has(corner)) {
-          add_scaled_atomically(grad_input.at(corner, channel), sample.weight(corner), grad);
+          add_scaled_atomically(grad_input[corner], sample.weight(corner), grad);
         }
       }
+      input.advance();
+      grad_input.advance();
+      grad_output.advance();
     }
     if (wants_flow) {
       write_flow_gradient<T>(job, pixel, slice,
@@ -294,7 +311,7 @@ cudaError_t launch_sliced(void (*packed)(Job), void (*plain)(Job), Job job, cons
     if (job.slices_are_lanes)
       return job.slices() < (use_packs ? channels / kFullWidth<T> : channels / 4);
     return job.slices() * 4 < channels &&
-           job.pixel_count * job.slices() < int64_t{gpu.multiprocessors} * 4096;
+           job.pixel_count * job.slices() < int64_t{gpu.multiprocessors} * (getenv("WS") ? atoi(getenv("WS")) : 1536);
   };
   while (job.slices() < (job.slices_are_lanes ? kWarpSize : 16) && wants_more()) ++job.slice_bits;
   const int shared_bytes = job.grad_flow.data != nullptr ? kThreads * 2 * sizeof(Wide<T>) : 0;
