@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <type_traits>
+
 // Always inlined, so that a copy compiled for one vector width never serves another's callers.
 #ifdef __CUDACC__
 #define SCENEOPS_INLINE __host__ __device__ __forceinline__
@@ -44,9 +46,11 @@ SCENEOPS_INLINE constexpr Integer round_up_to_odd(Integer value, Divisor unit) {
   return (ceil_div(value, unit) | 1) * unit;
 }
 
+// One comparison, since a size is never negative.
 template <class Integer, class Size>
 SCENEOPS_INLINE constexpr bool is_inside(Integer position, Size size) {
-  return position >= 0 && position < size;
+  using Unsigned = std::make_unsigned_t<std::common_type_t<Integer, Size>>;
+  return static_cast<Unsigned>(position) < static_cast<Unsigned>(size);
 }
 
 }  // namespace sceneops

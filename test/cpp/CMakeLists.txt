@@ -5,7 +5,10 @@ if(NOT TARGET GTest::gtest_main)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources})
+add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources}
+  # The library hides these, and they need neither torch nor a GPU.
+  "${PROJECT_SOURCE_DIR}/ops/correlation/route.cpp"
+  "${PROJECT_SOURCE_DIR}/ops/correlation/cuda/plan.cpp")
 target_link_libraries(sceneops-tests PRIVATE
   sceneops::sceneops sceneops_runner sceneops_warnings GTest::gtest_main)
 # Optimising test bodies would only lengthen the build.

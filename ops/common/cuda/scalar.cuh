@@ -45,8 +45,8 @@ struct alignas(lesser<int>(sizeof(T) * kCount, kMaxAccessBytes)) Pack {
 
 // Packs of half types move as whole words, which the compiler would otherwise take apart.
 template <class T, int kCount>
-using Words = std::conditional_t<sizeof(T) == 2 && kCount % 2 == 0, Pack<uint32_t, (kCount + 1) / 2>,
-                                 Pack<T, kCount>>;
+using Words = std::conditional_t<sizeof(T) == 2 && kCount % 2 == 0,
+                                 Pack<uint32_t, (kCount + 1) / 2>, Pack<T, kCount>>;
 
 template <class To, class From>
 __device__ __forceinline__ To bit_cast(const From& from) {
@@ -69,6 +69,12 @@ __device__ __forceinline__ void store_words(T* target, const Words<T, kCount>& w
 template <int kCount, class T>
 __device__ __forceinline__ Pack<T, kCount> load_pack(const T* source) {
   return bit_cast<Pack<T, kCount>>(load_words<kCount>(source));
+}
+
+template <class T, int kCount, int kPacks>
+__device__ __forceinline__ void load_packs(const T* source, Pack<T, kCount> (&packs)[kPacks]) {
+#pragma unroll
+  for (int i = 0; i < kPacks; ++i) packs[i] = load_pack<kCount>(source + i * kCount);
 }
 
 template <class T, int kCount>

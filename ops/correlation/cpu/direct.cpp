@@ -15,18 +15,22 @@ template <class T>
 class ChannelLoops {
  public:
   ChannelLoops(int channels, const Maps& first, const Maps& second)
-      : channels_(channels), first_stride_(first.channel_stride), second_stride_(second.channel_stride) {}
+      : channels_(channels),
+        first_stride_(first.channel_stride),
+        second_stride_(second.channel_stride) {}
 
   T dot(const T* first, const T* second) const {
     if (is_vectorised()) return kernels_.dot(first, second, channels_);
     T sum = 0;
-    for (int c = 0; c < channels_; ++c) sum += first[c * first_stride_] * second[c * second_stride_];
+    for (int c = 0; c < channels_; ++c)
+      sum += first[c * first_stride_] * second[c * second_stride_];
     return sum;
   }
 
   void add_scaled(T* first, T weight, const T* second) const {
     if (is_vectorised()) return kernels_.add_scaled(first, weight, second, channels_);
-    for (int c = 0; c < channels_; ++c) first[c * first_stride_] += weight * second[c * second_stride_];
+    for (int c = 0; c < channels_; ++c)
+      first[c * first_stride_] += weight * second[c * second_stride_];
   }
 
  private:
@@ -46,8 +50,9 @@ bool should_transpose(const Geometry& geometry) {
 }
 
 at::Tensor prepared(const Geometry& geometry, const at::Tensor& input) {
-  return should_transpose(geometry) ? packed(input, wide_type(input), at::MemoryFormat::ChannelsLast)
-                                    : widened(input);
+  return should_transpose(geometry)
+             ? packed(input, wide_type(input), at::MemoryFormat::ChannelsLast)
+             : widened(input);
 }
 
 template <class T>
@@ -105,8 +110,9 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
         const int64_t first_plane = (image * stencil.vertical.count + u) * stencil.horizontal.count;
         geometry.rows.for_each_on(side == 0 ? y : other_y, [&](int row) {
           for (int v = 0; v < stencil.horizontal.count; ++v) {
-            add_row(image, y, other_y, v,
-                    grad + ((first_plane + v) * geometry.rows.count + row) * geometry.columns.count);
+            add_row(
+                image, y, other_y, v,
+                grad + ((first_plane + v) * geometry.rows.count + row) * geometry.columns.count);
           }
         });
       }
@@ -122,7 +128,8 @@ void CpuKernels::direct_forward(const Geometry& geometry, const at::Tensor& inpu
   const at::Tensor first = prepared(geometry, input1);
   const at::Tensor second = prepared(geometry, input2);
   AT_DISPATCH_FLOATING_TYPES(output.scalar_type(), "direct_forward", [&] {
-    correlate_directly(geometry, maps_of(first), maps_of(second), output.mutable_data_ptr<scalar_t>());
+    correlate_directly(geometry, maps_of(first), maps_of(second),
+                       output.mutable_data_ptr<scalar_t>());
   });
 }
 

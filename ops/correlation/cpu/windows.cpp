@@ -31,8 +31,8 @@ void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
       }
       T* row = sums + index * geometry.columns.count;
       std::fill_n(row, geometry.columns.count, T{0});
-      geometry.columns.for_each_tap_inside(stencil.width,
-                         [&](int64_t window, int64_t x) { row[window] += line[x]; });
+      geometry.columns.for_each_tap_inside(
+          stencil.width, [&](int64_t window, int64_t x) { row[window] += line[x]; });
     }
   });
 }
@@ -53,8 +53,8 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
       });
       T* row = planes + index * stencil.width;
       std::fill_n(row, stencil.width, T{0});
-      geometry.columns.for_each_tap_inside(stencil.width,
-                         [&](int64_t window, int64_t x) { row[x] += line[window]; });
+      geometry.columns.for_each_tap_inside(
+          stencil.width, [&](int64_t window, int64_t x) { row[x] += line[window]; });
     }
   });
 }

@@ -8,17 +8,18 @@
 
 #pragma once
 
+#include "ops/correlation/cuda/box.cuh"
+#include "ops/correlation/cuda/bulk_box.cuh"
 #include "ops/correlation/cuda/launchers.h"
-#include "ops/correlation/cuda/staging.cuh"
 #include "ops/correlation/cuda/tiled.cuh"
 
 namespace sceneops::correlation_ops {
 
-template <class T, class Layout>
+template <class Source>
 struct Side {
   ShiftGrid shifts;
   int shift_blocks;
-  Box<T, Layout> source;  // The region of the other input that a shift block reaches.
+  Source source;  // The region of the other input that a shift block reaches.
 };
 
 struct Share {
@@ -26,28 +27,27 @@ struct Share {
   int first_channel;
 };
 
-template <class T, class Layout>
+// Source is Box<T> or BulkBox.
+template <class T, class Source>
 struct BackwardFrame {
   StencilBackward task;
   Plan plan;
   TileGrid grid;
   Finisher<Wide<T>> finisher;
   Divider channel_blocks;
-  Side<T, Layout> sides[2];
+  Side<Source> sides[2];
 
-  // make_layout(maps, sizes) lays a source region out in shared memory.
-  template <class MakeLayout>
+  // make_source(maps, grid, sizes) describes the copy of a source region.
+  template <class MakeSource>
   static BackwardFrame make(const StencilBackward& task, const Plan& plan, int slot_points,
-                            int threads, MakeLayout make_layout) {
+                            MakeSource make_source) {
     const int channel_blocks = ceil_div(task.stencil.channels, plan.channels);
     const TileGrid grid(task.stencil, plan, int64_t{channel_blocks} * task.sides());
     const auto side = [&](int index) {
       const ShiftGrid shifts(task.stencil, plan, slot_points, /*mirrored=*/index == 1);
-      const Maps& source = task.inputs[1 - index];
-      const BoxSizes region = region_sizes(plan, slot_points);
-      return Side<T, Layout>{shifts,
-                     static_cast<int>(shifts.blocks()),
-                     {source, task.stencil, grid, region, make_layout(source, region), threads}};
+      return Side<Source>{
+          shifts, static_cast<int>(shifts.blocks()),
+          make_source(task.inputs[1 - index], grid, region_sizes(plan, slot_points))};
     };
     return {task,
             plan,
@@ -58,7 +58,7 @@ struct BackwardFrame {
   }
 
   int source_elements() const {
-    return greater(sides[0].source.layout().elements(), sides[1].source.layout().elements());
+    return greater(sides[0].source.layout().elements, sides[1].source.layout().elements);
   }
 
   __device__ __forceinline__ Share share_of(const Tile& tile) const {
@@ -67,26 +67,41 @@ struct BackwardFrame {
     return {task.gradients[0].data == nullptr ? 1 : side, first_channel};
   }
 
-  // For each shift block that reaches the image, loads its source region to the start of shared
-  // memory, calls meanwhile(shifts) and, once both are complete in all threads, add(shifts).
+  // For each shift block that reaches the image, loads its source region to the start of the
+  // workspace, calls meanwhile(shifts) and, once both are complete in all threads, add(shifts).
   template <class Meanwhile, class Add>
   __device__ __forceinline__ void for_each_shift_block(const Tile& tile, Share share,
                                                        Meanwhile meanwhile, Add add) const {
-    const Side<T, Layout>& side = sides[share.side];
-    const Box<T, Layout>& source = side.source;
+    const Side<Source>& side = sides[share.side];
+    const Source& source = side.source;
+    int round = 0;
 #pragma unroll 1
     for (int index = 0; index < side.shift_blocks; ++index) {
       const ShiftBlock shifts = side.shifts.block(index);
       if (!reaches_image(tile, shifts, source.sizes().rows, source.sizes().columns)) continue;
-      if (index > 0) __syncthreads();
-      source.start_loading(dynamic_shared<T>(),
-                           source.place(tile, shifts.row_offset, shifts.column_offset),
-                           share.first_channel, afresh(threadIdx.x));
-      commit_copies();
-      meanwhile(shifts);
-      await_copies(0);
-      __syncthreads();
+      if (round > 0) __syncthreads();
+      if constexpr (std::is_same_v<Source, BulkBox>) {
+        CopyBarrier& barrier = copy_barrier(0);
+        if (threadIdx.x == 0) {
+          if (round == 0) barrier.initialise();
+          barrier.expect(source.bytes());
+          source.start_loading(workspace<T>(), tile, shifts.row_offset, shifts.column_offset,
+                               share.first_channel, barrier);
+        }
+        meanwhile(shifts);
+        __syncthreads();
+        barrier.await(round);
+      } else {
+        source.start_loading(workspace<T>(),
+                             source.place(tile, shifts.row_offset, shifts.column_offset),
+                             share.first_channel, afresh(threadIdx.x));
+        commit_copies();
+        meanwhile(shifts);
+        await_copies(0);
+        __syncthreads();
+      }
       add(shifts);
+      ++round;
     }
   }
 
@@ -97,34 +112,27 @@ struct BackwardFrame {
   }
 
   // The fast loops multiply by zero where the formula drops a term, which is only the same while
-  // everything is finite. If any of the block's sums is not, this computes its share again term by
-  // term, and returns true. It is a barrier.
+  // everything is finite. Sums that are not are computed again by `redo`.
   template <class Sums>
-  __device__ __forceinline__ bool redo_unless_finite(const Sums& sums, const Tile& tile,
-                                                     Share share) const {
+  __device__ __forceinline__ static bool are_finite(const Sums& sums) {
     Wide<T> zero_if_finite = 0;
     zip([&](Wide<T> sum) { zero_if_finite = fma(sum, Wide<T>{0}, zero_if_finite); }, sums);
-    if (__syncthreads_or(zero_if_finite != 0) == 0) return false;
-
-    const int points = plan.tile_height * plan.tile_width;
-#pragma unroll 1
-    for (int index = threadIdx.x; index < plan.channels * points; index += blockDim.x) {
-      const int channel = share.first_channel + index / points;
-      const int row = index % points / plan.tile_width;
-      const int column = index % plan.tile_width;
-      if (channel < task.stencil.channels && tile.row + row < tile.height &&
-          tile.column + column < tile.width) {
-        redo_element(share.side, tile.image, channel, tile.y + row * tile.step_y,
-                     tile.x + column * tile.step_x);
-      }
-    }
-    return true;
+    return zero_if_finite == 0;
   }
 
- private:
-  __device__ __forceinline__ void redo_element(int side, int image, int channel, int y,
-                                               int x) const {
+  // Writes one element of the block's share, term by term, if it exists.
+  __device__ __forceinline__ void redo(const Tile& tile, Share share, int own_channel, int row,
+                                       int column) const {
     const Stencil& stencil = task.stencil;
+    const int channel = share.first_channel + own_channel;
+    if (channel >= stencil.channels || tile.row + row >= tile.height ||
+        tile.column + column >= tile.width) {
+      return;
+    }
+    const int side = share.side;
+    const int image = tile.image;
+    const int y = tile.y + row * tile.step_y;
+    const int x = tile.x + column * tile.step_x;
     const int direction = side == 0 ? 1 : -1;
     Wide<T> sum = 0;
 #pragma unroll 1

@@ -7,20 +7,16 @@
 
 #pragma once
 
-#include "ops/correlation/cuda/staging.cuh"
+#include "ops/correlation/cuda/box.cuh"
 #include "ops/correlation/cuda/tiled.cuh"
 
 namespace sceneops::correlation_ops {
 
-constexpr int kBandPixels = 8;
-constexpr int kMmaChannels = 16;
-constexpr int kMaxShiftRows = 9;
-
 // One value for each shift of a shift block and each point of a tile, in shared memory: the output
 // on its way out, or the weights on their way in.
 //
-// The vertical shifts and a warp's kRows rows are innermost, a run of pixels each. Those are what the
-// unrolled loops go through, so their offsets are constants.
+// The vertical shifts and a warp's kRows rows are innermost, a run of pixels each. Those are what
+// the unrolled loops go through, so their offsets are constants.
 template <class T, int kRows>
 class ShiftPlanes {
  public:

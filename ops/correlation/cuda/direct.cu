@@ -74,11 +74,13 @@ __device__ __forceinline__ void for_each_partner(const Geometry& geometry, const
   const int direction = side == 0 ? 1 : -1;
   for (int u = 0; u < stencil.vertical.count; ++u) {
     const int other_y = y + direction * stencil.vertical.pixels(u);
-    if (!is_inside(other_y, stencil.height) || (side == 1 && !geometry.rows.reach(other_y))) continue;
+    if (!is_inside(other_y, stencil.height) || (side == 1 && !geometry.rows.reach(other_y)))
+      continue;
     for (int v = 0; v < stencil.horizontal.count; ++v) {
       const int other_x = x + direction * stencil.horizontal.pixels(v);
       if (!is_inside(other_x, stencil.width)) continue;
-      const T* plane = grad_image + (int64_t{u} * stencil.horizontal.count + v) * geometry.windows();
+      const T* plane =
+          grad_image + (int64_t{u} * stencil.horizontal.count + v) * geometry.windows();
       T weight = 0;
       bool is_term = false;
       geometry.for_each_window_on(side == 0 ? y : other_y, side == 0 ? x : other_x,

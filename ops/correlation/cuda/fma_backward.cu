@@ -11,57 +11,45 @@ namespace {
 
 enum class StoreMode : uint8_t { kElements, kRuns, kChannels };
 
-template <class T>
-struct Job : BackwardFrame<T, BundleLayout<T>> {
+template <class T, class Source>
+struct Job : BackwardFrame<T, Source> {
   bool loads_runs;
   StoreMode store_modes[2];
+  // The digits of a thread's index, lowest first. What remains is its group.
   Divider runs;
-  Divider row_sets;
+  Divider rows;
 };
 
-template <class T, int kSpacing, int kChannels>
+template <class T, class Source, int kSpacing, int kChannels>
 class Thread {
  public:
   using Sums = T[kChannels][kRunPixels];
 
-  __device__ __forceinline__ Thread(const Job<T>& job, const Tile& tile, Share share)
+  __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile, Share share)
       : job_(job), tile_(tile), share_(share), side_(job.sides[share.side]) {
     int index = afresh(threadIdx.x);
-    const int paired = job.plan.variant & 1;
-    lags_ = (index & paired) != 0;
-    index >>= paired;
     column_ = job.runs.take_digit(index) * kRunPixels;
-    row_ = (job.row_sets.take_digit(index) << paired) + lags_;
+    row_ = job.rows.take_digit(index);
     channel_ = index * kChannels;
-  }
-
-  // Weights are loaded only just before their use, so have them on their way from memory by then.
-  // The threads that share a cache line divide the planes among them.
-  __device__ __forceinline__ void prefetch_weights(const ShiftBlock& shifts) const {
-    if (!has_output()) return;
-    const int sharers = lesser(job_.runs.divisor(), 8);
-    const LatticeView<T> grad = tile_.view<T>(job_.task.grad);
-    const LatticeView<T> signs = tile_.view<T>(job_.task.signs);
-#pragma unroll 1
-    for (int u = channel_ / kChannels; u < shifts.u_count; u += job_.plan.groups) {
-#pragma unroll 1
-      for (int v = shifts.v_begin + column_ / kRunPixels % 8; v < shifts.v_end; v += sharers) {
-        const int64_t plane = job_.plane_of(share_.side, shifts.u_begin + u, v);
-        prefetch_to_l2(grad.at(plane, row_, column_));
-        if (job_.task.signs.data != nullptr) prefetch_to_l2(signs.at(plane, row_, column_));
-      }
-    }
   }
 
   __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, Sums& sums) const {
 #pragma unroll 1
-    for (int chunk = 0; chunk < job_.plan.chunks && side_.shifts.has_chunk(shifts, chunk); ++chunk) {
+    for (int chunk = 0; chunk < job_.plan.chunks && side_.shifts.has_chunk(shifts, chunk);
+         ++chunk) {
       add_chunk(shifts, chunk, sums);
     }
   }
 
   __device__ __forceinline__ void store(const Sums& totals) const {
     if (!has_output()) return;
+    if (!job_.are_finite(totals)) {
+#pragma unroll 1
+      for (int i = 0; i < kChannels * kRunPixels; ++i) {
+        job_.redo(tile_, share_, channel_ + i / kRunPixels, row_, column_ + i % kRunPixels);
+      }
+      return;
+    }
     Sums sums;
     job_.finisher.divide(totals, sums);
     const LatticeView<T> gradient = tile_.view<T>(job_.task.gradients[share_.side]);
@@ -102,7 +90,6 @@ class Thread {
 
  private:
   static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
-  using Layout = BundleLayout<T>;
   using Run = Pack<T, kRunPixels>;
   using Weights = T[kSlots][kRunPixels];
 
@@ -115,17 +102,15 @@ class Thread {
   // Weights are therefore read from the nearest place that exists, which needs no branch.
   __device__ __forceinline__ void add_chunk(const ShiftBlock& shifts, int chunk, Sums& sums) const {
     const int window_column = column_ + chunk * kChunkSlots * kSpacing;
-    const Layout& layout = side_.source.layout();
-    const T* const windows = dynamic_shared<T>() + layout.offset(channel_, row_, window_column);
+    const BoxLayout& layout = side_.source.layout();
+    const T* const windows = workspace<T>() + layout.offset(channel_, row_, window_column);
     const SlotRange slots = side_.shifts.template slots<kSpacing>(shifts, chunk);
     const int column =
         tile_.column + (share_.side == 0 ? column_ : shifts.column_offset + window_column);
     const LatticeView<T> grad = tile_.view<T>(job_.task.grad, -tile_.row, -tile_.column);
-    const LatticeView<T> signs = tile_.view<T>(job_.task.signs, -tile_.row, -tile_.column);
     const bool is_active = has_output();
 #pragma unroll 1
-    for (int turn = 0; turn < shifts.u_count; ++turn) {
-      const int u = lags_ ? (turn == 0 ? shifts.u_count : turn) - 1 : turn;
+    for (int u = 0; u < shifts.u_count; ++u) {
       const int partner_row = tile_.row + row_ + shifts.row_offset + u;
       if (!__any_sync(kWholeWarp, is_active && is_inside(partner_row, tile_.height))) continue;
 
@@ -134,23 +119,14 @@ class Thread {
       const int row = nearest(share_.side == 0 ? tile_.row + row_ : partner_row, tile_.height - 1);
       const T* const source = grad.at(plane, row, 0);
       Weights weights;
-      with_constant(job_.task.signs.data != nullptr, [&](auto has_signs) {
-        load_weights(source, slots, afresh(column), weights, [&]<int kCount>(const T* address, Pack<T, kCount>& pack) {
-          pack = load_pack<kCount>(address);
-          if constexpr (has_signs.value) {
-            const auto outputs = load_pack<kCount>(address + (signs.origin - grad.origin));
-            zip([&](T& weight, T sign) { weight = job_.finisher.leak(weight, sign); }, pack.values,
-                outputs.values);
-          }
-        });
-      });
+      load_weights(source, slots, afresh(column), weights);
       if (!slots.has_all()) {
 #pragma unroll
         for (int i = 0; i < kSlots * kRunPixels; ++i) {
           if (!slots.has(i / kRunPixels)) weights[i / kRunPixels][i % kRunPixels] = 0;
         }
       }
-      multiply(weights, windows + u * layout.row_stride(), sums);
+      multiply(weights, windows + u * layout.row_stride, sums);
     }
   }
 
@@ -159,17 +135,15 @@ class Thread {
   }
 
   // `row` is column 0 in the plane of the first slot that is used.
-  template <class Load>
   __device__ __forceinline__ void load_weights(const T* row, const SlotRange& slots, int column,
-                                               Weights& weights, Load load) const {
+                                               Weights& weights) const {
     const int64_t plane_stride = job_.task.grad.channel_stride * (share_.side == 0 ? 1 : -1);
     const auto row_of = [&](int slot) {
       return row + nearest(slot - slots.begin, slots.end - 1 - slots.begin) * plane_stride;
     };
     const auto load_run = [&](int slot, int point) {
-      Run run;
-      load(row_of(slot) + nearest(column + point, tile_.width - kRunPixels), run);
-      return run;
+      return load_pack<kRunPixels>(row_of(slot) +
+                                   nearest(column + point, tile_.width - kRunPixels));
     };
     if (!job_.loads_runs) {
       const int skew = share_.side == 0 ? 0 : kSpacing;
@@ -177,9 +151,8 @@ class Thread {
       for (int i = 0; i < kSlots * kRunPixels; ++i) {
         const int slot = i / kRunPixels;
         const int x = i % kRunPixels;
-        Pack<T, 1> weight;
-        load(row_of(slot) + nearest(column + slot * skew + x, tile_.width - 1) * tile_.step_x, weight);
-        weights[slot][x] = weight[0];
+        weights[slot][x] =
+            row_of(slot)[nearest(column + slot * skew + x, tile_.width - 1) * tile_.step_x];
       }
     } else if (share_.side == 0) {
 #pragma unroll
@@ -208,9 +181,10 @@ class Thread {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       Run window[kWindowRuns];
-      Layout::load_runs(source + side_.source.layout().offset(c, 0, 0), window);
+      load_packs(source + c * side_.source.layout().channel_stride, window);
 #pragma unroll
-      // Each value of the window serves its pixels one after another, straight from the operand cache.
+      // Each value of the window serves its pixels one after another, straight from the operand
+      // cache.
       for (int i = 0; i < kWindowRuns * kRunPixels * kRunPixels; ++i) {
         const int point = i / kRunPixels;
         const int x = i % kRunPixels;
@@ -222,28 +196,31 @@ class Thread {
     }
   }
 
-  const Job<T>& job_;
+  const Job<T, Source>& job_;
   const Tile& tile_;
   Share share_;
-  const Side<T, Layout>& side_;
-  bool lags_;
+  const Side<Source>& side_;
   int column_;  // Within the tile.
   int row_;
   int channel_;  // Within the block's share.
 };
 
-template <class T, int kSpacing, int kChannels, int kThreads>
-__global__ void __launch_bounds__(kThreads, 1) fma_backward(const Job<T> job) {
+template <class T, int kChannels>
+constexpr int kMaxThreads = FmaBackward::max_threads(sizeof(T), kChannels);
+
+template <class T, class Source, int kSpacing, int kChannels>
+__global__ void __launch_bounds__((kMaxThreads<T, kChannels>), 1)
+    fma_backward(const SCENEOPS_GRID_CONSTANT Job<T, Source> job) {
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
   const Share share = job.share_of(tile);
-  using Worker = Thread<T, kSpacing, kChannels>;
+  // Built anew for each step, so that its indices hold no registers in between.
+  using Worker = Thread<T, Source, kSpacing, kChannels>;
   typename Worker::Sums sums = {};
   job.for_each_shift_block(
-      tile, share,
-      [&](const ShiftBlock& shifts) { if (job.plan.variant & 2) Worker(job, tile, share).prefetch_weights(shifts); },
+      tile, share, [](const ShiftBlock& /*shifts*/) {},
       [&](const ShiftBlock& shifts) { Worker(job, tile, share).add_shift_block(shifts, sums); });
-  if (!job.redo_unless_finite(sums, tile, share)) Worker(job, tile, share).store(sums);
+  Worker(job, tile, share).store(sums);
 }
 
 template <class T>
@@ -254,32 +231,56 @@ StoreMode store_mode(const Maps& gradient, const Stencil& stencil, const TileGri
              : StoreMode::kElements;
 }
 
+template <class T, class Source>
+auto kernel_for(const Plan& plan) {
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int kTwoBundles = 2 * kBundleChannels;
+    if (plan.channels == plan.groups * kTwoBundles) {
+      return plan.spacing == 1 ? fma_backward<T, Source, 1, kTwoBundles>
+                               : fma_backward<T, Source, 2, kTwoBundles>;
+    }
+  }
+  return plan.spacing == 1 ? fma_backward<T, Source, 1, kBundleChannels>
+                           : fma_backward<T, Source, 2, kBundleChannels>;
+}
+
+template <class T, class Source>
+cudaError_t launch_frame(const BackwardFrame<T, Source>& frame, int threads, const Gpu& gpu) {
+  const StencilBackward& task = frame.task;
+  const Plan& plan = frame.plan;
+  const Job<T, Source> job{
+      frame,
+      moves_runs<T>(task.grad, task.stencil, frame.grid),
+      {store_mode<T>(task.gradients[0], task.stencil, frame.grid),
+       store_mode<T>(task.gradients[1], task.stencil, frame.grid)},
+      Divider(plan.tile_width / kRunPixels),
+      Divider(plan.tile_height),
+  };
+  return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
+                      sizeof(T) * frame.source_elements(), job);
+}
+
 template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
-  const Stencil& stencil = task.stencil;
-  const int threads = plan.tile_width / kRunPixels * plan.tile_height * plan.groups;
-  const auto frame = BackwardFrame<T, BundleLayout<T>>::make(
-      task, plan, plan.spacing, threads, [&](const Maps& /*source*/, BoxSizes sizes) {
-        return BundleLayout<T>(sizes, plan.tile_width / kRunPixels, 1 + (plan.variant & 1));
-      });
-  const Job<T> job{
-      frame,
-      moves_runs<T>(task.grad, stencil, frame.grid) &&
-          (task.signs.data == nullptr || moves_runs<T>(task.signs, stencil, frame.grid)),
-      {store_mode<T>(task.gradients[0], stencil, frame.grid),
-       store_mode<T>(task.gradients[1], stencil, frame.grid)},
-      Divider(plan.tile_width / kRunPixels),
-      Divider(plan.tile_height >> (plan.variant & 1)),
-  };
-  void (*kernel)(Job<T>);
-  if constexpr (sizeof(T) == 8) {
-    kernel = plan.spacing == 1 ? fma_backward<T, 1, 8, 256> : fma_backward<T, 2, 8, 256>;
-  } else if (plan.channels / plan.groups == 16) {
-    kernel = plan.spacing == 1 ? fma_backward<T, 1, 16, 384> : fma_backward<T, 2, 16, 384>;
-  } else {
-    kernel = plan.spacing == 1 ? fma_backward<T, 1, 8, 512> : fma_backward<T, 2, 8, 512>;
+  const int threads = FmaBackward::threads(plan);
+  const int pitch = FmaBackward::region_pitch(plan);
+  if constexpr (std::is_same_v<T, float>) {
+    if (compiled_architecture(kernel_for<T, BulkBox>(plan)) >= kBulkArchitecture) {
+      const auto frame = BackwardFrame<T, BulkBox>::make(
+          task, plan, plan.spacing, [&](const Maps& source, const TileGrid& grid, BoxSizes sizes) {
+            return BulkBox(source, task.stencil, grid, sizes, pitch);
+          });
+      if (frame.sides[0].source.is_usable() && frame.sides[1].source.is_usable()) {
+        return launch_frame(frame, threads, gpu);
+      }
+    }
   }
-  return launch_tiles(kernel, gpu, threads, sizeof(T) * frame.source_elements(), job);
+  const auto frame = BackwardFrame<T, Box<T>>::make(
+      task, plan, plan.spacing, [&](const Maps& source, const TileGrid& grid, BoxSizes sizes) {
+        return Box<T>(source, task.stencil, grid, sizes, BoxLayout::padded_planes<T>(sizes, pitch),
+                      threads);
+      });
+  return launch_frame(frame, threads, gpu);
 }
 
 }  // namespace

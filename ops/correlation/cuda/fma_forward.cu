@@ -1,26 +1,26 @@
 // The forward stencil in float32 and float64.
 //
-// Shared-memory bandwidth, not arithmetic, limits this loop, so a thread keeps 72 sums in
-// registers: two rows of four pixels, times a chunk of nine shifts. Its lower row takes the
-// vertical shift before its upper row's, which makes both meet the same row of input2: 20 values
-// read for 72 multiply-adds. The thread with the first shift wraps around, and gives its lower row
-// the last.
+// A thread sums four pixels times a chunk of nine shifts in registers. Shared-memory bandwidth
+// would limit that loop, so neighbouring lanes take two neighbouring rows, the lower with the
+// vertical shift before the upper's. Both then read the same row of input2, which the hardware
+// serves in half the cycles. The lower row's thread for the first shift wraps around to the last.
 
 #include "ops/correlation/cuda/forward.cuh"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-template <class T>
+template <class T, class Source>
 struct Job {
+  ChannelStream<T, Source> stream;
   TileGrid grid;
   ShiftGrid shifts;
-  ChannelStream<T, BundleLayout<T>> stream;
   Finisher<T> finisher;
   Maps output;
   int patch_width;
   bool stores_runs;
-  // The digits of a thread's index, lowest first. What remains is its group.
+  // The digits of a thread's index above its row in the pair, lowest first. What remains is its
+  // group.
   Divider runs;
   Divider row_pairs;
   Divider chunks;
@@ -29,79 +29,64 @@ struct Job {
   int group_threads;
 };
 
-template <class T, int kSpacing, int kThreadRows, bool kSplit>
+template <class T>
+using Sums = T[kSlots][kRunPixels];
+
+template <class T, class Source, int kSpacing>
 class Thread {
  public:
-  __device__ __forceinline__ Thread(const Job<T>& job, const Tile& tile, const ShiftBlock& shifts)
-      : job_(job), tile_(tile), shifts_(shifts), group_(afresh(threadIdx.x)) {
-    first_r_ = kThreadRows == 1 ? group_ & 1 : 0;
-    group_ >>= 2 - kThreadRows;
+  __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile,
+                                    const ShiftBlock& shifts)
+      : job_(job), tile_(tile), shifts_(shifts) {
+    const int index = afresh(threadIdx.x);
+    const bool is_lower = (index & 1) != 0;
+    group_ = index >> 1;
     column_ = job.runs.take_digit(group_) * kRunPixels;
-    row_ = job.row_pairs.take_digit(group_) * 2;
+    row_ = job.row_pairs.take_digit(group_) * 2 + is_lower;
     chunk_ = job.chunks.take_digit(group_);
     u_ = job.shift_rows.take_digit(group_);
+    if (is_lower) u_ = (u_ == 0 ? job.shift_rows.divisor() : u_) - 1;
   }
 
-  using Sums = T[kThreadRows][kSlots][kRunPixels];
-
   // Groups take the bundles of channels in turn. Channels past the last are zero.
-  __device__ __forceinline__ void accumulate(Sums& sums) const {
+  __device__ __forceinline__ void accumulate(Sums<T>& sums) const {
     const auto& stream = job_.stream;
-    const Layout& tile = stream.first.layout();
-    const Layout& region = stream.second.layout();
-    const bool has_work = is_useful(first_r_) || is_useful(first_r_ + kThreadRows - 1);
-    const bool wraps = kSplit ? __any_sync(kWholeWarp, u_ == 0) : u_ == 0;
-    const int own_offset = tile.offset(group_ * kBundleChannels, row_ + first_r_, column_);
+    const BoxLayout& tile = stream.first.layout();
+    const BoxLayout& region = stream.second.layout();
+    const int first_channel = group_ * kBundleChannels;
+    const int channel_step = job_.groups * kBundleChannels;
+    const bool has_work = has_output() && has_partner_row();
+    const int own_offset = tile.offset(first_channel, row_, column_);
     const int window_offset =
-        stream.second_offset() + region.offset(group_ * kBundleChannels, row_ + first_r_ + shift_of(first_r_), window_column());
-    const int to_lower_window = (1 + shift_of(1) - u_) * region.row_stride();
+        stream.second_offset() + region.offset(first_channel, row_ + u_, window_column());
     stream.run(tile_, shifts_, [&](int buffer, int count) {
-      const T* own = dynamic_shared<T>() + buffer + own_offset;
-      const T* window = dynamic_shared<T>() + buffer + window_offset;
+      const T* own = workspace<T>() + buffer + own_offset;
+      const T* window = workspace<T>() + buffer + window_offset;
 #pragma unroll 1
-      for (int left = has_work ? count - group_ * kBundleChannels : 0; left > 0;
-           left -= job_.groups * kBundleChannels) {
-        if constexpr (kSplit) {
-          with_constant(wraps, [&](auto two) { add_bundle(two.value, own, own + tile.row_stride(), window, window + to_lower_window, sums); });
-        } else {
-          add_bundle(wraps, own, own + tile.row_stride(), window, window + to_lower_window, sums);
+      for (int left = has_work ? count - first_channel : 0; left > 0; left -= channel_step) {
+#pragma unroll
+        for (int channel = 0; channel < kBundleChannels; ++channel) {
+          multiply(own + channel * tile.channel_stride, window + channel * region.channel_stride,
+                   sums);
         }
-        own += job_.groups * tile.bundle_stride();
-        window += job_.groups * region.bundle_stride();
+        own += channel_step * tile.channel_stride;
+        window += channel_step * region.channel_stride;
       }
     });
   }
 
-  __device__ __forceinline__ void store(const Sums& sums) const {
+  __device__ __forceinline__ void store(const Sums<T>& sums) const {
     if (job_.groups > 1) return add_groups_and_store(sums);
-#pragma unroll
-    for (int r = 0; r < kThreadRows; ++r) finish(sums[r], first_r_ + r, 0);
+    finish(sums, 0);
   }
 
  private:
-  static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
-  using Layout = BundleLayout<T>;
   using Run = Pack<T, kRunPixels>;
-  using Window = Run[kWindowRuns];
 
-  __device__ __forceinline__ static void add_bundle(bool wraps, const T* upper, const T* lower,
-                                                    const T* upper_window, const T* lower_window,
-                                                    Sums& sums) {
-#pragma unroll
-    for (int channel = 0; channel < kBundleChannels; ++channel) {
-      const int offset = channel * Layout::kChannelStride;
-      Window window;
-      Layout::load_runs(upper_window + offset, window);
-      multiply(load_pack<kRunPixels>(upper + offset), window, sums[0]);
-      if constexpr (kThreadRows == 2) {
-        if (wraps) Layout::load_runs(lower_window + offset, window);
-        multiply(load_pack<kRunPixels>(lower + offset), window, sums[1]);
-      }
-    }
-  }
-
-  __device__ __forceinline__ static void multiply(const Run& run, const Window& window,
-                                                  T (&sums)[kSlots][kRunPixels]) {
+  __device__ __forceinline__ static void multiply(const T* own, const T* partners, Sums<T>& sums) {
+    Run window[1 + kChunkSlots * kSpacing / kRunPixels];
+    load_packs(partners, window);
+    const Run run = load_pack<kRunPixels>(own);
 #pragma unroll
     for (int x = 0; x < kRunPixels; ++x) {
 #pragma unroll
@@ -116,22 +101,13 @@ class Thread {
     return column_ + chunk_ * kChunkSlots * kSpacing;
   }
 
-  // The vertical shift, within the block, of one of the thread's rows.
-  __device__ __forceinline__ int shift_of(int r) const {
-    return r == 0 ? u_ : (u_ == 0 ? job_.shift_rows.divisor() : u_) - 1;
+  __device__ __forceinline__ bool has_output() const {
+    return tile_.row + row_ < tile_.height && tile_.column + column_ < tile_.width &&
+           u_ < shifts_.u_count;
   }
 
-  __device__ __forceinline__ bool has_output(int r) const {
-    return tile_.row + row_ + r < tile_.height && tile_.column + column_ < tile_.width &&
-           shift_of(r) < shifts_.u_count;
-  }
-
-  __device__ __forceinline__ bool has_partner_row(int r) const {
-    return is_inside(tile_.row + row_ + r + shifts_.row_offset + shift_of(r), tile_.height);
-  }
-
-  __device__ __forceinline__ bool is_useful(int r) const {
-    return has_output(r) && has_partner_row(r);
+  __device__ __forceinline__ bool has_partner_row() const {
+    return is_inside(tile_.row + row_ + shifts_.row_offset + u_, tile_.height);
   }
 
   // Where a sum goes in its vector when groups exchange them. Vectors sit in aligned registers, so
@@ -142,20 +118,20 @@ class Thread {
   }
 
   // Each group has summed its own channels. They meet in shared memory, in a fixed order.
-  __device__ __forceinline__ void add_groups_and_store(const Sums& sums) const {
-    Run* const partial = dynamic_shared<Run>() + threadIdx.x;
+  __device__ __forceinline__ void add_groups_and_store(const Sums<T>& sums) const {
+    Run* const partial = workspace<Run>() + threadIdx.x;
     __syncthreads();
 #pragma unroll
-    for (int k = 0; k < kThreadRows * kSlots; ++k) {
+    for (int slot = 0; slot < kSlots; ++slot) {
       Run run;
 #pragma unroll
-      for (int x = 0; x < kRunPixels; ++x) run[exchange_lane(k % kSlots, x)] = sums[k / kSlots][k % kSlots][x];
-      partial[k * blockDim.x] = run;
+      for (int x = 0; x < kRunPixels; ++x) run[exchange_lane(slot, x)] = sums[slot][x];
+      partial[slot * blockDim.x] = run;
     }
     __syncthreads();
 #pragma unroll 1
-    for (int k = group_; k < kThreadRows * kSlots; k += job_.groups) {
-      const Run* term = partial + k * blockDim.x - group_ * job_.group_threads;
+    for (int slot = group_; slot < kSlots; slot += job_.groups) {
+      const Run* term = partial + slot * blockDim.x - group_ * job_.group_threads;
       Run sum{};
 #pragma unroll 4
       for (int group = 0; group < job_.groups; ++group, term += job_.group_threads) {
@@ -164,18 +140,17 @@ class Thread {
       }
       T total[1][kRunPixels];
 #pragma unroll
-      for (int x = 0; x < kRunPixels; ++x) {
-        total[0][x] = exchange_lane(k % kSlots, 0) == 0 ? sum[x] : sum[x ^ 1];
-      }
-      finish(total, first_r_ + k / kSlots, k % kSlots);
+      for (int x = 0; x < kRunPixels; ++x)
+        total[0][x] = exchange_lane(slot, 0) == 0 ? sum[x] : sum[x ^ 1];
+      finish(total, slot);
     }
   }
 
-  // Writes consecutive slots of one of the thread's rows.
+  // Writes consecutive slots.
   template <int kCount>
-  __device__ __forceinline__ void finish(const T (&sums)[kCount][kRunPixels], int r,
+  __device__ __forceinline__ void finish(const T (&sums)[kCount][kRunPixels],
                                          int first_slot) const {
-    if (!has_output(r)) return;
+    if (!has_output()) return;
     T values[kCount][kRunPixels];
     job_.finisher.divide(sums, values);
     job_.finisher.activate(values);
@@ -183,31 +158,35 @@ class Thread {
     // Masked last, because an infinite feature times the zero padding is NaN.
     const int partner =
         tile_.column + shifts_.column_offset + window_column() + first_slot * kSpacing;
-    const unsigned width = has_partner_row(r) ? tile_.width : 0;
-    if (partner < 0 || partner + (kCount - 1) * kSpacing + kRunPixels + 0u > width) {
+    const int width = has_partner_row() ? tile_.width : 0;
+    if (partner < 0 || partner + (kCount - 1) * kSpacing + kRunPixels > width) {
 #pragma unroll
       for (int i = 0; i < kCount * kRunPixels; ++i) {
-        const unsigned point = partner + i / kRunPixels * kSpacing + i % kRunPixels;
-        if (point >= width) values[i / kRunPixels][i % kRunPixels] = 0;
+        const int x = i % kRunPixels;
+        if (!is_inside(partner + i / kRunPixels * kSpacing + x, width))
+          values[i / kRunPixels][x] = 0;
       }
     }
 
     const SlotRange slots = job_.shifts.template slots<kSpacing>(shifts_, chunk_);
     const int64_t plane =
-        int64_t{shifts_.u_begin + shift_of(r)} * job_.patch_width + (slots.first_shift + first_slot);
+        int64_t{shifts_.u_begin + u_} * job_.patch_width + (slots.first_shift + first_slot);
     const LatticeView<T> output = tile_.view<T>(job_.output);
-    T* target = output.at(plane, row_ + r, column_);
+    const int64_t plane_bytes = output.channel_stride * int{sizeof(T)};
+    T* target = output.at(plane, row_, column_);
     if (job_.stores_runs) {
+      with_constant(slots.has_all(), [&](auto has_all) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i, target += output.channel_stride) {
-        if (slots.has(first_slot + i)) {
-          store_pack(target, Run{values[i][0], values[i][1], values[i][2], values[i][3]});
+        for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes)) {
+          if (has_all.value || slots.has(first_slot + i)) {
+            store_pack(target, Run{values[i][0], values[i][1], values[i][2], values[i][3]});
+          }
         }
-      }
+      });
     } else {
       const int pixels = tile_.width - tile_.column - column_;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i, target += output.channel_stride) {
+      for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes)) {
 #pragma unroll
         for (int x = 0; x < kRunPixels; ++x) {
           if (slots.has(first_slot + i) && x < pixels) target[x * tile_.step_x] = values[i][x];
@@ -216,25 +195,34 @@ class Thread {
     }
   }
 
-  const Job<T>& job_;
+  const Job<T, Source>& job_;
   const Tile& tile_;
   const ShiftBlock& shifts_;
   int group_;
-  int first_r_;
   int column_;  // Within the tile.
   int row_;
-  int chunk_;
+  int chunk_;  // Within the shift block.
   int u_;
 };
 
-template <class T, int kSpacing, int kThreads, int kThreadRows, bool kSplit>
-__global__ void __launch_bounds__(kThreads, 1) fma_forward(const Job<T> job) {
+template <class T>
+constexpr int kMaxThreads = FmaForward::max_threads(sizeof(T));
+
+template <class T, class Source, int kSpacing>
+__global__ void __launch_bounds__(kMaxThreads<T>, 1)
+    fma_forward(const SCENEOPS_GRID_CONSTANT Job<T, Source> job) {
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
   const ShiftBlock shifts = job.shifts.block(tile.part);
-  typename Thread<T, kSpacing, kThreadRows, kSplit>::Sums sums = {};
-  Thread<T, kSpacing, kThreadRows, kSplit>(job, tile, shifts).accumulate(sums);
-  Thread<T, kSpacing, kThreadRows, kSplit>(job, tile, shifts).store(sums);
+  Sums<T> sums = {};
+  // Built twice, so that its indices hold no registers during the loop.
+  Thread<T, Source, kSpacing>(job, tile, shifts).accumulate(sums);
+  Thread<T, Source, kSpacing>(job, tile, shifts).store(sums);
+}
+
+template <class T, class Source>
+auto kernel_for(const Plan& plan) {
+  return plan.spacing == 1 ? fma_forward<T, Source, 1> : fma_forward<T, Source, 2>;
 }
 
 template <class T>
@@ -242,40 +230,43 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const Stencil& stencil = task.stencil;
   const ShiftGrid shifts(stencil, plan, plan.spacing);
   const TileGrid grid(stencil, plan, shifts.blocks());
-  const int kThreadRows = sizeof(T) == 4 && plan.variant >= 4 ? 1 : 2;
-  const int group_threads = plan.tile_width / kRunPixels * plan.tile_height / kThreadRows *
-                            plan.chunks * plan.shift_rows;
-  const int threads = group_threads * plan.groups;
-  const Job<T> job{
-      .grid = grid,
-      .shifts = shifts,
-      .stream = make_channel_stream<T>(task, plan, grid, plan.spacing, threads,
-                                       [&](const Maps& /*input*/, BoxSizes sizes) {
-                                         return BundleLayout<T>(sizes, plan.tile_width / kRunPixels, 2);
-                                       }),
-      .finisher = Finisher<T>(task.epilogue),
-      .output = task.output,
-      .patch_width = stencil.horizontal.count,
-      .stores_runs = moves_runs<T>(task.output, stencil, grid),
-      .runs = Divider(plan.tile_width / kRunPixels),
-      .row_pairs = Divider(plan.tile_height / 2),
-      .chunks = Divider(plan.chunks),
-      .shift_rows = Divider(plan.shift_rows),
-      .groups = plan.groups,
-      .group_threads = group_threads,
+  const int threads = FmaForward::threads(plan);
+  const auto launch_with = [&]<class Source>(const Source& first, const Source& second) {
+    const Job<T, Source> job{
+        .stream = {first, second, plan.buffers, stencil.channels},
+        .grid = grid,
+        .shifts = shifts,
+        .finisher = Finisher<T>(task.epilogue),
+        .output = task.output,
+        .patch_width = stencil.horizontal.count,
+        .stores_runs = moves_runs<T>(task.output, stencil, grid),
+        .runs = Divider(plan.tile_width / kRunPixels),
+        .row_pairs = Divider(plan.tile_height / 2),
+        .chunks = Divider(plan.chunks),
+        .shift_rows = Divider(plan.shift_rows),
+        .groups = plan.groups,
+        .group_threads = threads / plan.groups,
+    };
+    const size_t exchange_bytes = plan.groups > 1 ? threads * sizeof(Sums<T>) : 0;
+    return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
+                        greater(job.stream.shared_bytes(), exchange_bytes), job);
   };
-  const size_t exchange_bytes = plan.groups > 1 ? threads * sizeof(T) * 36 * kThreadRows : 0;
-  void (*kernel)(Job<T>);
-#define K(...) kernel = plan.spacing == 1 ? fma_forward<T, 1, __VA_ARGS__> : fma_forward<T, 2, __VA_ARGS__>
-  if constexpr (sizeof(T) == 8) { K(256, 2, false); }
-  else if (plan.variant == 0) { K(512, 2, false); }
-  else if (plan.variant == 1) { K(640, 2, false); }
-  else if (plan.variant == 2) { K(512, 2, true); }
-  else if (plan.variant == 3) { K(384, 2, true); }
-  else if (plan.variant == 4) { K(896, 1, false); }
-  else { K(640, 1, false); }
-  return launch_tiles(kernel, gpu, threads, greater(job.stream.shared_bytes(), exchange_bytes),
-                      job);
+
+  const BoxSizes tile = tile_sizes(plan);
+  const BoxSizes region = region_sizes(plan, plan.spacing);
+  const int tile_pitch = FmaForward::tile_pitch(plan);
+  const int region_pitch = FmaForward::region_pitch(plan);
+  if constexpr (std::is_same_v<T, float>) {
+    if (compiled_architecture(kernel_for<T, BulkBox>(plan)) >= kBulkArchitecture) {
+      const BulkBox first(task.input1, stencil, grid, tile, tile_pitch);
+      const BulkBox second(task.input2, stencil, grid, region, region_pitch);
+      if (first.is_usable() && second.is_usable()) return launch_with(first, second);
+    }
+  }
+  const auto box = [&](const Maps& input, BoxSizes sizes, int pitch) {
+    return Box<T>(input, stencil, grid, sizes, BoxLayout::padded_planes<T>(sizes, pitch), threads);
+  };
+  return launch_with(box(task.input1, tile, tile_pitch), box(task.input2, region, region_pitch));
 }
 
 }  // namespace

@@ -18,8 +18,8 @@ namespace sceneops::correlation_ops {
 
 constexpr int kMmaArchitecture = 80;
 
-// The value, as one that the compiler has never seen. What follows from it is computed afresh, rather
-// than held in registers, and spilled, across a loop that needs them all.
+// The value, as one that the compiler has never seen. What follows from it is computed afresh,
+// rather than held in registers, and spilled, across a loop that needs them all.
 __device__ __forceinline__ int afresh(int value) {
   asm volatile("" : "+r"(value));
   return value;
@@ -66,10 +66,6 @@ __device__ __forceinline__ void await_copies([[maybe_unused]] int pending) {
     asm volatile("cp.async.wait_group 2;" ::: "memory");
   }
 #endif
-}
-
-__device__ __forceinline__ void prefetch_to_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 #if SCENEOPS_SM80

@@ -4,6 +4,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/leaky_relu_backward.h>
 #include <ATen/ops/searchsorted.h>
 
 #include "ops/common/cuda/device_scope.h"
@@ -18,8 +19,10 @@ bool needs_widening(const at::Tensor& input) {
   return is_half(scalar_of(input)) && !has_mma_kernels();
 }
 
-PlanRequest request_for(const Stencil& stencil, Scalar scalar, int sides, const Gpu& gpu) {
-  return {stencil, scalar, sides, gpu.multiprocessors, gpu.shared_bytes};
+PlanRequest request_for(const Stencil& stencil, const at::Tensor& input, int sides,
+                        const Gpu& gpu) {
+  return {stencil, scalar_of(input),    is_channels_last(maps_of(input), stencil),
+          sides,   gpu.multiprocessors, gpu.shared_bytes};
 }
 
 at::Tensor wide_channels_last(const at::Tensor& input) {
@@ -65,9 +68,9 @@ void CudaKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilog
       output.view({stencil.images, stencil.shifts(), stencil.height, stencil.width});
   const StencilForward task{scalar_of(input1), stencil,         epilogue,
                             maps_of(input1),   maps_of(input2), maps_of(planes)};
-  const PlanRequest request = request_for(stencil, task.scalar, 1, gpu);
-  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_forward(task, plan_mma_forward(request), gpu)
-                                      : launch_fma_forward(task, plan_fma_forward(request), gpu));
+  const PlanRequest request = request_for(stencil, input2, 1, gpu);
+  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_forward(task, MmaForward::plan(request), gpu)
+                                      : launch_fma_forward(task, FmaForward::plan(request), gpu));
 }
 
 template <>
@@ -84,6 +87,11 @@ void CudaKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilo
     first.deliver();
     return second.deliver();
   }
+  if (signs.defined() && !is_half(scalar_of(input1))) {
+    // The multiply-add kernel reads each weight several times, so one pass beforehand costs less.
+    const at::Tensor weights = at::leaky_relu_backward(grad, signs, epilogue.negative_slope, false);
+    return stencil_backward(stencil, epilogue, weights.contiguous(), {}, input1, input2, gradients);
+  }
   // Spelled out, because torch leaves the stride of a dimension of size 1 arbitrary.
   const auto planes_of = [&](const at::Tensor& tensor) {
     const Maps maps = maps_of(tensor);
@@ -97,9 +105,9 @@ void CudaKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilo
                              planes_of(signs),
                              {maps_of(input1), maps_of(input2)},
                              {maps_of(gradients[0]), maps_of(gradients[1])}};
-  const PlanRequest request = request_for(stencil, task.scalar, task.sides(), gpu);
-  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_backward(task, plan_mma_backward(request), gpu)
-                                      : launch_fma_backward(task, plan_fma_backward(request), gpu));
+  const PlanRequest request = request_for(stencil, input2, task.sides(), gpu);
+  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_backward(task, MmaBackward::plan(request), gpu)
+                                      : launch_fma_backward(task, FmaBackward::plan(request), gpu));
 }
 
 template <>
@@ -136,8 +144,8 @@ void CudaKernels::direct_backward(const Geometry& geometry, const at::Tensor& gr
     if (!gradients[side].defined()) continue;
     const at::Tensor other = wide_channels_last(side == 0 ? input2 : input1);
     const Scratch gradient(gradients[side], grad.scalar_type(), at::MemoryFormat::ChannelsLast);
-    const DirectBackward task{scalar_of(grad), geometry, side, grad.const_data_ptr(), maps_of(other),
-                              maps_of(gradient.tensor())};
+    const DirectBackward task{scalar_of(grad),       geometry,       side,
+                              grad.const_data_ptr(), maps_of(other), maps_of(gradient.tensor())};
     C10_CUDA_CHECK(launch_direct_backward(task, scope.gpu()));
     gradient.deliver();
   }

@@ -35,7 +35,7 @@ struct StencilBackward {
   int sides() const { return (gradients[0].data != nullptr) + (gradients[1].data != nullptr); }
 };
 
-// float32 and float64, by fused multiply-adds.
+// float32 and float64, by fused multiply-adds. The backward pass takes no `signs`.
 cudaError_t launch_fma_forward(const StencilForward& task, const Plan& plan, const Gpu& gpu);
 cudaError_t launch_fma_backward(const StencilBackward& task, const Plan& plan, const Gpu& gpu);
 

@@ -11,13 +11,13 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-constexpr int kWarpRows = 4;
-constexpr int kWarpChannels = 32;
+constexpr int kWarpRows = MmaBackward::kWarpRows;
+constexpr int kWarpChannels = MmaBackward::kWarpChannels;
 
 template <class T>
-struct Job : BackwardFrame<T, MatrixLayout<T>> {
+struct Job : BackwardFrame<T, Box<T>> {
   ShiftPlanes<T, kWarpRows> weights[2];
-  Box<T, MatrixLayout<T>> results[2];
+  Box<T> results[2];
   int weights_offset;  // In shared memory, after the source.
   // The digits of a warp's index, lowest first. Warps beyond these only help to copy.
   Divider bands;
@@ -52,7 +52,8 @@ __device__ __forceinline__ void load_weights(const Job<T>& job, const Tile& tile
   const int row_offset = side == 0 ? 0 : shifts.row_offset;
   const int column_offset = side == 0 ? 0 : shifts.column_offset;
   const LatticeView<T> grad = tile.view<T>(job.task.grad, row_offset, column_offset);
-  const int64_t to_signs = tile.view<T>(job.task.signs, row_offset, column_offset).origin - grad.origin;
+  const int64_t to_signs =
+      tile.view<T>(job.task.signs, row_offset, column_offset).origin - grad.origin;
   const int64_t first_plane = job.plane_of(side, shifts.u_begin, shifts.v_begin);
   const int64_t plane_rows = job.task.stencil.horizontal.count * grad.channel_stride;
   const int64_t u_bytes = (side == 0 ? plane_rows : grad.row_stride - plane_rows) * int{sizeof(T)};
@@ -63,13 +64,14 @@ __device__ __forceinline__ void load_weights(const Job<T>& job, const Tile& tile
     const bool exists = tile.row + row < tile.height &&
                         is_inside(tile.column + column_offset + column + skew, tile.width);
     const int begin = greater(-partner_row, 0);
-    const unsigned count = exists ? greater(lesser(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
+    const int count =
+        exists ? greater(lesser(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
 
     using Values = Words<T, width.value>;
     const auto load = [&](const T* source, Values(&values)[kMaxShiftRows]) {
 #pragma unroll
       for (int u = 0; u < kMaxShiftRows; ++u, source = advanced(source, u_bytes)) {
-        values[u] = u - begin + 0u < count ? load_words<width.value>(source) : Values{};
+        values[u] = is_inside(u - begin, count) ? load_words<width.value>(source) : Values{};
       }
     };
     const T* const source = grad.at(first_plane + (side == 0 ? v : -v), row, column + skew);
@@ -106,7 +108,9 @@ class BandReader {
     for (int k = 0; k < 3; ++k) {
       const int v = job.sides[side].shifts.shift_at(shifts, chunk, slot[k]);
       exists[k] = v >= 0;
-      sources_[k] = dynamic_shared<uint16_t>() + job.weights_offset + job.weights[side].offset(exists[k] ? v - shifts.v_begin : 0, row, column + n + (side == 0 ? 0 : slot[k] % kRunPixels));
+      sources_[k] = workspace<uint16_t>() + job.weights_offset +
+                    job.weights[side].offset(exists[k] ? v - shifts.v_begin : 0, row,
+                                             column + n + (side == 0 ? 0 : slot[k] % kRunPixels));
     }
     const auto mask = [](bool low, bool high) {
       return (low ? 0xffffu : 0) | (high ? 0xffff0000u : 0);
@@ -150,14 +154,14 @@ class Warp {
   __device__ __forceinline__ void add_shift_block(const ShiftBlock& shifts, Sums& sums) const {
     if (!has_output_) return;
     const auto& side = job_.sides[share_.side];
-    const MatrixLayout<T>& region = side.source.layout();
+    const BoxLayout& region = side.source.layout();
     const int matrix = threadIdx.x % kWarpSize / 8;
 #pragma unroll 1
     for (int chunk = 0; chunk < job_.plan.chunks && side.shifts.has_chunk(shifts, chunk); ++chunk) {
       const BandReader band(job_, share_.side, shifts, chunk, row_, column_);
       const T* windows =
-          dynamic_shared<T>() + region.lane_offset(channel_ + matrix % 2 * 8, row_,
-                                                  column_ + chunk * kChunkSlots + matrix / 2 * 8);
+          workspace<T>() + region.lane_offset(channel_ + matrix % 2 * 8, row_,
+                                              column_ + chunk * kChunkSlots + matrix / 2 * 8);
       with_constant(region.is_planar(), [&](auto is_planar) {
         with_shift_rows(shifts, [&](int count) {
           add_chunk<!is_planar.value>(band, windows, region, count, sums);
@@ -170,15 +174,16 @@ class Warp {
     if (!has_output_) return;
     Sums values;
     job_.finisher.divide(sums, values);
-    const MatrixLayout<T>& layout = job_.results[share_.side].layout();
-    T* const result = dynamic_shared<T>() + layout.offset(channel_ + threadIdx.x % kWarpSize / 4,
-                                                          row_, column_ + threadIdx.x % 4 * 2);
+    const BoxLayout& layout = job_.results[share_.side].layout();
+    T* const result = workspace<T>() + layout.offset(channel_ + threadIdx.x % kWarpSize / 4, row_,
+                                                     column_ + threadIdx.x % 4 * 2);
     with_constant(layout.is_planar(), [&](auto is_planar) {
 #pragma unroll
       for (int i = 0; i < kWarpRows * kProducts * 2; ++i) {
         const int r = i / 2 / kProducts;
         const float(&product)[4] = values[r][i / 2 % kProducts];
-        const auto pair = bit_cast<Pack<T, 2>>(narrow_pair<T>(product[i % 2 * 2], product[i % 2 * 2 + 1]));
+        const auto pair =
+            bit_cast<Pack<T, 2>>(narrow_pair<T>(product[i % 2 * 2], product[i % 2 * 2 + 1]));
         T* target = result + layout.offset(i % (2 * kProducts) * 8, r, 0);
         if constexpr (is_planar.value) {
           store_pack(target, pair);
@@ -193,7 +198,7 @@ class Warp {
  private:
   template <bool kTransposed>
   __device__ __forceinline__ void add_chunk(const BandReader& band, const T* windows,
-                                            const MatrixLayout<T>& region, int shift_rows,
+                                            const BoxLayout& region, int shift_rows,
                                             Sums& sums) const {
 #pragma unroll
     for (int row = 0; row < kMaxShiftRows + kWarpRows - 1; ++row) {
@@ -227,7 +232,8 @@ class Warp {
 #endif
 
 template <class T>
-__global__ void __launch_bounds__(512, 1) mma_backward([[maybe_unused]] const Job<T> job) {
+__global__ void __launch_bounds__(MmaBackward::kMaxThreads, 1)
+    mma_backward([[maybe_unused]] const Job<T> job) {
 #if SCENEOPS_SM80
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
@@ -237,38 +243,43 @@ __global__ void __launch_bounds__(512, 1) mma_backward([[maybe_unused]] const Jo
   job.for_each_shift_block(
       tile, share,
       [&](const ShiftBlock& shifts) {
-        load_weights(job, tile, share.side, shifts, dynamic_shared<T>() + job.weights_offset);
+        load_weights(job, tile, share.side, shifts, workspace<T>() + job.weights_offset);
       },
       [&](const ShiftBlock& shifts) { warp.add_shift_block(shifts, sums); });
-  if (job.redo_unless_finite(sums, tile, share)) return;
+  if (__syncthreads_or(!job.are_finite(sums)) != 0) {
+    const int width = job.plan.tile_width;
+    const int points = job.plan.tile_height * width;
+#pragma unroll 1
+    for (int index = threadIdx.x; index < job.plan.channels * points; index += blockDim.x) {
+      job.redo(tile, share, index / points, index % points / width, index % width);
+    }
+    return;
+  }
   warp.write_result(sums);
   __syncthreads();
-  const Box<T, MatrixLayout<T>>& result = job.results[share.side];
-  result.store(dynamic_shared<T>(), result.place(tile), share.first_channel);
+  const Box<T>& result = job.results[share.side];
+  result.store(workspace<T>(), result.place(tile), share.first_channel);
 #endif
 }
 
 template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
   const Stencil& stencil = task.stencil;
-  const int threads = plan.tile_width / kBandPixels * plan.tile_height / kWarpRows * plan.channels /
-                      kWarpChannels * plan.groups * kWarpSize;
-  const auto make_layout = [&](const Maps& maps, BoxSizes sizes) {
-    return MatrixLayout<T>(maps, stencil, sizes);
+  const int threads = MmaBackward::threads(plan);
+  const auto make_box = [&](const Maps& maps, const TileGrid& grid, BoxSizes sizes) {
+    return Box<T>(maps, stencil, grid, sizes, BoxLayout::like<T>(maps, stencil, sizes), threads);
   };
-  const auto frame = BackwardFrame<T, MatrixLayout<T>>::make(task, plan, /*slot_points=*/1, threads, make_layout);
+  const auto frame = BackwardFrame<T, Box<T>>::make(task, plan, /*slot_points=*/1, make_box);
   int width = row_access_width<T>(task.grad, stencil, frame.grid);
   if (task.signs.data != nullptr) {
     width = lesser(width, row_access_width<T>(task.signs, stencil, frame.grid));
   }
   const auto weights = [&](int side) {
     return ShiftPlanes<T, kWarpRows>(plan, frame.sides[side].shifts.block_columns(),
-                          plan.tile_width + side * kRunPixels, width);
+                                     plan.tile_width + side * kRunPixels, width);
   };
   const auto result = [&](int side) {
-    const Maps& gradient = task.gradients[side];
-    const BoxSizes tile = tile_sizes(plan);
-    return Box<T, MatrixLayout<T>>(gradient, stencil, frame.grid, tile, make_layout(gradient, tile), threads);
+    return make_box(task.gradients[side], frame.grid, tile_sizes(plan));
   };
   const Job<T> job{frame,
                    {weights(0), weights(1)},
@@ -277,8 +288,9 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
                    Divider(plan.tile_width / kBandPixels),
                    Divider(plan.tile_height / kWarpRows),
                    Divider(plan.channels / kWarpChannels)};
-  const int elements = greater(job.weights_offset + job.weights[1].elements(),
-                               greater(job.results[0].layout().elements(), job.results[1].layout().elements()));
+  const int elements =
+      greater(job.weights_offset + job.weights[1].elements(),
+              greater(job.results[0].layout().elements, job.results[1].layout().elements));
   return launch_tiles(mma_backward<T>, gpu, threads, sizeof(T) * elements, job);
 }
 

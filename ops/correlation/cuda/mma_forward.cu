@@ -10,13 +10,13 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-constexpr int kWarpRows = 2;
+constexpr int kWarpRows = MmaForward::kWarpRows;
 
 template <class T>
 struct Job {
   TileGrid grid;
   ShiftGrid shifts;
-  ChannelStream<T, MatrixLayout<T>> stream;
+  ChannelStream<T, Box<T>> stream;
   ShiftPlanes<T, kWarpRows> planes;
   Finisher<float> finisher;
   Maps output;
@@ -45,13 +45,13 @@ class Warp {
 
   __device__ __forceinline__ void accumulate(Sums& sums) const {
     const auto& stream = job_.stream;
-    const MatrixLayout<T>& tile = stream.first.layout();
-    const MatrixLayout<T>& region = stream.second.layout();
+    const BoxLayout& tile = stream.first.layout();
+    const BoxLayout& region = stream.second.layout();
     const int matrix = threadIdx.x % kWarpSize / 8;
     const T* const own =
-        dynamic_shared<T>() + tile.lane_offset(matrix % 2 * 8, row_ + matrix / 2, column_);
+        workspace<T>() + tile.lane_offset(matrix % 2 * 8, row_ + matrix / 2, column_);
     const T* const windows =
-        dynamic_shared<T>() + stream.second_offset() +
+        workspace<T>() + stream.second_offset() +
         region.lane_offset(matrix / 2 * 8, row_, window_column() + matrix % 2 * 8);
     stream.run(tile_, shifts_, [&](int buffer, int count) {
       if (!has_output_) return;
@@ -85,15 +85,17 @@ class Warp {
     job_.finisher.activate(values);
 
     bool is_wanted[4];
-    bool has_partner[4];
+    uint32_t partner_masks[4];
     T* targets[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int m = threadIdx.x % kWarpSize / 4 + i / 2 * 8;
       const int n = threadIdx.x % 4 * 2 + i % 2;
-      const int v = is_inside(m - n, kSlots) ? job_.shifts.shift_at(shifts_, chunk_, m - n) : -1;
+      const int v = job_.shifts.shift_at(shifts_, chunk_, m - n);
       is_wanted[i] = v >= 0;
-      has_partner[i] = is_inside(tile_.column + shifts_.column_offset + window_column() + m, tile_.width);
+      partner_masks[i] = afresh(
+          is_inside(tile_.column + shifts_.column_offset + window_column() + m, tile_.width) ? -1
+                                                                                             : 0);
       targets[i] = planes + job_.planes.offset(v - shifts_.v_begin, row_, column_ + n);
     }
     with_shift_rows(shifts_, [&](int rows) {
@@ -106,9 +108,11 @@ class Warp {
           const int i = k % 2 * 2;
           const int offset = job_.planes.step(u, r);
           // Masked last, because an infinite feature times the zero padding is NaN.
-          const uint32_t pair = has_partner[i] ? narrow_pair<T>(values[r][u][i], values[r][u][i + 1]) : 0;
+          const uint32_t pair =
+              narrow_pair<T>(values[r][u][i], values[r][u][i + 1]) & partner_masks[i];
           if (is_wanted[i]) targets[i][offset] = bit_cast<T>(static_cast<uint16_t>(pair));
-          if (is_wanted[i + 1]) targets[i + 1][offset] = bit_cast<T>(static_cast<uint16_t>(pair >> 16));
+          if (is_wanted[i + 1])
+            targets[i + 1][offset] = bit_cast<T>(static_cast<uint16_t>(pair >> 16));
         }
       }
     });
@@ -138,14 +142,16 @@ __device__ __forceinline__ void write_planes(const Job<T>& job, const Tile& tile
     if (tile.row + row >= tile.height || tile.column + column >= tile.width) return;
     const T* source = planes + job.planes.offset(v, row, column);
     T* target = output.at(first_plane + v, row, column);
-    const unsigned partner_row = tile.row + row + shifts.row_offset;
+    const int partner_row = tile.row + row + shifts.row_offset;
     with_shift_rows(shifts, [&](int rows) {
-      // Unrolled in full: nvcc 13.0 drops the remainder of a loop like this if it is unrolled by three.
+    // Unrolled in full: nvcc 13.0 drops the remainder of a loop like this if it is unrolled by
+    // three.
 #pragma unroll
       for (int u = 0; u < kMaxShiftRows; ++u, target = advanced(target, u_bytes)) {
         if (u >= rows) break;
         const auto words = load_words<width.value>(source + job.planes.step(u, 0));
-        store_words<width.value>(target, partner_row + u < tile.height + 0u ? words : decltype(words){});
+        store_words<width.value>(
+            target, is_inside(partner_row + u, tile.height) ? words : decltype(words){});
       }
     });
   });
@@ -154,7 +160,8 @@ __device__ __forceinline__ void write_planes(const Job<T>& job, const Tile& tile
 #endif
 
 template <class T>
-__global__ void __launch_bounds__(512, 1) mma_forward([[maybe_unused]] const Job<T> job) {
+__global__ void __launch_bounds__(MmaForward::kMaxThreads, 1)
+    mma_forward([[maybe_unused]] const Job<T> job) {
 #if SCENEOPS_SM80
   const Tile tile = own_tile(job.grid);
   if (tile.image >= job.grid.images()) return;
@@ -163,9 +170,9 @@ __global__ void __launch_bounds__(512, 1) mma_forward([[maybe_unused]] const Job
   typename Warp<T>::Sums sums = {};
   warp.accumulate(sums);
   __syncthreads();
-  warp.extract_band(sums, dynamic_shared<T>());
+  warp.extract_band(sums, workspace<T>());
   __syncthreads();
-  write_planes(job, tile, shifts, dynamic_shared<T>());
+  write_planes(job, tile, shifts, workspace<T>());
 #endif
 }
 
@@ -174,15 +181,16 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const Stencil& stencil = task.stencil;
   const ShiftGrid shifts(stencil, plan, /*slot_points=*/1);
   const TileGrid grid(stencil, plan, shifts.blocks());
-  const int threads = plan.tile_width / kBandPixels * plan.tile_height / kWarpRows * plan.chunks *
-                      plan.groups * kWarpSize;
+  const int threads = MmaForward::threads(plan);
+  const auto box = [&](const Maps& input, BoxSizes sizes) {
+    return Box<T>(input, stencil, grid, sizes, BoxLayout::like<T>(input, stencil, sizes), threads);
+  };
   const Job<T> job{
       .grid = grid,
       .shifts = shifts,
-      .stream = make_channel_stream<T>(task, plan, grid, /*slot_points=*/1, threads,
-                                       [&](const Maps& input, BoxSizes sizes) {
-                                         return MatrixLayout<T>(input, stencil, sizes);
-                                       }),
+      .stream = {box(task.input1, tile_sizes(plan)),
+                 box(task.input2, region_sizes(plan, /*slot_points=*/1)), plan.buffers,
+                 stencil.channels},
       .planes = {plan, shifts.block_columns(), plan.tile_width,
                  row_access_width<T>(task.output, stencil, grid)},
       .finisher = Finisher<float>(task.epilogue),

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "ops/common/cuda/launch.cuh"
+#include "ops/correlation/cuda/bulk_instructions.cuh"
 #include "ops/correlation/cuda/tiling.h"
 
 namespace sceneops::correlation_ops {
@@ -14,15 +15,27 @@ namespace sceneops::correlation_ops {
 // The slots of a chunk, counting the one it shares with the next.
 constexpr int kSlots = kChunkSlots + 1;
 
+// Shared memory holds a few barriers, and then the kernel's workspace.
+constexpr int kBarrierBytes = 128;
+
+__device__ __forceinline__ CopyBarrier& copy_barrier(int index) {
+  return dynamic_shared<CopyBarrier>()[index];
+}
+
+template <class T>
+__device__ __forceinline__ T* workspace() {
+  return dynamic_shared<T>() + kBarrierBytes / sizeof(T);
+}
+
 template <class Job>
-cudaError_t launch_tiles(void (*kernel)(Job), const Gpu& gpu, int threads, size_t shared_bytes,
+cudaError_t launch_tiles(void (*kernel)(Job), const Gpu& gpu, int threads, size_t workspace_bytes,
                          const Job& job) {
   const int64_t blocks = job.grid.blocks_per_image();
   if (blocks >= std::numeric_limits<int>::max()) return cudaErrorInvalidConfiguration;
   const int images = job.grid.images();
   const dim3 grid(blocks, lesser(images, TileGrid::kImagesPerLayer),
                   ceil_div(images, TileGrid::kImagesPerLayer));
-  return launch(kernel, gpu, grid, threads, static_cast<int>(shared_bytes), job);
+  return launch(kernel, gpu, grid, threads, kBarrierBytes + static_cast<int>(workspace_bytes), job);
 }
 
 // The last layer of the grid may have blocks past the last image.
@@ -41,7 +54,8 @@ template <class Visit, class Array, class... Others>
 __device__ __forceinline__ void zip(Visit visit, Array& array, Others&... others) {
   if constexpr (std::is_array_v<Array>) {
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(std::extent_v<Array>); ++i) zip(visit, array[i], others[i]...);
+    for (int i = 0; i < static_cast<int>(std::extent_v<Array>); ++i)
+      zip(visit, array[i], others[i]...);
   } else {
     visit(array, others...);
   }

@@ -185,10 +185,12 @@ class ShiftGrid {
   // The horizontal shift that lies `point` points into a chunk of a block, or -1 if there is none.
   SCENEOPS_INLINE int shift_at(const ShiftBlock& block, int chunk, int point) const {
     const int from_origin = block.column_offset - origin_ + chunk * chunk_points_ + point;
-    if (point == chunk_points_ ? from_origin != points_ : from_origin >= points_) return -1;
-    int v = from_origin - lead_;
-    if (v < 0 || spacing_.take_digit(v) != 0) return -1;
-    return v < columns_ ? v : -1;
+    const int last_point = from_origin == points_ ? chunk_points_ : chunk_points_ - 1;
+    const int v = spacing_.divide(greater(from_origin - lead_, 0));
+    // Not short-circuited: a branch for each test would cost more than the tests.
+    const bool exists = is_inside(point, last_point + 1) & (from_origin - point < points_) &
+                        (lead_ + v * spacing() == from_origin) & (v < columns_);
+    return exists ? v : -1;
   }
 
   template <int kSpacing>

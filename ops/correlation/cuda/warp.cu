@@ -71,8 +71,8 @@ __device__ __forceinline__ Sample<Wide<T>> sample_of(const Job& job, const Pixel
 template <class T, int kPlaces>
 class ChannelWalk {
  public:
-  __device__ __forceinline__ ChannelWalk(const Maps& maps, int image, int y, int x, int first_channel,
-                                         int channel_step)
+  __device__ __forceinline__ ChannelWalk(const Maps& maps, int image, int y, int x,
+                                         int first_channel, int channel_step)
       : step_bytes_(maps.channel_stride * channel_step * int{sizeof(T)}) {
     T* const first = maps.at<T>(image, first_channel, y, x);
 #pragma unroll
@@ -81,7 +81,9 @@ class ChannelWalk {
     }
   }
 
-  __device__ __forceinline__ T* operator[](int place) const { return places_[place]; }
+  __device__ __forceinline__ T* operator[](int place) const {
+    return places_[place];
+  }
 
   __device__ __forceinline__ void advance() {
 #pragma unroll
@@ -211,7 +213,8 @@ __global__ void __launch_bounds__(kThreads) warp_backward(const Job job) {
     const int first = slice * kWidth;
     const int step = job.slices() * kWidth;
     ChannelWalk<T, 4> input(job.input, pixel.image, sample.y, sample.x, first, step);
-    ChannelWalk<Wide<T>, 4> grad_input(job.grad_input, pixel.image, sample.y, sample.x, first, step);
+    ChannelWalk<Wide<T>, 4> grad_input(job.grad_input, pixel.image, sample.y, sample.x, first,
+                                       step);
     ChannelWalk<T, 1> grad_output(job.values, pixel.image, pixel.y, pixel.x, first, step);
     const int channels = sample.corners != 0 ? job.sizes.channels : 0;
     Wide<T> products[4] = {};  // Of the gradient with each corner, over the channels.
@@ -311,9 +314,11 @@ cudaError_t launch_sliced(void (*packed)(Job), void (*plain)(Job), Job job, cons
     if (job.slices_are_lanes)
       return job.slices() < (use_packs ? channels / kFullWidth<T> : channels / 4);
     return job.slices() * 4 < channels &&
-           job.pixel_count * job.slices() < int64_t{gpu.multiprocessors} * (getenv("WS") ? atoi(getenv("WS")) : 1536);
+           job.pixel_count * job.slices() <
+               int64_t{gpu.multiprocessors} * (channels > 8 * job.slices() ? 3072 : 512);
   };
-  while (job.slices() < (job.slices_are_lanes ? kWarpSize : 16) && wants_more()) ++job.slice_bits;
+  while (job.slices() < (job.slices_are_lanes ? kWarpSize : kThreads / kWarpSize) && wants_more())
+    ++job.slice_bits;
   const int shared_bytes = job.grad_flow.data != nullptr ? kThreads * 2 * sizeof(Wide<T>) : 0;
   return launch(use_packs ? packed : plain, gpu,
                 blocks_for(job.pixel_count, job.pixels_per_block()), kThreads, shared_bytes, job);

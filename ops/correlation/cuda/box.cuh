@@ -7,7 +7,7 @@
 #include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/correlation/cuda/instructions.cuh"
-#include "ops/correlation/cuda/layouts.cuh"
+#include "ops/correlation/cuda/layout.cuh"
 #include "ops/correlation/cuda/tiling.h"
 
 namespace sceneops::correlation_ops {
@@ -44,13 +44,13 @@ bool moves_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) 
          access_width<T>(maps, &Maps::column_stride, stencil.width, kRunPixels) == kRunPixels;
 }
 
-// Threads spread over the two axes that are closest in the tensor's memory, and each walks along the
-// third, so that its index arithmetic is paid once for many copies.
-template <class T, class Layout>
+// Threads spread over the two axes that are closest in the tensor's memory, and each walks along
+// the third, so that its index arithmetic is paid once for many copies.
+template <class T>
 class Box {
  public:
   Box(const Maps& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
-      Layout layout, int threads)
+      BoxLayout layout, int threads)
       : maps_(maps),
         sizes_(sizes),
         layout_(layout),
@@ -65,15 +65,14 @@ class Box {
     middle_ = Divider(is_channels_last_ ? sizes.columns : sizes.rows);
     walk_ = is_channels_last_ ? sizes.rows : sizes.channels;
     // Spare threads take a part of the walk each, while that stays long enough to pay.
-    constexpr int kShortestWalk = 8;
     const int starts = inner_.divisor() * middle_.divisor();
-    steps_ = ceil_div(walk_, greater(lesser(threads / starts, walk_ / kShortestWalk), 1));
-    if (!is_channels_last_) steps_ = round_up(steps_, kBundleChannels);
+    steps_ = ceil_div(walk_, greater(lesser(threads / starts, walk_ / kBatch), 1));
+    if (!is_channels_last_) steps_ = round_up(steps_, kBatch);
     walkers_ = starts * ceil_div(walk_, steps_);
   }
 
   SCENEOPS_INLINE const BoxSizes& sizes() const { return sizes_; }
-  SCENEOPS_INLINE const Layout& layout() const { return layout_; }
+  SCENEOPS_INLINE const BoxLayout& layout() const { return layout_; }
 
   struct Range {
     int begin;
@@ -104,27 +103,33 @@ class Box {
                                                 int thread) const {
     for_each_walk(place, first_channel, thread, [&](auto width, Walk walk) {
       T* target = shared + walk.offset;
+      int step = 0;
+      if constexpr (width.value * sizeof(T) < 4) {
 #pragma unroll 1
-      for (int first = 0; first < walk.steps; first += kBatch, target += walk.batch_stride) {
-        if constexpr (width.value * sizeof(T) < 4) {
-          copy_batch_through_registers(target, walk, first);
-        } else if (walk.is_batch_alike(first)) {
-          const bool is_inside = walk.is_inside(first);
+        for (; step < walk.steps; step += kBatch, target += kBatch * walk.shared_stride) {
+          copy_batch_through_registers(target, walk, step);
+        }
+      } else {
+        // Most walks are inside the tensor for all their steps or for none, and need no test for
+        // each.
+        const bool is_inside = walk.inside.end > walk.inside.begin;
+        const int alike = !is_inside ? walk.steps : walk.inside.begin == 0 ? walk.inside.end : 0;
+#pragma unroll 1
+        for (; step + kBatch <= alike; step += kBatch) {
 #pragma unroll
-          for (int i = 0; i < kBatch; ++i, walk.advance()) {
-            start_copy<width.value>(target + i * walk.shared_stride, walk.global, is_inside);
+          for (int i = 0; i < kBatch; ++i, target += walk.shared_stride, walk.advance()) {
+            start_copy<width.value>(target, walk.global, is_inside);
           }
-        } else {
+        }
 #pragma unroll 2
-          for (int i = 0; i < lesser(kBatch, walk.steps - first); ++i, walk.advance()) {
-            start_copy<width.value>(target + i * walk.shared_stride, walk.global, walk.is_inside(first + i));
-          }
+        for (; step < walk.steps; ++step, target += walk.shared_stride, walk.advance()) {
+          start_copy<width.value>(target, walk.global, walk.is_inside(step));
         }
       }
     });
   }
 
-  // Writes the part of the box that is inside the tensor. The layout's channels must be evenly spaced.
+  // Writes the part of the box that is inside the tensor.
   __device__ __forceinline__ void store(const T* shared, const Place& place,
                                         int first_channel) const {
     for_each_walk(place, first_channel, threadIdx.x, [&](auto width, Walk walk) {
@@ -140,34 +145,26 @@ class Box {
   }
 
  private:
-  static constexpr int kBatch = kBundleChannels;  // Steps of a walk that are unrolled.
+  static constexpr int kBatch = 8;  // Steps of a walk that are unrolled.
 
   struct Walk {
     T* global;
     int64_t global_bytes;  // From one step to the next.
-    int offset;  // In shared memory.
-    int shared_stride;  // Within a batch,
-    int batch_stride;  // and from one batch to the next.
+    int offset;            // In shared memory.
+    int shared_stride;
     int steps;
     Range inside;
 
-    __device__ __forceinline__ void advance() {
-      global = advanced(global, global_bytes);
-    }
-
-    // Whether a whole batch starts here that is all inside the tensor or all outside, as most are.
-    __device__ __forceinline__ bool is_batch_alike(int first) const {
-      return first + kBatch <= steps && (inside.end <= first || (inside.begin <= first && first + kBatch <= inside.end));
-    }
+    __device__ __forceinline__ void advance() { global = advanced(global, global_bytes); }
 
     __device__ __forceinline__ bool is_inside(int step) const {
-      return static_cast<unsigned>(step - inside.begin) <
-             static_cast<unsigned>(inside.end - inside.begin);
+      return sceneops::is_inside(step - inside.begin, inside.end - inside.begin);
     }
   };
 
   // One half is too narrow for an asynchronous copy.
-  __device__ __forceinline__ static void copy_batch_through_registers(T* target, Walk& walk, int first) {
+  __device__ __forceinline__ static void copy_batch_through_registers(T* target, Walk& walk,
+                                                                      int first) {
     T values[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i, walk.advance()) {
@@ -198,10 +195,10 @@ class Box {
 
         Walk walk;
         walk.global = view.at(static_cast<uint32_t>(first_channel + channel), row, column);
-        walk.global_bytes = (channels_last.value ? view.row_stride : view.channel_stride) * int{sizeof(T)};
+        walk.global_bytes =
+            (channels_last.value ? view.row_stride : view.channel_stride) * int{sizeof(T)};
         walk.offset = layout_.offset(channel, row, column);
-        walk.shared_stride = channels_last.value ? layout_.row_stride() : layout_.channel_stride();
-        walk.batch_stride = channels_last.value ? layout_.offset(0, kBatch, 0) : layout_.offset(kBatch, 0, 0);
+        walk.shared_stride = channels_last.value ? layout_.row_stride : layout_.channel_stride;
         walk.steps = lesser(steps_, walk_ - outer);
         const bool meets_tensor = place.columns.has(column) &&
                                   (channels_last.value ? channel < channels : place.rows.has(row));
@@ -220,7 +217,7 @@ class Box {
 
   Maps maps_;
   BoxSizes sizes_;
-  Layout layout_;
+  BoxLayout layout_;
   int tensor_channels_;
   bool is_channels_last_;
   int width_ = 1;  // Elements in one access.
