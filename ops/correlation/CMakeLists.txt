@@ -1,7 +1,7 @@
 target_sources(sceneops PRIVATE
   autograd.cpp checks.cpp correlation.cpp route.cpp
   cpu/direct.cpp cpu/stencil.cpp cpu/warp.cpp cpu/windows.cpp)
-sceneops_add_simd_sources(cpu/vector_kernels.cpp)
+sceneops_add_simd_sources(cpu/correlation_kernels.cpp cpu/warp_kernels.cpp)
 
 if(SCENEOPS_WITH_CUDA)
   target_sources(sceneops PRIVATE

@@ -30,8 +30,6 @@ SCENEOPS_INLINE T rounded_product(T a, T b) {
 // The 2x2 pixels around a position. Corner k is at row y + k / 2 and column x + k % 2.
 template <class T>
 struct Sample {
-  static constexpr int kAllCorners = 0b1111;
-
   int y = 0;
   int x = 0;
   T down = 0;       // The weight of the lower row.

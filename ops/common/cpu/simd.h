@@ -17,19 +17,37 @@ constexpr int kBytes = kLevel == SimdLevel::kAvx512 ? 64 : kLevel == SimdLevel::
 template <class T>
 constexpr int kLanes = kBytes / sizeof(T);
 
-template <class T>
+template <class T, int kCount>
 struct VectorOf {
-  using Type __attribute__((vector_size(kBytes))) = T;
+  using Type __attribute__((vector_size(kCount * sizeof(T)))) = T;
 };
 
-template <class T>
-using Vector = typename VectorOf<T>::Type;
+template <class T, int kCount = kLanes<T>>
+using Vector = typename VectorOf<T, kCount>::Type;
 
 template <class T>
 SCENEOPS_INLINE Vector<T> load(const T* source) {
   Vector<T> vector;
   __builtin_memcpy(&vector, source, kBytes);
   return vector;
+}
+
+template <class T>
+SCENEOPS_INLINE Vector<T, 2> load_pair(const T* source) {
+  Vector<T, 2> pair;
+  __builtin_memcpy(&pair, source, sizeof(pair));
+  return pair;
+}
+
+template <class T, int kCount = kLanes<T>>
+SCENEOPS_INLINE T sum_lanes(Vector<T, kCount> vector) {
+  if constexpr (kCount == 2) {
+    return vector[0] + vector[1];
+  } else {
+    Vector<T, kCount / 2> halves[2];
+    __builtin_memcpy(halves, &vector, sizeof(vector));
+    return sum_lanes<T, kCount / 2>(halves[0] + halves[1]);
+  }
 }
 
 template <class T>

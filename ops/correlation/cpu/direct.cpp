@@ -4,7 +4,7 @@
 
 #include "ops/common/cpu/parallel.h"
 #include "ops/common/tensor_maps.h"
-#include "ops/correlation/cpu/vector_kernels.h"
+#include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
@@ -36,7 +36,7 @@ class ChannelLoops {
  private:
   bool is_vectorised() const { return first_stride_ == 1 && second_stride_ == 1; }
 
-  VectorKernels<T> kernels_ = vector_kernels<T>();
+  CorrelationKernels<T> kernels_ = correlation_kernels<T>();
   int channels_;
   int64_t first_stride_;
   int64_t second_stride_;

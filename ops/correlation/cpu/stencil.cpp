@@ -8,7 +8,7 @@
 
 #include "ops/common/cpu/parallel.h"
 #include "ops/common/tensor_maps.h"
-#include "ops/correlation/cpu/vector_kernels.h"
+#include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
@@ -159,7 +159,7 @@ class ForwardWorker {
   }
 
  private:
-  const VectorKernels<T> kernels_ = vector_kernels<T>();
+  const CorrelationKernels<T> kernels_ = correlation_kernels<T>();
   Stencil stencil_;
   Epilogue epilogue_;
   PackedRows<T> first_;
@@ -244,7 +244,7 @@ class BackwardWorker {
     for (int i = 0; i < count; ++i) target[i] *= grad[i];
   }
 
-  const VectorKernels<T> kernels_ = vector_kernels<T>();
+  const CorrelationKernels<T> kernels_ = correlation_kernels<T>();
   Stencil stencil_;
   Epilogue epilogue_;
   int side_;

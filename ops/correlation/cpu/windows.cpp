@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/correlation/cpu/vector_kernels.h"
+#include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
@@ -16,7 +16,7 @@ namespace {
 template <class T>
 void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
   const Stencil& stencil = geometry.stencil;
-  const VectorKernels<T> kernels = vector_kernels<T>();
+  const CorrelationKernels<T> kernels = correlation_kernels<T>();
   const int64_t count = stencil.images * stencil.shifts() * geometry.rows.count;
   parallel_ranges(count, stencil.width, [&](int64_t begin, int64_t end) {
     std::vector<T> line(stencil.width);
@@ -40,7 +40,7 @@ void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
 template <class T>
 void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
   const Stencil& stencil = geometry.stencil;
-  const VectorKernels<T> kernels = vector_kernels<T>();
+  const CorrelationKernels<T> kernels = correlation_kernels<T>();
   const int64_t count = stencil.images * stencil.shifts() * stencil.height;
   parallel_ranges(count, stencil.width, [&](int64_t begin, int64_t end) {
     const int64_t columns = geometry.columns.count;

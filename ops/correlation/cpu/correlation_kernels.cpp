@@ -1,4 +1,4 @@
-#include "ops/correlation/cpu/vector_kernels.h"
+#include "ops/correlation/cpu/correlation_kernels.h"
 
 #include "ops/common/cpu/simd.h"
 
@@ -78,13 +78,7 @@ T dot(const T* a, const T* b, int64_t count) {
   if (count >= kLanes<T>) {
     Vector<T> sums = {};
     for (; i + kLanes<T> <= count; i += kLanes<T>) sums += simd::load(a + i) * simd::load(b + i);
-    T lanes[kLanes<T>];
-    simd::store(lanes, sums);
-#pragma GCC unroll 4
-    for (int half = kLanes<T> / 2; half > 0; half /= 2) {
-      for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
-    }
-    sum = lanes[0];
+    sum = simd::sum_lanes<T>(sums);
   }
   for (; i < count; ++i) sum += a[i] * b[i];
   return sum;
@@ -98,11 +92,11 @@ void add_scaled(T* __restrict sums, T weight, const T* __restrict values, int64_
 }  // namespace
 
 template <SimdLevel kLevel, class T>
-VectorKernels<T> vector_kernels_for() {
+CorrelationKernels<T> correlation_kernels_for() {
   return {correlate_row<T>, blend_row<T>, dot<T>, add_scaled<T>};
 }
 
-template VectorKernels<float> vector_kernels_for<simd::kLevel, float>();
-template VectorKernels<double> vector_kernels_for<simd::kLevel, double>();
+template CorrelationKernels<float> correlation_kernels_for<simd::kLevel, float>();
+template CorrelationKernels<double> correlation_kernels_for<simd::kLevel, double>();
 
 }  // namespace sceneops::correlation_ops

@@ -1,4 +1,4 @@
-// The inner loops of the CPU kernels, compiled once for each vector width.
+// The inner loops of the CPU correlation, compiled once for each vector width.
 
 #pragma once
 
@@ -44,7 +44,7 @@ struct RowBlend {
 };
 
 template <class T>
-struct VectorKernels {
+struct CorrelationKernels {
   void (*correlate_row)(const RowCorrelation<T>&);
   void (*blend_row)(const RowBlend<T>&);
   T (*dot)(const T* a, const T* b, int64_t count);
@@ -52,12 +52,12 @@ struct VectorKernels {
 };
 
 template <SimdLevel kLevel, class T>
-VectorKernels<T> vector_kernels_for();
+CorrelationKernels<T> correlation_kernels_for();
 
 // The kernels for this processor; T is float or double.
 template <class T>
-VectorKernels<T> vector_kernels() {
-  return for_simd_level([](auto level) { return vector_kernels_for<level.value, T>(); });
+CorrelationKernels<T> correlation_kernels() {
+  return for_simd_level([](auto level) { return correlation_kernels_for<level.value, T>(); });
 }
 
 }  // namespace sceneops::correlation_ops
