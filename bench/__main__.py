@@ -1,33 +1,53 @@
 """Times sceneops beside each installed peer and plain PyTorch, after checking every result.
 
-The status is 1 if a result of sceneops is wrong or cannot be had; a missed target is only reported.
+The status is 1 if a result of sceneops is wrong or cannot be had, or if nothing was timed. A missed
+target is only reported.
 """
 
 import argparse
+import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
 
 import sceneops
-from bench import families, report
+from bench import allocator, families, report
 from bench.machine import CPU_THREADS, Machine
 from bench.measure import Result, measure
 from bench.row import GROUPS, Row
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"bad regular expression {text!r}: {error}") from None
+
+
+def output_file(text: str) -> Path:
+    path = Path(text)
+    if os.path.isdir(path) or not os.path.isdir(path.parent):
+        raise argparse.ArgumentTypeError(f"expected a file in an existing folder, got {text!r}")
+    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
+    return path
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
+    add_names = partial(add, nargs="+", choices=families.contenders(), metavar="NAME")
     add("--device", nargs="+", choices=["cuda", "cpu"], help="default: each that is available")
     add("--group", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
-    add("--rows", default="", metavar="REGEX", help="only the rows whose name has a match")
-    add("--contenders", nargs="+", metavar="NAME", help="only these, such as sceneops or eager")
-    add("--without", nargs="+", default=[], metavar="NAME", help="not these; compiled is slow")
+    add("--rows", type=pattern, default="", metavar="REGEX", help="only rows whose name matches")
+    add_names("--contenders", help="only these, out of %(choices)s")
+    add_names("--without", default=[], help="not these; compiled is slow")
     add("--list", action="store_true", help="name the chosen rows and time nothing")
-    add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
-    add("--markdown", type=Path, metavar="FILE", help="also write the results as Markdown tables")
+    add("--json", type=output_file, metavar="FILE", help="also write the results as JSON")
+    add("--markdown", type=output_file, metavar="FILE", help="also write them as Markdown tables")
     arguments = parser.parse_args()
 
     has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
@@ -43,7 +63,7 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
         for device in arguments.device
         for group in arguments.group
         for row in families.rows(device)
-        if row.group == group and re.search(arguments.rows, row.name)
+        if row.group == group and arguments.rows.search(row.name)
     ]
 
 
@@ -61,6 +81,8 @@ def main() -> int:
         named = arguments.contenders is None or contender in arguments.contenders
         return named and contender not in arguments.without
 
+    if not allocator.keep_freed_memory():
+        print("cannot pin the allocator: CPU times may include page faults", file=sys.stderr)
     torch.set_num_threads(CPU_THREADS)
     machine = Machine.detect(with_gpu="cuda" in arguments.device)
     print(machine, flush=True)
@@ -74,6 +96,8 @@ def main() -> int:
         if arguments.markdown:
             arguments.markdown.write_text(report.as_markdown(machine, results))
     print(f"\n{report.summary(results)}")
+    if not any(result.times or result.errors for result in results):
+        sys.exit("nothing was timed: no chosen contender takes part in these rows")
     return int(any(result.verdict == "FAILED" for result in results))
 
 

@@ -11,6 +11,8 @@ from bench.row import Contender, Run
 
 Layer = Callable[..., Tensor]
 
+CONTENDERS = ("eager", "compiled")
+
 
 def contenders(
     layer: Layer, inputs: Sequence[Tensor], grad: Tensor | None, with_compiled: bool = True

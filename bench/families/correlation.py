@@ -17,38 +17,47 @@ from torch import Tensor
 from bench import plain
 from bench.features import Features
 from bench.row import OURS, Contender, Contest, Cost, RatioTarget, Row, Run, TimeTarget, Unsupported
+from bench.workloads import PWC_LEVELS
 
 Pair = tuple[int, int]
 Inputs = tuple[Tensor, Tensor]
 
+CONTENDERS = (OURS, "sampler", "mmcv", *plain.CONTENDERS)
 DIRECTIONS = ("forward", "backward")
 NEGATIVE_SLOPE = 0.1
 SAMPLER_BACKEND = "spatial_correlation_sampler_backend"
+
+
+def _pair(value: int | Pair) -> Pair:
+    return (value, value) if isinstance(value, int) else value
 
 
 @dataclass(frozen=True)
 class Options:
     patch: Pair = (9, 9)
     patch_dilation: int = 1
-    kernel: int = 1
+    kernel: int | Pair = 1
     stride: int = 1
-    padding: int = 0
-    dilation: int = 1
+    padding: int | Pair = 0
+    dilation: int | Pair = 1
 
     def __str__(self) -> str:
         words = ["patch {}x{}".format(*self.patch)]
         for name in ("patch_dilation", "kernel", "stride", "padding", "dilation"):
-            if getattr(self, name) != getattr(Options, name):
-                words.append(f"{name.replace('_', ' ')} {getattr(self, name)}")
+            if (value := getattr(self, name)) != getattr(Options, name):
+                text = value if isinstance(value, int) else "{}x{}".format(*value)
+                words.append(f"{name.replace('_', ' ')} {text}")
         return " ".join(words)
 
-    def output_side(self, side: int) -> int:
-        return (side + 2 * self.padding - self.dilation * (self.kernel - 1) - 1) // self.stride + 1
+    def span(self, axis: int) -> int:
+        return _pair(self.dilation)[axis] * (_pair(self.kernel)[axis] - 1) + 1
+
+    def output_side(self, axis: int, side: int) -> int:
+        return (side + 2 * _pair(self.padding)[axis] - self.span(axis)) // self.stride + 1
 
     def for_sceneops(self) -> list[Pair]:
-        scalars = self.kernel, self.stride, self.padding, self.dilation, self.patch_dilation
-        kernel, *others = ((value, value) for value in scalars)
-        return [kernel, self.patch, *others]
+        others = self.stride, self.padding, self.dilation, self.patch_dilation
+        return [_pair(self.kernel), self.patch, *map(_pair, others)]
 
     def for_extensions(self) -> list[int]:
         kernel, patch, stride, padding, dilation, patch_dilation = self.for_sceneops()
@@ -73,11 +82,12 @@ def plain_correlation(input1: Tensor, input2: Tensor, options: Options) -> Tenso
     ]
     sums = torch.stack(products, 1)
     if options.padding:
-        sums = F.pad(sums, [options.padding] * 4)
-    if options.kernel > 1 or options.stride > 1:
-        span = options.dilation * (options.kernel - 1) + 1
-        windows = sums.unfold(2, span, options.stride).unfold(3, span, options.stride)
-        sums = windows[..., :: options.dilation, :: options.dilation].sum((-2, -1))
+        above, beside = _pair(options.padding)
+        sums = F.pad(sums, [beside, beside, above, above])
+    if options.kernel != 1 or options.stride > 1:
+        stride, (down, across) = options.stride, _pair(options.dilation)
+        windows = sums.unfold(2, options.span(0), stride).unfold(3, options.span(1), stride)
+        sums = windows[..., ::down, ::across].sum((-2, -1))
     return sums.unflatten(1, options.patch)
 
 
@@ -154,7 +164,7 @@ def mmcv(inputs: Inputs, grad: Tensor | None, options: Options) -> Run:
 
 
 def _output_shape(input1: Tensor, options: Options) -> tuple[int, ...]:
-    return len(input1), *options.patch, *map(options.output_side, input1.shape[2:])
+    return len(input1), *options.patch, *map(options.output_side, (0, 1), input1.shape[2:])
 
 
 def _tensors(
@@ -229,9 +239,9 @@ def _bandwidth_bound(h100: float) -> TimeTarget:
     return TimeTarget(h100, h200=0.75 * h100)
 
 
-FINEST = Features((8, 32, 112, 256))
+FINEST = Features((8, *PWC_LEVELS[0]))
 FINEST_HALF = replace(FINEST, dtype=torch.float16)
-ONE_IMAGE = Features((1, 32, 112, 256))
+ONE_IMAGE = Features((1, *PWC_LEVELS[0]))
 FLOWNET_C = Options(patch=(21, 21), patch_dilation=2)
 
 # Forward and backward.
@@ -239,9 +249,9 @@ TARGETS: dict[str, list[tuple[Features, Options, list[TimeTarget | RatioTarget]]
     "cuda": [
         (FINEST, Options(), [_bandwidth_bound(0.075), _bandwidth_bound(0.20)]),
         (FINEST_HALF, Options(), [_bandwidth_bound(0.06), _bandwidth_bound(0.14)]),
-        (Features((8, 64, 56, 128)), Options(), [_bandwidth_bound(0.04), _bandwidth_bound(0.10)]),
-        (Features((8, 96, 28, 64)), Options(), [TimeTarget(0.02), TimeTarget(0.045)]),
-        (Features((8, 196, 7, 16)), Options(), [TimeTarget(0.015), TimeTarget(0.025)]),
+        (Features((8, *PWC_LEVELS[1])), Options(), [_bandwidth_bound(0.04), _bandwidth_bound(0.1)]),
+        (Features((8, *PWC_LEVELS[2])), Options(), [TimeTarget(0.02), TimeTarget(0.045)]),
+        (Features((8, *PWC_LEVELS[4])), Options(), [TimeTarget(0.015), TimeTarget(0.025)]),
         (ONE_IMAGE, Options(), [_bandwidth_bound(0.016), _bandwidth_bound(0.04)]),
         (Features((4, 256, 48, 64)), FLOWNET_C, [TimeTarget(0.18), TimeTarget(0.40)]),
     ],
@@ -271,6 +281,13 @@ def _other_settings(base: Features) -> Iterator[tuple[Features, Options]]:
         yield replace(base, dtype=dtype), Options()
     for options in OTHER_OPTIONS:
         yield base, options
+    # So little work for the size of the maps that any fixed cost shows.
+    yield base, Options((1, 1), stride=2)
+    yield base, Options((1, 3), stride=4)
+    yield base, Options(padding=((8 - height) // 2, (8 - width) // 2))
+    yield Features((batch, 1, height, width)), Options(stride=2)
+    yield base, Options(kernel=(2, 1), dilation=(height // 2, 1))
+    yield Features((batch, channels, height * width, 1)), Options((9, 1))
 
 
 def rows(device: str) -> Iterator[Row]:
@@ -279,7 +296,7 @@ def rows(device: str) -> Iterator[Row]:
             yield _correlation_row(features, options, direction, device, target)
 
     on_gpu = device == "cuda"
-    base = Features((8, 64, 56, 128) if on_gpu else (2, 32, 28, 64))
+    base = Features((8, *PWC_LEVELS[1]) if on_gpu else (2, 32, 28, 64))
     for (features, options), direction in product(_other_settings(base), DIRECTIONS):
         yield _correlation_row(features, options, direction, device)
     for features, direction in product([FINEST, FINEST_HALF] if on_gpu else [base], DIRECTIONS):

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 from bench import plain
 from bench.families import correlation
-from bench.families.warp import plain_warp
+from bench.families.warp import on_mask_edge, plain_warp
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run
 
 LEFT_OUT = "neither"
-# Float16 rounding passes through five decoders, so this catches only gross faults. The layers'
-# own rows check them closely.
-TOLERANCE = 0.05
+CONTENDERS = (*correlation.CONTENDERS, LEFT_OUT)
+# Twenty float16 roundings, since the peers round at every term.
+LAYER_TOLERANCE = 0.02
+# Rounding passes through five decoders.
+FLOW_TOLERANCE = 0.05
 
 
 class _Module(nn.Module):
@@ -48,20 +50,51 @@ def _peer_cost_volume(kernel: correlation.Kernel) -> plain.Layer:
     return layer
 
 
+def _check_cost_volume(_: nn.Module, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    expected = correlation.plain_cost_volume(inputs[0].float(), inputs[1].float())
+    plain.assert_close(output, expected, LAYER_TOLERANCE)
+
+
+def _check_warp(_: nn.Module, inputs: tuple[Tensor, Tensor, float], output: Tensor) -> None:
+    features, flow, scale = inputs
+    expected = plain_warp(features.float(), flow, scale)
+    skip = on_mask_edge(flow, scale)
+    plain.assert_close(output.masked_fill(skip, 0), expected.masked_fill(skip, 0), LAYER_TOLERANCE)
+
+
+def checked_run(network: PWCNet, frames: tuple[Tensor, Tensor]) -> Run:
+    """Compares each cost volume and warp of one pass with the plain version on the same inputs.
+
+    The flow alone would not do: with random weights it hardly depends on either layer.
+    """
+    with (
+        network.cost_volume.register_forward_hook(_check_cost_volume),
+        network.warp.register_forward_hook(_check_warp),
+    ):
+        network(*frames)
+    return partial(network, *frames)
+
+
 def _contest(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> Contest:
     network = PWCNet().to(device, dtype).eval().requires_grad_(False)
     frame1 = torch.rand(shape, dtype=dtype, device=device)
     frames = frame1, frame1.roll((2, 5), (2, 3))
 
+    def variant(cost_volume: plain.Layer, warp: plain.Layer) -> PWCNet:
+        changed = copy.deepcopy(network)
+        changed.set_submodule("cost_volume", _Module(cost_volume))
+        changed.set_submodule("warp", _Module(warp))
+        return changed
+
     def with_layers(cost_volume: plain.Layer, warp: plain.Layer = plain_warp) -> Run:
-        variant = copy.deepcopy(network)
-        variant.set_submodule("cost_volume", _Module(cost_volume))
-        variant.set_submodule("warp", _Module(warp))
-        return partial(variant, *frames)
+        return checked_run(variant(cost_volume, warp), frames)
+
+    def with_neither() -> Run:
+        return partial(variant(_remembered_cost_volume(), lambda features, *_: features), *frames)
 
     contenders: dict[str, Contender] = {
-        OURS: lambda: partial(network, *frames),
-        LEFT_OUT: lambda: with_layers(_remembered_cost_volume(), lambda features, *_: features),
+        OURS: lambda: checked_run(network, frames),
+        LEFT_OUT: with_neither,
         "sampler": lambda: with_layers(_peer_cost_volume(correlation.sampler)),
         "mmcv": lambda: with_layers(_peer_cost_volume(correlation.mmcv)),
         "eager": lambda: with_layers(correlation.plain_cost_volume),
@@ -69,7 +102,8 @@ def _contest(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> Contest
             plain.compiled(correlation.plain_cost_volume), plain.compiled(plain_warp)
         ),
     }
-    check = partial(plain.assert_close, expected=contenders["eager"]()(), tolerance=TOLERANCE)
+    expected = variant(correlation.plain_cost_volume, plain_warp)(*frames)
+    check = partial(plain.assert_close, expected=expected, tolerance=FLOW_TOLERANCE)
     return Contest(contenders, check, unchecked=(LEFT_OUT,))
 
 

@@ -11,20 +11,36 @@ from torch import Tensor
 from bench import plain
 from bench.features import Features
 from bench.row import OURS, Contender, Contest, Cost, Row, Run
+from bench.workloads import PWC_LEVELS
 
+CONTENDERS = (OURS, *plain.CONTENDERS)
 MASK_THRESHOLD = 0.9999
 
 
 def plain_warp(features: Tensor, flow: Tensor, scale: float = 1.0) -> Tensor:
     """Samples in float32, as under autocast: a half grid would be a tenth of a pixel off."""
     height, width = features.shape[2:]
+    x, y = _positions(flow, scale)
+    grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1)
+    sampled = F.grid_sample(features.float(), grid, align_corners=True)
+    coverage = F.grid_sample(torch.ones_like(x[:, None]), grid.detach(), align_corners=True)
+    return (sampled * (coverage >= MASK_THRESHOLD)).to(features.dtype)
+
+
+def on_mask_edge(flow: Tensor, scale: float) -> Tensor:
+    """The (N,1,H,W) samples so close to the map's edge that rounding may decide their mask."""
+    height, width = flow.shape[2:]
+    x, y = _positions(flow, scale)
+    outside = torch.stack([-x, x - (width - 1), -y, y - (height - 1)], 1).amax(1, keepdim=True)
+    return outside.abs() < 1e-3
+
+
+def _positions(flow: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    height, width = flow.shape[2:]
     flow = flow.float() * scale
     x = torch.arange(width, device=flow.device) + flow[:, 0]
     y = torch.arange(height, device=flow.device)[:, None] + flow[:, 1]
-    grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1)
-    sampled = F.grid_sample(features.float(), grid, align_corners=True)
-    coverage = F.grid_sample(torch.ones_like(flow[:, :1]), grid.detach(), align_corners=True)
-    return (sampled * (coverage >= MASK_THRESHOLD)).to(features.dtype)
+    return x, y
 
 
 def _smooth_flow(features: Tensor) -> Tensor:
@@ -60,12 +76,12 @@ def _cost(features: Features, direction: str) -> Cost:
 
 SETTINGS = {
     "cuda": [
-        Features((8, 32, 112, 256)),
-        Features((8, 32, 112, 256), torch.float16),
-        Features((8, 32, 112, 256), torch.float16, channels_last=True),
-        Features((8, 128, 14, 32)),
+        Features((8, *PWC_LEVELS[0])),
+        Features((8, *PWC_LEVELS[0]), torch.float16),
+        Features((8, *PWC_LEVELS[0]), torch.float16, channels_last=True),
+        Features((8, *PWC_LEVELS[3])),
     ],
-    "cpu": [Features((1, 32, 112, 256)), Features((1, 32, 112, 256), channels_last=True)],
+    "cpu": [Features((1, *PWC_LEVELS[0])), Features((1, *PWC_LEVELS[0]), channels_last=True)],
 }
 
 
