@@ -30,6 +30,7 @@ target_compile_options(sceneops_warnings INTERFACE
 
 add_library(sceneops SHARED)
 target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings OpenMP::OpenMP_CXX)
+target_include_directories(sceneops PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_options(sceneops PRIVATE LINKER:--no-undefined)
 # Arithmetic shared with CUDA must round as written; the vector kernels opt back in.
 target_compile_options(sceneops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
@@ -55,7 +56,10 @@ set_target_properties(sceneops PROPERTIES
 set_target_properties(sceneops-run PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/bin"
   INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../../torch/lib")
+# Read by the Python package before it loads the library.
+file(CONFIGURE OUTPUT "${SCENEOPS_STAGE}/lib/torch-version.txt" CONTENT "${TORCH_VERSION}\n")
 if(SKBUILD)
+  install(FILES "${SCENEOPS_STAGE}/lib/torch-version.txt" DESTINATION sceneops/lib)
   install(TARGETS sceneops sceneops-run
           LIBRARY DESTINATION sceneops/lib RUNTIME DESTINATION sceneops/bin)
 else()

@@ -1,8 +1,12 @@
 # Lays the Python package out under SCENEOPS_STAGE as a wheel would, with links to the sources, so
 # that a checkout can be imported and edited without installing it.
 
-file(GLOB package_entries CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/python/sceneops/[!.]*[!_]")
-file(GLOB old_entries "${SCENEOPS_STAGE}/*")
+# Brackets and stars in the checkout's own path are not patterns.
+string(REGEX REPLACE "([][*?])" "[\\1]" source_pattern "${PROJECT_SOURCE_DIR}")
+string(REGEX REPLACE "([][*?])" "[\\1]" stage_pattern "${SCENEOPS_STAGE}")
+# All but hidden files and __pycache__.
+file(GLOB package_entries CONFIGURE_DEPENDS "${source_pattern}/python/sceneops/[!.]*[!_]")
+file(GLOB old_entries "${stage_pattern}/*")
 foreach(entry IN LISTS old_entries)
   if(IS_SYMLINK "${entry}")
     file(REMOVE "${entry}")

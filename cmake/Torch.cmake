@@ -22,11 +22,13 @@ if(NOT torch_status EQUAL 0)
                       "with pip's --no-build-isolation or with scripts/build.\n${torch_error}")
 endif()
 list(POP_FRONT torch_facts TORCH_ROOT TORCH_VERSION TORCH_CUDA_VERSION torch_cxx11_abi)
+# Configure again when torch is replaced.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
 set(TORCH_LIBRARY_DIR "${TORCH_ROOT}/lib")
 
 # A library that only registers things uses no symbol of its user's, so --as-needed would drop it.
 function(sceneops_keep_linked result library)
-  set(${result} "-Wl,--push-state,--no-as-needed,\"${library}\",--pop-state" PARENT_SCOPE)
+  set(${result} "-Wl,--push-state,--no-as-needed \"${library}\" -Wl,--pop-state" PARENT_SCOPE)
 endfunction()
 
 add_library(sceneops_torch INTERFACE IMPORTED)

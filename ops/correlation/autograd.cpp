@@ -124,6 +124,8 @@ struct ProductBackwardFunction : Function<ProductBackwardFunction<Product>> {
 
   // grad_a is linear in grad and b, and grad_b in grad and a.
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
+    // The forward operators serve as derivatives here, and must keep the graph's dtype.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const variable_list saved = ctx->get_saved_variables();
     const at::Tensor& a = saved[1];
     const at::Tensor& b = saved[2];

@@ -91,6 +91,8 @@ c10::SymDimVector correlation_shape(const ArgumentChecker& check, const at::Tens
                   kMaxExtent, " pixels");
     const c10::SymInt size = input1.sym_size(2 + axis);
     const c10::SymInt padded = size + 2 * along(options.padding, axis);
+    check.require(padded > 0 || size == 0, "padding", options.padding, "leave some of the ",
+                  axis == kRowAxis ? "height" : "width", ", ", size);
     check.require(padded >= span || size == 0, "kernel_size with dilation", span,
                   "span at most the ", axis == kRowAxis ? "height" : "width", " with padding, ",
                   padded);

@@ -32,7 +32,6 @@ struct Windows {
   int dilation = 1;
   int count = 0;
 
-  SCENEOPS_INLINE int span() const { return dilation * (taps - 1) + 1; }
   SCENEOPS_INLINE int pixel(int window, int tap) const {
     return window * stride - padding + tap * dilation;
   }
@@ -41,23 +40,28 @@ struct Windows {
   template <class Visit>
   SCENEOPS_INLINE void for_each_on(int pixel, Visit visit) const {
     const int padded = pixel + padding;
-    const int last = lesser(floor_div(padded, stride), count - 1);
-    for (int window = greater(ceil_div(padded - span() + 1, stride), 0); window <= last; ++window) {
-      if (dilation == 1 || (padded - window * stride) % dilation == 0) visit(window);
+    if (dilation == 1) {
+      const int last = lesser(floor_div(padded, stride), count - 1);
+      for (int window = greater(ceil_div(padded - taps + 1, stride), 0); window <= last; ++window) {
+        visit(window);
+      }
+      return;
+    }
+    for (int tap = 0, start = padded; tap < taps && start >= 0; ++tap, start -= dilation) {
+      if (start % stride == 0 && start / stride < count) visit(start / stride);
     }
   }
 
-  // Calls visit(window, pixel) for each tap of each window that is inside an axis of this size. It
-  // goes tap by tap, so that the inner loop has no branch.
-  template <class Visit>
-  SCENEOPS_INLINE void for_each_tap_inside(int size, Visit visit) const {
-    for (int tap = 0; tap < taps; ++tap) {
-      const int origin = pixel(0, tap);
-      const int64_t end = lesser(ceil_div(size - origin, stride), count);
-      for (int64_t window = greater(ceil_div(-origin, stride), 0); window < end; ++window) {
-        visit(window, origin + window * stride);
-      }
-    }
+  struct Range {
+    int begin;
+    int end;
+  };
+
+  // The windows whose tap is at a pixel from `low` up to but not including `high`.
+  SCENEOPS_INLINE Range with_tap_between(int tap, int low, int high) const {
+    const int origin = pixel(0, tap);
+    return {greater(ceil_div(low - origin, stride), 0),
+            lesser(ceil_div(high - origin, stride), count)};
   }
 
   SCENEOPS_INLINE bool reach(int pixel) const {
@@ -102,25 +106,5 @@ struct Epilogue {
   double divisor = 1;
   double negative_slope = 1;
 };
-
-// The terms of one output: calls visit(y, x, shifted_y, shifted_x) for each tap of its window that
-// is inside both images.
-template <class Visit>
-SCENEOPS_INLINE void for_each_tap(const Geometry& geometry, int u, int v, int row, int column,
-                                  Visit visit) {
-  const Stencil& stencil = geometry.stencil;
-  for (int i = 0; i < geometry.rows.taps; ++i) {
-    const int y = geometry.rows.pixel(row, i);
-    const int shifted_y = y + stencil.vertical.pixels(u);
-    if (!is_inside(y, stencil.height) || !is_inside(shifted_y, stencil.height)) continue;
-    for (int j = 0; j < geometry.columns.taps; ++j) {
-      const int x = geometry.columns.pixel(column, j);
-      const int shifted_x = x + stencil.horizontal.pixels(v);
-      if (is_inside(x, stencil.width) && is_inside(shifted_x, stencil.width)) {
-        visit(y, x, shifted_y, shifted_x);
-      }
-    }
-  }
-}
 
 }  // namespace sceneops::correlation_ops

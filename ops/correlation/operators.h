@@ -140,7 +140,7 @@ class Operators {
 
   static void correlate(const Geometry& geometry, const at::Tensor& input1,
                         const at::Tensor& input2, const at::Tensor& output) {
-    const Route route = choose_route(geometry);
+    const Route route = choose_route(geometry, kDevice == c10::DeviceType::CPU);
     if (route == Route::kStencil) {
       return Device::stencil_forward(geometry.stencil, {}, input1, input2, output);
     }
@@ -158,7 +158,7 @@ class Operators {
   static void correlate_backward(const Geometry& geometry, const at::Tensor& grad,
                                  const at::Tensor& input1, const at::Tensor& input2,
                                  const Gradients& gradients) {
-    const Route route = choose_route(geometry);
+    const Route route = choose_route(geometry, kDevice == c10::DeviceType::CPU);
     if (route == Route::kStencil) {
       return Device::stencil_backward(geometry.stencil, {},
                                       with_contiguous_images(grad).flatten(1, 2), {}, input1,

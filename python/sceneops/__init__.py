@@ -1,13 +1,13 @@
 """Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
 
-from sceneops._library import built_with_cuda, library_path, runner_path
-from sceneops.correlation import (
+from sceneops._correlation import (
     SpatialCorrelationSampler,
     correlation,
     cost_volume,
     spatial_correlation_sample,
     warp,
 )
+from sceneops._library import built_with_cuda, library_path, runner_path
 
 __version__ = "0.1.0"
 

@@ -2,83 +2,130 @@
 
 #include <ATen/Dispatch.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "ops/common/cpu/parallel.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
+#include "ops/correlation/route.h"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-// Loops over the channels of a pixel in each of two tensors: vectorised if both are channels-last.
-template <class T>
-class ChannelLoops {
- public:
-  ChannelLoops(int channels, const Maps& first, const Maps& second)
-      : channels_(channels),
-        first_stride_(first.channel_stride),
-        second_stride_(second.channel_stride) {}
+// The terms that one tap and one horizontal shift contribute along a row of windows.
+struct Span {
+  int first_window;
+  int windows;
+  int x;          // In input1, for the first window,
+  int shifted_x;  // and in input2.
+  int v;
+};
 
-  T dot(const T* first, const T* second) const {
-    if (is_vectorised()) return kernels_.dot(first, second, channels_);
-    T sum = 0;
-    for (int c = 0; c < channels_; ++c)
-      sum += first[c * first_stride_] * second[c * second_stride_];
-    return sum;
+std::vector<Span> spans_of(const Geometry& geometry) {
+  const Stencil& stencil = geometry.stencil;
+  std::vector<Span> spans;
+  for (int v = 0; v < stencil.horizontal.count; ++v) {
+    const int shift = stencil.horizontal.pixels(v);
+    for (int tap = 0; tap < geometry.columns.taps; ++tap) {
+      const auto [begin, end] = geometry.columns.with_tap_between(
+          tap, std::max(-shift, 0), std::min(stencil.width - shift, stencil.width));
+      if (begin >= end) continue;
+      const int x = geometry.columns.pixel(begin, tap);
+      spans.push_back({begin, end - begin, x, x + shift, v});
+    }
+  }
+  return spans;
+}
+
+// Loops over a span's windows and channels in two tensors, with the axis innermost that is nearer
+// in memory: vectorised channels if both are channels-last, and otherwise windows.
+template <class T>
+class SpanLoops {
+ public:
+  SpanLoops(const Geometry& geometry, const Maps& first, const Maps& second)
+      : channels_(geometry.stencil.channels),
+        first_{first.channel_stride, first.column_stride * geometry.columns.stride},
+        second_{second.channel_stride, second.column_stride * geometry.columns.stride} {}
+
+  // sums[window] += the sum over channels of first times second.
+  void add_products(int windows, const T* first, const T* second, T* __restrict sums) const {
+    if (is_channels_last()) {
+      for (int w = 0; w < windows; ++w) {
+        sums[w] += kernels_.dot(first + w * first_.window, second + w * second_.window, channels_);
+      }
+      return;
+    }
+    for (int c = 0; c < channels_; ++c, first += first_.channel, second += second_.channel) {
+      for (int w = 0; w < windows; ++w)
+        sums[w] += first[w * first_.window] * second[w * second_.window];
+    }
   }
 
-  void add_scaled(T* first, T weight, const T* second) const {
-    if (is_vectorised()) return kernels_.add_scaled(first, weight, second, channels_);
-    for (int c = 0; c < channels_; ++c)
-      first[c * first_stride_] += weight * second[c * second_stride_];
+  // first += weights[window] * second.
+  void add_weighted(int windows, T* __restrict first, const T* weights, const T* second) const {
+    if (is_channels_last()) {
+      for (int w = 0; w < windows; ++w) {
+        kernels_.add_scaled(first + w * first_.window, weights[w], second + w * second_.window,
+                            channels_);
+      }
+      return;
+    }
+    for (int c = 0; c < channels_; ++c, first += first_.channel, second += second_.channel) {
+      for (int w = 0; w < windows; ++w)
+        first[w * first_.window] += weights[w] * second[w * second_.window];
+    }
   }
 
  private:
-  bool is_vectorised() const { return first_stride_ == 1 && second_stride_ == 1; }
+  struct Strides {
+    int64_t channel;
+    int64_t window;
+  };
+
+  bool is_channels_last() const {
+    return first_.channel == 1 && second_.channel == 1 && channels_ >= 4;
+  }
 
   CorrelationKernels<T> kernels_ = correlation_kernels<T>();
   int channels_;
-  int64_t first_stride_;
-  int64_t second_stride_;
+  Strides first_;
+  Strides second_;
 };
 
-// Whether pixels are read often enough to pay for a channels-last copy.
-bool should_transpose(const Geometry& geometry) {
-  const double terms = static_cast<double>(geometry.windows()) * geometry.rows.taps *
-                       geometry.columns.taps * static_cast<double>(geometry.stencil.shifts());
-  return terms >= 2 * static_cast<double>(geometry.stencil.pixels());
-}
-
+// A channels-last copy pays if there are vectors of channels, and each pixel is read often.
 at::Tensor prepared(const Geometry& geometry, const at::Tensor& input) {
-  return should_transpose(geometry)
-             ? packed(input, wide_type(input), at::MemoryFormat::ChannelsLast)
-             : widened(input);
+  const bool transposes = geometry.stencil.channels >= 16 && terms_per_pixel(geometry) >= 4;
+  return transposes ? packed(input, wide_type(input), at::MemoryFormat::ChannelsLast)
+                    : widened(input);
 }
 
 template <class T>
 void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps& input2,
                         T* output) {
   const Stencil& stencil = geometry.stencil;
-  const ChannelLoops<T> loops(stencil.channels, input1, input2);
-  // Items run over (image, output row, vertical shift): neighbours read the same rows.
-  const int64_t count = stencil.images * geometry.rows.count * stencil.vertical.count;
-  const int64_t cost =
-      int64_t{geometry.columns.count} * stencil.horizontal.count * stencil.channels;
-  parallel_ranges(count, cost, [&](int64_t begin, int64_t end) {
+  const SpanLoops<T> loops(geometry, input1, input2);
+  const std::vector<Span> spans = spans_of(geometry);
+  const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
+  parallel_ranges(stencil.images * geometry.rows.count, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
-      const auto u = static_cast<int>(index % stencil.vertical.count);
-      const auto row = static_cast<int>(index / stencil.vertical.count % geometry.rows.count);
-      const int64_t image = index / stencil.vertical.count / geometry.rows.count;
-      for (int v = 0; v < stencil.horizontal.count; ++v) {
-        const int64_t plane = (image * stencil.vertical.count + u) * stencil.horizontal.count + v;
-        T* target = output + (plane * geometry.rows.count + row) * geometry.columns.count;
-        for (int column = 0; column < geometry.columns.count; ++column) {
-          T sum = 0;
-          for_each_tap(geometry, u, v, row, column, [&](int y, int x, int y2, int x2) {
-            sum += loops.dot(input1.at<T>(image, 0, y, x), input2.at<T>(image, 0, y2, x2));
-          });
-          target[column] = sum;
+      const int64_t image = index / geometry.rows.count;
+      const auto row = static_cast<int>(index % geometry.rows.count);
+      T* sums = output + image * stencil.shifts() * geometry.windows() +
+                int64_t{row} * geometry.columns.count;
+      for (int u = 0; u < stencil.vertical.count; ++u) {
+        for (int tap = 0; tap < geometry.rows.taps; ++tap) {
+          const int y = geometry.rows.pixel(row, tap);
+          const int shifted_y = y + stencil.vertical.pixels(u);
+          if (!is_inside(y, stencil.height) || !is_inside(shifted_y, stencil.height)) continue;
+          for (const Span& span : spans) {
+            loops.add_products(span.windows, input1.at<T>(image, 0, y, span.x),
+                               input2.at<T>(image, 0, shifted_y, span.shifted_x),
+                               sums + span.v * geometry.windows() + span.first_window);
+          }
         }
+        sums += stencil.horizontal.count * geometry.windows();
       }
     }
   });
@@ -90,15 +137,8 @@ template <class T>
 void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps& other,
                   const Maps& gradient) {
   const Stencil& stencil = geometry.stencil;
-  const ChannelLoops<T> loops(stencil.channels, gradient, other);
-  const auto add_row = [&](int64_t image, int y, int other_y, int v, const T* weights) {
-    geometry.columns.for_each_tap_inside(stencil.width, [&](int64_t window, int64_t x) {
-      const int64_t shifted_x = x + stencil.horizontal.pixels(v);
-      if (!is_inside(shifted_x, stencil.width)) return;
-      loops.add_scaled(gradient.at<T>(image, 0, y, side == 0 ? x : shifted_x), weights[window],
-                       other.at<T>(image, 0, other_y, side == 0 ? shifted_x : x));
-    });
-  };
+  const SpanLoops<T> loops(geometry, gradient, other);
+  const std::vector<Span> spans = spans_of(geometry);
   const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
   parallel_ranges(stencil.images * stencil.height, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -107,12 +147,15 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
       for (int u = 0; u < stencil.vertical.count; ++u) {
         const int other_y = y + (side == 0 ? 1 : -1) * stencil.vertical.pixels(u);
         if (!is_inside(other_y, stencil.height)) continue;
-        const int64_t first_plane = (image * stencil.vertical.count + u) * stencil.horizontal.count;
-        geometry.rows.for_each_on(side == 0 ? y : other_y, [&](int row) {
-          for (int v = 0; v < stencil.horizontal.count; ++v) {
-            add_row(
-                image, y, other_y, v,
-                grad + ((first_plane + v) * geometry.rows.count + row) * geometry.columns.count);
+        const T* planes = grad + (image * stencil.vertical.count + u) * stencil.horizontal.count *
+                                     geometry.windows();
+        geometry.rows.for_each_on(side == 0 ? y : other_y, [&](int64_t row) {
+          for (const Span& span : spans) {
+            loops.add_weighted(span.windows,
+                               gradient.at<T>(image, 0, y, side == 0 ? span.x : span.shifted_x),
+                               planes + span.v * geometry.windows() + row * geometry.columns.count +
+                                   span.first_window,
+                               other.at<T>(image, 0, other_y, side == 0 ? span.shifted_x : span.x));
           }
         });
       }
@@ -129,7 +172,7 @@ void CpuKernels::direct_forward(const Geometry& geometry, const at::Tensor& inpu
   const at::Tensor second = prepared(geometry, input2);
   AT_DISPATCH_FLOATING_TYPES(output.scalar_type(), "direct_forward", [&] {
     correlate_directly(geometry, maps_of(first), maps_of(second),
-                       output.mutable_data_ptr<scalar_t>());
+                       output.zero_().mutable_data_ptr<scalar_t>());
   });
 }
 

@@ -4,6 +4,7 @@
 #include <ATen/Dispatch.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
@@ -257,6 +258,23 @@ class BackwardWorker {
   std::vector<T> transposed_;
 };
 
+// Vectors run along rows, so an image that is one column, under a patch that is too, is turned into
+// one row.
+bool is_column(const Stencil& stencil) {
+  return stencil.width == 1 && stencil.horizontal.count == 1;
+}
+
+Stencil upright(const Stencil& stencil) {
+  if (!is_column(stencil)) return stencil;
+  return {stencil.images, stencil.channels, 1, stencil.height, {}, stencil.vertical};
+}
+
+Maps upright(const Stencil& stencil, const at::Tensor& tensor) {
+  Maps maps = maps_of(tensor);
+  if (is_column(stencil)) std::swap(maps.row_stride, maps.column_stride);
+  return maps;
+}
+
 }  // namespace
 
 template <>
@@ -266,12 +284,12 @@ void CpuKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogu
   const at::Tensor first = widened(input1);
   const at::Tensor second = widened(input2);
   const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
-  const Maps first_maps = maps_of(first);
-  const Maps second_maps = maps_of(second);
+  const Maps first_maps = upright(stencil, first);
+  const Maps second_maps = upright(stencil, second);
   AT_DISPATCH_FLOATING_TYPES(first.scalar_type(), "stencil_forward", [&] {
     auto* target = sums.tensor().mutable_data_ptr<scalar_t>();
-    for_each_row(stencil, [&] {
-      return ForwardWorker<scalar_t>(stencil, epilogue, first_maps, second_maps, target);
+    for_each_row(upright(stencil), [&] {
+      return ForwardWorker<scalar_t>(upright(stencil), epilogue, first_maps, second_maps, target);
     });
   });
   sums.deliver();
@@ -284,18 +302,18 @@ void CpuKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilog
                                   const Gradients& gradients) {
   const at::Tensor wide_grad = widened(grad);
   const at::Tensor wide_signs = widened(signs);
-  const Maps grad_maps = maps_of(wide_grad);
-  const Maps sign_maps = maps_of(wide_signs);
+  const Maps grad_maps = upright(stencil, wide_grad);
+  const Maps sign_maps = upright(stencil, wide_signs);
   for (const int side : {0, 1}) {
     if (!gradients[side].defined()) continue;
     const at::Tensor other = widened(side == 0 ? input2 : input1);
     const Scratch gradient(gradients[side]);
-    const Maps other_maps = maps_of(other);
-    const Maps gradient_maps = maps_of(gradient.tensor());
+    const Maps other_maps = upright(stencil, other);
+    const Maps gradient_maps = upright(stencil, gradient.tensor());
     AT_DISPATCH_FLOATING_TYPES(other.scalar_type(), "stencil_backward", [&] {
-      for_each_row(stencil, [&] {
-        return BackwardWorker<scalar_t>(stencil, epilogue, side, grad_maps, sign_maps, other_maps,
-                                        gradient_maps);
+      for_each_row(upright(stencil), [&] {
+        return BackwardWorker<scalar_t>(upright(stencil), epilogue, side, grad_maps, sign_maps,
+                                        other_maps, gradient_maps);
       });
     });
     gradient.deliver();

@@ -12,6 +12,18 @@
 namespace sceneops::correlation_ops {
 namespace {
 
+// Calls visit(window, pixel) for each tap of each window that is inside the image, tap by tap so
+// that the inner loop has no branch.
+template <class Visit>
+void for_each_tap(const Windows& windows, int size, Visit visit) {
+  for (int tap = 0; tap < windows.taps; ++tap) {
+    const auto [begin, end] = windows.with_tap_between(tap, 0, size);
+    const int64_t origin = windows.pixel(0, tap);
+    for (int64_t window = begin; window < end; ++window)
+      visit(window, origin + window * windows.stride);
+  }
+}
+
 // Window sums are separable: first down the rows of a window, then along the one row left.
 template <class T>
 void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
@@ -31,8 +43,8 @@ void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
       }
       T* row = sums + index * geometry.columns.count;
       std::fill_n(row, geometry.columns.count, T{0});
-      geometry.columns.for_each_tap_inside(
-          stencil.width, [&](int64_t window, int64_t x) { row[window] += line[x]; });
+      for_each_tap(geometry.columns, stencil.width,
+                   [&](int64_t window, int64_t x) { row[window] += line[x]; });
     }
   });
 }
@@ -53,8 +65,8 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
       });
       T* row = planes + index * stencil.width;
       std::fill_n(row, stencil.width, T{0});
-      geometry.columns.for_each_tap_inside(
-          stencil.width, [&](int64_t window, int64_t x) { row[x] += line[window]; });
+      for_each_tap(geometry.columns, stencil.width,
+                   [&](int64_t window, int64_t x) { row[x] += line[window]; });
     }
   });
 }

@@ -27,6 +27,26 @@ __device__ __forceinline__ void for_each_team(const Job<Task>& job, Visit visit)
   }
 }
 
+// The terms of one output: calls visit(y, x, shifted_y, shifted_x) for each tap of its window that
+// is inside both images.
+template <class Visit>
+__device__ __forceinline__ void for_each_tap(const Geometry& geometry, int u, int v, int row,
+                                             int column, Visit visit) {
+  const Stencil& stencil = geometry.stencil;
+  for (int i = 0; i < geometry.rows.taps; ++i) {
+    const int y = geometry.rows.pixel(row, i);
+    const int shifted_y = y + stencil.vertical.pixels(u);
+    if (!is_inside(y, stencil.height) || !is_inside(shifted_y, stencil.height)) continue;
+    for (int j = 0; j < geometry.columns.taps; ++j) {
+      const int x = geometry.columns.pixel(column, j);
+      const int shifted_x = x + stencil.horizontal.pixels(v);
+      if (is_inside(x, stencil.width) && is_inside(shifted_x, stencil.width)) {
+        visit(y, x, shifted_y, shifted_x);
+      }
+    }
+  }
+}
+
 // A team computes one row of shifts at one output position.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForward> job) {

@@ -187,10 +187,8 @@ class ShiftGrid {
     const int from_origin = block.column_offset - origin_ + chunk * chunk_points_ + point;
     const int last_point = from_origin == points_ ? chunk_points_ : chunk_points_ - 1;
     const int v = spacing_.divide(greater(from_origin - lead_, 0));
-    // Not short-circuited: a branch for each test would cost more than the tests.
-    const bool exists = is_inside(point, last_point + 1) & (from_origin - point < points_) &
-                        (lead_ + v * spacing() == from_origin) & (v < columns_);
-    return exists ? v : -1;
+    const bool is_slot = is_inside(point, last_point + 1) && from_origin - point < points_;
+    return is_slot && lead_ + v * spacing() == from_origin && v < columns_ ? v : -1;
   }
 
   template <int kSpacing>

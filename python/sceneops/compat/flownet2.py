@@ -1,8 +1,10 @@
 """Stands in for the `correlation_package` of FlowNet2 and of NVlabs' PWC-Net."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sceneops.correlation import correlation, cost_volume
+from sceneops._correlation import cost_volume
 
 __all__ = ["Correlation"]
 
@@ -28,6 +30,8 @@ class Correlation(nn.Module):
             raise ValueError(f"max_displacement must not be negative, but got {max_displacement}")
         if stride1 < 1 or stride2 < 1:
             raise ValueError(f"stride1 and stride2 must be positive, but got {stride1}, {stride2}")
+        if kernel_size != 0 and (kernel_size < 0 or kernel_size % 2 == 0):
+            raise ValueError(f"kernel_size must be positive and odd, but got {kernel_size}")
         if corr_multiply != 1:
             raise ValueError(
                 f"corr_multiply must be 1 (products, not differences), but got {corr_multiply}"
@@ -40,14 +44,22 @@ class Correlation(nn.Module):
         self.corr_multiply = corr_multiply
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        radius = self.max_displacement // self.stride2
+        if self.kernel_size == 0:  # The original's default, with which it cannot run either.
+            raise ValueError("kernel_size must be positive and odd, but got 0")
+        # Means of means, since the plain sums could overflow float16.
+        costs = cost_volume(input1, input2, self.max_displacement // self.stride2, self.stride2)
         padding = self.pad_size - self.max_displacement
         if self.kernel_size == 1 and self.stride1 == 1 and padding == 0:
-            return cost_volume(input1, input2, radius, self.stride2)
-        sums = correlation(
-            input1, input2, self.kernel_size, 2 * radius + 1, self.stride1, padding, 1, self.stride2
-        )
-        return sums.flatten(1, 2) / (input1.size(1) * self.kernel_size * self.kernel_size)
+            return costs
+        if not torch.jit.is_tracing():
+            side = min(costs.size(2), costs.size(3)) + 2 * padding
+            if side < self.kernel_size:
+                raise ValueError(
+                    f"pad_size - max_displacement must leave a side of at least kernel_size, "
+                    f"{self.kernel_size}, but leaves {side}"
+                )
+        costs = F.pad(costs, [padding, padding, padding, padding])
+        return F.avg_pool2d(costs, self.kernel_size, self.stride1)
 
     def extra_repr(self) -> str:
         return (

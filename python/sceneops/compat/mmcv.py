@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from sceneops.correlation import IntOrPair, correlation
+from sceneops._correlation import IntOrPair, correlation
 
 __all__ = ["Correlation"]
 

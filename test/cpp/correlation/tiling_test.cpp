@@ -133,12 +133,19 @@ Geometry square(int taps, int stride, int padding, int step = 1) {
 }
 
 TEST(Route, TakesTheTiledKernelsUnlessMostOfTheirWorkWouldBeWasted) {
-  EXPECT_EQ(choose_route(square(1, 1, 0)), Route::kStencil);
-  EXPECT_EQ(choose_route(square(1, 1, 0, /*step=*/4)), Route::kStencil);
-  EXPECT_EQ(choose_route(square(3, 1, 1)), Route::kWindowedStencil);
-  EXPECT_EQ(choose_route(square(1, 2, 0)), Route::kWindowedStencil);
-  EXPECT_EQ(choose_route(square(1, 8, 0)), Route::kDirect);
-  EXPECT_EQ(choose_route(square(1, 1, 0, /*step=*/40)), Route::kDirect);
+  EXPECT_EQ(choose_route(square(1, 1, 0), /*is_cpu=*/false), Route::kStencil);
+  EXPECT_EQ(choose_route(square(1, 1, 0, /*step=*/4), /*is_cpu=*/false), Route::kStencil);
+  EXPECT_EQ(choose_route(square(3, 1, 1), /*is_cpu=*/false), Route::kWindowedStencil);
+  EXPECT_EQ(choose_route(square(1, 2, 0), /*is_cpu=*/false), Route::kWindowedStencil);
+  EXPECT_EQ(choose_route(square(1, 8, 0), /*is_cpu=*/false), Route::kDirect);
+  EXPECT_EQ(choose_route(square(1, 1, 0, /*step=*/40), /*is_cpu=*/false), Route::kDirect);
+}
+
+TEST(Route, OnTheCpuSumsWindowsOnlyIfChannelsShareTheirCost) {
+  Geometry geometry = square(1, 2, 0);
+  EXPECT_EQ(choose_route(geometry, /*is_cpu=*/true), Route::kWindowedStencil);
+  geometry.stencil.channels = 1;
+  EXPECT_EQ(choose_route(geometry, /*is_cpu=*/true), Route::kDirect);
 }
 
 TEST(Route, KnowsWhenWindowsMissPixels) {

@@ -90,3 +90,15 @@ def test_output_may_be_activated_in_place(case, device):
     expected = output_and_gradients(lambda a, b: case(a, b).relu(), inputs, grad)
     actual = output_and_gradients(lambda a, b: case(a, b).relu_(), inputs, grad)
     assert_exact(torch.stack(actual[1:]), torch.stack(expected[1:]))
+
+
+def test_second_derivative_keeps_its_dtype_inside_an_autocast_region(device):
+    first, second = (torch.randn(1, 8, 5, 6, device=device, requires_grad=True) for _ in range(2))
+    output = sceneops.cost_volume(first, second, radius=1)
+    grad = torch.randn_like(output, requires_grad=True)
+    (slope,) = torch.autograd.grad(output, first, grad, create_graph=True)
+    change = torch.randn_like(slope)
+    (expected,) = torch.autograd.grad(slope, grad, change, retain_graph=True)
+    with torch.autocast(device, torch.bfloat16):
+        (actual,) = torch.autograd.grad(slope, grad, change)
+    assert torch.equal(actual, expected)

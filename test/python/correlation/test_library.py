@@ -82,3 +82,11 @@ def test_cpu_vector_width(width):
     if widest not in VECTOR_WIDTHS[VECTOR_WIDTHS.index(width) :]:
         pytest.skip(f"this processor runs {widest}")
     assert run_python(SWEEP_KERNELS, ATEN_CPU_CAPABILITY=width.lower()) == width
+
+
+def test_another_torch_version_is_named_with_the_remedy(monkeypatch):
+    built_for = torch.__version__
+    monkeypatch.setattr(torch, "__version__", "1.2.3")
+    with pytest.raises(ImportError, match=r"torch 1\.2\.3 is installed.*scripts/build") as error:
+        sceneops._library._check_build()
+    assert built_for in str(error.value)

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -53,6 +54,23 @@ def test_mmcv_counts_its_displacement_in_steps(device):
     assert_is_correlation(layer, {**GENERAL_OPTIONS, "patch_size": 5}, device)
 
 
+@pytest.mark.parametrize("arguments", [(5, 3, 4, 1, 1), (4, 1, 4, 2, 1)], ids=str)
+def test_flownet2_gives_a_mean_whose_sum_would_overflow_float16(arguments, device):
+    features = torch.full((1, 256, 8, 8), 16.0, dtype=torch.float16, device=device)
+    assert flownet2.Correlation(*arguments)(features, features)[0, 40, 2, 2] == 256
+
+
+def test_flownet2_names_a_border_that_crops_everything():
+    with pytest.raises(ValueError, match="pad_size - max_displacement"):
+        flownet2.Correlation(0, 1, 8, 1, 1)(*integers((2, *SHAPE)))
+
+
+@pytest.mark.parametrize("pair", [np.array([3, 4]), range(3, 5)], ids=["array", "range"])
+def test_sampler_takes_other_sequences_as_pairs(pair):
+    output = sceneops.SpatialCorrelationSampler(patch_size=pair)(*integers((2, *SHAPE)))
+    assert output.shape[1:3] == (3, 4)
+
+
 def test_flownet2_divides_where_the_sampler_sums(device):
     ones = torch.ones(1, 32, 9, 9, device=device)
     output = flownet2.Correlation(4, 1, 4, 1, 1, 1)(ones, ones)
@@ -90,6 +108,7 @@ def test_flownet2_counts_its_displacement_in_pixels(arguments, patch, padding, s
     ("layer", "option", "value"),
     [
         (flownet2.Correlation, "corr_multiply", 0),
+        (flownet2.Correlation, "kernel_size", 2),
         (flownet2.Correlation, "stride1", 0),
         (flownet2.Correlation, "stride2", 0),
         (flownet2.Correlation, "max_displacement", -1),
