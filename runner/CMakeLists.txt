@@ -1,6 +1,10 @@
 # Everything but main(), so that the tests can link it.
 add_library(sceneops_runner STATIC
+  archive.cpp
   arguments.cpp
+  autograd_use.cpp
+  crc32.cpp
+  deferred_signals.cpp
   device.cpp
   error.cpp
   file.cpp
@@ -12,6 +16,7 @@ add_library(sceneops_runner STATIC
   output.cpp
   results.cpp
   run.cpp
+  zip_directory.cpp
 )
 target_link_libraries(sceneops_runner PUBLIC sceneops_torch PRIVATE sceneops_warnings)
 

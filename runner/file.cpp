@@ -66,6 +66,10 @@ std::optional<uint64_t> File::remaining() const {
   return status.st_size - checked([&] { return ::lseek(descriptor_, 0, SEEK_CUR); });
 }
 
+void File::seek(uint64_t offset) const {
+  checked([&] { return ::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET); });
+}
+
 void File::write(std::span<const char> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = checked([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });

@@ -27,6 +27,8 @@ class File {
   [[nodiscard]] size_t read(std::span<char> buffer) const;
   /// The bytes not yet read; unknown for a pipe.
   [[nodiscard]] std::optional<uint64_t> remaining() const;
+  /// Moves to `offset` bytes from the start. A pipe cannot.
+  void seek(uint64_t offset) const;
 
   void write(std::span<const char> bytes) const;
   /// Waits until the data is stored. Some file systems report a full disk no earlier.

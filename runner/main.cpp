@@ -23,13 +23,16 @@ int main(int argc, char** argv) {
     std::cerr << "sceneops-run: " << runner::describe(error) << " (see --help)\n";
     return kUsageError;
   }
-  if (options.help) {
-    std::cout << runner::usage();
-    return EXIT_SUCCESS;
-  }
 
   try {
-    runner::run(options, std::cout);
+    if (options.help) {
+      std::cout << runner::usage();
+    } else {
+      runner::run(options, std::cout);
+    }
+    if (!std::cout.flush()) {
+      runner::fail("cannot write to standard output");
+    }
   } catch (const std::exception& error) {
     std::cerr << "sceneops-run: " << runner::describe(error) << '\n';
     return EXIT_FAILURE;

@@ -6,16 +6,19 @@
 
 #include <string_view>
 
+#include "runner/archive.h"
+#include "runner/autograd_use.h"
 #include "runner/error.h"
-#include "runner/file.h"
 
 namespace sceneops::runner {
 namespace {
 
 torch::jit::Module load_module(const std::filesystem::path& path, c10::Device device) {
-  File::open(path);  // For its plain account of a missing or unreadable file.
   try {
+    verify_archive(path);
     return torch::jit::load(path.string(), device);
+  } catch (const Error&) {
+    throw;
   } catch (const std::exception& error) {
     // Torch words the commonest mistakes as internal errors of its zip library.
     const std::string cause = describe(error);
@@ -52,16 +55,20 @@ c10::FunctionSchema without_self(const c10::FunctionSchema& schema) {
 
 Model load_torchscript(const std::filesystem::path& path, const std::string& method_name,
                        c10::Device device) {
-  const torch::jit::Method method = with_context(
-      path.string(), [&] { return find_method(load_module(path, device), method_name); });
-  const auto call = [method](std::vector<c10::IValue> arguments) {
-    const c10::InferenceMode inference_mode;
-    // The optimiser would recompile the graph after the first calls, into fused kernels that round
-    // differently. Without it every call runs the kernels that eager mode runs.
-    const torch::jit::GraphOptimizerEnabledGuard no_optimizer(false);
-    return method(std::move(arguments));
-  };
-  return {without_self(method.function().getSchema()), call};
+  // Without profiling, torch uses its simple executor, which never recompiles a graph into fused
+  // kernels that round differently. Turning the optimiser off instead would also skip the pass that
+  // implements torch.autocast.
+  torch::jit::getProfilingMode() = false;
+
+  return with_context(path.string(), [&] {
+    const torch::jit::Method method = find_method(load_module(path, device), method_name);
+    const bool is_inference = !uses_autograd(method);
+    const auto call = [method, is_inference](std::vector<c10::IValue> arguments) {
+      const c10::InferenceMode inference_mode(is_inference);
+      return method(std::move(arguments));
+    };
+    return Model{without_self(method.function().getSchema()), call};
+  });
 }
 
 }  // namespace sceneops::runner

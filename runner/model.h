@@ -15,7 +15,8 @@ namespace sceneops::runner {
 struct Model {
   /// The method's name and parameters, without `self`.
   c10::FunctionSchema schema;
-  /// Calls the method in inference mode. On CUDA it may return before the device has finished.
+  /// Calls the method, in inference mode unless it computes gradients. On CUDA it may return before
+  /// the device has finished.
   std::function<c10::IValue(std::vector<c10::IValue>)> call;
 };
 

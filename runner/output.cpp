@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "runner/deferred_signals.h"
 #include "runner/error.h"
 #include "runner/file.h"
 #include "runner/npy.h"
@@ -126,6 +127,7 @@ std::string output_name(size_t index) {
 
 void write_outputs(const fs::path& directory, std::span<const at::Tensor> arrays,
                    std::span<const fs::path> inputs) {
+  const DeferredSignals until_transaction_ends;
   Transaction transaction;
   with_context(directory.string(), [&] { transaction.begin(directory); });
   const std::vector<fs::path> superseded = superseded_files(directory, arrays.size(), inputs);

@@ -12,7 +12,8 @@ namespace sceneops::runner {
 std::string output_name(size_t index);
 
 /// Writes `arrays` (see to_array) to `directory` under their output names, all or none: on failure
-/// it throws Error and leaves the directory as it was, or absent if it was absent.
+/// it throws Error and leaves the directory as it was, or absent if it was absent. A signal to
+/// terminate takes effect only afterwards.
 ///
 /// Higher-numbered files of an earlier run are removed, lest they pass for results of this one.
 /// Files that this program did not write are replaced only where a result needs the name, and

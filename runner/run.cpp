@@ -42,16 +42,29 @@ std::vector<Input> read_inputs(const Options& options) {
   return inputs;
 }
 
+// " (inputs: a.npy float32 (2, 3), b.npy int64 ())", or nothing if there are none.
+std::string inputs_note(std::span<const Input> inputs) {
+  std::vector<std::string> descriptions;
+  for (const Input& input : inputs) {
+    for (const auto& [name, array] : input.arrays) {
+      descriptions.push_back(name + " " + describe_array(array));
+    }
+  }
+  return descriptions.empty() ? "" : " (inputs: " + c10::Join(", ", descriptions) + ")";
+}
+
 // The clock runs from when the inputs are on the device until the device has finished.
 Call timed_call(const Model& model, std::span<const Input> inputs, c10::Device device) {
   std::vector<c10::IValue> arguments = bind_arguments(model.schema, inputs, device);
-  return with_context(model.schema.name() + " failed", [&] {
+  try {
     synchronize(device);
     const auto start = std::chrono::steady_clock::now();
     c10::IValue returned = model.call(std::move(arguments));
     synchronize(device);
     return Call{std::move(returned), std::chrono::steady_clock::now() - start};
-  });
+  } catch (const std::exception& error) {
+    fail(model.schema.name(), " failed: ", describe(error), inputs_note(inputs));
+  }
 }
 
 // The results are always the first call's, so --repeat does not change what a model with state

@@ -174,10 +174,31 @@ def test_a_second_run_removes_stale_results_but_not_the_users_arrays(runner, met
 def test_a_failing_method_gives_its_cause(runner, methods):
     assert runner.error(methods, torch.ones(2, 3)) == (
         "forward failed: mat1 and mat2 shapes cannot be multiplied (2x3 and 2x3)"
+        " (inputs: input1.npy float32 (2, 3))"
     )
     assert runner.error(methods, torch.ones(2), "--method", "reject") == (
-        "reject failed: ValueError: x must be a batch of images"
+        "reject failed: ValueError: x must be a batch of images (inputs: input1.npy float32 (2,))"
     )
+
+
+def test_a_failing_method_lists_every_input(runner):
+    frame = np.zeros((1, 3, 4, 5))
+    assert runner.error(torch.jit.script(Matcher()), frame, frame.astype("f4")).endswith(
+        " (inputs: input1.npy float64 (1, 3, 4, 5), input2.npy float32 (1, 3, 4, 5))"
+    )
+
+
+def test_a_full_standard_output_is_an_error(runner, methods):
+    methods.save(runner.folder / "model.pt")
+    np.save(runner.folder / "-a.npy", np.eye(2))
+    command = [sceneops.runner_path(), "model.pt", "./-a.npy", "--output", "out"]
+
+    with open("/dev/full", "w") as full:
+        process = subprocess.run(command, cwd=runner.folder, stdout=full, stderr=subprocess.PIPE)
+
+    assert process.returncode == 1
+    assert process.stderr == b"sceneops-run: cannot write to standard output\n"
+    assert_same(np.load(runner.output / "0.npy"), np.eye(2))
 
 
 def test_an_unknown_method_lists_the_known_ones(runner, methods):
