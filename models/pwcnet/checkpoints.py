@@ -57,6 +57,11 @@ def find_layout(weights: Mapping[str, Any]) -> Layout | None:
     return None
 
 
+def is_narrow(weights: Mapping[str, Any]) -> bool:
+    """Whether the keys are those of `NarrowPWCNet`, which shares many names with `PWCNet`."""
+    return "projections.0.weight" in weights
+
+
 def _split(key: str) -> tuple[str, str]:
     # The sniklaus files say "module" wherever that network says "net".
     layer, _, parameter = key.replace("module", "net").rpartition(".")

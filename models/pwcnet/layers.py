@@ -110,7 +110,7 @@ def concatenate(maps: list[Tensor], like: Tensor) -> Tensor:
 
     Given a mixture, `torch.cat` falls back to the widest type and to channels first.
     """
-    maps = [x.to(like.dtype) for x in maps]
+    maps = [x.type_as(like) for x in maps]  # A trace would fix the dtype given to `to`.
     if like.stride(1) == 1:
         maps = [x.contiguous(memory_format=torch.channels_last) for x in maps]
     return torch.cat(maps, dim=1)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import checkpoints
 from .layers import (
     COST_CHANNELS,
     NEGATIVE_SLOPE,
@@ -85,7 +86,13 @@ class NarrowPWCNet(nn.Module):
     def from_weights(cls, path: str | os.PathLike[str]) -> "NarrowPWCNet":
         """Reads a file that `save_weights` wrote; the network is in float32 and eval mode."""
         model = cls()
-        model.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        weights = checkpoints.unwrap(checkpoints.read(path))
+        if not checkpoints.is_narrow(weights):
+            raise ValueError(
+                f"NarrowPWCNet: {path} does not hold the narrow network's weights; "
+                "PWCNet.from_checkpoint reads those of the full-width one"
+            )
+        model.load_state_dict(weights)
         return model.eval()
 
     def save_weights(self, path: Path) -> None:
@@ -123,7 +130,7 @@ def _zero_flow(features: Tensor) -> Tensor:
 def _unit_rms(features: Tensor) -> Tensor:
     """Scales each pixel's features so that the mean product of two of them is their cosine."""
     wide = widen(features)
-    return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + 1e-5)).to(features.dtype)
+    return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + 1e-5)).type_as(features)
 
 
 def _relief(flow: Tensor) -> Tensor:

@@ -93,6 +93,11 @@ class PWCNet(nn.Module):
             checkpoint = checkpoints.read(checkpoint)
         model = cls()
         weights = checkpoints.unwrap(checkpoint)
+        if checkpoints.is_narrow(weights):
+            raise ValueError(
+                "PWCNet: these are the narrow network's weights; "
+                "load their file with NarrowPWCNet.from_weights"
+            )
         if checkpoints.find_layout(weights) is None and weights.keys().isdisjoint(
             model.state_dict()
         ):

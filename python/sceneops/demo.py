@@ -1,8 +1,10 @@
 """The whole path in one go: trace PWC-Net, run it from C++, and draw the flow."""
 
+import io
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL import Image
 
 import sceneops
 from sceneops.flow import end_point_error, to_colour, write_flo
+from sceneops.flow.files import write_whole
 from sceneops.flow.frames import Array, motorcycle_pair, read_frame
 from sceneops.models import PWCNet
 
@@ -25,8 +28,9 @@ def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> N
         frame1, frame2 = _read_pair(*frame_paths)
     else:
         frame1, frame2, truth = motorcycle_pair()
-    output.mkdir(parents=True, exist_ok=True)
     model_path, flo_path, picture_path = (output / x for x in ("pwcnet.pt", "flow.flo", "flow.png"))
+    output.mkdir(parents=True, exist_ok=True)  # First, so that a path through ".." resolves.
+    _refuse_to_overwrite(frame_paths, [model_path, flo_path, picture_path])
 
     print("Tracing the narrow PWC-Net", flush=True)
     _save_traced_network(model_path)
@@ -38,7 +42,8 @@ def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> N
 
     write_flo(flo_path, flow)
     panels = [np.rint(255 * frame).astype(np.uint8) for frame in (frame1, frame2)]
-    Image.fromarray(np.hstack([*panels, to_colour(flow)])).save(picture_path)
+    picture = Image.fromarray(np.hstack([*panels, to_colour(flow)]))
+    _save(picture_path, partial(picture.save, format="PNG"))
     print(f"Wrote {picture_path}, {flo_path} and {model_path}")
 
 
@@ -62,6 +67,19 @@ def _read_pair(path1: Path, path2: Path) -> tuple[Array, Array]:
     return frame1, frame2
 
 
+def _refuse_to_overwrite(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
+    for output in outputs:
+        if output.exists() and any(map(output.samefile, inputs)):
+            raise ValueError(f"{output} is an input frame: choose another --output folder")
+
+
+def _save(path: Path, encode: Callable[[io.BytesIO], object]) -> None:
+    # The libraries' own writers leave a cut-off file on a full disk, and do not say which.
+    content = io.BytesIO()
+    encode(content)
+    write_whole(path, content.getvalue())
+
+
 def _size(frame: Array) -> str:
     return f"{frame.shape[1]}x{frame.shape[0]}"
 
@@ -71,8 +89,7 @@ def _save_traced_network(path: Path) -> None:
     example = torch.zeros(1, 3, 128, 128)
     with torch.no_grad():
         traced = torch.jit.trace(PWCNet.pretrained(), (example, example), check_trace=False)
-    with path.open("wb") as file:
-        torch.jit.save(traced, file)
+    _save(path, partial(torch.jit.save, traced))
 
 
 def _run_from_cpp(model: Path, frame1: Array, frame2: Array, device: str) -> Array:
@@ -80,7 +97,7 @@ def _run_from_cpp(model: Path, frame1: Array, frame2: Array, device: str) -> Arr
     with tempfile.TemporaryDirectory() as scratch:
         inputs = [Path(scratch, name) for name in ("frame1.npy", "frame2.npy")]
         for path, frame in zip(inputs, (frame1, frame2), strict=True):
-            np.save(path, frame.transpose(2, 0, 1)[None])
+            _save(path, partial(np.save, arr=frame.transpose(2, 0, 1)[None]))
         options = ["--output", scratch, "--device", device, "--repeat", str(_TIMED_CALLS[device])]
         runner = subprocess.run(
             [sceneops.runner_path(), model.resolve(), *inputs, *options],

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .field import as_flow
+from .files import write_whole
 
 _TAG = b"PIEH"
 _HEADER = struct.Struct("<4sii")
@@ -34,7 +35,7 @@ def read_flo(path: str | os.PathLike[str]) -> NDArray[np.float32]:
 
 
 def write_flo(path: str | os.PathLike[str], flow: ArrayLike) -> None:
-    """Writes an (H,W,2) flow."""
+    """Writes an (H,W,2) flow. A failure leaves any earlier file as it was."""
     values = as_flow(flow, "flow").astype(_VALUE)
     height, width, _ = values.shape
-    Path(path).write_bytes(_HEADER.pack(_TAG, width, height) + values.tobytes())
+    write_whole(path, _HEADER.pack(_TAG, width, height) + values.tobytes())

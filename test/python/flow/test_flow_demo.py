@@ -79,6 +79,29 @@ def test_bad_input_gets_one_line_and_no_output(arguments, message, capsys):
     assert not Path("demo-output").exists()
 
 
+@pytest.mark.usefixtures("_frames")
+@pytest.mark.parametrize("frame", ["flow.png", "link.png"])
+def test_an_input_is_never_overwritten(frame, capsys):
+    content = Path("a.png").read_bytes()
+    Path("flow.png").write_bytes(content)
+    Path("link.png").symlink_to("flow.png")
+    assert main(["demo", "a.png", frame, "--output", "."]) == 1
+    assert "flow.png is an input frame" in capsys.readouterr().err
+    assert Path("flow.png").read_bytes() == content
+
+
+@pytest.mark.usefixtures("_frames")
+def test_a_full_disk_leaves_the_earlier_model(full_disk, capsys):
+    model = Path("out/pwcnet.pt")
+    model.parent.mkdir()
+    model.write_text("earlier")
+    with full_disk(after_bytes=1_000_000):
+        assert main(["demo", "a.png", "a.png", "--output", "out"]) == 1
+    assert "out/pwcnet.pt: File too large" in capsys.readouterr().err
+    assert list(model.parent.iterdir()) == [model]
+    assert model.read_text() == "earlier"
+
+
 @pytest.mark.parametrize(("built", "reason"), [(True, "no GPU"), (False, "built without")])
 def test_says_why_cuda_cannot_be_used(built, reason, monkeypatch, capsys):
     monkeypatch.setattr(sceneops, "built_with_cuda", lambda: built)

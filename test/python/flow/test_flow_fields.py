@@ -11,6 +11,24 @@ from sceneops.flow import UNKNOWN, end_point_error, is_known, read_flo, to_colou
 EXAMPLE = bytes.fromhex("50494548 02000000 01000000 0000803f 000000c0 0000003f 00000000")
 
 
+def test_a_failed_write_leaves_the_earlier_file(tmp_path, full_disk):
+    path = tmp_path / "kept.flo"
+    path.write_bytes(EXAMPLE)
+    with pytest.raises(OSError, match=r"kept\.flo"), full_disk(after_bytes=100):
+        write_flo(path, np.zeros((8, 8, 2)))
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == EXAMPLE
+
+
+def test_writing_keeps_links_and_permissions(tmp_path):
+    path, link = tmp_path / "private.flo", tmp_path / "link.flo"
+    path.touch(0o600)
+    link.symlink_to(path)
+    write_flo(link, np.ones((1, 1, 2)))
+    assert read_flo(path).all()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_flo_matches_opencv_byte_for_byte(tmp_path):
     path, flow = tmp_path / "example.flo", [[[1, -2], [0.5, 0]]]
     write_flo(path, flow)

@@ -21,6 +21,12 @@ COLOUR = np.stack([GREY, 255 - GREY, GREY[::-1]], axis=2)
         ("16-bit.png", Image.fromarray(GREY * np.uint16(257)), GREY),
         ("16-bit.pgm", Image.fromarray(GREY * np.uint16(257)), GREY),
         ("float.tif", Image.fromarray(GREY / np.float32(255)), GREY),
+        ("float-255.tif", Image.fromarray(GREY.astype(np.float32)), GREY),
+        ("float-65535.tif", Image.fromarray(GREY * np.float32(257)), GREY),
+        ("int32-255.tif", Image.fromarray(GREY.astype(np.int32)), GREY),
+        ("int32-65535.tif", Image.fromarray(GREY * np.int32(257)), GREY),
+        ("dark-16-bit.pgm", Image.fromarray(GREY.astype(np.uint16)), GREY / 257),
+        ("overshoot.tif", Image.fromarray(GREY / np.float32(250)), np.minimum(GREY * 1.02, 255)),
     ],
 )
 def test_every_kind_of_image_becomes_rgb_in_the_unit_range(tmp_path, name, image, expected):
@@ -30,6 +36,13 @@ def test_every_kind_of_image_becomes_rgb_in_the_unit_range(tmp_path, name, image
     np.testing.assert_allclose(
         frame, np.broadcast_to(np.atleast_3d(expected) / 255, (2, 3, 3)), 1e-6
     )
+
+
+@pytest.mark.parametrize("values", [np.float32([-1, 1]), np.float32([0, 4]), np.int32([0, 10**6])])
+def test_an_unclear_range_is_refused(tmp_path, values):
+    Image.fromarray(values[None]).save(tmp_path / "odd.tif")
+    with pytest.raises(ValueError, match=r"odd\.tif.*its values span"):
+        read_frame(tmp_path / "odd.tif")
 
 
 def test_exif_rotation_is_applied(tmp_path):

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sceneops.models import PWCNet
+from sceneops.models import NarrowPWCNet, PWCNet
+from sceneops.models.pwcnet.narrow import SHIPPED_WEIGHTS
 
 FEATURES = [3, 16, 32, 64, 96, 128, 196]
 DECODER_INPUTS = {6: 81, 5: 213, 4: 181, 3: 149, 2: 117}
@@ -166,6 +168,20 @@ def test_reports_missing_and_unknown_layers(published):
         PWCNet.from_checkpoint(weights)
     mismatches = PWCNet().load_state_dict(weights, strict=False)
     assert tuple(mismatches) == (["context.head.bias"], ["conv7a.0.weight"])
+
+
+def test_each_loader_points_to_the_other(published, tmp_path):
+    with pytest.raises(ValueError, match=r"NarrowPWCNet\.from_weights"):
+        PWCNet.from_checkpoint(SHIPPED_WEIGHTS)
+    torch.save(published[0], tmp_path / "full.pt")
+    with pytest.raises(ValueError, match=r"PWCNet\.from_checkpoint"):
+        NarrowPWCNet.from_weights(tmp_path / "full.pt")
+
+
+def test_the_narrow_network_refuses_a_file_of_another_kind(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(3))
+    with pytest.raises(ValueError, match=r"x\.npy is not a PyTorch checkpoint"):
+        NarrowPWCNet.from_weights(tmp_path / "x.npy")
 
 
 def test_refuses_other_checkpoints(tmp_path):

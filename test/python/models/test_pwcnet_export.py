@@ -54,6 +54,12 @@ def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
         assert_same_flow(torch.from_numpy(np.load(tmp_path / "0.npy")), model(*frames).cpu())
 
 
+def test_a_traced_network_can_be_converted_to_half(model, device):
+    frames = random_frames(1, 64, 100, device)
+    traced = saved_and_loaded(torch.jit.trace(model.to(device), frames, check_trace=False)).half()
+    assert_same_flow(traced(*(frame.half() for frame in frames)), model(*frames), tolerance=0.03)
+
+
 def test_script(model, device):
     scripted = saved_and_loaded(torch.jit.script(model.to(device)))
     for shape in OTHER_SHAPES:
