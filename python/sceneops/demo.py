@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 import sceneops
+from sceneops._files import write_whole
 from sceneops.flow import end_point_error, to_colour, write_flo
-from sceneops.flow.files import write_whole
 from sceneops.flow.frames import Array, motorcycle_pair, read_frame
 from sceneops.models import PWCNet
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sceneops._files import write_whole
+
 from .field import as_flow
-from .files import write_whole
 
 _TAG = b"PIEH"
 _HEADER = struct.Struct("<4sii")
