@@ -1,0 +1,56 @@
+"""Starts sceneops-run on models and arrays that a test provides."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import sceneops
+
+
+class Runner:
+    """Its arguments are command-line words; a model or an array among them is saved first."""
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self.output = folder / "out"
+        self.report = ""
+
+    def __call__(self, *words) -> list[np.ndarray]:
+        """The results of a run that must succeed. What it printed is left in `report`."""
+        process = self._start(words)
+        assert (process.returncode, process.stderr) == (0, "")
+        self.report = process.stdout
+        count = len(list(self.output.iterdir()))
+        return [np.load(self.output / f"{index}.npy") for index in range(count)]
+
+    def error(self, *words, status: int = 1) -> str:
+        """The message of a run that must fail in one line and write nothing."""
+        process = self._start(words)
+        assert (process.returncode, process.stdout) == (status, ""), process.stderr
+        assert not self.output.exists()
+        (line,) = process.stderr.splitlines()
+        assert line.startswith("sceneops-run: ")
+        return line.removeprefix("sceneops-run: ")
+
+    def _start(self, words) -> subprocess.CompletedProcess:
+        command = [sceneops.runner_path(), *map(self._save, words, range(len(words)))]
+        return subprocess.run(
+            [*command, "--output", self.output], cwd=self.folder, capture_output=True, text=True
+        )
+
+    def _save(self, word, position: int):
+        if isinstance(word, torch.jit.ScriptModule):
+            word.save(self.folder / "model.pt")
+            return "model.pt"
+        if isinstance(word, np.ndarray | torch.Tensor):
+            np.save(self.folder / f"input{position}.npy", word)
+            return f"input{position}.npy"
+        return word
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return Runner(tmp_path)
