@@ -1,3 +1,4 @@
 target_sources(sceneops PRIVATE common/cpu/simd_level.cpp)
 
 add_subdirectory(correlation)
+add_subdirectory(roi_align)

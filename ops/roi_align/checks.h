@@ -1,0 +1,101 @@
+// Input checks and output shapes, the same for CPU, CUDA and Meta. Each check_ function returns its
+// operator's result, not yet filled.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "ops/common/argument_checker.h"
+#include "ops/roi_align/sampling.h"
+
+namespace sceneops::roi_align_ops {
+
+struct Options {
+  double spatial_scale;
+  c10::SymInt pooled_height;
+  c10::SymInt pooled_width;
+  int64_t sampling_ratio;
+  bool aligned;
+};
+
+// A symbolic size passes, so that it gains no guard; it is checked when it has a value.
+inline void require_between(const ArgumentChecker& check, std::string_view argument,
+                            const c10::SymInt& size, int64_t least, int64_t most) {
+  const int64_t value = size.is_symbolic() ? least : size.expect_int();
+  check.require(least <= value && value <= most, argument, value, "be between ", least, " and ",
+                most);
+}
+
+// `features` is the input or the gradient, whose name is `name`.
+inline void require_features_and_rois(const ArgumentChecker& check, std::string_view name,
+                                      const at::Tensor& features, const at::Tensor& rois) {
+  check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
+  check.floating(name, features);
+  check.require(rois.dim() == 2 && rois.sym_size(1) == kRoiValues, "rois", rois.sym_sizes(),
+                "have shape (K, 5)");
+  check.same_device("rois", rois, name, features);
+  const at::ScalarType type = features.scalar_type();
+  const bool half = c10::isReducedFloatingType(type);
+  check.require_dtype(rois.scalar_type() == type || (half && rois.scalar_type() == at::kFloat),
+                      "rois", rois, "have the dtype of ", name, ", ",
+                      ArgumentChecker::dtype_name(type), half ? ", or float32" : "");
+}
+
+inline void require_options(const ArgumentChecker& check, const Options& options) {
+  check.require(std::isfinite(options.spatial_scale), "spatial_scale", options.spatial_scale,
+                "be finite");
+  require_between(check, "pooled_height", options.pooled_height, 1, kMaxPooledSide);
+  require_between(check, "pooled_width", options.pooled_width, 1, kMaxPooledSide);
+  check.require(options.sampling_ratio <= kMaxSamplingRatio, "sampling_ratio",
+                options.sampling_ratio, "be at most ", kMaxSamplingRatio);
+}
+
+inline at::Tensor check_forward(const at::Tensor& input, const at::Tensor& rois,
+                                const Options& options) {
+  const ArgumentChecker check("roi_align");
+  require_features_and_rois(check, "input", input, rois);
+  require_between(check, "input's height", input.sym_size(2), 0, kMaxMapSide);
+  require_between(check, "input's width", input.sym_size(3), 0, kMaxMapSide);
+  require_options(check, options);
+  return at::empty_symint(
+      {rois.sym_size(0), input.sym_size(1), options.pooled_height, options.pooled_width},
+      input.options());
+}
+
+inline at::Tensor check_backward(const at::Tensor& grad, const at::Tensor& rois,
+                                 const Options& options, c10::SymIntArrayRef input_shape) {
+  const ArgumentChecker check("_roi_align_backward");
+  require_features_and_rois(check, "grad", grad, rois);
+  require_options(check, options);
+  const c10::SymInt& batch_size = input_shape[0];
+  check.require(batch_size.is_symbolic() || batch_size >= 0, "batch_size", batch_size,
+                "not be negative");
+  require_between(check, "height", input_shape[2], 0, kMaxMapSide);
+  require_between(check, "width", input_shape[3], 0, kMaxMapSide);
+  check.shape("grad", grad,
+              {rois.sym_size(0), input_shape[1], options.pooled_height, options.pooled_width},
+              "the output");
+  return at::empty_symint(input_shape, grad.options());
+}
+
+// What the kernels need to know of a checked call. `maps` is the input or its gradient, and `bins`
+// the output or its gradient.
+inline Pooling pooling_of(const at::Tensor& maps, const at::Tensor& bins, const Options& options) {
+  return {maps.size(0),
+          maps.size(1),
+          static_cast<int>(maps.size(2)),
+          static_cast<int>(maps.size(3)),
+          bins.size(0),
+          static_cast<int>(bins.size(2)),
+          static_cast<int>(bins.size(3)),
+          options.spatial_scale,
+          static_cast<int>(std::max<int64_t>(options.sampling_ratio, 0)),
+          options.aligned};
+}
+
+}  // namespace sceneops::roi_align_ops

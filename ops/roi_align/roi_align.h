@@ -1,0 +1,33 @@
+// RoIAlign: pools each region of a feature map into a fixed grid of bins.
+//
+// Runs on CPU and CUDA, in float16, bfloat16, float32 and float64, with any strides. Half types
+// multiply and sum in float32. Values and gradients repeat bit for bit. Nothing waits for the
+// device, so a CUDA graph can capture both passes.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/common/export.h"
+
+namespace sceneops {
+
+// Pools `input` (N, C, H, W) over `rois` (K, 5: image index, x1, y1, x2, y2) into a contiguous
+// (K, C, pooled_height, pooled_width). `rois` has the input's dtype, or float32 beside a half type.
+//
+// Corners are multiplied by `spatial_scale`, then moved by -0.5 if `aligned`. A bin is the mean of
+// `sampling_ratio` bilinear samples along each axis, or of about one a pixel if that is not
+// positive. A roi that is not finite, or whose image index is out of range, gives zeros.
+SCENEOPS_API at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois,
+                                  double spatial_scale, c10::SymInt pooled_height,
+                                  c10::SymInt pooled_width, int64_t sampling_ratio, bool aligned);
+
+// The gradient of `input`: a contiguous (batch_size, channels, height, width).
+SCENEOPS_API at::Tensor _roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
+                                            double spatial_scale, c10::SymInt pooled_height,
+                                            c10::SymInt pooled_width, c10::SymInt batch_size,
+                                            c10::SymInt channels, c10::SymInt height,
+                                            c10::SymInt width, int64_t sampling_ratio,
+                                            bool aligned);
+
+}  // namespace sceneops

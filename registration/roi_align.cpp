@@ -1,0 +1,67 @@
+// The roi_align family's schemas and dispatch entries. The schemas are torchvision's, so that a
+// saved model needs only the namespace changed.
+
+#include "ops/roi_align/roi_align.h"
+
+#include <torch/library.h>
+
+#include "ops/roi_align/autograd.h"
+#include "ops/roi_align/operators.h"
+#include "registration/autocast.h"
+
+namespace sceneops::roi_align_ops {
+namespace {
+
+template <c10::DeviceType kDevice>
+void register_device(torch::Library& m) {
+  m.impl("roi_align", &Operators<kDevice>::forward);
+  m.impl("_roi_align_backward", &Operators<kDevice>::backward);
+}
+
+// The input keeps its dtype: half types are summed in float32 without a cast.
+template <c10::DeviceType kDevice>
+at::Tensor autocast_forward(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                            c10::SymInt pooled_height, c10::SymInt pooled_width,
+                            int64_t sampling_ratio, bool aligned) {
+  const Autocaster<kDevice> cast;
+  return roi_align(input, cast.to_float32(rois), spatial_scale, pooled_height, pooled_width,
+                   sampling_ratio, aligned);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(sceneops, m) {
+  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+  m.def(
+      "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+      "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
+      tags);
+  m.def(
+      "_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
+      "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
+      "int sampling_ratio, bool aligned) -> Tensor",
+      tags);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
+  register_device<c10::DeviceType::CPU>(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
+  register_device<c10::DeviceType::Meta>(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
+  m.impl("roi_align", &autograd::forward);
+  m.impl("_roi_align_backward", &autograd::backward);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
+  m.impl("roi_align", &autocast_forward<c10::DeviceType::CPU>);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
+  m.impl("roi_align", &autocast_forward<c10::DeviceType::CUDA>);
+}
+
+}  // namespace sceneops::roi_align_ops
