@@ -17,6 +17,12 @@ def _number(milliseconds: float | None) -> str:
     return f"{milliseconds:#.3g}" if milliseconds < 10 else f"{milliseconds:.2f}"
 
 
+def _memory(result: Result) -> str:
+    if result.peak_mib is None:
+        return ""
+    return f"{result.peak_mib:.0f} MiB (target {result.target_mib:.0f})"
+
+
 def _section(result: Result) -> str:
     return f"{result.device}, {result.group} (ms)"
 
@@ -28,6 +34,7 @@ def latest(results: list[Result]) -> str:
     lines = [f"\n{_section(result)}"] if opens_section else []
     figures = {**result.times, "floor": result.floor, "target": result.target}
     cells = [f"{name} {_number(value):7}" for name, value in figures.items() if value is not None]
+    cells.append(_memory(result))
     lines.append(f"{result.name:{NAME_WIDTH}} {result.verdict:6} {' '.join(cells)}".rstrip())
     lines += [f"    {name} failed: {error}" for name, error in result.errors.items()]
     return "\n".join(lines)
@@ -53,6 +60,9 @@ def as_markdown(machine: Machine, results: list[Result]) -> str:
             times = ["failed" if c in row.errors else _number(row.times.get(c)) for c in contenders]
             limits = _number(row.floor), _number(row.target)
             table.append([row.name, row.timing, *times, *limits, row.verdict])
+        if any(map(_memory, rows)):
+            for cells, memory in zip(table, ["Memory", "--:", *map(_memory, rows)], strict=True):
+                cells.insert(-1, memory)
         lines += ["", f"### {section}", "", *(f"| {' | '.join(cells)} |" for cells in table)]
     return "\n".join(lines) + "\n"
 

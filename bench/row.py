@@ -26,6 +26,8 @@ class Contest:
     check: Callable[[Any], None]
     # Contenders that leave work out on purpose.
     unchecked: tuple[str, ...] = ()
+    # Replaces `check` for all contenders but ours, where they cannot be held to the exact result.
+    check_peer: Callable[[Any], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,5 @@ class Row:
     contest: Callable[[], Contest]
     target: TimeTarget | RatioTarget | None = None
     cost: Cost | None = None
+    # The most GPU memory that our call may take beyond its inputs, its result included.
+    target_mib: float | None = None
