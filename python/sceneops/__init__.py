@@ -8,6 +8,7 @@ from sceneops._correlation import (
     warp,
 )
 from sceneops._library import built_with_cuda, library_path, runner_path
+from sceneops._roi_align import roi_align
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "correlation",
     "cost_volume",
     "library_path",
+    "roi_align",
     "runner_path",
     "spatial_correlation_sample",
     "warp",
