@@ -1,24 +1,28 @@
 """The `sceneops` command."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import sceneops
+from sceneops.convert import convert_file
 
 _DEMO_PACKAGES = ("PIL", "skimage")
+_STILL_NEEDS_TORCHVISION = 3  # An exit status; argparse has taken 2.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Bad input gets one line, not a traceback."""
     options = _parser().parse_args(argv)
     try:
-        options.run(options)
+        return options.run(options)
     except (OSError, ValueError) as error:
         print(f"sceneops {options.command}: {_describe(error)}", file=sys.stderr)
         return 1
-    return 0
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,10 +48,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     demo.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where it works")
     demo.set_defaults(run=_demo)
+
+    summary = "make a TorchScript file call sceneops for torchvision's nms and roi_align"
+    convert = commands.add_parser(
+        "convert",
+        help=summary,
+        description=summary,
+        epilog=f"Exit status {_STILL_NEEDS_TORCHVISION} means that OUT.pt was written, "
+        "but calls other torchvision operators.",
+    )
+    convert.add_argument("source", metavar="IN.pt", help="a file from torch.jit.save; only read")
+    convert.add_argument("target", metavar="OUT.pt", help="the file to write or replace")
+    convert.set_defaults(run=_convert)
     return parser
 
 
-def _demo(options: argparse.Namespace) -> None:
+def _demo(options: argparse.Namespace) -> int:
     if len(options.frames) not in (0, 2):
         raise ValueError(f"expected two frames or none, got {len(options.frames)}")
     try:
@@ -57,6 +73,22 @@ def _demo(options: argparse.Namespace) -> None:
             raise
         sys.exit("sceneops demo: missing packages: pip install pillow scikit-image")
     run_demo(options.frames, options.output, options.device)
+    return 0
+
+
+def _convert(options: argparse.Namespace) -> int:
+    conversion = convert_file(options.source, options.target)
+    for operator, count in conversion.replaced.items():
+        print(f"replaced {count} {'call' if count == 1 else 'calls'} to {operator}")
+    if not conversion.replaced:
+        print("found no call to torchvision's nms or roi_align; the output is a copy")
+    if conversion.remaining:
+        operators = ", ".join(conversion.remaining)
+        print(
+            f"sceneops convert: the output still needs torchvision for {operators}", file=sys.stderr
+        )
+        return _STILL_NEEDS_TORCHVISION
+    return 0
 
 
 def _describe(error: Exception) -> str:

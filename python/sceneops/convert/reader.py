@@ -1,0 +1,94 @@
+"""Reads a TorchScript archive, and says what a file is when it is not one."""
+
+import copy
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+_CHUNK_SIZE = 1 << 20
+_ENCRYPTED = 1  # Among an entry's flags.
+# zipfile has no one type for a malformed archive.
+_MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+_SAVE_IT = "save the model with torch.jit.save"
+
+
+class ArchiveError(ValueError):
+    """What is wrong with a file, worded to follow its name."""
+
+
+def record_name(entry: zipfile.ZipInfo) -> str:
+    """Torch's name for an entry, which leaves out the archive's one top folder."""
+    return entry.filename.partition("/")[2]
+
+
+@contextmanager
+def open_torchscript(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
+    mode = os.stat(path).st_mode
+    if not stat.S_ISREG(mode):
+        raise ArchiveError("is a folder" if stat.S_ISDIR(mode) else "is not a regular file")
+    with open(path, "rb") as file, _open_zip(file) as archive:
+        _check_records({record_name(entry) for entry in archive.infolist()})
+        for entry in archive.infolist():
+            _check_encoding(entry)
+        yield archive
+
+
+def read_chunks(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
+    """An entry's content. It is checked, so that damage never gets a fresh, valid checksum."""
+    if entry.CRC == 0:  # Saved without a checksum; zipfile skips the check for None.
+        entry = copy.copy(entry)
+        entry.CRC = None  # type: ignore[assignment]
+    try:
+        size = 0
+        with archive.open(entry) as stream:
+            while chunk := stream.read(_CHUNK_SIZE):
+                size += len(chunk)
+                yield chunk
+        if size != entry.file_size:
+            raise EOFError
+    except _MALFORMED as error:
+        cause = str(error) or "it is cut off"
+        raise ArchiveError(f"is damaged: entry {entry.filename}: {cause}") from None
+
+
+def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
+    start = file.read(8)
+    if not start:
+        raise ArchiveError("is empty")
+    if start[4:] == b"PTMF":
+        raise ArchiveError(f"is a flatbuffer for the lite interpreter; {_SAVE_IT}")
+    if start.startswith(b"\x80"):
+        raise ArchiveError(f"is a pickle, not TorchScript; {_SAVE_IT}")
+    if start == b"version ":
+        raise ArchiveError("is a Git LFS pointer, not the model; fetch that with git lfs pull")
+    if not start.startswith(b"PK"):
+        raise ArchiveError(f"is not a TorchScript archive; {_SAVE_IT}")
+    try:
+        return zipfile.ZipFile(file)
+    except UnicodeDecodeError:
+        raise ArchiveError(
+            "has an entry whose name is not UTF-8; save the model under an ASCII name"
+        ) from None
+    except _MALFORMED:
+        raise ArchiveError("is cut off or damaged: its list of entries cannot be read") from None
+
+
+def _check_records(records: set[str]) -> None:
+    if {"data.pkl", "constants.pkl"} <= records:
+        return
+    if records & {"archive_format", "models/model.json"}:
+        raise ArchiveError(f"is a torch.export archive, not TorchScript; {_SAVE_IT}")
+    if "data.pkl" in records:
+        raise ArchiveError(f"is a torch.save file, which holds no code; {_SAVE_IT}")
+    raise ArchiveError(f"is an archive, but not TorchScript; {_SAVE_IT}")
+
+
+def _check_encoding(entry: zipfile.ZipInfo) -> None:
+    if entry.flag_bits & _ENCRYPTED:
+        raise ArchiveError(f"entry {entry.filename} is encrypted")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ArchiveError(f"entry {entry.filename} is compressed in a way that torch cannot read")
