@@ -47,6 +47,12 @@ TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
   register_device<c10::DeviceType::CPU>(m);
 }
 
+#ifdef SCENEOPS_WITH_CUDA
+TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
+  register_device<c10::DeviceType::CUDA>(m);
+}
+#endif
+
 TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
   register_device<c10::DeviceType::Meta>(m);
 }

@@ -31,6 +31,13 @@ inline void require_between(const ArgumentChecker& check, std::string_view argum
                 most);
 }
 
+inline void require_map_sizes(const ArgumentChecker& check, c10::SymIntArrayRef shape) {
+  require_between(check, "batch_size", shape[0], 0, kMaxMapSide);
+  require_between(check, "height", shape[2], 0, kMaxMapSide);
+  require_between(check, "width", shape[3], 0, kMaxMapSide);
+  require_between(check, "batch_size * height", shape[0] * shape[2], 0, kMaxMapSide);
+}
+
 // `features` is the input or the gradient, whose name is `name`.
 inline void require_features_and_rois(const ArgumentChecker& check, std::string_view name,
                                       const at::Tensor& features, const at::Tensor& rois) {
@@ -59,8 +66,7 @@ inline at::Tensor check_forward(const at::Tensor& input, const at::Tensor& rois,
                                 const Options& options) {
   const ArgumentChecker check("roi_align");
   require_features_and_rois(check, "input", input, rois);
-  require_between(check, "input's height", input.sym_size(2), 0, kMaxMapSide);
-  require_between(check, "input's width", input.sym_size(3), 0, kMaxMapSide);
+  require_map_sizes(check, input.sym_sizes());
   require_options(check, options);
   return at::empty_symint(
       {rois.sym_size(0), input.sym_size(1), options.pooled_height, options.pooled_width},
@@ -72,11 +78,7 @@ inline at::Tensor check_backward(const at::Tensor& grad, const at::Tensor& rois,
   const ArgumentChecker check("_roi_align_backward");
   require_features_and_rois(check, "grad", grad, rois);
   require_options(check, options);
-  const c10::SymInt& batch_size = input_shape[0];
-  check.require(batch_size.is_symbolic() || batch_size >= 0, "batch_size", batch_size,
-                "not be negative");
-  require_between(check, "height", input_shape[2], 0, kMaxMapSide);
-  require_between(check, "width", input_shape[3], 0, kMaxMapSide);
+  require_map_sizes(check, input_shape);
   check.shape("grad", grad,
               {rois.sym_size(0), input_shape[1], options.pooled_height, options.pooled_width},
               "the output");

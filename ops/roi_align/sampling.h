@@ -12,6 +12,7 @@
 namespace sceneops::roi_align_ops {
 
 constexpr int kRoiValues = 5;
+// Bounds the width, and the rows of all images together.
 constexpr int kMaxMapSide = 1 << 30;
 constexpr int kMaxPooledSide = 1 << 15;
 constexpr int kMaxSamplingRatio = 1 << 15;

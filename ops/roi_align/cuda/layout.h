@@ -1,0 +1,72 @@
+// How the CUDA kernels see channels, and when a tensor is first copied into the layout they like.
+
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/maps.h"
+#include "ops/roi_align/sampling.h"
+
+namespace sceneops::roi_align_ops {
+
+// A block serves one chunk of channels. In the forward pass and the copy, a thread serves a quad.
+constexpr int kChunkChannels = 64;
+constexpr int kQuadChannels = 4;
+
+// Maps whose channel index restarts in each chunk.
+struct ChunkedMaps {
+  Maps maps;
+  int64_t chunk_stride;
+  // Whether a quad is one aligned access, even if it reaches past the last channel.
+  bool packed_quads;
+
+  template <class T>
+  SCENEOPS_INLINE T* start(int64_t chunk, int64_t image) const {
+    return static_cast<T*>(maps.data) + chunk * chunk_stride + image * maps.image_stride;
+  }
+};
+
+SCENEOPS_INLINE int64_t chunk_count(int64_t channels) {
+  return ceil_div(channels, kChunkChannels);
+}
+
+SCENEOPS_INLINE int channels_in_chunk(int64_t channels, int64_t chunk) {
+  return static_cast<int>(lesser<int64_t>(channels - chunk * kChunkChannels, kChunkChannels));
+}
+
+// The channels of the widest chunk, in whole quads.
+SCENEOPS_INLINE int chunk_width(int64_t channels) {
+  return round_up(channels_in_chunk(channels, 0), kQuadChannels);
+}
+
+inline ChunkedMaps in_place(const Maps& maps, int64_t channels, int64_t element_bytes) {
+  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(maps.data));
+  const int64_t offsets =
+      address / element_bytes | channels | maps.image_stride | maps.row_stride | maps.column_stride;
+  return {maps, kChunkChannels * maps.channel_stride,
+          maps.channel_stride == 1 && offsets % kQuadChannels == 0};
+}
+
+// A staged copy is a contiguous (chunks, N, H, W, chunk width), padded with zeros.
+inline ChunkedMaps staged(void* data, const MapSizes& sizes) {
+  const int64_t width = chunk_width(sizes.channels);
+  const int64_t image_stride = sizes.height * sizes.width * width;
+  return {{data, image_stride, 1, sizes.width * width, width}, sizes.images * image_stride, true};
+}
+
+inline int64_t staged_elements(const MapSizes& sizes) {
+  return chunk_count(sizes.channels) * staged(nullptr, sizes).chunk_stride;
+}
+
+// The copy costs the same for any rois, and pays once they sample about as often as there are
+// pixels. The rois' sizes are on the device, so an adaptive ratio is taken to be a typical one.
+inline bool is_worth_staging(const Pooling& pooling, const Maps& input) {
+  constexpr int kMinChannels = 16;
+  constexpr int kTypicalRatio = 2;
+  const double ratio = pooling.sampling_ratio > 0 ? pooling.sampling_ratio : kTypicalRatio;
+  const double samples = static_cast<double>(pooling.rois * pooling.bins()) * ratio * ratio;
+  return input.channel_stride != 1 && pooling.channels >= kMinChannels &&
+         samples >= static_cast<double>(pooling.images * pooling.pixels());
+}
+
+}  // namespace sceneops::roi_align_ops
