@@ -1,4 +1,5 @@
 target_sources(sceneops PRIVATE common/cpu/simd_level.cpp)
 
 add_subdirectory(correlation)
+add_subdirectory(nms)
 add_subdirectory(roi_align)

@@ -9,10 +9,11 @@
 
 namespace sceneops {
 
-// Makes a tensor's device current, and describes it with its current stream.
+// Makes a device current, and describes it with its current stream.
 class DeviceScope {
  public:
-  explicit DeviceScope(const at::Tensor& tensor) : guard_(tensor.device()) {}
+  explicit DeviceScope(c10::Device device) : guard_(device) {}
+  explicit DeviceScope(const at::Tensor& tensor) : DeviceScope(tensor.device()) {}
 
   Gpu gpu() const {
     const c10::DeviceIndex index = guard_.current_device().index();

@@ -32,6 +32,14 @@ cudaError_t launch(void (*kernel)(Job), const Gpu& gpu, dim3 blocks, int threads
   return cudaGetLastError();
 }
 
+// For a kernel with grid barriers, all of whose blocks must fit on the GPU at once.
+template <class Job>
+cudaError_t launch_cooperative(void (*kernel)(Job), const Gpu& gpu, int blocks, int threads,
+                               Job job) {
+  void* arguments[] = {&job};
+  return cudaLaunchCooperativeKernel(kernel, blocks, threads, arguments, 0, gpu.stream);
+}
+
 // The architecture that the kernel was compiled for, such as 80; 0 if it cannot run here. It is
 // below the GPU's own where the driver compiled older PTX.
 template <class Job>

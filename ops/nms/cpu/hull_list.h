@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/nms/cpu/search_kernels.h"
+
+namespace sceneops::nms_ops::cpu {
+
+// Hulls in packs, the last one filled up with inert ones.
+class HullList {
+ public:
+  HullList() = default;
+
+  // The caller sets every slot.
+  explicit HullList(int size) : packs_(ceil_div(size, kFanOut)), size_(size) {
+    fill_last_pack(size);
+  }
+
+  void push_back(const Hull& hull) {
+    if (size_ % kFanOut == 0) {
+      packs_.emplace_back();
+      fill_last_pack(size_);
+    }
+    set(size_++, hull);
+  }
+
+  void set(int slot, const Hull& hull) {
+    HullPack& pack = packs_[slot / kFanOut];
+    const int lane = slot % kFanOut;
+    pack.x1[lane] = hull.outline.x1;
+    pack.y1[lane] = hull.outline.y1;
+    pack.x2[lane] = hull.outline.x2;
+    pack.y2[lane] = hull.outline.y2;
+    pack.quota[lane] = hull.quota;
+    pack.label[lane] = hull.label;
+    pack.rank[lane] = hull.rank;
+  }
+
+  Hull operator[](int slot) const {
+    const HullPack& pack = packs_[slot / kFanOut];
+    const int lane = slot % kFanOut;
+    const Outline outline{pack.x1[lane], pack.y1[lane], pack.x2[lane], pack.y2[lane]};
+    return {outline, pack.quota[lane], pack.label[lane], pack.rank[lane], 0};
+  }
+
+  int pack_count() const { return static_cast<int>(packs_.size()); }
+
+  TreeView view() const { return {packs_.data(), pack_count(), 0, {}, {}}; }
+
+ private:
+  void fill_last_pack(int first) {
+    for (int slot = first; slot < pack_count() * kFanOut; ++slot) set(slot, Hull::inert());
+  }
+
+  std::vector<HullPack> packs_;
+  int size_ = 0;
+};
+
+}  // namespace sceneops::nms_ops::cpu

@@ -1,0 +1,137 @@
+#include "ops/nms/cpu/search_kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "ops/common/cpu/simd.h"
+
+namespace sceneops::nms_ops::cpu {
+namespace {
+
+using simd::load;
+using Floats = simd::Vector<float>;
+using Ints = simd::Vector<int32_t>;
+constexpr int kLanes = simd::kLanes<float>;
+
+// One bit for each lane in which `a` is above `b`.
+SCENEOPS_INLINE unsigned above(Floats a, Floats b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+#elif defined(__AVX__)
+  return _mm256_movemask_ps(reinterpret_cast<Floats>(a > b));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(reinterpret_cast<Floats>(a > b));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= (a[lane] > b[lane] ? 1U : 0U) << lane;
+  return bits;
+#endif
+}
+
+// The query in every lane.
+class Screen {
+ public:
+  SCENEOPS_INLINE explicit Screen(const Hull& query)
+      : x1_(query.outline.x1 - Floats{}),
+        y1_(query.outline.y1 - Floats{}),
+        x2_(query.outline.x2 - Floats{}),
+        y2_(query.outline.y2 - Floats{}),
+        quota_(query.quota - Floats{}),
+        label_(query.label - Ints{}),
+        rank_(query.rank - Ints{}) {}
+
+  template <class Pack>
+  SCENEOPS_INLINE unsigned passes(const Pack& pack) const {
+    unsigned bits = 0;
+#pragma GCC unroll 4
+    for (int first = 0; first < kFanOut; first += kLanes) bits |= passes(pack, first) << first;
+    return bits;
+  }
+
+ private:
+  SCENEOPS_INLINE static Floats least(Floats a, Floats b) {
+    return a < b ? a : b;
+  }
+  SCENEOPS_INLINE static Floats greatest(Floats a, Floats b) {
+    return a > b ? a : b;
+  }
+
+  SCENEOPS_INLINE unsigned passes(const HullPack& pack, int first) const {
+    const Floats width = least(x2_, load(pack.x2 + first)) - greatest(x1_, load(pack.x1 + first));
+    const Floats height = least(y2_, load(pack.y2 + first)) - greatest(y1_, load(pack.y1 + first));
+    const Ints is_rival = (load(pack.label + first) == label_) & (load(pack.rank + first) < rank_);
+    return exceeds(width, height, load(pack.quota + first), is_rival);
+  }
+
+  SCENEOPS_INLINE unsigned passes(const BoundsPack& pack, int first) const {
+    const Floats width = least(x2_, load(pack.x2 + first)) - greatest(x1_, load(pack.x1 + first));
+    const Floats height = least(y2_, load(pack.y2 + first)) - greatest(y1_, load(pack.y1 + first));
+    const Ints has_rival = (load(pack.least_label + first) <= label_) &
+                           (load(pack.greatest_label + first) >= label_) &
+                           (load(pack.rank + first) < rank_);
+    return exceeds(least(width, load(pack.width + first)), least(height, load(pack.height + first)),
+                   load(pack.quota + first), has_rival);
+  }
+
+  SCENEOPS_INLINE unsigned exceeds(Floats width, Floats height, Floats quota, Ints counts) const {
+    const Floats spare = greatest(width, Floats{}) * height - quota_;
+    return above(spare, counts ? quota : kInfinity - Floats{});
+  }
+
+  Floats x1_;
+  Floats y1_;
+  Floats x2_;
+  Floats y2_;
+  Floats quota_;
+  Ints label_;
+  Ints rank_;
+};
+
+SCENEOPS_INLINE bool visit_lanes(Visitor visitor, int pack, unsigned lanes) {
+  for (; lanes != 0; lanes &= lanes - 1) {
+    if (visitor.visit(visitor.context, pack * kFanOut + __builtin_ctz(lanes))) return true;
+  }
+  return false;
+}
+
+SCENEOPS_INLINE unsigned open_lanes(const TreeView& tree, int level, int pack) {
+  return tree.lanes[level] ? tree.lanes[level][pack] : ~0U;
+}
+
+bool search_list(const TreeView& list, const Hull& query, Visitor visitor) {
+  for (int pack = 0; pack < list.leaf_count; ++pack) {
+    const Screen screen(query);
+    unsigned lanes = screen.passes(list.leaves[pack]);
+    // A loop with no call in it keeps the query in registers.
+    while (lanes == 0 && ++pack < list.leaf_count) lanes = screen.passes(list.leaves[pack]);
+    if (visit_lanes(visitor, pack, lanes)) return true;
+  }
+  return false;
+}
+
+bool search_below(const TreeView& tree, int level, int pack, const Screen& screen,
+                  Visitor visitor) {
+  unsigned lanes = screen.passes(tree.levels[level][pack]) & open_lanes(tree, level, pack);
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int child = pack * kFanOut + __builtin_ctz(lanes);
+    const bool is_over =
+        level > 1 ? search_below(tree, level - 1, child, screen, visitor)
+                  : visit_lanes(visitor, child,
+                                screen.passes(tree.leaves[child]) & open_lanes(tree, 0, child));
+    if (is_over) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+template <SimdLevel kLevel>
+bool search_for(const TreeView& tree, const Hull& query, Visitor visitor) {
+  return tree.depth == 0 ? search_list(tree, query, visitor)
+                         : search_below(tree, tree.depth, 0, Screen(query), visitor);
+}
+
+template bool search_for<simd::kLevel>(const TreeView&, const Hull&, Visitor);
+
+}  // namespace sceneops::nms_ops::cpu

@@ -1,0 +1,31 @@
+#include "ops/nms/kernels.h"
+
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+
+#include "ops/common/cuda/device_scope.h"
+#include "ops/nms/cuda/pipelines.h"
+
+namespace sceneops::nms_ops {
+
+template <>
+int64_t CudaKernels::suppress(c10::Device device, const Problem& problem, int64_t* kept) {
+  const DeviceScope scope(device);
+  TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
+              "sceneops: a CUDA graph cannot capture nms, batched_nms or nms_rotated, which wait "
+              "for the size of their result; use nms_padded");
+  return cuda::suppress(scope.gpu(), problem, kept);
+}
+
+template <>
+void CudaKernels::detect(c10::Device device, const Problem& problem, const DetectionRows& rows) {
+  const DeviceScope scope(device);
+  cuda::detect(scope.gpu(), problem, rows);
+}
+
+template <>
+void CudaKernels::rotated_ious(c10::Device device, const IouProblem& problem) {
+  const DeviceScope scope(device);
+  C10_CUDA_CHECK(cuda::write_rotated_ious(scope.gpu(), problem));
+}
+
+}  // namespace sceneops::nms_ops

@@ -1,0 +1,127 @@
+// The NMS kernels' launchers. Pointers are device memory.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/common/cuda/gpu.h"
+#include "ops/nms/detection_rows.h"
+#include "ops/nms/problem.h"
+
+namespace sceneops::nms_ops::cuda {
+
+// Each image's candidates in visiting order, `capacity` entries apart.
+struct Order {
+  int* ids;
+  int* counts;  // Null if each image has `capacity`.
+  int capacity;
+};
+
+// merge_sort.cu: one launch, and counts that only the device knows. `order` has counts if the
+// problem has a score threshold.
+
+size_t merge_scratch_bytes(int64_t items, bool has_64_bit_keys);
+cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, void* scratch,
+                              const Order& order);
+cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, void* scratch,
+                            const Order& order);
+
+// bulk.cu: CUB's algorithms. As there, a null `scratch` only asks for `scratch_bytes`.
+
+enum class Fate : uint8_t {
+  kOpen,
+  kKept,
+  kDropped,
+  kDeferred,  // Its list of suppressors, or that of a box it depends on, was too short to tell.
+};
+
+// `keys` and `ids` each have a second array of the same size to sort into.
+struct RadixArrays {
+  uint64_t* keys[2];
+  int* ids[2];
+  int count;
+  int key_bits;
+};
+
+// Sets `sorted` to the index of the arrays that hold the result.
+cudaError_t radix_sort(const Gpu& gpu, void* scratch, size_t& scratch_bytes,
+                       const RadixArrays& arrays, int& sorted);
+cudaError_t select_kept_ids(const Gpu& gpu, void* scratch, size_t& scratch_bytes,
+                            const Order& order, const Fate* fates, int64_t* ids, int* count);
+cudaError_t select_open_ranks(const Gpu& gpu, void* scratch, size_t& scratch_bytes,
+                              const Fate* fates, int size, const Order& ranks);
+
+// sweep.cu: all pairs, a chunk of the order at a time, in one launch.
+
+struct Sweep {
+  Order order;
+  const int* id_of_entry;  // Null if the order's entries are the ids themselves.
+  int limit;
+  int64_t* kept_entries;  // `limit` apart.
+  int64_t* kept_counts;   // Written once, so it may be host memory.
+};
+
+size_t sweep_scratch_bytes(const Problem& problem, const Sweep& sweep);
+cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep, void* scratch);
+
+// tree.cu, search.cu and decide.cu: the steps of TreeNms in pipelines.cpp.
+
+constexpr int kFanOut = 32;
+constexpr int kTreeLevels = 3;
+constexpr int kListed = 31;
+
+struct alignas(16) Node {
+  Bounds bounds;
+  uint32_t members;  // The children that are or hold a box of the fate that the tree was built for.
+};
+
+// Boxes sit in slots, in the order of their place keys. A node covers kFanOut slots or nodes.
+struct Tree {
+  int size;
+  Hull* hulls;
+  void* candidates;
+  Node* nodes[kTreeLevels];
+
+  // Levels count from 0, just above the slots.
+  SCENEOPS_INLINE int nodes_at(int level) const { return ((size - 1) >> 5 * (level + 1)) + 1; }
+};
+
+// A count above kListed says that there are more, which the search did not stay to find.
+struct alignas(128) Suppressors {
+  int count;
+  int ranks[kListed];
+};
+
+struct Tally {
+  int started_blocks;
+  int deferred;
+  int kept;
+};
+
+// Each also numbers its keys in `ids`, unless that is null.
+cudaError_t make_score_keys(const Gpu& gpu, const Problem& problem, uint64_t* keys, int* ids);
+cudaError_t make_place_keys(const Gpu& gpu, const Problem& problem, const Order& order,
+                            uint64_t* keys, int* ids);
+
+// Fills the slots, and opens every box's fate. Fates and lists go by rank.
+cudaError_t fill_slots(const Gpu& gpu, const Problem& problem, const Order& order,
+                       const int* rank_of_slot, const Tree& tree, Fate* fates);
+cudaError_t bound_boxes(const Gpu& gpu, const Tree& tree, const Fate* fates, Fate fate);
+
+// Lists the boxes in the tree that would suppress each open box.
+cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates,
+                             Suppressors* lists);
+// Drops the deferred boxes that a box in the tree suppresses, and opens the others.
+cudaError_t reopen_deferred(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates);
+
+// Leaves no box open. The tally starts at zero.
+cudaError_t decide(const Gpu& gpu, const Suppressors* lists, int size, Fate* fates, Tally* tally);
+cudaError_t mark_kept(const Gpu& gpu, const Sweep& sweep_of_ranks, Fate* fates);
+
+// results.cu
+
+cudaError_t write_detections(const Gpu& gpu, const DetectionRows& rows);
+cudaError_t write_rotated_ious(const Gpu& gpu, const IouProblem& problem);
+
+}  // namespace sceneops::nms_ops::cuda

@@ -1,0 +1,255 @@
+// A sort in one cooperative launch. CUB's needs the number of items on the host, and its dozen
+// launches cost more than all of a small NMS.
+//
+// An item holds its id, so all differ, and an item's place is the number of smaller ones. That is
+// counted within short runs, and found by binary searches when runs are merged.
+
+#include <cooperative_groups.h>
+
+#include "ops/nms/cuda/launchers.h"
+#include "ops/nms/cuda/threads.cuh"
+#include "ops/nms/keys.h"
+
+namespace sceneops::nms_ops::cuda {
+namespace {
+
+constexpr int kRun = 256;
+constexpr int kLanesInRun = kCooperativeThreads / kRun;
+
+// Value is a score, or a key as it is.
+template <class Value>
+struct SortJob {
+  using Item = std::conditional_t<sizeof(Value) == 4, uint64_t, unsigned __int128>;
+
+  const Value* values;
+  Value threshold;
+  int64_t images;
+  Item* items;
+  Item* spare_items;
+  Order order;
+
+  __device__ static Item item(Value value, int id) {
+    if constexpr (std::is_integral_v<Value>) {
+      return Item{value} << 32 | static_cast<unsigned>(id);
+    } else {
+      return Item{score_key(value)} << 32 | static_cast<unsigned>(id);
+    }
+  }
+
+  __device__ int count(int64_t image) const {
+    return order.counts ? order.counts[image] : order.capacity;
+  }
+
+  // The last pass keeps only the ids.
+  __device__ void store(Item* target, bool is_last, int64_t place, Item item) const {
+    if (is_last) {
+      order.ids[place] = static_cast<int>(static_cast<unsigned>(item));
+    } else {
+      target[place] = item;
+    }
+  }
+};
+
+// Packs the items above the threshold, in any order.
+template <class Value>
+__device__ void gather_candidates(const SortJob<Value>& job) {
+  constexpr int kLoads = 8;
+  constexpr int kSpan = kLoads * kWarpSize;
+  const int capacity = job.order.capacity;
+  const int spans = ceil_div(capacity, kSpan);
+  for (int64_t span = thread_in_grid() / kWarpSize; span < job.images * spans;
+       span += threads_in_grid() / kWarpSize) {
+    const int64_t image = span / spans;
+    const int first = static_cast<int>(span - image * spans) * kSpan + lane_index();
+    Value values[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const int id = first + i * kWarpSize;
+      values[i] = id < capacity ? job.values[image * capacity + id] : job.threshold;
+    }
+    unsigned passing[kLoads];
+    int total = 0;
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i)
+      total += __popc(passing[i] = ballot(values[i] > job.threshold));
+    if (total == 0) continue;
+
+    int next = from_lane(lane_index() == 0 ? atomicAdd(job.order.counts + image, total) : 0, 0);
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      if (has_bit(passing[i], lane_index())) {
+        job.items[image * capacity + next + lanes_before(passing[i])] =
+            job.item(values[i], first + i * kWarpSize);
+      }
+      next += __popc(passing[i]);
+    }
+  }
+}
+
+template <class Value>
+__device__ int greatest_count(const SortJob<Value>& job) {
+  __shared__ int greatest;
+  if (threadIdx.x == 0) greatest = 0;
+  __syncthreads();
+  for (int64_t image = threadIdx.x; image < job.images; image += blockDim.x) {
+    atomicMax(&greatest, job.count(image));
+  }
+  __syncthreads();
+  return greatest;
+}
+
+__device__ __forceinline__ int sum_over_lanes(int value, int lanes) {
+  for (int step = 1; step < lanes; step *= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
+template <class Value>
+__device__ void sort_runs(const SortJob<Value>& job, int longest) {
+  using Item = typename SortJob<Value>::Item;
+  __shared__ Item run[kRun];
+  const int runs = ceil_div(longest, kRun);
+  for (int64_t task = blockIdx.x; task < job.images * runs; task += gridDim.x) {
+    const int64_t image = task / runs;
+    const int first = static_cast<int>(task - image * runs) * kRun;
+    const int length = job.count(image) - first;
+    if (length <= 0) continue;
+    const int64_t start = image * job.order.capacity + first;
+    if (const int i = threadIdx.x; i < kRun) {
+      run[i] = i >= length        ? ~Item{0}
+               : job.order.counts ? job.items[start + i]
+                                  : job.item(job.values[start + i], first + i);
+    }
+    __syncthreads();
+
+    const int index = threadIdx.x / kLanesInRun;
+    const int part = threadIdx.x % kLanesInRun;
+    const Item item = run[index];
+    int smaller = 0;
+#pragma unroll 16
+    for (int i = 0; i < kRun; i += kLanesInRun) smaller += run[i + part] < item ? 1 : 0;
+    smaller = sum_over_lanes(smaller, kLanesInRun);
+    if (part == 0 && index < length) job.store(job.items, runs == 1, start + smaller, item);
+    __syncthreads();
+  }
+}
+
+template <class Item>
+__device__ __forceinline__ int count_smaller(const Item* sorted, int length, Item item) {
+  int smaller = 0;
+  while (length > 0) {
+    const int half = length / 2;
+    const bool is_further = sorted[smaller + half] < item;
+    smaller += is_further ? half + 1 : 0;
+    length = is_further ? length - half - 1 : half;
+  }
+  return smaller;
+}
+
+// Runs of 2^run_bits items are merged 2^way_bits at a time, by 2^lane_bits lanes for each item.
+struct MergePass {
+  int run_bits;
+  int way_bits;
+  int lane_bits;
+  bool is_last;
+
+  // More ways mean more searches, but fewer barriers, which is what counts for few items.
+  __device__ static MergePass after(int run_bits, int longest, int64_t items) {
+    const int most_way_bits = items <= 1 << 15 ? 5 : items <= 1 << 18 ? 3 : 2;
+    const int missing_bits = 32 - __clz(longest - 1) - run_bits;
+    const int way_bits = ceil_div(missing_bits, ceil_div(missing_bits, most_way_bits));
+    return {run_bits, way_bits, most_way_bits > 2 ? way_bits : 0, way_bits == missing_bits};
+  }
+};
+
+template <class Value, class Item>
+__device__ void merge_runs(const SortJob<Value>& job, int longest, const MergePass& pass,
+                           const Item* source, Item* target) {
+  const int lanes = 1 << pass.lane_bits;
+  const int part = threadIdx.x & (lanes - 1);
+  const int64_t tasks = round_up(job.images * longest * lanes, kWarpSize);
+  for (int64_t task = thread_in_grid(); task < tasks; task += threads_in_grid()) {
+    const int64_t image = (task >> pass.lane_bits) / longest;
+    const int index = static_cast<int>((task >> pass.lane_bits) - image * longest);
+    const int count = image < job.images ? job.count(image) : 0;
+    const int64_t start = image * job.order.capacity;
+    const int merged_first = index & -(1 << (pass.run_bits + pass.way_bits));
+    Item item = 0;
+    int smaller = 0;
+    if (index < count) {
+      item = source[start + index];
+      for (int way = part; way < 1 << pass.way_bits; way += lanes) {
+        const int first = merged_first + (way << pass.run_bits);
+        const int length = lesser(1 << pass.run_bits, count - first);
+        const bool is_own = first >> pass.run_bits == index >> pass.run_bits;
+        smaller += is_own ? index - first : count_smaller(source + start + first, length, item);
+      }
+    }
+    smaller = sum_over_lanes(smaller, lanes);
+    if (part == 0 && index < count) {
+      job.store(target, pass.is_last, start + merged_first + smaller, item);
+    }
+  }
+}
+
+template <class Value>
+__global__ void __launch_bounds__(kCooperativeThreads) merge_sort_kernel(const SortJob<Value> job) {
+  const auto grid = cooperative_groups::this_grid();
+  int longest = job.order.capacity;
+  if (job.order.counts) {
+    for (int64_t image = thread_in_grid(); image < job.images; image += threads_in_grid()) {
+      job.order.counts[image] = 0;
+    }
+    grid.sync();
+    gather_candidates(job);
+    grid.sync();
+    longest = greatest_count(job);
+  }
+  sort_runs(job, longest);
+
+  auto* source = job.items;
+  auto* target = job.spare_items;
+  for (int run_bits = 31 - __clz(kRun); 1 << run_bits < longest;) {
+    const MergePass pass = MergePass::after(run_bits, longest, job.images * longest);
+    grid.sync();
+    merge_runs(job, longest, pass, source, target);
+    run_bits += pass.way_bits;
+    auto* merged = target;
+    target = source;
+    source = merged;
+  }
+}
+
+template <class Value>
+cudaError_t merge_sort(const Gpu& gpu, const Value* values, Value threshold, int64_t images,
+                       void* scratch, const Order& order) {
+  auto* items = static_cast<typename SortJob<Value>::Item*>(scratch);
+  const SortJob<Value> job{values, threshold, images, items, items + images * order.capacity,
+                           order};
+  constexpr int kItemsWorthABlock = 64;
+  const int64_t blocks = ceil_div(images * order.capacity, kItemsWorthABlock);
+  return launch_cooperative(merge_sort_kernel<Value>, gpu,
+                            static_cast<int>(lesser<int64_t>(blocks, gpu.multiprocessors)),
+                            kCooperativeThreads, job);
+}
+
+}  // namespace
+
+size_t merge_scratch_bytes(int64_t items, bool has_64_bit_keys) {
+  return 2 * items *
+         (has_64_bit_keys ? sizeof(SortJob<double>::Item) : sizeof(SortJob<float>::Item));
+}
+
+cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, void* scratch,
+                              const Order& order) {
+  return with_values(problem.scores, [&]<class T>(const T* scores) {
+    const auto threshold = static_cast<T>(problem.score_threshold.value_or(0));
+    return merge_sort(gpu, scores, threshold, problem.layout.images, scratch, order);
+  });
+}
+
+cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, void* scratch,
+                            const Order& order) {
+  return merge_sort<uint64_t>(gpu, keys, 0, 1, scratch, order);
+}
+
+}  // namespace sceneops::nms_ops::cuda

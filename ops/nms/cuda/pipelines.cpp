@@ -1,0 +1,184 @@
+#include "ops/nms/cuda/pipelines.h"
+
+#include <utility>
+
+#include "ops/nms/cuda/runtime.h"
+#include "ops/nms/keys.h"
+
+namespace sceneops::nms_ops::cuda {
+namespace {
+
+// The sizes up to which few launches matter more than little work.
+constexpr int kMostToSweep = 12288;
+constexpr int kMostToMerge = 131072;
+
+void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
+  const Buffer<> scratch(
+      merge_scratch_bytes(problem.layout.images * order.capacity, problem.scores.is_double));
+  check(merge_sort_scores(gpu, problem, scratch.get(), order));
+}
+
+void run_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep) {
+  const Buffer<> scratch(sweep_scratch_bytes(problem, sweep));
+  check(launch_sweep(gpu, problem, sweep, scratch.get()));
+}
+
+// Calls run(scratch, scratch_bytes) as CUB expects: first for the size, then for the work.
+template <class Run>
+void with_scratch(const Run& run) {
+  size_t bytes = 0;
+  check(run(nullptr, bytes));
+  const Buffer<> scratch(bytes);
+  check(run(scratch.get(), bytes));
+}
+
+// The indices that sort the keys which make_keys(keys, indices) writes.
+template <class MakeKeys>
+Buffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits, const MakeKeys& make_keys) {
+  const Buffer<uint64_t> keys(count);
+  Buffer<int> indices(count);
+  if (count <= kMostToMerge) {
+    check(make_keys(keys.get(), nullptr));
+    const Buffer<> scratch(merge_scratch_bytes(count, true));
+    check(merge_sort_keys(gpu, keys.get(), scratch.get(), {indices.get(), nullptr, count}));
+    return indices;
+  }
+  check(make_keys(keys.get(), indices.get()));
+  const Buffer<uint64_t> spare_keys(count);
+  Buffer<int> spare_indices(count);
+  const RadixArrays arrays{
+      {keys.get(), spare_keys.get()}, {indices.get(), spare_indices.get()}, count, key_bits};
+  int sorted = 0;
+  with_scratch([&](void* scratch, size_t& bytes) {
+    return radix_sort(gpu, scratch, bytes, arrays, sorted);
+  });
+  return std::move(sorted == 0 ? indices : spare_indices);
+}
+
+Buffer<int> visiting_order(const Gpu& gpu, const Problem& problem) {
+  const int count = problem.layout.rows;
+  if (count > kMostToMerge) {
+    return sorting_indices(
+        gpu, count, problem.scores.is_double ? 64 : 32,
+        [&](uint64_t* keys, int* ids) { return make_score_keys(gpu, problem, keys, ids); });
+  }
+  Buffer<int> ids(count);
+  sort_scores(gpu, problem, {ids.get(), nullptr, count});
+  return ids;
+}
+
+// NMS in near-linear time. A pass lists each open box's suppressors and decides from the lists,
+// which usually settles all. Lists have a fixed length, so boxes in a crowd may be deferred. Those
+// that no kept box suppresses are a smaller NMS problem, for another pass or for the sweep.
+class TreeNms {
+ public:
+  TreeNms(const Gpu& gpu, const Problem& problem, const Order& order, int64_t* kept)
+      : gpu_(gpu),
+        problem_(problem),
+        order_(order),
+        kept_(kept),
+        size_(order.capacity),
+        hulls_(size_),
+        candidates_(size_ *
+                    with_candidates(problem, [](auto all) { return sizeof(all.at(0, 0)); })),
+        nodes_(size_ / (kFanOut - 1) + kTreeLevels),
+        fates_(size_),
+        tally_(1),
+        tree_{size_, hulls_.get(), candidates_.get(), {nodes_.get()}} {
+    for (int level = 1; level < kTreeLevels; ++level) {
+      tree_.nodes[level] = tree_.nodes[level - 1] + tree_.nodes_at(level - 1);
+    }
+    const bool has_labels = problem.labels != nullptr;
+    const Buffer<int> rank_of_slot =
+        sorting_indices(gpu, size_, kUnlabelledKeyBits + (has_labels ? kLabelBits : 0),
+                        [&](uint64_t* keys, int* ranks) {
+                          return make_place_keys(gpu, problem, order, keys, ranks);
+                        });
+    check(fill_slots(gpu, problem, order, rank_of_slot.get(), tree_, fates_.get()));
+  }
+
+  int run() const {
+    for (int deferred_before = INT32_MAX;;) {
+      decide_open_boxes();
+      const Tally tally = collect_kept();
+      if (tally.deferred == 0) return tally.kept;
+
+      check(bound_boxes(gpu_, tree_, fates_.get(), Fate::kKept));
+      check(reopen_deferred(gpu_, problem_, tree_, fates_.get()));
+      // Passes gain little on a long chain of crowded boxes, which the sweep does not mind.
+      if (tally.deferred <= kMostToSweep || tally.deferred > deferred_before / 2) {
+        sweep_open_boxes(tally.deferred);
+        return collect_kept().kept;
+      }
+      deferred_before = tally.deferred;
+    }
+  }
+
+ private:
+  void decide_open_boxes() const {
+    const Buffer<Suppressors> lists(size_);
+    check(bound_boxes(gpu_, tree_, fates_.get(), Fate::kOpen));
+    check(list_suppressors(gpu_, problem_, tree_, fates_.get(), lists.get()));
+    check(cudaMemsetAsync(tally_.get(), 0, sizeof(Tally), gpu_.stream));
+    check(decide(gpu_, lists.get(), size_, fates_.get(), tally_.get()));
+  }
+
+  void sweep_open_boxes(int at_most) const {
+    const Buffer<int> ranks(at_most + 1);
+    const Order open{ranks.get(), ranks.get() + at_most, at_most};
+    with_scratch([&](void* scratch, size_t& bytes) {
+      return select_open_ranks(gpu_, scratch, bytes, fates_.get(), size_, open);
+    });
+    // The result's own memory is free until collect_kept fills it.
+    const Buffer<int64_t> kept_count(1);
+    const Sweep sweep{open, order_.ids, at_most, kept_, kept_count.get()};
+    run_sweep(gpu_, problem_, sweep);
+    check(mark_kept(gpu_, sweep, fates_.get()));
+  }
+
+  Tally collect_kept() const {
+    with_scratch([&](void* scratch, size_t& bytes) {
+      return select_kept_ids(gpu_, scratch, bytes, order_, fates_.get(), kept_,
+                             &tally_.get()->kept);
+    });
+    return mailbox_.fetch(gpu_, tally_.get());
+  }
+
+  const Gpu& gpu_;
+  const Problem& problem_;
+  Order order_;
+  int64_t* kept_;
+  int size_;
+  Buffer<Hull> hulls_;
+  Buffer<> candidates_;
+  Buffer<Node> nodes_;
+  Buffer<Fate> fates_;
+  Buffer<Tally> tally_;
+  Mailbox<Tally> mailbox_;
+  Tree tree_;
+};
+
+}  // namespace
+
+int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept) {
+  const Buffer<int> ids = visiting_order(gpu, problem);
+  const Order order{ids.get(), nullptr, problem.layout.rows};
+  if (order.capacity > kMostToSweep) return TreeNms(gpu, problem, order, kept).run();
+
+  const Mailbox<int64_t> count;
+  run_sweep(gpu, problem, {order, nullptr, order.capacity, kept, count.on_device()});
+  return count.wait(gpu);
+}
+
+void detect(const Gpu& gpu, const Problem& problem, const DetectionRows& rows) {
+  const int capacity = problem.layout.candidates();
+  const int64_t images = problem.layout.images;
+  const Buffer<int> ids(images * capacity + images);
+  int* counts = problem.score_threshold ? ids.get() + images * capacity : nullptr;
+  const Order order{ids.get(), counts, capacity};
+  sort_scores(gpu, problem, order);
+  run_sweep(gpu, problem, {order, nullptr, rows.max_output, rows.indices, rows.counts});
+  check(write_detections(gpu, rows));
+}
+
+}  // namespace sceneops::nms_ops::cuda

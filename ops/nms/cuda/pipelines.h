@@ -1,0 +1,14 @@
+// The sequences of launches that make up each operator.
+
+#pragma once
+
+#include "ops/nms/cuda/launchers.h"
+
+namespace sceneops::nms_ops::cuda {
+
+// Writes the kept ids of the one image, and returns their number.
+int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept);
+
+void detect(const Gpu& gpu, const Problem& problem, const DetectionRows& rows);
+
+}  // namespace sceneops::nms_ops::cuda

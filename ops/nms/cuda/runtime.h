@@ -1,0 +1,57 @@
+// What the host side of NMS takes from torch: memory, error checks and waiting.
+
+#pragma once
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
+
+#include "ops/common/cuda/gpu.h"
+
+namespace sceneops::nms_ops::cuda {
+
+inline void check(cudaError_t status) {
+  C10_CUDA_CHECK(status);
+}
+
+// Device memory. Work queued on the current stream may outlive it.
+template <class T = std::byte>
+class Buffer {
+ public:
+  explicit Buffer(size_t count)
+      : memory_(c10::cuda::CUDACachingAllocator::get()->allocate(count * sizeof(T))) {}
+
+  T* get() const { return static_cast<T*>(memory_.get()); }
+
+ private:
+  c10::DataPtr memory_;
+};
+
+// Pinned memory, which a kernel writes sooner than a copy could be started.
+template <class T>
+class Mailbox {
+ public:
+  Mailbox() : memory_(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(T))) {}
+
+  T* on_device() const {
+    void* address = nullptr;
+    check(cudaHostGetDevicePointer(&address, memory_.get(), 0));
+    return static_cast<T*>(address);
+  }
+
+  T wait(const Gpu& gpu) const {
+    c10::cuda::stream_synchronize(gpu.stream);
+    return *static_cast<const T*>(memory_.get());
+  }
+
+  T fetch(const Gpu& gpu, const T* source) const {
+    check(cudaMemcpyAsync(memory_.get(), source, sizeof(T), cudaMemcpyDeviceToHost, gpu.stream));
+    return wait(gpu);
+  }
+
+ private:
+  c10::DataPtr memory_;
+};
+
+}  // namespace sceneops::nms_ops::cuda

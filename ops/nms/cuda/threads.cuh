@@ -1,0 +1,62 @@
+// Where a thread is, and what the lanes of a warp tell each other.
+
+#pragma once
+
+#include <cstring>
+
+#include "ops/common/cuda/launch.cuh"
+
+namespace sceneops::nms_ops::cuda {
+
+// Cooperative kernels run one such block on each multiprocessor, which keeps grid barriers cheap.
+constexpr int kCooperativeThreads = 1024;
+
+__device__ __forceinline__ int lane_index() {
+  return threadIdx.x % kWarpSize;
+}
+
+__device__ __forceinline__ int warp_index() {
+  return threadIdx.x / kWarpSize;
+}
+
+__device__ __forceinline__ int64_t thread_in_grid() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+__device__ __forceinline__ int64_t threads_in_grid() {
+  return int64_t{gridDim.x} * blockDim.x;
+}
+
+__device__ __forceinline__ unsigned ballot(bool flag) {
+  return __ballot_sync(kWholeWarp, flag);
+}
+
+__device__ __forceinline__ bool has_bit(unsigned bits, int bit) {
+  return (bits >> bit & 1) != 0;
+}
+
+// The number of lanes before this one whose bit is set.
+__device__ __forceinline__ int lanes_before(unsigned bits) {
+  return __popc(bits & ((1U << lane_index()) - 1));
+}
+
+// Clears the highest set bit, and returns its position.
+__device__ __forceinline__ int take_bit(unsigned& bits) {
+  const int bit = 31 - __clz(bits);
+  bits ^= 1U << bit;
+  return bit;
+}
+
+template <class T>
+__device__ __forceinline__ T from_lane(const T& value, int lane) {
+  static_assert(sizeof(T) % sizeof(unsigned) == 0);
+  unsigned words[sizeof(T) / sizeof(unsigned)];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) word = __shfl_sync(kWholeWarp, word, lane);
+  T result;
+  memcpy(&result, words, sizeof(T));
+  return result;
+}
+
+}  // namespace sceneops::nms_ops::cuda

@@ -1,0 +1,48 @@
+// Greedy non-maximum suppression, and the overlap of rotated boxes.
+//
+// Boxes are visited by falling score (NaN first, ties by rising index), and one is kept unless its
+// IoU with an earlier kept box is above the threshold. The arithmetic is that of torchvision on the
+// CPU, so every device gives the same indices. Half types are widened to float32 first.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <tuple>
+
+#include "ops/common/export.h"
+
+namespace sceneops {
+
+// The kept indices, in visiting order, of (N, 4) boxes given as x1, y1, x2, y2. Waits for the
+// device.
+SCENEOPS_API at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores,
+                            double iou_threshold);
+
+// The same, but only boxes with equal `idxs` suppress each other.
+SCENEOPS_API at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores,
+                                    const at::Tensor& idxs, double iou_threshold);
+
+// The same for (N, 5) boxes given as cx, cy, w, h, radians.
+SCENEOPS_API at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores,
+                                    double iou_threshold,
+                                    const std::optional<at::Tensor>& idxs = std::nullopt);
+
+// boxes (B, max_output, 4); scores, labels and indices (B, max_output); count (B,).
+using Detections = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
+
+// The best `max_output` detections of each image, from boxes (B, N, 4) or (B, N, C, 4) and scores
+// (B, N, C). Each (box, class) pair above `score_threshold` is a candidate. Spare boxes and scores
+// are 0, spare labels and indices -1. Never waits, so a CUDA graph can capture it.
+SCENEOPS_API Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                                   double iou_threshold, int64_t max_output,
+                                   std::optional<double> score_threshold = std::nullopt,
+                                   bool class_agnostic = false);
+
+// The (N, M) IoUs of two sets of rotated boxes, or if `aligned` the (N,) of equal rows. Not
+// differentiable.
+SCENEOPS_API at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                        bool aligned = false);
+
+}  // namespace sceneops

@@ -1,0 +1,123 @@
+// The operators on one device: check, settle the empty cases, pack the inputs, run the kernels.
+
+#pragma once
+
+#include <ATen/ops/empty.h>
+
+#include "ops/common/tensor_maps.h"
+#include "ops/nms/checks.h"
+#include "ops/nms/kernels.h"
+
+namespace sceneops::nms_ops {
+
+template <c10::DeviceType kDevice>
+class Operators {
+ public:
+  static at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold) {
+    return kept_indices("nms", boxes, scores, std::nullopt, iou_threshold);
+  }
+
+  static at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores,
+                                const at::Tensor& idxs, double iou_threshold) {
+    return kept_indices("batched_nms", boxes, scores, idxs, iou_threshold);
+  }
+
+  static at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores,
+                                double iou_threshold, const std::optional<at::Tensor>& idxs) {
+    return kept_indices("nms_rotated", boxes, scores, idxs, iou_threshold);
+  }
+
+  static Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                               double iou_threshold, int64_t max_output,
+                               std::optional<double> score_threshold, bool class_agnostic) {
+    Detections detections = prepare_nms_padded(boxes, scores, max_output, score_threshold);
+    if constexpr (kDevice != c10::DeviceType::Meta) {
+      const auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
+      if (scores.numel() == 0 || max_output == 0) {
+        for (const at::Tensor& zeros : {kept_boxes, kept_scores, counts}) zeros.zero_();
+        for (const at::Tensor& spares : {labels, indices}) spares.fill_(-1);
+        return detections;
+      }
+      const Layout layout{scores.size(0), static_cast<int>(scores.size(1)),
+                          static_cast<int>(scores.size(2)), boxes.dim() == 4};
+      const at::Tensor given_boxes = boxes.contiguous();
+      const at::Tensor given_scores = scores.contiguous();
+      const at::Tensor wide_boxes = widened(given_boxes);
+      const at::Tensor wide_scores = widened(given_scores);
+      Kernels<kDevice>::detect(
+          boxes.device(),
+          {.layout = layout,
+           .boxes = reals_of(wide_boxes),
+           .scores = reals_of(wide_scores),
+           .iou_threshold = iou_threshold,
+           .is_class_agnostic = class_agnostic,
+           .score_threshold = score_threshold},
+          {layout, static_cast<int>(max_output), copier(given_boxes, kept_boxes),
+           copier(given_scores, kept_scores), labels.mutable_data_ptr<int64_t>(),
+           indices.mutable_data_ptr<int64_t>(), counts.mutable_data_ptr<int64_t>()});
+    }
+    return detections;
+  }
+
+  static at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                    bool aligned) {
+    at::Tensor ious = prepare_box_iou_rotated(boxes1, boxes2, aligned);
+    if constexpr (kDevice != c10::DeviceType::Meta) {
+      if (ious.numel() == 0) return ious;
+      const at::Tensor first = packed_wide(boxes1);
+      const at::Tensor second = packed_wide(boxes2);
+      Kernels<kDevice>::rotated_ious(
+          ious.device(), {reals_of(first), second.const_data_ptr(), ious.mutable_data_ptr(),
+                          first.size(0), second.size(0), aligned});
+    }
+    return ious;
+  }
+
+ private:
+  static at::Tensor packed_wide(const at::Tensor& tensor) {
+    return packed(tensor, wide_type(tensor), at::MemoryFormat::Contiguous);
+  }
+
+  static Reals reals_of(const at::Tensor& tensor) {
+    return {tensor.const_data_ptr(), tensor.scalar_type() == at::kDouble};
+  }
+
+  static ValueCopier copier(const at::Tensor& source, const at::Tensor& target) {
+    return {source.const_data_ptr(), target.mutable_data_ptr(),
+            static_cast<int>(source.element_size())};
+  }
+
+  // Integers that are equal where the labels are. All NaNs count as one label.
+  static at::Tensor integer_labels(const at::Tensor& idxs) {
+    if (!idxs.is_floating_point()) return packed(idxs, at::kLong, at::MemoryFormat::Contiguous);
+    const at::Tensor values = idxs.to(at::kDouble);
+    const at::Tensor bits = values.view(at::kLong).masked_fill(values.eq(0), 0);
+    return bits.masked_fill_(values.isnan(), -1).contiguous();
+  }
+
+  static at::Tensor kept_indices(std::string_view name, const at::Tensor& boxes,
+                                 const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
+                                 double iou_threshold) {
+    check_nms(name, boxes, scores, idxs);
+    at::Tensor kept = at::empty({boxes.size(0)}, boxes.options().dtype(at::kLong));
+    if (kept.numel() == 0) return kept;
+    const at::Tensor wide_boxes = packed_wide(boxes);
+    const at::Tensor wide_scores = packed_wide(scores);
+    const at::Tensor labels = idxs ? integer_labels(*idxs) : at::Tensor();
+    const int64_t count =
+        Kernels<kDevice>::suppress(boxes.device(),
+                                   {.layout = {.rows = static_cast<int>(boxes.size(0))},
+                                    .boxes = reals_of(wide_boxes),
+                                    .scores = reals_of(wide_scores),
+                                    .iou_threshold = iou_threshold,
+                                    .is_rotated = boxes.size(1) == 5,
+                                    .labels = idxs ? labels.const_data_ptr<int64_t>() : nullptr},
+                                   kept.mutable_data_ptr<int64_t>());
+    kept.resize_({count});
+    // A small result should not hold on to a large allocation.
+    constexpr int64_t kMostSpareIndices = 1 << 17;
+    return boxes.size(0) - count > greater(count, kMostSpareIndices) ? kept.clone() : kept;
+  }
+};
+
+}  // namespace sceneops::nms_ops

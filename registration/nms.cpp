@@ -1,0 +1,117 @@
+// The NMS family's schemas and dispatch entries. Saved models leave default arguments out, so a
+// default here is part of the file format.
+
+#include "ops/nms/nms.h"
+
+#include <torch/library.h>
+
+#include "ops/nms/autograd.h"
+#include "ops/nms/operators.h"
+#include "registration/autocast.h"
+
+namespace sceneops::nms_ops {
+namespace {
+
+template <c10::DeviceType kDevice>
+void register_device(torch::Library& m) {
+  using Device = Operators<kDevice>;
+  m.impl("nms_padded", &Device::nms_padded);
+  m.impl("box_iou_rotated", &Device::box_iou_rotated);
+  // Only Python can give a fake tensor a size that depends on data.
+  if constexpr (kDevice != c10::DeviceType::Meta) {
+    m.impl("nms", &Device::nms);
+    m.impl("batched_nms", &Device::batched_nms);
+    m.impl("nms_rotated", &Device::nms_rotated);
+  }
+}
+
+// The operators that return only indices widen their inputs anyway.
+template <c10::DeviceType kDevice>
+struct Autocast {
+  static Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                               double iou_threshold, int64_t max_output,
+                               std::optional<double> score_threshold, bool class_agnostic) {
+    const Autocaster<kDevice> cast;
+    return sceneops::nms_padded(cast.to_float32(boxes), cast.to_float32(scores), iou_threshold,
+                                max_output, score_threshold, class_agnostic);
+  }
+
+  static at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                    bool aligned) {
+    const Autocaster<kDevice> cast;
+    return sceneops::box_iou_rotated(cast.to_float32(boxes1), cast.to_float32(boxes2), aligned);
+  }
+
+  static void register_in(torch::Library& m) {
+    m.impl("nms_padded", &nms_padded);
+    m.impl("box_iou_rotated", &box_iou_rotated);
+  }
+};
+
+// Runs an operator whose result is not differentiable out of autograd's sight.
+template <auto kOperator>
+struct Detached;
+
+template <class... Arguments, at::Tensor (*kOperator)(Arguments...)>
+struct Detached<kOperator> {
+  static at::Tensor call(Arguments... arguments) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    return kOperator(arguments...);
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(sceneops, m) {
+  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+  m.def(
+      "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
+      "float? score_threshold=None, bool class_agnostic=False) "
+      "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
+      tags);
+  m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", tags);
+  // Lets the fake kernels in Python share the one check.
+  m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()", &check_nms);
+
+  m.set_python_module("sceneops._nms");
+  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape,
+                                     at::Tag::cudagraph_unsafe};
+  m.def("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", waiting);
+  m.def("batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
+        waiting);
+  m.def(
+      "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) -> Tensor",
+      waiting);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
+  register_device<c10::DeviceType::CPU>(m);
+}
+
+#ifdef SCENEOPS_WITH_CUDA
+TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
+  register_device<c10::DeviceType::CUDA>(m);
+}
+#endif
+
+TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
+  register_device<c10::DeviceType::Meta>(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
+  m.impl("nms", &Detached<sceneops::nms>::call);
+  m.impl("batched_nms", &Detached<sceneops::batched_nms>::call);
+  m.impl("nms_rotated", &Detached<sceneops::nms_rotated>::call);
+  m.impl("box_iou_rotated", &Detached<sceneops::box_iou_rotated>::call);
+  m.impl("nms_padded", &autograd::nms_padded);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
+  Autocast<c10::DeviceType::CPU>::register_in(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
+  Autocast<c10::DeviceType::CUDA>::register_in(m);
+}
+
+}  // namespace sceneops::nms_ops
