@@ -1,0 +1,69 @@
+"""Stands in for `torchvision.ops`."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sceneops._correlation import IntOrPair, _as_list
+from sceneops._nms import batched_nms, nms
+from sceneops._roi_align import roi_align as _roi_align
+
+__all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: IntOrPair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """`sceneops.roi_align`, with `output_size` an int or a (height, width) pair.
+
+    `boxes` is (K, 5) with the image's index first, or a list with one (L, 4) tensor for each image.
+    """
+    size = _as_list(output_size)
+    if len(size) != 2:
+        raise ValueError(f"output_size must be an int or a pair, but got {size}")
+    rois = boxes if isinstance(boxes, Tensor) else _numbered(boxes, input)
+    return _roi_align(input, rois, spatial_scale, size[0], size[1], sampling_ratio, aligned)
+
+
+def _numbered(boxes_of_images: list[Tensor], input: Tensor) -> Tensor:
+    if len(boxes_of_images) == 0:
+        return input.new_empty((0, 5))
+    rois = []
+    for image, boxes in enumerate(boxes_of_images):
+        # A half type would round the image's index: bfloat16 from 257 on.
+        wide = boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+        rois.append(F.pad(wide, [1, 0], value=float(image)))
+    return torch.cat(rois)
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` as a module."""
+
+    def __init__(
+        self,
+        output_size: IntOrPair,
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = float(spatial_scale)  # TorchScript would not take an int for it.
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )
