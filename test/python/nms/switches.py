@@ -1,0 +1,58 @@
+"""The sizes at which the operators change their method. Keep them in step with ops/nms."""
+
+CUDA_TILE = 32
+CUDA_SORT_RUN = 256
+CUDA_CHUNK = 1024
+# Keys over all images at which the sweep's sort merges another number of runs at once.
+CUDA_MERGE_CHANGES = (32_768, 262_144)
+# The sweep serves up to this many boxes, and the tree more.
+CUDA_SWEEP_LIMIT = 12_288
+CUDA_TREE_LEVELS = (1024, 32_768)
+CUDA_OWN_SORT_LIMIT = 131_072
+CUDA_NEIGHBOURS = 31
+
+CPU_TREE_LEVELS = (16, 256, 4096, 65_536)
+CPU_NEIGHBOURS = 15
+# The sweep gives way to the tree once kept * remaining > 1500 * n, which needs this many boxes.
+CPU_SWEEP_LIMIT = 4 * 1500
+
+# So many disjoint boxes, ranked first, send all later ones through the tree on either device.
+TREE_SIZE = max(CUDA_SWEEP_LIMIT, 2 * CPU_SWEEP_LIMIT) + 1
+
+# Below this threshold the screen passes any overlap.
+LEAST_SCREENED_THRESHOLD = 2**-8
+# Larger angles are first reduced by a rounded full turn.
+LARGEST_EXACT_ANGLE = 2**20
+LABEL_HASH_FACTOR = 0x9E3779B97F4A7C15
+
+
+def labels_with_equal_hashes():
+    """The screen compares the top bits of (label ^ label >> 32) * LABEL_HASH_FACTOR."""
+    folded = [k * pow(LABEL_HASH_FACTOR, -1, 2**64) % 2**64 for k in range(4)]
+    return [((bits ^ bits >> 32) + 2**63) % 2**64 - 2**63 for bits in folded]
+
+
+def on_both_sides(*limits):
+    return sorted({size for limit in limits for size in (limit, limit + 1)})
+
+
+SIZES = on_both_sides(
+    1,
+    CUDA_TILE,
+    CUDA_SORT_RUN,
+    CUDA_CHUNK,
+    2 * CUDA_CHUNK,
+    CUDA_SWEEP_LIMIT,
+    CUDA_OWN_SORT_LIMIT,
+    *CUDA_TREE_LEVELS,
+    *CPU_TREE_LEVELS,
+)
+# Counts of better neighbours that just fit, and just overflow, one list or two.
+NEIGHBOUR_COUNTS = sorted(
+    {
+        lists * length + extra
+        for length in (CPU_NEIGHBOURS, CUDA_NEIGHBOURS)
+        for lists in (1, 2)
+        for extra in (-1, 0, 1)
+    }
+)

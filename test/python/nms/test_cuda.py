@@ -1,0 +1,120 @@
+"""Streams, graphs, several GPUs, and more boxes than a CPU test has time for."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import sceneops
+from nms import samples, scenes, switches
+from nms.routes import assert_kept, run_nms
+from support.compare import assert_exact
+
+pytestmark = pytest.mark.cuda
+
+
+def on_a_side_stream(function, tensors):
+    late = [torch.zeros_like(tensor) for tensor in tensors]
+    # The first call loads kernels, which waits for the device and would hide a wrong stream.
+    function(*tensors)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # A kernel launched on any other stream runs during this pause, and reads zeros.
+        torch.cuda._sleep(20_000_000)
+        for target, source in zip(late, tensors, strict=True):
+            target.copy_(source)
+        outputs = function(*late)
+    torch.cuda.synchronize()
+    return outputs
+
+
+@contextmanager
+def capturing(graph, warm_up):
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        warm_up()
+    with torch.cuda.graph(graph, stream=stream):
+        yield
+
+
+def test_side_stream(call):
+    tensors = call.tensors("cuda")
+    call.assert_right(on_a_side_stream(call, tensors), tensors)
+
+
+@pytest.mark.parametrize("name", ["fans", "dense_chain"])
+def test_side_stream_on_the_tree(name):
+    scene = scenes.HARD[name](switches.CUDA_OWN_SORT_LIMIT + 1, "cuda")
+    kept = on_a_side_stream(lambda *x: run_nms(*x, scene.threshold), [scene.boxes, scene.scores])
+    assert_kept(kept, scene.expected())
+
+
+@pytest.mark.parametrize("n", [100, 15_000])
+def test_graph_replays_on_new_data(fixed_shape, n):
+    n = min(n, 300) if fixed_shape.operator == "box_iou_rotated" else n
+    captured, graph = fixed_shape.tensors("cuda", n), torch.cuda.CUDAGraph()
+    with capturing(graph, lambda: fixed_shape(*captured)):
+        outputs = fixed_shape(*captured)
+    # Lower scores leave no candidates, which shows what is left over from the replay before.
+    for factor in (1, 0.5, 1):
+        for target, source in zip(captured, fixed_shape.tensors("cuda", n), strict=True):
+            target.copy_(factor * source)
+        graph.replay()
+        fixed_shape.assert_right(outputs, captured)
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_capture_of_an_operator_that_waits_raises(data_dependent):
+    tensors = data_dependent.tensors("cuda")
+    with (
+        capturing(torch.cuda.CUDAGraph(), lambda: data_dependent(*tensors)),
+        pytest.raises(RuntimeError, match=r"sceneops.*captur"),
+    ):
+        data_dependent(*tensors)
+    data_dependent.check(tensors)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_that_is_not_the_current_one(call):
+    with torch.cuda.device(0):
+        call.check(call.tensors("cuda:1"))
+        assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("name", scenes.HARD)
+def test_hard_input_of_500_000_boxes(name):
+    scenes.HARD[name](500_000, "cuda").check()
+
+
+@pytest.mark.parametrize(
+    ("make", "n"), [(samples.clusters, 500_000), (samples.rotated_clusters, 150_000)]
+)
+def test_many_random_boxes_as_on_the_cpu(make, n):
+    boxes, scores = make(n), torch.rand(n)
+    assert_kept(run_nms(boxes.cuda(), scores.cuda(), 0.6), run_nms(boxes, scores, 0.6))
+
+
+@pytest.mark.parametrize("kind", ["upright", "labelled", "rotated"])
+def test_ten_million_boxes(kind):
+    scenes.clusters(10_000_000, "cuda", kind == "rotated", kind == "labelled").check()
+
+
+def test_memory_is_linear_in_the_number_of_boxes():
+    for n in (100_000, 1_000_000):
+        scene = scenes.clusters(n, "cuda")
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        scene.run()
+        assert torch.cuda.max_memory_allocated() - before < 400 * n
+
+
+@pytest.mark.large
+def test_iou_matrix_of_more_than_two_to_the_31_elements():
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
+        pytest.skip("needs 12 GiB of free GPU memory")
+    boxes = samples.rotated_clusters(46_400)
+    last_rows = sceneops.box_iou_rotated(boxes.cuda(), boxes.cuda())[-20:].cpu()
+    torch.cuda.empty_cache()
+    assert_exact(last_rows, sceneops.box_iou_rotated(boxes[-20:], boxes))

@@ -1,0 +1,69 @@
+"""A few calls that between them launch every CUDA kernel, to be run under compute-sanitizer."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import sceneops
+from nms import calls, edges, oracle, samples, scenes, switches
+from nms.routes import assert_every_route_keeps
+from support.compare import assert_all, assert_exact
+
+pytestmark = [pytest.mark.cuda, pytest.mark.kernels]
+
+# The inputs are made on the CPU, so that the sanitizer has few of torch's kernels to follow.
+
+
+def check_on_gpu(scene, dtype=torch.float32):
+    boxes, scores = scene.boxes.to(dtype).cuda(), scene.scores.to(dtype).cuda()
+    idxs = None if scene.idxs is None else scene.idxs.cuda()
+    assert_exact(replace(scene, boxes=boxes, scores=scores, idxs=idxs).run(), scene.expected())
+
+
+@pytest.mark.parametrize(
+    ("n", "is_rotated", "is_labelled", "dtype"),
+    [
+        (switches.CUDA_TILE + 1, False, False, torch.float32),
+        (2 * switches.CUDA_CHUNK + 1, False, True, torch.float64),
+        (2 * switches.CUDA_CHUNK + 1, True, False, torch.float32),
+        (switches.CUDA_SWEEP_LIMIT + 1, False, True, torch.float64),
+        (switches.CUDA_SWEEP_LIMIT + 1, True, True, torch.float32),
+        (switches.CUDA_TREE_LEVELS[-1] + 1, False, False, torch.float32),
+        (switches.CUDA_OWN_SORT_LIMIT + 1, False, True, torch.float32),
+    ],
+    ids=str,
+)
+def test_clusters(n, is_rotated, is_labelled, dtype):
+    check_on_gpu(scenes.clusters(n, "cpu", is_rotated, is_labelled), dtype)
+
+
+@pytest.mark.parametrize(
+    "name", ["pile", "fans", "sparse_chain", "dense_chain", "negative_threshold"]
+)
+def test_hard_input(name):
+    check_on_gpu(scenes.HARD[name](switches.TREE_SIZE, "cpu"))
+
+
+def test_special_coordinates():
+    boxes, scores = edges.special_boxes(torch.float32), samples.tied_scores(250)
+    assert_every_route_keeps(oracle.nms(boxes, scores, 0.0), "cuda", boxes, scores, 0.0)
+
+
+@pytest.mark.parametrize("keys", [2000, *switches.CUDA_MERGE_CHANGES])
+def test_padded(keys):
+    for call in (calls.PADDED, calls.PADDED_BY_CLASS):
+        call.check(call.tensors("cuda", keys // 6 + 1))
+
+
+def test_padded_over_several_chunks_of_half_boxes():
+    boxes, scores = (x.half() for x in samples.detections(2, 400, 3))
+    outputs = sceneops.nms_padded(boxes.cuda(), scores.cuda(), 0.5, 1200)
+    assert_all(assert_exact, outputs, oracle.nms_padded(boxes, scores, 0.5, 1200))
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_iou(aligned):
+    boxes1, boxes2 = edges.special_rotated_boxes(torch.float32, 266).chunk(2)
+    actual = sceneops.box_iou_rotated(boxes1.cuda(), boxes2.cuda(), aligned)
+    assert_exact(actual, sceneops.box_iou_rotated(boxes1, boxes2, aligned))

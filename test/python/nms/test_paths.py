@@ -1,0 +1,91 @@
+"""Each internal path on both sides of the size where it takes over, and the hard inputs on each."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from nms import oracle, samples, scenes, switches
+from nms.routes import as_one_image, assert_every_route_keeps, assert_kept, run_nms
+
+SWEEP_AND_TREE = [2500, 3 * switches.TREE_SIZE]
+
+
+@pytest.mark.parametrize("n", switches.SIZES)
+def test_size(n, device):
+    for is_rotated in (False, True):
+        for is_labelled in (False, True):
+            scenes.clusters(n, device, is_rotated, is_labelled).check()
+
+
+@pytest.mark.parametrize("n", [switches.CPU_SWEEP_LIMIT + extra for extra in (-1, 1, 100, 1000)])
+def test_cpu_sweep_gives_way_to_the_tree(n):
+    # Kept boxes fill the first 60% of the order. The rest are copies, which only they suppress.
+    first = scenes.lattice(n * 6 // 10, "cpu").boxes
+    boxes = torch.cat([first, first[torch.randperm(len(first))]])[:n]
+    assert_kept(run_nms(boxes, torch.ones(n), 0.5), torch.arange(len(first)))
+
+
+@pytest.mark.parametrize("n", SWEEP_AND_TREE)
+@pytest.mark.parametrize("name", scenes.HARD)
+def test_hard_input(name, n, device):
+    scene = scenes.HARD[name](n, device)
+    scene.check()
+    replace(scene, boxes=scene.boxes.double(), scores=scene.scores.double()).check()
+
+
+@pytest.mark.parametrize("name", scenes.HARD)
+def test_hard_input_behind_many_kept_boxes(name, device):
+    scene = scenes.HARD[name](4000, device)
+    assert_every_route_keeps(scene.expected(), device, scene.boxes, scene.scores, scene.threshold)
+
+
+@pytest.mark.parametrize("name", ["pile", "fans", "sparse_chain", "dense_chain"])
+def test_hard_input_of_rotated_boxes(name, device):
+    scene = scenes.HARD[name](3000, device).rotated()
+    assert_every_route_keeps(scene.expected(), device, scene.boxes, scene.scores, scene.threshold)
+
+
+@pytest.mark.parametrize("name", ["pile", "fans", "dense_chain", "negative_threshold"])
+def test_hard_input_twice_over_with_two_labels(name, device):
+    scene = scenes.HARD[name](switches.TREE_SIZE, device)
+    twice = [torch.cat([part, part]) for part in (scene.boxes, scene.scores, scene.is_kept)]
+    idxs = torch.arange(2, device=device).repeat_interleave(len(scene.boxes))
+    scenes.Scene(*twice, idxs, scene.threshold).check()
+
+
+@pytest.mark.parametrize("reach", switches.NEIGHBOUR_COUNTS)
+def test_chain_that_fills_or_overflows_the_neighbour_lists(reach, device):
+    scene = scenes.chain(2000, device, reach)
+    assert_every_route_keeps(scene.expected(), device, scene.boxes, scene.scores, scene.threshold)
+
+
+@pytest.mark.parametrize("n", switches.on_both_sides(*switches.CUDA_MERGE_CHANGES))
+def test_padded_reaches_the_end_of_the_order(n, device):
+    scene = scenes.piles(n, device, size=n // 100)
+    assert_kept(as_one_image(scene.boxes, scene.scores, scene.threshold), scene.expected())
+
+
+@pytest.mark.parametrize("per_object", [3, 40, 300])
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.8])
+def test_random_clusters(threshold, per_object, device):
+    boxes, scores = samples.clusters(1200, per_object), samples.tied_scores(1200)
+    expected = oracle.nms(boxes, scores, threshold)
+    assert_every_route_keeps(expected, device, boxes, scores, threshold)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.01, 0.5])
+def test_random_sizes_and_shapes(threshold, device):
+    corner = 2 ** (30 * torch.rand(1000, 2) - 20)
+    boxes = torch.cat([corner, corner + 2 ** (24 * torch.rand(1000, 2) - 12)], 1)
+    scores = torch.randn(1000)
+    expected = oracle.nms(boxes, scores, threshold)
+    assert_every_route_keeps(expected, device, boxes, scores, threshold)
+
+
+@pytest.mark.parametrize(("per_object", "threshold"), [(5, 0.5), (100, 0.75)])
+def test_equals_torchvision(per_object, threshold, device):
+    theirs = pytest.importorskip("torchvision.ops").nms
+    boxes, scores = samples.clusters(15_000, per_object), samples.tied_scores(15_000)
+    actual = run_nms(boxes.to(device), scores.to(device), threshold)
+    assert_kept(actual, theirs(boxes, scores, threshold))
