@@ -28,7 +28,8 @@ struct alignas(16) Hull {
   float quota;    // Infinite for a box that takes no part; minus infinity to pass all others.
   int32_t label;  // A hash of the label, not negative.
   int32_t rank;   // The place in the visiting order.
-  int32_t unused;
+  // That of the smallest box that could suppress this one, for groups that hold smaller ones too.
+  float least_rival_quota;
 
   SCENEOPS_INLINE bool is_inert() const { return quota == kInfinity; }
 

@@ -32,21 +32,22 @@ SCENEOPS_INLINE BitsOf<T> score_key(T score) {
 }
 
 constexpr int kPositionBits = 19;
-constexpr int kOctaveBits = 5;
+constexpr int kSizeBits = 7;
+constexpr int kShapeBits = 3;
 constexpr int kLabelBits = 8;
-constexpr int kUnlabelledKeyBits = 2 * (kPositionBits + kOctaveBits);
+constexpr int kUnlabelledKeyBits = kShapeBits + kSizeBits + 2 * kPositionBits;
 
-// A centre in sixteenths of the box's own size, ever coarser beyond a thousand sizes. Needing no
-// extent of the whole set, it is not spoilt by outliers.
-SCENEOPS_INLINE uint32_t scaled_position(float low, float high) {
+// A centre in sixteenths of the power of two that has this biased exponent, ever coarser beyond a
+// thousand of those. Needing no extent of the whole set, it is not spoilt by outliers.
+SCENEOPS_INLINE uint32_t scaled_position(float low, float high, int exponent) {
   constexpr int kMantissaBits = 14;
   constexpr float kFirstStep = 1 << kMantissaBits;
   constexpr uint32_t kOrigin = 1 << (kPositionBits - 1);
-  const uint32_t octave_bits = greater(bits_of(high - low) & 0x7f800000U, 0x00800000U);
-  float octave;
-  memcpy(&octave, &octave_bits, sizeof(octave));
+  const uint32_t unit_bits = lesser(greater(exponent, 1), 254) << 23;
+  float unit;
+  memcpy(&unit, &unit_bits, sizeof(unit));
   const float centre = low / 2 + high / 2;
-  const uint32_t distance = bits_of(fabsf(centre) / octave * 16 + kFirstStep) - bits_of(kFirstStep);
+  const uint32_t distance = bits_of(fabsf(centre) / unit * 16 + kFirstStep) - bits_of(kFirstStep);
   const uint32_t steps = lesser(distance >> (23 - kMantissaBits), kOrigin - 1);
   return centre < 0 ? kOrigin - 1 - steps : kOrigin + steps;
 }
@@ -66,19 +67,26 @@ SCENEOPS_INLINE uint64_t curve_index(uint32_t x, uint32_t y) {
   return index;
 }
 
-// Orders by label, then by the octaves of width and height, then along the curve. Only speed
-// depends on it. Without labels, it has kUnlabelledKeyBits.
+// Orders by label, shape and octave of size, then along the curve. Only speed depends on it.
+// Without labels, it has kUnlabelledKeyBits.
 SCENEOPS_INLINE uint64_t place_key(const Hull& hull) {
   if (hull.is_inert()) return (uint64_t{1} << kUnlabelledKeyBits) - 1;
   const Outline& box = hull.outline;
-  constexpr uint32_t kOctaves = 1 << kOctaveBits;
+  // A float's bits are close to its logarithm.
+  const auto width = static_cast<int>(bits_of(box.x2 - box.x1));
+  const auto height = static_cast<int>(bits_of(box.y2 - box.y1));
   // Under a negative threshold outlines are empty, and only the quota tells hulls apart.
-  const float width = hull.quota < 0 ? 1 : box.x2 - box.x1;
+  const int size = hull.quota < 0 ? 1 : (width / 2 + height / 2) >> 23;
+  // Each class is one more to search, so all shapes from 1:8 to 8:1 share one.
+  constexpr int kOctavesOfAShape = 6;
+  const int shape = floor_div(((width - height) >> 23) + kOctavesOfAShape / 2, kOctavesOfAShape);
+  const int stretch = shape * kOctavesOfAShape / 2;
+
   uint64_t key = hull.label >> (31 - kLabelBits);
-  key = key << kOctaveBits | ((bits_of(width) >> 23) + 1) % kOctaves;
-  key = key << kOctaveBits | ((bits_of(box.y2 - box.y1) >> 23) + 1) % kOctaves;
-  return key << 2 * kPositionBits |
-         curve_index(scaled_position(box.x1, box.x2), scaled_position(box.y1, box.y2));
+  key = key << kShapeBits | (shape & ((1 << kShapeBits) - 1));
+  key = key << kSizeBits | (size & ((1 << kSizeBits) - 1));
+  return key << 2 * kPositionBits | curve_index(scaled_position(box.x1, box.x2, size + stretch),
+                                                scaled_position(box.y1, box.y2, size - stretch));
 }
 
 }  // namespace sceneops::nms_ops

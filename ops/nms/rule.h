@@ -41,7 +41,7 @@ class Rule {
 
   SCENEOPS_INLINE Hull hull(const Candidate<Box>& candidate, int32_t rank) const {
     const T area = candidate.box.area();
-    Hull hull{{0, 0, 0, 0}, kInfinity, hashed(candidate.label), rank, 0};
+    Hull hull{{0, 0, 0, 0}, kInfinity, hashed(candidate.label), rank, -kInfinity};
     if (threshold_ < 0) {
       // Distance does not matter. Only two boxes without area, whose IoU is NaN, can be rejected.
       if (area == 0) hull.quota = 0;
@@ -51,6 +51,7 @@ class Rule {
       // Near the ends of float32's range, where products round coarsely, any overlap passes.
       const T quota = area * quota_per_area_;
       hull.quota = quota > 0x1p-100F && quota < 0x1p120F ? static_cast<float>(quota) : 0;
+      hull.least_rival_quota = hull.quota * static_cast<float>(threshold_);
     }
     return hull;
   }

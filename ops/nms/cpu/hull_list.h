@@ -40,7 +40,7 @@ class HullList {
     const HullPack& pack = packs_[slot / kFanOut];
     const int lane = slot % kFanOut;
     const Outline outline{pack.x1[lane], pack.y1[lane], pack.x2[lane], pack.y2[lane]};
-    return {outline, pack.quota[lane], pack.label[lane], pack.rank[lane], 0};
+    return {outline, pack.quota[lane], pack.label[lane], pack.rank[lane], -kInfinity};
   }
 
   int pack_count() const { return static_cast<int>(packs_.size()); }

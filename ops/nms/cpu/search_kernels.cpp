@@ -38,6 +38,7 @@ class Screen {
         x2_(query.outline.x2 - Floats{}),
         y2_(query.outline.y2 - Floats{}),
         quota_(query.quota - Floats{}),
+        least_rival_quota_(query.least_rival_quota - Floats{}),
         label_(query.label - Ints{}),
         rank_(query.rank - Ints{}) {}
 
@@ -71,7 +72,7 @@ class Screen {
                            (load(pack.greatest_label + first) >= label_) &
                            (load(pack.rank + first) < rank_);
     return exceeds(least(width, load(pack.width + first)), least(height, load(pack.height + first)),
-                   load(pack.quota + first), has_rival);
+                   greatest(load(pack.quota + first), least_rival_quota_), has_rival);
   }
 
   SCENEOPS_INLINE unsigned exceeds(Floats width, Floats height, Floats quota, Ints counts) const {
@@ -84,6 +85,7 @@ class Screen {
   Floats x2_;
   Floats y2_;
   Floats quota_;
+  Floats least_rival_quota_;
   Ints label_;
   Ints rank_;
 };

@@ -82,9 +82,11 @@ class TreeNms {
     });
   }
 
+  Hull query(int slot) const { return rule_.hull(by_slot_[slot], hulls_[slot].rank); }
+
   void list_suppressors(const Tree& tree, int slot, Suppressors& list) const {
     int count = 0;
-    search(tree.all(), hulls_[slot], [&](int rival) {
+    search(tree.all(), query(slot), [&](int rival) {
       if (!rule_.suppresses(by_slot_[rival], by_slot_[slot])) return false;
       if (count < kListed) list.ranks[count] = hulls_[rival].rank;
       return ++count > kListed;
@@ -93,7 +95,7 @@ class TreeNms {
   }
 
   bool has_marked_suppressor(const Tree& tree, int slot) const {
-    return search(tree.marked(), hulls_[slot],
+    return search(tree.marked(), query(slot),
                   [&](int rival) { return rule_.suppresses(by_slot_[rival], by_slot_[slot]); });
   }
 

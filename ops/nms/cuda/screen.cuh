@@ -32,8 +32,9 @@ __device__ __forceinline__ bool may_suppress(const Hull& rival, const Hull& quer
 __device__ __forceinline__ bool may_suppress(const Bounds& rivals, const Hull& query) {
   const Extent shared = overlap(rivals.outline, query.outline);
   const Extent most{fminf(shared.width, rivals.width), fminf(shared.height, rivals.height)};
-  return exceeds(most, query.quota, rivals.quota) & (rivals.rank < query.rank) &
-         (rivals.least_label <= query.label) & (query.label <= rivals.greatest_label);
+  return exceeds(most, query.quota, fmaxf(rivals.quota, query.least_rival_quota)) &
+         (rivals.rank < query.rank) & (rivals.least_label <= query.label) &
+         (query.label <= rivals.greatest_label);
 }
 
 }  // namespace sceneops::nms_ops::cuda
