@@ -18,10 +18,14 @@ class Runner:
         self.output = folder / "out"
         self.report = ""
 
-    def __call__(self, *words) -> list[np.ndarray]:
-        """The results of a run that must succeed. What it printed is left in `report`."""
+    def __call__(self, *words, warning: str | None = None) -> list[np.ndarray]:
+        """The results of a run that must succeed. What it printed is left in `report`.
+
+        Standard error may hold only the model's own `warning`.
+        """
         process = self._start(words)
-        assert (process.returncode, process.stderr) == (0, "")
+        errors = [line for line in process.stderr.splitlines() if not (warning and warning in line)]
+        assert (process.returncode, errors) == (0, []), process.stderr
         self.report = process.stdout
         count = len(list(self.output.iterdir()))
         return [np.load(self.output / f"{index}.npy") for index in range(count)]

@@ -1,0 +1,127 @@
+"""`roi_align`, beside torchvision's and one built from `grid_sample`."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bench import plain
+from bench.features import Features
+from bench.row import OURS, Contender, Contest, Cost, RatioTarget, Row, Run, TimeTarget
+from bench.workloads import clustered_boxes
+
+PEER = "torchvision"
+CONTENDERS = (OURS, PEER, *plain.CONTENDERS)
+DIRECTIONS = ("forward", "backward")
+SAMPLES = 2
+# The finest and the third level of a feature pyramid on a 1333x800 image.
+FINE, COARSE = (1, 256, 200, 336), (1, 256, 50, 84)
+
+
+@dataclass(frozen=True)
+class Setting:
+    features: Features
+    rois: int = 1000
+    side: int = 7
+    scale: float = 0.25
+
+    def __str__(self) -> str:
+        return f"{self.features}, {self.rois} rois, {self.side}x{self.side}"
+
+    @property
+    def bins(self) -> Features:
+        shape = self.rois, self.features.shape[1], self.side, self.side
+        return Features(shape, self.features.dtype)
+
+
+def plain_roi_align(features: Tensor, rois: Tensor, side: int, scale: float) -> Tensor:
+    """For one image, not aligned. Samples in float32, since a half grid is too coarse."""
+    channels, height, width = features.shape[1:]
+    low = rois[:, 1:3, None] * scale
+    length = (rois[:, 3:, None] * scale - low).clamp(min=1)
+    steps = (torch.arange(side * SAMPLES, device=rois.device) + 0.5) / (side * SAMPLES)
+    x, y = (low + steps * length).unbind(1)
+    x, y = torch.broadcast_tensors(x[:, None], y[:, :, None])
+    counted = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+    grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1).flatten(0, 1)
+    samples = F.grid_sample(features.float(), grid[None], padding_mode="border", align_corners=True)
+    bins = F.avg_pool2d(samples * counted.flatten(0, 1), SAMPLES)
+    return bins.view(channels, -1, side, side).transpose(0, 1).contiguous().to(features.dtype)
+
+
+def _run(ops: Any, setting: Setting, features: Tensor, rois: Tensor, grad: Tensor | None) -> Run:
+    shared = rois, setting.scale, setting.side, setting.side
+    if grad is None:
+        return partial(ops.roi_align.default, features, *shared, SAMPLES, False)
+    return partial(ops._roi_align_backward.default, grad, *shared, *features.shape, SAMPLES, False)
+
+
+def _peer(setting: Setting, features: Tensor, rois: Tensor, grad: Tensor | None) -> Run:
+    importlib.import_module(PEER)
+    return _run(torch.ops.torchvision, setting, features, rois.to(features.dtype), grad)
+
+
+def _contest(setting: Setting, direction: str, device: str) -> Contest:
+    features = setting.features.random(device)
+    rois = F.pad(clustered_boxes(setting.rois)[0], (1, 0)).to(device)
+    grad = setting.bins.random(device) if direction == "backward" else None
+    layer = partial(plain_roi_align, rois=rois, side=setting.side, scale=setting.scale)
+    contenders: dict[str, Contender] = {
+        OURS: partial(_run, torch.ops.sceneops, setting, features, rois, grad),
+        PEER: partial(_peer, setting, features, rois, grad),
+        **plain.contenders(layer, [features], grad),
+    }
+    # torchvision finds the positions for half features in that type, so its samples lie elsewhere.
+    unchecked = () if features.dtype == torch.float32 else (PEER,)
+    return Contest(contenders, plain.check_against(layer, [features], grad), unchecked)
+
+
+def _cost(setting: Setting, direction: str) -> Cost:
+    # Forward need not read the pixels that no roi covers.
+    maps = setting.features.size_bytes if direction == "backward" else 0
+    return Cost(setting.bins.size_bytes + maps)
+
+
+TARGET_SETTING = Setting(Features(FINE))
+TARGETS: dict[str, list[TimeTarget | RatioTarget]] = {
+    "cuda": [TimeTarget(0.20), TimeTarget(0.60)],
+    "cpu": [RatioTarget(1 / 2, PEER)] * 2,
+}
+EXTRAS = {
+    "cuda": [
+        Setting(Features(FINE, channels_last=True)),
+        Setting(Features(FINE, torch.float16)),
+        Setting(Features(FINE), rois=10),
+        Setting(Features(FINE), rois=100, side=14),
+        Setting(Features(COARSE), scale=1 / 16),
+    ],
+    "cpu": [Setting(Features(FINE), rois=10)],
+}
+
+
+def _row(
+    setting: Setting, direction: str, device: str, target: TimeTarget | RatioTarget | None = None
+) -> Row:
+    group: Literal["targets", "extra"] = "targets" if target else "extra"
+    return Row(
+        f"roi_align {setting} {direction}",
+        group,
+        device,
+        "kernel" if device == "cuda" else "call",
+        partial(_contest, setting, direction, device),
+        target,
+        _cost(setting, direction),
+    )
+
+
+def rows(device: str) -> Iterator[Row]:
+    for direction, target in zip(DIRECTIONS, TARGETS[device], strict=True):
+        yield _row(TARGET_SETTING, direction, device, target)
+    for setting in EXTRAS[device]:
+        for direction in DIRECTIONS:
+            yield _row(setting, direction, device)

@@ -1,0 +1,34 @@
+"""Gets the torchvision network that `RetinaNet` wraps. Only this file imports torchvision."""
+
+from typing import Any
+
+from torch import nn
+
+_NAMES = ("resnet50_fpn", "resnet50_fpn_v2")
+
+
+def build_network(name: str, options: dict[str, Any]) -> nn.Module:
+    if name not in _NAMES:
+        raise ValueError(f"RetinaNet: expected network to be one of {_NAMES}, got {name!r}")
+    # Left to itself, the first version's builder downloads weights for its backbone.
+    return getattr(_detection(), f"retinanet_{name}")(**{"weights_backbone": None, **options})
+
+
+def check_network(network: nn.Module) -> None:
+    if not isinstance(network, _detection().RetinaNet):
+        raise TypeError(
+            "RetinaNet: expected network to be a name or a torchvision RetinaNet, "
+            f"got {type(network).__name__}"
+        )
+
+
+def _detection() -> Any:
+    try:
+        import torchvision
+    except ModuleNotFoundError as error:
+        if error.name != "torchvision":
+            raise
+        raise ModuleNotFoundError(
+            "RetinaNet: building one needs torchvision: pip install torchvision", name=error.name
+        ) from None
+    return torchvision.models.detection

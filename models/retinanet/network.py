@@ -1,0 +1,129 @@
+"""RetinaNet (Lin, Goyal, Girshick, He and Dollár, 2017) with torchvision's layers and weights."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sceneops import nms_padded
+
+from .boxes import decode, lay_anchors, widen
+from .builders import build_network, check_network
+from .candidates import best_candidates, take_rows
+from .resizing import normalize, pad_to_multiple, rescale_boxes, resize_within
+
+_SETTINGS = ("score_thresh", "nms_thresh", "detections_per_img", "topk_candidates")
+
+
+class RetinaNet(nn.Module):
+    """Gives a torchvision RetinaNet's detections for a batch, in tensors of a fixed shape.
+
+    It shares the network's backbone and head, under torchvision's state-dict keys, and puts them
+    in eval mode.
+
+    Args:
+        network: a torchvision `RetinaNet`, or "resnet50_fpn" or "resnet50_fpn_v2" to build one.
+        options: `score_thresh`, `nms_thresh`, `detections_per_img` and `topk_candidates` override
+            the network's own; `topk_candidates=None` sends every anchor to NMS. With a name, any
+            other argument of torchvision's builder too. Nothing is downloaded unless `weights` or
+            `weights_backbone` is given.
+    """
+
+    mean: Tensor
+    std: Tensor
+    cell_anchors: Tensor
+
+    def __init__(self, network: nn.Module | str = "resnet50_fpn", **options: Any) -> None:
+        super().__init__()
+        if isinstance(network, str):
+            network = build_network(network, options)
+        elif unknown := sorted(options.keys() - _SETTINGS):
+            raise TypeError(
+                f"RetinaNet: expected only the options {_SETTINGS} with a built network, "
+                f"got {unknown}"
+            )
+        check_network(network)
+        self._adopt_settings({name: getattr(network, name) for name in _SETTINGS} | options)
+        self._adopt_network(network)
+        self.eval()
+
+    def _adopt_settings(self, settings: dict[str, Any]) -> None:
+        self.score_thresh = float(settings["score_thresh"])
+        self.nms_thresh = float(settings["nms_thresh"])
+        self.detections_per_img = _positive(settings, "detections_per_img")
+        unlimited = settings["topk_candidates"] is None
+        self.topk_candidates = None if unlimited else _positive(settings, "topk_candidates")
+
+    def _adopt_network(self, network: Any) -> None:
+        self.backbone = network.backbone
+        self.head = network.head
+        if tuple(network.box_coder.weights) != (1, 1, 1, 1):
+            raise ValueError(
+                f"RetinaNet: expected box coder weights of 1, got {network.box_coder.weights}"
+            )
+        self.max_log_growth = float(network.box_coder.bbox_xform_clip)
+
+        transform = network.transform
+        self.min_size, self.max_size = int(transform.min_size[-1]), int(transform.max_size)
+        self.size_divisible = int(transform.size_divisible)
+        # torchvision's is (width, height).
+        self.fixed_size = None if transform.fixed_size is None else list(transform.fixed_size)[::-1]
+
+        weight = next(network.parameters())
+        cells = torch.stack(network.anchor_generator.cell_anchors).to(weight.device)
+        buffers = {
+            "mean": torch.as_tensor(transform.image_mean).to(weight).view(-1, 1, 1),
+            "std": torch.as_tensor(transform.image_std).to(weight).view(-1, 1, 1),
+            # As integers they stay exact when the model is cast to a half type.
+            "cell_anchors": cells.long() if cells.equal(cells.round()) else cells,
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Detects objects in (B,3,H,W) RGB images with values in 0..1.
+
+        Returns boxes (B,M,4) as x1, y1, x2, y2 in the images' pixels, scores (B,M), labels (B,M)
+        and count (B,), where M is `detections_per_img`. An image's first `count` rows are its
+        detections by falling score; the rest have boxes and scores of 0 and the label -1.
+        """
+        resized = self._resize(normalize(images, self.mean, self.std))
+        padded = pad_to_multiple(resized, self.size_divisible)
+        features = self._features(padded)
+        outputs = self.head(features)
+        logits, offsets = outputs["cls_logits"], outputs["bbox_regression"]
+
+        levels = lay_anchors(self.cell_anchors, features, padded)
+        anchors = torch.cat(levels)
+        limit = self.topk_candidates
+        if limit is None:
+            scores = widen(logits).sigmoid()
+        else:
+            rows, scores = best_candidates(logits, levels, limit)
+            offsets, anchors = take_rows(offsets, rows), anchors[rows]
+        boxes = decode(widen(offsets), anchors, self.max_log_growth, resized)
+
+        boxes, scores, labels, _, count = nms_padded(
+            boxes, scores, self.nms_thresh, self.detections_per_img, self.score_thresh
+        )
+        return rescale_boxes(boxes, resized, images), scores, labels, count
+
+    def _resize(self, images: Tensor) -> Tensor:
+        size = self.fixed_size
+        if size is None:
+            return resize_within(images, self.min_size, self.max_size)
+        else:  # TorchScript skips this branch, rather than reject it, where the size is None.
+            return F.interpolate(images, size, mode="bilinear", align_corners=False)
+
+    def _features(self, images: Tensor) -> list[Tensor]:
+        maps = self.backbone(images)
+        return [maps] if isinstance(maps, Tensor) else list(maps.values())
+
+
+def _positive(settings: dict[str, Any], name: str) -> int:
+    value = settings[name]
+    if not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"RetinaNet: expected {name} to be a positive integer, got {value!r}")
+    return int(value)

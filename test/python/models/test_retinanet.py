@@ -1,0 +1,148 @@
+"""The serving RetinaNet gives the detections of the torchvision network that it wraps."""
+
+import math
+
+import pytest
+import torch
+from sceneops.models import RetinaNet
+from torch import nn
+
+from support import detectors
+from support.detectors import no_tf32
+from support.running import run_python
+
+__all__ = ["no_tf32"]
+pytestmark = pytest.mark.usefixtures("no_tf32")
+torchvision = pytest.importorskip("torchvision")
+
+
+@pytest.fixture(autouse=True)
+def _without_gradients():
+    with torch.no_grad():
+        yield
+
+
+def assert_matches(model, network, images):
+    detectors.assert_padded_detections(model(images), network(list(images)))
+
+
+# 98 * (128 / 98) rounds to below 128, and the widest size is held by max_size.
+@pytest.mark.parametrize("size", [(128, 192), (201, 150), (98, 131), (60, 250)])
+def test_any_size_of_image(device, size):
+    network = detectors.retinanet().to(device)
+    assert_matches(RetinaNet(network), network, detectors.photos(2, *size).to(device))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"topk_candidates": 12},
+        {"topk_candidates": 100, "detections_per_img": 500, "nms_thresh": 0.3},
+        {"score_thresh": 0.1, "detections_per_img": 2000},
+        {"fixed_size": (150, 100), "size_divisible": 64},
+        {"min_size": (64, 96), "image_mean": [0.1, 0.5, 0.9], "image_std": [1.0, 0.3, 0.2]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_networks_settings_are_kept(device, options):
+    network = detectors.retinanet(**options).to(device)
+    assert_matches(RetinaNet(network), network, detectors.photos(2).to(device))
+
+
+def test_no_limit_sends_every_anchor_to_nms(device):
+    network = detectors.retinanet(topk_candidates=5).to(device)
+    model = RetinaNet(network, topk_candidates=None)
+    assert network.topk_candidates == 5
+    network.topk_candidates = 10**9
+    assert_matches(model, network, detectors.photos(2).to(device))
+
+
+def test_a_backbone_of_one_map():
+    backbone = nn.Conv2d(3, 8, 8, stride=8)
+    backbone.out_channels = 8
+    anchors = torchvision.models.detection.anchor_utils.AnchorGenerator([(16, 40)], [(0.5, 1.0)])
+    anchors.cell_anchors[0] += 0.25
+    network = torchvision.models.detection.RetinaNet(
+        backbone, 3, 64, anchor_generator=anchors, score_thresh=0.0, detections_per_img=20
+    )
+    detectors.enliven(network)
+    assert_matches(RetinaNet(network), network, detectors.photos(1))
+    assert_matches(torch.jit.script(RetinaNet(network)), network, detectors.photos(1))
+
+
+def test_nan_scores_take_no_candidates_place():
+    network = detectors.retinanet(topk_candidates=20)
+    network.head.classification_head.cls_logits.bias[: detectors.CLASSES] = math.nan
+    assert_matches(RetinaNet(network), network, detectors.photos(1))
+
+
+def test_nothing_detected(device):
+    model = RetinaNet(detectors.retinanet(), score_thresh=1, detections_per_img=3).to(device)
+    boxes, scores, labels, count = model(detectors.photos(2).to(device))
+    assert count.tolist() == [0, 0]
+    assert boxes.tolist() == [[[0] * 4] * 3] * 2
+    assert (scores.tolist(), labels.tolist()) == ([[0] * 3] * 2, [[-1] * 3] * 2)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_half_network_gives_float32_boxes(device, autocast):
+    model = RetinaNet(detectors.retinanet(min_size=64)).to(device)
+    images, anchors = detectors.photos(1).to(device), model.cell_anchors.clone()
+    expected = model(images)[1]
+    if not autocast:
+        model.bfloat16()
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+        boxes, scores, _, _ = model(images)
+    assert (boxes.dtype, scores.dtype) == (torch.float32, torch.float32)
+    assert model.cell_anchors.equal(anchors)
+    torch.testing.assert_close(scores[:, :10], expected[:, :10], rtol=0.2, atol=0)
+
+
+@pytest.mark.parametrize("name", ["resnet50_fpn", "resnet50_fpn_v2"])
+def test_a_name_builds_torchvisions_network_and_downloads_nothing(name, monkeypatch):
+    monkeypatch.delattr(torchvision.models.WeightsEnum, "get_state_dict")
+    model = RetinaNet(name, num_classes=3, min_size=64, topk_candidates=None)
+    with torch.device("meta"):
+        build = getattr(torchvision.models.detection, f"retinanet_{name}")
+        weights = build(weights_backbone=None, num_classes=3).state_dict()
+
+    shapes = {key: value.shape for key, value in model.state_dict().items()}
+    assert shapes == {key: value.shape for key, value in weights.items()}
+    assert (model.training, model.min_size, model.topk_candidates) == (False, 64, None)
+
+
+def test_torchvision_is_imported_only_to_build():
+    code = """
+import sys
+sys.modules["torchvision"] = None
+from sceneops.models import RetinaNet
+try:
+    RetinaNet()
+except ImportError as error:
+    print(error)
+"""
+    assert run_python(code) == "RetinaNet: building one needs torchvision: pip install torchvision"
+
+
+def test_bad_arguments():
+    network = detectors.retinanet()
+    with pytest.raises(ValueError, match=r"one of .*, got 'resnet18'"):
+        RetinaNet("resnet18")
+    with pytest.raises(TypeError, match="a torchvision RetinaNet, got ReLU"):
+        RetinaNet(nn.ReLU())
+    with pytest.raises(TypeError, match=r"with a built network, got \['weights'\]"):
+        RetinaNet(network, weights="DEFAULT")
+    with pytest.raises(ValueError, match="topk_candidates to be a positive integer, got 0"):
+        RetinaNet(network, topk_candidates=0)
+    network.box_coder.weights = (10, 10, 5, 5)
+    with pytest.raises(ValueError, match="box coder weights of 1"):
+        RetinaNet(network)
+
+
+def test_bad_images():
+    model = RetinaNet(detectors.retinanet())
+    for shape in [(3, 8, 8), (1, 8, 8, 3), (0, 3, 8, 8)]:
+        with pytest.raises(ValueError, match=r"non-empty shape \(B, 3, H, W\), got"):
+            model(torch.zeros(shape))
+    with pytest.raises(TypeError, match="floating-point images"):
+        model(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))

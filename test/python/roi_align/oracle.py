@@ -1,0 +1,36 @@
+"""roi_align from its definition: each roi is two dense float64 matrices around its image."""
+
+import math
+
+import torch
+
+
+def _axis_matrix(low, high, size, bins, scale, ratio, aligned):
+    """The (bins, size) weights. Positions round in the corners' dtype, as they do for the peers."""
+    shift = 0.5 if aligned else 0.0
+    start = low * scale - shift
+    length = (high * scale - shift) - start
+    bin_size = (length if aligned else length.clamp(min=1)) / bins
+    samples = ratio if ratio > 0 else max(math.ceil(bin_size), 0)
+    offsets = (torch.arange(samples, dtype=low.dtype) + 0.5) * bin_size / samples
+    positions = (
+        (start + torch.arange(bins, dtype=low.dtype) * bin_size)[:, None] + offsets
+    ).double()
+    counted = (positions >= -1) & (positions <= size)
+    distances = (positions.clamp(0, size - 1)[..., None] - torch.arange(size)).abs()
+    return ((1 - distances).clamp(min=0) * counted[..., None]).sum(1) / max(samples, 1)
+
+
+def roi_align(input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned):
+    """`input` is float64 and on the CPU, and every roi is finite and names one of its images."""
+    rois = rois.cpu().to(torch.promote_types(rois.dtype, torch.float32))
+    height, width = input.shape[2:]
+    options = spatial_scale, sampling_ratio, aligned
+    return torch.stack(
+        [
+            _axis_matrix(y1, y2, height, pooled_height, *options)
+            @ input[int(image)]
+            @ _axis_matrix(x1, x2, width, pooled_width, *options).T
+            for image, x1, y1, x2, y2 in rois
+        ]
+    )

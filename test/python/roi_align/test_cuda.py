@@ -1,0 +1,71 @@
+"""Streams, graphs, several GPUs, and tensors too large for 32-bit offsets."""
+
+import pytest
+import torch
+
+from roi_align.cases import Case
+from support.compare import assert_all, assert_near
+
+pytestmark = pytest.mark.cuda
+
+
+def test_side_stream(route):
+    tensors = route.tensors("cuda")
+    late = [torch.zeros_like(tensor) for tensor in tensors]
+    # The first call loads kernels, which waits for the device and would hide a wrong stream.
+    route.run(*late)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # A kernel launched on any other stream runs during this pause, and reads zeros.
+        torch.cuda._sleep(50_000_000)
+        for target, source in zip(late, tensors, strict=True):
+            target.copy_(source)
+        results = route.run(*late)
+    torch.cuda.synchronize()
+    assert_all(assert_near, results, route.expected(*tensors))
+
+
+def test_graph_capture(route):
+    captured = route.tensors("cuda")
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        route.run(*captured)
+    with torch.cuda.graph(graph, stream=stream):
+        results = route.run(*captured)
+    # A second replay shows whether anything is left over from the first.
+    for _ in range(2):
+        for target, source in zip(captured, route.tensors("cuda"), strict=True):
+            target.copy_(source)
+        graph.replay()
+        assert_all(assert_near, results, route.expected(*captured))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_that_is_not_the_current_one(route):
+    with torch.cuda.device(0):
+        route.check("cuda:1")
+        assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("count", [4, 180_000], ids=["in_place", "staged"])
+def test_more_than_two_to_the_31_elements(count):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 40 * 2**30:
+        pytest.skip("needs 40 GiB of free GPU memory")
+    # The last rois lie in the last image, and its last channels have the largest offsets.
+    small = Case((1, 2, 100, 100), 4, (7, 7), dtype=torch.float16)
+    tail = small.tensors("cuda")
+    images, channels = 850, 256
+    input = tail[0].new_zeros(images, channels, 100, 100)
+    grad = tail[2].new_zeros(count, channels, 7, 7)
+    rois = torch.tensor([0.0, 10, 10, 30, 30], device="cuda").repeat(count, 1)
+    rois[:, 0] = torch.arange(count) * (images - 1) // count
+    input[-1:, -2:], rois[-4:], grad[-4:, -2:] = tail
+    rois[-4:, 0] = images - 1
+    output, grad_input = small.run(input, rois, grad)
+    actual = output[-4:, -2:].cpu(), grad_input[-1:, -2:].cpu()
+    del input, grad, output, grad_input
+    torch.cuda.empty_cache()
+    assert_all(assert_near, actual, small.expected(*tail))

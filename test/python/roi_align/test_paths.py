@@ -1,0 +1,103 @@
+"""Both sides of each size at which a kernel changes its way, on either device."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from roi_align.cases import STAGED, Case
+from support.compare import assert_all, assert_exact
+from support.running import run_python
+from support.tensors import DTYPES, dtype_name
+
+PATHS = [
+    # CUDA stages from 16 channels, and from as many samples as pixels.
+    *(Case((1, channels, 12, 16), rois) for channels in (15, 16) for rois in (3, 4)),
+    # The CPU stages from 4 channels, if the rois read densely.
+    *(Case((1, 3 + more, side, side), 2) for more in (0, 1) for side in (9, 60)),
+    # Whole and partial quads, blocks and chunks of channels.
+    *(
+        Case((2, channels, 5, 18), 4, (3, 6), layout=layout)
+        for channels in (1, 17, 64, 65, 132)
+        for layout in ("contiguous", "channels_last")
+    ),
+    # Runs of up to 64 bins, which may start within a row. Backward weighs 16 by 16 at a time.
+    *(
+        Case(rois=3, pooled=pooled)
+        for pooled in [(1, 1), (8, 8), (5, 13), (14, 14), (16, 17), (17, 16), (1, 67), (67, 1)]
+    ),
+    # Lists of 8 taps: enough, too short across, down, and both ways.
+    Case((1, 4, 3, 300), 2, (1, 60), 0),
+    Case((1, 4, 3, 700), 2, (1, 60), 0),
+    Case((1, 4, 700, 3), 2, (60, 1), 0, layout="channels_last"),
+    Case((1, 2, 20, 700), 2, (1, 60), 0),
+    Case((1, 2, 20, 700), 2, (1, 60), 9),
+    # Maps around the backward tile of 4 by 8 and the staging tile of 64.
+    *(Case((2, 16, *size)) for size in [(1, 1), (4, 8), (5, 9), (8, 8), (5, 13)]),
+    # Rois are indexed 128 at a time.
+    *(Case((3, 2, 9, 17), rois, (2, 2)) for rois in (128, 129)),
+]
+
+SWEEP_CPU = """
+import torch
+from roi_align.test_paths import PATHS, replace
+
+torch.manual_seed(0)
+for case in PATHS[:18]:
+    for dtype in (torch.float32, torch.float64):
+        replace(case, dtype=dtype).check("cpu")
+print(torch.backends.cpu.get_cpu_capability())
+"""
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("case", PATHS, ids=str)
+def test_path(case, device):
+    case.check(device)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+def test_dtype(route, dtype, device):
+    replace(route, dtype=dtype).check(device)
+
+
+@pytest.mark.kernels
+def test_most_shared_memory(device):
+    Case((1, 64, 2, 40), 2, (2, 64), 0, dtype=torch.float64).check(device)
+
+
+@pytest.mark.kernels
+def test_more_rois_than_one_scan_covers(device):
+    """A scan covers 4,096. Sorted by image, whole groups of them are ruled out."""
+    case, copies = Case((3, 2, 9, 17), 10, (2, 2), dtype=torch.float64), 420
+    input, rois, grad = case.tensors(device)
+    rois[:, 0] = torch.arange(10) // 4
+    output, grad_input = case.run(
+        input, rois.repeat_interleave(copies, 0), grad.repeat_interleave(copies, 0)
+    )
+    expected_output, expected_grad = case.expected(input, rois, grad)
+    torch.testing.assert_close(output.cpu(), expected_output.repeat_interleave(copies, 0))
+    torch.testing.assert_close(grad_input.cpu(), copies * expected_grad)
+
+
+@pytest.mark.parametrize("channels", [2, 18])
+def test_number_of_threads_changes_no_bit(channels):
+    case = replace(STAGED, shape=(1, channels, 30, 40), rois=400)
+    tensors = case.tensors("cpu")
+    results, before = [], torch.get_num_threads()
+    try:
+        for threads in (1, 5):
+            torch.set_num_threads(threads)
+            results.append(case.run(*tensors))
+    finally:
+        torch.set_num_threads(before)
+    assert_all(assert_exact, *results)
+
+
+@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+def test_narrower_cpu_vectors(width):
+    widest = torch.backends.cpu.get_cpu_capability()
+    if widest == width or widest not in ("AVX2", "AVX512"):
+        pytest.skip(f"this processor runs {widest}")
+    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
