@@ -36,6 +36,14 @@ torch::jit::Module load_module(const std::filesystem::path& path, c10::Device de
   }
 }
 
+torch::jit::Module place_module(const std::filesystem::path& path, c10::Device device,
+                                Placement placement) {
+  if (placement == Placement::kEveryTensor) return load_module(path, device);
+  torch::jit::Module module = load_module(path, c10::kCPU);
+  module.to(device);
+  return module;
+}
+
 torch::jit::Method find_method(const torch::jit::Module& module, const std::string& name) {
   if (const auto method = module.find_method(name)) {
     return *method;
@@ -54,14 +62,15 @@ c10::FunctionSchema without_self(const c10::FunctionSchema& schema) {
 }  // namespace
 
 Model load_torchscript(const std::filesystem::path& path, const std::string& method_name,
-                       c10::Device device) {
+                       c10::Device device, Placement placement) {
   // Without profiling, torch uses its simple executor, which never recompiles a graph into fused
   // kernels that round differently. Turning the optimiser off instead would also skip the pass that
   // implements torch.autocast.
   torch::jit::getProfilingMode() = false;
 
   return with_context(path.string(), [&] {
-    const torch::jit::Method method = find_method(load_module(path, device), method_name);
+    const torch::jit::Method method =
+        find_method(place_module(path, device, placement), method_name);
     const bool is_inference = !uses_autograd(method);
     const auto call = [method, is_inference](std::vector<c10::IValue> arguments) {
       const c10::InferenceMode inference_mode(is_inference);

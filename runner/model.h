@@ -20,8 +20,11 @@ struct Model {
   std::function<c10::IValue(std::vector<c10::IValue>)> call;
 };
 
+/// Which of a file's tensors go to the device. The others go to the CPU.
+enum class Placement { kEveryTensor, kParametersAndBuffers };
+
 /// Loads a TorchScript file onto `device`. Throws an Error that names the file.
 Model load_torchscript(const std::filesystem::path& path, const std::string& method_name,
-                       c10::Device device);
+                       c10::Device device, Placement placement);
 
 }  // namespace sceneops::runner

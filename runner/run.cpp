@@ -87,6 +87,27 @@ Outcome measure(const Model& model, std::span<const Input> inputs, const Options
   return outcome;
 }
 
+// Most models need every tensor on the device. Some, such as torchvision's SSD, count on plain
+// tensor attributes staying on the CPU, as they do under Module.to. The file does not say which.
+Outcome load_and_measure(const Options& options) {
+  const auto attempt = [&](Placement placement) {
+    const Model model = load_torchscript(options.model, options.method, options.device, placement);
+    return measure(model, read_inputs(options), options);
+  };
+  try {
+    return attempt(Placement::kEveryTensor);
+  } catch (const Error& error) {
+    const bool mixes_devices =
+        std::string_view(error.what()).find("on the same device") != std::string_view::npos;
+    if (!mixes_devices || options.device.is_cpu()) throw;
+    try {
+      return attempt(Placement::kParametersAndBuffers);
+    } catch (const Error&) {
+      throw error;
+    }
+  }
+}
+
 void save(std::span<const Result> results, const Options& options) {
   std::vector<at::Tensor> arrays;
   for (const Result& result : results) {
@@ -120,8 +141,7 @@ void run(const Options& options, std::ostream& report) {
   // Tensors that the model creates on plain "cuda" must land on the chosen device too.
   const c10::DeviceGuard device_guard(options.device);
 
-  const Model model = load_torchscript(options.model, options.method, options.device);
-  const Outcome outcome = measure(model, read_inputs(options), options);
+  const Outcome outcome = load_and_measure(options);
   save(outcome.results, options);
 
   print_results(outcome.results, report);

@@ -244,6 +244,27 @@ def test_a_device_that_is_not_there_is_named(runner, methods):
     assert message.startswith(f"--device {absent}: ")
 
 
+class Offset(nn.Module):
+    def __init__(self, adds_on_the_cpu: bool):
+        super().__init__()
+        self.adds_on_the_cpu = adds_on_the_cpu
+        self.scale = nn.Parameter(torch.full((3,), 2.0))
+        self.offset = torch.ones(3)
+
+    def forward(self, x: Tensor):
+        if self.adds_on_the_cpu:
+            return self.scale * x + (self.offset + torch.zeros(3)).to(x.device)
+        return self.scale * x + self.offset
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("adds_on_the_cpu", [False, True])
+def test_a_plain_tensor_attribute_goes_where_the_model_needs_it(runner, adds_on_the_cpu):
+    model = torch.jit.script(Offset(adds_on_the_cpu))
+    (result,) = runner(model, torch.arange(3.0), "--device", "cuda")
+    assert result.tolist() == [1, 3, 5]
+
+
 def test_a_usage_mistake_has_its_own_status(runner):
     assert runner.error("model.pt", "--fast", status=2) == "unknown option --fast (see --help)"
 
