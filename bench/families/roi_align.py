@@ -58,7 +58,8 @@ def _run(ops: Any, setting: Setting, features: Tensor, rois: Tensor, grad: Tenso
     shared = rois, setting.scale, setting.side, setting.side
     if grad is None:
         return partial(ops.roi_align.default, features, *shared, SAMPLES, False)
-    return partial(ops._roi_align_backward.default, grad, *shared, *features.shape, SAMPLES, False)
+    backward = ops._roi_align_backward.default
+    return lambda: (backward(grad, *shared, *features.shape, SAMPLES, False),)
 
 
 def _peer(setting: Setting, features: Tensor, rois: Tensor, grad: Tensor | None) -> Run:

@@ -24,9 +24,7 @@ def built_with_cuda() -> bool:
 
 def _check_build() -> None:
     """Says what is wrong where loading would only report a missing file or symbol."""
-    remedy = (
-        "run scripts/build, or `pip install --no-build-isolation --force-reinstall --no-deps`"
-    )
+    remedy = "run scripts/build, or `pip install --no-build-isolation --force-reinstall --no-deps`"
     if not Path(library_path()).is_file():
         raise ImportError(f"{library_path()} is missing: in the sceneops checkout, {remedy}")
     built_for = (_PACKAGE / "lib" / "torch-version.txt").read_text().strip()

@@ -24,12 +24,14 @@ struct DecideJob {
 struct Watch {
   unsigned pending = 0;  // Entries of its list that are still open.
   unsigned peers = 0;    // Lanes of its own warp.
+  int latest = -1;       // The worst rank among those entries, which is likely to be decided last.
   bool has_kept = false;
   bool has_unknown = false;
 
   __device__ __forceinline__ void update(const DecideJob& job, const int* ranks, int warp_rank) {
     // The loads of a batch are in flight together.
     constexpr int kBatch = 8;
+    latest = -1;
     for (int first = 0; first < kListed && pending >> first != 0; first += kBatch) {
       const unsigned batch = pending >> first;
       int rivals[kBatch];
@@ -44,7 +46,11 @@ struct Watch {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (is_inside(rivals[i] - warp_rank, kWarpSize)) peers |= 1U << (rivals[i] - warp_rank);
-        if (fates[i] != Fate::kOpen) pending &= ~(1U << (first + i));
+        if (fates[i] == Fate::kOpen) {
+          latest = greater(latest, rivals[i]);
+        } else {
+          pending &= ~(1U << (first + i));
+        }
         has_kept |= fates[i] == Fate::kKept;
         has_unknown |= fates[i] == Fate::kDeferred;
       }
@@ -58,6 +64,14 @@ struct Watch {
     return has_unknown || (peers & deferred) != 0 ? Fate::kDeferred : Fate::kKept;
   }
 };
+
+// Returns once a lane's watched rank is decided, or after so many polls. Behind a long chain nearly
+// every warp waits, and full updates would take the multiprocessor from the one that can go on.
+__device__ __forceinline__ void await_any(const DecideJob& job, int watched, int polls) {
+  for (; polls > 0; --polls) {
+    if (ballot(watched >= 0 && job.fates[watched] != Fate::kOpen) != 0) return;
+  }
+}
 
 __global__ void __launch_bounds__(kThreads) decide_kernel(const DecideJob job) {
   __shared__ int block;
@@ -77,7 +91,9 @@ __global__ void __launch_bounds__(kThreads) decide_kernel(const DecideJob job) {
   unsigned open = ballot(fate == Fate::kOpen);
   unsigned kept = 0;
   unsigned deferred = 0;
-  while (open != 0) {
+  constexpr int kMostPolls = 256;
+  for (int polls = 0; open != 0; polls = lesser(2 * polls + 1, kMostPolls)) {
+    await_any(job, fate == Fate::kOpen ? watch.latest : -1, polls);
     if (fate == Fate::kOpen) watch.update(job, job.lists[rank].ranks, rank - lane_index());
     for (unsigned was_open = 0; open != was_open && open != 0;) {
       was_open = open;

@@ -9,8 +9,8 @@ namespace sceneops::nms_ops::cuda {
 namespace {
 
 // The sizes up to which few launches matter more than little work.
-constexpr int kMostToSweep = 12288;
-constexpr int kMostToMerge = 131072;
+constexpr int kMostToSweep = 8192;
+constexpr int kMostToMerge = 65536;
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
   const Buffer<> scratch(

@@ -69,8 +69,9 @@ class WarpSearch {
       node = job_.tree.nodes[kLevel][index];
     }
     const unsigned passing = screened(node.bounds, queries);
-    for (unsigned children = ballot(passing != 0); children != 0;) {
-      const int child = take_bit(children);
+    // Equal boxes sit in rank order, so going forwards lists the best of a pile: the likely kept.
+    for (unsigned children = ballot(passing != 0); children != 0; children &= children - 1) {
+      const int child = __ffs(children) - 1;
       const unsigned entering = from_lane(passing, child) & searching_;
       if (entering == 0) continue;
       if constexpr (kLevel > 0) {
@@ -155,7 +156,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) search_kernel(const SearchJ
 cudaError_t search(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates,
                    Suppressors* lists) {
   // A walk is a chain of dependent loads, so sharing less pays until the GPU is full of warps.
-  constexpr int kWarpsToFillAMultiprocessor = 48;
+  constexpr int kWarpsToFillAMultiprocessor = 24;
   constexpr int kLeastQueries = 2;
   int queries = kWarpSize;
   while (queries > kLeastQueries &&

@@ -6,9 +6,9 @@ CUDA_CHUNK = 1024
 # Keys over all images at which the sweep's sort merges another number of runs at once.
 CUDA_MERGE_CHANGES = (32_768, 262_144)
 # The sweep serves up to this many boxes, and the tree more.
-CUDA_SWEEP_LIMIT = 12_288
+CUDA_SWEEP_LIMIT = 8192
 CUDA_TREE_LEVELS = (1024, 32_768)
-CUDA_OWN_SORT_LIMIT = 131_072
+CUDA_OWN_SORT_LIMIT = 65_536
 CUDA_NEIGHBOURS = 31
 
 CPU_TREE_LEVELS = (16, 256, 4096, 65_536)
