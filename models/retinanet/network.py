@@ -89,6 +89,8 @@ class RetinaNet(nn.Module):
         and count (B,), where M is `detections_per_img`. An image's first `count` rows are its
         detections by falling score; the rest have boxes and scores of 0 and the label -1.
         """
+        if not isinstance(images, Tensor):
+            raise TypeError("RetinaNet: expected images in one (B,3,H,W) tensor; use torch.stack")
         resized = self._resize(normalize(images, self.mean, self.std))
         padded = pad_to_multiple(resized, self.size_divisible)
         features = self._features(padded)

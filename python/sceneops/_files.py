@@ -20,10 +20,18 @@ def open_whole(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with open(path, "wb") as special:  # A pipe or a device must not be replaced.
                 yield special
         else:
+            # realpath would pass over a missing folder, or a slash after a file's name.
+            os.stat(os.path.join(os.path.dirname(path), os.curdir))
             with _replacing(Path(os.path.realpath(path))) as stream:
                 yield stream
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def would_replace(output: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether writing to `output` would replace the file at `other`."""
+    target = os.path.realpath(output)
+    return os.path.exists(target) and os.path.samefile(target, other)
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import sceneops
-from sceneops._files import write_whole
+from sceneops._files import would_replace, write_whole
 from sceneops.flow import end_point_error, to_colour, write_flo
 from sceneops.flow.frames import Array, motorcycle_pair, read_frame
 from sceneops.models import PWCNet
@@ -69,7 +69,7 @@ def _read_pair(path1: Path, path2: Path) -> tuple[Array, Array]:
 
 def _refuse_to_overwrite(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
     for output in outputs:
-        if output.exists() and any(map(output.samefile, inputs)):
+        if any(would_replace(output, frame) for frame in inputs):
             raise ValueError(f"{output} is an input frame: choose another --output folder")
 
 

@@ -4,11 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sceneops import _nms
 from sceneops._correlation import IntOrPair, _as_list
-from sceneops._nms import batched_nms, nms
+from sceneops._nms import nms
 from sceneops._roi_align import roi_align as _roi_align
 
 __all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`sceneops.batched_nms`, which also takes the (0,) tensor that an empty list gives."""
+    if boxes.dim() == 1 and boxes.numel() == 0:
+        boxes = boxes.reshape(0, 4)
+    return _nms.batched_nms(boxes, scores, idxs, iou_threshold)
 
 
 def roi_align(
@@ -35,10 +43,15 @@ def _numbered(boxes_of_images: list[Tensor], input: Tensor) -> Tensor:
         return input.new_empty((0, 5))
     rois = []
     for image, boxes in enumerate(boxes_of_images):
+        if not torch.jit.is_tracing() and (boxes.dim() != 2 or boxes.size(1) != 4):
+            raise ValueError(f"boxes[{image}] must have shape (L, 4), but got {list(boxes.shape)}")
         # A half type would round the image's index: bfloat16 from 257 on.
         wide = boxes.to(torch.promote_types(boxes.dtype, torch.float32))
         rois.append(F.pad(wide, [1, 0], value=float(image)))
     return torch.cat(rois)
+
+
+torch.fx.wrap("roi_align")  # Its branches depend on its arguments, which FX cannot follow.
 
 
 class RoIAlign(nn.Module):

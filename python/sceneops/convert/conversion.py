@@ -5,7 +5,7 @@ import zipfile
 from collections import Counter
 from dataclasses import dataclass
 
-from sceneops._files import open_whole
+from sceneops._files import open_whole, would_replace
 
 from .bytecode import rewrite_bytecode
 from .operators import REPLACEMENTS, is_torchvisions
@@ -33,7 +33,7 @@ def convert_file(source: str | os.PathLike[str], target: str | os.PathLike[str])
         ValueError: `source` is not an intact TorchScript archive, or `target` is the same file.
         OSError: a file cannot be opened or written.
     """
-    if os.path.exists(target) and os.path.samefile(source, target):
+    if would_replace(target, source):
         raise ValueError(f"{os.fspath(target)}: is the input file; name another for the output")
     try:
         with (

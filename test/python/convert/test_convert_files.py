@@ -156,6 +156,9 @@ def test_a_full_disk_leaves_the_earlier_output(convert, full_disk, lacking):
         ((".", "out.pt"), ".: is a folder"),
         (("pipe", "out.pt"), "pipe: is not a regular file"),
         (("in.pt", "."), ".: Is a directory"),
+        (("in.pt", "in.pt/"), "in.pt/: is the input file; name another for the output"),
+        (("in.pt", "a/../in.pt"), "a/../in.pt: is the input file; name another for the output"),
+        (("in.pt", "absent/"), "absent/: No such file or directory"),
         (("in.pt", "absent/out.pt"), "absent/out.pt: No such file or directory"),
     ],
 )

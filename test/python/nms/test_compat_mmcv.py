@@ -160,7 +160,9 @@ def test_bad_options():
         mmcv.nms(boxes, scores[:2], 0.5, score_threshold=0.1)
     with pytest.raises(ValueError, match="but got 'soft_nms'"):
         mmcv.batched_nms(boxes, scores, idxs, {"type": "soft_nms", "iou_threshold": 0.5})
-    with pytest.raises(TypeError, match="sigma"):
+    with pytest.raises(TypeError, match="nms_cfg must hold 'iou_threshold'"):
+        mmcv.batched_nms(boxes, scores, idxs, {"type": "nms"})
+    with pytest.raises(TypeError, match=r"nms_cfg.*sigma"):
         mmcv.batched_nms(boxes, scores, idxs, {"iou_threshold": 0.5, "sigma": 1})
     with pytest.raises(ValueError, match="but got 'giou'"):
         mmcv.box_iou_rotated(torch.ones(1, 5), torch.ones(1, 5), "giou")

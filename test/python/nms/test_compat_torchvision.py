@@ -35,6 +35,22 @@ def test_arguments_have_the_same_names_and_defaults(name, theirs):
     assert described(ours) == described(theirs)
 
 
+def test_batched_nms_of_an_empty_list_of_boxes():
+    nothing = torch.tensor([])
+    assert ours.batched_nms(nothing, nothing, nothing, 0.5).shape == (0,)
+
+
+def test_a_misshapen_entry_of_a_list_of_boxes_is_named():
+    features, boxes = features_and_boxes()
+    with pytest.raises(ValueError, match=r"boxes\[1\] must have shape \(L, 4\), but got \[2, 5\]"):
+        ours.roi_align(features, [boxes[0], torch.ones(2, 5)], 2)
+
+
+def test_fx_traces_the_module():
+    module, (features, boxes) = ours.RoIAlign(2, 1.0, 2), features_and_boxes()
+    assert_exact(torch.fx.symbolic_trace(module)(features, boxes), module(features, boxes))
+
+
 def test_nms_and_batched_nms(theirs, device):
     boxes, scores, idxs = calls.BATCHED.make(300)
     moved = [x.to(device) for x in (boxes, scores, idxs)]
