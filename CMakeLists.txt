@@ -20,6 +20,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/Torch.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Simd.cmake)
+include(cmake/Unity.cmake)
 # at::parallel_for is silently serial in code compiled without OpenMP.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
@@ -40,6 +41,7 @@ if(SCENEOPS_WITH_CUDA)
 endif()
 add_subdirectory(ops)
 add_subdirectory(registration)
+sceneops_group_by_family(sceneops)
 
 # What programs link: the library, kept even if they only load models that use it.
 add_library(sceneops_linked INTERFACE)

@@ -8,6 +8,7 @@
 #include "ops/nms/autograd.h"
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
+#include "registration/detached.h"
 
 namespace sceneops::nms_ops {
 namespace {
@@ -45,18 +46,6 @@ struct Autocast {
   static void register_in(torch::Library& m) {
     m.impl("nms_padded", &nms_padded);
     m.impl("box_iou_rotated", &box_iou_rotated);
-  }
-};
-
-// Runs an operator whose result is not differentiable out of autograd's sight.
-template <auto kOperator>
-struct Detached;
-
-template <class... Arguments, at::Tensor (*kOperator)(Arguments...)>
-struct Detached<kOperator> {
-  static at::Tensor call(Arguments... arguments) {
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    return kOperator(arguments...);
   }
 };
 

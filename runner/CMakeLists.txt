@@ -19,6 +19,7 @@ add_library(sceneops_runner STATIC
   zip_directory.cpp
 )
 target_link_libraries(sceneops_runner PUBLIC sceneops_torch PRIVATE sceneops_warnings)
+sceneops_group_all(sceneops_runner)
 
 # The program names no symbol of the operators or of torch's CUDA backend. Both register themselves
 # as they load, and these targets keep them linked.

@@ -19,7 +19,7 @@ export PYTHONPATH=$build/stage${PYTHONPATH:+:$PYTHONPATH}
 install_requirements() {
   local stamp=$venv/installed-${1##*/}
   if [[ -z ${PYTHON:-} ]] && ! cmp -s "$1" "$stamp"; then
-    "$python" -m pip install --quiet --requirement "$1"
+    "$python" -m pip install --quiet --no-compile --requirement "$1"
     cp "$1" "$stamp"
   fi
 }

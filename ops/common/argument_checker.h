@@ -9,6 +9,16 @@
 
 namespace sceneops {
 
+// A symbolic size is checked when the graph runs: a guard here would bound it for export.
+inline bool is_at_most(const c10::SymInt& size, int64_t limit) {
+  return size.maybe_as_int().value_or(0) <= limit;
+}
+
+// Sizes that depend on data, such as those left by a mask, become an assertion in the graph.
+inline bool are_equal(const c10::SymInt& size, const c10::SymInt& other) {
+  return size.sym_eq(other).expect_true(__FILE__, __LINE__);
+}
+
 class ArgumentChecker {
  public:
   explicit ArgumentChecker(std::string_view operator_name) : operator_name_(operator_name) {}

@@ -50,6 +50,18 @@ inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type, at::Memo
                                       : tensor.to(type, false, false, format);
 }
 
+// Cuts a result that was allocated before its size was known.
+inline at::Tensor first_rows(const at::Tensor& result, int64_t rows) {
+  const auto allocated = static_cast<int64_t>(result.nbytes());
+  at::DimVector sizes(result.sizes());
+  sizes[0] = rows;
+  result.resize_(sizes);
+  // A small result should not hold on to a large allocation.
+  constexpr int64_t kMostSpareBytes = 1 << 23;
+  const auto used = static_cast<int64_t>(result.nbytes());
+  return allocated - used > greater(used, kMostSpareBytes) ? result.clone() : result;
+}
+
 // Where a kernel writes `result` when it works in `type` and `format`: in place if it can, or else
 // in a temporary that `deliver` copies over. An undefined result stays undefined.
 class Scratch {

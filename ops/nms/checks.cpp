@@ -11,24 +11,14 @@
 namespace sceneops::nms_ops {
 namespace {
 
-// A symbolic size is checked when the graph runs: a guard here would bound it for export.
-bool is_within_limit(const c10::SymInt& candidates) {
-  return candidates.maybe_as_int().value_or(0) <= kMaxCandidates;
-}
-
-// Sizes that depend on data, such as those left by a mask, become an assertion in the graph.
-bool are_equal(const c10::SymInt& size, const c10::SymInt& other) {
-  return size.sym_eq(other).expect_true(__FILE__, __LINE__);
-}
-
 void check_boxes(const ArgumentChecker& check, std::string_view name, const at::Tensor& boxes,
                  bool is_rotated) {
   check.require(boxes.dim() == 2 && are_equal(boxes.sym_size(1), is_rotated ? 5 : 4), name,
                 boxes.sym_sizes(), "have shape ",
                 is_rotated ? "(N, 5): cx, cy, w, h, radians" : "(N, 4): x1, y1, x2, y2");
   check.floating(name, boxes);
-  check.require(is_within_limit(boxes.sym_size(0)), name, boxes.sym_sizes(), "have at most ",
-                kMaxCandidates, " rows");
+  check.require(is_at_most(boxes.sym_size(0), kMaxCandidates), name, boxes.sym_sizes(),
+                "have at most ", kMaxCandidates, " rows");
 }
 
 void check_one_per_box(const ArgumentChecker& check, std::string_view name,
@@ -67,7 +57,7 @@ Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
                 boxes.sym_sizes());
   check.floating("scores", scores);
   check.same_device("scores", scores, "boxes", boxes);
-  check.require(is_within_limit(scores.sym_size(1) * scores.sym_size(2)), "scores",
+  check.require(is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates), "scores",
                 scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
   check.require(max_output >= 0 && max_output <= kMaxCandidates, "max_output", max_output,
                 "be between 0 and ", kMaxCandidates);

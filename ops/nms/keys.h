@@ -37,19 +37,34 @@ constexpr int kShapeBits = 3;
 constexpr int kLabelBits = 8;
 constexpr int kUnlabelledKeyBits = kShapeBits + kSizeBits + 2 * kPositionBits;
 
+// Where places are measured from, since they grow coarser with distance.
+struct Origin {
+  float x;
+  float y;
+};
+
+// The median corner of three hulls, so that one outlier does not move it.
+SCENEOPS_INLINE Origin origin_among(const Hull& first, const Hull& second, const Hull& third) {
+  const Outline& a = first.outline;
+  const Outline& b = second.outline;
+  const Outline& c = third.outline;
+  return {greater(lesser(a.x1, b.x1), lesser(greater(a.x1, b.x1), c.x1)),
+          greater(lesser(a.y1, b.y1), lesser(greater(a.y1, b.y1), c.y1))};
+}
+
 // A centre in sixteenths of the power of two that has this biased exponent, ever coarser beyond a
 // thousand of those. Needing no extent of the whole set, it is not spoilt by outliers.
-SCENEOPS_INLINE uint32_t scaled_position(float low, float high, int exponent) {
+SCENEOPS_INLINE uint32_t scaled_position(float low, float high, float origin, int exponent) {
   constexpr int kMantissaBits = 14;
   constexpr float kFirstStep = 1 << kMantissaBits;
-  constexpr uint32_t kOrigin = 1 << (kPositionBits - 1);
+  constexpr uint32_t kMiddle = 1 << (kPositionBits - 1);
   const uint32_t unit_bits = lesser(greater(exponent, 1), 254) << 23;
   float unit;
   memcpy(&unit, &unit_bits, sizeof(unit));
-  const float centre = low / 2 + high / 2;
+  const float centre = low / 2 + high / 2 - origin;
   const uint32_t distance = bits_of(fabsf(centre) / unit * 16 + kFirstStep) - bits_of(kFirstStep);
-  const uint32_t steps = lesser(distance >> (23 - kMantissaBits), kOrigin - 1);
-  return centre < 0 ? kOrigin - 1 - steps : kOrigin + steps;
+  const uint32_t steps = lesser(distance >> (23 - kMantissaBits), kMiddle - 1);
+  return centre < 0 ? kMiddle - 1 - steps : kMiddle + steps;
 }
 
 // The place on a Hilbert curve, whose runs are more compact than a Morton curve's.
@@ -69,7 +84,7 @@ SCENEOPS_INLINE uint64_t curve_index(uint32_t x, uint32_t y) {
 
 // Orders by label, shape and octave of size, then along the curve. Only speed depends on it.
 // Without labels, it has kUnlabelledKeyBits.
-SCENEOPS_INLINE uint64_t place_key(const Hull& hull) {
+SCENEOPS_INLINE uint64_t place_key(const Hull& hull, Origin origin) {
   if (hull.is_inert()) return (uint64_t{1} << kUnlabelledKeyBits) - 1;
   const Outline& box = hull.outline;
   // A float's bits are close to its logarithm.
@@ -85,8 +100,9 @@ SCENEOPS_INLINE uint64_t place_key(const Hull& hull) {
   uint64_t key = hull.label >> (31 - kLabelBits);
   key = key << kShapeBits | (shape & ((1 << kShapeBits) - 1));
   key = key << kSizeBits | (size & ((1 << kSizeBits) - 1));
-  return key << 2 * kPositionBits | curve_index(scaled_position(box.x1, box.x2, size + stretch),
-                                                scaled_position(box.y1, box.y2, size - stretch));
+  return key << 2 * kPositionBits |
+         curve_index(scaled_position(box.x1, box.x2, origin.x, size + stretch),
+                     scaled_position(box.y1, box.y2, origin.y, size - stretch));
 }
 
 }  // namespace sceneops::nms_ops

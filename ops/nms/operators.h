@@ -113,10 +113,7 @@ class Operators {
                                     .is_rotated = boxes.size(1) == 5,
                                     .labels = idxs ? labels.const_data_ptr<int64_t>() : nullptr},
                                    kept.mutable_data_ptr<int64_t>());
-    kept.resize_({count});
-    // A small result should not hold on to a large allocation.
-    constexpr int64_t kMostSpareIndices = 1 << 17;
-    return boxes.size(0) - count > greater(count, kMostSpareIndices) ? kept.clone() : kept;
+    return first_rows(kept, count);
   }
 };
 

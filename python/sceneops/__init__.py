@@ -10,22 +10,45 @@ from sceneops._correlation import (
 from sceneops._library import built_with_cuda, library_path, runner_path
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
+from sceneops._voxel import (
+    Grouping,
+    dynamic_scatter,
+    gather_voxels,
+    group_points,
+    reduce_groups,
+    scatter_pillars,
+    voxelize,
+    voxelize_dynamic,
+    voxelize_padded,
+)
+from sceneops._voxel_modules import DynamicScatter, Voxelization
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DynamicScatter",
+    "Grouping",
     "SpatialCorrelationSampler",
+    "Voxelization",
     "batched_nms",
     "box_iou_rotated",
     "built_with_cuda",
     "correlation",
     "cost_volume",
+    "dynamic_scatter",
+    "gather_voxels",
+    "group_points",
     "library_path",
     "nms",
     "nms_padded",
     "nms_rotated",
+    "reduce_groups",
     "roi_align",
     "runner_path",
+    "scatter_pillars",
     "spatial_correlation_sample",
+    "voxelize",
+    "voxelize_dynamic",
+    "voxelize_padded",
     "warp",
 ]

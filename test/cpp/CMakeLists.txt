@@ -11,5 +11,6 @@ add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources}
   "${PROJECT_SOURCE_DIR}/ops/correlation/cuda/plan.cpp")
 target_link_libraries(sceneops-tests PRIVATE
   sceneops::sceneops sceneops_runner sceneops_warnings GTest::gtest_main)
+sceneops_group_all(sceneops-tests)
 # Optimising test bodies would only lengthen the build.
 target_compile_options(sceneops-tests PRIVATE -O0)

@@ -7,6 +7,10 @@ import pytest
 import torch
 
 import sceneops
+from support.disk import full_disk
+from support.runner import runner
+
+__all__ = ["full_disk", "runner"]
 
 
 def pytest_runtest_setup(item):
@@ -27,6 +31,24 @@ def _seeded():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+    # A cached graph would not notice a change to an operator's fake, Meta or Autograd kernel.
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+@pytest.fixture
+def no_tf32(monkeypatch):
+    """TF32 convolutions, here or in sceneops-run, would blow a last-bit difference up to 1e-3."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
 
 
 @pytest.fixture(scope="session")

@@ -24,9 +24,13 @@ class TreeNms {
         hulls_(size_),
         by_slot_(size_),
         slot_of_rank_(size_) {
+    const auto hull_at = [&](int rank) {
+      return rule_.hull(candidates.at(image, order[rank].id), rank);
+    };
+    const Origin origin = origin_among(hull_at(0), hull_at(size_ / 2), hull_at(size_ - 1));
     std::vector<Keyed> places(size_);
     for_each(kPlacingCost, [&](int rank) {
-      places[rank] = {place_key(rule_.hull(candidates.at(image, order[rank].id), rank)), rank};
+      places[rank] = {place_key(hull_at(rank), origin), rank};
     });
     sort_by_key(places);
     for_each(kPlacingCost, [&](int slot) {

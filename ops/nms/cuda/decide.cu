@@ -5,8 +5,8 @@
 // ones, and blocks take ranks in the order in which they start, so what it waits for is running.
 // Lanes of one warp tell each other directly: a chain passes through memory once in 32 ranks.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
-#include "ops/nms/cuda/threads.cuh"
 
 namespace sceneops::nms_ops::cuda {
 namespace {

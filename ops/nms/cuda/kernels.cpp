@@ -1,8 +1,7 @@
 #include "ops/nms/kernels.h"
 
-#include <c10/cuda/CUDAGraphsC10Utils.h>
-
 #include "ops/common/cuda/device_scope.h"
+#include "ops/common/cuda/memory.h"
 #include "ops/nms/cuda/pipelines.h"
 
 namespace sceneops::nms_ops {
@@ -10,7 +9,7 @@ namespace sceneops::nms_ops {
 template <>
 int64_t CudaKernels::suppress(c10::Device device, const Problem& problem, int64_t* kept) {
   const DeviceScope scope(device);
-  TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
+  TORCH_CHECK(!is_capturing_a_graph(),
               "sceneops: a CUDA graph cannot capture nms, batched_nms or nms_rotated, which wait "
               "for the size of their result; use nms_padded");
   return cuda::suppress(scope.gpu(), problem, kept);

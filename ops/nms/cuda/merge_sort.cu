@@ -6,8 +6,8 @@
 
 #include <cooperative_groups.h>
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
-#include "ops/nms/cuda/threads.cuh"
 #include "ops/nms/keys.h"
 
 namespace sceneops::nms_ops::cuda {
@@ -96,11 +96,6 @@ __device__ int greatest_count(const SortJob<Value>& job) {
   }
   __syncthreads();
   return greatest;
-}
-
-__device__ __forceinline__ int sum_over_lanes(int value, int lanes) {
-  for (int step = 1; step < lanes; step *= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
-  return value;
 }
 
 template <class Value>

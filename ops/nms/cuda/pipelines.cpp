@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/nms/cuda/runtime.h"
+#include "ops/common/cuda/memory.h"
 #include "ops/nms/keys.h"
 
 namespace sceneops::nms_ops::cuda {

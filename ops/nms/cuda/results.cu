@@ -1,8 +1,8 @@
 // The kernels that write floating-point results: padded detections, and the IoUs of rotated boxes.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
-#include "ops/nms/cuda/threads.cuh"
 
 namespace sceneops::nms_ops::cuda {
 namespace {

@@ -5,9 +5,9 @@
 // shared while every query prunes for itself. Pairs that pass the screen are queued, and tested
 // exactly a whole warp at a time.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
-#include "ops/nms/cuda/threads.cuh"
 
 namespace sceneops::nms_ops::cuda {
 namespace {

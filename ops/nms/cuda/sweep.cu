@@ -6,34 +6,16 @@
 
 #include <cooperative_groups.h>
 
+#include "ops/common/cuda/carver.h"
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
-#include "ops/nms/cuda/threads.cuh"
 
 namespace sceneops::nms_ops::cuda {
 namespace {
 
 constexpr int kChunk = kCooperativeThreads;
 constexpr int kWarps = kChunk / kWarpSize;
-
-// Hands out consecutive arrays of one allocation.
-class Carver {
- public:
-  explicit Carver(void* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
-
-  template <class T>
-  T* take(int64_t count) {
-    const uintptr_t address = start_ + bytes_;
-    bytes_ += round_up(count * sizeof(T), size_t{256});
-    return reinterpret_cast<T*>(address);
-  }
-
-  size_t bytes() const { return bytes_; }
-
- private:
-  uintptr_t start_;
-  size_t bytes_ = 0;
-};
 
 template <class Box>
 struct BoxList {

@@ -1,7 +1,7 @@
 // Builds the tree: sort keys, the boxes in their slots, and the bounds above them.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/nms/cuda/launchers.h"
-#include "ops/nms/cuda/threads.cuh"
 #include "ops/nms/keys.h"
 
 namespace sceneops::nms_ops::cuda {
@@ -41,8 +41,13 @@ struct MakePlaceKey {
   int* ranks;
 
   __device__ void operator()(int rank) const {
-    keys[rank] = place_key(candidates.rule.hull(candidates.at(0, id_of_rank[rank]), rank));
+    keys[rank] =
+        place_key(hull_at(rank), origin_among(hull_at(0), hull_at(count / 2), hull_at(count - 1)));
     if (ranks) ranks[rank] = rank;
+  }
+
+  __device__ Hull hull_at(int rank) const {
+    return candidates.rule.hull(candidates.at(0, id_of_rank[rank]), rank);
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/threads.cuh"
 #include "ops/roi_align/cuda/launchers.h"
 
 namespace sceneops::roi_align_ops {
@@ -87,14 +88,6 @@ struct BackwardJob {
   int tiles_across;
   int64_t tiles;  // Of all images and chunks.
 };
-
-__device__ __forceinline__ int lane_index() {
-  return static_cast<int>(threadIdx.x % kWarpSize);
-}
-
-__device__ __forceinline__ int warp_index() {
-  return static_cast<int>(threadIdx.x / kWarpSize);
-}
 
 __device__ __forceinline__ int lowest_bit(unsigned bits) {
   return __ffs(static_cast<int>(bits)) - 1;

@@ -1,15 +1,26 @@
 """Stands in for `mmcv.ops`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sceneops import _nms
+from sceneops import _nms, _voxel
 from sceneops._correlation import IntOrPair, correlation
+from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization, as_floats
 
-__all__ = ["Correlation", "batched_nms", "box_iou_rotated", "nms", "nms_rotated"]
+__all__ = [
+    "Correlation",
+    "DynamicScatter",
+    "Voxelization",
+    "batched_nms",
+    "box_iou_rotated",
+    "dynamic_scatter",
+    "nms",
+    "nms_rotated",
+    "voxelization",
+]
 
 
 class Correlation(nn.Module):
@@ -112,12 +123,16 @@ def batched_nms(
 
     kind = options.pop("type", "nms")
     if kind in ("nms", nms):
-        kept = _select(_grown(boxes, options.pop("offset", 0)), scores, labels, **options)
+        boxes_seen = _grown(boxes, options.pop("offset", 0))
     elif kind in ("nms_rotated", nms_rotated):
-        turned = _clockwise(boxes, options.pop("clockwise", True))
-        kept = _select(turned, scores, labels, **options, is_rotated=True)
+        boxes_seen = _clockwise(boxes, options.pop("clockwise", True))
     else:
         raise ValueError(f"nms_cfg['type'] must be 'nms' or 'nms_rotated', but got {kind!r}")
+    if "iou_threshold" not in options:
+        raise TypeError(f"nms_cfg must hold 'iou_threshold', but got {dict(nms_cfg)}")
+    if unknown := sorted(options.keys() - {"iou_threshold", "score_threshold", "max_num"}):
+        raise TypeError(f"nms_cfg must hold only options of its type, but got {unknown}")
+    kept = _select(boxes_seen, scores, labels, **options, is_rotated=kind not in ("nms", nms))
     return _detections(boxes, scores, kept)
 
 
@@ -142,6 +157,29 @@ def box_iou_rotated(
     area1 = area1 if aligned else area1[:, None]
     iof = torch.where(iou > 0, iou / (1 + iou) * (1 + area2 / area1), iou)
     return _like_widened(iof.clamp(max=1), bboxes1)
+
+
+def voxelization(
+    points: Tensor,
+    voxel_size: Iterable[float],
+    coors_range: Iterable[float],
+    max_points: int = 35,
+    max_voxels: int = 20000,
+    deterministic: bool = True,
+) -> Tensor | tuple[Tensor, Tensor, Tensor]:
+    """`Voxelization` as a function. The limits decide its result's type, so it is eager only."""
+    grid = as_floats(voxel_size), as_floats(coors_range)
+    if UNLIMITED in (max_points, max_voxels):
+        return _voxel.voxelize_dynamic(points, *grid)
+    return _voxel.voxelize(points, *grid, max_points, max_voxels)[:3]
+
+
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str = "max"
+) -> tuple[Tensor, Tensor]:
+    """`sceneops.dynamic_scatter`, giving the voxels' features and coordinates."""
+    voxel_feats, voxel_coors, _, _ = _voxel.dynamic_scatter(feats, coors, reduce_type)
+    return voxel_feats, voxel_coors
 
 
 def _like_widened(values: Tensor, boxes: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ namespace {
 
 using Indices = std::vector<int64_t>;
 
-Indices values_of(const at::Tensor& indices) {
+Indices indices_in(const at::Tensor& indices) {
   const auto* first = indices.const_data_ptr<int64_t>();
   return {first, first + indices.numel()};
 }
@@ -28,21 +28,21 @@ at::Tensor scores() {
 }
 
 TEST(Nms, KeepsTheBetterOfTwoThatOverlap) {
-  EXPECT_EQ(values_of(nms(boxes(), scores(), 0.5)), (Indices{1, 2}));
-  EXPECT_EQ(values_of(nms(boxes(), scores(), 0.9)), (Indices{1, 0, 2}));
+  EXPECT_EQ(indices_in(nms(boxes(), scores(), 0.5)), (Indices{1, 2}));
+  EXPECT_EQ(indices_in(nms(boxes(), scores(), 0.9)), (Indices{1, 0, 2}));
 }
 
 TEST(Nms, ComparesOnlyEqualLabels) {
-  EXPECT_EQ(values_of(batched_nms(boxes(), scores(), at::tensor({0, 1, 1}), 0.5)),
+  EXPECT_EQ(indices_in(batched_nms(boxes(), scores(), at::tensor({0, 1, 1}), 0.5)),
             (Indices{1, 0, 2}));
 }
 
 TEST(Nms, PadsToAFixedShape) {
   const auto [kept_boxes, kept_scores, labels, indices, count] =
       nms_padded(boxes().view({1, 3, 4}), scores().view({1, 3, 1}), 0.5, 3, 0.75);
-  EXPECT_EQ(values_of(indices), (Indices{1, -1, -1}));
-  EXPECT_EQ(values_of(labels), (Indices{0, -1, -1}));
-  EXPECT_EQ(values_of(count), Indices{1});
+  EXPECT_EQ(indices_in(indices), (Indices{1, -1, -1}));
+  EXPECT_EQ(indices_in(labels), (Indices{0, -1, -1}));
+  EXPECT_EQ(indices_in(count), Indices{1});
   EXPECT_TRUE(kept_boxes[0][0].equal(boxes()[1]));
   EXPECT_TRUE(kept_scores[0].equal(at::tensor({0.9F, 0.F, 0.F})));
 }
@@ -53,7 +53,7 @@ TEST(Nms, MeasuresRotatedBoxesWithCollinearEdges) {
   const at::Tensor ious = box_iou_rotated(pair, pair);
   EXPECT_EQ(ious[0][0].item<float>(), 1);
   EXPECT_FLOAT_EQ(ious[0][1].item<float>(), 10.F / 11);
-  EXPECT_EQ(values_of(nms_rotated(pair, at::tensor({0.1F, 0.2F}), 0.9)), Indices{1});
+  EXPECT_EQ(indices_in(nms_rotated(pair, at::tensor({0.1F, 0.2F}), 0.9)), Indices{1});
 }
 
 TEST(Nms, RefusesBadArguments) {

@@ -3,11 +3,6 @@
 import pytest
 
 from sceneops.cli import main
-from support.detectors import no_tf32
-from support.disk import full_disk
-from support.runner import runner
-
-__all__ = ["full_disk", "no_tf32", "runner"]
 
 
 @pytest.fixture

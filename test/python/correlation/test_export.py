@@ -34,17 +34,6 @@ def assert_same_as_eager(captured, inputs):
     assert_all(assert_near, output_and_gradients(captured, inputs, grad), expected)
 
 
-@pytest.fixture
-def fresh_compiler():
-    torch.compiler.reset()
-    # A cached graph would not notice a change to an operator's C++ Meta or Autograd kernel.
-    with (
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
-
-
 def test_script(device):
     loaded = saved_and_loaded(torch.jit.script(Matcher()))
     for shape in SHAPES:

@@ -8,10 +8,8 @@ from sceneops.models import RetinaNet
 from torch import nn
 
 from support import detectors
-from support.detectors import no_tf32
 from support.running import run_python
 
-__all__ = ["no_tf32"]
 pytestmark = pytest.mark.usefixtures("no_tf32")
 torchvision = pytest.importorskip("torchvision")
 
@@ -144,5 +142,7 @@ def test_bad_images():
     for shape in [(3, 8, 8), (1, 8, 8, 3), (0, 3, 8, 8)]:
         with pytest.raises(ValueError, match=r"non-empty shape \(B, 3, H, W\), got"):
             model(torch.zeros(shape))
+    with pytest.raises(TypeError, match=r"use torch\.stack"):
+        model([torch.zeros(3, 8, 8)])
     with pytest.raises(TypeError, match="floating-point images"):
         model(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))

@@ -6,11 +6,8 @@ from sceneops.models import RetinaNet
 from sceneops.models.retinanet.resizing import resize_within
 
 from support import detectors
-from support.detectors import no_tf32
-from support.runner import runner
 from support.running import saved_and_loaded
 
-__all__ = ["no_tf32", "runner"]
 pytestmark = [
     pytest.mark.usefixtures("no_tf32"),
     pytest.mark.filterwarnings("error::torch.jit.TracerWarning"),

@@ -1,7 +1,5 @@
 """Streams, graphs, several GPUs, and more boxes than a CPU test has time for."""
 
-from contextlib import contextmanager
-
 import pytest
 import torch
 
@@ -9,33 +7,9 @@ import sceneops
 from nms import samples, scenes, switches
 from nms.routes import assert_kept, run_nms
 from support.compare import assert_exact
+from support.cuda import capturing, on_a_side_stream, require_free_memory
 
 pytestmark = pytest.mark.cuda
-
-
-def on_a_side_stream(function, tensors):
-    late = [torch.zeros_like(tensor) for tensor in tensors]
-    # The first call loads kernels, which waits for the device and would hide a wrong stream.
-    function(*tensors)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        # A kernel launched on any other stream runs during this pause, and reads zeros.
-        torch.cuda._sleep(20_000_000)
-        for target, source in zip(late, tensors, strict=True):
-            target.copy_(source)
-        outputs = function(*late)
-    torch.cuda.synchronize()
-    return outputs
-
-
-@contextmanager
-def capturing(graph, warm_up):
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        warm_up()
-    with torch.cuda.graph(graph, stream=stream):
-        yield
 
 
 def test_side_stream(call):
@@ -111,9 +85,7 @@ def test_memory_is_linear_in_the_number_of_boxes():
 
 @pytest.mark.large
 def test_iou_matrix_of_more_than_two_to_the_31_elements():
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
-        pytest.skip("needs 12 GiB of free GPU memory")
+    require_free_memory(12)
     boxes = samples.rotated_clusters(46_400)
     last_rows = sceneops.box_iou_rotated(boxes.cuda(), boxes.cuda())[-20:].cpu()
     torch.cuda.empty_cache()

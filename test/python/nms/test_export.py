@@ -40,17 +40,6 @@ def assert_same_as_eager(captured, sizes, device):
         assert_all(assert_exact, captured(*inputs), Selector()(*inputs))
 
 
-@pytest.fixture
-def fresh_compiler():
-    torch.compiler.reset()
-    # A cached graph would not notice a change to an operator's fake or Meta kernel.
-    with (
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
-
-
 def test_script(device):
     assert_same_as_eager(saved_and_loaded(torch.jit.script(Selector())), [30, 0, 70], device)
 

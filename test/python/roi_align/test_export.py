@@ -46,14 +46,6 @@ def assert_same_as_eager(captured, case, device, eager=Pooler):
     assert_all(assert_exact, actual, expected)
 
 
-@pytest.fixture
-def fresh_compiler():
-    torch.compiler.reset()
-    # A cached graph would not notice a change to an operator's C++ Meta or Autograd kernel.
-    with torch._functorch.config.patch(enable_autograd_cache=False):
-        yield
-
-
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_schema(name):
     assert str(getattr(torch.ops.sceneops, name).default._schema) == (

@@ -101,13 +101,6 @@ def mask_rcnn():
     return enliven(model)
 
 
-@pytest.fixture
-def no_tf32(monkeypatch):
-    """TF32 convolutions, here or in sceneops-run, would blow a last-bit difference up to 1e-3."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-
-
 def assert_same_detections(actual, expected):
     """Two dicts hold the same boxes, scores, labels and any masks, by falling score.
 

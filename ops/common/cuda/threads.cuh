@@ -6,7 +6,7 @@
 
 #include "ops/common/cuda/launch.cuh"
 
-namespace sceneops::nms_ops::cuda {
+namespace sceneops {
 
 // Cooperative kernels run one such block on each multiprocessor, which keeps grid barriers cheap.
 constexpr int kCooperativeThreads = 1024;
@@ -47,6 +47,12 @@ __device__ __forceinline__ int take_bit(unsigned& bits) {
   return bit;
 }
 
+// Over each aligned group of so many lanes, a power of two.
+__device__ __forceinline__ int sum_over_lanes(int value, int lanes = kWarpSize) {
+  for (int step = 1; step < lanes; step *= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
 template <class T>
 __device__ __forceinline__ T from_lane(const T& value, int lane) {
   static_assert(sizeof(T) % sizeof(unsigned) == 0);
@@ -59,4 +65,4 @@ __device__ __forceinline__ T from_lane(const T& value, int lane) {
   return result;
 }
 
-}  // namespace sceneops::nms_ops::cuda
+}  // namespace sceneops

@@ -1,4 +1,4 @@
-// What the host side of NMS takes from torch: memory, error checks and waiting.
+// Scratch memory from torch's allocators, and results that the host waits for.
 
 #pragma once
 
@@ -6,13 +6,18 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include "ops/common/cuda/gpu.h"
 
-namespace sceneops::nms_ops::cuda {
+namespace sceneops {
 
 inline void check(cudaError_t status) {
   C10_CUDA_CHECK(status);
+}
+
+inline bool is_capturing_a_graph() {
+  return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
 }
 
 // Device memory. Work queued on the current stream may outlive it.
@@ -54,4 +59,4 @@ class Mailbox {
   c10::DataPtr memory_;
 };
 
-}  // namespace sceneops::nms_ops::cuda
+}  // namespace sceneops

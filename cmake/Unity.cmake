@@ -1,0 +1,18 @@
+# Most of the time for a C++ file, in the compiler and in clang-tidy alike, goes to torch's headers.
+# So files are compiled in groups, within which names in unnamed namespaces must differ.
+
+# A group for each family of the library, with its registration.
+function(sceneops_group_by_family target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}" "${source}")
+    if(name MATCHES "^(ops|registration)/([a-z_]+).*\\.cpp$")
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${CMAKE_MATCH_2})
+    endif()
+  endforeach()
+endfunction()
+
+function(sceneops_group_all target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()

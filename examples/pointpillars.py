@@ -1,0 +1,111 @@
+"""Draws a KITTI sweep's pillars and PointPillars' boxes from above."""
+
+import argparse
+import math
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from sceneops.models import PointPillars
+from torch import Tensor
+
+import sceneops
+
+PIXELS_PER_PILLAR = 3
+CLASS_COLOURS = ("#ff5d8f", "#ffd23f", "#3ddc84")
+# A pillar's colour runs from the first to the second with the height of its highest point.
+LOW_COLOUR, HIGH_COLOUR = (30, 70, 150), (235, 245, 255)
+ROW_BYTES = 16
+
+
+def read_sweep(path: Path) -> Tensor:
+    content = path.read_bytes()
+    if len(content) % ROW_BYTES:
+        raise ValueError(f"{path}: is not made of float32 rows of x, y, z and reflectance")
+    return torch.from_numpy(np.frombuffer(content, "<f4").reshape(-1, 4).copy())
+
+
+def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
+    torch.manual_seed(0)
+    model = PointPillars(dynamic)
+    if checkpoint is None:
+        # The default weights shrink their input at each layer, until no point affects a score.
+        for layer in [*model.backbone.modules(), *model.neck.modules()]:
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+                torch.nn.init.kaiming_normal_(layer.weight)
+        return model
+    try:
+        state = torch.load(checkpoint, map_location="cpu")
+        model.load_state_dict(state.get("state_dict", state))
+    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise ValueError(f"{checkpoint}: is not a state dict of this model: {reason}") from None
+    return model
+
+
+def draw_pillars(points: Tensor, model: PointPillars) -> tuple[Image.Image, int]:
+    """The picture, with x to the right and y up, and the number of pillars in it."""
+    cells = sceneops.voxelize_dynamic(points, model.voxel_size, model.point_range)
+    tops, pillars, _, _ = sceneops.dynamic_scatter(points[:, 2:3], cells, "max")
+    heights = (tops - model.point_range[2]) / model.voxel_size[2]
+    colours = torch.tensor(LOW_COLOUR).float().lerp(torch.tensor(HIGH_COLOUR).float(), heights)
+    canvas = sceneops.scatter_pillars(colours[None], pillars[None], 1, model.rows, model.columns)
+    picture = Image.fromarray(canvas[0].permute(1, 2, 0).flip(0).byte().numpy())
+    size = PIXELS_PER_PILLAR * model.columns, PIXELS_PER_PILLAR * model.rows
+    return picture.resize(size, Image.Resampling.NEAREST), len(pillars)
+
+
+def draw_box(picture: Image.Image, box: list[float], colour: str, model: PointPillars) -> None:
+    x, y, _, length, width, _, yaw = box
+
+    def pixel(ahead: float, left: float) -> tuple[float, float]:
+        east = x + ahead * length * math.cos(yaw) - left * width * math.sin(yaw)
+        north = y + ahead * length * math.sin(yaw) + left * width * math.cos(yaw)
+        return (
+            PIXELS_PER_PILLAR * (east - model.point_range[0]) / model.voxel_size[0],
+            PIXELS_PER_PILLAR * (model.point_range[4] - north) / model.voxel_size[1],
+        )
+
+    # From the centre to the front, and then around.
+    path = [(0, 0), (0.5, 0), (0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5), (0.5, 0)]
+    ImageDraw.Draw(picture).line([pixel(*corner) for corner in path], colour, width=2)
+
+
+def run(options: argparse.Namespace) -> None:
+    for path in filter(None, (options.sweep, options.checkpoint)):
+        if options.output.exists() and options.output.samefile(path):
+            raise ValueError(f"{options.output}: is an input; name another file for the picture")
+    points = read_sweep(options.sweep)
+    model = load_model(options.checkpoint, options.dynamic)
+    with torch.inference_mode():
+        boxes, _, labels, count = (result[0] for result in model(points))
+
+    picture, pillars = draw_pillars(points, model)
+    for box, label in zip(boxes[:count].tolist(), labels[:count].tolist(), strict=True):
+        draw_box(picture, box, CLASS_COLOURS[label], model)
+    legend = list(zip(model.CLASSES, CLASS_COLOURS, strict=True))
+    if options.checkpoint is None:
+        legend.append(("Random weights: the boxes are not real objects", "white"))
+    for line, (text, colour) in enumerate(legend):
+        ImageDraw.Draw(picture).text((16, 16 + 28 * line), text, colour, font_size=22)
+    picture.save(options.output)
+    print(f"{len(points):,} points, {pillars:,} pillars, {int(count)} boxes: {options.output}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", type=Path, help="a .bin file of float32 x, y, z, reflectance")
+    parser.add_argument("--checkpoint", type=Path, help="weights in mmdetection3d's KITTI layout")
+    parser.add_argument("--dynamic", action="store_true", help="use the dynamic encoder")
+    parser.add_argument("--output", type=Path, default=Path("pillars.png"), help="the picture")
+    try:
+        run(parser.parse_args())
+    except (OSError, ValueError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    main()

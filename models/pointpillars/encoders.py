@@ -1,0 +1,157 @@
+"""Turns clouds into one feature vector for each pillar, and those into a bird's-eye canvas.
+
+Tracing scripts the functions, so that a traced network reads sizes and devices at run time.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sceneops import (
+    gather_voxels,
+    group_points,
+    reduce_groups,
+    scatter_pillars,
+    voxelize_dynamic,
+    voxelize_padded,
+)
+
+from .layers import CANVAS_CHANNELS, NORM_OPTIONS
+
+POINT_COLUMNS = 4
+# A point, its offset from its pillar's mean, and its offset from the pillar's centre.
+DECORATED_COLUMNS = POINT_COLUMNS + 6
+
+
+@torch.jit.script_if_tracing
+def as_batch(points: Tensor) -> Tensor:
+    if points.dim() not in [2, 3] or points.size(-1) != 4:
+        raise ValueError(
+            "PointPillars: expected points of shape (N, 4) or (B, N, 4), as x, y, z, reflectance, "
+            f"got {list(points.shape)}"
+        )
+    return points if points.dim() == 3 else points[None]
+
+
+@torch.jit.script_if_tracing
+def paint_canvas(
+    features: Tensor, coors: Tensor, clouds: Tensor, rows: int, columns: int
+) -> Tensor:
+    return scatter_pillars(features, coors, clouds.size(0), rows, columns)
+
+
+@torch.jit.script_if_tracing
+def cell_centres(
+    cells: Tensor, like: Tensor, voxel_size: list[float], point_range: list[float]
+) -> Tensor:
+    """The (M, 3) x, y, z of cells given as z, y, x, in a dtype that is as precise as `like`."""
+    places = cells.to(torch.promote_types(like.dtype, torch.float32))
+    centres = [
+        places[:, 2 - axis] * voxel_size[axis] + (voxel_size[axis] / 2 + point_range[axis])
+        for axis in range(3)
+    ]
+    return torch.stack(centres, dim=1)
+
+
+@torch.jit.script_if_tracing
+def decorate_pillars(voxels: Tensor, num_points: Tensor, centres: Tensor, legacy: bool) -> Tensor:
+    """From (M, P, 4) to (M, P, 10), with zeros in spare slots."""
+    voxels = voxels.to(centres.dtype)
+    positions = voxels[:, :, :3]
+    from_mean = positions - positions.sum(dim=1, keepdim=True) / num_points[:, None, None]
+    from_centre = positions - centres[:, None]
+    parts = [from_centre if legacy else positions, voxels[:, :, 3:], from_mean, from_centre]
+    is_spare = torch.arange(voxels.size(1), device=voxels.device) >= num_points[:, None]
+    return torch.cat(parts, dim=2).masked_fill(is_spare[:, :, None], 0)
+
+
+def _with_cloud(cloud: Tensor, cells: Tensor) -> Tensor:
+    return torch.cat([cloud[:, None].type_as(cells), cells], dim=1)
+
+
+class RowNorm(nn.BatchNorm1d):
+    """Batch normalisation that torch.export can follow when the data decide the number of rows."""
+
+    def __init__(self) -> None:
+        super().__init__(CANVAS_CHANNELS, *NORM_OPTIONS)
+
+    def forward(self, input: Tensor) -> Tensor:
+        mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
+        assert mean is not None and variance is not None and batches is not None  # noqa: PT018
+        if self.training:
+            batches.add_(1)
+            momentum = 1 / float(batches) if self.momentum is None else self.momentum
+            return F.batch_norm(
+                input, mean, variance, self.weight, self.bias, True, momentum, self.eps
+            )
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul(self.bias - mean * scale, input, scale).type_as(input)
+
+
+class PillarLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = nn.Linear(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
+        self.norm = RowNorm()
+
+    def forward(self, pillars: Tensor) -> Tensor:
+        # Spare slots take part in the statistics and the maximum, as trained weights expect.
+        slots = self.linear(pillars.type_as(self.linear.weight))
+        return self.norm(slots.flatten(0, 1)).view_as(slots).amax(dim=1).relu()
+
+
+class HardEncoder(nn.Module):
+    """Keeps a limited number of pillars in each cloud, and of points in each pillar."""
+
+    def __init__(
+        self,
+        voxel_size: list[float],
+        point_range: list[float],
+        max_points: int,
+        max_pillars: tuple[int, int],
+        legacy: bool,
+    ) -> None:
+        super().__init__()
+        self.voxel_size, self.point_range = voxel_size, point_range
+        self.max_points, self.max_pillars, self.legacy = max_points, max_pillars, legacy
+        self.pfn_layers = nn.Sequential(PillarLayer())
+
+    def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
+        """The (M, 64) features of (B, N, 4) clouds' pillars, and their (M, 4) b, z, y, x."""
+        max_pillars = self.max_pillars[0] if self.training else self.max_pillars[1]
+        voxels, cells, num_points, _, _ = voxelize_padded(
+            clouds, self.voxel_size, self.point_range, self.max_points, max_pillars
+        )
+        # A sweep fills few of the rows, and spare ones would count in the statistics.
+        cloud, row = num_points.nonzero().unbind(1)
+        voxels, cells, num_points = voxels[cloud, row], cells[cloud, row], num_points[cloud, row]
+        centres = cell_centres(cells, voxels, self.voxel_size, self.point_range)
+        pillars = decorate_pillars(voxels, num_points, centres, self.legacy)
+        return self.pfn_layers(pillars), _with_cloud(cloud, cells)
+
+
+class DynamicEncoder(nn.Module):
+    """Keeps every point in range."""
+
+    def __init__(self, voxel_size: list[float], point_range: list[float]) -> None:
+        super().__init__()
+        self.voxel_size, self.point_range = voxel_size, point_range
+        linear = nn.Linear(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
+        norm = RowNorm()
+        self.pfn_layers = nn.ModuleList([nn.Sequential(linear, norm, nn.ReLU())])
+
+    def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
+        """The (M, 64) features of (B, N, 4) clouds' pillars, and their (M, 4) b, z, y, x."""
+        cells = voxelize_dynamic(clouds.flatten(0, 1), self.voxel_size, self.point_range)
+        cells = cells.view_as(clouds[:, :, :3])
+        cloud, row = (cells[:, :, 0] >= 0).nonzero().unbind(1)
+        points, cells = clouds[cloud, row], cells[cloud, row]
+        grouping = group_points(_with_cloud(cloud, cells))
+
+        centres = cell_centres(cells, points, self.voxel_size, self.point_range)
+        points = points.type_as(centres)
+        positions = points[:, :3]
+        means = gather_voxels(reduce_groups(positions, grouping, "mean"), grouping)
+        decorated = torch.cat([points, positions - means, positions - centres], dim=1)
+        features = self.pfn_layers[0](decorated.type_as(self.pfn_layers[0][0].weight))
+        return reduce_groups(features, grouping, "max"), grouping.voxel_coors

@@ -1,0 +1,189 @@
+// Grouping, by a threaded radix sort of the items of keys.h.
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "ops/common/cpu/parallel.h"
+#include "ops/voxel/kernels.h"
+#include "ops/voxel/keys.h"
+
+namespace sceneops::voxel_ops {
+namespace cpu {
+namespace {
+
+// Positions cut into a part for each thread, the same way in every phase.
+class Parts {
+ public:
+  explicit Parts(int size)
+      : size_(size), count_(greater(lesser(at::get_num_threads(), size / kLeastSize), 1)) {}
+
+  int count() const { return count_; }
+
+  // Calls run(part, begin, end).
+  template <class Run>
+  void for_each(const Run& run) const {
+    at::parallel_for(0, count_, 1, [&](int64_t first, int64_t last) {
+      for (int64_t part = first; part < last; ++part) run(part, start(part), start(part + 1));
+    });
+  }
+
+ private:
+  static constexpr int kLeastSize = 8192;
+
+  int start(int64_t part) const { return static_cast<int>(size_ * part / count_); }
+
+  int size_;
+  int count_;
+};
+
+template <class T>
+std::vector<uint64_t> column_maxima(const Matrix& coors) {
+  const Parts parts(static_cast<int>(coors.rows));
+  std::vector<std::vector<T>> found(parts.count());
+  parts.for_each([&](int64_t part, int begin, int end) {
+    // Many rows side by side make a loop that the compiler can vectorise.
+    const int64_t width = round_up(int64_t{256}, coors.columns);
+    std::vector<T> maxima(width);
+    const T* const last = coors.row<const T>(end);
+    for (const T* values = coors.row<const T>(begin); values < last;) {
+      const int64_t count = lesser(width, last - values);
+      for (int64_t i = 0; i < count; ++i) maxima[i] = greater(maxima[i], values[i]);
+      values += count;
+    }
+    found[part] = std::move(maxima);
+  });
+  std::vector<uint64_t> maxima(coors.columns);
+  for (const std::vector<T>& values : found) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      uint64_t& largest = maxima[i % maxima.size()];
+      largest = greater<uint64_t>(largest, values[i]);
+    }
+  }
+  return maxima;
+}
+
+// A stable sort by one digit that leaves out kNoItem. Returns the number of items left.
+int sort_by_digit(const Item* source, int size, int shift, int bits, Item* target) {
+  const Parts parts(size);
+  const size_t bins = size_t{1} << bits;
+  std::vector<int> places(parts.count() * bins);
+  parts.for_each([&](int64_t part, int begin, int end) {
+    int* const counts = &places[part * bins];
+    for (int i = begin; i < end; ++i) {
+      if (source[i] != kNoItem) ++counts[source[i] >> shift & (bins - 1)];
+    }
+  });
+  int total = 0;
+  for (size_t bin = 0; bin < bins; ++bin) {
+    for (size_t at = bin; at < places.size(); at += bins) total += std::exchange(places[at], total);
+  }
+  parts.for_each([&](int64_t part, int begin, int end) {
+    int* const next = &places[part * bins];
+    for (int i = begin; i < end; ++i) {
+      if (source[i] != kNoItem) target[next[source[i] >> shift & (bins - 1)]++] = source[i];
+    }
+  });
+  return total;
+}
+
+template <class T>
+class Grouper {
+ public:
+  explicit Grouper(const GroupingJob& job)
+      : job_(job),
+        points_(static_cast<int>(job.coors.rows)),
+        maxima_(column_maxima<T>(job.coors)),
+        keys_{job.coors, maxima_.data()},
+        format_(keys_, points_),
+        word_(format_.first_word()),
+        size_(points_),
+        items_(std::make_unique_for_overwrite<Item[]>(points_)),
+        spare_(std::make_unique_for_overwrite<Item[]>(points_)) {}
+
+  int run() {
+    sort_by_word([](int position) { return position; });
+    while (!word_.is_last()) {
+      word_ = format_.word_after(word_);
+      sort_by_word([&](int position) { return format_.point_of(items_[position]); });
+    }
+    return write_groups();
+  }
+
+ private:
+  template <class PointAt>
+  void sort_by_word(const PointAt& point_at) {
+    Parts(size_).for_each([&](int64_t, int begin, int end) {
+      for (int position = begin; position < end; ++position) {
+        const int point = point_at(position);
+        items_[position] = format_.item(point, word_);
+        if (items_[position] == kNoItem) job_.point_to_voxel[point] = -1;
+      }
+    });
+    constexpr int kMostDigitBits = 11;
+    const int bits = digit_bits(word_.bits, kMostDigitBits);
+    for (int done = 0; done < greater(word_.bits, 1); done += bits) {
+      size_ = sort_by_digit(items_.get(), size_, format_.index_bits() + done, bits, spare_.get());
+      std::swap(items_, spare_);
+    }
+  }
+
+  bool starts_voxel(int position) const {
+    return position == 0 || format_.differ(items_[position - 1], items_[position], word_);
+  }
+
+  int write_groups() const {
+    const Parts parts(size_);
+    std::vector<int> voxels_before(parts.count() + 1);
+    parts.for_each([&](int64_t part, int begin, int end) {
+      int count = 0;
+      for (int position = begin; position < end; ++position) count += starts_voxel(position);
+      voxels_before[part + 1] = count;
+    });
+    std::partial_sum(voxels_before.begin(), voxels_before.end(), voxels_before.begin());
+    parts.for_each([&](int64_t part, int begin, int end) {
+      int voxel = voxels_before[part] - 1;
+      for (int position = begin; position < end; ++position) {
+        if (starts_voxel(position)) job_.offsets[++voxel] = position;
+        job_.order[position] = format_.point_of(items_[position]);
+        job_.point_to_voxel[job_.order[position]] = voxel;
+      }
+    });
+    const int voxels = voxels_before.back();
+    job_.offsets[voxels] = size_;
+    std::fill(job_.order + size_, job_.order + points_, -1);
+    Parts(voxels).for_each([&](int64_t, int begin, int end) {
+      for (int voxel = begin; voxel < end; ++voxel) describe(voxel);
+    });
+    return voxels;
+  }
+
+  void describe(int64_t voxel) const {
+    const int64_t start = job_.offsets[voxel];
+    job_.num_points[voxel] = static_cast<int>(job_.offsets[voxel + 1] - start);
+    std::copy_n(job_.coors.row<const T>(job_.order[start]), job_.coors.columns,
+                static_cast<T*>(job_.voxel_coors) + voxel * job_.coors.columns);
+  }
+
+  const GroupingJob& job_;
+  int points_;
+  std::vector<uint64_t> maxima_;
+  CoordinateKeys<T> keys_;
+  ItemFormat<CoordinateKeys<T>> format_;
+  KeyWord word_;
+  int size_;
+  std::unique_ptr<Item[]> items_;
+  std::unique_ptr<Item[]> spare_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+int CpuKernels::group(c10::Device /*device*/, const GroupingJob& job) {
+  return with_integer(job.coors.element_bytes,
+                      [&]<class T>(T) { return cpu::Grouper<T>(job).run(); });
+}
+
+}  // namespace sceneops::voxel_ops

@@ -1,0 +1,29 @@
+// The inner loops, compiled once for each vector width.
+
+#pragma once
+
+#include "ops/common/cpu/simd_level.h"
+#include "ops/voxel/reduction.h"
+
+namespace sceneops::voxel_ops::cpu {
+
+// Each does the points, tasks or voxels from `begin` up to `end`.
+struct Loops {
+  // Writes from cells[0] on.
+  void (*locate)(const Clouds& clouds, int64_t begin, int64_t end, Cell* cells);
+  void (*reduce)(const ReductionStep& step, int begin, int end);
+  // The gradient starts as zeros.
+  void (*max_gradient)(const MaxGradientJob& job, int begin, int end);
+};
+
+template <SimdLevel kLevel, class T>
+Loops loops_for();
+
+// For float32 or float64.
+inline Loops loops(int element_bytes) {
+  return with_real(element_bytes, []<class T>(T) {
+    return for_simd_level([](auto level) { return loops_for<level.value, T>(); });
+  });
+}
+
+}  // namespace sceneops::voxel_ops::cpu

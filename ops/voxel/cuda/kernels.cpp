@@ -1,0 +1,96 @@
+// The torch side of the CUDA kernels: device, stream, scratch memory and launch errors.
+
+#include "ops/voxel/kernels.h"
+
+#include "ops/common/cuda/device_scope.h"
+#include "ops/common/cuda/memory.h"
+#include "ops/voxel/cuda/launchers.h"
+
+namespace sceneops::voxel_ops {
+
+template <>
+void CudaKernels::locate(c10::Device device, const Clouds& clouds, Cell* cells) {
+  const DeviceScope scope(device);
+  check(cuda::launch_locate(scope.gpu(), clouds, cells));
+}
+
+template <>
+void CudaKernels::assign(c10::Device device, const Clouds& clouds, const Assignment& assignment) {
+  const DeviceScope scope(device);
+  const Gpu gpu = scope.gpu();
+  const Buffer<> scratch(cuda::assign_scratch_bytes(gpu, clouds));
+  check(cuda::launch_assign(gpu, clouds, assignment, scratch.get()));
+}
+
+template <>
+int CudaKernels::assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment) {
+  const DeviceScope scope(device);
+  TORCH_CHECK(!is_capturing_a_graph(),
+              "sceneops: a CUDA graph cannot capture voxelize, which waits for the size of its "
+              "result; use voxelize_padded");
+  const Mailbox<int> count;
+  Assignment counted = assignment;
+  counted.counts = count.on_device();
+  assign(device, cloud, counted);
+  return count.wait(scope.gpu());
+}
+
+template <>
+void CudaKernels::place(c10::Device device, const Matrix& source, const int64_t* places,
+                        const Matrix& target) {
+  const DeviceScope scope(device);
+  check(cuda::launch_place(scope.gpu(), source, places, target));
+}
+
+template <>
+int CudaKernels::group(c10::Device device, const GroupingJob& job) {
+  const DeviceScope scope(device);
+  TORCH_CHECK(!is_capturing_a_graph(),
+              "sceneops: a CUDA graph cannot capture dynamic_scatter or group_points, which wait "
+              "for the size of their result");
+  const Gpu gpu = scope.gpu();
+  const Mailbox<int> count;
+  const Buffer<> scratch(cuda::group_scratch_bytes(gpu, job));
+  check(cuda::launch_group(gpu, job, scratch.get(), count.on_device()));
+  return count.wait(gpu);
+}
+
+template <>
+void CudaKernels::reduce(c10::Device device, Scalar scalar, const ReductionStep& first) {
+  const DeviceScope scope(device);
+  const Gpu gpu = scope.gpu();
+  for_each_step(first,
+                [&](const ReductionStep& step) { check(cuda::launch_reduce(gpu, scalar, step)); });
+}
+
+template <>
+void CudaKernels::max_gradient(c10::Device device, Scalar scalar, const MaxGradientJob& job) {
+  const DeviceScope scope(device);
+  const Buffer<int> sources(job.groups.voxels * job.feats.columns);
+  check(cuda::launch_max_gradient(scope.gpu(), scalar, job, sources.get()));
+}
+
+template <>
+void CudaKernels::take(c10::Device device, const Matrix& source, const int64_t* rows,
+                       const Matrix& target) {
+  const DeviceScope scope(device);
+  check(cuda::launch_take(scope.gpu(), source, rows, target));
+}
+
+template <>
+void CudaKernels::paint(c10::Device device, const Pillars& pillars, const Matrix& features,
+                        const Maps& canvas) {
+  const DeviceScope scope(device);
+  const Buffer<int> owners(pillars.pixels());
+  check(cuda::launch_paint(scope.gpu(), pillars, features, canvas, owners.get()));
+}
+
+template <>
+void CudaKernels::read_canvas(c10::Device device, const Pillars& pillars, const Maps& canvas,
+                              const Matrix& features) {
+  const DeviceScope scope(device);
+  const Buffer<int> owners(pillars.pixels());
+  check(cuda::launch_read_canvas(scope.gpu(), pillars, canvas, features, owners.get()));
+}
+
+}  // namespace sceneops::voxel_ops

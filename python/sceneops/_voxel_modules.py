@@ -1,0 +1,125 @@
+"""The modules that stand in for mmcv's, with its arguments."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Final
+
+import torch
+from torch import Tensor, nn
+
+from sceneops._voxel import dynamic_scatter, voxelize, voxelize_dynamic
+
+UNLIMITED = -1
+
+
+def as_floats(values: Iterable[float]) -> list[float]:
+    """TorchScript takes no ints, tuples or arrays for a list of floats."""
+    return [float(value) for value in values]
+
+
+def cells_along_axes(voxel_size: list[float], point_range: list[float]) -> Tensor:
+    """The grid's int64 size along x, y and z, as the operators reckon it."""
+    with torch.device("cpu"):
+        voxelize_dynamic(torch.empty(0, 3), voxel_size, point_range)  # Checks the two.
+        low, high = torch.tensor(point_range, dtype=torch.float32).view(2, 3)
+        cells = (high - low) / torch.tensor(voxel_size, dtype=torch.float32)
+    return (cells.double() + 0.5).long()
+
+
+class Voxelization(nn.Module):
+    """`sceneops.voxelize` on one cloud, or with a limit of -1 `sceneops.voxelize_dynamic`.
+
+    It returns voxels, coors and num_points, or in dynamic mode only coors. The mode is fixed when
+    the module is built.
+
+    Args:
+        voxel_size: A cell's size along x, y and z.
+        point_cloud_range: The low x, y, z and then the high x, y, z.
+        max_num_points: The most points that a voxel keeps, or -1.
+        max_voxels: The most voxels, or a pair for training and for evaluation, or -1.
+        deterministic: Has no effect, since the result always is.
+    """
+
+    is_dynamic: Final[bool]
+
+    def __init__(
+        self,
+        voxel_size: Iterable[float],
+        point_cloud_range: Iterable[float],
+        max_num_points: int,
+        max_voxels: int | Sequence[int] = 20000,
+        deterministic: bool = True,
+    ) -> None:
+        super().__init__()
+        self.voxel_size = as_floats(voxel_size)
+        self.point_cloud_range = as_floats(point_cloud_range)
+        self.max_num_points = int(max_num_points)
+        self.max_voxels = _pair_of_limits(max_voxels)
+        self.deterministic = deterministic
+        self.is_dynamic = self.max_num_points == UNLIMITED or self.max_voxels == (UNLIMITED,) * 2
+        if not self.is_dynamic and min(self.max_num_points, *self.max_voxels) < 1:
+            raise ValueError(
+                "max_num_points and max_voxels must be positive, or one of them -1 for training "
+                f"and evaluation alike, but got {max_num_points} and {max_voxels}"
+            )
+        self.grid_size = cells_along_axes(self.voxel_size, self.point_cloud_range)
+        self.pcd_shape = [1, int(self.grid_size[1]), int(self.grid_size[0])]
+
+    # TorchScript compiles one branch alone, and must be left to infer the type of its result.
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if self.is_dynamic:
+            return voxelize_dynamic(input, self.voxel_size, self.point_cloud_range)
+        else:
+            max_voxels = self.max_voxels[0] if self.training else self.max_voxels[1]
+            voxels, coors, num_points, _ = voxelize(
+                input, self.voxel_size, self.point_cloud_range, self.max_num_points, max_voxels
+            )
+            return voxels, coors, num_points
+
+    def extra_repr(self) -> str:
+        return (
+            f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
+            f"max_num_points={self.max_num_points}, max_voxels={self.max_voxels}, "
+            f"deterministic={self.deterministic}"
+        )
+
+
+def _pair_of_limits(max_voxels: int | Sequence[int]) -> tuple[int, int]:
+    limits = [max_voxels] * 2 if isinstance(max_voxels, int | Integral) else list(max_voxels)
+    if len(limits) != 2:
+        raise ValueError(f"max_voxels must be an int or a pair, but got {max_voxels}")
+    return int(limits[0]), int(limits[1])
+
+
+class DynamicScatter(nn.Module):
+    """`sceneops.dynamic_scatter`, giving the voxels' features and coordinates.
+
+    Coordinates may start with a batch column, and the rows of a batch may come in any order.
+
+    Args:
+        voxel_size: Stored and not used, as in mmcv.
+        point_cloud_range: Likewise.
+        average_points: Whether to take the mean, or else the maximum.
+    """
+
+    def __init__(
+        self, voxel_size: Iterable[float], point_cloud_range: Iterable[float], average_points: bool
+    ) -> None:
+        super().__init__()
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.average_points = bool(average_points)
+
+    def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        return self.forward_single(points, coors)
+
+    def forward_single(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        reduce = "mean" if self.average_points else "max"
+        voxel_feats, voxel_coors, _, _ = dynamic_scatter(points, coors, reduce)
+        return voxel_feats, voxel_coors
+
+    def extra_repr(self) -> str:
+        return (
+            f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
+            f"average_points={self.average_points}"
+        )

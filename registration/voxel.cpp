@@ -1,0 +1,130 @@
+// The voxel family's schemas and dispatch entries. Saved models leave default arguments out, so a
+// default here is part of the file format.
+
+#include "ops/voxel/voxel.h"
+
+#include <torch/library.h>
+
+#include "ops/voxel/autograd.h"
+#include "ops/voxel/operators.h"
+#include "registration/autocast.h"
+#include "registration/detached.h"
+
+namespace sceneops::voxel_ops {
+namespace {
+
+template <c10::DeviceType kDevice>
+void register_device(torch::Library& m) {
+  using Device = Operators<kDevice>;
+  m.impl("voxelize_dynamic", &Device::voxelize_dynamic);
+  m.impl("voxelize_padded", &Device::voxelize_padded);
+  m.impl("reduce_groups", &Device::reduce_groups);
+  m.impl("gather_voxels", &Device::gather_voxels);
+  m.impl("scatter_pillars", &Device::scatter_pillars);
+  m.impl("_reduce_max_backward", &Device::reduce_max_backward);
+  m.impl("_scatter_pillars_backward", &Device::scatter_pillars_backward);
+  // Only Python can give a fake tensor a size that depends on data.
+  if constexpr (kDevice != c10::DeviceType::Meta) {
+    m.impl("voxelize", &Device::voxelize);
+    m.impl("group_points", &Device::group_points);
+  }
+}
+
+// Points take float32. Features keep their dtype, since half types are summed in float32 anyway.
+template <c10::DeviceType kDevice, auto kVoxelize>
+auto autocast_points(const at::Tensor& points, at::ArrayRef<double> voxel_size,
+                     at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
+  const Autocaster<kDevice> cast;
+  return kVoxelize(cast.to_float32(points), voxel_size, point_range, max_points, max_voxels);
+}
+
+template <c10::DeviceType kDevice>
+void register_autocast(torch::Library& m) {
+  m.impl("voxelize", &autocast_points<kDevice, voxelize>);
+  m.impl("voxelize_padded", &autocast_points<kDevice, voxelize_padded>);
+}
+
+void check_voxelize_for_fakes(const at::Tensor& points, at::ArrayRef<double> voxel_size,
+                              at::ArrayRef<double> point_range, int64_t max_points,
+                              int64_t max_voxels) {
+  check_voxelize(points, voxel_size, point_range, max_points, max_voxels, false);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(sceneops, m) {
+  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+  m.def("voxelize_dynamic(Tensor points, float[] voxel_size, float[] point_range) -> Tensor", tags);
+  m.def(
+      "voxelize_padded(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
+      "int max_voxels) "
+      "-> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel, Tensor count)",
+      tags);
+  m.def(R"(reduce_groups(Tensor feats, Tensor[] grouping, str reduce="max") -> Tensor)", tags);
+  m.def("gather_voxels(Tensor voxel_feats, Tensor[] grouping) -> Tensor", tags);
+  m.def(
+      "scatter_pillars(Tensor features, Tensor coors, SymInt batch_size, SymInt height, "
+      "SymInt width, bool channels_last=False) -> Tensor",
+      tags);
+  m.def(
+      "_reduce_max_backward(Tensor grad, Tensor feats, Tensor maxima, Tensor[] grouping) -> Tensor",
+      tags);
+  m.def("_scatter_pillars_backward(Tensor grad, Tensor coors) -> Tensor", tags);
+  // Let the fake kernels in Python share the checks.
+  m.def(
+      "_check_voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
+      "int max_voxels) -> ()",
+      &check_voxelize_for_fakes);
+  m.def("_check_group_points(Tensor coors) -> ()", &check_group_points);
+
+  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape,
+                                     at::Tag::cudagraph_unsafe};
+  m.def(R"(dynamic_scatter(Tensor feats, Tensor coors, str reduce="max") )"
+        "-> (Tensor voxel_feats, Tensor voxel_coors, Tensor num_points, Tensor point_to_voxel)",
+        &autograd::dynamic_scatter, waiting);
+  m.set_python_module("sceneops._voxel");
+  m.def(
+      "voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
+      "int max_voxels) -> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel)",
+      waiting);
+  m.def(
+      "group_points(Tensor coors) -> (Tensor voxel_coors, Tensor num_points, "
+      "Tensor point_to_voxel, Tensor order, Tensor offsets)",
+      waiting);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
+  register_device<c10::DeviceType::CPU>(m);
+}
+
+#ifdef SCENEOPS_WITH_CUDA
+TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
+  register_device<c10::DeviceType::CUDA>(m);
+}
+#endif
+
+TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
+  register_device<c10::DeviceType::Meta>(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
+  m.impl("voxelize_dynamic", &Detached<voxelize_dynamic>::call);
+  m.impl("voxelize", &autograd::voxelize);
+  m.impl("voxelize_padded", &autograd::voxelize_padded);
+  m.impl("group_points", &autograd::group_points);
+  m.impl("reduce_groups", &autograd::reduce_groups);
+  m.impl("gather_voxels", &autograd::gather_voxels);
+  m.impl("scatter_pillars", &autograd::scatter_pillars);
+  m.impl("_reduce_max_backward", &autograd::reduce_max_backward);
+  m.impl("_scatter_pillars_backward", &autograd::scatter_pillars_backward);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
+  register_autocast<c10::DeviceType::CPU>(m);
+}
+
+TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
+  register_autocast<c10::DeviceType::CUDA>(m);
+}
+
+}  // namespace sceneops::voxel_ops

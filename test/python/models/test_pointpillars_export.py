@@ -1,0 +1,100 @@
+"""PointPillars as one saved graph, and the example that draws its results."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from support import lidar
+from support.running import saved_and_loaded
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "pointpillars.py"
+
+pytestmark = pytest.mark.usefixtures("no_tf32")
+
+
+def assert_same(actual, expected):
+    assert expected[3].min() > 0, "the reference detects nothing"
+    actual = tuple(map(torch.as_tensor, actual))
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_grad():
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("form", ["script", "trace"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torchscript_follows_sizes_and_devices(dynamic, form, device):
+    model = lidar.seeded_model(dynamic, **lidar.SMALL)
+    example = lidar.small_cloud(300)
+    saved = torch.jit.script(model) if form == "script" else torch.jit.trace(model, example)
+    saved, model = saved_and_loaded(saved).to(device), model.to(device)
+    for points in (lidar.small_cloud(700), lidar.small_cloud(900).view(3, 300, 4), example[:0]):
+        assert_same(saved(points.to(device)), model(points.to(device)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_export_with_any_number_of_points(dynamic):
+    model = lidar.seeded_model(dynamic, **lidar.SMALL)
+    shapes = [{0: torch.export.Dim("points")}]
+    program = torch.export.export(model, (lidar.small_cloud(300),), dynamic_shapes=shapes)
+    points = lidar.small_cloud(700)
+    assert_same(program.module()(points), model(points))
+
+
+@pytest.mark.parametrize(("dynamic", "form"), [(False, "trace"), (True, "script")])
+def test_one_file_runs_from_cpp_on_both_kitti_sweeps(dynamic, form, runner, data_dir, device):
+    model, example = lidar.seeded_model(dynamic), lidar.small_cloud(300)
+    if form == "script":
+        saved = torch.jit.script(model)
+    else:
+        saved = torch.jit.trace(model, example, check_trace=False)
+    saved.save(runner.folder / "pillars.pt")
+    for name in ("kitti_000000", "kitti_000008"):
+        points = lidar.kitti_sweep(data_dir, name)
+        results = runner("pillars.pt", points, "--device", device)
+        assert_same(results, model.to(device)(points.to(device)))
+
+
+@pytest.fixture
+def example(monkeypatch, tmp_path):
+    pytest.importorskip("PIL")
+    monkeypatch.chdir(tmp_path)
+    np.float32([[10, 0, 0, 0.5], [10.01, 0, -1, 0.5], [30, 20, -2, 0]]).tofile("sweep.bin")
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", [EXAMPLE.name, *words])
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+
+    return run
+
+
+def test_the_example_draws_pillars_and_boxes(example, capsys):
+    torch.save({"state_dict": lidar.seeded_model(False).state_dict()}, "weights.pt")
+    example("sweep.bin", "--checkpoint", "weights.pt")
+    assert capsys.readouterr().out.startswith("3 points, 2 pillars, ")
+    picture = np.asarray(pytest.importorskip("PIL.Image").open("pillars.png"))
+    assert picture.shape == (3 * 496, 3 * 432, 3)
+    assert picture[3 * (495 - 373) + 1, 3 * 187 + 1].any()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.bin"], "No such file"),
+        (["cut.bin"], "cut.bin: is not made of float32 rows"),
+        (["sweep.bin", "--checkpoint", "cut.bin"], "cut.bin: is not a state dict"),
+        (["sweep.bin", "--output", "sweep.bin"], "sweep.bin: is an input"),
+    ],
+)
+def test_the_example_explains_bad_files(example, words, message):
+    Path("cut.bin").write_bytes(bytes(20))
+    with pytest.raises(SystemExit, match=message):
+        example(*words)

@@ -1,0 +1,126 @@
+"""Streams, graphs, several GPUs, and more points than a CPU test has time for."""
+
+import pytest
+import torch
+
+import sceneops
+from support.cuda import capturing, on_a_side_stream, require_free_memory
+from voxel import samples
+from voxel.calls import CALLS, results_and_gradient
+from voxel.samples import FINE, assert_identical
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("n", [200_000, 1_500_000])
+def test_same_bits_as_the_cpu(call, n):
+    tensors = call.tensors("cpu", n)
+    actual = results_and_gradient(call.module, *(tensor.cuda() for tensor in tensors))
+    assert_identical(actual, results_and_gradient(call.module, *tensors))
+
+
+@pytest.mark.kernels
+def test_every_multiprocessor_with_several_tiles():
+    points = samples.cloud(700_000, FINE)
+    expected = sceneops.voxelize(points, *FINE, 2, 100_000)
+    assert_identical(sceneops.voxelize(points.cuda(), *FINE, 2, 100_000), expected)
+    cells = sceneops.voxelize_dynamic(points, *FINE)
+    assert_identical(sceneops.group_points(cells.cuda()), sceneops.group_points(cells))
+
+
+def test_side_stream(call):
+    tensors = call.tensors("cuda")
+    assert_identical(on_a_side_stream(call.module, tensors), call.module(*tensors))
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if not CALLS[name].waits])
+def test_graph_replays_on_new_data(name):
+    call, graph = CALLS[name], torch.cuda.CUDAGraph()
+    captured = call.tensors("cuda", 3000)
+    with capturing(graph, lambda: results_and_gradient(call.module, *captured)):
+        results = results_and_gradient(call.module, *captured)
+    # A large factor leaves almost nothing in range, which shows what the replay before left over.
+    for factor in (1, 1000, 1):
+        for target, source in zip(captured, call.tensors("cuda", 3000), strict=True):
+            target.copy_(factor * source)
+        graph.replay()
+        assert_identical(results, results_and_gradient(call.module, *captured))
+
+
+def test_graph_captures_work_on_a_grouping():
+    feats, coors = CALLS["max"].tensors("cuda", 3000)
+    grouping, graph = sceneops.group_points(coors), torch.cuda.CUDAGraph()
+
+    def module(values):
+        return (sceneops.gather_voxels(sceneops.reduce_groups(values, grouping), grouping),)
+
+    with capturing(graph, lambda: results_and_gradient(module, feats)):
+        results = results_and_gradient(module, feats)
+    feats.normal_()
+    graph.replay()
+    assert_identical(results, results_and_gradient(module, feats))
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+@pytest.mark.parametrize("name", ["voxelize", "max"])
+def test_capture_of_an_operator_that_waits_raises(name):
+    module, tensors = CALLS[name].module, CALLS[name].tensors("cuda")
+    with (
+        capturing(torch.cuda.CUDAGraph(), lambda: module(*tensors)),
+        pytest.raises(RuntimeError, match=r"sceneops.*captur"),
+    ):
+        module(*tensors)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_that_is_not_the_current_one(call):
+    tensors = call.tensors("cpu")
+    with torch.cuda.device(0):
+        actual = results_and_gradient(call.module, *(tensor.to("cuda:1") for tensor in tensors))
+    assert_identical(actual, results_and_gradient(call.module, *tensors))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("n", [30_000_000, 100_000_000])
+@pytest.mark.parametrize("cells", [1, 1_000_000])
+def test_every_point_is_counted(n, cells):
+    require_free_memory(16)
+    index = torch.arange(n, device="cuda")
+    cell = index % cells
+    # The cells appear from the last to the first.
+    x, y = 999 - cell % 1000, 999 - cell // 1000
+    points = torch.stack([x, y, 0 * x, index // cells], 1).float()
+    grid = [1, 1, 1], [0, 0, 0, 1000, 1000, 1]
+    voxels, coors, num_points, point_to_voxel = sceneops.voxelize(points, *grid, 20, 2**40)
+    assert point_to_voxel.equal(cell)
+    assert voxels.equal(points[: 20 * cells].view(20, cells, 4).transpose(0, 1))
+    assert (num_points == 20).all()
+
+    all_coors = sceneops.voxelize_dynamic(points, *grid)
+    ones = points.new_ones(n, 1, dtype=torch.float64)
+    sums, voxel_coors, counts, rows = sceneops.dynamic_scatter(ones, all_coors, "sum")
+    assert voxel_coors.equal(coors.flip(0))
+    assert rows.equal(cells - 1 - cell)
+    assert (counts == n // cells).all()
+    assert (sums == n // cells).all()
+
+
+@pytest.mark.large
+def test_features_of_more_than_two_to_the_31_elements():
+    require_free_memory(30)
+    n, channels = 2**23 + 2, 256
+    feats = torch.zeros(n, channels, dtype=torch.float16, device="cuda")
+    feats[-1] = 3
+    coors = torch.arange(n, device="cuda")[:, None].clamp(max=n - 2)
+    maxima = sceneops.dynamic_scatter(feats.requires_grad_(), coors)[0]
+    maxima.backward(maxima.detach())
+    assert (maxima[-1] == 3).all()
+    assert feats.grad.equal(feats)
+
+
+def test_memory_follows_the_points_and_not_the_grid():
+    points = samples.cloud(100_000, samples.VAST).cuda()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    sceneops.voxelize(points, *samples.VAST, 2, 2**60)
+    assert torch.cuda.max_memory_allocated() - before < 150 * len(points)
