@@ -24,12 +24,12 @@ def contenders(
     return entries
 
 
-def compiled(layer: Layer) -> Layer:
+def compiled(layer: Callable[..., Any], fullgraph: bool = True) -> Callable[..., Any]:
     # Earlier rows' graphs would count towards the limit on recompilations.
     torch.compiler.reset()
     # Backward runs many times on one forward, so it must not overwrite what was saved.
     torch._functorch.config.donated_buffer = False
-    return torch.compile(layer, fullgraph=True, dynamic=False)
+    return torch.compile(layer, fullgraph=fullgraph, dynamic=False)
 
 
 def check_against(

@@ -16,7 +16,7 @@ from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarge
 # Makes boxes and their scores.
 Workload = Callable[[], tuple[Tensor, Tensor]]
 
-CONTENDERS = (OURS, "torchvision", "mmcv", "eager")
+CONTENDERS = (OURS, "torchvision", "mmcv", *plain.CONTENDERS)
 THRESHOLD = 0.5
 ANCHOR_THRESHOLD = 0.7
 LABELS = 80
@@ -72,10 +72,14 @@ def _mmcv_rotated(boxes: Tensor, scores: Tensor, _: Tensor | None, threshold: fl
     return run
 
 
-def _eager(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Run:
+def _plain(
+    is_compiled: bool, boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
+) -> Run:
     is_rotated = boxes.size(1) == 5
     _refuse_above(EAGER_MAX_ROTATED_BOXES if is_rotated else EAGER_MAX_BOXES, boxes)
     overlap = plain_boxes.rotated_iou if is_rotated else plain_boxes.iou
+    if is_compiled:  # The rest is a loop whose length depends on the data.
+        overlap = plain.compiled(overlap, fullgraph=False)
     return partial(plain_boxes.nms, boxes, scores, labels, threshold, overlap)
 
 
@@ -86,9 +90,10 @@ def _nms_contest(
     labels = torch.randint(LABELS, scores.shape).to(device) if with_labels else None
     is_rotated = boxes.size(1) == 5
     peer = {"mmcv": _mmcv_rotated} if is_rotated else {"torchvision": _torchvision}
+    plains = {name: partial(_plain, name == "compiled") for name in plain.CONTENDERS}
     contenders: dict[str, Contender] = {
         name: partial(prepare, boxes, scores, labels, threshold)
-        for name, prepare in {OURS: _ours, **peer, "eager": _eager}.items()
+        for name, prepare in {OURS: _ours, **peer, **plains}.items()
     }
     # Only our own rotated IoU rounds as our NMS does. Its row checks it against the plain one.
     overlap: plain_boxes.Overlap = sceneops.box_iou_rotated if is_rotated else plain_boxes.iou

@@ -18,12 +18,21 @@ Setting = tuple[list[float], list[float], int, int]
 Cloud = Callable[[], Tensor]
 
 UNORDERED = "mmcv-unordered"
-CONTENDERS = (OURS, "mmcv", UNORDERED, "eager")
+CONTENDERS = (OURS, "mmcv", UNORDERED, *plain.CONTENDERS)
+# One keeps any points, and the other may divide approximately.
+INEXACT = (UNORDERED, "compiled")
 KITTI = "points/kitti_000008.bin"
 # Its deterministic voxelizer takes quadratic time.
 MMCV_MAX_POINTS = 400_000
 
 assert_equal = partial(plain.assert_close, tolerance=0)
+
+
+def _plain(function: Callable[..., Any], *arguments: Any) -> dict[str, Contender]:
+    return {
+        "eager": lambda: partial(function, *arguments),
+        "compiled": lambda: partial(plain.compiled(function, fullgraph=False), *arguments),
+    }
 
 
 def _mmcv(tensor: Tensor) -> Any:
@@ -55,15 +64,15 @@ def _mmcv_voxelize(points: Tensor, setting: Setting, deterministic: bool) -> Run
 
 def _voxelize_contest(cloud: Cloud, setting: Setting, device: str) -> Contest:
     points = cloud().to(device)
-    eager = partial(plain_voxels.voxelize, points, setting[:2], *setting[2:])
+    arguments = points, setting[:2], *setting[2:]
     contenders: dict[str, Contender] = {
         OURS: lambda: partial(sceneops.voxelize, points, *setting),
         "mmcv": partial(_mmcv_voxelize, points, setting, True),
         UNORDERED: partial(_mmcv_voxelize, points, setting, False),
-        "eager": lambda: eager,
+        **_plain(plain_voxels.voxelize, *arguments),
     }
-    expected = eager()
-    return Contest(contenders, lambda results: assert_equal(results[:3], expected), (UNORDERED,))
+    expected = plain_voxels.voxelize(*arguments)
+    return Contest(contenders, lambda results: assert_equal(results[:3], expected), INEXACT)
 
 
 def _padded_contest(clouds: int, setting: Setting, device: str) -> Contest:
@@ -96,7 +105,7 @@ def _cells_contest(device: str) -> Contest:
     contenders: dict[str, Contender] = {
         OURS: lambda: partial(sceneops.voxelize_dynamic, points, *grid),
         "mmcv": mmcv,
-        "eager": lambda: partial(plain_voxels.cells, points, grid),
+        **_plain(plain_voxels.cells, points, grid),
     }
     expected = plain_voxels.cells(points.cpu(), grid).to(device)
 
@@ -104,7 +113,7 @@ def _cells_contest(device: str) -> Contest:
         # mmcv marks an invalid point only in its first column.
         assert_equal(torch.where(coors[:, :1] < 0, -1, coors), expected)
 
-    return Contest(contenders, partial(assert_equal, expected=expected), check_peer=check_peer)
+    return Contest(contenders, partial(assert_equal, expected=expected), INEXACT, check_peer)
 
 
 def _scatter_contest(cloud: Cloud, channels: int, reduce: str, device: str) -> Contest:
@@ -114,7 +123,7 @@ def _scatter_contest(cloud: Cloud, channels: int, reduce: str, device: str) -> C
     contenders: dict[str, Contender] = {
         OURS: lambda: partial(sceneops.dynamic_scatter, *arguments),
         "mmcv": lambda: partial(_mmcv(feats).dynamic_point_to_voxel_forward, *arguments),
-        "eager": lambda: partial(plain_voxels.scatter, *arguments),
+        **_plain(plain_voxels.scatter, *arguments),
     }
     expected = plain_voxels.scatter(feats.double(), coors, reduce)
 
