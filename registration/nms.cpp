@@ -5,10 +5,10 @@
 
 #include <torch/library.h>
 
+#include "ops/common/derivatives.h"
 #include "ops/nms/autograd.h"
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
-#include "registration/detached.h"
 
 namespace sceneops::nms_ops {
 namespace {
@@ -49,6 +49,10 @@ struct Autocast {
   }
 };
 
+at::Tensor detached_ious(const at::Tensor& boxes1, const at::Tensor& boxes2, bool aligned) {
+  return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
@@ -88,10 +92,11 @@ TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  m.impl("nms", &Detached<sceneops::nms>::call);
-  m.impl("batched_nms", &Detached<sceneops::batched_nms>::call);
-  m.impl("nms_rotated", &Detached<sceneops::nms_rotated>::call);
-  m.impl("box_iou_rotated", &Detached<sceneops::box_iou_rotated>::call);
+  // Indices have no derivative, so these need not pass through autograd at all.
+  for (const char* name : {"nms", "batched_nms", "nms_rotated"}) {
+    m.impl(name, torch::CppFunction::makeFallthrough());
+  }
+  m.impl("box_iou_rotated", &detached_ious);
   m.impl("nms_padded", &autograd::nms_padded);
 }
 

@@ -8,7 +8,6 @@
 #include "ops/voxel/autograd.h"
 #include "ops/voxel/operators.h"
 #include "registration/autocast.h"
-#include "registration/detached.h"
 
 namespace sceneops::voxel_ops {
 namespace {
@@ -108,7 +107,7 @@ TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  m.impl("voxelize_dynamic", &Detached<voxelize_dynamic>::call);
+  m.impl("voxelize_dynamic", torch::CppFunction::makeFallthrough());
   m.impl("voxelize", &autograd::voxelize);
   m.impl("voxelize_padded", &autograd::voxelize_padded);
   m.impl("group_points", &autograd::group_points);

@@ -52,6 +52,7 @@ inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type, at::Memo
 
 // Cuts a result that was allocated before its size was known.
 inline at::Tensor first_rows(const at::Tensor& result, int64_t rows) {
+  if (rows == result.size(0)) return result;
   const auto allocated = static_cast<int64_t>(result.nbytes());
   at::DimVector sizes(result.sizes());
   sizes[0] = rows;

@@ -8,6 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "ops/common/derivatives.h"
+
 namespace sceneops::correlation_ops::autograd {
 namespace {
 
@@ -198,6 +200,13 @@ struct WarpBackwardFunction : Function<WarpBackwardFunction> {
   }
 };
 
+template <class Product>
+at::Tensor product(const at::Tensor& a, const at::Tensor& b,
+                   const typename Product::Options& options) {
+  if (needs_derivative(a, b)) return ProductFunction<Product>::apply(a, b, options);
+  return without_autograd([&] { return Product::forward(a, b, options); });
+}
+
 GradientPair as_pair(const variable_list& gradients) {
   return {gradients[0], gradients[1]};
 }
@@ -211,7 +220,7 @@ at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2,
   const CorrelationProduct::Options options{kernel_size.vec(), patch_size.vec(),
                                             stride.vec(),      padding.vec(),
                                             dilation.vec(),    dilation_patch.vec()};
-  return ProductFunction<CorrelationProduct>::apply(input1, input2, options);
+  return product<CorrelationProduct>(input1, input2, options);
 }
 
 GradientPair correlation_backward(const at::Tensor& grad, const at::Tensor& input1,
@@ -229,7 +238,7 @@ GradientPair correlation_backward(const at::Tensor& grad, const at::Tensor& inpu
 at::Tensor cost_volume(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
                        int64_t step, bool normalize, double negative_slope) {
   const CostVolumeProduct::Options options{radius, step, normalize, negative_slope};
-  return ProductFunction<CostVolumeProduct>::apply(input1, input2, options);
+  return product<CostVolumeProduct>(input1, input2, options);
 }
 
 GradientPair cost_volume_backward(const at::Tensor& grad, const at::Tensor& input1,
@@ -246,7 +255,10 @@ GradientPair cost_volume_backward(const at::Tensor& grad, const at::Tensor& inpu
 
 at::Tensor warp(const at::Tensor& input, const at::Tensor& flow, double flow_scale,
                 double mask_threshold) {
-  return WarpFunction::apply(input, flow, flow_scale, mask_threshold);
+  if (needs_derivative(input, flow)) {
+    return WarpFunction::apply(input, flow, flow_scale, mask_threshold);
+  }
+  return without_autograd([&] { return sceneops::warp(input, flow, flow_scale, mask_threshold); });
 }
 
 GradientPair warp_backward(const at::Tensor& grad, const at::Tensor& input, const at::Tensor& flow,

@@ -1,14 +1,9 @@
 #include "ops/nms/autograd.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/grad_mode.h>
+#include "ops/common/derivatives.h"
 
 namespace sceneops::nms_ops::autograd {
 namespace {
-
-bool needs_derivative(const at::Tensor& tensor) {
-  return (at::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined();
-}
 
 // Selects `kept` again, from (B, M, K) values at (B, max_output) places, where autograd sees it.
 at::Tensor reselected(const at::Tensor& kept, const at::Tensor& values, const at::Tensor& places) {
@@ -23,13 +18,11 @@ at::Tensor reselected(const at::Tensor& kept, const at::Tensor& values, const at
 Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                       int64_t max_output, std::optional<double> score_threshold,
                       bool class_agnostic) {
-  Detections detections;
-  {
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    detections = sceneops::nms_padded(boxes, scores, iou_threshold, max_output, score_threshold,
-                                      class_agnostic);
-  }
-  if (!needs_derivative(boxes) && !needs_derivative(scores)) return detections;
+  Detections detections = without_autograd([&] {
+    return sceneops::nms_padded(boxes, scores, iou_threshold, max_output, score_threshold,
+                                class_agnostic);
+  });
+  if (!needs_derivative(boxes, scores)) return detections;
 
   auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
   const at::Tensor ids = indices.mul(c10::Scalar(scores.sym_size(2))).add(labels);

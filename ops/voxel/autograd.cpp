@@ -6,6 +6,7 @@
 #include <ATen/ops/searchsorted.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "ops/common/derivatives.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/voxel/checks.h"
 
@@ -133,18 +134,22 @@ struct CanvasFunction : torch::autograd::Function<CanvasFunction> {
 
 Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
                 at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
-  const variable_list results = VoxelizeFunction::apply(points, [&] {
+  const auto run = [&] {
     return sceneops::voxelize(points, voxel_size, point_range, max_points, max_voxels);
-  });
+  };
+  if (!needs_derivative(points)) return without_autograd(run);
+  const variable_list results = VoxelizeFunction::apply(points, run);
   return {results[0], results[1], results[2], results[3]};
 }
 
 PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
                              at::ArrayRef<double> point_range, int64_t max_points,
                              int64_t max_voxels) {
-  const variable_list results = VoxelizeFunction::apply(points, [&] {
+  const auto run = [&] {
     return sceneops::voxelize_padded(points, voxel_size, point_range, max_points, max_voxels);
-  });
+  };
+  if (!needs_derivative(points)) return without_autograd(run);
+  const variable_list results = VoxelizeFunction::apply(points, run);
   return {results[0], results[1], results[2], results[3], results[4]};
 }
 
@@ -160,13 +165,16 @@ GroupingTuple group_points(const at::Tensor& coors) {
   return std::tuple_cat(sceneops::group_points(coors).list());
 }
 
-at::Tensor reduce_groups(const at::Tensor& feats, at::TensorList grouping,
-                         std::string_view reduce) {
-  return ReduceFunction::apply(feats, grouping_of("reduce_groups", grouping), reduce);
+at::Tensor reduce_groups(const at::Tensor& feats, at::TensorList tensors, std::string_view reduce) {
+  const Grouping grouping = grouping_of("reduce_groups", tensors);
+  if (needs_derivative(feats)) return ReduceFunction::apply(feats, grouping, reduce);
+  return without_autograd([&] { return sceneops::reduce_groups(feats, grouping, reduce); });
 }
 
-at::Tensor gather_voxels(const at::Tensor& voxel_feats, at::TensorList grouping) {
-  return GatherFunction::apply(voxel_feats, grouping_of("gather_voxels", grouping));
+at::Tensor gather_voxels(const at::Tensor& voxel_feats, at::TensorList tensors) {
+  const Grouping grouping = grouping_of("gather_voxels", tensors);
+  if (needs_derivative(voxel_feats)) return GatherFunction::apply(voxel_feats, grouping);
+  return without_autograd([&] { return sceneops::gather_voxels(voxel_feats, grouping); });
 }
 
 at::Tensor reduce_max_backward(const at::Tensor& grad, const at::Tensor& feats,
@@ -176,7 +184,7 @@ at::Tensor reduce_max_backward(const at::Tensor& grad, const at::Tensor& feats,
     const BelowAutograd guard;
     return _reduce_max_backward(values, feats, maxima, grouping);
   };
-  if (!at::GradMode::is_enabled() || !grad.requires_grad()) return spread(grad);
+  if (!needs_derivative(grad)) return spread(grad);
   const at::Tensor is_no_maximum = spread(at::ones_like(grad)).eq(0);
   return sceneops::gather_voxels(grad, grouping).masked_fill(is_no_maximum, 0);
 }
@@ -184,9 +192,11 @@ at::Tensor reduce_max_backward(const at::Tensor& grad, const at::Tensor& feats,
 at::Tensor scatter_pillars(const at::Tensor& features, const at::Tensor& coors,
                            c10::SymInt batch_size, c10::SymInt height, c10::SymInt width,
                            bool channels_last) {
-  return CanvasFunction::apply(features, coors, [&] {
+  const auto run = [&] {
     return sceneops::scatter_pillars(features, coors, batch_size, height, width, channels_last);
-  });
+  };
+  return needs_derivative(features) ? CanvasFunction::apply(features, coors, run)
+                                    : without_autograd(run);
 }
 
 at::Tensor scatter_pillars_backward(const at::Tensor& grad, const at::Tensor& coors) {

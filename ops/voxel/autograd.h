@@ -19,10 +19,10 @@ PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxe
 // Made of the next two, so it serves every device.
 Voxels dynamic_scatter(const at::Tensor& feats, const at::Tensor& coors, std::string_view reduce);
 GroupingTuple group_points(const at::Tensor& coors);
-at::Tensor reduce_groups(const at::Tensor& feats, at::TensorList grouping, std::string_view reduce);
-at::Tensor gather_voxels(const at::Tensor& voxel_feats, at::TensorList grouping);
+at::Tensor reduce_groups(const at::Tensor& feats, at::TensorList tensors, std::string_view reduce);
+at::Tensor gather_voxels(const at::Tensor& voxel_feats, at::TensorList tensors);
 at::Tensor reduce_max_backward(const at::Tensor& grad, const at::Tensor& feats,
-                               const at::Tensor& maxima, at::TensorList grouping);
+                               const at::Tensor& maxima, at::TensorList tensors);
 
 at::Tensor scatter_pillars(const at::Tensor& features, const at::Tensor& coors,
                            c10::SymInt batch_size, c10::SymInt height, c10::SymInt width,

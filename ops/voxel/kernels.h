@@ -3,6 +3,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/util/FunctionRef.h>
 
 #include "ops/voxel/jobs.h"
 #include "ops/voxel/reduction.h"
@@ -14,8 +15,9 @@ template <c10::DeviceType kDevice>
 struct Kernels {
   static void locate(c10::Device device, const Clouds& clouds, Cell* cells);
   static void assign(c10::Device device, const Clouds& clouds, const Assignment& assignment);
-  // For one cloud and no `counts`. Returns the number of voxels.
-  static int assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment);
+  // For one cloud and no `counts`. Calls queue_more() before it waits for the number of voxels.
+  static int assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment,
+                        c10::function_ref<void()> queue_more);
   // Zeros `target`, and copies each row of `source` to its place there, if it has one.
   static void place(c10::Device device, const Matrix& source, const int64_t* places,
                     const Matrix& target);

@@ -34,14 +34,26 @@ class Operators {
     const int64_t room = lesser(max_voxels, points.size(0));
     const at::Tensor values = points.contiguous();
     const Assigned assigned({room}, values);
-    const int count =
-        room == 0 ? 0
-                  : Device::assign_one(points.device(), clouds_of(positions_of(values), grid),
-                                       assigned.job(max_points, nullptr));
-    const at::Tensor voxels = at::empty({count, max_points, points.size(1)}, points.options());
-    if (count > 0) assigned.place(values, voxels);
-    return {voxels, first_rows(assigned.coors, count), first_rows(assigned.num_points, count),
-            assigned.point_to_voxel};
+    at::Tensor voxels;
+    const auto fill = [&](int64_t count) {
+      voxels = at::empty({count, max_points, points.size(1)}, points.options());
+      if (count > 0) assigned.place(values, voxels);
+    };
+    // Up to this size, zeroing spare voxels takes less time than launching after the wait.
+    constexpr int64_t kMostBytesToGuess = 48 << 20;
+    const bool guesses =
+        kDevice == c10::DeviceType::CUDA &&
+        room * max_points <= kMostBytesToGuess / points.size(1) / points.element_size();
+    int count = 0;
+    if (room > 0) {
+      count = Device::assign_one(points.device(), clouds_of(positions_of(values), grid),
+                                 assigned.job(max_points, nullptr), [&] {
+                                   if (guesses) fill(room);
+                                 });
+    }
+    if (!voxels.defined()) fill(count);
+    return {first_rows(voxels, count), first_rows(assigned.coors, count),
+            first_rows(assigned.num_points, count), assigned.point_to_voxel};
   }
 
   static PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,

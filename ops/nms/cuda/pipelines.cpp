@@ -10,7 +10,7 @@ namespace {
 
 // The sizes up to which few launches matter more than little work.
 constexpr int kMostToSweep = 8192;
-constexpr int kMostToMerge = 65536;
+constexpr int kMostToMerge = 98304;
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
   const Buffer<> scratch(

@@ -118,11 +118,13 @@ void CpuKernels::assign(c10::Device device, const Clouds& clouds, const Assignme
 }
 
 template <>
-int CpuKernels::assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment) {
+int CpuKernels::assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment,
+                           c10::function_ref<void()> queue_more) {
   int count = 0;
   Assignment counted = assignment;
   counted.counts = &count;
   assign(device, cloud, counted);
+  queue_more();
   return count;
 }
 

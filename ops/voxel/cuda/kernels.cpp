@@ -23,7 +23,8 @@ void CudaKernels::assign(c10::Device device, const Clouds& clouds, const Assignm
 }
 
 template <>
-int CudaKernels::assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment) {
+int CudaKernels::assign_one(c10::Device device, const Clouds& cloud, const Assignment& assignment,
+                            c10::function_ref<void()> queue_more) {
   const DeviceScope scope(device);
   TORCH_CHECK(!is_capturing_a_graph(),
               "sceneops: a CUDA graph cannot capture voxelize, which waits for the size of its "
@@ -32,6 +33,12 @@ int CudaKernels::assign_one(c10::Device device, const Clouds& cloud, const Assig
   Assignment counted = assignment;
   counted.counts = count.on_device();
   assign(device, cloud, counted);
+  try {
+    queue_more();
+  } catch (...) {
+    count.wait(scope.gpu());  // The kernel must not write to the mailbox once that is reused.
+    throw;
+  }
   return count.wait(scope.gpu());
 }
 
