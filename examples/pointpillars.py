@@ -40,7 +40,12 @@ def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
     try:
         state = torch.load(checkpoint, map_location="cpu")
         model.load_state_dict(state.get("state_dict", state))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
+    except pickle.UnpicklingError:
+        raise ValueError(
+            f"{checkpoint}: is not a state dict, or holds more than tensors; if you trust it, load "
+            'it with weights_only=False and save its "state_dict" alone'
+        ) from None
+    except (RuntimeError, EOFError, AttributeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise ValueError(f"{checkpoint}: is not a state dict of this model: {reason}") from None
     return model

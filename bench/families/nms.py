@@ -90,10 +90,10 @@ def _nms_contest(
     labels = torch.randint(LABELS, scores.shape).to(device) if with_labels else None
     is_rotated = boxes.size(1) == 5
     peer = {"mmcv": _mmcv_rotated} if is_rotated else {"torchvision": _torchvision}
-    plains = {name: partial(_plain, name == "compiled") for name in plain.CONTENDERS}
+    makers: dict[str, Callable[..., Run]] = {OURS: _ours, **peer}
+    makers |= {name: partial(_plain, name == "compiled") for name in plain.CONTENDERS}
     contenders: dict[str, Contender] = {
-        name: partial(prepare, boxes, scores, labels, threshold)
-        for name, prepare in {OURS: _ours, **peer, **plains}.items()
+        name: partial(prepare, boxes, scores, labels, threshold) for name, prepare in makers.items()
     }
     # Only our own rotated IoU rounds as our NMS does. Its row checks it against the plain one.
     overlap: plain_boxes.Overlap = sceneops.box_iou_rotated if is_rotated else plain_boxes.iou

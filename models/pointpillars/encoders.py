@@ -3,6 +3,8 @@
 Tracing scripts the functions, so that a traced network reads sizes and devices at run time.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,6 +32,8 @@ def as_batch(points: Tensor) -> Tensor:
             "PointPillars: expected points of shape (N, 4) or (B, N, 4), as x, y, z, reflectance, "
             f"got {list(points.shape)}"
         )
+    # The voxelizer skips a NaN position, but such a reflectance would spread through the network.
+    points = points.masked_fill(~points[..., 3:].isfinite(), math.nan)
     return points if points.dim() == 3 else points[None]
 
 
@@ -69,8 +73,18 @@ def _with_cloud(cloud: Tensor, cells: Tensor) -> Tensor:
     return torch.cat([cloud[:, None].type_as(cells), cells], dim=1)
 
 
+class PointLinear(nn.Linear):
+    """Takes decorated points in their own precision, which a half-precision network lacks."""
+
+    def __init__(self) -> None:
+        super().__init__(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input.type_as(self.weight), self.weight)
+
+
 class RowNorm(nn.BatchNorm1d):
-    """Batch normalisation that torch.export can follow when the data decide the number of rows."""
+    """Batch normalisation that exports in eval mode, though the data decide the number of rows."""
 
     def __init__(self) -> None:
         super().__init__(CANVAS_CHANNELS, *NORM_OPTIONS)
@@ -91,12 +105,12 @@ class RowNorm(nn.BatchNorm1d):
 class PillarLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.linear = nn.Linear(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
+        self.linear = PointLinear()
         self.norm = RowNorm()
 
     def forward(self, pillars: Tensor) -> Tensor:
         # Spare slots take part in the statistics and the maximum, as trained weights expect.
-        slots = self.linear(pillars.type_as(self.linear.weight))
+        slots = self.linear(pillars)
         return self.norm(slots.flatten(0, 1)).view_as(slots).amax(dim=1).relu()
 
 
@@ -136,9 +150,7 @@ class DynamicEncoder(nn.Module):
     def __init__(self, voxel_size: list[float], point_range: list[float]) -> None:
         super().__init__()
         self.voxel_size, self.point_range = voxel_size, point_range
-        linear = nn.Linear(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
-        norm = RowNorm()
-        self.pfn_layers = nn.ModuleList([nn.Sequential(linear, norm, nn.ReLU())])
+        self.pfn_layers = nn.Sequential(nn.Sequential(PointLinear(), RowNorm(), nn.ReLU()))
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         """The (M, 64) features of (B, N, 4) clouds' pillars, and their (M, 4) b, z, y, x."""
@@ -153,5 +165,5 @@ class DynamicEncoder(nn.Module):
         positions = points[:, :3]
         means = gather_voxels(reduce_groups(positions, grouping, "mean"), grouping)
         decorated = torch.cat([points, positions - means, positions - centres], dim=1)
-        features = self.pfn_layers[0](decorated.type_as(self.pfn_layers[0][0].weight))
+        features = self.pfn_layers(decorated)
         return reduce_groups(features, grouping, "max"), grouping.voxel_coors

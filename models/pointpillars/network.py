@@ -53,15 +53,22 @@ class PointPillars(nn.Module):
         max_detections: int = 50,
     ) -> None:
         super().__init__()
-        grid = Voxelization(voxel_size, point_range, max_points, max_pillars)
+        if (
+            not dynamic
+            and min(max_points, int(torch.as_tensor(max_pillars, device="cpu").min())) < 1
+        ):
+            raise ValueError(
+                "PointPillars: expected max_points and max_pillars to be positive, "
+                f"got {max_points} and {max_pillars}; for no limits, pass dynamic=True"
+            )
+        limits = (-1, -1) if dynamic else (max_points, max_pillars)
+        grid = Voxelization(voxel_size, point_range, *limits)
         self.columns, self.rows, layers = grid.grid_size.tolist()
         if layers != 1 or self.rows % CANVAS_MULTIPLE or self.columns % CANVAS_MULTIPLE:
             raise ValueError(
                 f"PointPillars: expected point_range to span a multiple of {CANVAS_MULTIPLE} "
                 f"pillars along x and y and one along z, got {grid.grid_size.tolist()}"
             )
-        if grid.is_dynamic and not dynamic:
-            raise ValueError("PointPillars: expected positive limits; for none, pass dynamic=True")
         if not 1 <= max_detections <= len(CLASSES) * candidates:
             raise ValueError(
                 f"PointPillars: expected max_detections from 1 to {len(CLASSES)} times candidates, "

@@ -165,7 +165,9 @@ def test_a_batch_padded_with_nan_gives_each_clouds_own_maps(dynamic, device):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_training_reaches_every_parameter_and_ignores_invalid_points(dynamic, device):
     points = lidar.small_cloud(500).to(device)
-    spoilt = torch.cat([points, points.new_tensor([[1, 0, 0.99999994, 0], [math.nan] * 4])])
+    spoilt = torch.cat(
+        [points, points.new_tensor([[1, 0, 0.99999994, 0], [math.nan] * 4, [1, 0, 0, math.nan]])]
+    )
     statistics = []
     for cloud in (points, spoilt):
         model = lidar.seeded_model(dynamic, **lidar.SMALL).to(device).train()
