@@ -1,5 +1,6 @@
 target_sources(sceneops PRIVATE common/cpu/simd_level.cpp)
 
+add_subdirectory(chamfer)
 add_subdirectory(correlation)
 add_subdirectory(nms)
 add_subdirectory(roi_align)

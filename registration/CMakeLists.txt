@@ -1,1 +1,1 @@
-target_sources(sceneops PRIVATE correlation.cpp library.cpp nms.cpp roi_align.cpp voxel.cpp)
+target_sources(sceneops PRIVATE chamfer.cpp correlation.cpp library.cpp nms.cpp roi_align.cpp voxel.cpp)

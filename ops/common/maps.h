@@ -14,6 +14,12 @@ constexpr bool is_half(Scalar scalar) {
   return scalar == Scalar::kFloat16 || scalar == Scalar::kBFloat16;
 }
 
+// Returns run(T{}) for float32 or float64, whichever has that size.
+template <class Run>
+auto with_real(int bytes, Run run) {
+  return bytes == 8 ? run(double{}) : run(float{});
+}
+
 // A (N, C, H, W) tensor with strides in elements. `data` is null for one that is left out.
 struct Maps {
   void* data = nullptr;

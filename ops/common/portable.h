@@ -53,4 +53,12 @@ SCENEOPS_INLINE constexpr bool is_inside(Integer position, Size size) {
   return static_cast<Unsigned>(position) < static_cast<Unsigned>(size);
 }
 
+// The positions from `begin` up to, but not including, `end`.
+struct Span {
+  int begin;
+  int end;
+
+  SCENEOPS_INLINE int size() const { return end - begin; }
+};
+
 }  // namespace sceneops

@@ -57,10 +57,11 @@ inline at::Tensor first_rows(const at::Tensor& result, int64_t rows) {
   at::DimVector sizes(result.sizes());
   sizes[0] = rows;
   result.resize_(sizes);
-  // A small result should not hold on to a large allocation.
+  // A result should not hold on to a large allocation. On a GPU, a copy is worth it only then.
   constexpr int64_t kMostSpareBytes = 1 << 23;
   const auto used = static_cast<int64_t>(result.nbytes());
-  return allocated - used > greater(used, kMostSpareBytes) ? result.clone() : result;
+  const bool is_wasteful = allocated - used > greater(used, kMostSpareBytes);
+  return is_wasteful || result.is_cpu() ? result.clone() : result;
 }
 
 // Where a kernel writes `result` when it works in `type` and `format`: in place if it can, or else

@@ -4,22 +4,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <cstring>
-#include <type_traits>
 
+#include "ops/common/bits.h"
 #include "ops/nms/hull.h"
 
 namespace sceneops::nms_ops {
-
-template <class T>
-using BitsOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-
-template <class T>
-SCENEOPS_INLINE BitsOf<T> bits_of(T value) {
-  BitsOf<T> bits;
-  memcpy(&bits, &value, sizeof(bits));
-  return bits;
-}
 
 // Rises as the score falls. NaN of either sign comes first, and the two zeros are equal.
 template <class T>
@@ -58,9 +47,7 @@ SCENEOPS_INLINE uint32_t scaled_position(float low, float high, float origin, in
   constexpr int kMantissaBits = 14;
   constexpr float kFirstStep = 1 << kMantissaBits;
   constexpr uint32_t kMiddle = 1 << (kPositionBits - 1);
-  const uint32_t unit_bits = lesser(greater(exponent, 1), 254) << 23;
-  float unit;
-  memcpy(&unit, &unit_bits, sizeof(unit));
+  const auto unit = from_bits<float>(lesser(greater(exponent, 1), 254) << 23);
   const float centre = low / 2 + high / 2 - origin;
   const uint32_t distance = bits_of(fabsf(centre) / unit * 16 + kFirstStep) - bits_of(kFirstStep);
   const uint32_t steps = lesser(distance >> (23 - kMantissaBits), kMiddle - 1);

@@ -36,14 +36,6 @@ struct Pooling {
   SCENEOPS_INLINE int64_t pixels() const { return int64_t{height} * width; }
 };
 
-// The pixels from `begin` up to, but not including, `end`.
-struct Span {
-  int begin;
-  int end;
-
-  SCENEOPS_INLINE int size() const { return end - begin; }
-};
-
 // Never fused with an addition, so that both devices put a sample on the same side of the border.
 // Host code is compiled without contraction.
 template <class T>

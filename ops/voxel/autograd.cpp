@@ -59,15 +59,19 @@ struct VoxelizeFunction : torch::autograd::Function<VoxelizeFunction> {
   }
 };
 
+// Only what the kernels read, so that callers may change the coordinates and counts in place.
+constexpr size_t kSavedOfGrouping = 3;
+
 void save(AutogradContext* ctx, const Grouping& grouping, const variable_list& others = {}) {
-  const auto tensors = grouping.list();
-  variable_list saved(tensors.begin(), tensors.end());
+  variable_list saved{grouping.point_to_voxel, grouping.order, grouping.offsets};
   saved.insert(saved.end(), others.begin(), others.end());
   ctx->save_for_backward(std::move(saved));
 }
 
 Grouping grouping_in(const variable_list& saved) {
-  return {saved[0], saved[1], saved[2], saved[3], saved[4]};
+  const at::Tensor& offsets = saved[2];
+  const at::Tensor unread = offsets.new_empty_symint({offsets.sym_size(0) - 1}, at::kInt);
+  return {unread, unread, saved[0], saved[1], offsets};
 }
 
 struct ReduceFunction : torch::autograd::Function<ReduceFunction> {
@@ -84,12 +88,13 @@ struct ReduceFunction : torch::autograd::Function<ReduceFunction> {
     const variable_list saved = ctx->get_saved_variables();
     const Grouping grouping = grouping_in(saved);
     at::Tensor grad = grads[0];
-    if (constexpr size_t kFeats = Grouping::kTensors; saved.size() > kFeats) {
+    if (constexpr size_t kFeats = kSavedOfGrouping; saved.size() > kFeats) {
       return first_of(3, _reduce_max_backward(grad, saved[kFeats].detach(),
                                               saved[kFeats + 1].detach(), grouping));
     }
     if (ctx->saved_data["is_mean"].toBool()) {
-      grad = widened(grad).div(grouping.num_points.unsqueeze(1)).to(grad.scalar_type());
+      const at::Tensor counts = grouping.offsets.slice(0, 1).sub(grouping.offsets.slice(0, 0, -1));
+      grad = widened(grad).div(counts.unsqueeze(1)).to(grad.scalar_type());
     }
     return first_of(3, sceneops::gather_voxels(grad, grouping));
   }

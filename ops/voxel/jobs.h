@@ -96,11 +96,6 @@ struct Pillars {
 // Each returns run(T{}) for the type of that size.
 
 template <class Run>
-auto with_real(int bytes, Run run) {
-  return bytes == 8 ? run(double{}) : run(float{});
-}
-
-template <class Run>
 auto with_integer(int bytes, Run run) {
   return bytes == 8 ? run(int64_t{}) : run(int32_t{});
 }

@@ -18,14 +18,6 @@ enum class Reduction : uint8_t { kSum, kMean, kMax };
 
 constexpr int kRunBits = 5;
 
-// Positions in a grouping's order.
-struct Span {
-  int begin;
-  int end;
-
-  SCENEOPS_INLINE int size() const { return end - begin; }
-};
-
 // A grouping that the caller may have altered, so no entry is trusted.
 struct Groups {
   const int64_t* point_to_voxel;

@@ -1,5 +1,14 @@
 """Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
 
+from sceneops._chamfer import (
+    chamfer,
+    chamfer_2DDist,
+    chamfer_3DDist,
+    chamfer_5DDist,
+    chamfer_6DDist,
+    fscore,
+    knn,
+)
 from sceneops._correlation import (
     SpatialCorrelationSampler,
     correlation,
@@ -33,11 +42,18 @@ __all__ = [
     "batched_nms",
     "box_iou_rotated",
     "built_with_cuda",
+    "chamfer",
+    "chamfer_2DDist",
+    "chamfer_3DDist",
+    "chamfer_5DDist",
+    "chamfer_6DDist",
     "correlation",
     "cost_volume",
     "dynamic_scatter",
+    "fscore",
     "gather_voxels",
     "group_points",
+    "knn",
     "library_path",
     "nms",
     "nms_padded",

@@ -6,6 +6,10 @@
 
 #pragma once
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "ops/common/cpu/simd_level.h"
 #include "ops/common/portable.h"
 
@@ -47,6 +51,62 @@ SCENEOPS_INLINE T sum_lanes(Vector<T, kCount> vector) {
     Vector<T, kCount / 2> halves[2];
     __builtin_memcpy(halves, &vector, sizeof(vector));
     return sum_lanes<T, kCount / 2>(halves[0] + halves[1]);
+  }
+}
+
+template <class T, int kCount = kLanes<T>>
+SCENEOPS_INLINE T least_lane(Vector<T, kCount> vector) {
+  if constexpr (kCount == 2) {
+    return lesser<T>(vector[0], vector[1]);
+  } else {
+    Vector<T, kCount / 2> halves[2];
+    __builtin_memcpy(halves, &vector, sizeof(vector));
+    return least_lane<T, kCount / 2>(halves[0] < halves[1] ? halves[0] : halves[1]);
+  }
+}
+
+// One bit for each lane of a comparison's result.
+template <class Mask>
+SCENEOPS_INLINE unsigned lanes_where(Mask mask) {
+  constexpr bool kIsNarrow = sizeof(mask[0]) == 4;
+#if defined(__AVX512F__)
+  const auto bits = reinterpret_cast<__m512i>(mask);
+  return kIsNarrow ? _mm512_movepi32_mask(bits) : _mm512_movepi64_mask(bits);
+#elif defined(__AVX__)
+  return kIsNarrow ? _mm256_movemask_ps(reinterpret_cast<__m256>(mask))
+                   : _mm256_movemask_pd(reinterpret_cast<__m256d>(mask));
+#elif defined(__x86_64__)
+  return kIsNarrow ? _mm_movemask_ps(reinterpret_cast<__m128>(mask))
+                   : _mm_movemask_pd(reinterpret_cast<__m128d>(mask));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kBytes / (kIsNarrow ? 4 : 8); ++lane) bits |= (mask[lane] & 1U) << lane;
+  return bits;
+#endif
+}
+
+// a * b + c with one rounding. Without the instruction, each lane calls the maths library.
+template <class T>
+SCENEOPS_INLINE Vector<T> fused_multiply_add(Vector<T> a, Vector<T> b, Vector<T> c) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(__FMA__) && defined(__AVX2__)
+    return _mm256_fmadd_ps(a, b, c);
+#else
+    for (int lane = 0; lane < kLanes<T>; ++lane)
+      c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+    return c;
+#endif
+  } else {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_pd(a, b, c);
+#elif defined(__FMA__) && defined(__AVX2__)
+    return _mm256_fmadd_pd(a, b, c);
+#else
+    for (int lane = 0; lane < kLanes<T>; ++lane) c[lane] = __builtin_fma(a[lane], b[lane], c[lane]);
+    return c;
+#endif
   }
 }
 

@@ -19,6 +19,7 @@ class Carver {
     return reinterpret_cast<T*>(address);
   }
 
+  bool is_only_counting() const { return start_ == 0; }
   size_t bytes() const { return bytes_; }
 
  private:

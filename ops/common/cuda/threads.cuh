@@ -53,6 +53,17 @@ __device__ __forceinline__ int sum_over_lanes(int value, int lanes = kWarpSize) 
   return value;
 }
 
+__device__ __forceinline__ unsigned least_in_warp(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(kWholeWarp, value);
+#else
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    value = lesser(value, __shfl_xor_sync(kWholeWarp, value, step));
+  }
+  return value;
+#endif
+}
+
 template <class T>
 __device__ __forceinline__ T from_lane(const T& value, int lane) {
   static_assert(sizeof(T) % sizeof(unsigned) == 0);

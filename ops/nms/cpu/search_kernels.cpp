@@ -1,9 +1,5 @@
 #include "ops/nms/cpu/search_kernels.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #include "ops/common/cpu/simd.h"
 
 namespace sceneops::nms_ops::cpu {
@@ -13,21 +9,6 @@ using simd::load;
 using Floats = simd::Vector<float>;
 using Ints = simd::Vector<int32_t>;
 constexpr int kLanes = simd::kLanes<float>;
-
-// One bit for each lane in which `a` is above `b`.
-SCENEOPS_INLINE unsigned above(Floats a, Floats b) {
-#if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
-#elif defined(__AVX__)
-  return _mm256_movemask_ps(reinterpret_cast<Floats>(a > b));
-#elif defined(__x86_64__)
-  return _mm_movemask_ps(reinterpret_cast<Floats>(a > b));
-#else
-  unsigned bits = 0;
-  for (int lane = 0; lane < kLanes; ++lane) bits |= (a[lane] > b[lane] ? 1U : 0U) << lane;
-  return bits;
-#endif
-}
 
 // The query in every lane.
 class Screen {
@@ -77,7 +58,7 @@ class Screen {
 
   SCENEOPS_INLINE unsigned exceeds(Floats width, Floats height, Floats quota, Ints counts) const {
     const Floats spare = greatest(width, Floats{}) * height - quota_;
-    return above(spare, counts ? quota : kInfinity - Floats{});
+    return simd::lanes_where(spare > (counts ? quota : kInfinity - Floats{}));
   }
 
   Floats x1_;

@@ -1,42 +1,17 @@
-// Grouping, by a threaded radix sort of the items of keys.h.
+// Grouping, by sorting the points by their coordinates.
 
 #include <algorithm>
 #include <memory>
 #include <numeric>
 #include <vector>
 
-#include "ops/common/cpu/parallel.h"
+#include "ops/common/cpu/radix_sort.h"
+#include "ops/voxel/coordinate_keys.h"
 #include "ops/voxel/kernels.h"
-#include "ops/voxel/keys.h"
 
 namespace sceneops::voxel_ops {
 namespace cpu {
 namespace {
-
-// Positions cut into a part for each thread, the same way in every phase.
-class Parts {
- public:
-  explicit Parts(int size)
-      : size_(size), count_(greater(lesser(at::get_num_threads(), size / kLeastSize), 1)) {}
-
-  int count() const { return count_; }
-
-  // Calls run(part, begin, end).
-  template <class Run>
-  void for_each(const Run& run) const {
-    at::parallel_for(0, count_, 1, [&](int64_t first, int64_t last) {
-      for (int64_t part = first; part < last; ++part) run(part, start(part), start(part + 1));
-    });
-  }
-
- private:
-  static constexpr int kLeastSize = 8192;
-
-  int start(int64_t part) const { return static_cast<int>(size_ * part / count_); }
-
-  int size_;
-  int count_;
-};
 
 template <class T>
 std::vector<uint64_t> column_maxima(const Matrix& coors) {
@@ -62,30 +37,6 @@ std::vector<uint64_t> column_maxima(const Matrix& coors) {
     }
   }
   return maxima;
-}
-
-// A stable sort by one digit that leaves out kNoItem. Returns the number of items left.
-int sort_by_digit(const Item* source, int size, int shift, int bits, Item* target) {
-  const Parts parts(size);
-  const size_t bins = size_t{1} << bits;
-  std::vector<int> places(parts.count() * bins);
-  parts.for_each([&](int64_t part, int begin, int end) {
-    int* const counts = &places[part * bins];
-    for (int i = begin; i < end; ++i) {
-      if (source[i] != kNoItem) ++counts[source[i] >> shift & (bins - 1)];
-    }
-  });
-  int total = 0;
-  for (size_t bin = 0; bin < bins; ++bin) {
-    for (size_t at = bin; at < places.size(); at += bins) total += std::exchange(places[at], total);
-  }
-  parts.for_each([&](int64_t part, int begin, int end) {
-    int* const next = &places[part * bins];
-    for (int i = begin; i < end; ++i) {
-      if (source[i] != kNoItem) target[next[source[i] >> shift & (bins - 1)]++] = source[i];
-    }
-  });
-  return total;
 }
 
 template <class T>
@@ -121,12 +72,7 @@ class Grouper {
         if (items_[position] == kNoItem) job_.point_to_voxel[point] = -1;
       }
     });
-    constexpr int kMostDigitBits = 11;
-    const int bits = digit_bits(word_.bits, kMostDigitBits);
-    for (int done = 0; done < greater(word_.bits, 1); done += bits) {
-      size_ = sort_by_digit(items_.get(), size_, format_.index_bits() + done, bits, spare_.get());
-      std::swap(items_, spare_);
-    }
+    size_ = sort_by_bits(items_, spare_, size_, format_.index_bits(), word_.bits);
   }
 
   bool starts_voxel(int position) const {

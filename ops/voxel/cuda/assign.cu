@@ -2,8 +2,8 @@
 // Counting the voxels' first points along the input then numbers them as they first appear.
 
 #include "ops/common/cuda/divider.h"
+#include "ops/common/cuda/sort.cuh"
 #include "ops/voxel/cuda/launchers.h"
-#include "ops/voxel/cuda/sort.cuh"
 
 namespace sceneops::voxel_ops::cuda {
 namespace {
@@ -122,7 +122,8 @@ __global__ void __launch_bounds__(kCooperativeThreads) assign_kernel(const Assig
   }
   sync_grid();
 
-  const SortedPoints sorted(job.keys, job.sort, job.to.point_to_voxel);
+  const SortedPoints sorted(job.keys, job.sort,
+                            [&](int point) { job.to.point_to_voxel[point] = -1; });
   const MarkScan starts(
       sorted.size(), job.block_starts, [&](int position) { return sorted.entry(position); },
       [&](Entry entry) {

@@ -1,8 +1,8 @@
 // The kernels that only move values: points into voxels and back, and pillars to and from a canvas.
 
+#include "ops/common/cuda/rows.cuh"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/voxel/cuda/launchers.h"
-#include "ops/voxel/cuda/rows.cuh"
 
 namespace sceneops::voxel_ops::cuda {
 namespace {

@@ -1,7 +1,8 @@
 // Groups points by their coordinates, in one cooperative launch.
 
+#include "ops/common/cuda/sort.cuh"
+#include "ops/voxel/coordinate_keys.h"
 #include "ops/voxel/cuda/launchers.h"
-#include "ops/voxel/cuda/sort.cuh"
 
 namespace sceneops::voxel_ops::cuda {
 namespace {
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(kCooperativeThreads) group_kernel(const GroupJ
   sync_grid();
 
   const CoordinateKeys<T> keys{to.coors, job.column_maxima};
-  const SortedPoints sorted(keys, job.sort, to.point_to_voxel);
+  const SortedPoints sorted(keys, job.sort, [&](int point) { to.point_to_voxel[point] = -1; });
   const MarkScan starts(
       sorted.size(), job.block_marks, [&](int position) { return sorted.entry(position); },
       [](Entry) {});

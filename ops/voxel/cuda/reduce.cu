@@ -1,9 +1,9 @@
 // Reductions over voxels in the order of reduction.h, with no atomics on floats. A thread has one
 // channel, or four, of one voxel or run.
 
+#include "ops/common/cuda/rows.cuh"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/voxel/cuda/launchers.h"
-#include "ops/voxel/cuda/rows.cuh"
 
 namespace sceneops::voxel_ops::cuda {
 namespace {

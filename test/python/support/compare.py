@@ -28,3 +28,10 @@ def assert_near(actual, expected):
 def assert_all(compare, actuals, expecteds):
     for actual, expected in zip(actuals, expecteds, strict=True):
         compare(actual, expected)
+
+
+def assert_identical(actuals, expecteds):
+    """Each pair has one dtype, shape and content."""
+    for actual, expected in zip(actuals, expecteds, strict=True):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        assert_exact(actual, expected)

@@ -4,8 +4,6 @@ import math
 
 import torch
 
-from support.compare import assert_exact
-
 KITTI = [0.16, 0.16, 4.0], [0.0, -39.68, -3.0, 69.12, 39.68, 1.0]
 FINE = [0.075, 0.075, 0.2], [-54.0, -54.0, -5.0, 54.0, 54.0, 3.0]
 COARSE = [1.0, 0.7, 2.0], [-2.0, -2.0, -2.0, 3.0, 2.2, 2.0]
@@ -44,9 +42,3 @@ def pillars(shape, batch_size, height, width, dtype=torch.int32):
     """(M, 4) or (B, V, 3) coordinates, of which some repeat and some are off the canvas."""
     sizes = (batch_size, 2, height, width)[len(shape) - 1 :]
     return torch.stack([torch.randint(-1, size + 1, shape) for size in sizes], -1).to(dtype)
-
-
-def assert_identical(actuals, expecteds):
-    for actual, expected in zip(actuals, expecteds, strict=True):
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        assert_exact(actual, expected)

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 import sceneops
+from support.compare import assert_identical
 from support.cuda import capturing, on_a_side_stream, require_free_memory
 from voxel import samples
 from voxel.calls import CALLS, results_and_gradient
-from voxel.samples import FINE, assert_identical
+from voxel.samples import FINE
 
 pytestmark = pytest.mark.cuda
 

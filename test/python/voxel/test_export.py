@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import sceneops
+from support.compare import assert_identical
 from support.running import saved_and_loaded
 from voxel import samples
 from voxel.calls import results_and_gradient
-from voxel.samples import COARSE, assert_identical
+from voxel.samples import COARSE
 
 GRID = "Tensor points, float[] voxel_size, float[] point_range"
 VOXELS = "Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel"

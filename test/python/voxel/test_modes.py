@@ -5,10 +5,10 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import sceneops
+from support.compare import assert_identical
 from support.running import deterministic_algorithms, run_python
 from support.tensors import LAYOUTS
 from voxel.calls import CALLS, results_and_gradient
-from voxel.samples import assert_identical
 
 
 @pytest.mark.kernels

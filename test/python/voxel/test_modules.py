@@ -8,10 +8,10 @@ from torch.autograd import gradcheck
 
 import sceneops
 from sceneops.compat import mmcv
-from support.compare import assert_near
+from support.compare import assert_identical, assert_near
 from support.running import saved_and_loaded
 from voxel import oracle, samples
-from voxel.samples import COARSE, KITTI, assert_identical
+from voxel.samples import COARSE, KITTI
 
 
 def test_attributes():

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import sceneops
-from support.compare import assert_exact, assert_near
+from support.compare import assert_exact, assert_identical, assert_near
 from support.running import output_and_gradients
 from support.tensors import DTYPES, dtype_name, integers
 from voxel import oracle, samples
-from voxel.samples import REDUCTIONS, assert_identical
+from voxel.samples import REDUCTIONS
 
 
 def check(feats, coors, reduce, device):
@@ -125,6 +125,17 @@ def test_nan_and_infinities(reduce, device):
     values = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0])
     feats = values[torch.cartesian_prod(*[torch.arange(6)] * 3)].T.contiguous()
     check(feats, torch.zeros(3, 1, dtype=torch.int32), reduce, device)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_coordinates_and_counts_may_change_before_the_backward_pass(reduce, device):
+    feats, coors = integers((50, 2)), samples.coordinates(50)
+    leaf = feats.to(device).requires_grad_()
+    voxel_feats, voxel_coors, counts, _ = sceneops.dynamic_scatter(leaf, coors.to(device), reduce)
+    voxel_coors += 1
+    counts.zero_()
+    voxel_feats.sum().backward()
+    assert_near(leaf.grad, oracle.scatter(feats, coors, reduce)[1])
 
 
 def test_a_float32_sum_does_not_stall_in_a_large_voxel(device):

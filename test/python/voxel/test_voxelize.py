@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import sceneops
-from support.compare import assert_exact
+from support.compare import assert_exact, assert_identical
 from support.tensors import DTYPES, dtype_name
 from voxel import oracle, samples
-from voxel.samples import COARSE, FINE, KITTI, VAST, assert_identical
+from voxel.samples import COARSE, FINE, KITTI, VAST
 
 UNIT = [1.0, 1.0, 1.0], [0.0, 0.0, 0.0, 2.0, 2.0, 1.0]
 EXAMPLE = torch.tensor(

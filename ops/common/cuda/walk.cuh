@@ -5,9 +5,8 @@
 #include <cooperative_groups.h>
 
 #include "ops/common/cuda/threads.cuh"
-#include "ops/voxel/reduction.h"
 
-namespace sceneops::voxel_ops::cuda {
+namespace sceneops {
 
 constexpr int kWarps = kCooperativeThreads / kWarpSize;
 // The loads that each thread has in flight together.
@@ -108,4 +107,4 @@ class MarkScan {
   int before_in_block_;
 };
 
-}  // namespace sceneops::voxel_ops::cuda
+}  // namespace sceneops

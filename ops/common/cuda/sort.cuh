@@ -1,7 +1,7 @@
-// A stable radix sort of the items of keys.h, inside a cooperative kernel.
+// A stable radix sort of the items of sort_keys.h, inside a cooperative kernel.
 //
-// CUB's needs the number of key bits on the host, which would take another wait, and at a sweep's
-// size its dozen launches cost more than all of a voxelization.
+// CUB's needs the number of key bits on the host, which would take another wait, and below a
+// million items its dozen launches take longer than these passes.
 //
 // In a pass, each block counts the digits of its share of the items, learns from the other blocks'
 // counts where each digit goes, and moves its items there.
@@ -9,10 +9,10 @@
 #pragma once
 
 #include "ops/common/cuda/carver.h"
-#include "ops/voxel/cuda/walk.cuh"
-#include "ops/voxel/keys.h"
+#include "ops/common/cuda/walk.cuh"
+#include "ops/common/sort_keys.h"
 
-namespace sceneops::voxel_ops::cuda {
+namespace sceneops {
 
 constexpr int kDigitBits = 9;
 constexpr int kBins = 1 << kDigitBits;
@@ -227,9 +227,10 @@ class SortPass {
 template <class Keys>
 class SortedPoints {
  public:
-  // Sorts, and sets the voxel of each point that it leaves out to -1. Ends with a grid barrier.
+  // Sorts, and calls leave_out(point) for each invalid point. Ends with a grid barrier.
+  template <class LeaveOut>
   __device__ __forceinline__ SortedPoints(const Keys& keys, const SortMemory& memory,
-                                          int64_t* point_to_voxel)
+                                          LeaveOut leave_out)
       : format_(keys, memory.points),
         word_(format_.first_word()),
         items_(memory.items),
@@ -247,7 +248,7 @@ class SortedPoints {
             },
             [&](int position, Item item) {
               items_[position] = item;
-              if (item == kNoItem) point_to_voxel[position] = -1;
+              if (item == kNoItem) leave_out(position);
             });
       }
       sync_grid();
@@ -271,7 +272,7 @@ class SortedPoints {
     return format_.point_of(items_[position]);
   }
 
-  // The first point of each voxel is marked.
+  // The first point with each key is marked.
   __device__ __forceinline__ Entry entry(int position) const {
     const Item item = items_[position];
     const Item before = items_[greater(position - 1, 0)];
@@ -285,4 +286,4 @@ class SortedPoints {
   int size_;
 };
 
-}  // namespace sceneops::voxel_ops::cuda
+}  // namespace sceneops

@@ -10,9 +10,9 @@
 
 #include <cstdint>
 
-#include "ops/voxel/jobs.h"
+#include "ops/common/portable.h"
 
-namespace sceneops::voxel_ops {
+namespace sceneops {
 
 using Item = uint64_t;
 
@@ -99,33 +99,9 @@ class ItemFormat {
   int index_bits_;
 };
 
-// Coordinates that are given. A row with a negative entry is left out.
-template <class T>
-struct CoordinateKeys {
-  struct Row {
-    const T* values;
-    int64_t columns;
-
-    SCENEOPS_INLINE bool is_valid() const {
-      T signs = 0;
-      for (int64_t column = 0; column < columns; ++column) signs |= values[column];
-      return signs >= 0;
-    }
-
-    SCENEOPS_INLINE uint64_t operator[](int64_t column) const { return values[column]; }
-  };
-
-  Matrix coors;
-  const uint64_t* column_maxima;
-
-  SCENEOPS_INLINE int64_t columns() const { return coors.columns; }
-  SCENEOPS_INLINE uint64_t largest(int64_t column) const { return column_maxima[column]; }
-  SCENEOPS_INLINE Row row(int point) const { return {coors.row<const T>(point), coors.columns}; }
-};
-
 // The bits that each pass of a radix sort takes, when the fewest passes share them evenly.
 SCENEOPS_INLINE int digit_bits(int key_bits, int most) {
   return key_bits == 0 ? 1 : ceil_div(key_bits, ceil_div(key_bits, most));
 }
 
-}  // namespace sceneops::voxel_ops
+}  // namespace sceneops

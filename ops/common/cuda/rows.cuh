@@ -7,7 +7,7 @@
 #include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/threads.cuh"
 
-namespace sceneops::voxel_ops::cuda {
+namespace sceneops {
 
 constexpr int kRowThreads = 256;
 
@@ -48,4 +48,4 @@ inline int access_bytes(int64_t row_bytes, std::initializer_list<const void*> ar
   return static_cast<int>(bits & -bits);
 }
 
-}  // namespace sceneops::voxel_ops::cuda
+}  // namespace sceneops

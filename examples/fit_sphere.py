@@ -1,0 +1,125 @@
+"""Fits a sphere of points to a target cloud by gradient descent on the Chamfer distance."""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+import sceneops
+
+POINTS = 8000
+# A point counts as matched within this distance. The target is scaled to a radius of 1.
+TOLERANCE = 0.03
+PANEL = 420
+MARGIN = 50
+FIT_COLOUR, TARGET_COLOUR = (220, 80, 40), (40, 100, 190)
+
+
+def knot(count: int) -> Tensor:
+    """Points on a tube around a trefoil knot."""
+    t = 2 * math.pi * torch.rand(count)
+    curve = [t.sin() + 2 * (2 * t).sin(), t.cos() - 2 * (2 * t).cos(), -(3 * t).sin()]
+    tangent = [t.cos() + 4 * (2 * t).cos(), 4 * (2 * t).sin() - t.sin(), -3 * (3 * t).cos()]
+    across = torch.linalg.cross(torch.stack(tangent, 1), torch.randn(count, 3))
+    return torch.stack(curve, 1) + 0.35 * F.normalize(across)
+
+
+def read_cloud(path: Path) -> Tensor:
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file)
+    except ValueError:
+        raise ValueError(f"{path}: is not a .npy file of numbers") from None
+    is_cloud = array.dtype.kind in "fiu" and array.shape[1:] == (3,) and len(array) > 1
+    if not is_cloud or not np.isfinite(array).all() or (array == array[0]).all():
+        raise ValueError(f"{path}: must hold an (N, 3) array of different, finite points")
+    return torch.from_numpy(array.astype(np.float64))
+
+
+def fit(points: Tensor, target: Tensor, steps: int) -> tuple[Tensor, list[float]]:
+    """The moved points, and their F-score before each step and after the last."""
+    points = points.clone().requires_grad_()
+    optimizer = torch.optim.Adam([points], lr=0.02)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    scores = []
+    for step in range(steps + 1):
+        dist1, dist2, _, _ = sceneops.chamfer(points[None], target[None])
+        scores.append(sceneops.fscore(dist1, dist2, TOLERANCE**2)[0].item())
+        if step < steps:
+            optimizer.zero_grad()
+            (dist1.mean() + dist2.mean()).backward()
+            optimizer.step()
+            schedule.step()
+    return points.detach(), scores
+
+
+def draw_cloud(points: Tensor, colour: tuple[int, int, int], title: str) -> Image.Image:
+    """Seen along z, with far points paler."""
+    panel = Image.new("RGB", (PANEL, PANEL), "white")
+    pen = ImageDraw.Draw(panel)
+    for x, y, z in points[points[:, 2].argsort()].tolist():
+        column, row = (PANEL / 2 + value * (PANEL / 2 - MARGIN) for value in (x, -y))
+        shade = tuple(int(part + (255 - part) * min(max(0.4 - 0.4 * z, 0), 1)) for part in colour)
+        pen.rectangle([column, row, column + 1, row + 1], shade)
+    pen.text((PANEL / 2, MARGIN / 2), title, "black", anchor="mm", font_size=20)
+    return panel
+
+
+def draw_scores(scores: list[float]) -> Image.Image:
+    panel = Image.new("RGB", (PANEL, PANEL), "white")
+    pen, side, steps = ImageDraw.Draw(panel), PANEL - 2 * MARGIN, len(scores) - 1
+
+    def pixel(step: float, score: float) -> tuple[float, float]:
+        return MARGIN + side * step / steps, MARGIN + side * (1 - score)
+
+    for level in (0, 0.5, 1):
+        pen.line([pixel(0, level), pixel(steps, level)], "lightgray")
+        pen.text(pixel(0, level), f"{level}  ", "black", anchor="rm", font_size=16)
+    pen.line([pixel(*point) for point in enumerate(scores)], FIT_COLOUR, width=3)
+    pen.text(pixel(steps, -0.04), f"step {steps}", "black", anchor="rt", font_size=16)
+    pen.text((PANEL / 2, MARGIN / 2), f"F-score at {TOLERANCE}", "black", anchor="mm", font_size=20)
+    return panel
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.steps < 1:
+        raise ValueError(f"--steps must be positive, but got {options.steps}")
+    if options.target and options.output.exists() and options.output.samefile(options.target):
+        raise ValueError(f"{options.output}: is the target; name another file for the picture")
+    torch.manual_seed(0)
+    device = "cuda" if sceneops.built_with_cuda() and torch.cuda.is_available() else "cpu"
+    target = read_cloud(options.target) if options.target else knot(POINTS)
+    target = target - target.mean(0)
+    target = (target / target.norm(dim=1).max()).float().to(device)
+    sphere = F.normalize(torch.randn(POINTS, 3)).to(device)
+    fitted, scores = fit(sphere, target, options.steps)
+
+    panels = [
+        draw_cloud(target, TARGET_COLOUR, "Target"),
+        draw_cloud(sphere, FIT_COLOUR, f"Before: F-score {scores[0]:.2f}"),
+        draw_cloud(fitted, FIT_COLOUR, f"After: F-score {scores[-1]:.2f}"),
+        draw_scores(scores),
+    ]
+    Image.fromarray(np.hstack([np.asarray(panel) for panel in panels])).save(options.output)
+    print(f"F-score {scores[0]:.3f} before and {scores[-1]:.3f} after: {options.output}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", type=Path, nargs="?", help="an (N, 3) .npy file; default: a knot")
+    parser.add_argument("--steps", type=int, default=300, help="default: %(default)s")
+    parser.add_argument("--output", type=Path, default=Path("fit.png"), help="the picture")
+    try:
+        run(parser.parse_args())
+    except (OSError, ValueError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    main()

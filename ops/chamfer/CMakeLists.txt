@@ -1,0 +1,7 @@
+target_sources(sceneops PRIVATE autograd.cpp chamfer.cpp checks.cpp cpu/kernels.cpp cpu/tree.cpp)
+sceneops_add_simd_sources(cpu/search.cpp)
+
+if(SCENEOPS_WITH_CUDA)
+  target_sources(sceneops PRIVATE
+    cuda/kernels.cpp cuda/backward.cu cuda/build.cu cuda/knn.cu cuda/nearest.cu cuda/tiled.cu)
+endif()

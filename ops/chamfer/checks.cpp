@@ -1,0 +1,82 @@
+#include "ops/chamfer/checks.h"
+
+#include <ATen/ops/cat.h>
+
+#include "ops/chamfer/problem.h"
+#include "ops/common/argument_checker.h"
+#include "ops/common/tensor_maps.h"
+
+namespace sceneops::chamfer_ops {
+namespace {
+
+void check_lengths(const ArgumentChecker& check, const Clouds& side) {
+  const at::Tensor& lengths = side.lengths;
+  check.require(lengths.dim() == 1 && are_equal(lengths.sym_size(0), side.points.sym_size(0)),
+                side.lengths_name, lengths.sym_sizes(), "have one value for each cloud, shape [",
+                side.points.sym_size(0), "]");
+  check.require_dtype(lengths.scalar_type() == at::kLong || lengths.scalar_type() == at::kInt,
+                      side.lengths_name, lengths, "have dtype int32 or int64");
+  check.same_device(side.lengths_name, lengths, side.name, side.points);
+}
+
+}  // namespace
+
+void check_arguments(const Arguments& arguments) {
+  const ArgumentChecker check(arguments.operator_name);
+  const auto& [first, second] = arguments.sides;
+  const at::Tensor& x = first.points;
+  const at::Tensor& y = second.points;
+  check.require(x.dim() == 3 && x.sym_size(2) > 0, first.name, x.sym_sizes(),
+                "have shape (B, N, D), with D at least 1");
+  check.floating(first.name, x);
+  check.require(y.dim() == 3 && are_equal(y.sym_size(0), x.sym_size(0)) &&
+                    are_equal(y.sym_size(2), x.sym_size(2)),
+                second.name, y.sym_sizes(), "have shape (", x.sym_size(0), ", M, ", x.sym_size(2),
+                "), with the batch and dimension of ", first.name);
+  check.same_dtype_and_device(second.name, y, first.name, x);
+  check.require(is_at_most(x.sym_size(0) * (x.sym_size(1) + y.sym_size(1)), kMaxPoints),
+                second.name, y.sym_sizes(), "have, together with ", first.name, ", at most ",
+                kMaxPoints, " points");
+  for (const Clouds& side : arguments.sides) {
+    if (side.lengths.defined()) check_lengths(check, side);
+  }
+  check.require(arguments.norm == 1 || arguments.norm == 2, "norm", arguments.norm, "be 1 or 2");
+  check.require(arguments.k >= 0, "k", arguments.k, "not be negative");
+}
+
+void check_length_values(const Arguments& arguments) {
+  const auto& [first, second] = arguments.sides;
+  const at::Tensor all = !first.lengths.defined()    ? second.lengths
+                         : !second.lengths.defined() ? first.lengths
+                                                     : at::cat({first.lengths, second.lengths});
+  if (!all.defined()) return;
+  const at::Tensor on_host = all.cpu().to(at::kLong).contiguous();
+  const auto* length = on_host.const_data_ptr<int64_t>();
+  const ArgumentChecker check(arguments.operator_name);
+  for (const Clouds& side : arguments.sides) {
+    if (!side.lengths.defined()) continue;
+    const int64_t size = side.points.size(1);
+    for (const int64_t* const end = length + side.lengths.numel(); length < end; ++length) {
+      check.require(*length >= 0 && *length <= size, side.lengths_name, *length,
+                    "lie between 0 and the points in each cloud of ", side.name, ", ", size);
+    }
+  }
+}
+
+void check_knn_backward(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& points,
+                        const at::Tensor& idx, int64_t norm) {
+  check_arguments(
+      {"_knn_backward", {{{query, "query", {}, ""}, {points, "points", {}, ""}}}, norm, 0});
+  const ArgumentChecker check("_knn_backward");
+  check.require(idx.dim() == 3 && are_equal(idx.sym_size(0), query.sym_size(0)) &&
+                    are_equal(idx.sym_size(1), query.sym_size(1)),
+                "idx", idx.sym_sizes(), "have shape (B, N, k) to match query, ", query.sym_sizes());
+  check.require_dtype(idx.scalar_type() == at::kLong, "idx", idx, "have dtype int64");
+  check.same_device("idx", idx, "query", query);
+  check.shape("grad", grad, idx.sym_sizes(), "idx");
+  check.require_dtype(grad.scalar_type() == wide_type(query), "grad", grad, "have dtype ",
+                      ArgumentChecker::dtype_name(wide_type(query)));
+  check.same_device("grad", grad, "query", query);
+}
+
+}  // namespace sceneops::chamfer_ops

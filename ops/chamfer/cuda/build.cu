@@ -1,0 +1,205 @@
+// Builds the trees of both sides in one cooperative launch, around one sort by cloud and curve.
+
+#include "ops/chamfer/cuda/launchers.h"
+#include "ops/common/cuda/divider.h"
+#include "ops/common/cuda/sort.cuh"
+
+namespace sceneops::chamfer_ops::cuda {
+namespace {
+
+static_assert(kFanOut == kWarpSize && kSamples == kWarpSize);
+
+// The targets' clouds come first, and then any of the queries. Points past a length sort last in
+// their cloud, so that every cloud keeps its place.
+template <class T>
+struct CurveKeys {
+  struct Row {
+    uint64_t tree;
+    uint64_t place;
+
+    SCENEOPS_INLINE bool is_valid() const { return true; }
+    SCENEOPS_INLINE uint64_t operator[](int64_t column) const { return column == 0 ? tree : place; }
+  };
+
+  Problem problem;
+  int trees;
+  Divider target_size;
+  Divider query_size;
+  Frame<T>* frames;
+
+  SCENEOPS_INLINE int target_points() const { return problem.batch * problem.targets.size; }
+  SCENEOPS_INLINE int64_t columns() const { return 2; }
+
+  SCENEOPS_INLINE uint64_t largest(int64_t column) const {
+    return column == 0 ? trees - 1 : (uint64_t{1} << curve_bits(problem.dims)) - 1;
+  }
+
+  SCENEOPS_INLINE Row row(int point) const {
+    const bool is_target = point < target_points();
+    const Side side = is_target ? problem.targets : problem.queries;
+    int cloud = is_target ? point : point - target_points();
+    const int index = is_target ? target_size.take_digit(cloud) : query_size.take_digit(cloud);
+    const unsigned tree = is_target ? cloud : problem.batch + cloud;
+    if (index >= side.length(cloud)) return {tree, largest(1)};
+    return {tree,
+            frames[tree].curve_index(side.point<T>(cloud, index, problem.dims), problem.dims)};
+  }
+};
+
+template <class T>
+struct BuildJob {
+  CurveKeys<T> keys;
+  Forests<T> forests;
+  SortMemory sort;
+};
+
+__device__ __forceinline__ int warp_in_grid() {
+  // Neighbouring tasks go to different blocks, so that a few still use every multiprocessor.
+  return warp_index() * gridDim.x + blockIdx.x;
+}
+
+__device__ __forceinline__ int warps_in_grid() {
+  return kWarps * gridDim.x;
+}
+
+// A lane takes one sample.
+template <class T>
+__device__ __forceinline__ Frame<T> frame_of(const Side& side, int cloud, int64_t dims) {
+  const int length = side.length(cloud);
+  const T* const point = side.point<T>(cloud, sample_index(lane_index(), length), dims);
+  T samples[kTreeDims];
+#pragma unroll
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    samples[axis] = axis < dims ? finite_or_zero(point[axis]) : 0;
+  }
+  Frame<T> frame;
+#pragma unroll
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    const T own = samples[axis];
+    int rank = 0;
+#pragma unroll 8
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const T other = from_lane(own, lane);
+      rank += other < own || (other == own && lane < lane_index());
+    }
+    const auto ranked = [&](int wanted) {
+      return from_lane(own, __ffs(ballot(rank == wanted)) - 1);
+    };
+    frame.add_axis(axis, ranked(0), ranked(kLowSample), ranked(kHighSample), ranked(kSamples - 1));
+  }
+  return frame;
+}
+
+template <class T>
+__device__ __forceinline__ Node<T> empty_node() {
+  return {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}, kNoPoint};
+}
+
+template <class T>
+__device__ __forceinline__ void store_bounds_of_warp(Node<T> node, Node<T>* target) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+#pragma unroll
+    for (int axis = 0; axis < kTreeDims; ++axis) {
+      node.low[axis] = lesser(node.low[axis], from_lane(node.low[axis], lane_index() ^ step));
+      node.high[axis] = greater(node.high[axis], from_lane(node.high[axis], lane_index() ^ step));
+    }
+  }
+  node.least_index = static_cast<int>(least_in_warp(node.least_index));
+  if (lane_index() == 0) *target = node;
+}
+
+// The side's points start at `first` in the sorted order, as in the given one.
+template <class T, class Sorted>
+__device__ __forceinline__ void fill_leaf(const Side& side, const Forest<T>& forest, int64_t dims,
+                                          const Sorted& sorted, int first, int leaf) {
+  const int cloud = leaf / forest.nodes_at(0);
+  const int own_leaf = leaf - cloud * forest.nodes_at(0);
+  const int slot = own_leaf * kFanOut + lane_index();
+  first += cloud * side.size;
+  const int index = slot < side.length(cloud) ? sorted.point(first + slot) - first : kNoPoint;
+  T values[kTreeDims];
+#pragma unroll
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    values[axis] = index == kNoPoint ? NAN
+                   : axis < dims     ? side.point<T>(cloud, index, dims)[axis]
+                                     : 0;
+  }
+  Node<T> node = empty_node<T>();
+  forest.leaves[leaf].indices[lane_index()] = node.least_index = index;
+#pragma unroll
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    forest.leaves[leaf].coordinates[axis][lane_index()] = values[axis];
+    if (values[axis] == values[axis]) node.low[axis] = node.high[axis] = values[axis];
+  }
+  store_bounds_of_warp(node, forest.nodes_of(cloud) + own_leaf);
+}
+
+template <class T>
+__device__ __forceinline__ void bound_level(const Forest<T>& forest, int level) {
+  if (level > forest.top) return;
+  int offset = 0;
+  for (int lower = 0; lower < level - 1; ++lower) offset += forest.nodes_at(lower);
+  const int children = forest.nodes_at(level - 1);
+  const int count = forest.nodes_at(level);
+  for (int task = warp_in_grid(); task < forest.clouds * count; task += warps_in_grid()) {
+    Node<T>* const lower = forest.nodes_of(task / count) + offset;
+    const int child = task % count * kFanOut + lane_index();
+    store_bounds_of_warp(child < children ? lower[child] : empty_node<T>(),
+                         lower + children + task % count);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildJob<T> job) {
+  const Problem& problem = job.keys.problem;
+  const Forests<T>& forests = job.forests;
+  job.sort.clear_team_counts(0);
+  for (int tree = warp_in_grid(); tree < job.keys.trees; tree += warps_in_grid()) {
+    const bool is_target = tree < problem.batch;
+    const Side side = is_target ? problem.targets : problem.queries;
+    const Frame<T> frame = frame_of<T>(side, is_target ? tree : tree - problem.batch, problem.dims);
+    if (lane_index() == 0) job.keys.frames[tree] = frame;
+  }
+  sync_grid();
+
+  const SortedPoints sorted(job.keys, job.sort, [](int) {});
+  const int target_leaves = forests.targets.leaf_count();
+  for (int leaf = warp_in_grid(); leaf < target_leaves + forests.queries.leaf_count();
+       leaf += warps_in_grid()) {
+    if (leaf < target_leaves) {
+      fill_leaf(problem.targets, forests.targets, problem.dims, sorted, 0, leaf);
+    } else {
+      fill_leaf(problem.queries, forests.queries, problem.dims, sorted, job.keys.target_points(),
+                leaf - target_leaves);
+    }
+  }
+  const int top = greater(forests.targets.top, problem.is_mutual() ? forests.queries.top : 0);
+  for (int level = 1; level <= top; ++level) {
+    sync_grid();
+    bound_level(forests.targets, level);
+    if (problem.is_mutual()) bound_level(forests.queries, level);
+  }
+}
+
+}  // namespace
+
+template <class T>
+cudaError_t build_forests(const Gpu& gpu, const Problem& problem, const Forests<T>& forests,
+                          Carver& memory) {
+  const int trees = forests.targets.clouds + forests.queries.clouds;
+  const int points =
+      forests.targets.clouds * forests.targets.size + forests.queries.clouds * forests.queries.size;
+  const int blocks = cooperative_blocks(gpu, points);
+  const BuildJob<T> job{{problem, trees, Divider(problem.targets.size),
+                         Divider(problem.queries.size), memory.take<Frame<T>>(trees)},
+                        forests,
+                        SortMemory(memory, points, blocks)};
+  if (memory.is_only_counting()) return cudaSuccess;
+  return launch_cooperative(build_kernel<T>, gpu, blocks, kCooperativeThreads, job);
+}
+
+template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<float>&, Carver&);
+template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<double>&, Carver&);
+
+}  // namespace sceneops::chamfer_ops::cuda

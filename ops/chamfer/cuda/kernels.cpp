@@ -1,0 +1,92 @@
+// The torch side of the CUDA kernels: the choice of search, device, stream and scratch memory.
+
+#include "ops/chamfer/kernels.h"
+
+#include "ops/chamfer/cuda/launchers.h"
+#include "ops/common/cuda/device_scope.h"
+#include "ops/common/cuda/memory.h"
+
+namespace sceneops::chamfer_ops {
+namespace cuda {
+namespace {
+
+bool has_tuned_kernels(const Problem& problem) {
+  return problem.k == 1 && problem.element_bytes == sizeof(float) && problem.dims <= kMaxTiledDims;
+}
+
+// Costs are in the pairs that the search over all of them meets in the same time on an H100.
+bool is_worth_pruning(const Problem& problem) {
+  if (problem.dims > kTreeDims) return false;
+  const double batch = problem.batch;
+  const double queries = problem.queries.size;
+  const double targets = problem.targets.size;
+  if (has_tuned_kernels(problem)) {
+    constexpr double kSetUp = 4e8;
+    constexpr double kEachPoint = 2000;
+    return batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
+  }
+  // A warp that meets all targets takes long even if it is the only one.
+  constexpr double kMostToMeet = 8192;
+  constexpr double kSetUp = 5e7;
+  constexpr double kEachPoint = 200;
+  return targets > kMostToMeet || (problem.is_mutual() && queries > kMostToMeet) ||
+         batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
+}
+
+// Calls run(memory) twice: for the size of its scratch, and then for the work.
+template <class Run>
+void with_scratch(const Run& run) {
+  Carver sizes(nullptr);
+  run(sizes);
+  const Buffer<> scratch(sizes.bytes());
+  Carver memory(scratch.get());
+  run(memory);
+}
+
+template <class T>
+void search_forests(const Gpu& gpu, const Problem& problem, Carver& memory) {
+  const bool is_tuned = has_tuned_kernels(problem);
+  const Forests<T> forests(memory, problem, is_tuned || problem.is_mutual());
+  check(build_forests(gpu, problem, forests, memory));
+  if constexpr (std::is_same_v<T, float>) {
+    if (is_tuned) return check(launch_nearest(gpu, problem, forests, memory));
+  }
+  if (memory.is_only_counting()) return;
+  check(launch_knn_in_forest(gpu, problem, forests.targets));
+  if (problem.is_mutual()) check(launch_knn_in_forest(gpu, problem.reversed(), forests.queries));
+}
+
+void search(const Gpu& gpu, const Problem& problem, Carver& memory) {
+  if (is_worth_pruning(problem)) {
+    with_real(problem.element_bytes, [&]<class T>(T) { search_forests<T>(gpu, problem, memory); });
+  } else if (has_tuned_kernels(problem)) {
+    check(launch_tiled(gpu, problem, memory));
+  } else {
+    check(launch_knn_over_all(gpu, problem, memory));
+    if (problem.is_mutual()) check(launch_knn_over_all(gpu, problem.reversed(), memory));
+  }
+}
+
+}  // namespace
+}  // namespace cuda
+
+template <>
+bool CudaKernels::may_wait(c10::Device device) {
+  const DeviceScope scope(device);
+  return !is_capturing_a_graph();
+}
+
+template <>
+void CudaKernels::search(c10::Device device, const Problem& problem) {
+  const DeviceScope scope(device);
+  const Gpu gpu = scope.gpu();
+  cuda::with_scratch([&](Carver& memory) { cuda::search(gpu, problem, memory); });
+}
+
+template <>
+void CudaKernels::gradients(c10::Device device, const GradientJob& job) {
+  const DeviceScope scope(device);
+  check(cuda::launch_gradients(scope.gpu(), job));
+}
+
+}  // namespace sceneops::chamfer_ops

@@ -1,0 +1,195 @@
+"""Stands in for PyTorch3D's `ops.knn_points`, `ops.knn_gather` and `loss.chamfer_distance`."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sceneops._chamfer import chamfer, knn
+
+__all__ = ["chamfer_distance", "knn_gather", "knn_points"]
+
+# One value, one for each cloud or point, or without a point reduction a pair of directions.
+Loss = Tensor | tuple[Tensor, Tensor]
+
+
+class KNN(NamedTuple):
+    dists: Tensor
+    idx: Tensor
+    knn: Tensor | None
+
+
+def knn_points(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    norm: int = 2,
+    K: int = 1,
+    version: int = -1,
+    return_nn: bool = False,
+    return_sorted: bool = True,
+) -> KNN:
+    """`sceneops.knn`, with padding at index 0, and with `return_nn` the neighbours themselves.
+
+    The result is always sorted, and `version` has no effect.
+    """
+    dists, idx = knn(p1, p2, K, lengths1, lengths2, norm)
+    idx = idx.clamp(min=0)
+    neighbours: Tensor | None = None
+    if return_nn:
+        if lengths2 is None:
+            lengths2 = idx.new_full([p2.size(0)], p2.size(1))
+        neighbours = knn_gather(p2, idx, lengths2)
+    return KNN(dists, idx, neighbours)
+
+
+def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """The (B, N, K, U) rows `x[b, idx[b, i, k]]`, with zeros where k is past the cloud's length."""
+    if x.dim() != 3 or idx.dim() != 3 or x.size(0) != idx.size(0):
+        raise ValueError(
+            "x and idx must have shapes (B, M, U) and (B, N, K), "
+            f"but got {list(x.shape)} and {list(idx.shape)}"
+        )
+    rows = F.pad(x, [0, 0, 0, 1]) if x.size(1) == 0 else x
+    gathered = rows[torch.arange(x.size(0), device=x.device)[:, None, None], idx]
+    ranks = torch.arange(idx.size(2), device=x.device)
+    is_spare = (ranks >= x.size(1))[None] if lengths is None else ranks >= lengths[:, None]
+    return gathered.masked_fill(is_spare[:, None, :, None], 0)
+
+
+class _Clouds(NamedTuple):
+    points: Tensor
+    lengths: Tensor | None
+    normals: Tensor | None
+
+
+def chamfer_distance(
+    x: Any,
+    y: Any,
+    x_lengths: Tensor | None = None,
+    y_lengths: Tensor | None = None,
+    x_normals: Tensor | None = None,
+    y_normals: Tensor | None = None,
+    weights: Tensor | None = None,
+    batch_reduction: str | None = "mean",
+    point_reduction: str | None = "mean",
+    norm: int = 2,
+    single_directional: bool = False,
+    abs_cosine: bool = True,
+) -> tuple[Loss, Loss | None]:
+    """The Chamfer loss, and with both sets of normals one minus their cosine.
+
+    `x` and `y` are (B, N, D) tensors or `Pointclouds`. The type of the results depends on the
+    reductions, so it is eager only; scripts call `sceneops.chamfer`.
+    """
+    first, second = _clouds("x", x, x_lengths, x_normals), _clouds("y", y, y_lengths, y_normals)
+    _check_reductions(batch_reduction, point_reduction, (first.normals, second.normals))
+    weights_are_zero = weights is not None and _check_weights(weights, len(first.points))
+
+    arguments = first.points, second.points
+    if single_directional:
+        dist, idx = knn(*arguments, 1, first.lengths, second.lengths, norm)
+        directions = [(first, second, dist[..., 0], idx[..., 0])]
+    else:
+        dist1, dist2, idx1, idx2 = chamfer(*arguments, first.lengths, second.lengths, norm)
+        directions = [(first, second, dist1, idx1), (second, first, dist2, idx2)]
+
+    def reduced(values: list[Tensor]) -> Loss:
+        lengths = [own.lengths for own, *_ in directions]
+        return _reduce(values, lengths, weights, point_reduction, batch_reduction)
+
+    distances = [dist for _, _, dist, _ in directions]
+    if first.normals is not None and second.normals is not None:
+        terms = [_normal_terms(own, other, idx, abs_cosine) for own, other, _, idx in directions]
+        return reduced(distances), reduced(terms)
+    return reduced(distances), reduced(distances) if weights_are_zero else None
+
+
+def _clouds(name: str, given: Any, lengths: Tensor | None, normals: Tensor | None) -> _Clouds:
+    if hasattr(given, "points_padded"):
+        return _Clouds(given.points_padded(), given.num_points_per_cloud(), given.normals_padded())
+    if not isinstance(given, Tensor):
+        raise ValueError(f"{name} must be a tensor or Pointclouds, but got {type(given).__name__}")
+    if given.dim() != 3:
+        raise ValueError(f"{name} must have shape (B, N, D), but got {list(given.shape)}")
+    if normals is not None and (normals.dim() != 3 or normals.shape[:2] != given.shape[:2]):
+        raise ValueError(
+            f"{name}_normals must have a row for each point of {name}, {list(given.shape)}, "
+            f"but got {list(normals.shape)}"
+        )
+    return _Clouds(given, lengths, normals)
+
+
+def _check_reductions(
+    batch: str | None, point: str | None, normals: tuple[Tensor | None, ...]
+) -> None:
+    if batch not in ("mean", "sum", None):
+        raise ValueError(f"batch_reduction must be 'mean', 'sum' or None, but got {batch!r}")
+    if point not in ("mean", "sum", "max", None):
+        raise ValueError(f"point_reduction must be 'mean', 'sum', 'max' or None, but got {point!r}")
+    if point is None and batch is not None:
+        raise ValueError(f"batch_reduction must be None if point_reduction is, but got {batch!r}")
+    if point == "max" and any(some is not None for some in normals):
+        raise ValueError("point_reduction must not be 'max' when there are normals")
+
+
+def _check_weights(weights: Tensor, batch: int) -> bool:
+    """Returns whether all are zero."""
+    if weights.shape != (batch,):
+        raise ValueError(f"weights must have shape [{batch}], but got {list(weights.shape)}")
+    values = weights.tolist()
+    if not all(value >= 0 for value in values):
+        raise ValueError(f"weights must not be negative, but got {values}")
+    return not any(values)
+
+
+def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -> Tensor:
+    assert own.normals is not None
+    assert other.normals is not None
+    # A point with no neighbour meets a normal of zeros.
+    clouds = torch.arange(len(idx), device=idx.device)[:, None]
+    met = F.pad(other.normals, (0, 0, 1, 0))[clouds, idx + 1]
+    normals = own.normals.masked_fill((idx < 0)[..., None], 0)
+    cosines = F.cosine_similarity(normals, met, dim=2, eps=1e-6)
+    terms = 1 - (cosines.abs() if abs_cosine else cosines)
+    if own.lengths is None:
+        return terms
+    positions = torch.arange(idx.size(1), device=idx.device)
+    return terms.masked_fill(positions >= own.lengths[:, None], 0)
+
+
+def _reduce_points(values: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
+    if reduction == "max" and values.size(1) > 0:
+        return values.max(dim=1).values
+    total = values.sum(dim=1)
+    if reduction != "mean":
+        return total
+    return total / (max(values.size(1), 1) if lengths is None else lengths.clamp(min=1))
+
+
+def _reduce(
+    directions: list[Tensor],
+    lengths: list[Tensor | None],
+    weights: Tensor | None,
+    point_reduction: str | None,
+    batch_reduction: str | None,
+) -> Loss:
+    if weights is not None:
+        directions = [values * weights[:, None] for values in directions]
+    if point_reduction is None:
+        return directions[0] if len(directions) == 1 else (directions[0], directions[1])
+    losses, *others = (
+        _reduce_points(*pair, point_reduction) for pair in zip(directions, lengths, strict=True)
+    )
+    for other in others:
+        losses = torch.maximum(losses, other) if point_reduction == "max" else losses + other
+    if batch_reduction is None:
+        return losses
+    if batch_reduction == "sum":
+        return losses.sum()
+    if weights is None:
+        return losses.sum() / max(len(losses), 1)
+    total = weights.sum()
+    return losses.sum() / total.masked_fill(total == 0, 1)

@@ -1,0 +1,137 @@
+"""What stands in for ChamferDistancePytorch and PyTorch3D, on their worked examples."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import sceneops
+from chamfer import scenes
+from sceneops.compat.pytorch3d import chamfer_distance, knn_gather, knn_points
+from support.compare import assert_all, assert_exact, assert_identical
+from support.running import saved_and_loaded
+
+X_NORMALS = [[[0.0, 0, 1], [0, 0, 1]]]
+NORMALS = {"x_normals": X_NORMALS, "y_normals": [[[0.0, 0, -1], [0, 0, 1], [1, 0, 0]]]}
+UNREDUCED = {"batch_reduction": None, "point_reduction": None}
+
+
+def loss(device, **options):
+    tensors = {k: torch.tensor(v, device=device) for k, v in options.items() if isinstance(v, list)}
+    return chamfer_distance(*scenes.worked_example(device), **options | tensors)
+
+
+@pytest.mark.parametrize("dims", [2, 3, 5, 6])
+def test_the_originals_unit_test(dims, device):
+    x = torch.rand(4, 100, dims).to(device)
+    y = torch.rand(4, 200, dims).to(device).requires_grad_()
+    module = getattr(sceneops, f"chamfer_{dims}DDist")()
+    dist1, dist2, idx1, idx2 = found = module(x, y)
+    dist1.sum().backward()
+    matrix = (x.double()[:, :, None] - y.double()[:, None]).square().sum(3)
+    first, second = matrix.min(2), matrix.min(1)
+    assert (dist1 - first[0]).square().mean() + (dist2 - second[0]).square().mean() < 1e-8
+    assert_identical((idx1, idx2), (first[1].int(), second[1].int()))
+    assert y.grad.any()
+    assert_identical(saved_and_loaded(torch.jit.script(module))(x, y), found)
+
+
+def test_module_with_an_empty_cloud_or_another_dimension():
+    dist1, _, idx1, _ = sceneops.chamfer_3DDist()(torch.ones(1, 2, 3), torch.ones(1, 0, 3))
+    assert dist1.tolist() == idx1.tolist() == [[0, 0]]
+    with pytest.raises(AssertionError, match=r"input2 must have shape \(B, M, 3\)"):
+        sceneops.chamfer_3DDist()(torch.ones(1, 2, 3), torch.ones(1, 2, 2))
+
+
+@pytest.mark.parametrize(
+    ("threshold", "expected"), [(1, (0, 0, 0)), (4, (4 / 7, 1 / 2, 2 / 3)), (4.5, (1, 1, 1))]
+)
+def test_fscore(threshold, expected, device):
+    distances = sceneops.chamfer(*scenes.worked_example(device))[:2]
+    assert torch.cat(sceneops.fscore(*distances, threshold)).tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("is_scripted", [False, True])
+def test_knn_points(is_scripted, device):
+    function = torch.jit.script(knn_points) if is_scripted else knn_points
+    x, y = scenes.worked_example(device)
+    found = function(x, y, K=4, return_nn=True)
+    assert found.dists.tolist() == [[[1, 1, 13, 0], [4, 4, 16, 0]]]
+    assert found.idx.tolist() == [[[0, 1, 2, 0], [0, 2, 1, 0]]]
+    assert found.knn[0, 1].tolist() == [[1, 0, 0], [3, 2, 0], [-1, 0, 0], [0, 0, 0]]
+    assert function(x, y).knn is None
+    assert not function(x, y[:, :0], return_nn=True).knn.any()
+
+    function(x, y, norm=1).dists.sum().backward()
+    assert x.grad.tolist() == [[[-1, -1, -1], [1, -1, -1]]]
+    assert y.grad.tolist() == [[[0, 2, 2], [0, 0, 0], [0, 0, 0]]]
+
+
+def test_knn_gather(device):
+    x = torch.arange(6.0, device=device).view(2, 3, 1).requires_grad_()
+    idx = torch.tensor([[[2, 0]], [[1, 0]]], device=device)
+    gathered = knn_gather(x, idx, torch.tensor([3, 1], device=device))
+    gathered.sum().backward()
+    assert_all(assert_exact, (gathered.flatten(), x.grad.flatten()), ([2, 0, 4, 0], [1, 0] * 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, (4.5, None)),
+        ({"point_reduction": "sum"}, (11, None)),
+        ({"point_reduction": "max"}, (4, None)),
+        ({"norm": 1}, (17 / 6, None)),
+        ({"single_directional": True}, (2.5, None)),
+        ({"y_lengths": [2]}, (3.5, None)),
+        ({"y_lengths": [0]}, (0, None)),
+        ({"weights": [2.0]}, (4.5, None)),
+        ({"weights": [2.0], "batch_reduction": "sum"}, (9, None)),
+        ({"weights": [0.0]}, (0, 0)),
+        ({"x_normals": X_NORMALS}, (4.5, None)),
+        (NORMALS, (4.5, 1 / 3)),
+        (NORMALS | {"abs_cosine": False}, (4.5, 3)),
+        (NORMALS | {"y_lengths": [0]}, (0, 1)),
+    ],
+    ids=str,
+)
+def test_chamfer_distance(options, expected, device):
+    losses = loss(device, **options)
+    assert losses[0].requires_grad
+    assert [x if x is None else x.item() for x in losses] == pytest.approx(expected)
+
+
+def test_chamfer_distance_without_reductions(device):
+    (forward, backward), _ = loss(device, x_lengths=[1], **UNREDUCED)
+    assert (forward.tolist(), backward.tolist()) == ([[1, 0]], [[1, 1, 13]])
+    assert loss(device, single_directional=True, **UNREDUCED)[0].tolist() == [[1, 4]]
+    assert loss(device, batch_reduction=None)[0].tolist() == [4.5]
+
+
+def test_chamfer_distance_takes_pointclouds():
+    x, y = scenes.worked_example("cpu")
+    clouds = SimpleNamespace(
+        points_padded=lambda: y,
+        num_points_per_cloud=lambda: torch.tensor([2]),
+        normals_padded=lambda: None,
+    )
+    assert chamfer_distance(x, clouds)[0] == 3.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_reduction": "max"}, "batch_reduction must be 'mean'"),
+        ({"point_reduction": "min"}, "point_reduction must be 'mean'"),
+        ({"point_reduction": None}, "batch_reduction must be None"),
+        ({"point_reduction": "max", "x_normals": X_NORMALS}, "must not be 'max'"),
+        ({"y_normals": X_NORMALS}, "y_normals must have a row for each point"),
+        ({"weights": [1.0, 1.0]}, r"weights must have shape \[1\]"),
+        ({"weights": [-1.0]}, "weights must not be negative"),
+        ({"y_lengths": [20]}, "y_lengths must lie between 0 and .* 3, but got 20"),
+        ({"norm": 3}, "norm must be 1 or 2"),
+    ],
+)
+def test_chamfer_distance_refuses(options, message, device):
+    with pytest.raises(ValueError, match=message):
+        loss(device, **options)

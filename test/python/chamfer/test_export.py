@@ -1,0 +1,141 @@
+"""Every way to capture a loss, run again at sizes it has not seen, and the example."""
+
+import inspect
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+import sceneops
+from chamfer import scenes
+from support.compare import assert_identical
+from support.running import run_python, saved_and_loaded
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
+# Saved models name these arguments and leave the defaults out: a change here breaks their files.
+SCHEMAS = {
+    "chamfer": "(Tensor x, Tensor y, Tensor? x_lengths=None, Tensor? y_lengths=None, int norm=2) "
+    "-> (Tensor dist1, Tensor dist2, Tensor idx1, Tensor idx2)",
+    "knn": "(Tensor query, Tensor points, int k, Tensor? query_lengths=None, "
+    "Tensor? point_lengths=None, int norm=2) -> (Tensor dist, Tensor idx)",
+}
+
+
+class Loss(nn.Module):
+    def forward(self, x: Tensor, y: Tensor, lengths: Tensor):
+        dist1, dist2, idx1, _ = sceneops.chamfer(x, y, None, lengths)
+        near, _ = sceneops.knn(x, y, 3, norm=1)
+        return dist1.sum() + dist2.sum() + near.sum(), idx1, sceneops.fscore(dist1, dist2, 9.0)[0]
+
+
+def inputs(device, batch=2, n=7, m=9):
+    tensors = scenes.grid(batch, n, 3), scenes.grid(batch, m, 3), torch.randint(1, m, (batch,))
+    return tuple(tensor.to(device) for tensor in tensors)
+
+
+def assert_same_as_eager(captured, device, sizes=(4, 11, 6)):
+    x, y, lengths = inputs(device, *sizes)
+    clouds, results = (x.requires_grad_(), y.requires_grad_()), []
+    for module in (captured, Loss()):
+        loss, idx, _ = module(*clouds, lengths)
+        results.append((loss, idx, *torch.autograd.grad(loss, clouds)))
+    assert_identical(*results)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_schema_and_python_function(name):
+    schema = getattr(torch.ops.sceneops, name).default._schema
+    assert str(schema) == f"sceneops::{name}{SCHEMAS[name]}"
+    parameters = inspect.signature(getattr(sceneops, name)).parameters
+    assert list(parameters) == [argument.name for argument in schema.arguments]
+
+
+def test_script(device):
+    assert_same_as_eager(saved_and_loaded(torch.jit.script(Loss())), device)
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_trace_on_the_cpu_keeps_sizes_and_device_live(device):
+    assert_same_as_eager(saved_and_loaded(torch.jit.trace(Loss(), inputs("cpu"))), device)
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_one_compiled_graph_serves_all_sizes(device):
+    compiled = torch.compile(Loss(), fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_as_eager(compiled, device, (2, 7, 9))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_as_eager(compiled, device)
+
+
+def test_export_with_dynamic_sizes(device):
+    batch, n, m = torch.export.dims("batch", "n", "m")
+    shapes = {0: batch, 1: n}, {0: batch, 1: m}, {0: batch}
+    program = torch.export.export(Loss(), inputs(device), dynamic_shapes=shapes)
+    assert_same_as_eager(program.module(), device)
+
+
+def test_opcheck(device):
+    x, y, lengths = inputs(device)
+    ops, clouds = torch.ops.sceneops, (x.requires_grad_(), y.requires_grad_())
+    dist, idx = sceneops.knn(x, y, 2)
+    torch.library.opcheck(ops.chamfer.default, (*clouds, None, lengths))
+    torch.library.opcheck(ops.knn.default, (*clouds, 2))
+    torch.library.opcheck(ops._knn_backward.default, (dist.detach(), *clouds, idx, 2))
+
+
+def test_a_scripted_loss_runs_from_cpp(runner, device):
+    tensors = inputs("cpu")
+    results = runner(torch.jit.script(Loss()), *tensors, "--device", device)
+    torch.testing.assert_close(tuple(map(torch.as_tensor, results)), Loss()(*tensors))
+
+
+LOAD_ALONE = """
+import sys
+import torch
+
+torch.ops.load_library(sys.argv[1])
+x = torch.tensor([[[1.0], [5.0]]], requires_grad=True)
+torch.ops.sceneops.chamfer(x, torch.zeros(1, 1, 1))[0].sum().backward()
+print(x.grad.flatten().tolist())
+assert "sceneops" not in sys.modules
+"""
+
+
+def test_library_alone_gives_gradients():
+    assert run_python(LOAD_ALONE, sceneops.library_path()) == "[2.0, 10.0]"
+
+
+SWEEP_CPU = """
+import torch
+from chamfer import oracle, scenes, test_search
+
+for norm in (1, 2):
+    test_search.test_any_dimension(5, norm, "cpu")
+    for dtype in (torch.float32, torch.float64):
+        x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 1100))
+        test_search.check("knn", "cpu", x, y, 3, None, None, norm)
+test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 1100, 1100))
+print(torch.backends.cpu.get_cpu_capability())
+"""
+
+
+@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+def test_narrower_cpu_vectors(width):
+    widest = torch.backends.cpu.get_cpu_capability()
+    if widest == width or widest not in ("AVX2", "AVX512"):
+        pytest.skip(f"this processor runs {widest}")
+    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
+
+
+def test_the_example_fits_its_target(monkeypatch, tmp_path, capsys):
+    image = pytest.importorskip("PIL.Image")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [EXAMPLE.name, "--steps", "100"])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    before, after = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert before < 0.3 < 0.8 < after
+    assert len(image.open("fit.png").getcolors(2**24)) > 50
