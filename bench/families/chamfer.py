@@ -126,6 +126,10 @@ def _with_outlier(points: Tensor) -> Tensor:
     return torch.cat([points[:, 1:], torch.full((1, 1, 3), 1e12)], 1)
 
 
+def _scattered(points: Tensor) -> Tensor:
+    return points + 1e4 * (points[..., :1] / 0.7).trunc()
+
+
 HARD_INPUTS: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
     "far apart": lambda x, y: (x, y + 1e4),
     "collapsed in a sphere": lambda x, y: (0 * x, F.normalize(y, dim=2)),
@@ -133,6 +137,7 @@ HARD_INPUTS: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
     "plane": lambda x, y: (x * torch.tensor([1, 1, 0]), y),
     "outlier": lambda x, y: (_with_outlier(x), _with_outlier(y)),
     "two clusters": lambda x, y: (x + 1e4 * (x[..., :1] > 0.4), y + 1e4 * (y[..., :1] > 0.4)),
+    "three clusters": lambda x, y: (_scattered(x), _scattered(y)),
 }
 # By batch and points: milliseconds on CUDA, and whether a CPU is to be twice as fast as scipy.
 CHAMFER_TARGETS = {

@@ -52,39 +52,59 @@ SCENEOPS_INLINE uint64_t hilbert_index(uint32_t (&cell)[kDims]) {
   return index;
 }
 
-// Where a cloud's bulk lies. Outliers do not spoil it, as they would a bounding box.
+// Where a cloud's bulk lies. Outliers do not spoil it, as they would a bounding box, and a wide gap
+// between two parts of the bulk is narrowed, so that neither shrinks into one cell.
 template <class T>
 struct Frame {
-  T centre[kTreeDims] = {};
-  T spread = 0;
+  struct Axis {
+    T centre;
+    T gap_start;
+    T gap;
+  };
+
+  Axis axes[kTreeDims] = {};
+  T spread = 0;  // Of the bulk without its gap, along the longest axis.
   T extent = 0;
 
-  // From samples of one axis: the least, those of the two ranks above, and the greatest.
-  SCENEOPS_INLINE void add_axis(int axis, T least, T low, T high, T greatest) {
-    centre[axis] = low / 2 + high / 2;
-    spread = greater(spread, high - low);
-    extent = greater(extent, greatest - least);
+  // ranked(i) is the i-th least sample along the axis.
+  template <class Ranked>
+  SCENEOPS_INLINE void add_axis(int axis, Ranked ranked) {
+    const T low = ranked(kLowSample);
+    Axis found{low, low, 0};
+    T high = low;
+    for (int rank = kLowSample + 1; rank <= kHighSample; ++rank) {
+      const T next = ranked(rank);
+      if (next - high > found.gap) found = {low, high, next - high};
+      high = next;
+    }
+    const T width = high - low - found.gap;
+    found.centre += width / 2;
+    axes[axis] = found;
+    spread = greater(spread, width);
+    extent = greater(extent, ranked(kSamples - 1) - ranked(0));
   }
 
   SCENEOPS_INLINE uint64_t curve_index(const T* point, int64_t dims) const {
     if (dims == 3) {
-      uint32_t cell[] = {step<3>(point[0] - centre[0]), step<3>(point[1] - centre[1]),
-                         step<3>(point[2] - centre[2])};
+      uint32_t cell[] = {step<3>(point, 0), step<3>(point, 1), step<3>(point, 2)};
       return hilbert_index(cell);
     }
-    if (dims == 1) return step<2>(point[0] - centre[0]);
-    uint32_t cell[] = {step<2>(point[0] - centre[0]), step<2>(point[1] - centre[1])};
+    if (dims == 1) return step<2>(point, 0);
+    uint32_t cell[] = {step<2>(point, 0), step<2>(point, 1)};
     return hilbert_index(cell);
   }
 
  private:
   // Even steps out to the spread, and twice as long ones in each of seven further bands.
   template <int kDims>
-  SCENEOPS_INLINE uint32_t step(T offset) const {
+  SCENEOPS_INLINE uint32_t step(const T* point, int axis) const {
     constexpr int kBits = curve_bits(kDims) / kDims;
     constexpr int kBandBits = kBits - 4;
     constexpr uint32_t kMiddle = 1 << (kBits - 1);
     const T unit = spread > 0 ? spread : extent > 0 ? extent : 1;
+    const auto [centre, gap_start, gap] = axes[axis];
+    const bool is_past_gap = gap > unit && point[axis] > gap_start + gap / 2;
+    const T offset = point[axis] - centre - (is_past_gap ? gap - unit : 0);
     const float reach = fabsf(static_cast<float>(offset / unit)) + 1;
     const uint32_t steps = lesser((bits_of(reach) - bits_of(1.F)) >> (23 - kBandBits), kMiddle - 1);
     return offset < 0 ? kMiddle - 1 - steps : kMiddle + steps;

@@ -42,8 +42,18 @@ struct Neighbour {
   // After every real one.
   SCENEOPS_INLINE static constexpr Neighbour none() { return {kNanKey<T> + 1, kNoPoint}; }
 
+  // Without branches, which would cost a GPU several times as much.
   SCENEOPS_INLINE bool operator<(const Neighbour& other) const {
-    return key < other.key || (key == other.key && index < other.index);
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return packed() < other.packed();
+    } else {
+      return (key < other.key) | ((key == other.key) & (index < other.index));
+    }
+  }
+
+ private:
+  SCENEOPS_INLINE int64_t packed() const {
+    return static_cast<int64_t>(static_cast<uint64_t>(key) << 32 | static_cast<unsigned>(index));
   }
 };
 

@@ -18,8 +18,7 @@ Frame<T> frame_of(const T* points, int length, int64_t dims) {
       samples[i] = finite_or_zero(points[sample_index(i, length) * dims + axis]);
     }
     std::sort(samples, samples + kSamples);
-    frame.add_axis(axis, samples[0], samples[kLowSample], samples[kHighSample],
-                   samples[kSamples - 1]);
+    frame.add_axis(axis, [&](int rank) { return samples[rank]; });
   }
   return frame;
 }

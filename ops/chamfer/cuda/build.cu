@@ -82,10 +82,8 @@ __device__ __forceinline__ Frame<T> frame_of(const Side& side, int cloud, int64_
       const T other = from_lane(own, lane);
       rank += other < own || (other == own && lane < lane_index());
     }
-    const auto ranked = [&](int wanted) {
-      return from_lane(own, __ffs(ballot(rank == wanted)) - 1);
-    };
-    frame.add_axis(axis, ranked(0), ranked(kLowSample), ranked(kHighSample), ranked(kSamples - 1));
+    frame.add_axis(axis,
+                   [&](int wanted) { return from_lane(own, __ffs(ballot(rank == wanted)) - 1); });
   }
   return frame;
 }

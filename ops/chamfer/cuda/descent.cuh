@@ -27,9 +27,9 @@ struct Query {
 
   template <int kNorm>
   __device__ __forceinline__ Neighbour<T> bound(const Node<T>& node) const {
-    const bool is_nan = point[0] != point[0] || point[1] != point[1] || point[2] != point[2];
-    return is_nan ? Neighbour<T>{kNanKey<T>, node.least_index}
-                  : lower_bound<kNorm>(node, point, point);
+    const bool is_nan = (point[0] != point[0]) | (point[1] != point[1]) | (point[2] != point[2]);
+    const Key<T> key = lower_bound<kNorm>(node, point, point).key;
+    return {is_nan ? kNanKey<T> : key, node.least_index};
   }
 };
 
@@ -42,7 +42,8 @@ struct Child {
   static constexpr unsigned kNever = ~0U;
 
   __device__ __forceinline__ static unsigned turn_at(Key<T> distance) {
-    return (static_cast<unsigned>(distance >> (8 * sizeof(T) - 32)) & ~(kWarpSize - 1U)) | lane_index();
+    return (static_cast<unsigned>(distance >> (8 * sizeof(T) - 32)) & ~(kWarpSize - 1U)) |
+           lane_index();
   }
 };
 
@@ -58,16 +59,17 @@ using Trail = Child<T>[kMaxLevels][kWarpSize];
 template <class T, class Searcher>
 __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trail<T>& trail,
                                         Searcher& searcher) {
+  const Leaf<T>* const leaves = forest.leaves_of(cloud);
   const Node<T>* nodes = forest.nodes_of(cloud) + forest.top_offset;
   int level = forest.top;
   int parent = 0;
   const auto rate_children = [&] {
     const int index = parent * kFanOut + lane_index();
-    Child<T> child{Neighbour<T>::none(), Child<T>::kNever};
-    if (index < forest.nodes_at(level)) {
-      const Node<T> node = nodes[index];
-      if (node.least_index != kNoPoint) child = searcher.rate(node);
-    }
+    // Loading regardless keeps the node's two halves in flight together.
+    const Node<T> node = nodes[lesser(index, forest.nodes_at(level) - 1)];
+    Child<T> child = searcher.rate(node);
+    if ((index >= forest.nodes_at(level)) | (node.least_index == kNoPoint))
+      child.turn = Child<T>::kNever;
     return child;
   };
 
@@ -84,7 +86,7 @@ __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trai
     const int index = parent * kFanOut + static_cast<int>(turn % kWarpSize);
     if (!searcher.wants(nodes[index])) continue;
     if (level == 0) {
-      if (!searcher.scan(forest.leaves_of(cloud)[index])) return false;
+      if (!searcher.scan(leaves[index])) return false;
       continue;
     }
     trail[level][lane_index()] = own;

@@ -22,7 +22,8 @@ class Ranking {
   __device__ __forceinline__ Neighbour<T> worst() const { return worst_; }
 
   __device__ __forceinline__ void offer(Neighbour<T> candidate) {
-    const bool is_better = candidate < worst_ && last_ < candidate && candidate.index != kNoPoint;
+    const bool is_better =
+        (candidate < worst_) & (last_ < candidate) & (candidate.index != kNoPoint);
     unsigned lanes = ballot(is_better);
     if (lanes == 0) return;
     constexpr int kMostToInsert = 8;
@@ -37,13 +38,14 @@ class Ranking {
  private:
   __device__ __forceinline__ void insert(Neighbour<T> entry) {
     const Neighbour<T> before = from_lane(own_, lane_index() - 1);
-    if (entry < own_) own_ = lane_index() > 0 && entry < before ? before : entry;
+    const Neighbour<T> moved = (lane_index() > 0) & (entry < before) ? before : entry;
+    own_ = entry < own_ ? moved : own_;
   }
 
   static __device__ __forceinline__ void exchange(Neighbour<T>& entry, int step, bool rises) {
     const Neighbour<T> other = from_lane(entry, lane_index() ^ step);
     const bool keeps_lesser = ((lane_index() & step) == 0) == rises;
-    if ((other < entry) == keeps_lesser) entry = other;
+    entry = (other < entry) == keeps_lesser ? other : entry;
   }
 
   // A bitonic sort makes the entries fall. The lesser of each and ours then rise and fall once.

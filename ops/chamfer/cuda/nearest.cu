@@ -70,7 +70,7 @@ class LeafSearcher {
 
   __device__ __forceinline__ void start_from(Found best) {
     // A spare lane then wants nothing.
-    best_ = place_ >= 0 ? best : Found{0, -1};
+    best_ = place_ >= 0 ? best : Found{0, 0};
     update_reach();
   }
 
@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) nearest_kernel(const Neares
   if (number >= job.tasks) return;
   const Task task = job.task(number);
   // The second kernel tests every leaf's box, which costs as much as scanning this share of them.
-  constexpr int kLeastBudget = 48;
+  constexpr int kLeastBudget = 32;
   constexpr int kLeavesPerScan = 256;
   LeafSearcher<kNorm> searcher(task, staged[warp_index()],
                                greater(kLeastBudget, task.other.nodes_at(0) / kLeavesPerScan));
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) nearest_kernel(const Neares
 
 // Warps take turns along the leaves, starting from the neighbours found so far.
 template <int kNorm>
-__global__ void __launch_bounds__(kHardWarps* kWarpSize) hard_kernel(const NearestJob job) {
+__global__ void __launch_bounds__(kHardWarps* kWarpSize, 2) hard_kernel(const NearestJob job) {
   __shared__ Leaf<float> staged[kHardWarps];
   __shared__ Found found[kHardWarps][kWarpSize];
   for (int turn = blockIdx.x; turn < *job.hard_count; turn += gridDim.x) {

@@ -197,7 +197,7 @@ struct ResolveJob {
 constexpr int kResolveThreads = 256;
 
 // Eight lanes for each point.
-template <int kNorm>
+template <int kDims, int kNorm>
 __global__ void __launch_bounds__(kResolveThreads) resolve_kernel(const ResolveJob job) {
   const Problem& problem = job.tiled.problem;
   int cloud = static_cast<int>(thread_in_grid() / kGroup);
@@ -218,7 +218,7 @@ __global__ void __launch_bounds__(kResolveThreads) resolve_kernel(const ResolveJ
     if (found.index < other.length(cloud)) {
       const float* const a = own.point<float>(cloud, point, problem.dims);
       const float* const b = other.point<float>(cloud, found.index, problem.dims);
-      is_match = found.key == key_of(from_bits<float>(distance_bits<kNorm, kMaxTiledDims>(
+      is_match = found.key == key_of(from_bits<float>(distance_bits<kNorm, kDims>(
                                   [&](int axis) { return axis < problem.dims ? a[axis] : 0; },
                                   [&](int axis) { return axis < problem.dims ? b[axis] : 0; })));
     }
@@ -228,13 +228,26 @@ __global__ void __launch_bounds__(kResolveThreads) resolve_kernel(const ResolveJ
   if (is_match && lanes_before(matches) == 0) own.write(int64_t{cloud} * own.size + point, found);
 }
 
+template <int kDims, int kNorm>
+cudaError_t launch_both(const Gpu& gpu, const TiledJob& job) {
+  const Problem& problem = job.problem;
+  const cudaError_t met =
+      launch(tiled_kernel<kDims, kNorm>, gpu,
+             problem.batch * job.tiles.divisor() * job.slabs.divisor(), kThreads, 0, job);
+  if (met != cudaSuccess) return met;
+  const int points = problem.queries.size + problem.targets.size;
+  return launch(resolve_kernel<kDims, kNorm>, gpu,
+                ceil_div(int64_t{problem.batch} * points * kGroup, kResolveThreads),
+                kResolveThreads, 0, ResolveJob{job, Divider(points)});
+}
+
 template <int kNorm>
-auto tiled_kernel_for(int64_t dims) {
-  return dims <= 2   ? tiled_kernel<2, kNorm>
-         : dims == 3 ? tiled_kernel<3, kNorm>
-         : dims <= 5 ? tiled_kernel<5, kNorm>
-         : dims == 6 ? tiled_kernel<6, kNorm>
-                     : tiled_kernel<kMaxTiledDims, kNorm>;
+auto launcher_for(int64_t dims) {
+  return dims <= 2   ? launch_both<2, kNorm>
+         : dims == 3 ? launch_both<3, kNorm>
+         : dims <= 5 ? launch_both<5, kNorm>
+         : dims == 6 ? launch_both<6, kNorm>
+                     : launch_both<kMaxTiledDims, kNorm>;
 }
 
 int64_t padded_pairs(const Problem& problem) {
@@ -271,15 +284,8 @@ cudaError_t launch_tiled(const Gpu& gpu, const Problem& given, Carver& memory) {
   const cudaError_t cleared =
       cudaMemsetAsync(claims, 0xff, claim_count * sizeof(Claim), gpu.stream);
   if (cleared != cudaSuccess) return cleared;
-  return with_norm(problem.norm, [&](auto norm) {
-    const cudaError_t met = launch(tiled_kernel_for<norm.value>(problem.dims), gpu,
-                                   all_tiles * slabs, kThreads, 0, job);
-    if (met != cudaSuccess) return met;
-    const int points = problem.queries.size + problem.targets.size;
-    return launch(resolve_kernel<norm.value>, gpu,
-                  ceil_div(int64_t{problem.batch} * points * kGroup, kResolveThreads),
-                  kResolveThreads, 0, ResolveJob{job, Divider(points)});
-  });
+  return (problem.norm == 2 ? launcher_for<2>(problem.dims) : launcher_for<1>(problem.dims))(gpu,
+                                                                                             job);
 }
 
 }  // namespace sceneops::chamfer_ops::cuda

@@ -52,6 +52,7 @@ SCENES = {
     "plane": lambda x, y: (_plane(x), y),
     "outlier": lambda x, y: (_with_outlier(x), y),
     "two_clusters": lambda x, y: (_two_clusters(x), _two_clusters(y)),
+    "three_clusters": lambda x, y: (x + 1e5 * (x > 1), y + 1e3 * (y[:, :1] > 0.5) * y.sign()),
     "tiny": lambda x, y: (1e-22 * x, 1e-22 * y),
     "not_finite": lambda x, y: (spoilt(x), spoilt(y)),
     "all_nan": lambda x, y: (x * math.nan, y),
