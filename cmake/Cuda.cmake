@@ -52,5 +52,6 @@ else()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared) # One runtime in the process: torch's.
   enable_language(CUDA)
   set(SCENEOPS_WITH_CUDA ON)
+  string(REGEX REPLACE "[,;]" " " SCENEOPS_ARCHITECTURES "${architecture_list}")
   set(SCENEOPS_BUILD_SUMMARY "with CUDA ${CUDAToolkit_VERSION} for ${architecture_list}")
 endif()

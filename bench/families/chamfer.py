@@ -182,3 +182,5 @@ def rows(device: str) -> Iterator[Row]:
             return change(*_surfaces(1, HARD_SIZE))
 
         yield row(f"chamfer {HARD_SIZE:,}, {name}", pair)
+        if name.startswith("collapsed"):
+            yield row(f"knn {HARD_SIZE:,}, {name}, k=16", pair, 16)

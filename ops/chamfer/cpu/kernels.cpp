@@ -1,5 +1,6 @@
 #include "ops/chamfer/kernels.h"
 
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace {
 // Placing a point in a tree costs about as much as meeting a few hundred queries.
 bool is_worth_pruning(const Problem& problem, int queries, int targets) {
   constexpr int kLeastQueries = 256;
-  constexpr int kLeastTargets = 1024;
+  constexpr int kLeastTargets = 2000;
   return problem.dims <= kTreeDims && queries >= kLeastQueries && targets >= kLeastTargets;
 }
 
@@ -26,6 +27,15 @@ void search_cloud(const Problem& problem, int64_t cloud, const TreeView<T>& targ
   const auto k = static_cast<int>(lesser<int64_t>(problem.k, targets.length));
   const int64_t cost =
       32 * int64_t{k} + (targets.levels > 0 ? 256 : targets.length * targets.dims / 8);
+  std::optional<Tree<T>> list;
+  std::once_flag has_list;
+  const auto unpruned = [&] {
+    std::call_once(has_list, [&] {
+      list.emplace(problem.targets.point<T>(cloud, 0, problem.dims), targets.length, problem.dims,
+                   false);
+    });
+    return list->view();
+  };
   parallel_ranges(side.length(cloud), cost, [&](int64_t begin, int64_t end) {
     std::vector<Neighbour<T>> found(lesser<int64_t>(end - begin, kQueryBatch) * k);
     const auto query_at = [&](int64_t slot) {
@@ -37,7 +47,8 @@ void search_cloud(const Problem& problem, int64_t cloud, const TreeView<T>& targ
       for (int i = 0; i < batch.count; ++i) {
         batch.points[i] = side.point<T>(cloud, query_at(first + i), problem.dims);
       }
-      search(targets, batch);
+      const QuerySet unfinished = search(targets, batch, (QuerySet{1} << batch.count) - 1);
+      if (unfinished != 0) search(unpruned(), batch, unfinished);
       for (int64_t i = 0; i < batch.count; ++i) {
         const int64_t row = cloud * side.size + query_at(first + i);
         for (int rank = 0; rank < k; ++rank)

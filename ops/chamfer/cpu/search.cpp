@@ -34,7 +34,12 @@ class Heap {
  public:
   SCENEOPS_INLINE Heap(Neighbour<T>* entries, int size) : entries_(entries), size_(size) {}
 
+  SCENEOPS_INLINE int size() const { return size_; }
   SCENEOPS_INLINE const Neighbour<T>& worst() const { return entries_[0]; }
+
+  SCENEOPS_INLINE void clear() const {
+    for (int i = 0; i < size_; ++i) entries_[i] = Neighbour<T>::none();
+  }
 
   SCENEOPS_INLINE void replace_worst(Neighbour<T> entry) const {
     int hole = 0;
@@ -69,6 +74,8 @@ class Search {
         query_(queries.points[query]),
         heap_(queries.found + int64_t{query} * queries.k, queries.k),
         is_single_(queries.k == 1) {}
+
+  SCENEOPS_INLINE const Heap<T>& heap() const { return heap_; }
 
   // In index order no later point wins a tie.
   template <bool kMayWinTies>
@@ -105,9 +112,15 @@ class Search {
     }
   }
 
-  void walk() {
+  // Where little can be pruned, a walk costs several times as much as scanning every leaf. So it
+  // gives up early, and returns false.
+  bool walk() {
     for (int64_t axis = 0; axis < dims(); ++axis) is_nan_ |= query_[axis] != query_[axis];
+    constexpr int kLeastBudget = 6;
+    constexpr int kShareOfLeaves = 16;
+    budget_ = kLeastBudget + heap_.size() / 4 + tree_.length / (kShareOfLeaves * kLeafPoints);
     visit(tree_.levels - 1, 0);
+    return budget_ >= 0;
   }
 
  private:
@@ -121,18 +134,20 @@ class Search {
   SCENEOPS_INLINE Keys lower_bounds(const Pack<T>& pack, int first) const {
     const Vector<T> zeros{};
     Vector<T> sums{};
+    Keys gives_nan = Keys{} - (is_nan_ ? 1 : 0);
     for (int64_t axis = 0; axis < dims(); ++axis) {
+      gives_nan |= load(pack.low[axis] + first) > load(pack.high[axis] + first);
       const Vector<T> below = load(pack.low[axis] + first) - query_[axis];
       const Vector<T> above = query_[axis] - load(pack.high[axis] + first);
       const Vector<T> gaps = below > zeros ? below : zeros;
       sums = add_axes<kNorm, T>(sums, above > gaps ? above : gaps);
     }
-    const Keys keys = is_nan_ ? Keys{} + kNanKey<T> : reinterpret_cast<Keys>(sums);
+    const Keys keys = gives_nan ? Keys{} + kNanKey<T> : reinterpret_cast<Keys>(sums);
     return load(pack.least_index + first) == kNoPoint ? Keys{} + kTaken : keys;
   }
 
   // Enters the children from the nearest on, for as long as one could hold a better point.
-  void visit(int level, int index) const {
+  void visit(int level, int index) {
     const Pack<T>& pack = tree_.packs[level][index];
     Keys bounds[kPackVectors];
 #pragma GCC unroll 8
@@ -141,7 +156,7 @@ class Search {
       Keys least = bounds[0];
 #pragma GCC unroll 8
       for (int i = 1; i < kPackVectors; ++i) least = bounds[i] < least ? bounds[i] : least;
-      const Key<T> bound = simd::least_lane<Key<T>>(least);
+      const auto bound = simd::least_lane<Key<T>>(least);
       if (bound > heap_.worst().key) return;
       unsigned nearest = 0;
 #pragma GCC unroll 8
@@ -155,9 +170,10 @@ class Search {
           continue;
         if (level > 0) {
           visit(level - 1, index * kFanOut + child);
-        } else {
+        } else if (--budget_ >= 0) {
           scan<true>(index * kFanOut + child);
         }
+        if (budget_ < 0) return;
       }
     }
   }
@@ -169,22 +185,18 @@ class Search {
   Heap<T> heap_;
   bool is_single_;
   bool is_nan_ = false;
+  int budget_ = 0;
 };
 
+// All chosen queries meet a tile of leaves while it is in the nearest cache.
 template <class T, int kNorm, int kDims>
-void search_in(const TreeView<T>& tree, const QueryBatch<T>& queries) {
-  using One = Search<T, kNorm, kDims>;
-  if (tree.levels > 0) {
-    for (int query = 0; query < queries.count; ++query) One(tree, queries, query).walk();
-    return;
-  }
-  // All queries meet a tile of leaves while it is in the nearest cache.
+void scan_all(const TreeView<T>& tree, const QueryBatch<T>& queries, QuerySet chosen) {
   constexpr int64_t kTileBytes = 16 << 10;
   const int64_t leaves = ceil_div(tree.length, kLeafPoints);
   const int64_t tile = ceil_div(kTileBytes, tree.dims * kLeafPoints * int64_t{sizeof(T)});
   for (int64_t first = 0; first < leaves; first += tile) {
-    for (int query = 0; query < queries.count; ++query) {
-      const One search(tree, queries, query);
+    for (QuerySet left = chosen; left != 0; left &= left - 1) {
+      const Search<T, kNorm, kDims> search(tree, queries, __builtin_ctzll(left));
       for (int64_t leaf = first; leaf < lesser(first + tile, leaves); ++leaf) {
         search.template scan<false>(leaf);
       }
@@ -192,25 +204,37 @@ void search_in(const TreeView<T>& tree, const QueryBatch<T>& queries) {
   }
 }
 
+template <class T, int kNorm, int kDims>
+QuerySet search_in(const TreeView<T>& tree, const QueryBatch<T>& queries, QuerySet chosen) {
+  using One = Search<T, kNorm, kDims>;
+  QuerySet unfinished = 0;
+  for (QuerySet left = chosen; left != 0; left &= left - 1) {
+    One search(tree, queries, __builtin_ctzll(left));
+    search.heap().clear();
+    if (tree.levels > 0 && !search.walk()) unfinished |= left & -left;
+  }
+  if (tree.levels == 0) scan_all<T, kNorm, kDims>(tree, queries, chosen);
+  for (QuerySet left = chosen & ~unfinished; left != 0; left &= left - 1) {
+    One(tree, queries, __builtin_ctzll(left)).heap().sort();
+  }
+  return unfinished;
+}
+
 }  // namespace
 
 template <SimdLevel kLevel, class T, int kNorm>
-void search_for(const TreeView<T>& tree, const QueryBatch<T>& queries) {
-  const int64_t entries = int64_t{queries.count} * queries.k;
-  for (int64_t i = 0; i < entries; ++i) queries.found[i] = Neighbour<T>::none();
-  if (tree.dims == 3) {
-    search_in<T, kNorm, 3>(tree, queries);
-  } else {
-    search_in<T, kNorm, 0>(tree, queries);
-  }
-  for (int64_t i = 0; i < entries; i += queries.k) Heap<T>(queries.found + i, queries.k).sort();
+QuerySet search_for(const TreeView<T>& tree, const QueryBatch<T>& queries, QuerySet chosen) {
+  return tree.dims == 3 ? search_in<T, kNorm, 3>(tree, queries, chosen)
+                        : search_in<T, kNorm, 0>(tree, queries, chosen);
 }
 
-template void search_for<simd::kLevel, float, 1>(const TreeView<float>&, const QueryBatch<float>&);
-template void search_for<simd::kLevel, float, 2>(const TreeView<float>&, const QueryBatch<float>&);
-template void search_for<simd::kLevel, double, 1>(const TreeView<double>&,
-                                                  const QueryBatch<double>&);
-template void search_for<simd::kLevel, double, 2>(const TreeView<double>&,
-                                                  const QueryBatch<double>&);
+template QuerySet search_for<simd::kLevel, float, 1>(const TreeView<float>&,
+                                                     const QueryBatch<float>&, QuerySet);
+template QuerySet search_for<simd::kLevel, float, 2>(const TreeView<float>&,
+                                                     const QueryBatch<float>&, QuerySet);
+template QuerySet search_for<simd::kLevel, double, 1>(const TreeView<double>&,
+                                                      const QueryBatch<double>&, QuerySet);
+template QuerySet search_for<simd::kLevel, double, 2>(const TreeView<double>&,
+                                                      const QueryBatch<double>&, QuerySet);
 
 }  // namespace sceneops::chamfer_ops::cpu

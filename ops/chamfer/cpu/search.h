@@ -42,8 +42,13 @@ struct QueryBatch {
   Neighbour<T>* found;  // (count, k), nearest first.
 };
 
+// A bit for each query of a batch.
+using QuerySet = uint64_t;
+
+// Returns those of the chosen queries for which pruning did not pay. A tree without levels finishes
+// all.
 template <SimdLevel kLevel, class T, int kNorm>
-void search_for(const TreeView<T>& tree, const QueryBatch<T>& queries);
+QuerySet search_for(const TreeView<T>& tree, const QueryBatch<T>& queries, QuerySet chosen);
 
 template <class T>
 auto search_kernel(int norm) {

@@ -11,7 +11,11 @@ namespace cuda {
 namespace {
 
 bool has_tuned_kernels(const Problem& problem) {
-  return problem.k == 1 && problem.element_bytes == sizeof(float) && problem.dims <= kMaxTiledDims;
+  // Smaller pairs would leave nearly all of a tile, and of its scratch, unused.
+  constexpr int kLeastPoints = 32;
+  return problem.k == 1 && problem.element_bytes == sizeof(float) &&
+         problem.dims <= kMaxTiledDims &&
+         problem.queries.size + problem.targets.size >= kLeastPoints;
 }
 
 // Costs are in the pairs that the search over all of them meets in the same time on an H100.

@@ -4,17 +4,13 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
+#include "ops/common/cuda/check.h"
 #include "ops/common/cuda/gpu.h"
 
 namespace sceneops {
-
-inline void check(cudaError_t status) {
-  C10_CUDA_CHECK(status);
-}
 
 inline bool is_capturing_a_graph() {
   return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;

@@ -43,12 +43,12 @@ WarpTask warp_task(const WarpOptions& options, const at::Tensor& input, const at
 void gather_input_gradient(const WarpTask& task, const at::Tensor& grad,
                            const at::Tensor& grad_input, const Gpu& gpu) {
   const at::Tensor cells = grad.new_empty({task.pixels()}, grad.options().dtype(at::kLong));
-  C10_CUDA_CHECK(launch_warp_cells(task, cells.mutable_data_ptr<int64_t>(), gpu));
+  check(launch_warp_cells(task, cells.mutable_data_ptr<int64_t>(), gpu));
   const auto [sorted_cells, sorted_pixels] = cells.sort(/*stable=*/true, 0, false);
   const at::Tensor starts =
       at::searchsorted(sorted_cells, at::arange(task.cells() + 1, cells.options()));
-  C10_CUDA_CHECK(launch_warp_gather(task, maps_of(grad), sorted_pixels.const_data_ptr<int64_t>(),
-                                    starts.const_data_ptr<int64_t>(), maps_of(grad_input), gpu));
+  check(launch_warp_gather(task, maps_of(grad), sorted_pixels.const_data_ptr<int64_t>(),
+                           starts.const_data_ptr<int64_t>(), maps_of(grad_input), gpu));
 }
 
 }  // namespace
@@ -69,8 +69,8 @@ void CudaKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilog
   const StencilForward task{scalar_of(input1), stencil,         epilogue,
                             maps_of(input1),   maps_of(input2), maps_of(planes)};
   const PlanRequest request = request_for(stencil, input2, 1, gpu);
-  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_forward(task, MmaForward::plan(request), gpu)
-                                      : launch_fma_forward(task, FmaForward::plan(request), gpu));
+  check(is_half(task.scalar) ? launch_mma_forward(task, MmaForward::plan(request), gpu)
+                             : launch_fma_forward(task, FmaForward::plan(request), gpu));
 }
 
 template <>
@@ -106,22 +106,22 @@ void CudaKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilo
                              {maps_of(input1), maps_of(input2)},
                              {maps_of(gradients[0]), maps_of(gradients[1])}};
   const PlanRequest request = request_for(stencil, input2, task.sides(), gpu);
-  C10_CUDA_CHECK(is_half(task.scalar) ? launch_mma_backward(task, MmaBackward::plan(request), gpu)
-                                      : launch_fma_backward(task, FmaBackward::plan(request), gpu));
+  check(is_half(task.scalar) ? launch_mma_backward(task, MmaBackward::plan(request), gpu)
+                             : launch_fma_backward(task, FmaBackward::plan(request), gpu));
 }
 
 template <>
 void CudaKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
                               const at::Tensor& sums) {
   const DeviceScope scope(planes);
-  C10_CUDA_CHECK(launch_sum_windows(window_task(geometry, planes, sums), scope.gpu()));
+  check(launch_sum_windows(window_task(geometry, planes, sums), scope.gpu()));
 }
 
 template <>
 void CudaKernels::spread_windows(const Geometry& geometry, const at::Tensor& sums,
                                  const at::Tensor& planes) {
   const DeviceScope scope(sums);
-  C10_CUDA_CHECK(launch_spread_windows(window_task(geometry, sums, planes), scope.gpu()));
+  check(launch_spread_windows(window_task(geometry, sums, planes), scope.gpu()));
 }
 
 template <>
@@ -132,7 +132,7 @@ void CudaKernels::direct_forward(const Geometry& geometry, const at::Tensor& inp
   const at::Tensor second = wide_channels_last(input2);
   const DirectForward task{scalar_of(output), geometry, maps_of(first), maps_of(second),
                            output.mutable_data_ptr()};
-  C10_CUDA_CHECK(launch_direct_forward(task, scope.gpu()));
+  check(launch_direct_forward(task, scope.gpu()));
 }
 
 template <>
@@ -146,7 +146,7 @@ void CudaKernels::direct_backward(const Geometry& geometry, const at::Tensor& gr
     const Scratch gradient(gradients[side], grad.scalar_type(), at::MemoryFormat::ChannelsLast);
     const DirectBackward task{scalar_of(grad),       geometry,       side,
                               grad.const_data_ptr(), maps_of(other), maps_of(gradient.tensor())};
-    C10_CUDA_CHECK(launch_direct_backward(task, scope.gpu()));
+    check(launch_direct_backward(task, scope.gpu()));
     gradient.deliver();
   }
 }
@@ -155,8 +155,7 @@ template <>
 void CudaKernels::warp_forward(const WarpOptions& options, const at::Tensor& input,
                                const at::Tensor& flow, const at::Tensor& output) {
   const DeviceScope scope(input);
-  C10_CUDA_CHECK(
-      launch_warp_forward(warp_task(options, input, flow), maps_of(output), scope.gpu()));
+  check(launch_warp_forward(warp_task(options, input, flow), maps_of(output), scope.gpu()));
 }
 
 template <>
@@ -175,8 +174,8 @@ void CudaKernels::warp_backward(const WarpOptions& options, const at::Tensor& gr
   } else if (!gradients[1].defined()) {
     return;
   }
-  C10_CUDA_CHECK(launch_warp_backward(task, maps_of(grad), maps_of(sums.tensor()),
-                                      maps_of(gradients[1]), gpu));
+  check(launch_warp_backward(task, maps_of(grad), maps_of(sums.tensor()), maps_of(gradients[1]),
+                             gpu));
   sums.deliver();
 }
 

@@ -24,7 +24,7 @@ void CudaKernels::detect(c10::Device device, const Problem& problem, const Detec
 template <>
 void CudaKernels::rotated_ious(c10::Device device, const IouProblem& problem) {
   const DeviceScope scope(device);
-  C10_CUDA_CHECK(cuda::write_rotated_ious(scope.gpu(), problem));
+  check(cuda::write_rotated_ious(scope.gpu(), problem));
 }
 
 }  // namespace sceneops::nms_ops

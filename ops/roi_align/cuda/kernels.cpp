@@ -13,7 +13,7 @@ class StagedCopy {
  public:
   StagedCopy(const at::Tensor& tensor, const Gpu& gpu)
       : sizes_(sizes_of(tensor)), copy_(tensor.new_empty({staged_elements(sizes_)})) {
-    C10_CUDA_CHECK(
+    check(
         launch_staging(scalar_of(tensor), sizes_, maps_of(tensor), copy_.mutable_data_ptr(), gpu));
   }
 
@@ -32,8 +32,8 @@ void CudaKernels::forward(const Pooling& pooling, const at::Tensor& input, const
   const DeviceScope scope(input);
   const Gpu gpu = scope.gpu();
   const auto pool = [&](const ChunkedMaps& maps) {
-    C10_CUDA_CHECK(launch_forward(scalar_of(input), pooling, maps, rois.const_data_ptr(),
-                                  output.mutable_data_ptr(), gpu));
+    check(launch_forward(scalar_of(input), pooling, maps, rois.const_data_ptr(),
+                         output.mutable_data_ptr(), gpu));
   };
   if (is_worth_staging(pooling, maps_of(input))) {
     const StagedCopy copy(input, gpu);
@@ -51,8 +51,8 @@ void CudaKernels::backward(const Pooling& pooling, const at::Tensor& grad, const
   const StagedCopy copy(grad, gpu);
   const at::Tensor scratch = grad.new_empty({backward_scratch_bytes(scalar_of(grad), pooling)},
                                             grad.options().dtype(at::kByte));
-  C10_CUDA_CHECK(launch_backward(scalar_of(grad), pooling, copy.maps(), rois.const_data_ptr(),
-                                 scratch.mutable_data_ptr(), grad_input.mutable_data_ptr(), gpu));
+  check(launch_backward(scalar_of(grad), pooling, copy.maps(), rois.const_data_ptr(),
+                        scratch.mutable_data_ptr(), grad_input.mutable_data_ptr(), gpu));
 }
 
 }  // namespace sceneops::roi_align_ops

@@ -52,11 +52,18 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
             "x and idx must have shapes (B, M, U) and (B, N, K), "
             f"but got {list(x.shape)} and {list(idx.shape)}"
         )
-    rows = F.pad(x, [0, 0, 0, 1]) if x.size(1) == 0 else x
-    gathered = rows[torch.arange(x.size(0), device=x.device)[:, None, None], idx]
+    if lengths is not None and lengths.shape != x.shape[:1]:
+        raise ValueError(f"lengths must have shape [{x.size(0)}], but got {list(lengths.shape)}")
+    gathered = _rows_at(F.pad(x, [0, 0, 0, 1]) if x.size(1) == 0 else x, idx.flatten(1))
+    gathered = gathered.view(idx.size(0), idx.size(1), idx.size(2), x.size(2))
     ranks = torch.arange(idx.size(2), device=x.device)
     is_spare = (ranks >= x.size(1))[None] if lengths is None else ranks >= lengths[:, None]
     return gathered.masked_fill(is_spare[:, None, :, None], 0)
+
+
+def _rows_at(values: Tensor, idx: Tensor) -> Tensor:
+    # Unlike indexing, this refuses a negative index, and has a repeatable gradient on the CPU.
+    return values.gather(1, idx[:, :, None].expand(-1, -1, values.size(2)))
 
 
 class _Clouds(NamedTuple):
@@ -82,11 +89,11 @@ def chamfer_distance(
     """The Chamfer loss, and with both sets of normals one minus their cosine.
 
     `x` and `y` are (B, N, D) tensors or `Pointclouds`. The type of the results depends on the
-    reductions, so it is eager only; scripts call `sceneops.chamfer`.
+    reductions, so it cannot be scripted; scripts call `sceneops.chamfer`.
     """
     first, second = _clouds("x", x, x_lengths, x_normals), _clouds("y", y, y_lengths, y_normals)
     _check_reductions(batch_reduction, point_reduction, (first.normals, second.normals))
-    weights_are_zero = weights is not None and _check_weights(weights, len(first.points))
+    weights_are_zero = weights is not None and _check_weights(weights, first.points.size(0))
 
     arguments = first.points, second.points
     if single_directional:
@@ -102,6 +109,11 @@ def chamfer_distance(
 
     distances = [dist for _, _, dist, _ in directions]
     if first.normals is not None and second.normals is not None:
+        if first.normals.size(2) != second.normals.size(2):
+            raise ValueError(
+                f"y_normals must have the width of x_normals, {first.normals.size(2)}, "
+                f"but got {second.normals.size(2)}"
+            )
         terms = [_normal_terms(own, other, idx, abs_cosine) for own, other, _, idx in directions]
         return reduced(distances), reduced(terms)
     return reduced(distances), reduced(distances) if weights_are_zero else None
@@ -136,9 +148,11 @@ def _check_reductions(
 
 
 def _check_weights(weights: Tensor, batch: int) -> bool:
-    """Returns whether all are zero."""
+    """Returns whether all are zero. A captured graph does not look at their values."""
     if weights.shape != (batch,):
         raise ValueError(f"weights must have shape [{batch}], but got {list(weights.shape)}")
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
     values = weights.tolist()
     if not all(value >= 0 for value in values):
         raise ValueError(f"weights must not be negative, but got {values}")
@@ -149,9 +163,10 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
     assert own.normals is not None
     assert other.normals is not None
     # A point with no neighbour meets a normal of zeros.
-    clouds = torch.arange(len(idx), device=idx.device)[:, None]
-    met = F.pad(other.normals, (0, 0, 1, 0))[clouds, idx + 1]
-    normals = own.normals.masked_fill((idx < 0)[..., None], 0)
+    met = _rows_at(F.pad(other.normals, (0, 0, 1, 0)), idx + 1)
+    # A half type could not hold the sum of the terms.
+    wide = torch.promote_types(own.normals.dtype, torch.float32)
+    normals, met = own.normals.to(wide).masked_fill((idx < 0)[..., None], 0), met.to(wide)
     cosines = F.cosine_similarity(normals, met, dim=2, eps=1e-6)
     terms = 1 - (cosines.abs() if abs_cosine else cosines)
     if own.lengths is None:
@@ -163,10 +178,9 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
 def _reduce_points(values: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
     if reduction == "max" and values.size(1) > 0:
         return values.max(dim=1).values
-    total = values.sum(dim=1)
-    if reduction != "mean":
-        return total
-    return total / (max(values.size(1), 1) if lengths is None else lengths.clamp(min=1))
+    if reduction != "mean" or values.size(1) == 0:
+        return values.sum(dim=1)
+    return values.mean(dim=1) if lengths is None else values.sum(dim=1) / lengths.clamp(min=1)
 
 
 def _reduce(
@@ -190,6 +204,6 @@ def _reduce(
     if batch_reduction == "sum":
         return losses.sum()
     if weights is None:
-        return losses.sum() / max(len(losses), 1)
+        return losses.mean() if losses.size(0) > 0 else losses.sum()
     total = weights.sum()
     return losses.sum() / total.masked_fill(total == 0, 1)

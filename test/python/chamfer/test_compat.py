@@ -108,6 +108,30 @@ def test_chamfer_distance_without_reductions(device):
     assert loss(device, batch_reduction=None)[0].tolist() == [4.5]
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_traced_chamfer_distance_follows_the_sizes():
+    def run(x, y, weights):
+        return chamfer_distance(x, y, None, None, x, y), chamfer_distance(x, y, weights=weights)[0]
+
+    traced = torch.jit.trace(run, (torch.rand(2, 5, 3), torch.rand(2, 6, 3), torch.rand(2)))
+    others = torch.rand(4, 9, 3), torch.rand(4, 3, 3), torch.rand(4)
+    torch.testing.assert_close(traced(*others), run(*others))
+
+
+def test_half_normals_do_not_overflow_a_sum(device):
+    x = torch.ones(40, 1000, 3, dtype=torch.float16, device=device)
+    sums = {"batch_reduction": "sum", "point_reduction": "sum", "abs_cosine": False}
+    assert chamfer_distance(x, x, None, None, x, -x, **sums)[1].item() == pytest.approx(160_000)
+
+
+def test_knn_gather_refuses_a_negative_index_and_misshapen_lengths():
+    x, idx = torch.ones(2, 3, 1), torch.zeros(2, 1, 1, dtype=torch.int64)
+    with pytest.raises(RuntimeError, match="index -1 is out of bounds"):
+        knn_gather(x, idx - 1)
+    with pytest.raises(ValueError, match=r"lengths must have shape \[2\]"):
+        knn_gather(x, idx, torch.tensor([1]))
+
+
 def test_chamfer_distance_takes_pointclouds():
     x, y = scenes.worked_example("cpu")
     clouds = SimpleNamespace(

@@ -58,6 +58,21 @@ def test_graph_replays_on_new_data_and_clamps_lengths(n):
         assert_identical(results, both(x, y, lengths.clamp(0, n)))
 
 
+def test_graph_captures_the_backward_pass():
+    x, y = scenes.grid(2, 2, 300, 3).cuda()
+
+    def gradients():
+        clouds = [cloud.detach().requires_grad_() for cloud in (x, y)]
+        return torch.autograd.grad(sum(d.sum() for d in sceneops.chamfer(*clouds)[:2]), clouds)
+
+    graph = torch.cuda.CUDAGraph()
+    with capturing(graph, gradients):
+        results = gradients()
+    x.copy_(scenes.grid(2, 300, 3))
+    graph.replay()
+    assert_identical(results, gradients())
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_gpu_that_is_not_the_current_one():
     x, y = torch.randn(2, 1, PRUNED, 3)

@@ -116,9 +116,9 @@ from chamfer import oracle, scenes, test_search
 for norm in (1, 2):
     test_search.test_any_dimension(5, norm, "cpu")
     for dtype in (torch.float32, torch.float64):
-        x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 1100))
+        x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 2100))
         test_search.check("knn", "cpu", x, y, 3, None, None, norm)
-test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 1100, 1100))
+test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 2100, 2100))
 print(torch.backends.cpu.get_cpu_capability())
 """
 

@@ -70,6 +70,13 @@ def test_many_points_against_one_repeat_in_deterministic_mode(device):
     torch.testing.assert_close(runs[0][0, 0], 2 * (y - x).sum(1)[0], rtol=1e-4, atol=1e-2)
 
 
+def test_differentiable_gradients_repeat_on_the_cpu():
+    x, y = torch.randn(1, 50_000, 3), torch.randn(1, 4, 3, requires_grad=True)
+    loss = sceneops.chamfer(x, y)[0].sum()
+    runs = [torch.autograd.grad(loss, y, create_graph=True)[0] for _ in range(5)]
+    assert all(run.equal(runs[0]) for run in runs)
+
+
 def test_autocast_lets_half_points_meet_float32_ones(device):
     x, y = torch.randn(2, 9, 3, device=device).bfloat16(), torch.randn(2, 7, 3, device=device)
     with torch.autocast(device, torch.bfloat16):

@@ -44,7 +44,18 @@ def test_any_dimension(dims, norm, device):
 
 @pytest.mark.parametrize(
     ("n", "m"),
-    [(1, 1), (1, 700), (8, 9), (33, 32), (256, 129), (257, 1023), (255, 1024), (1025, 1024)],
+    [
+        (1, 1),
+        (1, 700),
+        (8, 9),
+        (16, 15),
+        (15, 17),
+        (33, 32),
+        (256, 129),
+        (257, 1999),
+        (255, 2000),
+        (256, 2000),
+    ],
 )
 def test_sizes_with_ties(n, m, device):
     x, y = scenes.grid(2, n, 3), scenes.grid(2, m, 3)
