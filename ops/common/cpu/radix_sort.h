@@ -1,4 +1,4 @@
-// A threaded, stable radix sort of the items of sort_keys.h.
+// A threaded, stable radix sort.
 
 #pragma once
 
@@ -36,36 +36,40 @@ class Parts {
   int count_;
 };
 
-// A stable sort by one digit that leaves out kNoItem. Returns the number of items left.
-inline int sort_by_digit(const Item* source, int size, int shift, int bits, Item* target) {
+// A stable sort by digit_of(item), which is below `bins`, or negative to leave the item out.
+// Returns the number of items left.
+template <class T, class DigitOf>
+int sort_by_digit(const T* source, int size, int bins, const DigitOf& digit_of, T* target) {
   const Parts parts(size);
-  const size_t bins = size_t{1} << bits;
   std::vector<int> places(parts.count() * bins);
   parts.for_each([&](int64_t part, int begin, int end) {
     int* const counts = &places[part * bins];
     for (int i = begin; i < end; ++i) {
-      if (source[i] != kNoItem) ++counts[source[i] >> shift & (bins - 1)];
+      if (const int digit = digit_of(source[i]); digit >= 0) ++counts[digit];
     }
   });
   int total = 0;
-  for (size_t bin = 0; bin < bins; ++bin) {
+  for (int bin = 0; bin < bins; ++bin) {
     for (size_t at = bin; at < places.size(); at += bins) total += std::exchange(places[at], total);
   }
   parts.for_each([&](int64_t part, int begin, int end) {
     int* const next = &places[part * bins];
     for (int i = begin; i < end; ++i) {
-      if (source[i] != kNoItem) target[next[source[i] >> shift & (bins - 1)]++] = source[i];
+      if (const int digit = digit_of(source[i]); digit >= 0) target[next[digit]++] = source[i];
     }
   });
   return total;
 }
 
-// Sorts by `bits` bits from `shift` up, swapping the arrays as it goes. Returns as the above.
+// Sorts by `bits` bits from `shift` up, swapping the arrays as it goes, and leaves out kNoItem.
 inline int sort_by_bits(std::unique_ptr<Item[]>& items, std::unique_ptr<Item[]>& spare, int size,
                         int shift, int bits) {
   const int step = digit_bits(bits, size < 1 << 14 ? 8 : 11);
   for (int done = 0; done < greater(bits, 1); done += step) {
-    size = sort_by_digit(items.get(), size, shift + done, step, spare.get());
+    const auto digit_of = [lowest = shift + done, mask = (1 << step) - 1](Item item) {
+      return item == kNoItem ? -1 : static_cast<int>(item >> lowest) & mask;
+    };
+    size = sort_by_digit(items.get(), size, 1 << step, digit_of, spare.get());
     std::swap(items, spare);
   }
   return size;

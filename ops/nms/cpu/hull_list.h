@@ -43,6 +43,8 @@ class HullList {
     return {outline, pack.quota[lane], pack.label[lane], pack.rank[lane], -kInfinity};
   }
 
+  int rank_at(int slot) const { return packs_[slot / kFanOut].rank[slot % kFanOut]; }
+
   int pack_count() const { return static_cast<int>(packs_.size()); }
 
   TreeView view() const { return {packs_.data(), pack_count(), 0, {}, {}}; }

@@ -1,9 +1,9 @@
 #include "ops/nms/cpu/order.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
 #include <utility>
+
+#include "ops/common/cpu/radix_sort.h"
 
 namespace sceneops::nms_ops::cpu {
 namespace {
@@ -26,10 +26,11 @@ void sort_by_key(std::vector<Keyed>& items) {
   while (varying != 0) {
     const int shift = __builtin_ctzll(varying);
     varying &= ~(kDigitMask << shift);
-    std::array<int, kDigitMask + 1> next{};
-    for (const Keyed& item : items) ++next[item.key >> shift & kDigitMask];
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
-    for (const Keyed& item : items) moved[next[item.key >> shift & kDigitMask]++] = item;
+    const auto digit_of = [shift](const Keyed& item) {
+      return static_cast<int>(item.key >> shift & kDigitMask);
+    };
+    sort_by_digit(items.data(), static_cast<int>(items.size()), kDigitMask + 1, digit_of,
+                  moved.data());
     items.swap(moved);
   }
 }

@@ -46,7 +46,7 @@ class TreeNms {
     Tree tree(hulls_);
     const auto lists = std::make_unique_for_overwrite<Suppressors[]>(size_);
     for_each(kSearchCost,
-             [&](int slot) { list_suppressors(tree, slot, lists[hulls_[slot].rank]); });
+             [&](int slot) { list_suppressors(tree, slot, lists[hulls_.rank_at(slot)]); });
 
     std::vector<uint8_t> is_kept(size_);
     int kept = 0;
@@ -81,18 +81,18 @@ class TreeNms {
 
   template <class Run>
   void for_each(int cost, const Run& run) const {
-    parallel_ranges(size_, cost, [&](int64_t begin, int64_t end) {
+    balanced_ranges(size_, cost, [&](int64_t begin, int64_t end) {
       for (auto index = static_cast<int>(begin); index < end; ++index) run(index);
     });
   }
 
-  Hull query(int slot) const { return rule_.hull(by_slot_[slot], hulls_[slot].rank); }
+  Hull query(int slot) const { return rule_.hull(by_slot_[slot], hulls_.rank_at(slot)); }
 
   void list_suppressors(const Tree& tree, int slot, Suppressors& list) const {
     int count = 0;
     search(tree.all(), query(slot), [&](int rival) {
       if (!rule_.suppresses(by_slot_[rival], by_slot_[slot])) return false;
-      if (count < kListed) list.ranks[count] = hulls_[rival].rank;
+      if (count < kListed) list.ranks[count] = hulls_.rank_at(rival);
       return ++count > kListed;
     });
     list.count = count;
