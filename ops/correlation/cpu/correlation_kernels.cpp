@@ -11,20 +11,44 @@ using simd::Vector;
 // As many sums as hide the latency of two multiply-add units and still fit sixteen registers.
 constexpr int kMaxShiftsAtOnce = 9;
 
-template <class T, int kShifts>
+// Adds features times `second` at each shift. kIsDense says that the step is 1.
+template <class T, int kShifts, bool kIsDense>
+SCENEOPS_INLINE void add_products(Vector<T> (&sums)[kShifts], Vector<T> features, const T* second,
+                                  int64_t step) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Unaligned loads are the limit here, and two that are four apart hold the three between them.
+  if constexpr (kIsDense && sizeof(T) == sizeof(float) && kShifts % 4 == 1) {
+    auto low = reinterpret_cast<__m256i>(simd::load(second));
+#pragma GCC unroll 4
+    for (int v = 0; v + 4 < kShifts; v += 4) {
+      const auto high = reinterpret_cast<__m256i>(simd::load(second + v + 4));
+      sums[v] += features * reinterpret_cast<Vector<T>>(low);
+      sums[v + 1] += features * reinterpret_cast<Vector<T>>(_mm256_alignr_epi8(high, low, 4));
+      sums[v + 2] += features * reinterpret_cast<Vector<T>>(_mm256_alignr_epi8(high, low, 8));
+      sums[v + 3] += features * reinterpret_cast<Vector<T>>(_mm256_alignr_epi8(high, low, 12));
+      low = high;
+    }
+    sums[kShifts - 1] += features * reinterpret_cast<Vector<T>>(low);
+    return;
+  }
+#endif
+#pragma GCC unroll 16
+  for (int v = 0; v < kShifts; ++v) sums[v] += features * simd::load(second + v * step);
+}
+
+template <class T, int kShifts, bool kIsDense>
 void correlate_shifts(const RowCorrelation<T>& row, int first_shift, int shifts) {
   if constexpr (kShifts > 1) {
-    if (shifts < kShifts) return correlate_shifts<T, kShifts - 1>(row, first_shift, shifts);
+    if (shifts < kShifts)
+      return correlate_shifts<T, kShifts - 1, kIsDense>(row, first_shift, shifts);
   }
-  const int64_t step = row.step;
+  const int64_t step = kIsDense ? 1 : row.step;
   for (int x = 0; x < row.width; x += kLanes<T>) {
     Vector<T> sums[kShifts] = {};
     const T* first = row.first + x;
     const T* second = row.second + x + first_shift * step;
     for (int channel = 0; channel < row.channels; ++channel) {
-      const Vector<T> features = simd::load(first);
-#pragma GCC unroll 16
-      for (int v = 0; v < kShifts; ++v) sums[v] += features * simd::load(second + v * step);
+      add_products<T, kShifts, kIsDense>(sums, simd::load(first), second, step);
       first += row.pitch;
       second += row.pitch;
     }
@@ -43,7 +67,9 @@ template <class T>
 void correlate_row(const RowCorrelation<T>& row) {
   const int group = ceil_div(row.shifts, ceil_div(row.shifts, kMaxShiftsAtOnce));
   for (int shift = 0; shift < row.shifts; shift += group) {
-    correlate_shifts<T, kMaxShiftsAtOnce>(row, shift, lesser(group, row.shifts - shift));
+    const auto correlate = row.step == 1 ? correlate_shifts<T, kMaxShiftsAtOnce, true>
+                                         : correlate_shifts<T, kMaxShiftsAtOnce, false>;
+    correlate(row, shift, lesser(group, row.shifts - shift));
   }
 }
 
