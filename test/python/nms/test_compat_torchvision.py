@@ -83,7 +83,7 @@ def test_bad_sizes():
     features, boxes = features_and_boxes()
     with pytest.raises(ValueError, match="output_size must be an int or a pair"):
         ours.roi_align(features, boxes, [1, 2, 3])
-    with pytest.raises(ValueError, match="rois must"):
+    with pytest.raises(ValueError, match=r"boxes\[0\] must"):
         ours.roi_align(features, [as_rois(boxes)], 2)
 
 
