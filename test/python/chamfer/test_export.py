@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import sceneops
 from chamfer import scenes
 from support.compare import assert_identical
-from support.running import run_python, saved_and_loaded
+from support.running import require_wider_cpu_vectors_than, run_python, saved_and_loaded
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
 # Saved models name these arguments and leave the defaults out: a change here breaks their files.
@@ -125,9 +125,7 @@ print(torch.backends.cpu.get_cpu_capability())
 
 @pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 def test_narrower_cpu_vectors(width):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest == width or widest not in ("AVX2", "AVX512"):
-        pytest.skip(f"this processor runs {widest}")
+    require_wider_cpu_vectors_than(width)
     assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
 
 

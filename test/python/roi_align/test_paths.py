@@ -7,7 +7,7 @@ import torch
 
 from roi_align.cases import STAGED, Case
 from support.compare import assert_all, assert_exact
-from support.running import run_python
+from support.running import require_wider_cpu_vectors_than, run_python
 from support.tensors import DTYPES, dtype_name
 
 PATHS = [
@@ -97,7 +97,5 @@ def test_number_of_threads_changes_no_bit(channels):
 
 @pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 def test_narrower_cpu_vectors(width):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest == width or widest not in ("AVX2", "AVX512"):
-        pytest.skip(f"this processor runs {widest}")
+    require_wider_cpu_vectors_than(width)
     assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
 import torch
 
 
@@ -44,3 +45,9 @@ def run_python(code, *arguments, **environment):
     )
     assert process.returncode == 0, f"status {process.returncode}\n{process.stderr}"
     return process.stdout.strip()
+
+
+def require_wider_cpu_vectors_than(width):
+    widest = torch.backends.cpu.get_cpu_capability()
+    if widest == width or widest not in ("AVX2", "AVX512"):
+        pytest.skip(f"this processor runs {widest}")

@@ -6,7 +6,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import sceneops
 from support.compare import assert_identical
-from support.running import deterministic_algorithms, run_python
+from support.running import deterministic_algorithms, require_wider_cpu_vectors_than, run_python
 from support.tensors import LAYOUTS
 from voxel.calls import CALLS, results_and_gradient
 
@@ -94,9 +94,7 @@ print(torch.backends.cpu.get_cpu_capability())
 
 @pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 def test_narrower_cpu_vectors(width):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest == width or widest not in ("AVX2", "AVX512"):
-        pytest.skip(f"this processor runs {widest}")
+    require_wider_cpu_vectors_than(width)
     assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
 
 
