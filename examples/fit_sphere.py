@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 import sceneops
+from sceneops._files import would_replace
 
 POINTS = 8000
 # A point counts as matched within this distance. The target is scaled to a radius of 1.
@@ -90,7 +91,7 @@ def draw_scores(scores: list[float]) -> Image.Image:
 def run(options: argparse.Namespace) -> None:
     if options.steps < 1:
         raise ValueError(f"--steps must be positive, but got {options.steps}")
-    if options.target and options.output.exists() and options.output.samefile(options.target):
+    if options.target and would_replace(options.output, options.target):
         raise ValueError(f"{options.output}: is the target; name another file for the picture")
     torch.manual_seed(0)
     device = "cuda" if sceneops.built_with_cuda() and torch.cuda.is_available() else "cpu"

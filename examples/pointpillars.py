@@ -13,6 +13,7 @@ from sceneops.models import PointPillars
 from torch import Tensor
 
 import sceneops
+from sceneops._files import would_replace
 
 PIXELS_PER_PILLAR = 3
 CLASS_COLOURS = ("#ff5d8f", "#ffd23f", "#3ddc84")
@@ -81,7 +82,7 @@ def draw_box(picture: Image.Image, box: list[float], colour: str, model: PointPi
 
 def run(options: argparse.Namespace) -> None:
     for path in filter(None, (options.sweep, options.checkpoint)):
-        if options.output.exists() and options.output.samefile(path):
+        if would_replace(options.output, path):
             raise ValueError(f"{options.output}: is an input; name another file for the picture")
     points = read_sweep(options.sweep)
     model = load_model(options.checkpoint, options.dynamic)

@@ -8,6 +8,7 @@
 #include "ops/chamfer/autograd.h"
 #include "ops/chamfer/operators.h"
 #include "registration/autocast.h"
+#include "registration/devices.h"
 
 namespace sceneops::chamfer_ops {
 namespace {
@@ -36,12 +37,13 @@ struct Autocast {
     return sceneops::knn(cast.to_float32(query), cast.to_float32(points), k, query_lengths,
                          point_lengths, norm);
   }
-
-  static void register_in(torch::Library& m) {
-    m.impl("chamfer", &chamfer);
-    m.impl("knn", &knn);
-  }
 };
+
+template <c10::DeviceType kDevice>
+void register_autocast(torch::Library& m) {
+  m.impl("chamfer", &Autocast<kDevice>::chamfer);
+  m.impl("knn", &Autocast<kDevice>::knn);
+}
 
 }  // namespace
 
@@ -61,32 +63,13 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       tags);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
-  register_device<c10::DeviceType::CPU>(m);
-}
-
-#ifdef SCENEOPS_WITH_CUDA
-TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
-  register_device<c10::DeviceType::CUDA>(m);
-}
-#endif
-
-TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
-  register_device<c10::DeviceType::Meta>(m);
-}
-
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("chamfer", &autograd::chamfer);
   m.impl("knn", &autograd::knn);
   m.impl("_knn_backward", &autograd::knn_backward);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
-  Autocast<c10::DeviceType::CPU>::register_in(m);
-}
-
-TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
-  Autocast<c10::DeviceType::CUDA>::register_in(m);
-}
+SCENEOPS_REGISTER_DEVICES(register_device)
+SCENEOPS_REGISTER_AUTOCAST(register_autocast)
 
 }  // namespace sceneops::chamfer_ops

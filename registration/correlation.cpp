@@ -8,6 +8,7 @@
 #include "ops/correlation/autograd.h"
 #include "ops/correlation/operators.h"
 #include "registration/autocast.h"
+#include "registration/devices.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -47,13 +48,14 @@ struct Autocast {
     const Autocaster<kDevice> cast;
     return sceneops::warp(cast.to_low(input), cast.to_float32(flow), flow_scale, mask_threshold);
   }
-
-  static void register_in(torch::Library& m) {
-    m.impl("correlation", &correlation);
-    m.impl("cost_volume", &cost_volume);
-    m.impl("warp", &warp);
-  }
 };
+
+template <c10::DeviceType kDevice>
+void register_autocast(torch::Library& m) {
+  m.impl("correlation", &Autocast<kDevice>::correlation);
+  m.impl("cost_volume", &Autocast<kDevice>::cost_volume);
+  m.impl("warp", &Autocast<kDevice>::warp);
+}
 
 }  // namespace
 
@@ -87,20 +89,6 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       tags);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
-  register_device<c10::DeviceType::CPU>(m);
-}
-
-#ifdef SCENEOPS_WITH_CUDA
-TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
-  register_device<c10::DeviceType::CUDA>(m);
-}
-#endif
-
-TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
-  register_device<c10::DeviceType::Meta>(m);
-}
-
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("correlation", &autograd::correlation);
   m.impl("cost_volume", &autograd::cost_volume);
@@ -110,12 +98,7 @@ TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("_warp_backward", &autograd::warp_backward);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
-  Autocast<c10::DeviceType::CPU>::register_in(m);
-}
-
-TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
-  Autocast<c10::DeviceType::CUDA>::register_in(m);
-}
+SCENEOPS_REGISTER_DEVICES(register_device)
+SCENEOPS_REGISTER_AUTOCAST(register_autocast)
 
 }  // namespace sceneops::correlation_ops

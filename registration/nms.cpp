@@ -9,6 +9,7 @@
 #include "ops/nms/autograd.h"
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
+#include "registration/devices.h"
 
 namespace sceneops::nms_ops {
 namespace {
@@ -42,12 +43,13 @@ struct Autocast {
     const Autocaster<kDevice> cast;
     return sceneops::box_iou_rotated(cast.to_float32(boxes1), cast.to_float32(boxes2), aligned);
   }
-
-  static void register_in(torch::Library& m) {
-    m.impl("nms_padded", &nms_padded);
-    m.impl("box_iou_rotated", &box_iou_rotated);
-  }
 };
+
+template <c10::DeviceType kDevice>
+void register_autocast(torch::Library& m) {
+  m.impl("nms_padded", &Autocast<kDevice>::nms_padded);
+  m.impl("box_iou_rotated", &Autocast<kDevice>::box_iou_rotated);
+}
 
 at::Tensor detached_ious(const at::Tensor& boxes1, const at::Tensor& boxes2, bool aligned) {
   return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
@@ -77,20 +79,6 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       waiting);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
-  register_device<c10::DeviceType::CPU>(m);
-}
-
-#ifdef SCENEOPS_WITH_CUDA
-TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
-  register_device<c10::DeviceType::CUDA>(m);
-}
-#endif
-
-TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
-  register_device<c10::DeviceType::Meta>(m);
-}
-
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Indices have no derivative, so these need not pass through autograd at all.
   for (const char* name : {"nms", "batched_nms", "nms_rotated"}) {
@@ -100,12 +88,7 @@ TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("nms_padded", &autograd::nms_padded);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
-  Autocast<c10::DeviceType::CPU>::register_in(m);
-}
-
-TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
-  Autocast<c10::DeviceType::CUDA>::register_in(m);
-}
+SCENEOPS_REGISTER_DEVICES(register_device)
+SCENEOPS_REGISTER_AUTOCAST(register_autocast)
 
 }  // namespace sceneops::nms_ops

@@ -8,6 +8,7 @@
 #include "ops/roi_align/autograd.h"
 #include "ops/roi_align/operators.h"
 #include "registration/autocast.h"
+#include "registration/devices.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -28,6 +29,11 @@ at::Tensor autocast_forward(const at::Tensor& input, const at::Tensor& rois, dou
                    sampling_ratio, aligned);
 }
 
+template <c10::DeviceType kDevice>
+void register_autocast(torch::Library& m) {
+  m.impl("roi_align", &autocast_forward<kDevice>);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
@@ -43,31 +49,12 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       tags);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
-  register_device<c10::DeviceType::CPU>(m);
-}
-
-#ifdef SCENEOPS_WITH_CUDA
-TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
-  register_device<c10::DeviceType::CUDA>(m);
-}
-#endif
-
-TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
-  register_device<c10::DeviceType::Meta>(m);
-}
-
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("roi_align", &autograd::forward);
   m.impl("_roi_align_backward", &autograd::backward);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
-  m.impl("roi_align", &autocast_forward<c10::DeviceType::CPU>);
-}
-
-TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
-  m.impl("roi_align", &autocast_forward<c10::DeviceType::CUDA>);
-}
+SCENEOPS_REGISTER_DEVICES(register_device)
+SCENEOPS_REGISTER_AUTOCAST(register_autocast)
 
 }  // namespace sceneops::roi_align_ops

@@ -8,6 +8,7 @@
 #include "ops/voxel/autograd.h"
 #include "ops/voxel/operators.h"
 #include "registration/autocast.h"
+#include "registration/devices.h"
 
 namespace sceneops::voxel_ops {
 namespace {
@@ -92,20 +93,6 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       waiting);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, CPU, m) {
-  register_device<c10::DeviceType::CPU>(m);
-}
-
-#ifdef SCENEOPS_WITH_CUDA
-TORCH_LIBRARY_IMPL(sceneops, CUDA, m) {
-  register_device<c10::DeviceType::CUDA>(m);
-}
-#endif
-
-TORCH_LIBRARY_IMPL(sceneops, Meta, m) {
-  register_device<c10::DeviceType::Meta>(m);
-}
-
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("voxelize_dynamic", torch::CppFunction::makeFallthrough());
   m.impl("voxelize", &autograd::voxelize);
@@ -118,12 +105,7 @@ TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   m.impl("_scatter_pillars_backward", &autograd::scatter_pillars_backward);
 }
 
-TORCH_LIBRARY_IMPL(sceneops, AutocastCPU, m) {
-  register_autocast<c10::DeviceType::CPU>(m);
-}
-
-TORCH_LIBRARY_IMPL(sceneops, AutocastCUDA, m) {
-  register_autocast<c10::DeviceType::CUDA>(m);
-}
+SCENEOPS_REGISTER_DEVICES(register_device)
+SCENEOPS_REGISTER_AUTOCAST(register_autocast)
 
 }  // namespace sceneops::voxel_ops

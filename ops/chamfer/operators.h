@@ -97,11 +97,6 @@ class Operators {
     at::Tensor lengths;
   };
 
-  template <class T>
-  static T* address(const at::Tensor& tensor) {
-    return tensor.defined() ? static_cast<T*>(const_cast<void*>(tensor.const_data_ptr())) : nullptr;
-  }
-
   static Found allocate(c10::SymIntArrayRef sizes, const at::Tensor& points) {
     return {at::empty_symint(sizes, points.options().dtype(wide_type(points))),
             at::empty_symint(sizes, points.options().dtype(at::kLong))};

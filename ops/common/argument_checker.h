@@ -23,6 +23,8 @@ class ArgumentChecker {
  public:
   explicit ArgumentChecker(std::string_view operator_name) : operator_name_(operator_name) {}
 
+  std::string_view operator_name() const { return operator_name_; }
+
   // Raises ValueError: "sceneops::OPERATOR: ARGUMENT must EXPECTED, but got ACTUAL".
   template <class Actual, class... Expected>
   void require(bool holds, std::string_view argument, const Actual& actual,

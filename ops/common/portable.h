@@ -11,6 +11,15 @@
 #define SCENEOPS_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a loop of at most 8 turns, whose arrays should stay in registers.
+#if defined(__CUDA_ARCH__)
+#define SCENEOPS_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define SCENEOPS_UNROLL
+#else
+#define SCENEOPS_UNROLL _Pragma("GCC unroll 8")
+#endif
+
 namespace sceneops {
 
 template <class Integer>

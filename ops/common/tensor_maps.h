@@ -9,11 +9,17 @@
 
 namespace sceneops {
 
+// Null for an undefined tensor. A copy-on-write input stays shared; results are fresh, so they
+// never are.
+template <class T>
+T* address(const at::Tensor& tensor) {
+  return tensor.defined() ? static_cast<T*>(const_cast<void*>(tensor.const_data_ptr())) : nullptr;
+}
+
 inline Maps maps_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
-  // const_data_ptr leaves a copy-on-write input shared; results are fresh, so they never are.
-  return {const_cast<void*>(tensor.const_data_ptr()), tensor.stride(0), tensor.stride(1),
-          tensor.stride(2), tensor.stride(3)};
+  return {address<void>(tensor), tensor.stride(0), tensor.stride(1), tensor.stride(2),
+          tensor.stride(3)};
 }
 
 inline MapSizes sizes_of(const at::Tensor& tensor) {

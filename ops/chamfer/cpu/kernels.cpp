@@ -1,5 +1,6 @@
 #include "ops/chamfer/kernels.h"
 
+#include <bit>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -17,6 +18,22 @@ bool is_worth_pruning(const Problem& problem, int queries, int targets) {
   constexpr int kLeastTargets = 2000;
   return problem.dims <= kTreeDims && queries >= kLeastQueries && targets >= kLeastTargets;
 }
+
+// Where nearly all walks of a batch gave up, the next batches do not try. The pause doubles with
+// each such batch in a row, so it never scans much more than was needed anyway.
+class Backoff {
+ public:
+  bool should_walk() { return --left_ < 0; }
+
+  void record(int given_up, int count) {
+    pause_ = 8 * given_up >= 7 * count ? greater(2 * pause_, 1) : 0;
+    left_ = pause_;
+  }
+
+ private:
+  int pause_ = 0;
+  int left_ = 0;
+};
 
 // Queries that follow a curve find what the one before left in the cache. `order` may be null.
 template <class T>
@@ -41,13 +58,18 @@ void search_cloud(const Problem& problem, int64_t cloud, const TreeView<T>& targ
     const auto query_at = [&](int64_t slot) {
       return order ? order[slot] : static_cast<int>(slot);
     };
+    Backoff backoff;
     for (int64_t first = begin; first < end; first += kQueryBatch) {
       QueryBatch<T> batch{
           static_cast<int>(lesser<int64_t>(end - first, kQueryBatch)), {}, k, found.data()};
       for (int i = 0; i < batch.count; ++i) {
         batch.points[i] = side.point<T>(cloud, query_at(first + i), problem.dims);
       }
-      const QuerySet unfinished = search(targets, batch, (QuerySet{1} << batch.count) - 1);
+      QuerySet unfinished = (QuerySet{1} << batch.count) - 1;
+      if (backoff.should_walk()) {
+        unfinished = search(targets, batch, unfinished);
+        backoff.record(std::popcount(unfinished), batch.count);
+      }
       if (unfinished != 0) search(unpruned(), batch, unfinished);
       for (int64_t i = 0; i < batch.count; ++i) {
         const int64_t row = cloud * side.size + query_at(first + i);

@@ -1,8 +1,8 @@
 // Builds the trees of both sides in one cooperative launch, around one sort by cloud and curve.
 
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/sort.cuh"
+#include "ops/common/divider.h"
 
 namespace sceneops::chamfer_ops::cuda {
 namespace {

@@ -37,16 +37,6 @@ bool is_worth_pruning(const Problem& problem) {
          batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
 }
 
-// Calls run(memory) twice: for the size of its scratch, and then for the work.
-template <class Run>
-void with_scratch(const Run& run) {
-  Carver sizes(nullptr);
-  run(sizes);
-  const Buffer<> scratch(sizes.bytes());
-  Carver memory(scratch.get());
-  run(memory);
-}
-
 template <class T>
 void search_forests(const Gpu& gpu, const Problem& problem, Carver& memory) {
   const bool is_tuned = has_tuned_kernels(problem);
@@ -84,7 +74,7 @@ template <>
 void CudaKernels::search(c10::Device device, const Problem& problem) {
   const DeviceScope scope(device);
   const Gpu gpu = scope.gpu();
-  cuda::with_scratch([&](Carver& memory) { cuda::search(gpu, problem, memory); });
+  with_carver([&](Carver& memory) { cuda::search(gpu, problem, memory); });
 }
 
 template <>

@@ -3,8 +3,8 @@
 
 #include "ops/chamfer/cuda/descent.cuh"
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/rows.cuh"
+#include "ops/common/divider.h"
 
 namespace sceneops::chamfer_ops::cuda {
 namespace {

@@ -1,7 +1,4 @@
 // The neighbour kernels' launchers. Pointers are device memory.
-//
-// One that takes a Carver gets its scratch from it. With null memory there, it launches nothing and
-// only adds up the size.
 
 #pragma once
 

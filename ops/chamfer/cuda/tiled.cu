@@ -6,7 +6,7 @@
 
 #include "ops/chamfer/cuda/launchers.h"
 #include "ops/chamfer/cuda/least.cuh"
-#include "ops/common/cuda/divider.h"
+#include "ops/common/divider.h"
 
 namespace sceneops::chamfer_ops::cuda {
 namespace {

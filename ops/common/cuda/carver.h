@@ -7,7 +7,8 @@
 
 namespace sceneops {
 
-// Hands out consecutive arrays of one allocation. With null memory, it only adds up their sizes.
+// Hands out consecutive arrays of one allocation. With null memory, it only adds up their sizes,
+// and a launcher that is given it launches nothing.
 class Carver {
  public:
   explicit Carver(void* memory) : start_(static_cast<std::byte*>(memory)) {}

@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
+#include "ops/common/cuda/carver.h"
 #include "ops/common/cuda/check.h"
 #include "ops/common/cuda/gpu.h"
 
@@ -28,6 +29,16 @@ class Buffer {
  private:
   c10::DataPtr memory_;
 };
+
+// Calls run(memory) twice: for the size of its scratch, and then for the work.
+template <class Run>
+void with_carver(const Run& run) {
+  Carver sizes(nullptr);
+  run(sizes);
+  const Buffer<> scratch(sizes.bytes());
+  Carver memory(scratch.get());
+  run(memory);
+}
 
 // Pinned memory, which a kernel writes sooner than a copy could be started.
 template <class T>

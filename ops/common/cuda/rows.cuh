@@ -4,8 +4,8 @@
 
 #include <initializer_list>
 
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/threads.cuh"
+#include "ops/common/divider.h"
 
 namespace sceneops {
 

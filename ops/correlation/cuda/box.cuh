@@ -4,8 +4,8 @@
 
 #include <type_traits>
 
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/scalar.cuh"
+#include "ops/common/divider.h"
 #include "ops/correlation/cuda/instructions.cuh"
 #include "ops/correlation/cuda/layout.cuh"
 #include "ops/correlation/cuda/tiling.h"

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "ops/common/cuda/divider.h"
+#include "ops/common/divider.h"
 #include "ops/common/maps.h"
 #include "ops/correlation/cuda/plan.h"
 #include "ops/correlation/geometry.h"

@@ -2,9 +2,9 @@
 // taps in shared memory, sums a quad of channels a thread into a tile there, and writes the tile in
 // the output's order.
 
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/scalar.cuh"
+#include "ops/common/divider.h"
 #include "ops/roi_align/cuda/launchers.h"
 
 namespace sceneops::roi_align_ops {

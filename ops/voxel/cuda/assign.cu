@@ -1,8 +1,8 @@
 // Voxelization in one cooperative launch. A stable sort by cell puts each voxel's points in order.
 // Counting the voxels' first points along the input then numbers them as they first appear.
 
-#include "ops/common/cuda/divider.h"
 #include "ops/common/cuda/sort.cuh"
+#include "ops/common/divider.h"
 #include "ops/voxel/cuda/launchers.h"
 
 namespace sceneops::voxel_ops::cuda {
@@ -166,19 +166,13 @@ cudaError_t launch_locate(const Gpu& gpu, const Clouds& clouds, Cell* cells) {
   });
 }
 
-size_t assign_scratch_bytes(const Gpu& gpu, const Clouds& clouds) {
-  Carver memory(nullptr);
-  AssignJob<float>(clouds, {}, cooperative_blocks(gpu, clouds.points.rows), memory);
-  return memory.bytes();
-}
-
 cudaError_t launch_assign(const Gpu& gpu, const Clouds& clouds, const Assignment& assignment,
-                          void* scratch) {
-  Carver memory(scratch);
+                          Carver& memory) {
   const int blocks = cooperative_blocks(gpu, clouds.points.rows);
   return with_real(clouds.points.element_bytes, [&]<class T>(T) {
-    return launch_cooperative(assign_kernel<T>, gpu, blocks, kCooperativeThreads,
-                              AssignJob<T>(clouds, assignment, blocks, memory));
+    const AssignJob<T> job(clouds, assignment, blocks, memory);
+    if (memory.is_only_counting()) return cudaSuccess;
+    return launch_cooperative(assign_kernel<T>, gpu, blocks, kCooperativeThreads, job);
   });
 }
 

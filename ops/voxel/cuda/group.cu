@@ -97,18 +97,12 @@ __global__ void __launch_bounds__(kCooperativeThreads) group_kernel(const GroupJ
 
 }  // namespace
 
-size_t group_scratch_bytes(const Gpu& gpu, const GroupingJob& job) {
-  Carver memory(nullptr);
-  GroupJob(job, cooperative_blocks(gpu, job.coors.rows), memory, nullptr);
-  return memory.bytes();
-}
-
-cudaError_t launch_group(const Gpu& gpu, const GroupingJob& job, void* scratch, int* count) {
-  Carver memory(scratch);
+cudaError_t launch_group(const Gpu& gpu, const GroupingJob& job, Carver& memory, int* count) {
   const int blocks = cooperative_blocks(gpu, job.coors.rows);
+  const GroupJob with_memory(job, blocks, memory, count);
+  if (memory.is_only_counting()) return cudaSuccess;
   return with_integer(job.coors.element_bytes, [&]<class T>(T) {
-    return launch_cooperative(group_kernel<T>, gpu, blocks, kCooperativeThreads,
-                              GroupJob(job, blocks, memory, count));
+    return launch_cooperative(group_kernel<T>, gpu, blocks, kCooperativeThreads, with_memory);
   });
 }
 

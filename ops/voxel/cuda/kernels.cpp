@@ -18,8 +18,7 @@ template <>
 void CudaKernels::assign(c10::Device device, const Clouds& clouds, const Assignment& assignment) {
   const DeviceScope scope(device);
   const Gpu gpu = scope.gpu();
-  const Buffer<> scratch(cuda::assign_scratch_bytes(gpu, clouds));
-  check(cuda::launch_assign(gpu, clouds, assignment, scratch.get()));
+  with_carver([&](Carver& memory) { check(cuda::launch_assign(gpu, clouds, assignment, memory)); });
 }
 
 template <>
@@ -57,8 +56,8 @@ int CudaKernels::group(c10::Device device, const GroupingJob& job) {
               "for the size of their result");
   const Gpu gpu = scope.gpu();
   const Mailbox<int> count;
-  const Buffer<> scratch(cuda::group_scratch_bytes(gpu, job));
-  check(cuda::launch_group(gpu, job, scratch.get(), count.on_device()));
+  int* const on_device = count.on_device();
+  with_carver([&](Carver& memory) { check(cuda::launch_group(gpu, job, memory, on_device)); });
   return count.wait(gpu);
 }
 

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
+#include "ops/common/cuda/carver.h"
 #include "ops/common/cuda/gpu.h"
 #include "ops/voxel/jobs.h"
 #include "ops/voxel/reduction.h"
@@ -15,12 +15,9 @@ namespace sceneops::voxel_ops::cuda {
 
 cudaError_t launch_locate(const Gpu& gpu, const Clouds& clouds, Cell* cells);
 
-size_t assign_scratch_bytes(const Gpu& gpu, const Clouds& clouds);
 cudaError_t launch_assign(const Gpu& gpu, const Clouds& clouds, const Assignment& assignment,
-                          void* scratch);
-
-size_t group_scratch_bytes(const Gpu& gpu, const GroupingJob& job);
-cudaError_t launch_group(const Gpu& gpu, const GroupingJob& job, void* scratch, int* count);
+                          Carver& memory);
+cudaError_t launch_group(const Gpu& gpu, const GroupingJob& job, Carver& memory, int* count);
 
 // reduce.cu
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <random>
 
-#include "ops/common/cuda/divider.h"
+#include "ops/common/divider.h"
 #include "ops/common/portable.h"
 
 namespace sceneops {

@@ -1,6 +1,7 @@
 """Streams, graphs, several GPUs, and tensors too large for 32-bit offsets."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from correlation import oracle
 from correlation.cases import Case
 from support.compare import assert_all
+from support.cuda import capturing, on_a_side_stream, require_free_memory
 from support.running import deterministic_algorithms, output_and_gradients
 
 pytestmark = pytest.mark.cuda
@@ -15,30 +17,18 @@ pytestmark = pytest.mark.cuda
 
 def test_side_stream(typical):
     tensors = typical.tensors("cuda")
-    *inputs, grad = late = [torch.zeros_like(tensor) for tensor in tensors]
-    # The first call loads kernels, which waits for the device and would hide a wrong stream.
-    output_and_gradients(typical, inputs, grad)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        # A kernel launched on any other stream runs during this pause, and reads zeros.
-        torch.cuda._sleep(50_000_000)
-        for target, source in zip(late, tensors, strict=True):
-            target.copy_(source)
-        results = output_and_gradients(typical, inputs, grad)
-    torch.cuda.synchronize()
+    results = on_a_side_stream(
+        lambda *all: output_and_gradients(typical, all[:-1], all[-1]), tensors
+    )
     assert_all(typical.compare, results, typical.expected(tensors))
 
 
 @pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
 def test_graph_capture(typical, deterministic):
     *inputs, grad = captured = typical.tensors("cuda")
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with deterministic_algorithms(deterministic):
-        with torch.cuda.stream(stream):
-            output_and_gradients(typical, inputs, grad)
-        with torch.cuda.graph(graph, stream=stream):
-            results = output_and_gradients(typical, inputs, grad)
+    graph, run = torch.cuda.CUDAGraph(), partial(output_and_gradients, typical, inputs, grad)
+    with deterministic_algorithms(deterministic), capturing(graph, run):
+        results = run()
     # A second replay shows whether anything is left over from the first.
     for _ in range(2):
         for target, source in zip(captured, typical.tensors("cuda"), strict=True):
@@ -66,9 +56,7 @@ def test_gpu_that_is_not_the_current_one(typical):
     ids=str,
 )
 def test_more_than_two_to_the_31_output_elements(case):
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 40 * 2**30:
-        pytest.skip("needs 40 GiB of free GPU memory")
+    require_free_memory(40)
 
     def integers(shape):
         return torch.empty(shape, dtype=torch.float16, device="cuda").random_(-2, 3)

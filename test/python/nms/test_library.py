@@ -7,7 +7,7 @@ import torch
 
 import sceneops
 from nms import samples
-from support.running import run_python
+from support.running import require_wider_cpu_vectors_than, run_python
 
 # Saved models name these arguments and leave the defaults out: a change here breaks their files.
 SCHEMAS = {
@@ -58,8 +58,6 @@ assert torch.equal(sceneops.box_iou_rotated(boxes, boxes), iou), "the rotated Io
 print(torch.backends.cpu.get_cpu_capability())
 """
 
-VECTOR_WIDTHS = ["DEFAULT", "AVX2", "AVX512"]
-
 
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_schema(name):
@@ -80,11 +78,9 @@ def test_library_alone_suppresses_and_gives_gradients():
     assert run_python(LOAD_ALONE, sceneops.library_path()) == "[1, 2] [0.0, 1.0, 1.0]"
 
 
-@pytest.mark.parametrize("width", VECTOR_WIDTHS[:-1])
+@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 def test_narrower_cpu_vectors(width, tmp_path):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest not in VECTOR_WIDTHS[VECTOR_WIDTHS.index(width) + 1 :]:
-        pytest.skip(f"the other tests run with {widest}")
+    require_wider_cpu_vectors_than(width)
     boxes = samples.rotated_clusters(100, 50)
     torch.save((boxes, sceneops.box_iou_rotated(boxes, boxes)), tmp_path / "iou.pt")
     assert (

@@ -5,33 +5,21 @@ import torch
 
 from roi_align.cases import Case
 from support.compare import assert_all, assert_near
+from support.cuda import capturing, on_a_side_stream, require_free_memory
 
 pytestmark = pytest.mark.cuda
 
 
 def test_side_stream(route):
     tensors = route.tensors("cuda")
-    late = [torch.zeros_like(tensor) for tensor in tensors]
-    # The first call loads kernels, which waits for the device and would hide a wrong stream.
-    route.run(*late)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        # A kernel launched on any other stream runs during this pause, and reads zeros.
-        torch.cuda._sleep(50_000_000)
-        for target, source in zip(late, tensors, strict=True):
-            target.copy_(source)
-        results = route.run(*late)
-    torch.cuda.synchronize()
+    results = on_a_side_stream(route.run, tensors)
     assert_all(assert_near, results, route.expected(*tensors))
 
 
 def test_graph_capture(route):
     captured = route.tensors("cuda")
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        route.run(*captured)
-    with torch.cuda.graph(graph, stream=stream):
+    graph = torch.cuda.CUDAGraph()
+    with capturing(graph, lambda: route.run(*captured)):
         results = route.run(*captured)
     # A second replay shows whether anything is left over from the first.
     for _ in range(2):
@@ -51,9 +39,7 @@ def test_gpu_that_is_not_the_current_one(route):
 @pytest.mark.large
 @pytest.mark.parametrize("count", [4, 180_000], ids=["in_place", "staged"])
 def test_more_than_two_to_the_31_elements(count):
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 40 * 2**30:
-        pytest.skip("needs 40 GiB of free GPU memory")
+    require_free_memory(40)
     # The last rois lie in the last image, and its last channels have the largest offsets.
     small = Case((1, 2, 100, 100), 4, (7, 7), dtype=torch.float16)
     tail = small.tensors("cuda")

@@ -13,7 +13,7 @@ def on_a_side_stream(function, tensors):
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         # A kernel launched on any other stream runs during this pause, and reads zeros.
-        torch.cuda._sleep(20_000_000)
+        torch.cuda._sleep(50_000_000)
         for target, source in zip(late, tensors, strict=True):
             target.copy_(source)
         outputs = function(*late)
