@@ -13,6 +13,18 @@ Run = Callable[[], Any]
 Contender = Callable[[], Run]
 
 
+@dataclass(frozen=True)
+class WithSetUp:
+    """A run that uses up its starting state. The call clock leaves `set_up` out."""
+
+    set_up: Callable[[], object]
+    work: Run
+
+    def __call__(self) -> Any:
+        self.set_up()
+        return self.work()
+
+
 class Unsupported(Exception):
     """A peer has no way to do this work."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from bench.row import Run
+from bench.row import Run, WithSetUp
 
 KERNEL_WARMUP_MS = 5
 KERNEL_REPEAT_MS = 25
@@ -59,9 +59,13 @@ class _CallTimer:
         synchronize = torch.get_device_module(self.device).synchronize
         times: list[float] = []
         synchronize()
+        work = self.run.work if isinstance(self.run, WithSetUp) else self.run
         while sum(times) < TURN_MS:
+            if isinstance(self.run, WithSetUp):
+                self.run.set_up()
+                synchronize()
             start = time.perf_counter()
-            self.run()
+            work()
             synchronize()
             times.append(1000 * (time.perf_counter() - start))
         # The first call meets the caches and sleeping threads that another contender left behind.

@@ -1,1 +1,2 @@
-target_sources(sceneops PRIVATE chamfer.cpp correlation.cpp library.cpp nms.cpp roi_align.cpp voxel.cpp)
+target_sources(sceneops PRIVATE
+  chamfer.cpp correlation.cpp grid.cpp hash.cpp library.cpp nms.cpp roi_align.cpp voxel.cpp)

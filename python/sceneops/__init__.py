@@ -16,6 +16,9 @@ from sceneops._correlation import (
     spatial_correlation_sample,
     warp,
 )
+from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
+from sceneops._hash_engine import ASHEngine, ASHModule
 from sceneops._library import built_with_cuda, library_path, runner_path
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
@@ -35,9 +38,17 @@ from sceneops._voxel_modules import DynamicScatter, Voxelization
 __version__ = "0.1.0"
 
 __all__ = [
+    "ASHEngine",
+    "ASHModule",
+    "BoundedSparseDenseGrid",
     "DynamicScatter",
     "Grouping",
+    "HashEmbedding",
+    "HashMap",
+    "HashSet",
+    "SparseDenseGrid",
     "SpatialCorrelationSampler",
+    "UnBoundedSparseDenseGrid",
     "Voxelization",
     "batched_nms",
     "box_iou_rotated",

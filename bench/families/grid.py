@@ -1,0 +1,96 @@
+"""Interpolation in the sparse-dense grid, beside a dense table of blocks in plain PyTorch."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import sceneops
+from bench import plain, workloads
+from bench.row import OURS, Contest, Row, Run, TimeTarget, WithSetUp
+
+CONTENDERS = (OURS, *plain.CONTENDERS)
+BLOCKS, SIDE, POINTS = 60_000, 8, 1_000_000
+# The plain version's table holds the blocks this far from the origin.
+REACH = 40
+
+
+def _points(device: str) -> Tensor:
+    return workloads.surface_points(1, POINTS)[0].to(device) * 200
+
+
+def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
+    """For points all of whose corners exist."""
+    low = x.detach().floor()
+    t = x - low
+    lattice = low.long()[:, None] + torch.tensor(
+        list(itertools.product([0, 1], repeat=3)), device=x.device
+    )
+    blocks = table[(lattice // SIDE + REACH).unbind(2)]
+    cell_x, cell_y, cell_z = (lattice % SIDE).unbind(2)
+    rows = ((blocks * SIDE + cell_z) * SIDE + cell_y) * SIDE + cell_x
+    values = embeddings.flatten(0, 1).index_select(0, rows.flatten()).view(len(x), 8, -1)
+    weights = torch.where(lattice > low[:, None], t[:, None], 1 - t[:, None])
+    return (values * (weights[..., :1] * weights[..., 1:2] * weights[..., 2:])).sum(1)
+
+
+def _interpolation_contest(channels: int, order: int, device: str) -> Contest:
+    """Order 1 adds the gradients to features and positions, and 2 an eikonal loss's."""
+    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, channels, SIDE, device), _points(device)
+    coords, _, indices, _ = grid.spatial_init_(x)
+    grid.embeddings.data.normal_()
+    table = torch.zeros((2 * REACH,) * 3, dtype=torch.int64, device=device)
+    table[(coords[:, 0].long() + REACH).unbind(1)] = indices[:, 0]
+    z = torch.randn(POINTS, channels, device=device)
+    grid.requires_grad_(order > 0)
+    inputs = grid.embeddings, x.requires_grad_(order > 0)
+
+    def step(forward: Callable[[], Tensor]) -> Sequence[Tensor]:
+        features = forward()
+        if order == 0:
+            return [features]
+        if order == 1:
+            return [features, *torch.autograd.grad(features, inputs, z)]
+        (slopes,) = torch.autograd.grad(features, x, z, create_graph=True)
+        return torch.autograd.grad((slopes.norm(dim=1) - 1).square().sum(), inputs)
+
+    def with_plain(function: Callable[..., Tensor]) -> Run:
+        return partial(step, partial(function, table, *inputs))
+
+    contenders: dict[str, Callable[[], Run]] = {
+        OURS: lambda: partial(step, lambda: grid(x, "linear")[0]),
+        "eager": lambda: with_plain(_plain_linear),
+    }
+    if order < 2:  # Compiled graphs have no second derivative.
+        contenders["compiled"] = lambda: with_plain(plain.compiled(_plain_linear))
+    expected = with_plain(_plain_linear)()
+    return Contest(contenders, partial(plain.assert_close, expected=expected, tolerance=1e-4))
+
+
+def _allocation_contest(device: str) -> Contest:
+    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), _points(device)
+
+    def check(_: object) -> None:
+        assert grid(x, "linear", mask_all_corners=True)[1].all()
+
+    run = WithSetUp(grid.engine.clear, partial(grid.spatial_init_, x))
+    return Contest({OURS: lambda: run}, check)
+
+
+def rows(device: str) -> Iterator[Row]:
+    def row(name: str, make: Callable[..., Contest], ms: float | None = None) -> Row:
+        if device == "cuda" and ms:
+            return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
+        return Row(name, "extra", device, "call", partial(make, device))
+
+    yield row("grid linear, 8 features", partial(_interpolation_contest, 8, 0), 0.25)
+    yield row("grid linear, 8 features, with backward", partial(_interpolation_contest, 8, 1), 1.3)
+    yield row("grid spatial_init_ 1,000,000 points", _allocation_contest)
+    if device == "cuda":
+        yield row("grid linear, 8 features, eikonal step", partial(_interpolation_contest, 8, 2))
+        for channels in (1, 5, 32):
+            name = f"grid linear, {channels} features"
+            yield row(name, partial(_interpolation_contest, channels, 0))
+            yield row(f"{name}, with backward", partial(_interpolation_contest, channels, 1))

@@ -1,0 +1,92 @@
+#include "ops/grid/checks.h"
+
+#include <algorithm>
+#include <cfloat>
+
+#include "ops/common/tensor_maps.h"
+
+namespace sceneops::grid_ops {
+namespace {
+
+void check_positions(const ArgumentChecker& check, std::string_view name, const at::Tensor& x) {
+  check.require(x.dim() == 2 && are_equal(x.sym_size(1), kAxes), name, x.sym_sizes(),
+                "have shape (N, 3)");
+  if (!c10::isIntegralType(x.scalar_type(), false)) check.floating(name, x);
+}
+
+}  // namespace
+
+Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation) {
+  if (interpolation == "nearest") return Mode::kNearest;
+  if (interpolation == "linear") return Mode::kLinear;
+  check.require(interpolation == "smooth_step", "interpolation", interpolation,
+                "be nearest, linear or smooth_step");
+  return Mode::kSmoothStep;
+}
+
+void check_geometry(const ArgumentChecker& check, const Geometry& geometry) {
+  const auto& [grid_dim, cell_size, origin] = geometry;
+  check.require(grid_dim >= 1 && grid_dim <= kMaxGridDim, "grid_dim", grid_dim,
+                "lie between 1 and ", kMaxGridDim);
+  check.require(cell_size >= FLT_MIN && cell_size <= FLT_MAX, "cell_size", cell_size,
+                "be positive and finite in float32");
+  const auto is_finite = [](double value) { return std::abs(value) <= FLT_MAX; };
+  check.require(
+      origin.empty() || (origin.size() == kAxes && std::ranges::all_of(origin, is_finite)),
+      "origin", origin, "be empty, or three numbers that are finite in float32");
+}
+
+at::Tensor checked_positions(const ArgumentChecker& check, std::string_view name,
+                             const at::Tensor& x) {
+  check_positions(check, name, x);
+  if (!x.is_floating_point()) return x.to(at::kDouble);
+  return x.scalar_type() == wide_type(x) ? x : widened(x);
+}
+
+void check_map(const ArgumentChecker& check, const hash_ops::State& map, const at::Tensor& x) {
+  hash_ops::check_state(check, map);
+  check.require(map.keys.sym_size(1) == kAxes, "keys", map.keys.sym_sizes(), "have 3 columns");
+  check.same_device("x", x, "keys", map.keys);
+}
+
+void check_field(const ArgumentChecker& check, std::string_view name, const at::Tensor& field,
+                 int64_t grid_dim, const at::Tensor& x) {
+  const int64_t cells = grid_dim * grid_dim * grid_dim;
+  check.require(field.dim() == 3 && field.sym_size(0) > 0 && are_equal(field.sym_size(1), cells),
+                name, field.sym_sizes(), "have shape (capacity, ", cells, ", F)");
+  check.floating(name, field);
+  check.same_device(name, field, "x", x);
+}
+
+void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at::Tensor& x,
+                 const at::Tensor& blocks, const at::Tensor& grad, const at::Tensor& direction,
+                 Mode mode) {
+  const auto check_rows = [&](std::string_view name, const at::Tensor& tensor,
+                              const c10::SymInt& columns, at::ScalarType dtype) {
+    check.require(tensor.dim() == 2 && are_equal(tensor.sym_size(0), x.sym_size(0)) &&
+                      are_equal(tensor.sym_size(1), columns),
+                  name, tensor.sym_sizes(), "have shape (", x.sym_size(0), ", ", columns, ")");
+    check.require_dtype(tensor.scalar_type() == dtype, name, tensor, "have dtype ",
+                        ArgumentChecker::dtype_name(dtype));
+    check.same_device(name, tensor, "x", x);
+  };
+  check_rows("blocks", blocks, corners_of(mode), at::kInt);
+  check_rows("grad", grad, field.sym_size(2), wide_type(field));
+  if (direction.defined()) check_rows("direction", direction, kAxes, wide_type(field));
+}
+
+void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
+                       int64_t dilation, double cell_size, at::ArrayRef<double> origin,
+                       int64_t extent) {
+  // One point's dilation beyond this would not fit the largest map.
+  constexpr int64_t kMaxDilation = 512;
+  const ArgumentChecker check("grid_blocks");
+  check_positions(check, "points", points);
+  check_geometry(check, {grid_dim, cell_size, origin});
+  hash_ops::check_sizes(check, kAxes, 1, dtype);
+  check.require(dilation >= 0 && dilation <= kMaxDilation, "dilation", dilation,
+                "lie between 0 and ", kMaxDilation);
+  check.require(extent >= 0, "extent", extent, "not be negative");
+}
+
+}  // namespace sceneops::grid_ops

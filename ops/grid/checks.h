@@ -1,0 +1,31 @@
+// One check for each part of a call, shared by CPU, CUDA and Meta.
+
+#pragma once
+
+#include "ops/grid/lattice.h"
+#include "ops/hash/checks.h"
+
+namespace sceneops::grid_ops {
+
+struct Geometry {
+  int64_t grid_dim;
+  double cell_size = 1;
+  at::ArrayRef<double> origin = {};
+};
+
+Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation);
+void check_geometry(const ArgumentChecker& check, const Geometry& geometry);
+// Returns them as float32 or float64.
+at::Tensor checked_positions(const ArgumentChecker& check, std::string_view name,
+                             const at::Tensor& x);
+void check_map(const ArgumentChecker& check, const hash_ops::State& map, const at::Tensor& x);
+void check_field(const ArgumentChecker& check, std::string_view name, const at::Tensor& field,
+                 int64_t grid_dim, const at::Tensor& x);
+void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at::Tensor& x,
+                 const at::Tensor& blocks, const at::Tensor& grad, const at::Tensor& direction,
+                 Mode mode);
+void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
+                       int64_t dilation, double cell_size, at::ArrayRef<double> origin,
+                       int64_t extent);
+
+}  // namespace sceneops::grid_ops

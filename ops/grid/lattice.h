@@ -1,0 +1,154 @@
+// From a position to its cell, and to the blocks and rows of that cell's corners. Both devices
+// share this, so they agree on every index. Corner c lies at (c & 1, c >> 1 & 1, c >> 2).
+
+#pragma once
+
+#include <cmath>
+
+#include "ops/common/divider.h"
+#include "ops/hash/table.h"
+
+namespace sceneops::grid_ops {
+
+using hash_ops::kNoIndex;
+
+constexpr int kAxes = 3;
+constexpr int kCorners = 8;
+// So that a block's cells can be counted in 32 bits.
+constexpr int64_t kMaxGridDim = 1024;
+
+enum class Mode : uint8_t { kNearest, kLinear, kSmoothStep };
+
+SCENEOPS_INLINE constexpr int corners_of(Mode mode) {
+  return mode == Mode::kNearest ? 1 : kCorners;
+}
+
+// A number in both precisions, since a GPU converts doubles slowly.
+struct Constant {
+  float narrow;
+  double wide;
+
+  template <class T>
+  SCENEOPS_INLINE T as() const {
+    return std::is_same_v<T, float> ? static_cast<T>(narrow) : static_cast<T>(wide);
+  }
+};
+
+// Contiguous (N, 3) positions, and the lattice on which they are placed.
+struct Points {
+  const void* data;
+  bool is_double;
+  int64_t count;
+  Divider grid_dim;
+  Constant cell_size;
+  Constant origin[kAxes];
+
+  SCENEOPS_INLINE int block_cells() const {
+    return grid_dim.divisor() * grid_dim.divisor() * grid_dim.divisor();
+  }
+};
+
+template <class Real>
+struct Site {
+  int64_t block[kAxes];
+  int cell[kAxes];
+  // How near the position is to the cell's low and to its high face: 1 - t and t.
+  Real nearness[kAxes][2];
+  bool is_finite = true;
+
+  Site() = default;
+
+  SCENEOPS_INLINE Site(const Points& points, int64_t point) {
+    points.is_double ? place<double>(points, point) : place<float>(points, point);
+  }
+
+  SCENEOPS_INLINE int cell_index(int grid_dim, int corner) const {
+    int index = 0;
+    for (int axis = kAxes - 1; axis >= 0; --axis) {
+      const int moved = cell[axis] + (corner >> axis & 1);
+      index = index * grid_dim + (moved == grid_dim ? 0 : moved);
+    }
+    return index;
+  }
+
+ private:
+  template <class T>
+  SCENEOPS_INLINE void place(const Points& points, int64_t point) {
+    const int grid_dim = points.grid_dim.divisor();
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const T position = static_cast<const T*>(points.data)[point * kAxes + axis];
+      const T cells = (position - points.origin[axis].as<T>()) / points.cell_size.as<T>();
+      const T whole = floor_of(cells);
+      if ((whole > T{-0x1p30}) & (whole < T{0x1p30})) {
+        const auto lattice = static_cast<int>(whole);
+        const int sign = lattice >> 31;
+        const int quotient = points.grid_dim.divide(lattice ^ sign) ^ sign;
+        block[axis] = quotient;
+        cell[axis] = lattice - quotient * grid_dim;
+      } else {
+        const bool is_countable = whole > T{-0x1p62} && whole < T{0x1p62};
+        const int64_t lattice = is_countable ? static_cast<int64_t>(whole) : 0;
+        block[axis] = floor_div(lattice, grid_dim);
+        cell[axis] = static_cast<int>(lattice - block[axis] * grid_dim);
+        is_finite &= is_countable;
+      }
+      // Just below zero, t rounds and 1 - t would lose all of its precision.
+      nearness[axis][0] = static_cast<Real>(whole == -1 ? -cells : 1 - (cells - whole));
+      nearness[axis][1] = static_cast<Real>(cells - whole);
+    }
+  }
+
+  SCENEOPS_INLINE static float floor_of(float value) { return floorf(value); }
+  SCENEOPS_INLINE static double floor_of(double value) { return floor(value); }
+};
+
+// The map from blocks to their indices, whose keys are int32 or int64.
+template <class Coordinate>
+class BlockMap {
+ public:
+  SCENEOPS_INLINE explicit BlockMap(const hash_ops::Table& table)
+      : table_(table), reach_(table.reach()) {}
+
+  // The index of the site's block, or of the one after it along the axes whose bits are set.
+  template <class Real>
+  SCENEOPS_INLINE int find(const Site<Real>& site, int steps) const {
+    uint32_t words[kInline] = {};
+    bool fits = site.is_finite;
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const int64_t coordinate = site.block[axis] + (steps >> axis & 1);
+      fits &= coordinate == static_cast<Coordinate>(coordinate);
+      words[axis * kWordsEach] = static_cast<uint32_t>(coordinate);
+      if constexpr (kWordsEach == 2) words[2 * axis + 1] = static_cast<uint32_t>(coordinate >> 32);
+    }
+    return table_.find(table_.key_of<kInline>(words), fits ? reach_ : 0).index;
+  }
+
+  // Fills in each corner's block. Most cells have all eight in one, which takes one search.
+  template <class Real>
+  SCENEOPS_INLINE void find_corners(const Site<Real>& site, int grid_dim, int corners,
+                                    int (&blocks)[kCorners]) const {
+    const auto stays = [&](int axis) { return corners == 1 || site.cell[axis] + 1 < grid_dim; };
+    SCENEOPS_UNROLL
+    for (int c = 0; c < kCorners; ++c) {
+      blocks[c] = (c & 1) != 0 && stays(0)   ? blocks[c & 6]
+                  : (c & 2) != 0 && stays(1) ? blocks[c & 5]
+                  : (c & 4) != 0 && stays(2) ? blocks[c & 3]
+                                             : find(site, c);
+    }
+  }
+
+ private:
+  static constexpr int kWordsEach = sizeof(Coordinate) / sizeof(uint32_t);
+  static constexpr int kInline = hash_ops::inline_words(kAxes * kWordsEach);
+
+  const hash_ops::Table& table_;
+  uint32_t reach_;
+};
+
+// Returns run(Coordinate{}), for the table's keys.
+template <class Run>
+auto with_coordinate(const hash_ops::Table& table, Run run) {
+  return table.words == kAxes ? run(int32_t{}) : run(int64_t{});
+}
+
+}  // namespace sceneops::grid_ops

@@ -1,0 +1,5 @@
+target_sources(sceneops PRIVATE checks.cpp engine.cpp hash.cpp whole_map.cpp cpu/kernels.cpp)
+
+if(SCENEOPS_WITH_CUDA)
+  target_sources(sceneops PRIVATE cuda/kernels.cpp cuda/mutate.cu cuda/read.cu)
+endif()

@@ -1,0 +1,166 @@
+#include "ops/hash/checks.h"
+
+#include <cmath>
+
+#include "ops/common/tensor_maps.h"
+
+namespace sceneops::hash_ops {
+namespace {
+
+constexpr int64_t kWordBytes = sizeof(uint32_t);
+
+bool is_key_type(at::ScalarType dtype) {
+  return dtype == at::kInt || dtype == at::kLong;
+}
+
+void check_keys(const ArgumentChecker& check, const at::Tensor& keys) {
+  check.require(keys.dim() == 2 && keys.sym_size(0) > 0 && keys.sym_size(1) > 0 &&
+                    is_at_most(keys.sym_size(0), kMaxCapacity) &&
+                    is_at_most(keys.sym_size(1), kMaxDim),
+                "keys", keys.sym_sizes(), "have shape (capacity, dim), from 1 up to ", kMaxCapacity,
+                " and ", kMaxDim);
+  check.require_dtype(is_key_type(keys.scalar_type()), "keys", keys, "have dtype int32 or int64");
+}
+
+void check_part(const ArgumentChecker& check, std::string_view name, const at::Tensor* part,
+                at::ScalarType dtype, c10::SymIntArrayRef sizes, const at::Tensor& keys) {
+  if (!part) return;
+  check.require(part->sym_sizes() == sizes, name, part->sym_sizes(), "have shape ", sizes,
+                " in a map whose keys are ", keys.sym_sizes());
+  check.require_dtype(part->scalar_type() == dtype, name, *part, "have dtype ",
+                      ArgumentChecker::dtype_name(dtype));
+  check.same_device(name, *part, "keys", keys);
+}
+
+template <class T>
+T* address_in_place(const ArgumentChecker& check, std::string_view name, const at::Tensor* part) {
+  if (!part) return nullptr;
+  check.require(part->is_contiguous(), name, part->strides(), "be contiguous");
+  // Mutations have already made a copy-on-write tensor their own.
+  return address<T>(*part);
+}
+
+}  // namespace
+
+Table State::table(const ArgumentChecker& check) const {
+  const Table table{address_in_place<void>(check, "slots", slots),
+                    address_in_place<uint32_t>(check, "keys", &keys),
+                    address_in_place<uint8_t>(check, "live", live),
+                    address_in_place<int>(check, "heap", heap),
+                    address_in_place<Meta>(check, "meta", meta),
+                    static_cast<uint32_t>(slots->size(0)),
+                    static_cast<int>(keys.size(0)),
+                    static_cast<int>(keys.size(1) * keys.element_size() / kWordBytes)};
+  check.require(reinterpret_cast<uintptr_t>(table.slots) % kSlotAlignment == 0, "slots",
+                table.slots, "start at a multiple of ", kSlotAlignment, " bytes");
+  if (keys.is_cpu()) checked_meta(check, *this);
+  return table;
+}
+
+void check_sizes(const ArgumentChecker& check, int64_t dim, int64_t capacity,
+                 at::ScalarType dtype) {
+  check.require(dim >= 1 && dim <= kMaxDim, "dim", dim, "lie between 1 and ", kMaxDim);
+  check.require(capacity >= 1 && capacity <= kMaxCapacity, "capacity", capacity,
+                "lie between 1 and ", kMaxCapacity);
+  check.require(is_key_type(dtype), "dtype", ArgumentChecker::dtype_name(dtype),
+                "be int32 or int64");
+}
+
+void check_state(const ArgumentChecker& check, const State& state) {
+  const at::Tensor& keys = state.keys;
+  check_keys(check, keys);
+  const c10::SymInt capacity = keys.sym_size(0);
+  const int64_t words = keys.sym_size(1).guard_int(__FILE__, __LINE__) * keys.element_size();
+  const c10::SymInt slots = capacity > 1 ? capacity * 2 : c10::SymInt(slots_for(1));
+  check_part(check, "slots", state.slots, at::kInt, {slots, slot_width(words / kWordBytes)}, keys);
+  check_part(check, "live", state.live, at::kBool, {capacity}, keys);
+  check_part(check, "heap", state.heap, at::kInt, {capacity}, keys);
+  check_part(check, "meta", state.meta, at::kLong, {kMetaValues}, keys);
+}
+
+void check_query(const ArgumentChecker& check, const State& state, const at::Tensor& query) {
+  check_state(check, state);
+  check.require(query.dim() == 2 && are_equal(query.sym_size(1), state.keys.sym_size(1)), "query",
+                query.sym_sizes(), "have shape (N, ", state.keys.sym_size(1), ")");
+  const at::ScalarType dtype = query.scalar_type();
+  check.require_dtype(!c10::isComplexType(dtype) && dtype != at::kUInt64, "query", query,
+                      "have a real dtype other than uint64");
+  check.same_device("query", query, "keys", state.keys);
+}
+
+void check_storage(const ArgumentChecker& check, const State& state, at::TensorList storage) {
+  for (const at::Tensor& rows : storage) {
+    check.require(rows.dim() >= 1 && are_equal(rows.sym_size(0), state.keys.sym_size(0)), "storage",
+                  rows.sym_sizes(), "have a row for each of the ", state.keys.sym_size(0),
+                  " indices");
+    check.require(rows.is_contiguous(), "storage", rows.sym_strides(), "be contiguous");
+    check.same_device("storage", rows, "keys", state.keys);
+  }
+}
+
+void check_rows_like(const ArgumentChecker& check, std::string_view name, at::TensorList tensors,
+                     const c10::SymInt& rows, at::TensorList storage) {
+  check.require(tensors.size() == storage.size(), name, tensors.size(),
+                "hold as many tensors as storage, ", storage.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const at::Tensor& tensor = tensors[i];
+    const c10::SymIntArrayRef row = storage[i].sym_sizes().slice(1);
+    check.require(tensor.dim() >= 1 && are_equal(tensor.sym_size(0), rows) &&
+                      tensor.sym_sizes().slice(1) == row,
+                  name, tensor.sym_sizes(), "have ", rows, " rows of shape ", row);
+    check.same_dtype_and_device(name, tensor, "storage", storage[i]);
+  }
+}
+
+void check_checkpoint(const ArgumentChecker& check, const at::Tensor& heap, const at::Tensor& keys,
+                      const at::Tensor& indices, const at::Tensor& size) {
+  check_keys(check, keys);
+  check_part(check, "heap", &heap, at::kInt, {keys.sym_size(0)}, keys);
+  check_part(check, "indices", &indices, at::kLong, {keys.sym_size(0)}, keys);
+  check_part(check, "size", &size, at::kInt, {1}, keys);
+}
+
+Meta checked_meta(const ArgumentChecker& check, const State& state) {
+  Meta meta{};
+  std::memcpy(&meta, state.meta->cpu().contiguous().const_data_ptr(), sizeof(meta));
+  TORCH_CHECK(meta.version == kFormatVersion, "sceneops::", check.operator_name(),
+              ": the map has format version ", meta.version, ", but this sceneops reads version ",
+              kFormatVersion, "; it is corrupt, or needs a later sceneops");
+  const int64_t capacity = state.keys.size(0);
+  require_intact(check, meta.is_valid(capacity, slots_for(capacity)), "its counts are impossible");
+  return meta;
+}
+
+void require_intact(const ArgumentChecker& check, bool holds, std::string_view fault) {
+  TORCH_CHECK(holds, "sceneops::", check.operator_name(), ": the map is corrupt: ", fault);
+}
+
+Query::Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarType dtype,
+             bool may_wait) {
+  const auto bytes = static_cast<int>(c10::elementSize(dtype));
+  if (given.scalar_type() == dtype ||
+      (!given.is_floating_point() && given.element_size() < bytes)) {
+    rows = given.to(dtype).contiguous();
+    return;
+  }
+  at::Tensor fitting;
+  if (given.is_floating_point()) {
+    const at::Tensor whole = given.detach().to(at::kDouble).trunc();
+    const double limit = std::ldexp(1.0, 8 * bytes - 1);
+    fitting = whole.ge(-limit).logical_and(whole.lt(limit));
+    rows = whole.where(fitting, 0).to(dtype).contiguous();
+  } else {
+    const at::Tensor wide = given.to(at::kLong);
+    rows = wide.to(dtype).contiguous();
+    fitting = wide.eq(rows);
+  }
+  if (!may_wait) {
+    fits = fitting.all(1);
+  } else if (!fitting.all().item<bool>()) {
+    const c10::Scalar stray = given.masked_select(fitting.logical_not())[0].item();
+    check.require(false, "query", stray, "hold values that fit the keys' dtype, ",
+                  ArgumentChecker::dtype_name(dtype));
+  }
+}
+
+}  // namespace sceneops::hash_ops

@@ -1,0 +1,22 @@
+// The hash kernels' launchers. Pointers are device memory.
+
+#pragma once
+
+#include "ops/common/cuda/carver.h"
+#include "ops/common/cuda/gpu.h"
+#include "ops/hash/jobs.h"
+
+namespace sceneops::hash_ops::cuda {
+
+// read.cu
+
+cudaError_t launch_find(const Gpu& gpu, const Table& table, const Batch& batch);
+cudaError_t launch_row_writes(const Gpu& gpu, const RowWrites& writes);
+
+// mutate.cu: one launch each. `outcome` is null or written once, so it may be host memory.
+
+cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& insertion,
+                          Outcome* outcome, Carver& memory);
+cudaError_t launch_erase(const Gpu& gpu, const Table& table, const Batch& batch, Carver& memory);
+
+}  // namespace sceneops::hash_ops::cuda

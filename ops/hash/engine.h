@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ops/hash/hash.h"
+
+namespace sceneops {
+
+// Owns the state of a hash map, with the methods of the Python class. Keys on another device are
+// moved to the map's. It can be moved but not copied; `to` gives an independent map.
+class SCENEOPS_API ASHEngine {
+ public:
+  using Named = std::map<std::string, at::Tensor>;
+
+  // With `grow`, insert_keys enlarges the map as needed, and indices stay.
+  ASHEngine(int64_t dim, int64_t capacity, c10::Device device = c10::kCPU,
+            at::ScalarType key_dtype = at::kInt, bool grow = false);
+  // Shares these tensors, such as the buffers of a loaded model.
+  explicit ASHEngine(HashState state, bool grow = false);
+
+  ASHEngine(ASHEngine&&) = default;
+  ASHEngine& operator=(ASHEngine&&) = default;
+
+  int64_t dim() const { return keys_.size(1); }
+  int64_t capacity() const { return keys_.size(0); }
+  c10::Device device() const { return keys_.device(); }
+  HashState state() const { return {slots_, keys_, live_, heap_, meta_}; }
+
+  void insert_keys(const at::Tensor& keys, bool check = true);
+  // Never grows, since the caller owns the (capacity, ...) rows of `external_values`.
+  void insert(const at::Tensor& keys, const Named& values, const Named& external_values,
+              bool check = true);
+  HashLookup find(const at::Tensor& keys) const;
+  void erase(const at::Tensor& keys);
+  void clear();
+
+  // All that follow wait for the device.
+
+  int64_t size() const;
+  // The inserts that were not checked, and did not fit.
+  int64_t failed_inserts() const;
+  at::Tensor keys() const;
+  HashItems items() const;
+  void verify() const;
+
+  // Indices become 0 to size - 1. Each key's row is copied from the old values to the new.
+  void resize(int64_t capacity, const Named& old_external_values = {},
+              const Named& new_external_values = {});
+  // Raises the capacity to at least this. Indices stay.
+  void reserve(int64_t capacity);
+  ASHEngine to(c10::Device device) const;
+
+  // The entries of the Python class's checkpoint. Loading takes torch-ash's too.
+  Named state_dict() const;
+  void load_state_dict(const Named& entries);
+
+ private:
+  void adopt(HashState state);
+
+  at::Tensor slots_;
+  at::Tensor keys_;
+  at::Tensor live_;
+  at::Tensor heap_;
+  at::Tensor meta_;
+  bool grow_;
+};
+
+}  // namespace sceneops

@@ -1,0 +1,42 @@
+// What kernels know of a call, without a torch header. Everything is contiguous.
+
+#pragma once
+
+#include "ops/hash/table.h"
+
+namespace sceneops::hash_ops {
+
+// A query, and a result for each of its rows.
+struct Batch {
+  const uint32_t* rows;
+  int64_t count;
+  // Null, or which keys survived their conversion. An insert has one value for all.
+  const bool* fits;
+  int64_t* index;
+  bool* flag;
+
+  SCENEOPS_INLINE bool is_usable(int64_t row) const { return fits == nullptr || fits[row]; }
+
+  SCENEOPS_INLINE void answer(int64_t row, int found) const {
+    index[row] = greater(found, 0);
+    flag[row] = found != kNoIndex;
+  }
+};
+
+enum class Outcome : uint8_t { kDone, kFull, kCorrupt };
+
+struct Insertion {
+  Batch batch;
+  bool* ok;
+  bool is_checked;  // The host waits for the outcome; otherwise a failure is counted.
+};
+
+// Writes the rows of `storage` that a batch flagged: from `values`, or zeros if that is null.
+struct RowWrites {
+  Batch batch;
+  const void* values;
+  void* storage;
+  int64_t row_bytes;
+};
+
+}  // namespace sceneops::hash_ops

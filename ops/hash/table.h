@@ -1,0 +1,211 @@
+// The stored form of the map, and how both devices search it. Saved models hold these bits, so the
+// layout and the hash function belong to the format version.
+
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "ops/common/portable.h"
+
+namespace sceneops::hash_ops {
+
+constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kMaxCapacity = (int64_t{1} << 31) - 3;
+constexpr int64_t kMaxDim = 1 << 24;
+
+// Live keys fill at most half of the slots and tombstones a quarter, so a batch that fits the
+// capacity always finds room.
+constexpr int64_t slots_for(int64_t capacity) {
+  return greater<int64_t>(4, 2 * capacity);
+}
+
+struct Meta {
+  int64_t version;
+  int64_t size;
+  int64_t tombstones;
+  int64_t reach;  // No key needs more probes than this, so no search makes more.
+  int64_t failed_inserts;
+
+  SCENEOPS_INLINE bool is_valid(int64_t capacity, int64_t slots) const {
+    return version == kFormatVersion && is_inside(size, capacity + 1) &&
+           is_inside(tombstones, slots / 4 + 1) && is_inside(reach, slots + 1);
+  }
+};
+
+constexpr int64_t kMetaValues = sizeof(Meta) / sizeof(int64_t);
+
+// A slot's state lies in its `ref` alone, so that no key is reserved.
+constexpr uint32_t kEmpty = 0;
+constexpr uint32_t kTombstone = 1;
+constexpr uint32_t kFirstIndex = 2;
+
+// Keys are rows of 32-bit words. A slot holds up to kInline of them; with 0, it holds a tag in
+// their place, and a match is confirmed against the map's row of keys.
+template <int kInline>
+constexpr int kStored = greater(kInline, 1);
+
+constexpr int inline_words(int64_t words) {
+  return words == 1 ? 1 : words <= 3 ? 3 : words <= 7 ? 7 : 0;
+}
+
+constexpr int slot_width(int64_t words) {
+  return 1 + greater(inline_words(words), 1);
+}
+
+// Returns run(kInline), with it as a constant.
+template <class Run>
+auto with_layout(int words, Run run) {
+  switch (inline_words(words)) {
+    case 1:
+      return run(std::integral_constant<int, 1>());
+    case 3:
+      return run(std::integral_constant<int, 3>());
+    case 7:
+      return run(std::integral_constant<int, 7>());
+    default:
+      return run(std::integral_constant<int, 0>());
+  }
+}
+
+constexpr int kSlotAlignment = 16;
+
+template <int kInline>
+struct alignas(lesser(4 + 4 * kStored<kInline>, kSlotAlignment)) Slot {
+  uint32_t ref;
+  uint32_t stored[kStored<kInline>];
+};
+
+template <int kInline>
+struct Key {
+  uint32_t stored[kStored<kInline>];
+  uint32_t home;  // The first slot to probe.
+  const uint32_t* row;
+
+  SCENEOPS_INLINE Slot<kInline> slot(uint32_t ref) const {
+    Slot<kInline> slot{ref, {}};
+    for (int i = 0; i < kStored<kInline>; ++i) slot.stored[i] = stored[i];
+    return slot;
+  }
+};
+
+SCENEOPS_INLINE uint64_t hash_of(const uint32_t* words, int count) {
+  uint64_t hash = 0x243f6a8885a308d3;
+  for (int i = 0; i < count; i += 2) {
+    const uint64_t high = i + 1 < count ? words[i + 1] : 0;
+    hash = (hash ^ (high << 32 | words[i])) * 0x9e3779b97f4a7c15;
+    hash ^= hash >> 32;
+  }
+  hash *= 0xbf58476d1ce4e5b9;
+  return (hash ^ hash >> 29) * 0x94d049bb133111eb;
+}
+
+constexpr int kNoIndex = -1;
+
+struct Hit {
+  uint32_t slot;
+  int index;
+};
+
+// The map's memory. Only `slots`, `keys` and `meta` are needed to find keys.
+struct Table {
+  void* slots;
+  uint32_t* keys;
+  uint8_t* live;
+  int* heap;
+  Meta* meta;
+  uint32_t slot_count;
+  int capacity;
+  int words;
+
+  template <int kInline>
+  SCENEOPS_INLINE Slot<kInline>* slot_at(uint32_t slot) const {
+    return static_cast<Slot<kInline>*>(slots) + slot;
+  }
+
+  SCENEOPS_INLINE uint32_t next(uint32_t slot) const {
+    return slot + 1 == slot_count ? 0 : slot + 1;
+  }
+
+  SCENEOPS_INLINE uint32_t* key_row(int index) const { return keys + int64_t{index} * words; }
+
+  // kNoIndex unless the ref is a live one within the capacity.
+  SCENEOPS_INLINE int index_of(uint32_t ref) const {
+    return is_inside(ref - kFirstIndex, capacity) ? static_cast<int>(ref - kFirstIndex) : kNoIndex;
+  }
+
+  // Zero for a corrupt state or a later format, in which nothing is then found.
+  SCENEOPS_INLINE uint32_t reach() const {
+    const Meta now = *meta;
+    return now.is_valid(capacity, slot_count) ? static_cast<uint32_t>(now.reach) : 0;
+  }
+
+  template <int kInline>
+  SCENEOPS_INLINE Key<kInline> key_of(const uint32_t* row) const {
+    Key<kInline> key{{}, 0, row};
+    for (int i = 0; i < kInline; ++i) key.stored[i] = i < words ? row[i] : 0;
+    const uint64_t hash = kInline > 0 ? hash_of(key.stored, kInline) : hash_of(row, words);
+    if constexpr (kInline == 0) key.stored[0] = static_cast<uint32_t>(hash);
+    key.home = static_cast<uint32_t>((hash >> 32) * slot_count >> 32);
+    return key;
+  }
+
+  template <int kInline>
+  SCENEOPS_INLINE bool is_row(const Key<kInline>& key, const uint32_t* row) const {
+    uint32_t differences = 0;
+    if constexpr (kInline > 0) {
+      for (int i = 0; i < kInline; ++i) differences |= key.stored[i] ^ (i < words ? row[i] : 0);
+    } else {
+      for (int i = 0; i < words; ++i) differences |= key.row[i] ^ row[i];
+    }
+    return differences == 0;
+  }
+
+  // The key's index if this slot holds it.
+  template <int kInline>
+  SCENEOPS_INLINE int match(const Slot<kInline>& slot, const Key<kInline>& key) const {
+    uint32_t differences = 0;
+    for (int i = 0; i < kStored<kInline>; ++i) differences |= slot.stored[i] ^ key.stored[i];
+    const int index = differences == 0 ? index_of(slot.ref) : kNoIndex;
+    if constexpr (kInline == 0) {
+      if (index != kNoIndex && !is_row(key, key_row(index))) return kNoIndex;
+    }
+    return index;
+  }
+
+  template <int kInline>
+  SCENEOPS_INLINE Hit find(const Key<kInline>& key, uint32_t probes) const {
+    for (uint32_t place = key.home; probes > 0; --probes, place = next(place)) {
+      const Slot<kInline> slot = *slot_at<kInline>(place);
+      const int index = match(slot, key);
+      if ((index != kNoIndex) | (slot.ref == kEmpty)) return {place, index};
+    }
+    return {0, kNoIndex};
+  }
+
+  template <int kInline>
+  SCENEOPS_INLINE void add(const Key<kInline>& key, uint32_t place, int index) const {
+    *slot_at<kInline>(place) = key.slot(index + kFirstIndex);
+    uint32_t* const row = key_row(index);
+    if constexpr (kInline > 0) {
+      for (int i = 0; i < kInline; ++i) {
+        if (i < words) row[i] = key.stored[i];
+      }
+    } else {
+      for (int i = 0; i < words; ++i) row[i] = key.row[i];
+    }
+    live[index] = 1;
+  }
+
+  // Leaves `ref` in the slot. The index may be kNoIndex.
+  template <int kInline>
+  SCENEOPS_INLINE void remove(uint32_t place, int index, uint32_t ref) const {
+    *slot_at<kInline>(place) = {ref, {}};
+    if (index == kNoIndex) return;
+    for (int i = 0; i < words; ++i) key_row(index)[i] = 0;
+    live[index] = 0;
+  }
+};
+
+}  // namespace sceneops::hash_ops

@@ -1,0 +1,347 @@
+"""The sparse-dense grids, with torch-ash's arguments."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sceneops._hash_engine import ASHEngine, ASHModule, Device
+
+Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+class SparseDenseGrid(ASHModule):
+    """Dense blocks of learned cells, allocated through a hash map. World units are cells.
+
+    Growth changes the shape of `embeddings`, so an optimizer with state must then be made anew.
+
+    Args:
+        in_dim: Must be 3.
+        num_embeddings: The most blocks.
+        embedding_dim: The features of a cell.
+        grid_dim: The cells along each side of a block.
+        device: As for `ASHEngine`, like the rest.
+    """
+
+    origin: list[float]
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__(grow=grow)
+        if in_dim != 3:
+            raise ValueError(f"in_dim must be 3, but got {in_dim}")
+        if embedding_dim < 1:
+            raise ValueError(f"embedding_dim must be positive, but got {embedding_dim}")
+        self.in_dim = 3
+        self.embedding_dim = int(embedding_dim)
+        self.grid_dim = int(grid_dim)
+        self.num_cells_per_grid = self.grid_dim**3
+        self._place(1.0, [0.0, 0.0, 0.0], 0)
+        self.engine = ASHEngine(3, num_embeddings, device, key_dtype)
+        shape = num_embeddings, self.num_cells_per_grid, embedding_dim
+        self.embeddings = nn.Parameter(torch.zeros(shape, device=device))
+
+    def _place(self, cell_size: float, origin: list[float], extent: int) -> None:
+        """`extent` is the number of blocks along each side of a bounded grid, and else 0."""
+        torch.ops.sceneops._check_grid_blocks(
+            torch.empty(0, 3), self.grid_dim, torch.int32, 0, cell_size, origin, extent
+        )
+        self.cell_size = float(cell_size)
+        self.origin = origin
+        self.extent = extent
+
+    @property
+    def num_embeddings(self) -> int:
+        return self.capacity
+
+    @property
+    def cell_indices(self) -> Tensor:
+        return torch.arange(self.num_cells_per_grid, device=self.device)
+
+    @property
+    def cell_coords(self) -> Tensor:
+        return _cube(self.grid_dim, self.device).int()
+
+    @torch.jit.export
+    def transform_world_to_cell(self, x: Tensor) -> Tensor:
+        return x
+
+    @torch.jit.export
+    def transform_cell_to_world(self, x: Tensor) -> Tensor:
+        return x
+
+    def forward(
+        self, x: Tensor, interpolation: str = "smooth_step", mask_all_corners: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The (N, F) features at (N, 3) world positions, and whether each one's block exists.
+
+        A row is zero, with no gradient, unless every corner that it reads exists.
+
+        Args:
+            x: The positions.
+            interpolation: "nearest" (the cell that floor selects), "linear" or "smooth_step".
+            mask_all_corners: Whether the mask is to tell that every corner exists.
+        """
+        engine = self.engine
+        features, masks = torch.ops.sceneops.grid_interpolate(
+            self.embeddings,
+            engine.moved(x),
+            engine.slots,
+            engine.stored_keys,
+            engine.meta,
+            self.grid_dim,
+            interpolation,
+            self.cell_size,
+            self.origin,
+            mask_all_corners,
+        )
+        return features, masks
+
+    @torch.jit.export
+    def query(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """(grid_indices, cell_indices, offsets, masks) for (N, 3) positions in cells."""
+        engine = self.engine
+        grid_indices, cell_indices, offsets, masks = torch.ops.sceneops.grid_query(
+            engine.moved(x), engine.slots, engine.stored_keys, engine.meta, self.grid_dim
+        )
+        return grid_indices, cell_indices, offsets, masks
+
+    @torch.jit.export
+    def spatial_init_(
+        self, points: Tensor, dilation: int = 1, bidirectional: bool = False
+    ) -> Blocks:
+        """Allocates the blocks of (N, 3) world points, and lists them all as `items` would.
+
+        It adds the blocks up to `dilation` after each, or if `bidirectional` on either side. Points
+        that are not finite are skipped.
+        """
+        blocks = torch.ops.sceneops.grid_blocks(
+            self.engine.moved(points).detach(),
+            self.grid_dim,
+            self.engine.stored_keys.dtype,
+            dilation,
+            bidirectional,
+            self.cell_size,
+            self.origin,
+            self.extent,
+        )
+        self._make_room(blocks)
+        return self._with_cells(blocks, self.engine.assign(blocks)[0])
+
+    @torch.jit.export
+    def prune_(self, grid_coords: Tensor) -> None:
+        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells for the blocks that follow."""
+        engine = self.engine
+        blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
+        torch.ops.sceneops.hash_erase_values_(
+            engine.slots,
+            engine.stored_keys,
+            engine.live,
+            engine.heap,
+            engine.meta,
+            engine.moved(blocks),
+            [self.embeddings.detach()],
+        )
+
+    @torch.jit.export
+    def items(self) -> Blocks:
+        """grid_coords (B, 1, 3), cell_coords (1, M, 3), grid_indices (B, 1), cell_indices (1, M)"""
+        blocks, indices = self.engine.items()
+        return self._with_cells(blocks, indices)
+
+    def _with_cells(self, blocks: Tensor, indices: Tensor) -> Blocks:
+        return blocks[:, None], self.cell_coords[None], indices[:, None], self.cell_indices[None]
+
+    @torch.jit.export
+    def cell_to_world(self, grid_coords: Tensor, cell_coords: Tensor) -> Tensor:
+        """The (B * M, 3) world positions of the cells that `items` lists."""
+        cells = (grid_coords.long() * self.grid_dim + cell_coords).reshape(-1, 3)
+        return self.transform_cell_to_world(cells.to(self._position_dtype()))
+
+    def _position_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.embeddings.dtype, torch.float32)
+
+    @torch.jit.export
+    def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
+        """The corners of the box around the present blocks, or zeros if there are none."""
+        blocks = self.engine.keys().long()
+        box = blocks.new_zeros(2, 3)
+        if blocks.size(0) > 0:
+            box = torch.stack([blocks.amin(0), blocks.amax(0) + 1])
+        corners = self.transform_cell_to_world((box * self.grid_dim).to(self._position_dtype()))
+        return corners[0], corners[1]
+
+    @torch.jit.export
+    def grids_in_bound(self, grid_coords: Tensor) -> Tensor:
+        """The rows that a bounded grid can hold; all of them in any other."""
+        if self.extent == 0:
+            return grid_coords
+        return grid_coords[((grid_coords >= 0) & (grid_coords < self.extent)).all(-1)]
+
+    @torch.jit.export
+    def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
+        """Does nothing: interpolation searches the map itself, so no table can go stale."""
+
+    @torch.jit.export
+    def reserve(self, capacity: int) -> None:
+        self._reserve_with(self.embeddings, capacity, 0.0)
+
+    def extra_repr(self) -> str:
+        return (
+            f"embedding_dim={self.embedding_dim}, grid_dim={self.grid_dim}, "
+            f"cell_size={self.cell_size}"
+        )
+
+
+class _PlacedGrid(SparseDenseGrid):
+    """A grid whose world has a unit and an origin of its own."""
+
+    @torch.jit.export
+    def transform_world_to_cell(self, x: Tensor) -> Tensor:
+        """Rounds as the kernels do."""
+        wide = (
+            x.to(torch.promote_types(x.dtype, torch.float32))
+            if x.is_floating_point()
+            else x.double()
+        )
+        origin = torch.tensor(self.origin, dtype=wide.dtype, device=x.device)
+        # On CUDA, torch would divide by a number through its reciprocal.
+        return (wide - origin) / torch.full_like(origin, self.cell_size)
+
+    @torch.jit.export
+    def transform_cell_to_world(self, x: Tensor) -> Tensor:
+        scaled = x * self.cell_size
+        return scaled + torch.tensor(self.origin, dtype=scaled.dtype, device=x.device)
+
+
+class UnBoundedSparseDenseGrid(_PlacedGrid):
+    """A `SparseDenseGrid` whose cells measure `cell_size` in the world."""
+
+    bbox_min: Tensor | None
+    bbox_max: Tensor | None
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int,
+        cell_size: float = 0.01,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__(
+            in_dim, num_embeddings, embedding_dim, grid_dim, device, key_dtype, grow=grow
+        )
+        self._place(float(cell_size), self.origin, 0)
+        self.bbox_min = None
+        self.bbox_max = None
+
+    @torch.jit.export
+    def compute_bbox_(self) -> None:
+        """Stores what `get_bbox` gives now."""
+        low, high = self.get_bbox(True)
+        self.bbox_min = low
+        self.bbox_max = high
+
+
+class BoundedSparseDenseGrid(_PlacedGrid):
+    """A `SparseDenseGrid` of at most `sparse_grid_dim` blocks along each side of a box.
+
+    The box defaults to [-1, 1]^3. Cells are cubes, and the first and last along its shortest side
+    lie on its faces, so a longer side is only partly covered.
+    """
+
+    far_corner: list[float]
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int = 8,
+        sparse_grid_dim: int = 128,
+        bbox_min: Tensor | Sequence[float] | None = None,
+        bbox_max: Tensor | Sequence[float] | None = None,
+        device: Device | None = None,
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        if device is None:
+            device = bbox_min.device if isinstance(bbox_min, Tensor) else "cpu"
+        super().__init__(
+            in_dim, num_embeddings, embedding_dim, grid_dim, device, key_dtype, grow=grow
+        )
+        low, high = _corner("bbox_min", bbox_min, -1), _corner("bbox_max", bbox_max, 1)
+        if not (low < high).all():
+            raise ValueError(f"bbox_min must lie below bbox_max, but got {low} and {high}")
+        if sparse_grid_dim * grid_dim < 2:
+            raise ValueError(
+                f"sparse_grid_dim must give each side two cells or more, but got {sparse_grid_dim}"
+            )
+        self.sparse_grid_dim = int(sparse_grid_dim)
+        self.far_corner = high.tolist()
+        cell_size = float(((high - low) / (self.sparse_grid_dim * self.grid_dim - 1)).min())
+        self._place(cell_size, low.tolist(), self.sparse_grid_dim)
+
+    @property
+    def bbox_min(self) -> Tensor:
+        return torch.tensor(self.origin, dtype=self._position_dtype(), device=self.device)
+
+    @property
+    def bbox_max(self) -> Tensor:
+        return torch.tensor(self.far_corner, dtype=self._position_dtype(), device=self.device)
+
+    @torch.jit.export
+    def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
+        return self.bbox_min, self.bbox_max
+
+    @torch.jit.export
+    def dense_init_(self) -> None:
+        """Allocates every block."""
+        blocks = _cube(self.sparse_grid_dim, self.device).to(self.engine.stored_keys.dtype)
+        self._make_room(blocks)
+        self.engine.insert_keys(blocks)
+
+
+def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:
+    corner = torch.as_tensor([default] * 3 if given is None else given, device="cpu").detach()
+    if corner.numel() != 3 or not corner.isfinite().all():
+        raise ValueError(f"{name} must be three finite numbers, but got {given}")
+    return corner.flatten().to(torch.promote_types(corner.dtype, torch.float32))
+
+
+def _cube(side: int, device: torch.device) -> Tensor:
+    """Every row of [0, side)^3, with x fastest."""
+    index = torch.arange(side * side * side, device=device)
+    return torch.stack([index % side, index // side % side, index // (side * side)], 1)
+
+
+# In Python, because a C++ Meta kernel cannot make a size that depends on the data.
+@torch.library.register_fake("sceneops::grid_blocks")
+def _fake_grid_blocks(
+    points: Tensor,
+    grid_dim: int,
+    dtype: torch.dtype,
+    dilation: int = 1,
+    bidirectional: bool = False,
+    cell_size: float = 1.0,
+    origin: Sequence[float] = (),
+    extent: int = 0,
+) -> Tensor:
+    torch.ops.sceneops._check_grid_blocks(
+        points, grid_dim, dtype, dilation, cell_size, origin, extent
+    )
+    return points.new_empty((torch.library.get_ctx().new_dynamic_size(), 3), dtype=dtype)

@@ -1,0 +1,81 @@
+"""The forms in which a `state_dict` holds a hash map."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sceneops._library  # noqa: F401 - defines the operators.
+
+FORMAT_VERSION = 1
+# What scripted and exported modules expose, so these names are part of the format.
+BUFFERS = ("slots", "stored_keys", "live", "heap", "meta")
+# torch-ash's entries. Ours add the version.
+PACKED = ("_heap", "_keys", "_indices", "_size")
+VERSION = "_version"
+# What `state_from` raises.
+ERRORS = (RuntimeError, TypeError, ValueError)
+
+State = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+Entries = Mapping[str, Any]
+
+
+def entries_of(state: State) -> dict[str, Tensor]:
+    packed = torch.ops.sceneops.hash_pack(*state[1:])
+    version = torch.full_like(packed[-1], FORMAT_VERSION)
+    return dict(zip((*PACKED, VERSION), (*packed, version), strict=True))
+
+
+def entries_under(prefix: str, state_dict: Entries) -> dict[str, Any]:
+    return {
+        name.removeprefix(prefix): entry
+        for name, entry in state_dict.items()
+        if name.startswith(prefix)
+    }
+
+
+def _required_names(entries: Entries) -> tuple[str, ...]:
+    return BUFFERS if entries.keys() & BUFFERS else PACKED
+
+
+def missing_names(entries: Entries) -> list[str]:
+    return [name for name in _required_names(entries) if name not in entries]
+
+
+def unexpected_names(entries: Entries) -> list[str]:
+    return [name for name in entries if name not in (*_required_names(entries), VERSION)]
+
+
+def state_from(
+    entries: Entries, like: Tensor, has_any_capacity: bool, keeps_device: bool
+) -> State | None:
+    """A checked state for a map whose keys are `like`, or None if the entries hold none."""
+    names = _required_names(entries)
+    missing = missing_names(entries)
+    if len(missing) == len(names):
+        return None
+    if missing:
+        raise ValueError(f"it lacks {', '.join(missing)}")
+    for name in names:
+        if not isinstance(entries[name], Tensor):
+            raise TypeError(f"{name} must be a tensor, but is {type(entries[name]).__name__}")
+    version = torch.as_tensor(entries.get(VERSION, FORMAT_VERSION)).flatten().tolist()
+    if version != [FORMAT_VERSION]:
+        raise ValueError(
+            f"it has format version {version}, but this sceneops reads version {FORMAT_VERSION}"
+        )
+
+    parts = [entries[name] for name in names]
+    shape = parts[1].shape
+    if shape[1:] != like.shape[1:] or not (has_any_capacity or shape == like.shape):
+        raise ValueError(
+            f"its (capacity, dim) is {tuple(shape)}, but this map's is {tuple(like.shape)}"
+        )
+    parts = [part.to(parts[1].device if keeps_device else like.device) for part in parts]
+    if names == BUFFERS:
+        parts = [part.clone(memory_format=torch.contiguous_format) for part in parts]
+        torch.ops.sceneops.hash_verify(*parts)
+        parts = torch.ops.sceneops.hash_pack(*parts[1:])
+    state: State = torch.ops.sceneops.hash_unpack(*parts, like.dtype)
+    return state

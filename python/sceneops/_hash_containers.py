@@ -1,0 +1,265 @@
+"""The set, the map and the embedding, with torch-ash's arguments."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Final
+
+import torch
+from torch import Tensor, nn
+
+from sceneops._hash_engine import ASHEngine, ASHModule, Device, with_rows
+
+
+class HashSet(ASHModule):
+    """A set of (key_dim,) integer rows. The arguments are those of `ASHEngine`."""
+
+    def __init__(
+        self,
+        key_dim: int,
+        capacity: int,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__(grow=grow)
+        self.engine = ASHEngine(key_dim, capacity, device, key_dtype)
+        self.key_dim = int(key_dim)
+
+    @torch.jit.export
+    def insert(self, keys: Tensor, check: bool = True) -> None:
+        self._make_room(keys)
+        self.engine.insert_keys(keys, check)
+
+    @torch.jit.export
+    def find(self, keys: Tensor) -> Tensor:
+        return self.engine.find(keys)[1]
+
+    @torch.jit.export
+    def erase(self, keys: Tensor) -> None:
+        self.engine.erase(keys)
+
+    @torch.jit.export
+    def clear(self) -> None:
+        self.engine.clear()
+
+    @torch.jit.export
+    def size(self) -> int:
+        return self.engine.size()
+
+    @torch.jit.export
+    def resize(self, new_capacity: int) -> None:
+        self.engine.resize(new_capacity)
+
+    @torch.jit.export
+    def keys(self) -> Tensor:
+        return self.engine.keys()
+
+
+class HashMap(ASHModule):
+    """Float32 values for each key. The first value written for a key stays.
+
+    Args:
+        key_dim: The width of a key.
+        value_dims: One width, or a list or dict of them. Values come and go in the same form, and
+            are stored in buffers named `default`, `default_0` and so on, or by the dict's names.
+        capacity: As for `ASHEngine`, like the rest.
+    """
+
+    is_single: Final[bool]
+    is_list: Final[bool]
+
+    def __init__(
+        self,
+        key_dim: int,
+        value_dims: int | Sequence[int] | Mapping[str, int],
+        capacity: int,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__(grow=grow)
+        widths = _named_widths(value_dims)
+        self.engine = ASHEngine(key_dim, capacity, device, key_dtype)
+        self.key_dim = int(key_dim)
+        self.value_dims = value_dims
+        self.is_single = isinstance(value_dims, Integral)
+        self.is_list = isinstance(value_dims, Sequence)
+        for name, width in widths.items():
+            if hasattr(self, name):
+                raise ValueError(f"value_dims cannot use {name!r}, which names part of the map")
+            rows = torch.zeros(capacity, width, dtype=torch.float32, device=device)
+            self.register_buffer(name, rows)
+
+    @property
+    def values(self) -> dict[str, Tensor]:
+        """The (capacity, width) storage, by name."""
+        storage: dict[str, Tensor] = {}
+        if torch.jit.is_scripting():
+            for name, rows in self.named_buffers():
+                storage[name] = rows
+        else:
+            storage.update(self.named_buffers(recurse=False))
+        return storage
+
+    @torch.jit.export
+    def insert(
+        self, keys: Tensor, values: Tensor | list[Tensor] | dict[str, Tensor], check: bool = True
+    ) -> None:
+        named: dict[str, Tensor] = {}
+        if isinstance(values, Tensor):
+            named["default"] = values
+        elif isinstance(values, (list, tuple)):
+            for place, rows in enumerate(values):
+                named[f"default_{place}"] = rows
+        else:
+            named = values
+        self._make_room(keys)
+        self.engine.insert(keys, named, self.values, check)
+
+    def find(self, keys: Tensor, return_indices: bool = True, return_values: bool = False) -> Any:
+        """(masks[, indices][, values]), with zeros at a miss. Scripts call `lookup`."""
+        _require_either(return_indices, return_values)
+        if not return_values:
+            return self.engine.find(keys)[::-1]
+        masks, indices, values = self.lookup(keys)
+        return (masks, indices, values) if return_indices else (masks, values)
+
+    def items(self, return_indices: bool = True, return_values: bool = False) -> Any:
+        """(keys[, indices][, values]), by ascending index. Scripts call `entries`."""
+        _require_either(return_indices, return_values)
+        if not return_values:
+            return self.engine.items()
+        keys, indices, values = self.entries()
+        return (keys, indices, values) if return_indices else (keys, values)
+
+    # TorchScript compiles one form of the values alone, and must be left to infer these types.
+
+    @torch.jit.export
+    def lookup(self, keys: Tensor):  # type: ignore[no-untyped-def]
+        """(masks, indices, values)"""
+        indices, masks = self.engine.find(keys)
+        found = {name: _rows_or_zeros(rows, indices, masks) for name, rows in self.values.items()}
+        return masks, indices, self._in_own_form(found)
+
+    @torch.jit.export
+    def entries(self):  # type: ignore[no-untyped-def]
+        """(keys, indices, values)"""
+        keys, indices = self.engine.items()
+        held = {name: rows.index_select(0, indices) for name, rows in self.values.items()}
+        return keys, indices, self._in_own_form(held)
+
+    def _in_own_form(self, named: dict[str, Tensor]):  # type: ignore[no-untyped-def]
+        if self.is_single:
+            return named["default"]
+        elif self.is_list:
+            return list(named.values())
+        else:
+            return named
+
+    @torch.jit.export
+    def erase(self, keys: Tensor) -> None:
+        self.engine.erase(keys)
+
+    @torch.jit.export
+    def clear(self) -> None:
+        self.engine.clear()
+        for rows in self.values.values():
+            rows.zero_()
+
+    @torch.jit.export
+    def size(self) -> int:
+        return self.engine.size()
+
+    @torch.jit.export
+    def keys(self) -> Tensor:
+        return self.engine.keys()
+
+    @torch.jit.export
+    def resize(self, new_capacity: int) -> None:
+        old = self.values
+        # The engine is the one to refuse a bad capacity.
+        count = max(new_capacity, 0)
+        new = {name: rows.new_zeros(count, rows.size(1)) for name, rows in old.items()}
+        self.engine.resize(new_capacity, old, new)
+        self._adopt(new)
+
+    @torch.jit.export
+    def reserve(self, capacity: int) -> None:
+        if capacity > self.capacity:
+            new = {name: with_rows(rows, capacity) for name, rows in self.values.items()}
+            self.engine.reserve(capacity)
+            self._adopt(new)
+
+    def _adopt(self, storage: dict[str, Tensor]) -> None:
+        if torch.jit.is_scripting():
+            for name, rows in self.values.items():
+                rows.set_(storage[name])  # type: ignore[call-overload]
+        else:
+            self._buffers.update(storage)
+
+
+def _named_widths(value_dims: Any) -> dict[str, int]:
+    if isinstance(value_dims, Mapping):
+        widths = dict(value_dims)
+    elif isinstance(value_dims, list | tuple):
+        widths = {f"default_{place}": width for place, width in enumerate(value_dims)}
+    else:
+        widths = {"default": value_dims}
+    if not widths or not all(isinstance(x, Integral) and int(x) > 0 for x in widths.values()):
+        raise ValueError(
+            f"value_dims must be a positive int, or a list or dict of them, but got {value_dims!r}"
+        )
+    return widths
+
+
+def _require_either(return_indices: bool, return_values: bool) -> None:
+    if not (return_indices or return_values):
+        raise ValueError("return_indices or return_values must be true")
+
+
+def _rows_or_zeros(rows: Tensor, indices: Tensor, masks: Tensor) -> Tensor:
+    return torch.where(masks.unsqueeze(1), nn.functional.embedding(indices, rows), 0.0)
+
+
+class HashEmbedding(ASHModule):
+    """A learned row for each key, standard normal at first. A miss gives zeros and no gradient.
+
+    Growth changes the shape of `embedding`, so an optimizer with state must then be made anew.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__(grow=grow)
+        if embedding_dim < 1:
+            raise ValueError(f"embedding_dim must be positive, but got {embedding_dim}")
+        self.engine = ASHEngine(in_dim, num_embeddings, device, key_dtype)
+        self.embedding = nn.Parameter(torch.randn(num_embeddings, embedding_dim, device=device))
+        self.in_dim = int(in_dim)
+        self.embedding_dim = int(embedding_dim)
+
+    @property
+    def num_embeddings(self) -> int:
+        return self.capacity
+
+    @torch.jit.export
+    def spatial_init_(self, keys: Tensor) -> None:
+        self._make_room(keys)
+        self.engine.insert_keys(keys)
+
+    def forward(self, keys: Tensor) -> Tensor:
+        indices, masks = self.engine.find(keys)
+        return _rows_or_zeros(self.embedding, indices, masks)
+
+    @torch.jit.export
+    def reserve(self, capacity: int) -> None:
+        self._reserve_with(self.embedding, capacity, 1.0)

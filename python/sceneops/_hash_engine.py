@@ -1,0 +1,332 @@
+"""The map from integer rows to indices, and the base of the containers that own one."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from sceneops import _hash_checkpoints as checkpoints
+from sceneops._hash_checkpoints import BUFFERS, State
+
+Device = torch.device | str | int
+
+
+class ASHEngine(nn.Module):
+    """Maps distinct (dim,) integer rows to distinct indices in [0, capacity).
+
+    New keys take indices in order of first occurrence, the same on every run and device. The whole
+    state is five buffers, which `docs/hash.md` describes.
+
+    Args:
+        dim: The width of a key.
+        capacity: The most keys. All of it is usable.
+        device: Where the map lives. Keys are moved there.
+        key_dtype: int32 or int64. Keys of another dtype are converted, and must fit.
+        grow: Whether `insert_keys` and `assign` enlarge the map as needed. Indices stay.
+    """
+
+    slots: Tensor
+    stored_keys: Tensor
+    live: Tensor
+    heap: Tensor
+    meta: Tensor
+
+    def __init__(
+        self,
+        dim: int,
+        capacity: int,
+        device: Device = "cpu",
+        key_dtype: torch.dtype = torch.int32,
+        *,
+        grow: bool = False,
+    ) -> None:
+        super().__init__()
+        state = torch.ops.sceneops.hash_create(dim, capacity, key_dtype, torch.device(device))
+        for name, part in zip(BUFFERS, state, strict=True):
+            self.register_buffer(name, part)
+        self.dim = int(dim)
+        self.grow = bool(grow)
+
+    @property
+    def capacity(self) -> int:
+        return self.stored_keys.size(0)
+
+    @property
+    def device(self) -> torch.device:
+        return self.stored_keys.device
+
+    @torch.jit.export
+    def insert_keys(self, keys: Tensor, check: bool = True) -> None:
+        """Inserts all of the (N, dim) keys or, if they do not fit, none.
+
+        With `check` that raises. Without, the call never waits, and `failed_inserts` counts it.
+        """
+        self.assign(keys, check)
+
+    @torch.jit.export
+    def assign(self, keys: Tensor, check: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
+        if self.grow and not torch.jit.is_tracing():
+            self.reserve(self.capacity_for(keys))
+        indices, is_new, ok = torch.ops.sceneops.hash_insert_(
+            self.slots, self.stored_keys, self.live, self.heap, self.meta, self._query(keys), check
+        )
+        return indices, is_new, ok
+
+    @torch.jit.export
+    def insert(
+        self,
+        keys: Tensor,
+        values: dict[str, Tensor],
+        external_values: dict[str, Tensor],
+        check: bool = True,
+    ) -> None:
+        """Also copies each new key's (N, ...) values to its row of the (capacity, ...) ones.
+
+        A key that is present keeps its values. This never grows the map, since the caller owns the
+        rows.
+        """
+        sources, targets = _paired(values, external_values)
+        torch.ops.sceneops.hash_insert_values_(
+            self.slots,
+            self.stored_keys,
+            self.live,
+            self.heap,
+            self.meta,
+            self._query(keys),
+            [self.moved(source) for source in sources],
+            targets,
+            check,
+        )
+
+    @torch.jit.export
+    def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Each key's int64 index, 0 at a miss, and whether it was found."""
+        indices, masks = torch.ops.sceneops.hash_find(
+            self.slots, self.stored_keys, self.meta, self._query(keys)
+        )
+        return indices, masks
+
+    @torch.jit.export
+    def erase(self, keys: Tensor) -> None:
+        """Absent and repeated keys are harmless. Freed indices are the next to be used."""
+        torch.ops.sceneops.hash_erase_(
+            self.slots, self.stored_keys, self.live, self.heap, self.meta, self._query(keys)
+        )
+
+    @torch.jit.export
+    def clear(self) -> None:
+        torch.ops.sceneops.hash_clear_(
+            self.slots, self.stored_keys, self.live, self.heap, self.meta
+        )
+
+    @torch.jit.export
+    def size(self) -> int:
+        return int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
+
+    @torch.jit.export
+    def failed_inserts(self) -> int:
+        """The inserts that did not fit and could not raise: unchecked, or in a CUDA graph."""
+        return int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
+
+    @torch.jit.export
+    def keys(self) -> Tensor:
+        return self.items()[0]
+
+    @torch.jit.export
+    def items(self) -> tuple[Tensor, Tensor]:
+        """The (size, dim) keys and their indices, ascending."""
+        keys, indices = torch.ops.sceneops.hash_items(self.stored_keys, self.live)
+        return keys, indices
+
+    @torch.jit.export
+    def verify(self) -> None:
+        """Raises unless the buffers agree in every value."""
+        size = torch.ops.sceneops.hash_verify(
+            self.slots, self.stored_keys, self.live, self.heap, self.meta
+        )
+        if int(size) < 0:  # TorchScript would delete a call whose result has no use.
+            raise RuntimeError("the map is corrupt")
+
+    @torch.jit.export
+    def resize(
+        self,
+        capacity: int,
+        old_external_values: dict[str, Tensor] | None = None,
+        new_external_values: dict[str, Tensor] | None = None,
+    ) -> None:
+        """Indices become 0 to size - 1, in their old order. Each key's values move with it."""
+        state = torch.ops.sceneops.hash_resize(
+            self.stored_keys, self.live, self.heap, self.meta, capacity
+        )
+        if old_external_values is not None and new_external_values is not None:
+            sources, targets = _paired(old_external_values, new_external_values)
+            torch.ops.sceneops.hash_compact_values_(
+                self.stored_keys, self.live, capacity, sources, targets
+            )
+        elif old_external_values is not None or new_external_values is not None:
+            raise ValueError("give both old_external_values and new_external_values, or neither")
+        self._adopt(state)
+
+    @torch.jit.export
+    def reserve(self, capacity: int) -> None:
+        """Raises the capacity to at least this. Indices stay."""
+        if capacity > self.capacity:
+            self._adopt(
+                torch.ops.sceneops.hash_resize(
+                    self.stored_keys, self.live, self.heap, self.meta, capacity, False
+                )
+            )
+
+    @torch.jit.export
+    def capacity_for(self, keys: Tensor) -> int:
+        """The present capacity if these keys fit it, and else at least twice as much."""
+        query = self.moved(keys)
+        return int(
+            torch.ops.sceneops.hash_capacity_for(self.slots, self.stored_keys, self.meta, query)
+        )
+
+    def moved(self, tensor: Tensor) -> Tensor:
+        """The tensor on the map's device."""
+        # A trace records the device of any move, even of one that does nothing.
+        device = self.slots.device
+        return tensor if tensor.device == device else tensor.to(device)
+
+    def _query(self, keys: Tensor) -> Tensor:
+        if keys.dtype != self.stored_keys.dtype and not torch.compiler.is_compiling():
+            warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
+        return self.moved(keys)
+
+    def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:
+        if torch.jit.is_scripting():
+            # In place, since the module that was scripted shares these tensors.
+            old = [self.slots, self.stored_keys, self.live, self.heap, self.meta]
+            for place, part in enumerate(list(state)):
+                old[place].set_(part)
+        else:
+            self.slots, self.stored_keys, self.live, self.heap, self.meta = state
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, capacity={self.capacity}, key_dtype={self.stored_keys.dtype}"
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
+        for name, entry in checkpoints.entries_of(self._state()).items():
+            destination[prefix + name] = entry
+
+    def _state(self) -> State:
+        return self.slots, self.stored_keys, self.live, self.heap, self.meta
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(state_dict, prefix, *rest)
+        metadata, _, missing_keys, unexpected_keys, error_msgs = rest
+        entries = checkpoints.entries_under(prefix, state_dict)
+        missing_keys += [prefix + name for name in checkpoints.missing_names(entries)]
+        unexpected_keys += [prefix + name for name in checkpoints.unexpected_names(entries)]
+        assigns = metadata.get("assign_to_params_buffers", False)
+        try:
+            state = checkpoints.state_from(entries, self.stored_keys, self.grow, assigns)
+        except checkpoints.ERRORS as error:
+            error_msgs.append(f"cannot load the map{f' {prefix[:-1]}' if prefix else ''}: {error}")
+            return
+        if state is None:
+            return
+        if assigns or len(state[1]) != self.capacity:
+            self._adopt(state)
+        else:
+            # In place, so that a captured CUDA graph sees the loaded keys.
+            for part, loaded in zip(self._state(), state, strict=True):
+                part.copy_(loaded)
+
+
+def _paired(
+    sources: dict[str, Tensor], targets: dict[str, Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    if sorted(sources.keys()) != sorted(targets.keys()):
+        raise ValueError(
+            f"the values must have the same names, but got {list(sources.keys())} "
+            f"and {list(targets.keys())}"
+        )
+    return [sources[name].detach() for name in targets], [
+        targets[name].detach() for name in targets
+    ]
+
+
+class ASHModule(nn.Module):
+    """A container with an `engine`. Its own parameters and buffers have a row for each index."""
+
+    if TYPE_CHECKING:  # TorchScript would take the annotation for an interface.
+        engine: ASHEngine
+
+    def __init__(self, *, grow: bool = False) -> None:
+        super().__init__()
+        self.grow = bool(grow)
+
+    @property
+    def capacity(self) -> int:
+        return self.engine.capacity
+
+    @property
+    def device(self) -> torch.device:
+        return self.engine.device
+
+    @torch.jit.export
+    def reserve(self, capacity: int) -> None:
+        """Raises the capacity to at least this. Indices and rows stay."""
+        self.engine.reserve(capacity)
+
+    def _make_room(self, keys: Tensor) -> None:
+        if self.grow and not torch.jit.is_tracing():
+            self.reserve(self.engine.capacity_for(keys))
+
+    def _reserve_with(self, parameter: Tensor, capacity: int, deviation: float) -> None:
+        """The parameter keeps its identity. Its new rows are normal, with that deviation."""
+        held = parameter.size(0)
+        if capacity <= held:
+            return
+        rows = with_rows(parameter.detach(), capacity)
+        if deviation > 0:
+            rows[held:].normal_(0.0, deviation)
+        self.engine.reserve(capacity)
+        if torch.jit.is_scripting():
+            with torch.no_grad():
+                parameter.set_(rows)
+        else:
+            replace_rows(parameter, rows)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if isinstance(getattr(self, "engine", None), ASHEngine):
+            entries = checkpoints.entries_under(f"{prefix}engine.", state_dict)
+            assigns = rest[0].get("assign_to_params_buffers", False)
+            try:
+                state = checkpoints.state_from(entries, self.engine.stored_keys, self.grow, assigns)
+            except checkpoints.ERRORS:
+                return  # The engine will report it and keep its keys, so their rows must stay too.
+            if state is not None and len(state[1]) != self.capacity:
+                self._adopt_capacity(state, checkpoints.entries_under(prefix, state_dict))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _adopt_capacity(self, state: State, entries: dict[str, Any]) -> None:
+        own = dict(self.named_parameters(recurse=False)) | dict(self.named_buffers(recurse=False))
+        shapes = {name: (len(state[1]), *rows.shape[1:]) for name, rows in own.items()}
+        if all(getattr(entries.get(name), "shape", None) == shapes[name] for name in own):
+            for name, rows in own.items():
+                replace_rows(rows, rows.new_zeros(shapes[name]))
+            self.engine._adopt(state)
+
+
+def with_rows(rows: Tensor, count: int) -> Tensor:
+    """A copy with zeros up to that many rows."""
+    longer = rows.new_zeros([count] + list(rows.shape[1:]))  # noqa: RUF005 - for TorchScript.
+    longer[: rows.size(0)] = rows
+    return longer
+
+
+def replace_rows(tensor: Tensor, rows: Tensor) -> None:
+    """Gives the tensor another shape. A gradient keeps the rows that both shapes have."""
+    grad, tensor.grad = tensor.grad, None
+    with torch.no_grad():
+        tensor.set_(rows)  # type: ignore[call-overload]
+    if grad is not None:
+        tensor.grad = with_rows(grad[: len(rows)], len(rows))

@@ -1,0 +1,199 @@
+"""Allocating, listing, querying and pruning blocks, and the grids' geometry."""
+
+import itertools
+import math
+import pickle
+
+import pytest
+import torch
+
+from grid.oracle import scene
+from hash.oracle import lists
+from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from support.compare import assert_identical
+
+
+def dilated(blocks, steps, keep=lambda block: True):
+    """In order of first occurrence, with x fastest."""
+    moved = (
+        (x + dx, y + dy, z + dz)
+        for x, y, z in filter(keep, blocks)
+        for dz, dy, dx in itertools.product(steps, repeat=3)
+    )
+    return [list(block) for block in dict.fromkeys(filter(keep, moved))]
+
+
+@pytest.mark.parametrize(("dilation", "bidirectional"), [(0, False), (1, False), (2, True)])
+def test_spatial_init(device, dilation, bidirectional):
+    grid = UnBoundedSparseDenseGrid(3, 5000, 1, 4, cell_size=0.1, device=device)
+    points = torch.randn(50, 3)
+    blocks = (grid.transform_world_to_cell(points).floor().long() // 4).tolist()
+    expected = dilated(blocks, range(-dilation * bidirectional, dilation + 1))
+    grid.spatial_init_(points[:20], dilation, bidirectional)
+    coords, _, indices, _ = grid.spatial_init_(points, dilation, bidirectional)
+    assert coords[:, 0].tolist() == expected
+    assert indices[:, 0].tolist() == list(range(len(expected)))
+    assert grid(points, "nearest")[1].all()
+
+
+def test_points_on_block_faces_find_the_blocks_that_they_allocated(device):
+    grid = BoundedSparseDenseGrid(3, 500, 1, 1, 500, [-0.7] * 3, [0.9] * 3, device)
+    points = grid.transform_cell_to_world(torch.arange(1.0, 499)[:, None].repeat(1, 3)).to(device)
+    for point in points.split(7):
+        grid.engine.clear()
+        grid.spatial_init_(point, dilation=0)
+        assert grid(point, "nearest")[1].all()
+        assert grid.query(grid.transform_world_to_cell(point))[3].all()
+
+
+def test_items_broadcast(device):
+    grid = SparseDenseGrid(in_dim=3, num_embeddings=5, embedding_dim=7, grid_dim=2, device=device)
+    grid.spatial_init_(torch.tensor([[-1, -1, -1], [0, 0, 0]]), dilation=0)
+    grid_coords, cell_coords, grid_indices, cell_indices = items = grid.items()
+    assert [(tuple(x.shape), x.dtype) for x in items] == [
+        ((2, 1, 3), torch.int32),
+        ((1, 8, 3), torch.int32),
+        ((2, 1), torch.int64),
+        ((1, 8), torch.int64),
+    ]
+    assert grid.embeddings[grid_indices, cell_indices].shape == (2, 8, 7)
+    positions = grid.cell_to_world(grid_coords, cell_coords)
+    assert positions[[0, 1, 2, 12]].tolist() == [
+        [-2, -2, -2],
+        [-1, -2, -2],
+        [-2, -1, -2],
+        [0, 0, 1],
+    ]
+    blocks, cells, offsets, masks = grid.query(positions.int())
+    assert (blocks.tolist(), cells.tolist()) == ([0] * 8 + [1] * 8, list(range(8)) * 2)
+    assert offsets.dtype == torch.float32
+    assert masks.all()
+    assert not offsets.any()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("key_dtype", [torch.int32, torch.int64])
+def test_query_floors_before_it_splits(device, key_dtype):
+    grid = SparseDenseGrid(3, 8, 1, 8, device, key_dtype)
+    grid.spatial_init_(torch.full((1, 3), -1e-8))
+    x = torch.tensor([[-1e-8] * 3, [1.25, 2.5, -3], [8, 0, 1]], device=device, requires_grad=True)
+    blocks, cells, offsets, masks = grid.query(x)
+    assert lists([blocks, cells, masks]) == ([0, 3, 0], [511, 337, 64], [True, True, False])
+    assert offsets[1].tolist() == [0.25, 0.5, 0]
+    offsets.sum().backward()
+    assert (x.grad == 1).all()
+
+
+def test_no_usable_point_gives_empty_results(device):
+    grid = BoundedSparseDenseGrid(3, 8, 1, device=device)
+    for points in (torch.zeros(0, 3), torch.tensor([[5.0, 0, 0], [math.nan, 0, 0], [1e30, 0, 0]])):
+        assert [x.shape[0] for x in grid.spatial_init_(points)] == [0, 1, 0, 1]
+
+
+def test_overflow_changes_nothing_unless_the_grid_grows(device):
+    fixed, growing = (SparseDenseGrid(3, 7, 1, 2, device, grow=grow) for grow in (False, True))
+    with pytest.raises(RuntimeError, match="capacity 7, but this insert needs 8"):
+        fixed.spatial_init_(torch.zeros(1, 3))
+    assert fixed.engine.size() == 0
+    growing.spatial_init_(torch.zeros(1, 3), dilation=0)
+    growing.embeddings.data[0] = 1
+    growing.spatial_init_(torch.zeros(1, 3))
+    assert growing.embeddings.sum((1, 2)).tolist() == [8] + [0] * 13
+    assert growing(torch.tensor([[1.5, 0, 0]]), "linear")[0].tolist() == [[0.5]]
+
+
+def test_pruned_blocks_are_reused_and_read_zero(device):
+    grid = SparseDenseGrid(3, 8, 2, 2, device)
+    for step in range(1000):
+        point = torch.full((1, 3), 4.0 * step + 1.5)
+        coords, *_ = grid.spatial_init_(point)
+        features, masks = grid(point)
+        assert masks.all()
+        assert not features.any()
+        grid.embeddings.data.fill_(1)
+        grid.prune_(coords)
+    assert (grid.engine.size(), grid.num_embeddings) == (0, 8)
+
+
+def test_pruning_leaves_other_blocks(device):
+    grid, _ = scene(device)
+    before, (keys, indices) = grid.embeddings.detach().clone(), grid.engine.items()
+    grid.prune_(torch.cat([keys[3:6], keys[3:6], keys[:2] + 99]))
+    before[indices[3:6]] = 0
+    assert torch.equal(grid.embeddings, before)
+    assert grid.engine.size() == len(keys) - 3
+
+
+def test_checkpoint_keeps_indices_features_and_the_free_order(device):
+    grid, reloaded = (SparseDenseGrid(3, 27, 2, 2, device) for _ in range(2))
+    coords, *_ = grid.spatial_init_(torch.zeros(1, 3), bidirectional=True)
+    grid.embeddings.data.normal_()
+    grid.engine.erase(coords[[4, 20, 9], 0])
+    entries = grid.state_dict()
+    names = ["_heap", "_keys", "_indices", "_size", "_version"]
+    assert list(entries) == ["embeddings", *(f"engine.{name}" for name in names)]
+    reloaded.load_state_dict(entries)
+    x, fresh = torch.rand(200, 3) * 6 - 2, torch.tensor([[20.0, 0, 0], [30, 0, 0], [40, 0, 0]])
+    for copy in (reloaded, pickle.loads(pickle.dumps(grid))):
+        assert_identical(copy(x), grid(x))
+        assert copy.spatial_init_(fresh, dilation=0)[2].flatten().tolist() == [9, 20, 4]
+
+
+def test_neighbours_and_box_follow_the_map(device):
+    grid = UnBoundedSparseDenseGrid(3, 9, 1, 2, cell_size=0.5, device=device)
+    assert (grid.bbox_min, lists(grid.get_bbox())) == (None, ([0, 0, 0], [0, 0, 0]))
+    grid.embeddings.data.fill_(1)
+    x = torch.tensor([[-0.25, 0, 0]])
+    grid.spatial_init_(x, dilation=0)
+    grid.construct_grid_neighbor_lut_(radius=1, bidirectional=False)
+    grid.compute_bbox_()
+    assert lists([grid.bbox_min, grid.bbox_max]) == ([-1, 0, 0], [0, 1, 1])
+    assert grid(x)[0] == 0
+    coords, *_ = grid.spatial_init_(x)
+    assert grid(x)[0] == 1
+    assert lists(grid.get_bbox()) == ([-1, 0, 0], [1, 2, 2])
+    grid.engine.erase(coords[1])
+    assert grid(x)[0] == 0
+
+
+def test_bounded_grid(device):
+    low, high = torch.tensor([1.0, 2, 3]), torch.tensor([6.5, 20, 30])
+    grid = BoundedSparseDenseGrid(3, 27, 3, 4, 3, low, high, device)
+    assert grid.cell_size == 0.5
+    assert lists(grid.get_bbox()) == lists([low, high])
+    points = torch.tensor([[0.9, 2, 3], [6.9, 2, 3]])
+    expected = dilated([(-1, 0, 0), (2, 0, 0)], [-1, 0, 1], lambda b: min(b) >= 0 and max(b) < 3)
+    assert grid.spatial_init_(points, bidirectional=True)[0][:, 0].tolist() == expected
+    assert grid.grids_in_bound(torch.tensor([[0, 3, 0], [2, 2, 0]])).tolist() == [[2, 2, 0]]
+
+    assert grid.dense_init_() is None
+    coords, cells, *_ = grid.items()
+    grid.embeddings.data.copy_(grid.cell_to_world(coords, cells).view(27, 64, 3))
+    x = (low + 5.5 * torch.rand(100, 3)).to(device)
+    torch.testing.assert_close(grid(x, "linear")[0], x)
+    assert BoundedSparseDenseGrid(3, 1, 1).cell_size == pytest.approx(2 / 1023)
+
+
+BAD = {
+    "in_dim must be 3": lambda _: SparseDenseGrid(2, 4, 1, 2),
+    "embedding_dim must be positive": lambda _: SparseDenseGrid(3, 4, 0, 2),
+    "grid_dim must lie between 1 and 1024": lambda _: SparseDenseGrid(3, 4, 1, 0),
+    "cell_size must be positive": lambda _: UnBoundedSparseDenseGrid(3, 4, 1, 2, 0),
+    "bbox_min must lie below": lambda _: BoundedSparseDenseGrid(3, 4, 1, bbox_min=[1, 0, 0]),
+    "bbox_max must be three finite": lambda _: BoundedSparseDenseGrid(3, 4, 1, bbox_max=[1, 1]),
+    "interpolation must be nearest, linear or": lambda grid: grid(torch.zeros(1, 3), "cubic"),
+    r"x must have shape \(N, 3\)": lambda grid: grid(torch.zeros(3)),
+    "x must have dtype": lambda grid: grid.query(torch.zeros(1, 3).bool()),
+    r"points must have shape \(N, 3\), but got \[4, 2\]": lambda g: g.spatial_init_(
+        torch.ones(4, 2)
+    ),
+    "dilation must lie between 0": lambda grid: grid.spatial_init_(torch.zeros(1, 3), -1),
+    "fit the keys' dtype": lambda grid: grid.spatial_init_(torch.full((1, 3), 1e12)),
+    "a block for each of the map's 99": lambda g: (g.engine.resize(99), g(torch.zeros(1, 3))),
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_bad_input(device, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        BAD[message](scene(device)[0])

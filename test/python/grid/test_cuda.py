@@ -1,0 +1,66 @@
+"""Streams, graphs, moves between devices, and embeddings too large for 32-bit offsets."""
+
+import pytest
+import torch
+
+from grid.oracle import scene, with_embeddings
+from sceneops import SparseDenseGrid
+from support.compare import assert_all, assert_exact, assert_identical, assert_near
+from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.running import deterministic_algorithms, output_and_gradients
+
+pytestmark = pytest.mark.cuda
+
+
+def training_step():
+    grid, x = scene("cuda")
+    function = with_embeddings(grid, "smooth_step")
+    tensors = [grid.embeddings.detach(), x, torch.randn(len(x), 4, device="cuda")]
+    return lambda *tensors: output_and_gradients(function, tensors[:2], tensors[2]), tensors
+
+
+def test_side_stream():
+    step, tensors = training_step()
+    assert_all(assert_near, on_a_side_stream(step, tensors), step(*tensors))
+
+
+@pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
+def test_graph_capture(deterministic):
+    step, tensors = training_step()
+    graph = torch.cuda.CUDAGraph()
+    with deterministic_algorithms(deterministic), capturing(graph, lambda: step(*tensors)):
+        results = step(*tensors)
+    for _ in range(2):
+        for tensor in tensors:
+            tensor.normal_()
+        graph.replay()
+        assert_all(assert_near, results, step(*tensors))
+
+
+def test_moving_a_parent_keeps_every_block():
+    grid, x = scene("cpu", count=100_000)
+    (features, masks), places = grid(x), grid.query(x)
+    torch.nn.ModuleList([grid]).cuda()
+    assert_near(grid(x)[0], features)
+    assert_exact(grid(x)[1], masks)
+    assert_identical(grid.query(x), places)
+    assert_identical(grid.cpu()(x), (features, masks))
+
+
+@pytest.mark.large
+def test_more_than_two_to_the_31_embedding_elements():
+    require_free_memory(24)
+    grid = SparseDenseGrid(3, 270_000, 16, 8, "cuda")
+    assert grid.embeddings.numel() > 2**31
+    grid.engine.insert_keys(-torch.arange(1, 270_000).int()[:, None].repeat(1, 3))
+    coords, _, indices, _ = grid.spatial_init_(torch.zeros(1, 3), dilation=0)
+    assert indices == 269_999
+    grid.embeddings.data[-1] = grid.cell_coords[:, :1]
+    x = torch.tensor([[6.25, 6, 6]], device="cuda", requires_grad=True)
+    features, _ = grid(x, "linear")
+    features.sum().backward()
+    assert (features == 6.25).all()
+    assert x.grad.tolist() == [[16, 0, 0]]
+    assert grid.embeddings.grad[-1].sum() == grid.embeddings.grad.sum() == 16
+    grid.prune_(coords)
+    assert not grid.embeddings[-1].any()

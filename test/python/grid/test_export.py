@@ -1,0 +1,122 @@
+"""A grid inside scripted, traced, compiled and exported modules, and in sceneops-run."""
+
+import pytest
+import torch
+from torch import nn
+
+from grid.oracle import scene
+from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from support.compare import assert_all, assert_identical, assert_near
+from support.running import saved_and_loaded
+
+ops = torch.ops.sceneops
+# Saved models name these arguments and leave the defaults out: a change here breaks their files.
+SCHEMAS = {
+    "grid_query": "(Tensor x, Tensor slots, Tensor keys, Tensor meta, int grid_dim) "
+    "-> (Tensor grid_indices, Tensor cell_indices, Tensor offsets, Tensor masks)",
+    "grid_interpolate": "(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
+    'int grid_dim, str interpolation="smooth_step", float cell_size=1.0, float[] origin=[], '
+    "bool mask_all_corners=False) -> (Tensor features, Tensor masks)",
+    "grid_blocks": "(Tensor points, int grid_dim, ScalarType dtype, int dilation=1, "
+    "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0) -> Tensor",
+}
+
+
+class Field(nn.Module):
+    def __init__(self, grid):
+        super().__init__()
+        self.grid = grid
+
+    def forward(self, x):
+        features, masks = self.grid(x, "linear")
+        blocks, cells, offsets, _ = self.grid.query(x)
+        return features, masks, blocks, cells, offsets
+
+
+WAYS = {
+    "script": lambda module, _: saved_and_loaded(torch.jit.script(module)),
+    "trace": lambda module, x: saved_and_loaded(torch.jit.trace(module, x)),
+    "compile": lambda module, _: torch.compile(module, fullgraph=True, dynamic=True),
+    "export": lambda module, x: torch.export.export(
+        module, (x,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
+    ).module(),
+}
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_schema(name):
+    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
+    assert str(getattr(ops, name).default._schema) == str(expected)
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("way", WAYS)
+def test_results_and_gradients_at_another_size(device, way):
+    grid, x = scene(device)
+    eager = Field(grid)
+    module = WAYS[way](eager, x[:7])
+    actual, expected = module(x.requires_grad_()), eager(x)
+    assert_identical(actual, expected)
+    gradients = [
+        torch.autograd.grad(results[0].square().sum(), [x, *holder.parameters()])
+        for results, holder in [(actual, module), (expected, eager)]
+    ]
+    assert_all(assert_near, *gradients)
+
+
+@pytest.mark.parametrize(
+    "kind", [SparseDenseGrid, UnBoundedSparseDenseGrid, BoundedSparseDenseGrid]
+)
+def test_every_method_of_a_saved_grid(device, kind):
+    eager = kind(3, 2, 2, 2, device=device, grow=True)
+    grid = saved_and_loaded(torch.jit.script(eager))
+    points = torch.tensor([[0.0, 0, 0], [0.5, 0.5, 0.5]], device=device)
+    assert_identical(grid.spatial_init_(points), eager.spatial_init_(points))
+    values = torch.randn_like(eager.embeddings)
+    for holder in (grid, eager):
+        holder.embeddings.data.copy_(values)
+        holder.prune_(holder.items()[0][-1:])
+        holder.construct_grid_neighbor_lut_(1, False)
+    assert_identical(grid.items(), eager.items())
+    assert_identical(grid(points), eager(points))
+    assert_identical(grid.get_bbox(), eager.get_bbox())
+    positions = grid.cell_to_world(*grid.items()[:2])
+    assert torch.equal(
+        grid.transform_world_to_cell(positions), eager.transform_world_to_cell(positions)
+    )
+
+
+def test_runner_queries_a_saved_grid(device, runner):
+    grid, x = scene(device)
+    results = runner(torch.jit.script(Field(grid)), x.cpu(), "--device", device)
+    assert_identical(map(torch.from_numpy, results), Field(grid)(x))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_opcheck(device):
+    grid, x = scene(device, count=9)
+    state = grid.engine.slots, grid.engine.stored_keys, grid.engine.meta
+    settings = 3, "smooth_step", 0.3, []
+    field, leaf = grid.embeddings.detach(), x.clone().requires_grad_()
+    z, _, blocks = ops._grid_interpolate(field, x, *state, *settings, False, True)
+    calls = {
+        # opcheck cannot differentiate results that start with integers.
+        ops.grid_query: (x, *state, 3),
+        ops.grid_interpolate: (grid.embeddings, leaf, *state, *settings),
+        ops.grid_blocks: (x, 3, torch.int32),
+        ops._grid_locate: (x, *state, 3),
+        ops._grid_interpolate: (grid.embeddings, leaf, *state, *settings, False, False),
+        ops._grid_blend: (field, x, blocks, z, x, *settings, [True] * 3),
+    }
+    for operator, arguments in calls.items():
+        torch.library.opcheck(operator.default, arguments)
+
+
+@pytest.mark.kernels
+def test_backward_operator_skips_blocks_out_of_range(device):
+    grid, x = scene(device, count=4)
+    blocks = torch.zeros(4, 8, dtype=torch.int32, device=device)
+    blocks[:, 5] = torch.tensor([70, -1, 2**31 - 1, -(2**31)])
+    z = torch.ones(4, 4, device=device)
+    results = ops._grid_blend(grid.embeddings, x, blocks, z, None, 3, "linear", 1, [], [True] * 3)
+    assert not any(result.any() for result in results)

@@ -1,0 +1,122 @@
+"""Streams, graphs, moves between devices, batches of many rounds, and a soak."""
+
+import pytest
+import torch
+
+from hash.oracle import LAYOUTS, buffers, column, diagonal, lists, universe
+from sceneops import ASHEngine, HashMap
+from support.compare import assert_identical
+from support.cuda import capturing, on_a_side_stream, require_free_memory
+
+pytestmark = pytest.mark.cuda
+
+
+def test_side_stream():
+    def history(keys):
+        engine = ASHEngine(2, 1000, "cuda")
+        engine.insert_keys(keys, check=False)
+        engine.erase(keys[:600])
+        return engine.find(keys)
+
+    keys = diagonal(1000, 2, "cuda")
+    assert_identical(on_a_side_stream(history, [keys]), history(keys))
+
+
+@pytest.mark.filterwarnings("ignore:keys are converted")
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_graph_capture(dtype):
+    table, expected = HashMap(1, 1, 6, "cuda"), HashMap(1, 1, 6)
+    keys = torch.zeros(4, 1, dtype=dtype, device="cuda")
+
+    def step(table, keys):
+        table.erase(keys[:1] - 1)
+        table.insert(keys, keys.float())
+        return table.lookup(keys + 1)
+
+    graph = torch.cuda.CUDAGraph()
+    with capturing(graph, lambda: step(table, keys)):
+        results = step(table, keys)
+    table.clear()
+    for start in range(20):
+        keys.copy_(column(0, 2, 1, 2) + start)
+        graph.replay()
+        assert_identical(results, step(expected, keys.cpu()))
+    assert table.engine.failed_inserts() == 0
+    keys.copy_(column(50, 51, 52, 53) + (2**32 if dtype == torch.int64 else 0) * keys.cpu())
+    graph.replay()
+    assert table.engine.failed_inserts() == 1
+    assert lists(table.entries()) == lists(expected.entries())
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_that_is_not_the_current_one():
+    engine = ASHEngine(1, 4, "cuda:1")
+    engine.insert_keys(column(4, 5))
+    assert lists(engine.find(column(5))) == ([1], [True])
+    assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("dim", "dtype"), LAYOUTS)
+def test_large_batches_agree_with_the_cpu_across_moves(dim, dtype):
+    pool = universe(900_000, dim, dtype)
+    engine, expected = (ASHEngine(dim, 500_000, key_dtype=dtype) for _ in range(2))
+    for step in range(3):
+        engine.cuda()
+        keys = pool[torch.randint(400_000, (1_200_000,)) + 100_000 * step]
+        assert_identical(engine.assign(keys), expected.assign(keys))
+        before = buffers(engine)
+        with pytest.raises(RuntimeError, match="capacity 500000"):
+            engine.insert_keys(torch.cat([keys, pool]))
+        assert_identical(buffers(engine), before)
+        for holder in (engine, expected):
+            holder.erase(keys[: 900_000 if step else 400_000])
+        assert_identical(engine.find(pool), expected.find(pool))
+        assert_identical(engine.cpu().state_dict().values(), expected.state_dict().values())
+        assert_identical(engine.find(pool), expected.find(pool))
+
+
+@pytest.mark.large
+def test_soak_of_a_billion_operations_near_full_capacity():
+    """The oracle is a dense array over all possible keys, and a stack."""
+    require_free_memory(8)
+    capacity, possible, batch = 3_000_000, 4_000_000, 4_000_000
+    with torch.device("cuda"):
+        engine = ASHEngine(3, capacity, "cuda")
+        index_of, free, size = torch.full((possible,), -1), torch.arange(capacity), 0
+        ids = torch.arange(possible)
+        keys_of = torch.stack([ids % 160 - 80, ids // 160 % 160, -(ids // 25_600)], 1).int()
+
+        def with_repeats(chosen):
+            """A batch in which a few keys are most of the rows, and its distinct ids in order."""
+            rows = chosen[(torch.rand(batch) ** 4 * len(chosen)).long().clamp(max=len(chosen) - 1)]
+            first = torch.full((possible,), batch).scatter_reduce(0, rows, ids[:batch], "amin")
+            return rows, rows[first[rows] == ids[:batch]]
+
+        def some(mask, count):
+            members = mask.nonzero().flatten()
+            return members[torch.randperm(len(members))[:count]]
+
+        operations, fullest = 0, 0
+        while operations < 10**9:
+            chosen = torch.cat([some(index_of < 0, capacity - size), some(index_of >= 0, 1000)])
+            rows, distinct = with_repeats(chosen[torch.randperm(len(chosen))])
+            new = distinct[index_of[distinct] < 0]
+            index_of[new] = free[size : size + len(new)]
+            size += len(new)
+            assert torch.equal(engine.assign(keys_of[rows])[0], index_of[rows])
+            fullest = max(fullest, size)
+
+            rows, distinct = with_repeats(some(ids >= 0, 300_000))
+            gone = distinct[index_of[distinct] >= 0]
+            free[size - len(gone) : size] = index_of[gone].flip(0)
+            index_of[gone] = -1
+            size -= len(gone)
+            engine.erase(keys_of[rows])
+
+            indices, masks = engine.find(keys_of)
+            assert torch.equal(torch.where(masks, indices, -1), index_of)
+            assert engine.size() == size
+            operations += 2 * batch + possible
+    assert fullest > 0.99 * capacity
+    engine.verify()
