@@ -32,6 +32,9 @@ def _insert_contest(count: int, distinct: int, device: str) -> Contest:
     def unique(packed: Tensor) -> Tensor:
         return torch.unique(packed, return_inverse=True)[1]
 
+    def check(indices: Tensor) -> None:
+        assert torch.equal(indices, expected)
+
     def check_peer(indices: Tensor) -> None:
         assert len(indices.unique()) == distinct
 
@@ -42,7 +45,6 @@ def _insert_contest(count: int, distinct: int, device: str) -> Contest:
         "eager": lambda: partial(unique, packed),
         "compiled": lambda: partial(plain.compiled(unique, fullgraph=False), packed),
     }
-    check = partial(plain.assert_close, expected=expected, tolerance=0)
     return Contest(contenders, check, check_peer=check_peer)
 
 

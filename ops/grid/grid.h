@@ -40,7 +40,7 @@ SCENEOPS_API GridSamples grid_interpolate(const at::Tensor& embeddings, const at
 
 // The distinct (B, 3) blocks that hold the points or lie up to `dilation` blocks after them, or if
 // `bidirectional` on either side, in order of first occurrence. A positive `extent` keeps only
-// blocks in [0, extent)^3, before and after the dilation. It waits for the device up to nine times.
+// blocks in [0, extent)^3, before and after the dilation. It waits for the device up to 13 times.
 SCENEOPS_API at::Tensor grid_blocks(const at::Tensor& points, int64_t grid_dim,
                                     at::ScalarType dtype, int64_t dilation = 1,
                                     bool bidirectional = false, double cell_size = 1.0,

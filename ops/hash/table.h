@@ -81,6 +81,7 @@ template <int kInline>
 struct Key {
   uint32_t stored[kStored<kInline>];
   uint32_t home;  // The first slot to probe.
+  uint32_t tag;   // Other bits of the hash.
   const uint32_t* row;
 
   SCENEOPS_INLINE Slot<kInline> slot(uint32_t ref) const {
@@ -143,10 +144,11 @@ struct Table {
 
   template <int kInline>
   SCENEOPS_INLINE Key<kInline> key_of(const uint32_t* row) const {
-    Key<kInline> key{{}, 0, row};
+    Key<kInline> key{{}, 0, 0, row};
     for (int i = 0; i < kInline; ++i) key.stored[i] = i < words ? row[i] : 0;
     const uint64_t hash = kInline > 0 ? hash_of(key.stored, kInline) : hash_of(row, words);
-    if constexpr (kInline == 0) key.stored[0] = static_cast<uint32_t>(hash);
+    key.tag = static_cast<uint32_t>(hash);
+    if constexpr (kInline == 0) key.stored[0] = key.tag;
     key.home = static_cast<uint32_t>((hash >> 32) * slot_count >> 32);
     return key;
   }

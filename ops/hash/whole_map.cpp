@@ -20,9 +20,9 @@ at::Tensor count_tensor(int64_t count, const at::Tensor& keys) {
   return at::full({}, count, keys.options().dtype(at::kLong));
 }
 
-HashInsertion insert_all(const HashState& state, const at::Tensor& rows) {
+HashInsertion insert_all(const HashState& state, const at::Tensor& rows, bool may_fail = true) {
   const auto& [slots, keys, live, heap, meta] = state;
-  return hash_insert_(slots, keys, live, heap, meta, rows);
+  return hash_insert_(slots, keys, live, heap, meta, rows, may_fail);
 }
 
 // The live keys, and every index: theirs, ascending, and then the free ones in order.
@@ -94,7 +94,7 @@ HashItems items(Part keys, Part live) {
 at::Tensor distinct(const at::Tensor& rows, at::ScalarType dtype) {
   const HashState seen = create(rows.size(1), std::clamp<int64_t>(rows.size(0), 1, kMaxCapacity),
                                 dtype, rows.device());
-  insert_all(seen, rows);
+  insert_all(seen, rows, rows.size(0) > kMaxCapacity || rows.scalar_type() != dtype);
   return std::get<1>(seen).slice(0, 0, std::get<4>(seen)[kSizePlace].item<int64_t>());
 }
 

@@ -69,8 +69,9 @@ class ASHEngine(nn.Module):
         """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
         if self.grow and not torch.jit.is_tracing():
             self.reserve(self.capacity_for(keys))
+        stored = self.stored_keys
         indices, is_new, ok = torch.ops.sceneops.hash_insert_(
-            self.slots, self.stored_keys, self.live, self.heap, self.meta, self._query(keys), check
+            self.slots, stored, self.live, self.heap, self.meta, _query(keys, stored), check
         )
         return indices, is_new, ok
 
@@ -94,7 +95,7 @@ class ASHEngine(nn.Module):
             self.live,
             self.heap,
             self.meta,
-            self._query(keys),
+            _query(keys, self.stored_keys),
             [self.moved(source) for source in sources],
             targets,
             check,
@@ -103,16 +104,21 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each key's int64 index, 0 at a miss, and whether it was found."""
-        indices, masks = torch.ops.sceneops.hash_find(
-            self.slots, self.stored_keys, self.meta, self._query(keys)
-        )
+        stored = self.stored_keys
+        query = _query(keys, stored)
+        indices, masks = torch.ops.sceneops.hash_find(self.slots, stored, self.meta, query)
         return indices, masks
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
         """Absent and repeated keys are harmless. Freed indices are the next to be used."""
         torch.ops.sceneops.hash_erase_(
-            self.slots, self.stored_keys, self.live, self.heap, self.meta, self._query(keys)
+            self.slots,
+            self.stored_keys,
+            self.live,
+            self.heap,
+            self.meta,
+            _query(keys, self.stored_keys),
         )
 
     @torch.jit.export
@@ -189,14 +195,7 @@ class ASHEngine(nn.Module):
 
     def moved(self, tensor: Tensor) -> Tensor:
         """The tensor on the map's device."""
-        # A trace records the device of any move, even of one that does nothing.
-        device = self.slots.device
-        return tensor if tensor.device == device else tensor.to(device)
-
-    def _query(self, keys: Tensor) -> Tensor:
-        if keys.dtype != self.stored_keys.dtype and not torch.compiler.is_compiling():
-            warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
-        return self.moved(keys)
+        return _beside(tensor, self.slots)
 
     def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:
         if torch.jit.is_scripting():
@@ -238,6 +237,17 @@ class ASHEngine(nn.Module):
             # In place, so that a captured CUDA graph sees the loaded keys.
             for part, loaded in zip(self._state(), state, strict=True):
                 part.copy_(loaded)
+
+
+def _beside(tensor: Tensor, other: Tensor) -> Tensor:
+    # A trace records the device of any move, even of one that does nothing.
+    return tensor if tensor.device == other.device else tensor.to(other.device)
+
+
+def _query(keys: Tensor, stored: Tensor) -> Tensor:
+    if keys.dtype != stored.dtype and not torch.compiler.is_compiling():
+        warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
+    return _beside(keys, stored)
 
 
 def _paired(

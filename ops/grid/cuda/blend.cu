@@ -56,26 +56,26 @@ __global__ void __launch_bounds__(kTeamThreads) blend_kernel(const Teams<BlendJo
   const BlendJob& job = teams.job;
   const unsigned team = (kWholeWarp >> (kWarpSize - teams.lanes()))
                         << (lane_index() - teams.lane());
-  for (int64_t point = teams.first_point(); point < job.points.count; point += teams.step()) {
+  teams.for_each_point([&](int64_t point) {
     const Cube<Real> cube = job.cube<Real>(point);
     const Weights<Real> weights = job.weights(cube, point);
     Real dots[kCorners] = {};
     blend_channels<T, kWidth>(teams, point, cube, weights, dots);
-    if (!job.grad_x) continue;
+    if (!job.grad_x) return;
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) {
       Real sum = cube.is_whole ? weights.derivative(axis, dots) : 0;
       for (int step = 1; step < teams.lanes(); step *= 2) sum += __shfl_xor_sync(team, sum, step);
       if (teams.lane() == 0) static_cast<Real*>(job.grad_x)[point * kAxes + axis] = sum;
     }
-  }
+  });
 }
 
 }  // namespace
 
-cudaError_t launch_blend(const Gpu& gpu, const BlendJob& job) {
+cudaError_t launch_blend(const Gpu& gpu, const BlendJob& job, const int* order) {
   return launch_teams(
-      gpu, job, {job.field.data, job.grad, job.values, job.grad_field},
+      gpu, job, order, {job.field.data, job.grad, job.values, job.grad_field},
       []<class T>(T, auto width) { return blend_kernel<T, decltype(width)::value>; });
 }
 

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kTeamThreads)
   const InterpolateJob& job = teams.job;
   const int64_t channels = job.field.channels;
   const BlockMap<Coordinate> map(job.table);
-  for (int64_t point = teams.first_point(); point < job.points.count; point += teams.step()) {
+  teams.for_each_point([&](int64_t point) {
     const Cube<Real> cube = job.cube<Real>(map, point);
     if (teams.lane() == 0) job.record(cube, point);
     const Weights<Real> weights(cube.site, job.mode, 1, nullptr);
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kTeamThreads)
                                            corners);
       store_pack(static_cast<T*>(job.features) + point * channels + i, values.template blend<T>(k));
     }
-  }
+  });
 }
 
 }  // namespace
@@ -50,8 +50,8 @@ cudaError_t launch_locate(const Gpu& gpu, const LocateJob& job) {
   });
 }
 
-cudaError_t launch_interpolate(const Gpu& gpu, const InterpolateJob& job) {
-  return launch_teams(gpu, job, {job.field.data, job.features}, [&]<class T>(T, auto width) {
+cudaError_t launch_interpolate(const Gpu& gpu, const InterpolateJob& job, const int* order) {
+  return launch_teams(gpu, job, order, {job.field.data, job.features}, [&]<class T>(T, auto width) {
     constexpr int kWidth = decltype(width)::value;
     return job.table.words == kAxes ? interpolate_kernel<T, kWidth, int32_t>
                                     : interpolate_kernel<T, kWidth, int64_t>;

@@ -19,26 +19,32 @@ inline int knob(const char* name, int value) {
 template <class Job>
 struct Teams {
   Job job;
+  const int* order;
   int lane_bits;
 
   __device__ __forceinline__ int lanes() const { return 1 << lane_bits; }
   __device__ __forceinline__ int lane() const { return threadIdx.x & (lanes() - 1); }
-  __device__ __forceinline__ int64_t first_point() const { return thread_in_grid() >> lane_bits; }
-  __device__ __forceinline__ int64_t step() const { return threads_in_grid() >> lane_bits; }
+
+  template <class Use>
+  __device__ __forceinline__ void for_each_point(Use use) const {
+    for (int64_t turn = thread_in_grid() >> lane_bits; turn < job.points.count;
+         turn += threads_in_grid() >> lane_bits) {
+      use(order ? order[turn] : turn);
+    }
+  }
 };
 
 // Launches kernel_for(T{}, width), where a lane moves `width` channels at a time: a constant, and 1
 // unless all the arrays of rows are aligned.
 template <class Job, class KernelFor>
-cudaError_t launch_teams(const Gpu& gpu, const Job& job, std::initializer_list<const void*> arrays,
-                         KernelFor kernel_for) {
+cudaError_t launch_teams(const Gpu& gpu, const Job& job, const int* order,
+                         std::initializer_list<const void*> arrays, KernelFor kernel_for) {
   const auto launch_width = [&](auto zero, auto width) {
     int lane_bits = 0;
     while (lane_bits < 5 && 2 * width.value << lane_bits <= job.field.channels) ++lane_bits;
-    lane_bits = greater(0, lane_bits + knob("LANES", 0));
     return launch(kernel_for(zero, width), gpu,
                   blocks_for(job.points.count << lane_bits, kTeamThreads), kTeamThreads, 0,
-                  Teams<Job>{job, lane_bits});
+                  Teams<Job>{job, order, lane_bits});
   };
   return with_type(job.field.scalar, [&]<class T>(T zero) {
     constexpr int kWidth = kMaxAccessBytes / sizeof(Wide<T>);

@@ -4,8 +4,6 @@
 // the winners along the batch then gives each its place in the heap, as a serial loop would. A slot
 // is visited several times, so a batch goes in rounds whose slots stay in the L2 cache.
 
-#include <cstdlib>
-
 #include "ops/common/cuda/walk.cuh"
 #include "ops/hash/cuda/launchers.h"
 
@@ -13,13 +11,19 @@ namespace sceneops::hash_ops::cuda {
 namespace {
 
 constexpr uint32_t kNoSlot = UINT32_MAX;
-int knob(const char* name, int value) {
-  return getenv(name) ? atoi(getenv(name)) : value;
+
+// A bid is a ref with the top bit, which no other has; then bits of the key's hash, which spare
+// most comparisons of keys; then the complement of the row's position in its round.
+constexpr int kPositionBits = 20;
+constexpr int kMaxRoundRows = 1 << kPositionBits;
+
+template <int kInline>
+__device__ __forceinline__ uint32_t bid_of(const Key<kInline>& key, int position) {
+  return 1U << 31 | key.tag << kPositionBits | (kMaxRoundRows - 1 - position);
 }
 
-// A bid is the complement of a row's position in its round. No other ref has the top bit.
-__device__ __forceinline__ uint32_t bid_of(int position) {
-  return ~static_cast<uint32_t>(position);
+__device__ __forceinline__ int bidder_of(uint32_t bid) {
+  return static_cast<int>(~bid % kMaxRoundRows);
 }
 
 // What blocks tell each other within a phase.
@@ -64,15 +68,14 @@ class Round {
 
   // The key is compared with the bidder's row of the query, which nobody writes.
   __device__ __forceinline__ bool is_bid_for(uint32_t ref, const Key<kInline>& key) const {
-    return is_inside(~ref, size) && job_.table.is_row(key, row(static_cast<int>(~ref)));
+    const int bidder = bidder_of(ref);
+    return (ref == bid_of(key, bidder)) & (bidder < size) && job_.table.is_row(key, row(bidder));
   }
 
   // Counts the winners, after a grid barrier. Another must follow.
-  __device__ __forceinline__ auto winners() const {
-    const auto entry = [this](int position) {
-      const uint32_t slot = bid_slots[position];
-      return Entry{position, slot != kNoSlot && *ref(slot) == bid_of(position)};
-    };
+  template <class HasWon>
+  __device__ __forceinline__ auto winners(HasWon has_won) const {
+    const auto entry = [=](int position) { return Entry{position, has_won(position)}; };
     return MarkScan(size, job_.block_marks, entry, [](Entry) {});
   }
 
@@ -105,6 +108,7 @@ struct InsertJob : MutationJob {
   bool* ok;
   Outcome* outcome;
   Signals* signals;
+  bool* is_outbid;  // For each position of a round. It spares reading the slots again.
 };
 
 template <int kInline>
@@ -116,6 +120,7 @@ class Inserter {
   __device__ __forceinline__ void run() {
     const Meta meta = *table_.meta;
     if (thread_in_grid() == 0) *job_.signals = {};
+    Round<kInline>(job_, 0).for_each_position([&](int at) { job_.is_outbid[at] = false; });
     sync_grid();
     if (!meta.is_valid(table_.capacity, table_.slot_count)) return fail(0, Outcome::kCorrupt);
     if (!job_.batch.is_usable(0)) return fail(0, Outcome::kFull);
@@ -137,19 +142,22 @@ class Inserter {
     round.for_each_position(
         [&](int position) { round.bid_slots[position] = bid(round, position); });
     sync_grid();
-    const auto winners = round.winners();
+    const auto winners = round.winners([&](int at) { return round.flag[at] > job_.is_outbid[at]; });
     if (thread_in_grid() == 0) signals_->claims = 0;
     sync_grid();
     // Set in this phase alone, so that all threads read one value after it.
     if (has_found_no_slot_) signals_->is_corrupt = 1;
     const int added = winners.visit([&](int position, Entry entry, int rank) {
       round.flag[position] = entry.is_marked;
+      job_.is_outbid[position] = false;
       if (entry.is_marked && rank < room) commit(round, position, table_.heap[size_ + rank]);
     });
     sync_grid();
     if (added > room) return Outcome::kFull;
     if (signals_->is_corrupt != 0) return Outcome::kCorrupt;
     size_ += added;
+    if (added == round.size) return Outcome::kDone;
+    // The rows that lost read their index from the winner's slot.
     round.for_each_position([&](int position) {
       const uint32_t slot = round.bid_slots[position];
       if (slot == kNoSlot || round.flag[position]) return;
@@ -158,13 +166,16 @@ class Inserter {
     return Outcome::kDone;
   }
 
-  // Returns the slot for which the row bid. A key that the map holds gets its index instead.
+  // Returns the slot for which the row bid, and flags the row if it took the lead. A key that the
+  // map holds gets its index instead.
   __device__ __forceinline__ uint32_t bid(const Round<kInline>& round, int position) {
     // A round that cannot fit might fill the table, and every probe would then go all round it.
     const int64_t most_filled = int64_t{size_} + tombstones_ + round.size;
     const bool counts_claims = 8 * most_filled > 7 * int64_t{table_.slot_count};
     const auto limit = static_cast<uint32_t>(lesser<int64_t>(most_filled, table_.slot_count));
     const Key<kInline> key = round.key(position);
+    const uint32_t own = bid_of(key, position);
+    round.flag[position] = false;
     uint32_t place = key.home;
     for (uint32_t probes = 1; probes <= limit; ++probes, place = table_.next(place)) {
       const Slot<kInline> slot = *table_.slot_at<kInline>(place);
@@ -173,14 +184,16 @@ class Inserter {
         return kNoSlot;
       }
       uint32_t ref = slot.ref;
-      if (ref == kEmpty) ref = atomicCAS(round.ref(place), kEmpty, bid_of(position));
+      if (ref == kEmpty) ref = atomicCAS(round.ref(place), kEmpty, own);
       if (ref == kEmpty) {
         reach_ = greater(reach_, probes);
         if (counts_claims) atomicAdd(&job_.signals->claims, 1);
+        round.flag[position] = true;
         return place;
       }
       if (round.is_bid_for(ref, key)) {
-        if (ref < bid_of(position)) atomicMax(round.ref(place), bid_of(position));
+        if (ref < own) ref = atomicMax(round.ref(place), own);
+        if (ref < own) job_.is_outbid[bidder_of(ref)] = round.flag[position] = true;
         return place;
       }
       if (probes % 64 == 0 && is_hopeless()) return kNoSlot;
@@ -250,9 +263,8 @@ __device__ __forceinline__ uint32_t bid_to_erase(const EraseJob& job, const Roun
     const Slot<kInline> slot = *table.slot_at<kInline>(place);
     if (slot.ref == kEmpty) break;
     if (table.match(slot, key) == kNoIndex && !round.is_bid_for(slot.ref, key)) continue;
-    if (slot.ref < bid_of(position)) {
-      job.displaced[position] = table.index_of(atomicMax(round.ref(place), bid_of(position)));
-    }
+    const uint32_t own = bid_of(key, position);
+    if (slot.ref < own) job.displaced[position] = table.index_of(atomicMax(round.ref(place), own));
     return place;
   }
   return kNoSlot;
@@ -272,9 +284,12 @@ __device__ __forceinline__ int erase_round(const EraseJob& job, int64_t first, i
   // Only the earliest bid in time saw the key's index. It tells the winner.
   round.for_each_position([&](int position) {
     if (job.displaced[position] == kNoIndex) return;
-    round.index[~*round.ref(round.bid_slots[position])] = job.displaced[position];
+    round.index[bidder_of(*round.ref(round.bid_slots[position]))] = job.displaced[position];
   });
-  const auto winners = round.winners();
+  const auto winners = round.winners([&](int position) {
+    const uint32_t slot = round.bid_slots[position];
+    return slot != kNoSlot && *round.ref(slot) == bid_of(round.key(position), position);
+  });
   sync_grid();
   const int erased = winners.visit([&](int position, Entry entry, int rank) {
     round.flag[position] = entry.is_marked;
@@ -333,7 +348,9 @@ __global__ void __launch_bounds__(kCooperativeThreads) erase_kernel(const EraseJ
 }
 
 MutationJob mutation_of(const Table& table, const Batch& batch, int blocks, Carver& memory) {
-  return {table, batch, blocks * kCooperativeThreads * knob("ROWS", 2),
+  // Fewer would spend longer at the barriers, and more would outgrow the cache.
+  constexpr int kRowsEach = 2;
+  return {table, batch, lesser(blocks * kCooperativeThreads * kRowsEach, kMaxRoundRows),
           memory.take<uint32_t>(batch.count), memory.take<int>(blocks)};
 }
 
@@ -342,8 +359,9 @@ MutationJob mutation_of(const Table& table, const Batch& batch, int blocks, Carv
 cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& insertion,
                           Outcome* outcome, Carver& memory) {
   const int blocks = cooperative_blocks(gpu, greater<int64_t>(insertion.batch.count, 1));
-  const InsertJob job{mutation_of(table, insertion.batch, blocks, memory), insertion.ok, outcome,
-                      memory.take<Signals>(1)};
+  const MutationJob mutation = mutation_of(table, insertion.batch, blocks, memory);
+  const InsertJob job{mutation, insertion.ok, outcome, memory.take<Signals>(1),
+                      memory.take<bool>(mutation.round_rows)};
   if (memory.is_only_counting()) return cudaSuccess;
   return with_layout(table.words, [&](auto words) {
     return launch_cooperative(insert_kernel<words.value>, gpu, blocks, kCooperativeThreads, job);

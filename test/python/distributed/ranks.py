@@ -1,0 +1,61 @@
+"""What each rank runs under torchrun. Without it, one process takes all ranks' data."""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from sceneops.models import PWCNet
+from torch.nn.parallel import DistributedDataParallel
+
+from sceneops import UnBoundedSparseDenseGrid
+from sceneops.distributed import all_gather_rows
+
+RANKS, STEPS = 2, 2
+
+
+def train(model, make_batches, loss_of):
+    """The last gradients and the final state. `make_batches(step)` gives each rank's input."""
+    is_shared = dist.is_initialized()
+    wrapped = DistributedDataParallel(model, broadcast_buffers=False) if is_shared else model
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(STEPS):
+        batches = make_batches(step)
+        own = [batches[dist.get_rank()]] if is_shared else batches
+        if isinstance(model, UnBoundedSparseDenseGrid):
+            model.prune_(model.items()[0][::3])
+            model.spatial_init_(all_gather_rows(torch.cat(own)))
+        optimizer.zero_grad()
+        (sum(loss_of(wrapped, batch) for batch in own) / len(own)).backward()
+        optimizer.step()
+    return [parameter.grad for parameter in model.parameters()], model.state_dict()
+
+
+def eikonal_loss(grid, points):
+    features, _ = grid(points.requires_grad_())
+    (slopes,) = torch.autograd.grad(features.sum(), points, create_graph=True)
+    return (features - 1).square().mean() + (slopes.square().sum(1) - 1).square().mean()
+
+
+def train_both():
+    torch.manual_seed(0)
+    grid = UnBoundedSparseDenseGrid(3, 400, 2, 2, 0.5).double()
+    grid.embeddings.data.normal_()
+    return {
+        "grid": train(
+            grid,
+            lambda step: [torch.randn(20 + 7 * rank, 3).double() + step for rank in range(RANKS)],
+            eikonal_loss,
+        ),
+        "pwcnet": train(
+            PWCNet().double(),
+            lambda _: list(torch.rand(RANKS, 2, 1, 3, 64, 64).double()),
+            lambda model, frames: (model(*frames) - 1).square().mean(),
+        ),
+    }
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    torch.save(train_both(), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
+    dist.destroy_process_group()
