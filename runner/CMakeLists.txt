@@ -2,23 +2,39 @@
 add_library(sceneops_runner STATIC
   archive.cpp
   arguments.cpp
-  autograd_use.cpp
+  call.cpp
   crc32.cpp
   deferred_signals.cpp
   device.cpp
+  digest.cpp
   error.cpp
+  expectation.cpp
   file.cpp
+  json.cpp
   latency.cpp
+  load_test.cpp
+  memory.cpp
+  method_effects.cpp
   model.cpp
   npy.cpp
   npy_header.cpp
   options.cpp
   output.cpp
+  package.cpp
+  package_errors.cpp
+  package_target.cpp
+  result_layout.cpp
   results.cpp
   run.cpp
+  signature.cpp
+  torchscript.cpp
+  workers.cpp
   zip_directory.cpp
 )
-target_link_libraries(sceneops_runner PUBLIC sceneops_torch PRIVATE sceneops_warnings)
+find_package(Threads REQUIRED)
+target_link_libraries(sceneops_runner
+  PUBLIC sceneops_torch
+  PRIVATE sceneops_warnings Threads::Threads ${CMAKE_DL_LIBS})
 sceneops_group_all(sceneops_runner)
 
 # The program names no symbol of the operators or of torch's CUDA backend. Both register themselves

@@ -31,4 +31,14 @@ std::string summarize_latency(std::vector<Milliseconds> samples) {
   return text.str();
 }
 
+std::string summarize_tail_latency(std::vector<Milliseconds> samples) {
+  std::sort(samples.begin(), samples.end());
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(3) << quantile(samples, 0.5) << " ms (median of "
+       << samples.size() << "; min " << samples.front().count() << ", p90 "
+       << quantile(samples, 0.9) << ", p99 " << quantile(samples, 0.99) << ", max "
+       << samples.back().count() << ")";
+  return text.str();
+}
+
 }  // namespace sceneops::runner

@@ -7,6 +7,7 @@
 
 #include "runner/error.h"
 #include "runner/options.h"
+#include "runner/package.h"
 #include "runner/run.h"
 
 namespace runner = sceneops::runner;
@@ -15,6 +16,7 @@ int main(int argc, char** argv) {
   constexpr int kUsageError = 2;
   // A file size limit should fail a write, which is cleaned up, rather than kill the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  runner::enable_package_checks();
 
   runner::Options options;
   try {

@@ -1,82 +1,31 @@
 #include "runner/model.h"
 
-#include <c10/core/InferenceMode.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
-#include <torch/csrc/jit/serialization/import.h>
+#include <algorithm>
 
-#include <string_view>
-
-#include "runner/archive.h"
-#include "runner/autograd_use.h"
 #include "runner/error.h"
+#include "runner/file.h"
+#include "runner/package.h"
+#include "runner/torchscript.h"
+#include "runner/zip_directory.h"
 
 namespace sceneops::runner {
-namespace {
 
-torch::jit::Module load_module(const std::filesystem::path& path, c10::Device device) {
-  try {
-    verify_archive(path);
-    return torch::jit::load(path.string(), device);
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    // Torch words the commonest mistakes as internal errors of its zip library.
-    const std::string cause = describe(error);
-    const auto mentions = [&](std::string_view text) {
-      return cause.find(text) != std::string::npos;
-    };
-    if (mentions("failed reading zip archive")) {
-      fail("is not a TorchScript file, or is cut off");
+Model load_model(const ModelRequest& request) {
+  return with_context(request.path.string(), [&] {
+    const std::vector<ZipEntry> entries = read_zip_directory(File::open(request.path));
+    if (const std::vector<std::string> names = packaged_models(entries); !names.empty()) {
+      return load_package(request, names);
     }
-    if (mentions("constants.pkl: file not found") || mentions("hasRecord(\"version\")") ||
-        mentions("not in a subdirectory")) {
-      fail("is an archive, but not TorchScript; save the model with torch.jit.save");
-    }
-    fail("cannot be loaded: ", cause);
-  }
-}
-
-torch::jit::Module place_module(const std::filesystem::path& path, c10::Device device,
-                                Placement placement) {
-  if (placement == Placement::kEveryTensor) return load_module(path, device);
-  torch::jit::Module module = load_module(path, c10::kCPU);
-  module.to(device);
-  return module;
-}
-
-torch::jit::Method find_method(const torch::jit::Module& module, const std::string& name) {
-  if (const auto method = module.find_method(name)) {
-    return *method;
-  }
-  std::vector<std::string> names;
-  for (const torch::jit::Method& method : module.get_methods()) {
-    names.push_back(method.name());
-  }
-  fail("has no method '", name, "'; it has ", names.empty() ? "none" : c10::Join(", ", names));
-}
-
-c10::FunctionSchema without_self(const c10::FunctionSchema& schema) {
-  return schema.cloneWithArguments({schema.arguments().begin() + 1, schema.arguments().end()});
-}
-
-}  // namespace
-
-Model load_torchscript(const std::filesystem::path& path, const std::string& method_name,
-                       c10::Device device, Placement placement) {
-  // Without profiling, torch uses its simple executor, which never recompiles a graph into fused
-  // kernels that round differently. Turning the optimiser off instead would also skip the pass that
-  // implements torch.autocast.
-  torch::jit::getProfilingMode() = false;
-
-  return with_context(path.string(), [&] {
-    const torch::jit::Method method =
-        find_method(place_module(path, device, placement), method_name);
-    const bool is_inference = !uses_autograd(method);
-    const auto call = [method, is_inference](std::vector<c10::IValue> arguments) {
-      const c10::InferenceMode inference_mode(is_inference);
-      return method(std::move(arguments));
+    const auto marks_pt2 = [](const ZipEntry& entry) {
+      return entry.name.ends_with("/archive_format");
     };
-    return Model{without_self(method.function().getSchema()), call};
+    if (std::any_of(entries.begin(), entries.end(), marks_pt2)) {
+      fail("holds an exported program, but no compiled one; use sceneops.export.save_package");
+    }
+    if (entries.empty() && request.path.extension() == ".pt2") {
+      fail("is not an AOTInductor package, or is cut off");
+    }
+    return load_torchscript(request);
   });
 }
 

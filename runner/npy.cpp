@@ -79,10 +79,14 @@ at::Tensor to_array(const at::Tensor& tensor) {
   return at::empty(dense.sizes(), stored_dtype(dense.scalar_type())).copy_(dense);
 }
 
-void write_npy(const File& file, const at::Tensor& array) {
+std::string_view array_bytes(const at::Tensor& array) {
   TORCH_INTERNAL_ASSERT(array.is_cpu() && array.is_contiguous());
+  return {static_cast<const char*>(array.const_data_ptr()), array.nbytes()};
+}
+
+void write_npy(const File& file, const at::Tensor& array) {
   file.write(encode_npy_header({.dtype = array.scalar_type(), .shape = array.sizes().vec()}));
-  file.write({static_cast<const char*>(array.const_data_ptr()), array.nbytes()});
+  file.write(array_bytes(array));
 }
 
 bool is_from_write_npy(const std::filesystem::path& path) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "runner/file.h"
 
@@ -15,6 +16,9 @@ at::Tensor read_npy(const std::filesystem::path& path);
 /// A copy of any tensor in the form that a .npy file holds: dense, contiguous and on the CPU. A
 /// type that NumPy lacks, such as bfloat16, is widened to float32 or complex64.
 at::Tensor to_array(const at::Tensor& tensor);
+
+/// The data of an array that came from to_array or read_npy.
+std::string_view array_bytes(const at::Tensor& array);
 
 /// Writes an array that came from to_array or read_npy.
 void write_npy(const File& file, const at::Tensor& array);

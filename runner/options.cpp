@@ -8,6 +8,9 @@
 namespace sceneops::runner {
 namespace {
 
+// The size of torch's pool, which hands the same streams out again beyond it.
+constexpr int kCudaStreams = 32;
+
 template <typename Integer>
 std::optional<Integer> parse_integer(std::string_view text) {
   Integer value{};
@@ -40,6 +43,15 @@ int parse_repeat(std::string_view text) {
   return *count;
 }
 
+int parse_threads(std::string_view text) {
+  constexpr int kMostThreads = 1024;
+  const auto count = parse_integer<int>(text);
+  if (!count || *count < 1 || *count > kMostThreads) {
+    fail("--threads takes an integer from 1 to ", kMostThreads, ", got '", text, "'");
+  }
+  return *count;
+}
+
 bool is_option(std::string_view word) {
   return word.starts_with('-');
 }
@@ -55,6 +67,8 @@ class Parser {
         options_.help = true;
       } else if (word == "--list") {
         options_.inputs.push_back(take_list());
+      } else if (word == "--deterministic") {
+        options_.deterministic = true;
       } else if (word == "--") {
         // Like any option, it has ended a list.
       } else if (is_option(word)) {
@@ -72,6 +86,9 @@ class Parser {
     }
     if (!options_.help && options_.output.empty()) {
       fail("--output DIR is missing");
+    }
+    if (!options_.help && options_.device.is_cuda() && options_.threads > kCudaStreams) {
+      fail("--threads takes at most ", kCudaStreams, " on CUDA, where each needs its own stream");
     }
     return options_;
   }
@@ -114,6 +131,8 @@ class Parser {
       options_.device = parse_device(take_value(option));
     } else if (name == "--repeat") {
       options_.repeat = parse_repeat(take_value(option));
+    } else if (name == "--threads") {
+      options_.threads = parse_threads(take_value(option));
     } else {
       fail("unknown option ", option);
     }
@@ -132,14 +151,17 @@ Options parse_options(std::span<const std::string_view> words) {
 std::string_view usage() {
   return R"(usage: sceneops-run MODEL INPUT.npy... --output DIR [options]
 
-Runs a TorchScript model and writes its results to DIR as 0.npy, 1.npy, ...
+Runs a TorchScript file (.pt) or an AOTInductor package (.pt2), and writes the
+results to DIR as 0.npy, 1.npy, ...
 Each INPUT feeds the next argument of the method; a 0-d array feeds a scalar.
 
   --output DIR        where the results go; created if missing
   --device DEVICE     cpu (the default), cuda or cuda:INDEX
-  --method NAME       the method to call (default: forward)
+  --method NAME       the method to call (default: forward), or a package's model
   --list A.npy B.npy  one argument that is a list of tensors; ends at the next option or at --
   --repeat N          warm up, then time N calls (default: one call, no warm-up)
+  --threads N         make those calls from each of N threads, and check every result
+  --deterministic     allow only torch's repeatable algorithms
   -h, --help          show this text
 )";
 }

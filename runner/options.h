@@ -3,6 +3,7 @@
 #include <c10/core/Device.h>
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ struct Options {
   std::string method = "forward";
   c10::Device device = c10::kCPU;  ///< A CUDA device always has an index.
   int repeat = 1;
+  std::optional<int> threads;
+  bool deterministic = false;
   bool help = false;  ///< If set, the other fields mean nothing.
 };
 

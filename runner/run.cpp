@@ -1,15 +1,17 @@
 #include "runner/run.h"
 
+#include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
-#include <chrono>
 #include <iomanip>
 
 #include "runner/arguments.h"
+#include "runner/call.h"
 #include "runner/device.h"
 #include "runner/error.h"
 #include "runner/latency.h"
+#include "runner/load_test.h"
 #include "runner/model.h"
 #include "runner/npy.h"
 #include "runner/output.h"
@@ -21,14 +23,9 @@ namespace {
 // The first calls load kernels, choose algorithms and grow the allocator's cache.
 constexpr int kWarmUpCalls = 3;
 
-struct Call {
-  c10::IValue returned;
-  Milliseconds latency;
-};
-
 struct Outcome {
   std::vector<Result> results;
-  std::vector<Milliseconds> latencies;
+  std::string summary;
 };
 
 std::vector<Input> read_inputs(const Options& options) {
@@ -42,57 +39,45 @@ std::vector<Input> read_inputs(const Options& options) {
   return inputs;
 }
 
-// " (inputs: a.npy float32 (2, 3), b.npy int64 ())", or nothing if there are none.
-std::string inputs_note(std::span<const Input> inputs) {
-  std::vector<std::string> descriptions;
-  for (const Input& input : inputs) {
-    for (const auto& [name, array] : input.arrays) {
-      descriptions.push_back(name + " " + describe_array(array));
-    }
-  }
-  return descriptions.empty() ? "" : " (inputs: " + c10::Join(", ", descriptions) + ")";
-}
-
-// The clock runs from when the inputs are on the device until the device has finished.
-Call timed_call(const Model& model, std::span<const Input> inputs, c10::Device device) {
-  std::vector<c10::IValue> arguments = bind_arguments(model.schema, inputs, device);
-  try {
-    synchronize(device);
-    const auto start = std::chrono::steady_clock::now();
-    c10::IValue returned = model.call(std::move(arguments));
-    synchronize(device);
-    return Call{std::move(returned), std::chrono::steady_clock::now() - start};
-  } catch (const std::exception& error) {
-    fail(model.schema.name(), " failed: ", describe(error), inputs_note(inputs));
-  }
-}
-
 // The results are always the first call's, so --repeat does not change what a model with state
 // writes.
 Outcome measure(const Model& model, std::span<const Input> inputs, const Options& options) {
   const auto call = [&] { return timed_call(model, inputs, options.device); };
   Call first = call();
-  Outcome outcome{flatten_results(first.returned), {}};
-  if (options.repeat == 1) {
-    outcome.latencies.push_back(first.latency);
-    return outcome;
-  }
+  std::vector<Result> results = flatten_results(first.returned);
   first.returned = {};  // Frees the device's memory for the calls to come.
-  for (int i = 1; i < kWarmUpCalls; ++i) {
-    call();
+
+  std::vector<Milliseconds> latencies;
+  if (options.repeat == 1) {
+    latencies.push_back(first.latency);
+  } else {
+    for (int i = 1; i < kWarmUpCalls; ++i) {
+      call();
+    }
+    for (int i = 0; i < options.repeat; ++i) {
+      latencies.push_back(call().latency);
+    }
   }
-  for (int i = 0; i < options.repeat; ++i) {
-    outcome.latencies.push_back(call().latency);
+  return {std::move(results),
+          c10::str("latency on ", options.device, ": ", summarize_latency(latencies), "\n")};
+}
+
+Outcome measure(const ModelRequest& request, const Options& options) {
+  const Model model = load_model(request);
+  const std::vector<Input> inputs = read_inputs(options);
+  if (!options.threads) {
+    return measure(model, inputs, options);
   }
-  return outcome;
+  const LoadTest test = run_load_test(model, request, inputs, static_cast<size_t>(options.repeat));
+  return {test.results, summarize_load_test(test, options.device)};
 }
 
 // Most models need every tensor on the device. Some, such as torchvision's SSD, count on plain
 // tensor attributes staying on the CPU, as they do under Module.to. The file does not say which.
 Outcome load_and_measure(const Options& options) {
   const auto attempt = [&](Placement placement) {
-    const Model model = load_torchscript(options.model, options.method, options.device, placement);
-    return measure(model, read_inputs(options), options);
+    const auto callers = static_cast<size_t>(options.threads.value_or(1));
+    return measure({options.model, options.method, options.device, placement, callers}, options);
   };
   try {
     return attempt(Placement::kEveryTensor);
@@ -140,12 +125,15 @@ void run(const Options& options, std::ostream& report) {
   require_device(options.device);
   // Tensors that the model creates on plain "cuda" must land on the chosen device too.
   const c10::DeviceGuard device_guard(options.device);
+  at::globalContext().setDeterministicAlgorithms(options.deterministic, /*warn_only=*/false);
+  // Some of cuDNN's algorithms add with atomics, and results from threads are compared bit for bit.
+  at::globalContext().setDeterministicCuDNN(options.deterministic || options.threads.has_value());
 
   const Outcome outcome = load_and_measure(options);
   save(outcome.results, options);
 
   print_results(outcome.results, report);
-  report << "latency on " << options.device << ": " << summarize_latency(outcome.latencies) << '\n';
+  report << outcome.summary;
 }
 
 }  // namespace sceneops::runner

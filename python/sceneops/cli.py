@@ -60,7 +60,49 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("source", metavar="IN.pt", help="a file from torch.jit.save; only read")
     convert.add_argument("target", metavar="OUT.pt", help="the file to write or replace")
     convert.set_defaults(run=_convert)
+
+    summary = "write a bundled model as TorchScript or as an AOTInductor package"
+    _add_export_options(commands.add_parser("export", help=summary, description=summary))
     return parser
+
+
+def _add_export_options(export: argparse.ArgumentParser) -> None:
+    export.add_argument("model", choices=("pwcnet", "retinanet", "pointpillars"))
+    export.add_argument(
+        "target", metavar="OUT", help="the file to write or replace: NAME.pt or NAME.pt2"
+    )
+    export.add_argument(
+        "--weights",
+        metavar="FILE",
+        help="a state dict (default: the shipped weights for pwcnet, random ones for the others)",
+    )
+    export.add_argument(
+        "--device",
+        choices=("cpu", "cuda"),
+        default="cpu",
+        help="a .pt2 package runs only there (default: %(default)s)",
+    )
+    export.add_argument(
+        "--size",
+        nargs=2,
+        type=int,
+        metavar=("H", "W"),
+        help="the size of a .pt2 package's images (default: 480 640)",
+    )
+    export.add_argument(
+        "--batch",
+        type=int,
+        metavar="B",
+        help="the number of images or clouds that a .pt2 package takes (default: one)",
+    )
+    export.add_argument(
+        "--resize",
+        nargs=2,
+        type=int,
+        metavar=("SHORT", "LONG"),
+        help="retinanet scales images to fit these sides (default: 800 1333)",
+    )
+    export.set_defaults(run=_export)
 
 
 def _demo(options: argparse.Namespace) -> int:
@@ -88,6 +130,29 @@ def _convert(options: argparse.Namespace) -> int:
             f"sceneops convert: the output still needs torchvision for {operators}", file=sys.stderr
         )
         return _STILL_NEEDS_TORCHVISION
+    return 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    from sceneops.export import export_model  # Late, because only this command needs the models.
+
+    try:
+        export_model(
+            options.model,
+            options.target,
+            weights=options.weights,
+            device=options.device,
+            size=options.size and tuple(options.size),
+            batch=options.batch,
+            resize=options.resize and tuple(options.resize),
+        )
+    except ModuleNotFoundError as error:
+        if error.name != "torchvision":
+            raise
+        raise ValueError(str(error)) from None
+    is_untrained = options.weights is None and options.model != "pwcnet"
+    note = ", with random weights; --weights takes trained ones" if is_untrained else ""
+    print(f"Wrote {options.target}{note}")
     return 0
 
 

@@ -55,6 +55,18 @@ TEST(RunnerOptions, AListEndsAtTheNextOptionOrDoubleDash) {
                                 {{"a"}}, {{"b", "c"}, true}, {{"d"}}, {{}, true}, {{"e"}, true}}));
 }
 
+TEST(RunnerOptions, TakesAsManyThreadsAsThereAreStreams) {
+  EXPECT_FALSE(parse({"m.pt", "--output=o"}).threads);
+  EXPECT_EQ(parse({"m.pt", "--output=o", "--threads", "33"}).threads, 33);
+  EXPECT_EQ(parse({"m.pt", "--output=o", "--threads=32", "--device=cuda"}).threads, 32);
+  EXPECT_EQ(refusal({"m.pt", "--output=o", "--threads=33", "--device=cuda"}),
+            "--threads takes at most 32 on CUDA, where each needs its own stream");
+  for (const std::string text : {"0", "1025", "many"}) {
+    EXPECT_EQ(refusal({"--threads", text}),
+              "--threads takes an integer from 1 to 1024, got '" + text + "'");
+  }
+}
+
 TEST(RunnerOptions, HelpNeedsNothingElse) {
   EXPECT_TRUE(parse({"-h"}).help);
   EXPECT_TRUE(parse({"m.pt", "--help", "--unknown"}).help);
@@ -118,6 +130,8 @@ TEST(RunnerLatency, GivesTheMedianAndSpread) {
   EXPECT_EQ(summarize_latency({Ms(1.5)}), "1.500 ms (one call, no warm-up)");
   EXPECT_EQ(summarize_latency({Ms(14), Ms(1), Ms(4), Ms(2)}),
             "3.000 ms (median of 4; min 1.000, p90 11.000, max 14.000)");
+  EXPECT_EQ(summarize_tail_latency({Ms(14), Ms(1), Ms(4), Ms(2)}),
+            "3.000 ms (median of 4; min 1.000, p90 11.000, p99 13.700, max 14.000)");
 }
 
 }  // namespace

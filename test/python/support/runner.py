@@ -1,5 +1,6 @@
 """Starts sceneops-run on models and arrays that a test provides."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,10 @@ import pytest
 import torch
 
 import sceneops
+
+slow = pytest.mark.skipif(
+    not os.environ.get("SCENEOPS_SLOW_TESTS"), reason="set SCENEOPS_SLOW_TESTS=1 to compile this"
+)
 
 
 class Runner:

@@ -1,4 +1,4 @@
-#include "runner/autograd_use.h"
+#include "runner/method_effects.h"
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/passes/inliner.h>
@@ -14,7 +14,10 @@ void collect_operations(torch::jit::Graph& graph, Operations& operations);
 
 void collect_operations(torch::jit::Block& block, Operations& operations) {
   for (torch::jit::Node* node : block.nodes()) {
-    operations.insert(node->kind());
+    // Other objects, such as torchvision's ImageList, are mostly the call's own.
+    if (node->kind() != c10::prim::SetAttr || node->input(0)->type()->is_module()) {
+      operations.insert(node->kind());
+    }
     for (torch::jit::Block* inner : node->blocks()) {
       collect_operations(*inner, operations);
     }
@@ -32,7 +35,7 @@ void collect_operations(torch::jit::Graph& graph, Operations& operations) {
 
 }  // namespace
 
-bool uses_autograd(const torch::jit::Method& method) {
+MethodEffects find_effects(const torch::jit::Method& method) {
   Operations operations;
   collect_operations(*method.graph(), operations);
   // A call that survives inlining goes through an interface, so it may reach any submodule.
@@ -43,8 +46,9 @@ bool uses_autograd(const torch::jit::Method& method) {
       }
     }
   }
-  return operations.contains(c10::Symbol::aten("grad")) ||
-         operations.contains(c10::Symbol::aten("backward"));
+  return {.uses_autograd = operations.contains(c10::Symbol::aten("grad")) ||
+                           operations.contains(c10::Symbol::aten("backward")),
+          .assigns_attributes = operations.contains(c10::prim::SetAttr)};
 }
 
 }  // namespace sceneops::runner

@@ -1,0 +1,127 @@
+"""`sceneops export`: writes PWC-Net, RetinaNet or PointPillars."""
+
+import errno
+import os
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import sceneops
+from sceneops._files import would_replace
+
+from .formats import find_compilers, save_package, save_torchscript
+from .weights import build_pointpillars, build_pwcnet, build_retinanet, read_weights
+
+MODELS = ("pwcnet", "retinanet", "pointpillars")
+SUFFIXES = (".pt", ".pt2")
+DEFAULT_SIZE = (480, 640)
+
+# The kernels are tuned for this many points, and take any number.
+_TYPICAL_POINTS = 100_000
+
+
+def export_model(
+    name: str,
+    path: str | os.PathLike[str],
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    device: str = "cpu",
+    size: tuple[int, int] | None = None,
+    batch: int | None = None,
+    resize: tuple[int, int] | None = None,
+) -> None:
+    """Writes a bundled model as TorchScript (.pt) or as an AOTInductor package (.pt2).
+
+    Bad arguments raise `ValueError` or `OSError`. After any failure the file is as it was.
+
+    Args:
+        name: "pwcnet", "retinanet" or "pointpillars".
+        weights: A state dict's file. Without one, PWC-Net has the shipped weights, and the others
+            random ones that are the same each time.
+        device: "cpu" or "cuda". A package runs only there.
+        size: The height and width of a package's images. TorchScript takes any.
+        batch: The number of images or clouds that a package takes. TorchScript takes any.
+        resize: The shorter side that RetinaNet scales images to, and the limit on the longer one.
+    """
+    _check_options(name, size, batch, resize)
+    _check_output(path, weights)
+    _check_device(device)
+    is_package = Path(path).suffix == ".pt2"
+    if is_package:
+        find_compilers(for_cuda=device == "cuda")
+
+    model = build_model(name, weights, resize).to(device)
+    if is_package:
+        program = _to_program(name, model, device, size or DEFAULT_SIZE, batch)
+        # torch.export assumes two points or more, but nothing in the graph depends on that.
+        save_package(program, path, {"aot_inductor.check_lowerbound": False})
+    else:
+        save_torchscript(model, path)
+
+
+def build_model(
+    name: str, weights: str | os.PathLike[str] | None, resize: tuple[int, int] | None = None
+) -> nn.Module:
+    """The eager model that `export_model` writes, on the CPU."""
+    try:
+        state = None if weights is None else read_weights(weights)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            if name == "retinanet":
+                return build_retinanet(state, resize)
+            return build_pwcnet(state) if name == "pwcnet" else build_pointpillars(state)
+    except ValueError as error:
+        raise ValueError(f"{weights}: {error}") from error
+
+
+def _check_options(
+    name: str, size: tuple[int, int] | None, batch: int | None, resize: tuple[int, int] | None
+) -> None:
+    if name not in MODELS:
+        raise ValueError(f"expected one of {', '.join(MODELS)}, got {name!r}")
+    if size is not None and name == "pointpillars":
+        raise ValueError("pointpillars has no size: it takes any number of points")
+    if resize is not None and name != "retinanet":
+        raise ValueError(f"resize is an option of retinanet, not of {name}")
+    for option, pair in (("size", size), ("resize", resize)):
+        if pair is not None and (len(pair) != 2 or min(pair) < 1):
+            raise ValueError(f"expected {option} to be two positive integers, got {pair}")
+    if batch is not None and batch < 1:
+        raise ValueError(f"expected batch to be positive, got {batch}")
+
+
+def _check_output(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> None:
+    """Finds the common mistakes before minutes of compilation."""
+    if Path(path).suffix not in SUFFIXES:
+        raise ValueError(f"{path}: expected a name that ends in .pt or .pt2")
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    if not os.path.isdir(os.path.dirname(path) or os.curdir):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+    if weights is not None and would_replace(path, weights):
+        raise ValueError(f"{path}: is the file of weights; choose another name")
+
+
+def _check_device(device: str) -> None:
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"expected the device cpu or cuda, got {device!r}")
+    if device == "cuda" and not sceneops.built_with_cuda():
+        raise ValueError("cannot use CUDA: sceneops was built without it")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("cannot use CUDA: there is no GPU")
+
+
+def _to_program(
+    name: str, model: nn.Module, device: str, size: tuple[int, int], batch: int | None
+) -> torch.export.ExportedProgram:
+    if name == "pointpillars":
+        clouds = () if batch is None else (batch,)
+        inputs = [torch.zeros(*clouds, _TYPICAL_POINTS, 4, device=device)]
+        dynamic_shapes = [{len(clouds): torch.export.Dim.DYNAMIC}]
+    else:
+        count = 2 if name == "pwcnet" else 1
+        inputs = [torch.zeros(batch or 1, 3, *size, device=device) for _ in range(count)]
+        dynamic_shapes = None
+    with torch.no_grad():
+        return torch.export.export(model, tuple(inputs), dynamic_shapes=dynamic_shapes)

@@ -1,0 +1,1 @@
+"""Exports the bundled models, and checks each file in `sceneops-run`, alone and under load."""

@@ -1,0 +1,93 @@
+"""Weights and inputs on which each model gives results worth comparing, with nothing to fetch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..bundled import build_model
+
+# The greatest change that each last layer makes to its bias: enough to detect, too little to tie.
+_HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 0.5}
+
+
+@dataclass(frozen=True)
+class Specimen:
+    name: str
+    export_options: list[str]
+    inputs: list[Path]
+    expected: list[Tensor]  # Eager Python's results, without TF32.
+
+
+@torch.no_grad()
+def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -> Specimen:
+    """Writes the inputs and any weights to `folder`."""
+    torch.manual_seed(0)
+    sides = [str(side) for side in size]
+    if name == "pwcnet":
+        frame = _texture(size)
+        inputs, options = [frame, frame.roll((3, -5), dims=(2, 3))], ["--size", *sides]
+    elif name == "retinanet":
+        inputs, options = [_texture(size)], ["--size", *sides, "--resize", *sides]
+    else:
+        inputs, options = [_street()], []
+
+    paths = [folder / f"{name}-input{index}.npy" for index in range(len(inputs))]
+    for path, tensor in zip(paths, inputs, strict=True):
+        np.save(path, tensor.numpy())
+    inputs = [tensor.to(device) for tensor in inputs]
+    model = build_model(name, None, size if name == "retinanet" else None).to(device)
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        if name != "pwcnet":
+            _enliven(model, inputs)
+            weights = folder / f"{name}-weights.pth"
+            torch.save(model.state_dict(), weights)
+            options += ["--weights", str(weights)]
+        results = model(*inputs)
+    results = [results] if isinstance(results, Tensor) else results
+    return Specimen(name, options, paths, [result.cpu() for result in results])
+
+
+def _texture(size: tuple[int, int]) -> Tensor:
+    """A (1,3,H,W) picture with detail at several scales."""
+    noises = (torch.rand(1, 3, size[0] // cell, size[1] // cell) for cell in (4, 16, 64))
+    return torch.stack([F.interpolate(noise, size, mode="bilinear") for noise in noises]).mean(0)
+
+
+def _street() -> Tensor:
+    """A (60000, 4) sweep of ground and of clumps on it, with some points out of range."""
+    ground = torch.randn(30000, 3) * torch.tensor([15, 10, 0.05]) + torch.tensor([10, 0, -1.7])
+    centres = torch.rand(60, 1, 3) * torch.tensor([65, 70, 0]) + torch.tensor([2, -35, -1])
+    clumps = centres + 0.4 * torch.randn(60, 500, 3)
+    positions = torch.cat([ground, clumps.flatten(0, 1)])
+    return torch.cat([positions, torch.rand(len(positions), 1)], dim=1)
+
+
+def _enliven(model: nn.Module, inputs: list[Tensor]) -> None:
+    """Scales each convolution to the data. As built, a detector's scores all but tie."""
+    unscaled = {}
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            unscaled[layer] = _HEAD_PEAKS.get(name.rpartition(".")[2])
+        elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            layer.weight.copy_(0.8 + 0.4 * torch.rand(layer.num_features))
+            layer.bias.copy_(0.1 * torch.randn(layer.num_features))
+
+    def scale(layer: nn.Conv2d, _: object, output: Tensor) -> Tensor:
+        if layer not in unscaled:  # A head serves several levels.
+            return output
+        peak = unscaled.pop(layer)
+        bias = 0 if layer.bias is None else layer.bias[:, None, None]
+        signal = output - bias
+        gain = 1 / signal.std() if peak is None else peak / signal.abs().max()
+        layer.weight.mul_(gain)
+        return signal * gain + bias
+
+    hooks = [layer.register_forward_hook(scale) for layer in unscaled]
+    model(*inputs)
+    for hook in hooks:
+        hook.remove()

@@ -1,0 +1,17 @@
+#pragma once
+
+namespace torch::jit {
+struct Method;
+}
+
+namespace sceneops::runner {
+
+/// What a method, or anything that it may call, does besides computing its result.
+struct MethodEffects {
+  bool uses_autograd;
+  bool assigns_attributes;  ///< Of a module, as in `self.count = 0`.
+};
+
+MethodEffects find_effects(const torch::jit::Method& method);
+
+}  // namespace sceneops::runner

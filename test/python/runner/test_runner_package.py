@@ -1,0 +1,166 @@
+"""sceneops-run takes AOTInductor packages, and explains what is wrong with one."""
+
+import json
+import os
+import platform
+import zipfile
+
+import pytest
+import torch
+from filelock import FileLock
+from torch import nn
+
+import sceneops
+from sceneops.export import save_package
+from support.runner import slow
+
+QUICK_COMPILATION = {
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.precompile_headers": False,
+    "cpp.vec_isa_ok": False,
+}
+
+
+class Nearest(nn.Module):
+    """It calls only an operator, so Inductor has no kernel to compile."""
+
+    def forward(self, x, y, lengths):
+        there, back, indices, _ = torch.ops.sceneops.chamfer(x, y, lengths)
+        return {"distances": [there, back], "none": None, 'the "indices"': indices}
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return x * self.calls.add_(1)
+
+
+def clouds(batch=2, points=5):
+    return torch.rand(batch, points, 3), torch.rand(batch, 7, 3), torch.full((batch,), points)
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """Compiled once, however many processes run the tests."""
+    folder = tmp_path_factory.getbasetemp()
+    path = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "nearest.pt2"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            batch, points = torch.export.Dim("batch"), torch.export.Dim("points")
+            shapes = [{0: batch, 1: points}, {0: batch}, {0: batch}]
+            program = torch.export.export(Nearest(), clouds(), dynamic_shapes=shapes)
+            save_package(program, path, QUICK_COMPILATION)
+    return path
+
+
+def altered(package, runner, metadata=None, names=("model",)):
+    """A copy with other metadata, where None removes a key, and its model under other names."""
+    with (
+        zipfile.ZipFile(package) as source,
+        zipfile.ZipFile(runner.folder / "model.pt2", "w") as target,
+    ):
+        for entry in source.namelist():
+            data = source.read(entry)
+            if entry.endswith("metadata.json"):
+                merged = json.loads(data) | (metadata or {})
+                data = json.dumps({key: text for key, text in merged.items() if text is not None})
+            for copy in {entry.replace("/model/", f"/{name}/") for name in names}:
+                target.writestr(copy, data)
+    return "model.pt2"
+
+
+def assert_nearest(results, inputs):
+    expected = torch.ops.sceneops.chamfer(*inputs)[:3]
+    torch.testing.assert_close(tuple(map(torch.from_numpy, results)), expected, rtol=0, atol=0)
+
+
+def test_a_package_runs_at_new_sizes_and_names_its_results(runner, package):
+    inputs = clouds(3, 11)
+
+    assert_nearest(runner(package, "--list", *inputs[:2], "--", inputs[2]), inputs)
+
+    places = [line.partition("result")[2] for line in runner.report.splitlines()[:3]]
+    assert places == ["['distances'][0]", "['distances'][1]", """['the "indices"']"""]
+
+
+def test_threads_share_a_package(runner, package):
+    inputs = clouds()
+    assert_nearest(runner(package, *inputs, "--threads=4", "--repeat=100"), inputs)
+    assert "results: 400 of 400 equal" in runner.report
+    assert "state:" not in runner.report
+
+
+def test_inputs_that_do_not_fit_are_named(runner, package):
+    x, y, lengths = clouds()
+    assert runner.error(package, x, y) == (
+        "too few inputs (2) for a package that takes "
+        "x: float32 (N0, N1, 3), y: float32 (N0, 7, 3), lengths: int64 (N0,)"
+    )
+    assert runner.error(package, x, y[:1], lengths) == (
+        "argument 'y': input2.npy: the package was compiled for float32 (N0=2, 7, 3), "
+        "got float32 (1, 7, 3)"
+    )
+
+
+def test_a_package_from_torch_alone_checks_its_inputs_too(runner, package):
+    plain = altered(package, runner, {"sceneops.inputs": None})
+    x, y, lengths = inputs = clouds()
+    assert runner.error(plain, x, y[:, :6], lengths).startswith(
+        "forward failed: input 2: unmatched dim value at 1, expected: 7, but got: 6 (inputs: "
+    )
+    assert runner.error(plain, x, y).startswith(
+        "forward failed: expected inputs vector size to be 3, but got 2 (inputs: "
+    )
+    assert_nearest(runner(plain, *inputs), inputs)
+
+
+def test_a_failing_operator_gives_its_cause(runner, package):
+    x, y, lengths = clouds()
+    with pytest.raises(ValueError, match="x_lengths") as eager:
+        sceneops.chamfer(x, y, lengths + 1)
+    message = runner.error(package, x, y, lengths + 1)
+    assert message.startswith(f"forward failed: {eager.value} (inputs: input1.npy")
+
+
+def test_a_package_for_other_hardware_is_refused(runner, package):
+    assert runner.error(altered(package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
+        "model.pt2: was compiled for cuda, not for cpu; pass --device cuda, or export it again"
+    )
+    assert runner.error(altered(package, runner, {"AOTI_MACHINE": "vax"})) == (
+        f"model.pt2: was compiled for vax, not for {platform.machine()}; export it again here"
+    )
+
+
+def test_method_chooses_among_several_models(runner, package):
+    several, inputs = altered(package, runner, names=["left", "right"]), clouds()
+    message, known = runner.error(several, *inputs).split("; it has ")
+    assert message == "model.pt2: has no model 'model' for --method"
+    assert sorted(known.split(", ")) == ["left", "right"]
+    assert_nearest(runner(several, *inputs, "--method", "right"), inputs)
+
+
+def test_a_bad_package_is_named(runner, package):
+    content = package.read_bytes()
+    (runner.folder / "cut.pt2").write_bytes(content[:-100])
+    (runner.folder / "damaged.pt2").write_bytes(content.replace(b"\x7fELF", b"\x7fELG"))
+    torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(2),)), runner.folder / "graph.pt2")
+
+    assert runner.error("cut.pt2") == "cut.pt2: is not an AOTInductor package, or is cut off"
+    assert runner.error("damaged.pt2").endswith(".so: wrong CRC-32")
+    assert runner.error("graph.pt2").startswith("graph.pt2: holds an exported program, but no comp")
+
+
+@slow
+def test_each_thread_gets_a_copy_of_a_package_that_writes_to_itself(runner, device):
+    x = torch.arange(3.0)
+    program = torch.export.export(Counter().to(device), (x.to(device),))
+    save_package(program, runner.folder / "counter.pt2")
+
+    (first,) = runner("counter.pt2", x, "--threads=3", "--repeat=20", "--device", device)
+
+    assert first.tolist() == x.tolist()
+    assert "results: 60 of 60 equal" in runner.report
+    assert "each thread ran a copy" in runner.report
