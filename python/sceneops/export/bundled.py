@@ -19,6 +19,12 @@ DEFAULT_SIZE = (480, 640)
 
 # The kernels are tuned for this many points, and take any number.
 _TYPICAL_POINTS = 100_000
+_DETECTOR_OPTIONS = {
+    # torch.export assumes two points or more, but nothing in the graph depends on that.
+    "aot_inductor.check_lowerbound": False,
+    # This leaves short sorts to torch. Triton takes most of a minute to compile one.
+    "triton.persistent_reductions": False,
+}
 
 
 def export_model(
@@ -54,8 +60,7 @@ def export_model(
     model = build_model(name, weights, resize).to(device)
     if is_package:
         program = _to_program(name, model, device, size or DEFAULT_SIZE, batch)
-        # torch.export assumes two points or more, but nothing in the graph depends on that.
-        save_package(program, path, {"aot_inductor.check_lowerbound": False})
+        save_package(program, path, None if name == "pwcnet" else _DETECTOR_OPTIONS)
     else:
         save_torchscript(model, path)
 

@@ -226,8 +226,8 @@ def test_a_bad_model_is_named(runner, methods):
 
 
 def test_an_operator_that_the_runner_lacks_is_named(runner):
-    library = torch.library.Library("elsewhere", "DEF")
-    library.define("blur(Tensor x) -> Tensor")
+    # It stays defined: one whose Library was collected leaves a name that trips Inductor up.
+    torch.library.define("elsewhere::blur", "(Tensor x) -> Tensor")
 
     class Foreign(nn.Module):
         def forward(self, x: Tensor):
