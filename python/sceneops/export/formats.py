@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,7 +49,9 @@ def save_package(
     values = (node.meta.get("val") for node in program.graph.nodes)
     find_compilers(any(isinstance(value, Tensor) and value.is_cuda for value in values))
     content = io.BytesIO()
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        # Torch warns of its own use of this class.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
     write_whole(path, content.getvalue())
 

@@ -35,7 +35,9 @@ def build_pwcnet(weights: Weights | None) -> nn.Module:
 
 
 def build_retinanet(weights: Weights | None, resize: tuple[int, int] | None) -> RetinaNet:
-    options = {} if resize is None else {"min_size": resize[0], "max_size": resize[1]}
+    options: dict[str, Any] = {}
+    if resize is not None:
+        options["min_size"], options["max_size"] = resize
     if weights is None:
         return RetinaNet(**options)
     biases = weights.get("head.classification_head.cls_logits.bias")

@@ -56,6 +56,17 @@ def package(tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def hollow_package(tmp_path):
+    """Laid out as a package, with no code: enough for all that is checked before loading."""
+    with zipfile.ZipFile(tmp_path / "hollow.pt2", "w") as archive:
+        archive.writestr("archive/archive_format", "pt2")
+        archive.writestr("archive/.data/version", "6\n")
+        archive.writestr("archive/data/aotinductor/model/a.wrapper_metadata.json", "{}")
+        archive.writestr("archive/data/aotinductor/model/a.wrapper.so", b"\x7fELF")
+    return tmp_path / "hollow.pt2"
+
+
 def altered(package, runner, metadata=None, names=("model",)):
     """A copy with other metadata, where None removes a key, and its model under other names."""
     with (
@@ -77,6 +88,7 @@ def assert_nearest(results, inputs):
     torch.testing.assert_close(tuple(map(torch.from_numpy, results)), expected, rtol=0, atol=0)
 
 
+@slow
 def test_a_package_runs_at_new_sizes_and_names_its_results(runner, package):
     inputs = clouds(3, 11)
 
@@ -86,6 +98,7 @@ def test_a_package_runs_at_new_sizes_and_names_its_results(runner, package):
     assert places == ["['distances'][0]", "['distances'][1]", """['the "indices"']"""]
 
 
+@slow
 def test_threads_share_a_package(runner, package):
     inputs = clouds()
     assert_nearest(runner(package, *inputs, "--threads=4", "--repeat=100"), inputs)
@@ -93,6 +106,7 @@ def test_threads_share_a_package(runner, package):
     assert "state:" not in runner.report
 
 
+@slow
 def test_inputs_that_do_not_fit_are_named(runner, package):
     x, y, lengths = clouds()
     assert runner.error(package, x, y) == (
@@ -105,6 +119,7 @@ def test_inputs_that_do_not_fit_are_named(runner, package):
     )
 
 
+@slow
 def test_a_package_from_torch_alone_checks_its_inputs_too(runner, package):
     plain = altered(package, runner, {"sceneops.inputs": None})
     x, y, lengths = inputs = clouds()
@@ -117,6 +132,7 @@ def test_a_package_from_torch_alone_checks_its_inputs_too(runner, package):
     assert_nearest(runner(plain, *inputs), inputs)
 
 
+@slow
 def test_a_failing_operator_gives_its_cause(runner, package):
     x, y, lengths = clouds()
     with pytest.raises(ValueError, match="x_lengths") as eager:
@@ -125,15 +141,16 @@ def test_a_failing_operator_gives_its_cause(runner, package):
     assert message.startswith(f"forward failed: {eager.value} (inputs: input1.npy")
 
 
-def test_a_package_for_other_hardware_is_refused(runner, package):
-    assert runner.error(altered(package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
+def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
+    assert runner.error(altered(hollow_package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
         "model.pt2: was compiled for cuda, not for cpu; pass --device cuda, or export it again"
     )
-    assert runner.error(altered(package, runner, {"AOTI_MACHINE": "vax"})) == (
+    assert runner.error(altered(hollow_package, runner, {"AOTI_MACHINE": "vax"})) == (
         f"model.pt2: was compiled for vax, not for {platform.machine()}; export it again here"
     )
 
 
+@slow
 def test_method_chooses_among_several_models(runner, package):
     several, inputs = altered(package, runner, names=["left", "right"]), clouds()
     message, known = runner.error(several, *inputs).split("; it has ")
@@ -142,8 +159,8 @@ def test_method_chooses_among_several_models(runner, package):
     assert_nearest(runner(several, *inputs, "--method", "right"), inputs)
 
 
-def test_a_bad_package_is_named(runner, package):
-    content = package.read_bytes()
+def test_a_bad_package_is_named(runner, hollow_package):
+    content = hollow_package.read_bytes()
     (runner.folder / "cut.pt2").write_bytes(content[:-100])
     (runner.folder / "damaged.pt2").write_bytes(content.replace(b"\x7fELF", b"\x7fELG"))
     torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(2),)), runner.folder / "graph.pt2")
