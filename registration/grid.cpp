@@ -42,10 +42,11 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       "_grid_interpolate(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
       "int grid_dim, str interpolation, float cell_size, float[] origin, bool mask_all_corners, "
-      "bool keep_blocks) -> (Tensor, Tensor, Tensor)",
+      "bool[2] keep) -> (Tensor, Tensor, Tensor, Tensor)",
       tags);
   m.def(
       "_grid_blend(Tensor field, Tensor x, Tensor blocks, Tensor grad, Tensor? direction, "
+      "Tensor? slopes, "
       "int grid_dim, str interpolation, float cell_size, float[] origin, bool[3] output_mask) "
       "-> (Tensor, Tensor, Tensor)",
       tags);

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import sceneops
 from bench import plain, workloads
-from bench.row import OURS, Contest, RatioTarget, Row, Run, TimeTarget, WithSetUp
+from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, WithSetUp
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
 # By keys: milliseconds on CUDA to insert and to find.
@@ -40,7 +40,7 @@ def _insert_contest(count: int, distinct: int, device: str) -> Contest:
 
     # The peer's keys are packed beforehand.
     packed = _packed(keys)
-    contenders = {
+    contenders: dict[str, Contender] = {
         OURS: ours,
         "eager": lambda: partial(unique, packed),
         "compiled": lambda: partial(plain.compiled(unique, fullgraph=False), packed),
@@ -64,7 +64,7 @@ def _find_contest(count: int, device: str) -> Contest:
     def check_peer(places: Tensor) -> None:
         assert torch.equal(order[places], expected)
 
-    contenders = {
+    contenders: dict[str, Contender] = {
         OURS: lambda: partial(engine.find, queries),
         "eager": lambda: partial(torch.searchsorted, ordered, packed),
         "compiled": lambda: partial(plain.compiled(torch.searchsorted), ordered, packed),

@@ -2,6 +2,5 @@ target_sources(sceneops PRIVATE autograd.cpp checks.cpp composed.cpp grid.cpp cp
 sceneops_add_simd_sources(cpu/loops.cpp)
 
 if(SCENEOPS_WITH_CUDA)
-  target_sources(sceneops PRIVATE
-    cuda/kernels.cpp cuda/blend.cu cuda/interpolate.cu cuda/order.cu)
+  target_sources(sceneops PRIVATE cuda/kernels.cpp cuda/blend.cu cuda/interpolate.cu)
 endif()

@@ -34,9 +34,9 @@ struct Settings {
 
   TensorTriple blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                      const at::Tensor& grad, const std::optional<at::Tensor>& direction,
-                     Wanted wanted) const {
-    return _grid_blend(field, x, blocks, grad, direction, grid_dim, interpolation, cell_size,
-                       origin, wanted);
+                     Wanted wanted, const std::optional<at::Tensor>& slopes = {}) const {
+    return _grid_blend(field, x, blocks, grad, direction, slopes, grid_dim, interpolation,
+                       cell_size, origin, wanted);
   }
 };
 
@@ -44,19 +44,20 @@ struct InterpolateFunction : torch::autograd::Function<InterpolateFunction> {
   template <class Run>
   static variable_list forward(AutogradContext* ctx, const at::Tensor& embeddings,
                                const at::Tensor& x, const Settings& settings, const Run& run) {
-    const auto [features, masks, blocks] = without_autograd(run);
-    ctx->save_for_backward({embeddings, x, blocks});
+    const auto [features, masks, blocks, slopes] = without_autograd(run);
+    ctx->save_for_backward({embeddings, x, blocks, slopes});
+    ctx->mark_non_differentiable({slopes});
     ctx->set_materialize_grads(false);
     settings.save(ctx);
-    return {features, masks, blocks};
+    return {features, masks, blocks, slopes};
   }
 
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
     if (!grads[0].defined()) return variable_list(4);
     const variable_list saved = ctx->get_saved_variables();
-    const auto [values, grad_embeddings, grad_x] =
-        Settings::saved_in(ctx).blend(saved[0], saved[1], saved[2], widened(grads[0]), {},
-                                      {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)});
+    const auto [values, grad_embeddings, grad_x] = Settings::saved_in(ctx).blend(
+        saved[0], saved[1], saved[2], widened(grads[0]), {},
+        {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)}, saved[3]);
     return {grad_embeddings, grad_x, {}, {}};
   }
 };
@@ -138,29 +139,36 @@ struct LastDerivativeFunction : torch::autograd::Function<LastDerivativeFunction
 
 }  // namespace
 
-TensorTriple interpolate(const at::Tensor& embeddings, const at::Tensor& x, const at::Tensor& slots,
-                         const at::Tensor& keys, const at::Tensor& meta, int64_t grid_dim,
-                         std::string_view interpolation, double cell_size,
-                         at::ArrayRef<double> origin, bool mask_all_corners, bool keep_blocks) {
+GridTrace interpolate(const at::Tensor& embeddings, const at::Tensor& x, const at::Tensor& slots,
+                      const at::Tensor& keys, const at::Tensor& meta, int64_t grid_dim,
+                      std::string_view interpolation, double cell_size, at::ArrayRef<double> origin,
+                      bool mask_all_corners, std::array<bool, 2> keep) {
   const bool is_recorded = needs_derivative(embeddings, x);
+  const std::array kept{keep[0] || is_recorded, keep[1] || needs_derivative(x)};
   const auto run = [&] {
     return _grid_interpolate(embeddings, x, slots, keys, meta, grid_dim, interpolation, cell_size,
-                             origin, mask_all_corners, keep_blocks || is_recorded);
+                             origin, mask_all_corners, kept);
   };
   if (!is_recorded) return without_autograd(run);
   const Settings settings{grid_dim, std::string(interpolation), cell_size, origin.vec()};
   const variable_list results = InterpolateFunction::apply(embeddings, x, settings, run);
-  return {results[0], results[1],
-          keep_blocks ? results[2] : results[2].new_empty_symint({x.sym_size(0), 0})};
+  const auto as_asked = [&](int place) {
+    const at::Tensor& result = results[2 + place];
+    c10::SymDimVector none(result.sym_sizes());
+    none[1] = 0;
+    return keep[place] == kept[place] ? result : result.new_empty_symint(none);
+  };
+  return {results[0], results[1], as_asked(0), as_asked(1)};
 }
 
 TensorTriple blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                    const at::Tensor& grad, const std::optional<at::Tensor>& direction,
-                   int64_t grid_dim, std::string_view interpolation, double cell_size,
-                   at::ArrayRef<double> origin, Wanted output_mask) {
+                   const std::optional<at::Tensor>& slopes, int64_t grid_dim,
+                   std::string_view interpolation, double cell_size, at::ArrayRef<double> origin,
+                   Wanted output_mask) {
   const auto run = [&] {
-    return _grid_blend(field, x, blocks, grad, direction, grid_dim, interpolation, cell_size,
-                       origin, output_mask);
+    return _grid_blend(field, x, blocks, grad, direction, slopes, grid_dim, interpolation,
+                       cell_size, origin, output_mask);
   };
   const at::Tensor along = direction.value_or(x);
   if (!needs_derivative(field, x, grad, along) || output_mask == Wanted{}) {

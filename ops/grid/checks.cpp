@@ -60,19 +60,21 @@ void check_field(const ArgumentChecker& check, std::string_view name, const at::
 
 void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at::Tensor& x,
                  const at::Tensor& blocks, const at::Tensor& grad, const at::Tensor& direction,
-                 Mode mode) {
+                 const at::Tensor& slopes, Mode mode) {
   const auto check_rows = [&](std::string_view name, const at::Tensor& tensor,
-                              const c10::SymInt& columns, at::ScalarType dtype) {
-    check.require(tensor.dim() == 2 && are_equal(tensor.sym_size(0), x.sym_size(0)) &&
-                      are_equal(tensor.sym_size(1), columns),
-                  name, tensor.sym_sizes(), "have shape (", x.sym_size(0), ", ", columns, ")");
+                              c10::SymIntArrayRef row, at::ScalarType dtype) {
+    if (!tensor.defined()) return;
+    check.require(tensor.dim() >= 1 && are_equal(tensor.sym_size(0), x.sym_size(0)) &&
+                      tensor.sym_sizes().slice(1) == row,
+                  name, tensor.sym_sizes(), "have ", x.sym_size(0), " rows of shape ", row);
     check.require_dtype(tensor.scalar_type() == dtype, name, tensor, "have dtype ",
                         ArgumentChecker::dtype_name(dtype));
     check.same_device(name, tensor, "x", x);
   };
-  check_rows("blocks", blocks, corners_of(mode), at::kInt);
-  check_rows("grad", grad, field.sym_size(2), wide_type(field));
-  if (direction.defined()) check_rows("direction", direction, kAxes, wide_type(field));
+  check_rows("blocks", blocks, {corners_of(mode)}, at::kInt);
+  check_rows("grad", grad, {field.sym_size(2)}, wide_type(field));
+  check_rows("direction", direction, {kAxes}, wide_type(field));
+  check_rows("slopes", slopes, {kAxes, field.sym_size(2)}, wide_type(field));
 }
 
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,

@@ -23,7 +23,7 @@ void check_field(const ArgumentChecker& check, std::string_view name, const at::
                  int64_t grid_dim, const at::Tensor& x);
 void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at::Tensor& x,
                  const at::Tensor& blocks, const at::Tensor& grad, const at::Tensor& direction,
-                 Mode mode);
+                 const at::Tensor& slopes, Mode mode);
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                        int64_t dilation, double cell_size, at::ArrayRef<double> origin,
                        int64_t extent);

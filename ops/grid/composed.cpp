@@ -39,10 +39,10 @@ GridSamples interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part 
                         Part meta, int64_t grid_dim, std::string_view interpolation,
                         double cell_size, at::ArrayRef<double> origin, bool mask_all_corners) {
   const at::Tensor positions = checked_positions(ArgumentChecker("grid_interpolate"), "x", x);
-  // Autograd asks for the blocks where it needs them.
-  const auto [features, masks, blocks] = _grid_interpolate(
+  // Autograd asks for what it needs to keep.
+  const auto [features, masks, blocks, slopes] = _grid_interpolate(
       embeddings, interpolation == "nearest" ? positions.detach() : positions, slots, keys, meta,
-      grid_dim, interpolation, cell_size, origin, mask_all_corners, /*keep_blocks=*/false);
+      grid_dim, interpolation, cell_size, origin, mask_all_corners, /*keep=*/{});
   return {features, masks};
 }
 

@@ -35,24 +35,24 @@ TensorTriple _grid_locate(const at::Tensor& x, const at::Tensor& slots, const at
   return op.call(x, slots, keys, meta, grid_dim);
 }
 
-TensorTriple _grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
-                               const at::Tensor& slots, const at::Tensor& keys,
-                               const at::Tensor& meta, int64_t grid_dim,
-                               std::string_view interpolation, double cell_size,
-                               at::ArrayRef<double> origin, bool mask_all_corners,
-                               bool keep_blocks) {
+GridTrace _grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
+                            const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& meta,
+                            int64_t grid_dim, std::string_view interpolation, double cell_size,
+                            at::ArrayRef<double> origin, bool mask_all_corners,
+                            std::array<bool, 2> keep) {
   static const auto op = find_operator("sceneops::_grid_interpolate", _grid_interpolate);
   return op.call(embeddings, x, slots, keys, meta, grid_dim, interpolation, cell_size, origin,
-                 mask_all_corners, keep_blocks);
+                 mask_all_corners, keep);
 }
 
 TensorTriple _grid_blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                          const at::Tensor& grad, const std::optional<at::Tensor>& direction,
-                         int64_t grid_dim, std::string_view interpolation, double cell_size,
+                         const std::optional<at::Tensor>& slopes, int64_t grid_dim,
+                         std::string_view interpolation, double cell_size,
                          at::ArrayRef<double> origin, std::array<bool, 3> output_mask) {
   static const auto op = find_operator("sceneops::_grid_blend", _grid_blend);
-  return op.call(field, x, blocks, grad, direction, grid_dim, interpolation, cell_size, origin,
-                 output_mask);
+  return op.call(field, x, blocks, grad, direction, slopes, grid_dim, interpolation, cell_size,
+                 origin, output_mask);
 }
 
 }  // namespace sceneops

@@ -22,6 +22,7 @@ namespace sceneops {
 using GridQuery = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 // (N, F) features, and a bool for each.
 using GridSamples = std::tuple<at::Tensor, at::Tensor>;
+using GridTrace = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 // For (N, 3) positions in cells.
@@ -53,21 +54,24 @@ SCENEOPS_API TensorTriple _grid_locate(const at::Tensor& x, const at::Tensor& sl
                                        const at::Tensor& keys, const at::Tensor& meta,
                                        int64_t grid_dim);
 
-// Features, masks and, with `keep_blocks`, each corner's int32 block index.
-SCENEOPS_API TensorTriple _grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
-                                            const at::Tensor& slots, const at::Tensor& keys,
-                                            const at::Tensor& meta, int64_t grid_dim,
-                                            std::string_view interpolation, double cell_size,
-                                            at::ArrayRef<double> origin, bool mask_all_corners,
-                                            bool keep_blocks);
+// Features and masks; then, empty unless `keep` asks for them, each corner's int32 block index and
+// the features' (N, 3, F) derivatives by position.
+SCENEOPS_API GridTrace _grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
+                                         const at::Tensor& slots, const at::Tensor& keys,
+                                         const at::Tensor& meta, int64_t grid_dim,
+                                         std::string_view interpolation, double cell_size,
+                                         at::ArrayRef<double> origin, bool mask_all_corners,
+                                         std::array<bool, 2> keep);
 
 // Every derivative is made of this. Let k be a corner's weight, or with a `direction` the weight's
 // derivative along it. The results, each left out unless the mask asks for it, are the sum of
 // k * field over the corners, and that sum's gradients to `field` and `x` given `grad`. Results and
-// `grad` are float32 for half types.
+// `grad` are float32 for half types. The forward pass's `slopes` spare a first derivative reading
+// the field.
 SCENEOPS_API TensorTriple _grid_blend(const at::Tensor& field, const at::Tensor& x,
                                       const at::Tensor& blocks, const at::Tensor& grad,
-                                      const std::optional<at::Tensor>& direction, int64_t grid_dim,
+                                      const std::optional<at::Tensor>& direction,
+                                      const std::optional<at::Tensor>& slopes, int64_t grid_dim,
                                       std::string_view interpolation, double cell_size,
                                       at::ArrayRef<double> origin, std::array<bool, 3> output_mask);
 

@@ -60,6 +60,7 @@ struct InterpolateJob {
   void* features;
   bool* masks;
   int* blocks;
+  void* slopes;  // (N, 3, channels) Real: the features' derivatives by position.
 
   template <class Real, class Coordinate>
   SCENEOPS_INLINE Cube<Real> cube(const BlockMap<Coordinate>& map, int64_t point) const {
@@ -67,6 +68,12 @@ struct InterpolateJob {
     map.find_corners(cube.site, points.grid_dim.divisor(), corners_of(mode), cube.blocks);
     cube.check(field);
     return cube;
+  }
+
+  template <class Real>
+  SCENEOPS_INLINE Weights<Real> weights(const Cube<Real>& cube,
+                                        const Real* direction = nullptr) const {
+    return {cube.site, mode, points.cell_size.as<Real>(), direction};
   }
 
   template <class Real>
@@ -94,12 +101,15 @@ struct BlendJob {
   const int* blocks;
   const void* grad;
   const void* direction;
+  const void* slopes;  // Null unless `grad_x` is to be made from them.
   void* values;
   void* grad_field;
   void* grad_x;
   // If not null, `grad_field` has a row for each corner of each point, and this gets the field's
   // row that each belongs to.
   int64_t* share_rows;
+
+  bool reads_field() const { return values || (grad_x && !slopes); }
 
   template <class Real>
   SCENEOPS_INLINE Cube<Real> cube(int64_t point) const {

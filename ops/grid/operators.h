@@ -36,11 +36,12 @@ class Operators {
     return {block_indices, cell_indices, masks};
   }
 
-  static TensorTriple interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part slots,
-                                  Part keys, Part meta, int64_t grid_dim,
-                                  std::string_view interpolation, double cell_size,
-                                  at::ArrayRef<double> origin, bool mask_all_corners,
-                                  bool keep_blocks) {
+  static GridTrace interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part slots,
+                               Part keys, Part meta, int64_t grid_dim,
+                               std::string_view interpolation, double cell_size,
+                               at::ArrayRef<double> origin, bool mask_all_corners,
+                               std::array<bool, 2> keep) {
+    const auto [keep_blocks, keep_slopes] = keep;
     const ArgumentChecker check("grid_interpolate");
     const hash_ops::State map{&slots, keys, nullptr, nullptr, &meta};
     const Mode mode = checked_mode(check, interpolation);
@@ -56,6 +57,8 @@ class Operators {
     const at::Tensor masks = allocate({x.sym_size(0)}, at::kBool, x);
     const at::Tensor blocks =
         allocate({x.sym_size(0), keep_blocks ? corners_of(mode) : 0}, at::kInt, x);
+    const at::Tensor slopes = allocate(
+        {x.sym_size(0), keep_slopes ? kAxes : 0, embeddings.sym_size(2)}, wide_type(embeddings), x);
     if constexpr (kComputes) {
       const at::Tensor field = embeddings.contiguous();
       const InterpolateJob job{positions.points(),
@@ -65,22 +68,26 @@ class Operators {
                                mask_all_corners,
                                address<void>(features),
                                address<bool>(masks),
-                               keep_blocks ? address<int>(blocks) : nullptr};
+                               keep_blocks ? address<int>(blocks) : nullptr,
+                               keep_slopes ? address<void>(slopes) : nullptr};
       if (x.size(0) > 0) Device::interpolate(x.device(), job);
     }
-    return {kIsCpu ? features.to(type) : features, masks, blocks};
+    return {kIsCpu ? features.to(type) : features, masks, blocks, slopes};
   }
 
   static TensorTriple blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                             const at::Tensor& grad, const std::optional<at::Tensor>& direction,
-                            int64_t grid_dim, std::string_view interpolation, double cell_size,
+                            const std::optional<at::Tensor>& slopes, int64_t grid_dim,
+                            std::string_view interpolation, double cell_size,
                             at::ArrayRef<double> origin, std::array<bool, 3> output_mask) {
     const ArgumentChecker check("_grid_blend");
     const Mode mode = checked_mode(check, interpolation);
     const Positions positions(check, x, {grid_dim, cell_size, origin});
     const at::Tensor along = direction ? direction->contiguous() : at::Tensor();
     check_field(check, "field", field, grid_dim, x);
-    check_blend(check, field, x, blocks, grad, along, mode);
+    const bool uses_slopes = slopes && !direction && !output_mask[0] && output_mask[2];
+    const at::Tensor known = uses_slopes ? slopes->contiguous() : at::Tensor();
+    check_blend(check, field, x, blocks, grad, along, known, mode);
     const auto result = [&](int place, const at::Tensor& like) {
       return output_mask[place] ? allocate(like.sym_sizes(), wide_type(field), x) : at::Tensor();
     };
@@ -97,6 +104,7 @@ class Operators {
                          address<int>(inputs[1]),
                          address<void>(inputs[2]),
                          address<void>(along),
+                         address<void>(known),
                          address<void>(values),
                          address<void>(grad_field),
                          address<void>(grad_x),

@@ -70,9 +70,9 @@ void check_state(const ArgumentChecker& check, const State& state) {
   const at::Tensor& keys = state.keys;
   check_keys(check, keys);
   const c10::SymInt capacity = keys.sym_size(0);
-  const int64_t words = keys.sym_size(1).guard_int(__FILE__, __LINE__) * keys.element_size();
+  const int64_t bytes = keys.sym_size(1).guard_int(__FILE__, __LINE__) * keys.element_size();
   const c10::SymInt slots = capacity > 1 ? capacity * 2 : c10::SymInt(slots_for(1));
-  check_part(check, "slots", state.slots, at::kInt, {slots, slot_width(words / kWordBytes)}, keys);
+  check_part(check, "slots", state.slots, at::kInt, {slots, slot_width(bytes / kWordBytes)}, keys);
   check_part(check, "live", state.live, at::kBool, {capacity}, keys);
   check_part(check, "heap", state.heap, at::kInt, {capacity}, keys);
   check_part(check, "meta", state.meta, at::kLong, {kMetaValues}, keys);

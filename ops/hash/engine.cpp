@@ -39,9 +39,17 @@ void ASHEngine::adopt(HashState state) {
 }
 
 void ASHEngine::insert_keys(const at::Tensor& keys, bool check) {
+  assign(keys, check);
+}
+
+HashInsertion ASHEngine::assign(const at::Tensor& keys, bool check) {
   const at::Tensor query = keys.to(device());
-  if (grow_) reserve(hash_capacity_for(slots_, keys_, meta_, query).item<int64_t>());
-  hash_insert_(slots_, keys_, live_, heap_, meta_, query, check);
+  if (grow_) reserve(capacity_for(query));
+  return hash_insert_(slots_, keys_, live_, heap_, meta_, query, check);
+}
+
+int64_t ASHEngine::capacity_for(const at::Tensor& keys) const {
+  return hash_capacity_for(slots_, keys_, meta_, keys.to(device())).item<int64_t>();
 }
 
 void ASHEngine::insert(const at::Tensor& keys, const Named& values, const Named& external_values,

@@ -28,6 +28,8 @@ class SCENEOPS_API ASHEngine {
   HashState state() const { return {slots_, keys_, live_, heap_, meta_}; }
 
   void insert_keys(const at::Tensor& keys, bool check = true);
+  // The same, with its results.
+  HashInsertion assign(const at::Tensor& keys, bool check = true);
   // Never grows, since the caller owns the (capacity, ...) rows of `external_values`.
   void insert(const at::Tensor& keys, const Named& values, const Named& external_values,
               bool check = true);
@@ -49,6 +51,8 @@ class SCENEOPS_API ASHEngine {
               const Named& new_external_values = {});
   // Raises the capacity to at least this. Indices stay.
   void reserve(int64_t capacity);
+  // The present capacity if these keys fit it, and else at least twice as much.
+  int64_t capacity_for(const at::Tensor& keys) const;
   ASHEngine to(c10::Device device) const;
 
   // The entries of the Python class's checkpoint. Loading takes torch-ash's too.

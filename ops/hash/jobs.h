@@ -23,7 +23,8 @@ struct Batch {
   }
 };
 
-enum class Outcome : uint8_t { kDone, kFull, kCorrupt };
+// A batch may not fit the capacity, or one of its keys the dtype.
+enum class Outcome : uint8_t { kDone, kDoesNotFit, kCorrupt };
 
 struct Insertion {
   Batch batch;

@@ -138,7 +138,8 @@ class Operators {
   static void refuse(const ArgumentChecker& check, const State& state, const at::Tensor& query,
                      Outcome outcome) {
     const int64_t size = checked_meta(check, state).size;
-    require_intact(check, outcome == Outcome::kFull, "its table or its free indices are damaged");
+    require_intact(check, outcome == Outcome::kDoesNotFit,
+                   "its table or its free indices are damaged");
     const int64_t need = size + whole_map::count_new(*state.slots, state.keys, *state.meta, query);
     TORCH_CHECK(false, "sceneops::", check.operator_name(), ": the map has capacity ",
                 state.keys.size(0), ", but this insert needs ", need, " (", size, " keys held and ",
@@ -156,6 +157,7 @@ class Operators {
       const Table table = state.table(check);
       const Batch batch = freed.batch(rows);
       if (batch.count > 0) Device::erase(query.device(), table, batch);
+      if (query.is_cpu()) checked_meta(check, state);  // A rebuild may have found damage.
       for (const at::Tensor& target : storage) write_rows(batch, nullptr, target);
     }
     return {freed.index, freed.flag};

@@ -34,6 +34,9 @@ struct Meta {
   }
 };
 
+// What a rebuild leaves in place of the tombstones of a corrupt map, so that later calls refuse it.
+constexpr int64_t kHoldsAKeyTwice = -1;
+
 constexpr int64_t kMetaValues = sizeof(Meta) / sizeof(int64_t);
 
 // A slot's state lies in its `ref` alone, so that no key is reserved.

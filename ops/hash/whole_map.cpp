@@ -20,9 +20,9 @@ at::Tensor count_tensor(int64_t count, const at::Tensor& keys) {
   return at::full({}, count, keys.options().dtype(at::kLong));
 }
 
-HashInsertion insert_all(const HashState& state, const at::Tensor& rows, bool may_fail = true) {
+HashInsertion insert_all(const HashState& state, const at::Tensor& rows, bool check = true) {
   const auto& [slots, keys, live, heap, meta] = state;
-  return hash_insert_(slots, keys, live, heap, meta, rows, may_fail);
+  return hash_insert_(slots, keys, live, heap, meta, rows, check);
 }
 
 // The live keys, and every index: theirs, ascending, and then the free ones in order.

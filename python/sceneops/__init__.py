@@ -18,7 +18,8 @@ from sceneops._correlation import (
 )
 from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
-from sceneops._hash_engine import ASHEngine, ASHModule
+from sceneops._hash_engine import ASHEngine
+from sceneops._hash_module import ASHModule
 from sceneops._library import built_with_cuda, library_path, runner_path
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align

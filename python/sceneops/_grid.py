@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sceneops._hash_engine import ASHEngine, ASHModule, Device
+from sceneops._hash_engine import ASHEngine, Device
+from sceneops._hash_module import ASHModule, gradient_of
 
 Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -36,7 +37,7 @@ class SparseDenseGrid(ASHModule):
         *,
         grow: bool = False,
     ) -> None:
-        super().__init__(grow=grow)
+        super().__init__(grow=grow, row_names=["embeddings"])
         if in_dim != 3:
             raise ValueError(f"in_dim must be 3, but got {in_dim}")
         if embedding_dim < 1:
@@ -139,8 +140,11 @@ class SparseDenseGrid(ASHModule):
 
     @torch.jit.export
     def prune_(self, grid_coords: Tensor) -> None:
-        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells for the blocks that follow."""
+        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells and those cells' gradient."""
         engine = self.engine
+        storage, grad = [self.embeddings.detach()], gradient_of(self.embeddings)
+        if grad is not None and not torch.jit.is_tracing():
+            storage.append(grad.detach())
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
         torch.ops.sceneops.hash_erase_values_(
             engine.slots,
@@ -149,7 +153,7 @@ class SparseDenseGrid(ASHModule):
             engine.heap,
             engine.meta,
             engine.moved(blocks),
-            [self.embeddings.detach()],
+            storage,
         )
 
     @torch.jit.export
@@ -173,10 +177,10 @@ class SparseDenseGrid(ASHModule):
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The corners of the box around the present blocks, or zeros if there are none."""
-        blocks = self.engine.keys().long()
-        box = blocks.new_zeros(2, 3)
-        if blocks.size(0) > 0:
-            box = torch.stack([blocks.amin(0), blocks.amax(0) + 1])
+        blocks, live = self.engine.stored_keys.long(), self.engine.live[:, None]
+        low = torch.where(live, blocks, blocks.amax()).amin(0)
+        high = torch.where(live, blocks, blocks.amin()).amax(0) + 1
+        box = torch.stack([low, high]) * live.any()
         corners = self.transform_cell_to_world((box * self.grid_dim).to(self._position_dtype()))
         return corners[0], corners[1]
 
@@ -317,7 +321,10 @@ class BoundedSparseDenseGrid(_PlacedGrid):
 
 
 def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:
-    corner = torch.as_tensor([default] * 3 if given is None else given, device="cpu").detach()
+    if given is None:
+        return torch.full((3,), default, dtype=torch.float32, device="cpu")
+    dtype = None if isinstance(given, Tensor) else torch.float64
+    corner = torch.as_tensor(given, dtype=dtype, device="cpu").detach()
     if corner.numel() != 3 or not corner.isfinite().all():
         raise ValueError(f"{name} must be three finite numbers, but got {given}")
     return corner.flatten().to(torch.promote_types(corner.dtype, torch.float32))

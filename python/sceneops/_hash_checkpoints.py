@@ -1,10 +1,10 @@
 """The forms in which a `state_dict` holds a hash map."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import sceneops._library  # noqa: F401 - defines the operators.
 
@@ -14,25 +14,46 @@ BUFFERS = ("slots", "stored_keys", "live", "heap", "meta")
 # torch-ash's entries. Ours add the version.
 PACKED = ("_heap", "_keys", "_indices", "_size")
 VERSION = "_version"
-# What `state_from` raises.
-ERRORS = (RuntimeError, TypeError, ValueError)
+LOADED_BY_OWNER = "_is_loaded_by_owner"
 
 State = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 Entries = Mapping[str, Any]
+
+
+class Load(NamedTuple):
+    """What torch passes to a module that is to load its part of a `state_dict`."""
+
+    state_dict: dict[str, Any]
+    prefix: str
+    metadata: dict[str, Any]
+    strict: bool
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+    error_msgs: list[str]
+
+    @property
+    def assigns(self) -> bool:
+        return bool(self.metadata.get("assign_to_params_buffers", False))
+
+    def entries(self) -> dict[str, Any]:
+        return {
+            name.removeprefix(self.prefix): entry
+            for name, entry in self.state_dict.items()
+            if name.startswith(self.prefix)
+        }
+
+    def run_hooks(self, module: nn.Module) -> None:
+        for hook in module._load_state_dict_pre_hooks.values():
+            hook(*self)
+
+    def refuse(self, reason: str) -> None:
+        self.error_msgs.append(f"cannot load {self.prefix[:-1] or 'the map'}: {reason}")
 
 
 def entries_of(state: State) -> dict[str, Tensor]:
     packed = torch.ops.sceneops.hash_pack(*state[1:])
     version = torch.full_like(packed[-1], FORMAT_VERSION)
     return dict(zip((*PACKED, VERSION), (*packed, version), strict=True))
-
-
-def entries_under(prefix: str, state_dict: Entries) -> dict[str, Any]:
-    return {
-        name.removeprefix(prefix): entry
-        for name, entry in state_dict.items()
-        if name.startswith(prefix)
-    }
 
 
 def _required_names(entries: Entries) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from typing import Any, Final
 import torch
 from torch import Tensor, nn
 
-from sceneops._hash_engine import ASHEngine, ASHModule, Device, with_rows
+from sceneops._hash_engine import ASHEngine, Device
+from sceneops._hash_module import ASHModule, replace_rows, with_rows
 
 
 class HashSet(ASHModule):
@@ -79,8 +80,8 @@ class HashMap(ASHModule):
         *,
         grow: bool = False,
     ) -> None:
-        super().__init__(grow=grow)
         widths = _named_widths(value_dims)
+        super().__init__(grow=grow, row_names=widths)
         self.engine = ASHEngine(key_dim, capacity, device, key_dtype)
         self.key_dim = int(key_dim)
         self.value_dims = value_dims
@@ -94,13 +95,14 @@ class HashMap(ASHModule):
 
     @property
     def values(self) -> dict[str, Tensor]:
-        """The (capacity, width) storage, by name."""
+        """Views of the (capacity, width) storage, by name. A resize leaves them behind."""
+        return {name: rows.detach() for name, rows in self._storage().items()}
+
+    def _storage(self) -> dict[str, Tensor]:
         storage: dict[str, Tensor] = {}
-        if torch.jit.is_scripting():
-            for name, rows in self.named_buffers():
+        for name, rows in self.named_buffers():
+            if name in self.row_names:
                 storage[name] = rows
-        else:
-            storage.update(self.named_buffers(recurse=False))
         return storage
 
     @torch.jit.export
@@ -193,11 +195,8 @@ class HashMap(ASHModule):
             self._adopt(new)
 
     def _adopt(self, storage: dict[str, Tensor]) -> None:
-        if torch.jit.is_scripting():
-            for name, rows in self.values.items():
-                rows.set_(storage[name])  # type: ignore[call-overload]
-        else:
-            self._buffers.update(storage)
+        for name, rows in self._storage().items():
+            replace_rows(rows, storage[name])
 
 
 def _named_widths(value_dims: Any) -> dict[str, int]:
@@ -239,7 +238,7 @@ class HashEmbedding(ASHModule):
         *,
         grow: bool = False,
     ) -> None:
-        super().__init__(grow=grow)
+        super().__init__(grow=grow, row_names=["embedding"])
         if embedding_dim < 1:
             raise ValueError(f"embedding_dim must be positive, but got {embedding_dim}")
         self.engine = ASHEngine(in_dim, num_embeddings, device, key_dtype)

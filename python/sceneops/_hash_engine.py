@@ -1,13 +1,13 @@
-"""The map from integer rows to indices, and the base of the containers that own one."""
+"""The map from integer rows to indices."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sceneops import _hash_checkpoints as checkpoints
-from sceneops._hash_checkpoints import BUFFERS, State
+from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 
 Device = torch.device | str | int
 
@@ -198,13 +198,10 @@ class ASHEngine(nn.Module):
         return _beside(tensor, self.slots)
 
     def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:
-        if torch.jit.is_scripting():
-            # In place, since the module that was scripted shares these tensors.
-            old = [self.slots, self.stored_keys, self.live, self.heap, self.meta]
-            for place, part in enumerate(list(state)):
-                old[place].set_(part)
-        else:
-            self.slots, self.stored_keys, self.live, self.heap, self.meta = state
+        # In place: a scripted copy shares these tensors, and inference mode must not taint them.
+        old = [self.slots, self.stored_keys, self.live, self.heap, self.meta]
+        for place, part in enumerate(list(state)):
+            old[place].set_(part)  # type: ignore[call-overload]
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, capacity={self.capacity}, key_dtype={self.stored_keys.dtype}"
@@ -217,24 +214,33 @@ class ASHEngine(nn.Module):
         return self.slots, self.stored_keys, self.live, self.heap, self.meta
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for hook in self._load_state_dict_pre_hooks.values():
-            hook(state_dict, prefix, *rest)
-        metadata, _, missing_keys, unexpected_keys, error_msgs = rest
-        entries = checkpoints.entries_under(prefix, state_dict)
-        missing_keys += [prefix + name for name in checkpoints.missing_names(entries)]
-        unexpected_keys += [prefix + name for name in checkpoints.unexpected_names(entries)]
-        assigns = metadata.get("assign_to_params_buffers", False)
+        # A container loads its engine together with its rows, and so before torch comes to it.
+        if self.__dict__.pop(LOADED_BY_OWNER, False):
+            return
+        load = Load(state_dict, prefix, *rest)
+        state = self._read(load, self.grow)
+        if state is not None:
+            self._take(state, load.assigns)
+
+    def _read(self, load: Load, has_any_capacity: bool) -> State | None:
+        """The checkpoint's state, checked. None if it has none, or after reporting an error."""
+        load.run_hooks(self)
+        entries = load.entries()
+        load.missing_keys.extend(load.prefix + x for x in checkpoints.missing_names(entries))
+        load.unexpected_keys.extend(load.prefix + x for x in checkpoints.unexpected_names(entries))
         try:
-            state = checkpoints.state_from(entries, self.stored_keys, self.grow, assigns)
-        except checkpoints.ERRORS as error:
-            error_msgs.append(f"cannot load the map{f' {prefix[:-1]}' if prefix else ''}: {error}")
-            return
-        if state is None:
-            return
-        if assigns or len(state[1]) != self.capacity:
+            return checkpoints.state_from(entries, self.stored_keys, has_any_capacity, load.assigns)
+        except (RuntimeError, TypeError, ValueError) as error:
+            load.refuse(str(error))
+            return None
+
+    def _take(self, state: State, assigns: bool) -> None:
+        if assigns:
+            self.slots, self.stored_keys, self.live, self.heap, self.meta = state
+        elif len(state[1]) != self.capacity:
             self._adopt(state)
         else:
-            # In place, so that a captured CUDA graph sees the loaded keys.
+            # In the same memory, so that a captured CUDA graph sees the loaded keys.
             for part, loaded in zip(self._state(), state, strict=True):
                 part.copy_(loaded)
 
@@ -261,82 +267,3 @@ def _paired(
     return [sources[name].detach() for name in targets], [
         targets[name].detach() for name in targets
     ]
-
-
-class ASHModule(nn.Module):
-    """A container with an `engine`. Its own parameters and buffers have a row for each index."""
-
-    if TYPE_CHECKING:  # TorchScript would take the annotation for an interface.
-        engine: ASHEngine
-
-    def __init__(self, *, grow: bool = False) -> None:
-        super().__init__()
-        self.grow = bool(grow)
-
-    @property
-    def capacity(self) -> int:
-        return self.engine.capacity
-
-    @property
-    def device(self) -> torch.device:
-        return self.engine.device
-
-    @torch.jit.export
-    def reserve(self, capacity: int) -> None:
-        """Raises the capacity to at least this. Indices and rows stay."""
-        self.engine.reserve(capacity)
-
-    def _make_room(self, keys: Tensor) -> None:
-        if self.grow and not torch.jit.is_tracing():
-            self.reserve(self.engine.capacity_for(keys))
-
-    def _reserve_with(self, parameter: Tensor, capacity: int, deviation: float) -> None:
-        """The parameter keeps its identity. Its new rows are normal, with that deviation."""
-        held = parameter.size(0)
-        if capacity <= held:
-            return
-        rows = with_rows(parameter.detach(), capacity)
-        if deviation > 0:
-            rows[held:].normal_(0.0, deviation)
-        self.engine.reserve(capacity)
-        if torch.jit.is_scripting():
-            with torch.no_grad():
-                parameter.set_(rows)
-        else:
-            replace_rows(parameter, rows)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if isinstance(getattr(self, "engine", None), ASHEngine):
-            entries = checkpoints.entries_under(f"{prefix}engine.", state_dict)
-            assigns = rest[0].get("assign_to_params_buffers", False)
-            try:
-                state = checkpoints.state_from(entries, self.engine.stored_keys, self.grow, assigns)
-            except checkpoints.ERRORS:
-                return  # The engine will report it and keep its keys, so their rows must stay too.
-            if state is not None and len(state[1]) != self.capacity:
-                self._adopt_capacity(state, checkpoints.entries_under(prefix, state_dict))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-    def _adopt_capacity(self, state: State, entries: dict[str, Any]) -> None:
-        own = dict(self.named_parameters(recurse=False)) | dict(self.named_buffers(recurse=False))
-        shapes = {name: (len(state[1]), *rows.shape[1:]) for name, rows in own.items()}
-        if all(getattr(entries.get(name), "shape", None) == shapes[name] for name in own):
-            for name, rows in own.items():
-                replace_rows(rows, rows.new_zeros(shapes[name]))
-            self.engine._adopt(state)
-
-
-def with_rows(rows: Tensor, count: int) -> Tensor:
-    """A copy with zeros up to that many rows."""
-    longer = rows.new_zeros([count] + list(rows.shape[1:]))  # noqa: RUF005 - for TorchScript.
-    longer[: rows.size(0)] = rows
-    return longer
-
-
-def replace_rows(tensor: Tensor, rows: Tensor) -> None:
-    """Gives the tensor another shape. A gradient keeps the rows that both shapes have."""
-    grad, tensor.grad = tensor.grad, None
-    with torch.no_grad():
-        tensor.set_(rows)  # type: ignore[call-overload]
-    if grad is not None:
-        tensor.grad = with_rows(grad[: len(rows)], len(rows))

@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from sceneops._hash_engine import with_rows
+from sceneops._hash_module import with_rows
 
 
 def all_gather_rows(rows: Tensor, group: "dist.ProcessGroup | None" = None) -> Tensor:

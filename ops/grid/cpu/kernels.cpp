@@ -37,9 +37,10 @@ template <>
 void CpuKernels::blend(c10::Device /*device*/, const BlendJob& job) {
   const cpu::Loops loops = cpu::loops_of(job.field);
   const int64_t cost = cpu::kSiteCost + job.field.channels;
-  if (job.values || job.grad_x) {
+  if (job.slopes || job.reads_field()) {
+    const auto loop = job.slopes ? loops.follow_slopes : loops.gather;
     parallel_ranges(job.points.count, cost,
-                    [&](int64_t begin, int64_t end) { loops.gather(job, begin, end); });
+                    [&](int64_t begin, int64_t end) { loop(job, begin, end); });
   }
   if (!job.grad_field) return;
   constexpr int64_t kLeastCostEach = 1 << 16;

@@ -129,8 +129,21 @@ void interpolate(const InterpolateJob& job, int64_t begin, int64_t end) {
   for_each_point<Real>(job, field, begin, end, find, [&](int64_t point, const Rows<Real>& rows) {
     job.record(rows.cube, point);
     Real* const features = static_cast<Real*>(job.features) + point * channels;
-    if (!rows.cube.is_whole) return clear(features, channels);
-    sum_corners(field, rows, job.mode, {rows.cube.site, job.mode, 1, nullptr}, channels, features);
+    Real* const slopes =
+        job.slopes ? static_cast<Real*>(job.slopes) + point * kAxes * channels : nullptr;
+    if (!rows.cube.is_whole) {
+      if (slopes) clear(slopes, kAxes * channels);
+      return clear(features, channels);
+    }
+    sum_corners(field, rows, job.mode, job.weights(rows.cube), channels, features);
+    if (!slopes) return;
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kAxes; ++axis) {
+      Real along[kAxes] = {};
+      along[axis] = 1;
+      sum_corners(field, rows, job.mode, job.weights(rows.cube, along), channels,
+                  slopes + axis * channels);
+    }
   });
 }
 
@@ -162,6 +175,19 @@ void gather(const BlendJob& job, int64_t begin, int64_t end) {
       row_of(job.grad_x, kAxes)[axis] = weights.derivative(axis, dots);
     }
   });
+}
+
+template <class Real>
+void follow_slopes(const BlendJob& job, int64_t begin, int64_t end) {
+  const int64_t channels = job.field.channels;
+  for (int64_t point = begin; point < end; ++point) {
+    const bool is_whole = job.cube<Real>(point).is_whole;
+    const Real* const grad = static_cast<const Real*>(job.grad) + point * channels;
+    for (int64_t row = point * kAxes; row < (point + 1) * kAxes; ++row) {
+      static_cast<Real*>(job.grad_x)[row] =
+          is_whole ? dot(static_cast<const Real*>(job.slopes) + row * channels, grad, channels) : 0;
+    }
+  }
 }
 
 // Each sum takes its terms in the points' order, whatever the number of owners.
@@ -196,7 +222,7 @@ void scatter(const BlendJob& job, int owner, int owners) {
 }
 
 template <class T>
-constexpr Loops kLoops{interpolate<T>, gather<T>, scatter<RealOf<T>>};
+constexpr Loops kLoops{interpolate<T>, gather<T>, follow_slopes<RealOf<T>>, scatter<RealOf<T>>};
 
 }  // namespace
 

@@ -11,6 +11,8 @@ struct Loops {
   void (*interpolate)(const InterpolateJob& job, int64_t begin, int64_t end);
   // The values and the positions' gradient.
   void (*gather)(const BlendJob& job, int64_t begin, int64_t end);
+  // The positions' gradient, from the slopes.
+  void (*follow_slopes)(const BlendJob& job, int64_t begin, int64_t end);
   // Every point's share of the field's gradient, in the blocks that fall to one of so many owners.
   void (*scatter)(const BlendJob& job, int owner, int owners);
 };

@@ -23,21 +23,19 @@ __global__ void __launch_bounds__(kTeamThreads)
   teams.for_each_point([&](int64_t point) {
     const Cube<Real> cube = job.cube<Real>(map, point);
     if (teams.lane() == 0) job.record(cube, point);
-    const Weights<Real> weights(cube.site, job.mode, 1, nullptr);
-    Real k[kCorners];
-    int64_t offsets[kCorners];
+    const Weights<Real> weights = job.weights(cube);
+    const Corners<T> corners(job, cube, weights);
+    teams.template for_each_run<kWidth>([&](int64_t channel) {
+      const CornerValues<T, kWidth> values(corners, channel);
+      store_pack(static_cast<T*>(job.features) + point * channels + channel,
+                 values.template blend<T>(corners.k));
+      if (!job.slopes) return;
 #pragma unroll
-    for (int c = 0; c < kCorners; ++c) {
-      k[c] = cube.is_whole ? weights.of(c) : 0;
-      offsets[c] = cube.row(job.points, c) * channels;
-    }
-    const int corners = cube.is_whole ? corners_of(job.mode) : 0;
-#pragma unroll 1
-    for (int64_t i = teams.lane() * kWidth; i < channels; i += teams.lanes() * kWidth) {
-      const CornerValues<T, kWidth> values(static_cast<const T*>(job.field.data) + i, offsets,
-                                           corners);
-      store_pack(static_cast<T*>(job.features) + point * channels + i, values.template blend<T>(k));
-    }
+      for (int axis = 0; axis < kAxes; ++axis) {
+        store_pack(static_cast<Real*>(job.slopes) + (point * kAxes + axis) * channels + channel,
+                   cube.is_whole ? values.slopes(weights, axis) : Pack<Real, kWidth>{});
+      }
+    });
   });
 }
 
@@ -50,12 +48,13 @@ cudaError_t launch_locate(const Gpu& gpu, const LocateJob& job) {
   });
 }
 
-cudaError_t launch_interpolate(const Gpu& gpu, const InterpolateJob& job, const int* order) {
-  return launch_teams(gpu, job, order, {job.field.data, job.features}, [&]<class T>(T, auto width) {
-    constexpr int kWidth = decltype(width)::value;
-    return job.table.words == kAxes ? interpolate_kernel<T, kWidth, int32_t>
-                                    : interpolate_kernel<T, kWidth, int64_t>;
-  });
+cudaError_t launch_interpolate(const Gpu& gpu, const InterpolateJob& job) {
+  return launch_teams(gpu, job, {job.field.data, job.features, job.slopes},
+                      [&]<class T>(T, auto width) {
+                        constexpr int kWidth = decltype(width)::value;
+                        return job.table.words == kAxes ? interpolate_kernel<T, kWidth, int32_t>
+                                                        : interpolate_kernel<T, kWidth, int64_t>;
+                      });
 }
 
 }  // namespace sceneops::grid_ops::cuda

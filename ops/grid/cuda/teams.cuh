@@ -3,8 +3,6 @@
 
 #pragma once
 
-#include <cstdlib>
-
 #include "ops/common/cuda/rows.cuh"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/grid/cuda/launchers.h"
@@ -12,14 +10,10 @@
 namespace sceneops::grid_ops::cuda {
 
 constexpr int kTeamThreads = 128;
-inline int knob(const char* name, int value) {
-  return getenv(name) ? atoi(getenv(name)) : value;
-}
 
 template <class Job>
 struct Teams {
   Job job;
-  const int* order;
   int lane_bits;
 
   __device__ __forceinline__ int lanes() const { return 1 << lane_bits; }
@@ -27,9 +21,19 @@ struct Teams {
 
   template <class Use>
   __device__ __forceinline__ void for_each_point(Use use) const {
-    for (int64_t turn = thread_in_grid() >> lane_bits; turn < job.points.count;
-         turn += threads_in_grid() >> lane_bits) {
-      use(order ? order[turn] : turn);
+    for (int64_t point = thread_in_grid() >> lane_bits; point < job.points.count;
+         point += threads_in_grid() >> lane_bits) {
+      use(point);
+    }
+  }
+
+  // Calls use(channel) for the first of each of the lane's runs of channels.
+  template <int kWidth, class Use>
+  __device__ __forceinline__ void for_each_run(Use use) const {
+#pragma unroll 1
+    for (int64_t channel = lane() * kWidth; channel < job.field.channels;
+         channel += lanes() * kWidth) {
+      use(channel);
     }
   }
 };
@@ -37,14 +41,14 @@ struct Teams {
 // Launches kernel_for(T{}, width), where a lane moves `width` channels at a time: a constant, and 1
 // unless all the arrays of rows are aligned.
 template <class Job, class KernelFor>
-cudaError_t launch_teams(const Gpu& gpu, const Job& job, const int* order,
-                         std::initializer_list<const void*> arrays, KernelFor kernel_for) {
+cudaError_t launch_teams(const Gpu& gpu, const Job& job, std::initializer_list<const void*> arrays,
+                         KernelFor kernel_for) {
   const auto launch_width = [&](auto zero, auto width) {
     int lane_bits = 0;
     while (lane_bits < 5 && 2 * width.value << lane_bits <= job.field.channels) ++lane_bits;
     return launch(kernel_for(zero, width), gpu,
                   blocks_for(job.points.count << lane_bits, kTeamThreads), kTeamThreads, 0,
-                  Teams<Job>{job, order, lane_bits});
+                  Teams<Job>{job, lane_bits});
   };
   return with_type(job.field.scalar, [&]<class T>(T zero) {
     constexpr int kWidth = kMaxAccessBytes / sizeof(Wide<T>);
@@ -54,16 +58,38 @@ cudaError_t launch_teams(const Gpu& gpu, const Job& job, const int* order,
   });
 }
 
+// The rows that a point reads, and their weights. It reads none unless all exist.
+template <class T>
+struct Corners {
+  using Real = Wide<T>;
+
+  template <class Job>
+  __device__ __forceinline__ Corners(const Job& job, const Cube<Real>& cube,
+                                     const Weights<Real>& weights)
+      : count(cube.is_whole ? corners_of(job.mode) : 0) {
+#pragma unroll
+    for (int c = 0; c < kCorners; ++c) {
+      rows[c] =
+          static_cast<const T*>(job.field.data) + cube.row(job.points, c) * job.field.channels;
+      k[c] = cube.is_whole ? weights.of(c) : 0;
+    }
+  }
+
+  int count;
+  const T* rows[kCorners];
+  Real k[kCorners];
+};
+
 // One run of channels from each corner. All loads are in flight together.
 template <class T, int kWidth>
 struct CornerValues {
   using Real = Wide<T>;
 
-  __device__ __forceinline__ CornerValues(const T* field, const int64_t (&offsets)[kCorners],
-                                          int corners) {
+  __device__ __forceinline__ CornerValues(const Corners<T>& corners, int64_t channel) {
 #pragma unroll
     for (int c = 0; c < kCorners; ++c) {
-      packs[c] = c < corners ? load_pack<kWidth>(field + offsets[c]) : Pack<T, kWidth>{};
+      packs[c] =
+          c < corners.count ? load_pack<kWidth>(corners.rows[c] + channel) : Pack<T, kWidth>{};
     }
   }
 
@@ -82,6 +108,19 @@ struct CornerValues {
       sums[i] = static_cast<Result>(sum);
     }
     return sums;
+  }
+
+  __device__ __forceinline__ Pack<Real, kWidth> slopes(const Weights<Real>& weights,
+                                                       int axis) const {
+    Pack<Real, kWidth> slopes;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      Real values[kCorners];
+#pragma unroll
+      for (int c = 0; c < kCorners; ++c) values[c] = at(c, i);
+      slopes[i] = weights.derivative(axis, values);
+    }
+    return slopes;
   }
 
   Pack<T, kWidth> packs[kCorners];

@@ -47,14 +47,14 @@ int64_t probes_to(const Table& table, uint32_t home, uint32_t slot) {
 template <int kInline>
 Outcome insert(const Table table, const Batch batch) {
   Meta meta = *table.meta;
-  Outcome outcome = batch.is_usable(0) ? Outcome::kDone : Outcome::kFull;
+  Outcome outcome = batch.is_usable(0) ? Outcome::kDone : Outcome::kDoesNotFit;
   int64_t done = 0;
   const int64_t end = outcome == Outcome::kDone ? batch.count : 0;
   for_each_key<kInline>(table, batch.rows, 0, end, [&](int64_t row, const auto& key) {
     Hit hit = table.find(key, table.slot_count);
     const bool is_new = hit.index == kNoIndex;
     if (is_new) {
-      if (meta.size == table.capacity) return outcome = Outcome::kFull, false;
+      if (meta.size == table.capacity) return outcome = Outcome::kDoesNotFit, false;
       hit.index = table.heap[meta.size];
       if (table.slot_at<kInline>(hit.slot)->ref != kEmpty ||
           !is_inside(hit.index, table.capacity) || table.live[hit.index] != 0) {
@@ -87,16 +87,16 @@ Outcome insert(const Table table, const Batch batch) {
 template <int kInline>
 void drop_tombstones(const Table table) {
   std::memset(table.slots, 0, sizeof(Slot<kInline>) * table.slot_count);
+  table.meta->tombstones = 0;
   int64_t reach = 0;
   for_each_key<kInline>(table, table.keys, 0, table.capacity, [&](int64_t index, const auto& key) {
     if (table.live[index] == 0) return true;
-    uint32_t slot = key.home;
-    while (table.slot_at<kInline>(slot)->ref != kEmpty) slot = table.next(slot);
-    *table.slot_at<kInline>(slot) = key.slot(index + kFirstIndex);
-    reach = greater(reach, probes_to(table, key.home, slot));
+    const Hit hit = table.find(key, table.slot_count);
+    if (hit.index != kNoIndex) return table.meta->tombstones = kHoldsAKeyTwice, false;
+    *table.slot_at<kInline>(hit.slot) = key.slot(index + kFirstIndex);
+    reach = greater(reach, probes_to(table, key.home, hit.slot));
     return true;
   });
-  table.meta->tombstones = 0;
   table.meta->reach = reach;
 }
 

@@ -66,10 +66,14 @@ class Round {
     return &job_.table.template slot_at<kInline>(slot)->ref;
   }
 
+  __device__ __forceinline__ bool is_bid(uint32_t ref) const {
+    return has_bit(ref, 31) & (bidder_of(ref) < size);
+  }
+
   // The key is compared with the bidder's row of the query, which nobody writes.
   __device__ __forceinline__ bool is_bid_for(uint32_t ref, const Key<kInline>& key) const {
     const int bidder = bidder_of(ref);
-    return (ref == bid_of(key, bidder)) & (bidder < size) && job_.table.is_row(key, row(bidder));
+    return is_bid(ref) & (ref == bid_of(key, bidder)) && job_.table.is_row(key, row(bidder));
   }
 
   // Counts the winners, after a grid barrier. Another must follow.
@@ -123,7 +127,7 @@ class Inserter {
     Round<kInline>(job_, 0).for_each_position([&](int at) { job_.is_outbid[at] = false; });
     sync_grid();
     if (!meta.is_valid(table_.capacity, table_.slot_count)) return fail(0, Outcome::kCorrupt);
-    if (!job_.batch.is_usable(0)) return fail(0, Outcome::kFull);
+    if (!job_.batch.is_usable(0)) return fail(0, Outcome::kDoesNotFit);
     size_ = static_cast<int>(meta.size);
     tombstones_ = static_cast<uint32_t>(meta.tombstones);
     for (int64_t first = 0; first < job_.batch.count; first += job_.round_rows) {
@@ -153,7 +157,7 @@ class Inserter {
       if (entry.is_marked && rank < room) commit(round, position, table_.heap[size_ + rank]);
     });
     sync_grid();
-    if (added > room) return Outcome::kFull;
+    if (added > room) return Outcome::kDoesNotFit;
     if (signals_->is_corrupt != 0) return Outcome::kCorrupt;
     size_ += added;
     if (added == round.size) return Outcome::kDone;
@@ -177,6 +181,8 @@ class Inserter {
     const uint32_t own = bid_of(key, position);
     round.flag[position] = false;
     uint32_t place = key.home;
+    uint32_t tombstones = 0;
+    uint32_t previous = kEmpty;
     for (uint32_t probes = 1; probes <= limit; ++probes, place = table_.next(place)) {
       const Slot<kInline> slot = *table_.slot_at<kInline>(place);
       if (const int index = table_.match(slot, key); index != kNoIndex) {
@@ -197,6 +203,13 @@ class Inserter {
         return place;
       }
       if (probes % 64 == 0 && is_hopeless()) return kNoSlot;
+      // A damaged table may have no empty slot, so the search ends at the first sign of that.
+      const bool is_sound =
+          ref == kTombstone
+              ? ++tombstones <= tombstones_
+              : ref != previous && (table_.index_of(ref) != kNoIndex || round.is_bid(ref));
+      if (!is_sound) break;
+      previous = ref;
     }
     has_found_no_slot_ = true;
     return kNoSlot;
@@ -302,6 +315,24 @@ __device__ __forceinline__ int erase_round(const EraseJob& job, int64_t first, i
   return lesser(erased, size);
 }
 
+// Returns the probes that it took.
+template <int kInline>
+__device__ __forceinline__ uint32_t place_again(const Table& table, int index) {
+  const Key<kInline> key = table.key_of<kInline>(table.key_row(index));
+  const uint32_t ref = index + kFirstIndex;
+  for (uint32_t place = key.home, probes = 1;; place = table.next(place), ++probes) {
+    const uint32_t found = atomicCAS(&table.slot_at<kInline>(place)->ref, kEmpty, ref);
+    if (found == kEmpty) {
+      *table.slot_at<kInline>(place) = key.slot(ref);
+      return probes;
+    }
+    if (table.is_row(key, table.key_row(table.index_of(found)))) {
+      table.meta->tombstones = kHoldsAKeyTwice;
+      return 0;
+    }
+  }
+}
+
 template <int kInline>
 __device__ __forceinline__ void drop_tombstones(const Table& table) {
   for (int64_t slot = thread_in_grid(); slot < table.slot_count; slot += threads_in_grid()) {
@@ -311,16 +342,7 @@ __device__ __forceinline__ void drop_tombstones(const Table& table) {
   sync_grid();
   uint32_t reach = 0;
   for (int64_t index = thread_in_grid(); index < table.capacity; index += threads_in_grid()) {
-    if (table.live[index] == 0) continue;
-    const Key<kInline> key = table.key_of<kInline>(table.key_row(index));
-    const uint32_t ref = index + kFirstIndex;
-    uint32_t place = key.home;
-    uint32_t probes = 1;
-    for (; atomicCAS(&table.slot_at<kInline>(place)->ref, kEmpty, ref) != kEmpty; ++probes) {
-      place = table.next(place);
-    }
-    *table.slot_at<kInline>(place) = key.slot(ref);
-    reach = greater(reach, probes);
+    if (table.live[index] != 0) reach = greater(reach, place_again<kInline>(table, index));
   }
   extend_reach(table.meta, reach);
 }

@@ -171,6 +171,8 @@ def test_bounded_grid(device):
     grid.embeddings.data.copy_(grid.cell_to_world(coords, cells).view(27, 64, 3))
     x = (low + 5.5 * torch.rand(100, 3)).to(device)
     torch.testing.assert_close(grid(x, "linear")[0], x)
+    far = BoundedSparseDenseGrid(3, 1, 1, bbox_min=[5e6 + 0.2] * 3, bbox_max=[6e6] * 3).double()
+    assert far.bbox_min.tolist() == [5e6 + 0.2] * 3
     assert BoundedSparseDenseGrid(3, 1, 1).cell_size == pytest.approx(2 / 1023)
 
 

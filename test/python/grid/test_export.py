@@ -98,15 +98,15 @@ def test_opcheck(device):
     state = grid.engine.slots, grid.engine.stored_keys, grid.engine.meta
     settings = 3, "smooth_step", 0.3, []
     field, leaf = grid.embeddings.detach(), x.clone().requires_grad_()
-    z, _, blocks = ops._grid_interpolate(field, x, *state, *settings, False, True)
+    z, _, blocks, _ = ops._grid_interpolate(field, x, *state, *settings, False, [True, False])
     calls = {
         # opcheck cannot differentiate results that start with integers.
         ops.grid_query: (x, *state, 3),
         ops.grid_interpolate: (grid.embeddings, leaf, *state, *settings),
         ops.grid_blocks: (x, 3, torch.int32),
         ops._grid_locate: (x, *state, 3),
-        ops._grid_interpolate: (grid.embeddings, leaf, *state, *settings, False, False),
-        ops._grid_blend: (field, x, blocks, z, x, *settings, [True] * 3),
+        ops._grid_interpolate: (grid.embeddings, leaf, *state, *settings, False, [False, False]),
+        ops._grid_blend: (field, x, blocks, z, x, None, *settings, [True] * 3),
     }
     for operator, arguments in calls.items():
         torch.library.opcheck(operator.default, arguments)
@@ -118,5 +118,20 @@ def test_backward_operator_skips_blocks_out_of_range(device):
     blocks = torch.zeros(4, 8, dtype=torch.int32, device=device)
     blocks[:, 5] = torch.tensor([70, -1, 2**31 - 1, -(2**31)])
     z = torch.ones(4, 4, device=device)
-    results = ops._grid_blend(grid.embeddings, x, blocks, z, None, 3, "linear", 1, [], [True] * 3)
+    results = ops._grid_blend(
+        grid.embeddings, x, blocks, z, None, None, 3, "linear", 1, [], [True] * 3
+    )
     assert not any(result.any() for result in results)
+
+
+@pytest.mark.parametrize("grows", ["eager", "scripted"])
+def test_training_goes_on_in_both_twins_after_one_grows(device, grows):
+    eager = SparseDenseGrid(3, 8, 1, 2, device, grow=True)
+    twins = {"eager": eager, "scripted": torch.jit.script(eager)}
+    for point in torch.tensor([[[1.5, 0, 0]], [[20.5, 0, 0]]]):
+        coords, *_ = twins[grows].spatial_init_(point)
+        for grid in twins.values():
+            grid(point, "linear")[0].sum().backward()
+    assert eager.embeddings.grad.sum() == 4
+    twins[grows].prune_(coords)
+    assert eager.embeddings.grad.sum() == 2

@@ -220,3 +220,41 @@ def test_table_with_no_empty_slot_is_prompt(device):
     engine.erase(keys)
     with pytest.raises(RuntimeError, match="corrupt"):
         engine.insert_keys(keys)
+
+
+def test_damaged_rows_leave_the_keys_too(device):
+    table, other = HashMap(1, 1, 8, device), HashMap(1, 1, 8, device)
+    table.insert(column(7), torch.ones(1, 1))
+    before, entries = buffers(table), other.state_dict()
+    entries["default"] = entries["default"][:3]
+    with pytest.raises(RuntimeError, match="size mismatch for default"):
+        table.load_state_dict(entries)
+    assert_identical(buffers(table), before)
+    table.engine.load_state_dict(other.engine.state_dict())
+    assert table.size() == 0
+
+
+def test_hooks_run_once_and_before_the_checks(device):
+    original, table = HashMap(1, 1, 8, device), HashMap(1, 1, 2, device, grow=True)
+    original.insert(column(7), torch.full((1, 1), 5.0))
+    entries = original.state_dict()
+    entries["old"], entries["engine.count"] = entries.pop("default"), entries.pop("engine._size")
+
+    def rename(old, new):
+        return lambda _, found, prefix, *__: found.update({prefix + new: found.pop(prefix + old)})
+
+    table.register_load_state_dict_pre_hook(rename("old", "default"))
+    table.engine.register_load_state_dict_pre_hook(rename("count", "_size"))
+    table.load_state_dict(entries)
+    assert lists(table.entries()) == ([[7]], [0], [[5]])
+
+
+@pytest.mark.kernels
+def test_rebuilding_finds_a_key_held_twice(device):
+    engine, keys = ASHEngine(1, 50_000, device), diagonal(25_001, 1)
+    engine.insert_keys(keys)
+    engine.erase(keys[1:])
+    engine.live.fill_(True)
+    with pytest.raises(RuntimeError, match="corrupt"):  # noqa: PT012 - CUDA raises later.
+        engine.erase(keys[:1])
+        engine.size()

@@ -123,3 +123,14 @@ def test_embedding_grows_in_place(device):
     assert parameter[2:].all()
     table(column(1, 3)).sum().backward()
     assert parameter.grad[:, 0].tolist() == [2, 1, 1, 0]
+
+
+def test_growth_in_inference_mode_leaves_the_map_writable(device):
+    table = HashMap(1, 1, 1, device, grow=True)
+    table.insert(column(1), torch.ones(1, 1))
+    old = table.values["default"]
+    with torch.inference_mode():
+        table.insert(column(2), torch.full((1, 1), 2.0))
+    table.insert(column(3), torch.full((1, 1), 3.0))
+    assert table.entries()[2].flatten().tolist() == [1, 2, 3]
+    assert old.tolist() == [[1]]
