@@ -14,6 +14,11 @@ inline void check(cudaError_t status) {
     const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
     TORCH_CHECK(false, no_code_message(gpu.name, gpu.major, gpu.minor, SCENEOPS_ARCHITECTURES));
   }
+  if (status == cudaErrorNotSupported) {
+    const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
+    TORCH_CHECK(gpu.cooperativeLaunch != 0,
+                no_cooperative_launch_message(gpu.name, gpu.major, gpu.minor));
+  }
   C10_CUDA_CHECK(status);
 }
 

@@ -36,6 +36,14 @@ cudaError_t launch(void (*kernel)(Job), const Gpu& gpu, dim3 blocks, int threads
 template <class Job>
 cudaError_t launch_cooperative(void (*kernel)(Job), const Gpu& gpu, int blocks, int threads,
                                Job job) {
+  int device = 0;
+  int is_supported = 0;
+  cudaError_t status = cudaGetDevice(&device);
+  if (status == cudaSuccess) {
+    status = cudaDeviceGetAttribute(&is_supported, cudaDevAttrCooperativeLaunch, device);
+  }
+  if (status != cudaSuccess) return status;
+  if (is_supported == 0) return cudaErrorNotSupported;  // check() explains this one.
   void* arguments[] = {&job};
   return cudaLaunchCooperativeKernel(kernel, blocks, threads, arguments, 0, gpu.stream);
 }

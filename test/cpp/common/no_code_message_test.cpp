@@ -11,5 +11,12 @@ TEST(NoCodeMessage, NamesTheGpuTheBuildAndTheRemedy) {
             "for 7.5 8.0. Build it again with TORCH_CUDA_ARCH_LIST=\"9.0\".");
 }
 
+TEST(NoCodeMessage, SaysWhereACooperativeKernelCanRun) {
+  EXPECT_EQ(no_cooperative_launch_message("Tesla M40", 5, 2),
+            "This sceneops operator needs cooperative launch, which Tesla M40 (compute capability "
+            "5.2) does not offer. Run it on the CPU, or on a GPU of compute capability 6.0 or "
+            "later.");
+}
+
 }  // namespace
 }  // namespace sceneops
