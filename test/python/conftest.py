@@ -9,8 +9,11 @@ import torch
 import sceneops
 from support.disk import full_disk
 from support.runner import runner
+from support.torchscript import restore_public_names
 
 __all__ = ["full_disk", "runner"]
+
+restore_public_names()
 
 
 def pytest_runtest_setup(item):
