@@ -17,12 +17,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+include(cmake/Patterns.cmake)
 include(cmake/Torch.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Simd.cmake)
 include(cmake/Unity.cmake)
 # at::parallel_for is silently serial in code compiled without OpenMP.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+# By flag, not by file: the process uses torch's own libgomp, which CMake would call a conflict.
+separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+add_library(sceneops_openmp INTERFACE)
+target_compile_options(sceneops_openmp INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${openmp_flags}>")
+target_link_options(sceneops_openmp INTERFACE ${openmp_flags})
 
 include_directories("${PROJECT_SOURCE_DIR}")
 add_library(sceneops_warnings INTERFACE)
@@ -30,7 +36,7 @@ target_compile_options(sceneops_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SCENEOPS_WERROR}>:-Werror>>")
 
 add_library(sceneops SHARED)
-target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings OpenMP::OpenMP_CXX)
+target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings sceneops_openmp)
 target_include_directories(sceneops PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_options(sceneops PRIVATE LINKER:--no-undefined)
 # Arithmetic shared with CUDA must round as written; the vector kernels opt back in.
@@ -53,19 +59,8 @@ target_link_libraries(sceneops_linked INTERFACE ${kept_library} sceneops)
 add_subdirectory(runner)
 
 set(SCENEOPS_STAGE "${PROJECT_BINARY_DIR}/stage/sceneops")
-set_target_properties(sceneops PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/lib"
-  INSTALL_RPATH "$ORIGIN/../../torch/lib")
-set_target_properties(sceneops-run PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/bin"
-  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../../torch/lib")
-# Read by the Python package before it loads the library.
-file(CONFIGURE OUTPUT "${SCENEOPS_STAGE}/lib/torch-version.txt" CONTENT "${TORCH_VERSION}\n")
-if(SKBUILD)
-  install(FILES "${SCENEOPS_STAGE}/lib/torch-version.txt" DESTINATION sceneops/lib)
-  install(TARGETS sceneops sceneops-run
-          LIBRARY DESTINATION sceneops/lib RUNTIME DESTINATION sceneops/bin)
-else()
+include(cmake/Package.cmake)
+if(NOT SKBUILD)
   include(cmake/Stage.cmake)
 endif()
 

@@ -1,9 +1,8 @@
 # Lays the Python package out under SCENEOPS_STAGE as a wheel would, with links to the sources, so
 # that a checkout can be imported and edited without installing it.
 
-# Brackets and stars in the checkout's own path are not patterns.
-string(REGEX REPLACE "([][*?])" "[\\1]" source_pattern "${PROJECT_SOURCE_DIR}")
-string(REGEX REPLACE "([][*?])" "[\\1]" stage_pattern "${SCENEOPS_STAGE}")
+sceneops_literal_pattern(source_pattern "${PROJECT_SOURCE_DIR}")
+sceneops_literal_pattern(stage_pattern "${SCENEOPS_STAGE}")
 # All but hidden files and __pycache__.
 file(GLOB package_entries CONFIGURE_DEPENDS "${source_pattern}/python/sceneops/[!.]*[!_]")
 file(GLOB old_entries "${stage_pattern}/*")
@@ -17,4 +16,13 @@ file(MAKE_DIRECTORY "${SCENEOPS_STAGE}")
 foreach(entry IN LISTS package_entries ITEMS "${PROJECT_SOURCE_DIR}/models")
   cmake_path(GET entry FILENAME name)
   file(CREATE_LINK "${entry}" "${SCENEOPS_STAGE}/${name}" SYMBOLIC)
+endforeach()
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python/sceneops_launcher" "${SCENEOPS_STAGE}_launcher" SYMBOLIC)
+
+file(REMOVE_RECURSE "${SCENEOPS_STAGE}/include")
+foreach(header IN LISTS public_headers)
+  set(link "${SCENEOPS_STAGE}/include/sceneops/${header}")
+  cmake_path(GET link PARENT_PATH folder)
+  file(MAKE_DIRECTORY "${folder}")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${header}" "${link}" SYMBOLIC)
 endforeach()

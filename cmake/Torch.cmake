@@ -6,6 +6,7 @@
 #   sceneops_torch        headers, libtorch_cpu and libc10
 #   sceneops_torch_cuda   libtorch_cuda and libc10_cuda; exists only for a CUDA build of torch
 
+include("${CMAKE_CURRENT_LIST_DIR}/TorchTargets.cmake")
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
 execute_process(
@@ -18,26 +19,20 @@ print(os.path.dirname(torch.__file__), torch.__version__, torch.version.cuda or 
   RESULT_VARIABLE torch_status
   OUTPUT_STRIP_TRAILING_WHITESPACE)
 if(NOT torch_status EQUAL 0)
-  message(FATAL_ERROR "${Python_EXECUTABLE} cannot import torch. Install torch first, and build "
-                      "with pip's --no-build-isolation or with scripts/build.\n${torch_error}")
+  # CMake leaves indented lines as they are.
+  message(FATAL_ERROR
+    "sceneops is built against the torch that will load it, but ${Python_EXECUTABLE} cannot import "
+    "torch. pip's isolated build hides an installed one. In the environment that will use sceneops:\n"
+    "  pip install torch scikit-build-core cmake ninja\n"
+    "  pip install --no-build-isolation <the checkout, or git+URL>\n"
+    "Or run scripts/build, which makes an environment of its own. Python said:\n${torch_error}")
 endif()
 list(POP_FRONT torch_facts TORCH_ROOT TORCH_VERSION TORCH_CUDA_VERSION torch_cxx11_abi)
 # Configure again when torch is replaced.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
 set(TORCH_LIBRARY_DIR "${TORCH_ROOT}/lib")
 
-# A library that only registers things uses no symbol of its user's, so --as-needed would drop it.
-function(sceneops_keep_linked result library)
-  set(${result} "-Wl,--push-state,--no-as-needed \"${library}\" -Wl,--pop-state" PARENT_SCOPE)
-endfunction()
-
-add_library(sceneops_torch INTERFACE IMPORTED)
-target_include_directories(sceneops_torch INTERFACE
-  "${TORCH_ROOT}/include" "${TORCH_ROOT}/include/torch/csrc/api/include")
-target_compile_features(sceneops_torch INTERFACE cxx_std_20)
-target_compile_definitions(sceneops_torch INTERFACE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi})
-target_link_libraries(sceneops_torch INTERFACE
-  "${TORCH_LIBRARY_DIR}/libtorch_cpu.so" "${TORCH_LIBRARY_DIR}/libc10.so")
+sceneops_import_torch("${TORCH_ROOT}" ${torch_cxx11_abi})
 
 if(NOT TORCH_CUDA_VERSION STREQUAL "none")
   sceneops_keep_linked(torch_cuda "${TORCH_LIBRARY_DIR}/libtorch_cuda.so")

@@ -9,11 +9,25 @@ if [[ -n ${PYTHON:-} ]]; then
 else
   python=$venv/bin/python
 fi
+# A .venv made under PYTHON holds no packages: it borrows that environment's.
+borrowed=$venv/borrowed
+
+python_is_in_venv() {
+  [[ $(dirname "$python") -ef $venv/bin ]]
+}
+
 # A library serves one torch, so another environment gets a build folder of its own.
 build=$root/build
-[[ $(dirname "$python") -ef $venv/bin || -z ${PYTHON:-} ]] || build=$root/build/external
+if [[ -n ${PYTHON:-} ]] && { [[ -e $borrowed ]] || ! python_is_in_venv; }; then
+  build=$root/build/external
+fi
 PATH=$(dirname "$python"):$PATH
 export PYTHONPATH=$build/stage${PYTHONPATH:+:$PYTHONPATH}
+
+fail() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
 
 # Installs a requirements file into .venv, once for each version of it. Never touches $PYTHON.
 install_requirements() {
@@ -22,4 +36,11 @@ install_requirements() {
     "$python" -m pip install --quiet --no-compile --requirement "$1"
     cp "$1" "$stamp"
   fi
+}
+
+local_architectures() {
+  local found
+  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    grep -E '^[0-9]+\.[0-9]$' | sort -uV | paste -sd' ') || true
+  echo "${found:-9.0}+PTX"
 }

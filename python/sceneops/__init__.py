@@ -16,7 +16,7 @@ from sceneops._correlation import (
     spatial_correlation_sample,
     warp,
 )
-from sceneops._library import built_with_cuda, library_path, runner_path
+from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
 from sceneops._voxel import (
@@ -47,6 +47,7 @@ __all__ = [
     "chamfer_3DDist",
     "chamfer_5DDist",
     "chamfer_6DDist",
+    "cmake_prefix_path",
     "correlation",
     "cost_volume",
     "dynamic_scatter",

@@ -1,10 +1,18 @@
 """Finds and loads libsceneops.so."""
 
+import json
+import shlex
+import sys
+from importlib import metadata
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import torch
 
 _PACKAGE = Path(__file__).parent
+
+cmake_prefix_path = str(_PACKAGE)
+"""For `CMAKE_PREFIX_PATH`, so that `find_package(sceneops)` finds this build."""
 
 
 def library_path() -> str:
@@ -22,18 +30,61 @@ def built_with_cuda() -> bool:
     return bool(torch.ops.sceneops._built_with_cuda())
 
 
+def rebuild_command() -> str:
+    """The shell command that builds this copy of sceneops again, for this interpreter's torch."""
+    script = Path(__file__).resolve().parents[2] / "scripts" / "build"
+    if script.is_file():
+        return f"PYTHON={shlex.quote(sys.executable)} {shlex.quote(str(script))}"
+    # From its cache pip would install the wheel that it built for the old torch.
+    options = "--no-build-isolation --no-deps --force-reinstall --no-cache-dir"
+    source = _installed_from()
+    target = shlex.quote(source) if source else ".  # in a checkout of sceneops"
+    return f"{shlex.quote(sys.executable)} -m pip install {options} {target}"
+
+
+def _installed_from() -> str | None:
+    """The repository or folder that pip recorded; None for a ready-made wheel."""
+    try:
+        origin = json.loads(metadata.distribution("sceneops").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        return None
+    if "vcs_info" in origin:
+        return f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    if "dir_info" in origin:
+        return unquote(urlsplit(origin["url"]).path)
+    return None
+
+
+def _needs_rebuilding(reason: str) -> ImportError:
+    return ImportError(f"{reason}. Build sceneops again with: {rebuild_command()}")
+
+
 def _check_build() -> None:
     """Says what is wrong where loading would only report a missing file or symbol."""
-    remedy = "run scripts/build, or `pip install --no-build-isolation --force-reinstall --no-deps`"
-    if not Path(library_path()).is_file():
-        raise ImportError(f"{library_path()} is missing: in the sceneops checkout, {remedy}")
-    built_for = (_PACKAGE / "lib" / "torch-version.txt").read_text().strip()
-    if built_for.partition("+")[0] != str(torch.__version__).partition("+")[0]:
-        raise ImportError(
-            f"sceneops was built for torch {built_for}, but torch {torch.__version__} is "
-            f"installed: in the sceneops checkout, {remedy}"
-        )
+    record = _PACKAGE / "lib" / "sceneops-build.json"
+    for path in (Path(library_path()), record):
+        if not path.is_file():
+            raise _needs_rebuilding(f"{path} is missing")
+    build = json.loads(record.read_text())
+    mismatch = (
+        f"sceneops was built for torch {build['torch']}, but torch {torch.__version__} is installed"
+    )
+    if build["torch"].partition("+")[0] != str(torch.__version__).partition("+")[0]:
+        raise _needs_rebuilding(mismatch)
+    found_cuda = torch.version.cuda or ""
+    if build["cuda"] and build["cuda"].partition(".")[0] != found_cuda.partition(".")[0]:
+        has = f"CUDA {found_cuda}" if found_cuda else "no CUDA"
+        raise _needs_rebuilding(f"{mismatch}, which has {has} in place of CUDA {build['cuda']}")
 
 
-_check_build()
-torch.ops.load_library(library_path())
+def _load() -> None:
+    _check_build()
+    try:
+        torch.ops.load_library(library_path())
+    except OSError as error:
+        # Only the cause names the missing symbol or file.
+        reason = f"sceneops does not load under torch {torch.__version__}"
+        raise _needs_rebuilding(f"{reason}: {error.__cause__ or error}") from None
+
+
+_load()

@@ -1,0 +1,46 @@
+# Which GPUs to compile for.
+
+# Machine code for the common GPUs that this CUDA release knows. No kernel has a path newer than
+# 9.0, so that PTX serves every later GPU, those between the listed ones too.
+function(sceneops_default_architectures result cuda_version)
+  set(architectures "7.5 8.0 8.6 9.0+PTX")
+  if(cuda_version VERSION_GREATER_EQUAL 12.8)
+    string(APPEND architectures " 10.0 12.0")
+  endif()
+  set(${result} "${architectures}" PARENT_SCOPE)
+endfunction()
+
+# Turns torch's spelling, "8.0 9.0+PTX", into CMake's, "80-real;90". compute_75 is PTX alone.
+function(sceneops_parse_architectures result text nvcc)
+  execute_process(COMMAND "${nvcc}" --list-gpu-arch OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" known "${listing}")
+  string(REGEX MATCHALL "[^ ,;]+" entries "${text}")
+  if(entries STREQUAL "")
+    message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST: '${text}' names no architecture")
+  endif()
+  set(architectures "")
+  foreach(entry IN LISTS entries)
+    if(entry MATCHES "^compute_([0-9]+)$")
+      set(number ${CMAKE_MATCH_1})
+      list(APPEND architectures ${number}-virtual)
+    elseif(entry MATCHES "^([0-9]+)\\.([0-9])([af]?)(\\+PTX)?$")
+      set(number ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+      if(CMAKE_MATCH_4)
+        list(APPEND architectures ${number}${CMAKE_MATCH_3})
+      else()
+        list(APPEND architectures ${number}${CMAKE_MATCH_3}-real)
+      endif()
+    else()
+      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST: expected entries like 8.0, 9.0+PTX or "
+                          "compute_75, got '${entry}'")
+    endif()
+    if(NOT number IN_LIST known)
+      list(SORT known COMPARE NATURAL)
+      list(TRANSFORM known REPLACE "([0-9])$" ".\\1")
+      list(JOIN known " " known)
+      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST: ${nvcc} cannot compile for ${entry}, only for "
+                          "${known}. GPUs before 7.5 need a torch and a toolkit of CUDA 12.")
+    endif()
+  endforeach()
+  set(${result} "${architectures}" PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,5 @@
+import sys
+
+from sceneops_launcher import main
+
+sys.exit(main())

@@ -1,0 +1,128 @@
+"""What CMake decides and says, for sceneops itself and for a project that looks for it."""
+
+import shutil
+import venv
+from pathlib import Path
+
+import pytest
+import torch
+
+import sceneops
+from deploy.commands import CHECKOUT, cmake, error_of, output_of
+
+RELEASE = str(torch.__version__).partition("+")[0]
+
+
+def project(folder, body):
+    """The command that configures a project with no compiler to detect."""
+    head = "cmake_minimum_required(VERSION 3.25)\nproject(outside NONE)\n"
+    (folder / "CMakeLists.txt").write_text(head + body)
+    return cmake(), "-S", folder, "-B", folder / "build", f"-DCHECKOUT={CHECKOUT}"
+
+
+def test_a_build_without_torch_says_what_to_do(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    command = project(tmp_path, 'include("${CHECKOUT}/cmake/Torch.cmake")')
+    message = error_of(*command, f"-DPython_EXECUTABLE={tmp_path}/bare/bin/python", PYTHONPATH="")
+    assert "cannot import torch" in message
+    assert "pip install torch scikit-build-core" in message
+    assert "pip install --no-build-isolation" in message
+
+
+@pytest.fixture
+def choosing(tmp_path):
+    """The command that prints CMake's architectures for a list, or for a toolkit's default."""
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text("#!/bin/sh\nprintf 'compute_%s\\n' 75 80 86 90 120 100\n")
+    nvcc.chmod(0o755)
+    body = """
+include("${CHECKOUT}/cmake/Architectures.cmake")
+if(DEFINED CUDA)
+  sceneops_default_architectures(LIST ${CUDA})
+endif()
+sceneops_parse_architectures(chosen "${LIST}" "${CMAKE_SOURCE_DIR}/nvcc")
+message(STATUS "<${chosen}>")
+"""
+    return project(tmp_path, body)
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [
+        ("-DCUDA=13.0.88", "75-real;80-real;86-real;90;100-real;120-real"),
+        ("-DCUDA=12.6.85", "75-real;80-real;86-real;90"),
+        ("-DLIST=8.0", "80-real"),
+        ("-DLIST=7.5;8.6, 9.0a 12.0+PTX", "75-real;86-real;90a-real;120"),
+        ("-DLIST=compute_75", "75-virtual"),
+    ],
+)
+def test_architectures(choosing, option, expected):
+    assert f"<{expected}>" in output_of(*choosing, option)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("8.0 Hopper", "expected entries like 8.0, 9.0+PTX or compute_75, got 'Hopper'"),
+        ("6.1", "cannot compile for 6.1, only for 7.5 8.0 8.6 9.0 10.0 12.0"),
+        (",", "names no architecture"),
+    ],
+)
+def test_a_bad_architecture_list(choosing, text, message):
+    assert message in error_of(*choosing, f"-DLIST={text}")
+
+
+def make_torch(root, version, libraries=("libtorch_cpu.so", "libtorch_cuda.so")):
+    """The files by which the package knows a torch."""
+    header = root / "include/torch/headeronly/version.h"
+    header.parent.mkdir(parents=True)
+    parts = zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=False)
+    header.write_text("".join(f"#define TORCH_VERSION_{name} {part}\n" for name, part in parts))
+    (root / "lib").mkdir()
+    for name in libraries:
+        (root / "lib" / name).touch()
+    return root
+
+
+@pytest.fixture
+def finding(tmp_path):
+    """The command that finds a copy of the package in `site`, and prints which torch it links."""
+    package = tmp_path / "site/sceneops"
+    shutil.copytree(Path(sceneops.cmake_prefix_path, "lib/cmake"), package / "lib/cmake")
+    (package / "__init__.py").touch()
+    body = """
+find_package(sceneops 0.1 REQUIRED)
+find_package(sceneops REQUIRED)
+get_target_property(libraries sceneops::torch INTERFACE_LINK_LIBRARIES)
+message(STATUS "<${libraries}>")
+"""
+    return *project(tmp_path, body), f"-DCMAKE_PREFIX_PATH={package}"
+
+
+def test_the_order_in_which_the_package_looks_for_torch(finding, tmp_path):
+    assert f"<{Path(torch.__file__).parent}/lib/libtorch_cpu.so" in output_of(*finding)
+    beside = make_torch(tmp_path / "site/torch", RELEASE)
+    assert f"<{beside}/lib/libtorch_cpu.so" in output_of(*finding)
+    for variable in ("TORCH_INSTALL_PREFIX", "SCENEOPS_TORCH_ROOT"):
+        root = make_torch(tmp_path / variable, RELEASE)
+        assert f"<{root}/lib/libtorch_cpu.so" in output_of(*finding, f"-D{variable}={root}")
+
+
+def test_the_package_refuses_another_torch(finding, tmp_path):
+    root = make_torch(tmp_path / "site/torch", "2.9.1")
+    message = error_of(*finding)
+    assert f"built for torch {torch.__version__}, but {root} holds torch 2.9.1" in message
+    assert "Set SCENEOPS_TORCH_ROOT" in message
+
+
+def test_the_package_refuses_a_folder_without_torch(finding, tmp_path):
+    message = error_of(*finding, f"-DSCENEOPS_TORCH_ROOT={tmp_path}")
+    assert f"there is no torch in {tmp_path}" in message
+
+
+def test_only_a_cuda_build_needs_a_torch_with_cuda(finding, tmp_path):
+    root = make_torch(tmp_path / "site/torch", RELEASE, ["libtorch_cpu.so"])
+    if sceneops.built_with_cuda():
+        assert f"the torch in {root} has no CUDA support" in error_of(*finding)
+    else:
+        assert f"<{root}/lib/libtorch_cpu.so" in output_of(*finding)

@@ -1,0 +1,112 @@
+"""examples/cpp, built against `cmake --install` as any other project would be."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+import sceneops
+from deploy.commands import CHECKOUT, cmake, error_of, output_of
+
+MOVED_RIGHT = "median flow: 3, 0 px"
+
+
+class BlockMatcher(torch.nn.Module):
+    """The one shift that best explains the whole frame."""
+
+    def forward(self, first, second):
+        costs = torch.ops.sceneops.cost_volume(first - 0.5, second - 0.5, 4)
+        best = costs.mean((0, 2, 3)).argmax()
+        return torch.stack([best % 9 - 4, best // 9 - 4]).float().view(1, 2, 1, 1)
+
+
+def build_example(folder):
+    build = Path(sceneops.cmake_prefix_path).parents[1]
+    if not (build / "cmake_install.cmake").is_file():
+        pytest.skip("this sceneops is installed, and has no build folder")
+    output_of(cmake(), "--install", build, "--prefix", folder / "first prefix")
+    (folder / "first prefix").rename(folder / "moved prefix")
+    shutil.copytree(CHECKOUT / "examples/cpp", folder / "source")
+    output_of(
+        *(cmake(), "-S", folder / "source", "-B", folder / "build"),
+        f"-DCMAKE_PREFIX_PATH={folder / 'moved prefix'}",
+        "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed",
+        "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
+    )
+    output_of(cmake(), "--build", folder / "build")
+    torch.jit.script(BlockMatcher()).save(folder / "model.pt")
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """The folder with the installation, the programs and a model. Parallel workers share it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = base / "outside project"
+    with (base / "outside project.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "model.pt").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            build_example(folder)
+    return folder
+
+
+@pytest.fixture
+def prefix(example):
+    return example / "moved prefix"
+
+
+def test_an_operator_is_called_through_its_header(example):
+    assert output_of(example / "build/suppress") == "kept [1, 2]"
+
+
+def test_linking_keeps_the_operators(example):
+    assert output_of(example / "build/flow-linked", example / "model.pt") == MOVED_RIGHT
+
+
+def test_without_the_library_the_model_does_not_load(example):
+    assert "sceneops::cost_volume" in error_of(
+        example / "build/flow-unlinked", example / "model.pt"
+    )
+
+
+def test_dlopen(example, prefix):
+    command = example / "build/flow-unlinked", example / "model.pt", prefix / "lib/libsceneops.so"
+    assert output_of(*command) == MOVED_RIGHT
+
+
+def test_ld_preload(example, prefix):
+    # LD_PRELOAD splits at spaces, so the folder goes separately.
+    environment = {"LD_PRELOAD": "libsceneops.so", "LD_LIBRARY_PATH": str(prefix / "lib")}
+    command = example / "build/flow-unlinked", example / "model.pt"
+    assert output_of(*command, **environment) == MOVED_RIGHT
+
+
+def test_the_installed_runner_uses_the_installed_library_and_no_python(prefix):
+    libraries = output_of("ldd", prefix / "bin/sceneops-run")
+    assert f"{prefix}/bin/../lib/libsceneops.so" in libraries
+    names = [line.split()[0] for line in libraries.splitlines()]
+    assert not [name for name in names if "python" in name]
+    assert "--output" in output_of(prefix / "bin/sceneops-run", "--help")
+
+
+def test_the_headers_cover_each_family_and_need_no_others(prefix):
+    include = prefix / "include/sceneops"
+    headers = {str(path.relative_to(include)) for path in include.rglob("*.h")}
+    families = {path.parent.name for path in CHECKOUT.glob("ops/*/CMakeLists.txt")}
+    assert {f"ops/{family}/{family}.h" for family in families} <= headers
+    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I.", *headers]
+    needed = subprocess.check_output(command, cwd=include, text=True).split()
+    assert {word for word in needed if word.startswith("ops/")} == headers
+
+
+def test_the_python_package_carries_the_same_files(prefix):
+    installed = [path for top in ("include", "lib/cmake") for path in (prefix / top).rglob("*.*")]
+    assert len(installed) > 3
+    for path in installed:
+        twin = Path(sceneops.cmake_prefix_path, path.relative_to(prefix))
+        assert twin.read_bytes() == path.read_bytes()
