@@ -27,6 +27,12 @@ def report(capsys, status):
 
 
 @pytest.fixture
+def _quick_runner(monkeypatch):
+    """The real one takes a second to load torch."""
+    monkeypatch.setattr(sceneops, "runner_path", lambda: "true")
+
+
+@pytest.fixture
 def _no_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
@@ -48,6 +54,7 @@ def test_a_sound_installation(device, monkeypatch, capsys):
     assert lines[-3:] == ["sceneops-run ok", "", "No problems found."]
 
 
+@pytest.mark.usefixtures("_quick_runner")
 def test_a_gpu_with_no_code(monkeypatch, capsys):
     describe(monkeypatch, Build("2.11.0", "13.0.88", "8.0"), H100, Gpu("cuda:1", "T4", (7, 5)))
     lines = report(capsys, 1)
@@ -58,6 +65,7 @@ def test_a_gpu_with_no_code(monkeypatch, capsys):
     )
 
 
+@pytest.mark.usefixtures("_quick_runner")
 def test_a_gpu_and_a_build_without_cuda(monkeypatch, capsys):
     describe(monkeypatch, Build("2.11.0", why_no_cuda="no CUDA toolkit was found"), H100)
     problem = report(capsys, 1)[-1]
@@ -66,6 +74,7 @@ def test_a_gpu_and_a_build_without_cuda(monkeypatch, capsys):
     assert problem.endswith(f"CMAKE_ARGS=-DSCENEOPS_CUDA=ON {rebuild_command()}")
 
 
+@pytest.mark.usefixtures("_quick_runner")
 def test_a_driver_that_is_too_old_is_quoted(monkeypatch, capsys):
     monkeypatch.setattr(
         torch.cuda, "is_available", lambda: warnings.warn("The driver is too old", stacklevel=1)
@@ -73,7 +82,7 @@ def test_a_driver_that_is_too_old_is_quoted(monkeypatch, capsys):
     assert any(line.endswith("no GPU (The driver is too old)") for line in report(capsys, 0))
 
 
-@pytest.mark.usefixtures("_no_gpu")
+@pytest.mark.usefixtures("_no_gpu", "_quick_runner")
 def test_a_wrong_result_and_an_error_are_both_reported(monkeypatch, capsys):
     monkeypatch.setattr(sceneops, "nms", lambda *_: torch.tensor([0]))
     monkeypatch.setattr(sceneops, "chamfer", lambda *_: 1 / 0)

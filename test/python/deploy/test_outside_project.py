@@ -91,7 +91,7 @@ def test_the_installed_runner_uses_the_installed_library_and_no_python(prefix):
     assert f"{prefix}/bin/../lib/libsceneops.so" in libraries
     names = [line.split()[0] for line in libraries.splitlines()]
     assert not [name for name in names if "python" in name]
-    assert "--output" in output_of(prefix / "bin/sceneops-run", "--help")
+    assert "not found" not in libraries
 
 
 def test_the_headers_cover_each_family_and_need_no_others(prefix):
