@@ -5,6 +5,8 @@
 
 #include <torch/library.h>
 
+#include <numbers>
+
 #include "ops/common/derivatives.h"
 #include "ops/nms/autograd.h"
 #include "ops/nms/operators.h"
@@ -53,6 +55,19 @@ at::Tensor detached_ious(const at::Tensor& boxes1, const at::Tensor& boxes2, boo
   return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
 }
 
+// Stands in for torchvision's operator in converted models: its angles are degrees, anticlockwise.
+at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2) {
+  const auto in_radians = [](const at::Tensor& boxes) {
+    if (boxes.dim() != 2 || boxes.sym_size(1) != 5 || !boxes.is_floating_point()) {
+      return boxes;  // For box_iou_rotated to refuse.
+    }
+    at::Tensor turned = boxes.to(c10::promoteTypes(boxes.scalar_type(), at::kFloat)).clone();
+    turned.select(1, 4).mul_(-std::numbers::pi / 180);
+    return turned;
+  };
+  return sceneops::box_iou_rotated(in_radians(boxes1), in_radians(boxes2));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
@@ -63,6 +78,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
       tags);
   m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", tags);
+  m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &box_iou_degrees);
   // Lets the fake kernels in Python share the one check.
   m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()", &check_nms);
 

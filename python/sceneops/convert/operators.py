@@ -1,6 +1,8 @@
 """Which operators are torchvision's, and which of ours stand in for them."""
 
 REPLACEMENTS = {
+    # Newer torchvision's box_iou names it, so most detectors do, though they never reach the call.
+    "torchvision::box_iou_rotated": "sceneops::_box_iou_degrees",
     "torchvision::nms": "sceneops::nms",
     "torchvision::roi_align": "sceneops::roi_align",
 }

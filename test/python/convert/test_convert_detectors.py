@@ -7,6 +7,7 @@ from support import detectors
 
 NMS = "replaced 1 call to torchvision::nms\n"
 ROI_ALIGN = "replaced 1 call to torchvision::roi_align\n"
+ROTATED_IOU = "replaced 1 call to torchvision::box_iou_rotated\n"
 WARNING = "always returns a (Losses, Detections) tuple"
 DENSE = ("boxes", "scores", "labels")
 TWO_STAGE = ("boxes", "labels", "scores")
@@ -28,6 +29,8 @@ def test_a_converted_detector_gives_torchvisions_detections(
 ):
     model, image = build(), detectors.photo(128, 192)
     torch.jit.script(model).save("in.pt")
+    if build is not detectors.fcos and hasattr(torch.ops.torchvision, "box_iou_rotated"):
+        report = ROTATED_IOU + report
     assert convert() == (0, report, "")
 
     results = runner("out.pt", "--device", device, "--list", image, warning=WARNING)
