@@ -98,10 +98,11 @@ def test_torchvision_is_not_needed(convert):
 import sys
 sys.modules["torchvision"] = None
 import pytest, torch
+from sceneops._torchscript import load
 from sceneops.cli import main
-pytest.raises(RuntimeError, torch.jit.load, "in.pt").match("torchvision::nms")
+pytest.raises(RuntimeError, load, "in.pt").match("torchvision::nms")
 main(["convert", "in.pt", "out.pt"])
-print(torch.jit.load("out.pt").suppress(torch.ones(1, 4), torch.ones(1)))
+print(load("out.pt").suppress(torch.ones(1, 4), torch.ones(1)))
 """
     assert run_python(code).splitlines()[-1] == "tensor([0])"
 

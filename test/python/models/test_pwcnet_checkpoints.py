@@ -1,6 +1,7 @@
 """The full-width network against a plain restatement of the published one."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -141,6 +142,13 @@ def test_reads_a_nested_data_parallel_file_in_the_old_format(published, tmp_path
     nvlabs, _ = published
     nested = {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in nvlabs.items()}}
     torch.save(nested, tmp_path / "pwc_net.pth.tar", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(tmp_path / "pwc_net.pth.tar", weights_only=True)
+    except pickle.UnpicklingError:
+        # torch 2.16 reads this format only by running the file's code, which must not happen.
+        with pytest.raises(ValueError, match=r"pwc_net\.pth\.tar"):
+            PWCNet.from_checkpoint(tmp_path / "pwc_net.pth.tar")
+        torch.save(nested, tmp_path / "pwc_net.pth.tar")
     model = PWCNet.from_checkpoint(tmp_path / "pwc_net.pth.tar")
     assert not model.training
     assert_same_weights(model, PWCNet.from_checkpoint(nvlabs))

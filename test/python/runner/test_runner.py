@@ -172,9 +172,10 @@ def test_a_second_run_removes_stale_results_but_not_the_users_arrays(runner, met
 
 
 def test_a_failing_method_gives_its_cause(runner, methods):
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied") as cause:
+        torch.ones(2, 3) @ torch.ones(2, 3)  # Its wording depends on the torch release.
     assert runner.error(methods, torch.ones(2, 3)) == (
-        "forward failed: mat1 and mat2 shapes cannot be multiplied (2x3 and 2x3)"
-        " (inputs: input1.npy float32 (2, 3))"
+        f"forward failed: {cause.value} (inputs: input1.npy float32 (2, 3))"
     )
     assert runner.error(methods, torch.ones(2), "--method", "reject") == (
         "reject failed: ValueError: x must be a batch of images (inputs: input1.npy float32 (2,))"
