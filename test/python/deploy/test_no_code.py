@@ -1,4 +1,4 @@
-"""A build with no code for the GPU: TORCH_CUDA_ARCH_LIST=8.0 scripts/test -m cuda -k no_code."""
+"""A build with no code for the GPU, such as TORCH_CUDA_ARCH_LIST=8.0 on an H100."""
 
 from functools import partial
 
