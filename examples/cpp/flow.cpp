@@ -1,5 +1,6 @@
 // Runs a saved flow model, such as the demo's pwcnet.pt, on noise that moves 3 pixels to the right.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/rand.h>
 #include <c10/core/InferenceMode.h>
 #include <dlfcn.h>
@@ -22,7 +23,9 @@ int main(int argc, char** argv) {
   try {
     const c10::InferenceMode no_gradients;
     torch::jit::Module model = torch::jit::load(argv[1]);
-    const at::Tensor first = at::rand({1, 3, 128, 128});
+    // Blocks of 4x4 pixels, since a pyramid's coarse levels cannot match finer noise.
+    const at::Tensor noise = at::rand({1, 3, 32, 32}, at::detail::createCPUGenerator(0));
+    const at::Tensor first = noise.repeat_interleave(4, 2).repeat_interleave(4, 3);
     const at::Tensor flow = model.forward({first, first.roll(3, -1)}).toTensor()[0];
     std::cout << "median flow: " << std::lround(flow[0].median().item<float>()) << ", "
               << std::lround(flow[1].median().item<float>()) << " px\n";
