@@ -20,7 +20,7 @@ from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSpa
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
 from sceneops._hash_engine import ASHEngine
 from sceneops._hash_module import ASHModule
-from sceneops._library import built_with_cuda, library_path, runner_path
+from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
 from sceneops._voxel import (
@@ -59,6 +59,7 @@ __all__ = [
     "chamfer_3DDist",
     "chamfer_5DDist",
     "chamfer_6DDist",
+    "cmake_prefix_path",
     "correlation",
     "cost_volume",
     "dynamic_scatter",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import sceneops
 from sceneops.convert import convert_file
+from sceneops.doctor import run_doctor
 
 _DEMO_PACKAGES = ("PIL", "skimage")
 _STILL_NEEDS_TORCHVISION = 3  # An exit status; argparse has taken 2.
@@ -63,6 +64,10 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "write a bundled model as TorchScript or as an AOTInductor package"
     _add_export_options(commands.add_parser("export", help=summary, description=summary))
+
+    summary = "compare the build with this machine, and run an operator of each family"
+    doctor = commands.add_parser("doctor", help=summary, description=summary)
+    doctor.set_defaults(run=lambda _: run_doctor())
     return parser
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sceneops import _torchscript
 from sceneops._files import write_whole
 
 from .signature import METADATA_KEY, describe_inputs
@@ -25,7 +26,7 @@ _COMPILER_OPTIONS = {
 def save_torchscript(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Scripts `model`, unless it is TorchScript already, and writes it to `path`."""
     content = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), content)
+    _torchscript.save(_torchscript.script(model), content)
     write_whole(path, content.getvalue())
 
 
