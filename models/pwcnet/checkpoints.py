@@ -37,7 +37,9 @@ def read(path: str | os.PathLike[str]) -> Any:
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise ValueError(f"PWCNet: {path} is not a PyTorch checkpoint of tensors") from error
+            raise ValueError(
+                f"PWCNet: {path} is not a PyTorch checkpoint of tensors that this torch reads"
+            ) from error
 
 
 def unwrap(checkpoint: object) -> dict[str, Any]:

@@ -11,8 +11,6 @@ namespace sceneops::chamfer_ops {
 // cpu/ and cuda/ each define these for their own device type.
 template <c10::DeviceType kDevice>
 struct Kernels {
-  // Whether the host may read a tensor now: not while a graph is captured.
-  static bool may_wait(c10::Device device);
   static void search(c10::Device device, const Problem& problem);
   // On CUDA, for float32 alone and with atomics.
   static void gradients(c10::Device device, const GradientJob& job);

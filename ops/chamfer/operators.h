@@ -10,6 +10,7 @@
 #include "ops/chamfer/checks.h"
 #include "ops/chamfer/kernels.h"
 #include "ops/common/tensor_maps.h"
+#include "ops/common/waiting.h"
 
 namespace sceneops::chamfer_ops {
 
@@ -118,7 +119,7 @@ class Operators {
     const auto& [queries, targets] = arguments.sides;
     const c10::Device device = queries.points.device();
     const bool is_ragged = queries.lengths.defined() || targets.lengths.defined();
-    if (is_ragged && Device::may_wait(device)) check_length_values(arguments);
+    if (is_ragged && may_wait(device)) check_length_values(arguments);
     const bool is_empty = of_queries.indices.numel() == 0 || targets.points.numel() == 0;
     if (is_ragged || is_empty || arguments.k > targets.points.size(1)) {
       for (const Found& found : {of_queries, of_targets}) {

@@ -136,7 +136,7 @@ void require_intact(const ArgumentChecker& check, bool holds, std::string_view f
 }
 
 Query::Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarType dtype,
-             bool may_wait) {
+             bool may_raise) {
   const auto bytes = static_cast<int>(c10::elementSize(dtype));
   if (given.scalar_type() == dtype ||
       (!given.is_floating_point() && given.element_size() < bytes)) {
@@ -154,7 +154,7 @@ Query::Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarTy
     rows = wide.to(dtype).contiguous();
     fitting = wide.eq(rows);
   }
-  if (!may_wait) {
+  if (!may_raise) {
     fits = fitting.all(1);
   } else if (!fitting.all().item<bool>()) {
     const c10::Scalar stray = given.masked_select(fitting.logical_not())[0].item();

@@ -36,8 +36,9 @@ void require_intact(const ArgumentChecker& check, bool holds, std::string_view f
 
 // A query, contiguous and in the keys' dtype.
 struct Query {
-  // With `may_wait`, a key that does not fit raises.
-  Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarType dtype, bool may_wait);
+  // With `may_raise`, this waits for the device, and a key that does not fit raises.
+  Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarType dtype,
+        bool may_raise);
 
   at::Tensor rows;
   at::Tensor fits;  // Undefined if every key is known to.

@@ -11,8 +11,6 @@ namespace sceneops::hash_ops {
 // cpu/ and cuda/ each define these for their own device type.
 template <c10::DeviceType kDevice>
 struct Kernels {
-  // Whether the host may read a tensor now: not while a graph is captured.
-  static bool may_wait(c10::Device device);
   static void find(c10::Device device, const Table& table, const Batch& batch);
   // On CUDA, an insert that is not checked returns kDone at once.
   static Outcome insert(c10::Device device, const Table& table, const Insertion& insertion);

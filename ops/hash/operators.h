@@ -5,6 +5,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "ops/common/waiting.h"
 #include "ops/hash/checks.h"
 #include "ops/hash/kernels.h"
 #include "ops/hash/whole_map.h"
@@ -75,9 +76,9 @@ class Operators {
 
   static Query converted(const ArgumentChecker& check, const at::Tensor& query, Part keys,
                          bool is_checked) {
-    const bool may_wait =
-        is_checked && query.scalar_type() != keys.scalar_type() && Device::may_wait(keys.device());
-    return {check, query.is_alias_of(keys) ? query.clone() : query, keys.scalar_type(), may_wait};
+    const bool may_raise =
+        is_checked && query.scalar_type() != keys.scalar_type() && may_wait(keys.device());
+    return {check, query.is_alias_of(keys) ? query.clone() : query, keys.scalar_type(), may_raise};
   }
 
   // Tells autograd and copy-on-write of the writes that kernels are about to make.
@@ -107,7 +108,7 @@ class Operators {
     const at::Tensor ok = at::empty({}, placed.flag.options());
     if constexpr (kComputes) {
       const c10::Device device = query.device();
-      is_checked = is_checked && Device::may_wait(device);
+      is_checked = is_checked && may_wait(device);
       Query rows = converted(check, query, state.keys, is_checked);
       if (rows.fits.defined()) rows.fits = rows.fits.all();
       // Whatever may run out of memory comes before the first write.

@@ -101,11 +101,6 @@ void search_pair(const Problem& problem, int64_t cloud) {
 }  // namespace cpu
 
 template <>
-bool CpuKernels::may_wait(c10::Device /*device*/) {
-  return true;
-}
-
-template <>
 void CpuKernels::search(c10::Device /*device*/, const Problem& problem) {
   const auto search_pairs = [&](int64_t begin, int64_t end) {
     for (int64_t cloud = begin; cloud < end; ++cloud) {

@@ -65,12 +65,6 @@ void search(const Gpu& gpu, const Problem& problem, Carver& memory) {
 }  // namespace cuda
 
 template <>
-bool CudaKernels::may_wait(c10::Device device) {
-  const DeviceScope scope(device);
-  return !is_capturing_a_graph();
-}
-
-template <>
 void CudaKernels::search(c10::Device device, const Problem& problem) {
   const DeviceScope scope(device);
   const Gpu gpu = scope.gpu();

@@ -122,11 +122,6 @@ void erase(const Table table, const Batch batch) {
 }  // namespace cpu
 
 template <>
-bool CpuKernels::may_wait(c10::Device /*device*/) {
-  return true;
-}
-
-template <>
 void CpuKernels::find(c10::Device /*device*/, const Table& table, const Batch& batch) {
   with_layout(table.words, [&](auto words) { cpu::find<words.value>(table, batch); });
 }

@@ -9,12 +9,6 @@
 namespace sceneops::hash_ops {
 
 template <>
-bool CudaKernels::may_wait(c10::Device device) {
-  const DeviceScope scope(device);
-  return !is_capturing_a_graph();
-}
-
-template <>
 void CudaKernels::find(c10::Device device, const Table& table, const Batch& batch) {
   const DeviceScope scope(device);
   check(cuda::launch_find(scope.gpu(), table, batch));

@@ -13,7 +13,7 @@ namespace sceneops::hash_ops::cuda {
 cudaError_t launch_find(const Gpu& gpu, const Table& table, const Batch& batch);
 cudaError_t launch_row_writes(const Gpu& gpu, const RowWrites& writes);
 
-// mutate.cu: one launch each. `outcome` is null or written once, so it may be host memory.
+// insert.cu and erase.cu. `outcome` is null or written once, so it may be host memory.
 
 cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& insertion,
                           Outcome* outcome, Carver& memory);
