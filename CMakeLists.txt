@@ -33,7 +33,9 @@ target_link_options(sceneops_openmp INTERFACE ${openmp_flags})
 include_directories("${PROJECT_SOURCE_DIR}")
 add_library(sceneops_warnings INTERFACE)
 target_compile_options(sceneops_warnings INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SCENEOPS_WERROR}>:-Werror>>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SCENEOPS_WERROR}>:-Werror>>"
+  # GCC takes an empty std::optional for an uninitialised one, depending on what it inlines.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-error=maybe-uninitialized>")
 
 add_library(sceneops SHARED)
 target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings sceneops_openmp)
