@@ -7,7 +7,7 @@
 
 #define SCENEOPS_REGISTER_FOR(key, device, function) \
   TORCH_LIBRARY_IMPL(sceneops, key, m) {             \
-    function<c10::DeviceType::device>(m);            \
+    (function<c10::DeviceType::device>)(m);          \
   }
 
 #ifdef SCENEOPS_WITH_CUDA

@@ -56,7 +56,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "float cell_size, float[] origin, int extent) -> ()",
       &check_grid_blocks);
 
-  m.set_python_module("sceneops._grid");
+  m.set_python_module("sceneops._grid_fakes");
   m.def(
       "grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation=1, "
       "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0) -> Tensor",

@@ -17,8 +17,16 @@ BLOCKS, SIDE, POINTS = 60_000, 8, 1_000_000
 REACH = 40
 
 
-def _points(device: str) -> Tensor:
+def surface(device: str) -> Tensor:
     return workloads.surface_points(1, POINTS)[0].to(device) * 200
+
+
+def block_table(grid: sceneops.SparseDenseGrid) -> Tensor:
+    """Each block's index, or -1."""
+    blocks, indices = grid.engine.items()
+    table = torch.full((2 * REACH,) * 3, -1, device=grid.device)
+    table[(blocks.long() + REACH).unbind(1)] = indices
+    return table
 
 
 def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
@@ -38,11 +46,10 @@ def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
 
 def _interpolation_contest(channels: int, order: int, device: str) -> Contest:
     """Order 1 adds the gradients to features and positions, and 2 an eikonal loss's."""
-    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, channels, SIDE, device), _points(device)
-    coords, _, indices, _ = grid.spatial_init_(x)
+    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, channels, SIDE, device), surface(device)
+    grid.spatial_init_(x)
     grid.embeddings.data.normal_()
-    table = torch.zeros((2 * REACH,) * 3, dtype=torch.int64, device=device)
-    table[(coords[:, 0].long() + REACH).unbind(1)] = indices[:, 0]
+    table = block_table(grid)
     z = torch.randn(POINTS, channels, device=device)
     grid.requires_grad_(order > 0)
     inputs = grid.embeddings, x.requires_grad_(order > 0)
@@ -70,7 +77,7 @@ def _interpolation_contest(channels: int, order: int, device: str) -> Contest:
 
 
 def _allocation_contest(device: str) -> Contest:
-    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), _points(device)
+    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), surface(device)
 
     def check(_: object) -> None:
         assert grid(x, "linear", mask_all_corners=True)[1].all()

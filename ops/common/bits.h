@@ -1,4 +1,4 @@
-// The bits of floating-point numbers.
+// The bits of numbers.
 
 #pragma once
 
@@ -25,6 +25,28 @@ SCENEOPS_INLINE T from_bits(BitsOf<T> bits) {
   T value;
   memcpy(&value, &bits, sizeof(value));
   return value;
+}
+
+SCENEOPS_INLINE int count_bits(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
+// The position of the lowest set bit, of which there must be one.
+SCENEOPS_INLINE int lowest_bit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(bits) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
+template <class T>
+SCENEOPS_INLINE bool is_finite_number(T value) {
+  return value - value == 0;
 }
 
 }  // namespace sceneops

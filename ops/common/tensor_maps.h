@@ -16,6 +16,12 @@ T* address(const at::Tensor& tensor) {
   return tensor.defined() ? static_cast<T*>(const_cast<void*>(tensor.const_data_ptr())) : nullptr;
 }
 
+// Tells autograd and copy-on-write that a kernel is about to change the tensor.
+inline void announce_write(const at::Tensor& tensor) {
+  tensor.unsafeGetTensorImpl()->bump_version();
+  tensor.mutable_data_ptr();
+}
+
 inline Maps maps_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {address<void>(tensor), tensor.stride(0), tensor.stride(1), tensor.stride(2),

@@ -4,3 +4,5 @@ sceneops_add_simd_sources(cpu/loops.cpp)
 if(SCENEOPS_WITH_CUDA)
   target_sources(sceneops PRIVATE cuda/kernels.cpp cuda/blend.cu cuda/interpolate.cu)
 endif()
+
+add_subdirectory(reconstruction)

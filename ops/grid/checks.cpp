@@ -16,6 +16,12 @@ void check_positions(const ArgumentChecker& check, std::string_view name, const 
 
 }  // namespace
 
+Lattice Geometry::lattice() const {
+  Lattice lattice{Divider(static_cast<int>(grid_dim)), Constant::of(cell_size), {}};
+  std::ranges::transform(origin, lattice.origin, Constant::of);
+  return lattice;
+}
+
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation) {
   if (interpolation == "nearest") return Mode::kNearest;
   if (interpolation == "linear") return Mode::kLinear;
@@ -43,9 +49,13 @@ at::Tensor checked_positions(const ArgumentChecker& check, std::string_view name
   return x.scalar_type() == wide_type(x) ? x : widened(x);
 }
 
-void check_map(const ArgumentChecker& check, const hash_ops::State& map, const at::Tensor& x) {
+void check_map(const ArgumentChecker& check, const hash_ops::State& map) {
   hash_ops::check_state(check, map);
   check.require(map.keys.sym_size(1) == kAxes, "keys", map.keys.sym_sizes(), "have 3 columns");
+}
+
+void check_map(const ArgumentChecker& check, const hash_ops::State& map, const at::Tensor& x) {
+  check_map(check, map);
   check.same_device("x", x, "keys", map.keys);
 }
 

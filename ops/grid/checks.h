@@ -11,6 +11,8 @@ struct Geometry {
   int64_t grid_dim;
   double cell_size = 1;
   at::ArrayRef<double> origin = {};
+
+  Lattice lattice() const;
 };
 
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation);
@@ -18,6 +20,7 @@ void check_geometry(const ArgumentChecker& check, const Geometry& geometry);
 // Returns them as float32 or float64.
 at::Tensor checked_positions(const ArgumentChecker& check, std::string_view name,
                              const at::Tensor& x);
+void check_map(const ArgumentChecker& check, const hash_ops::State& map);
 void check_map(const ArgumentChecker& check, const hash_ops::State& map, const at::Tensor& x);
 void check_field(const ArgumentChecker& check, std::string_view name, const at::Tensor& field,
                  int64_t grid_dim, const at::Tensor& x);

@@ -28,17 +28,16 @@ struct Constant {
   float narrow;
   double wide;
 
+  static Constant of(double value) { return {static_cast<float>(value), value}; }
+
   template <class T>
   SCENEOPS_INLINE T as() const {
     return std::is_same_v<T, float> ? static_cast<T>(narrow) : static_cast<T>(wide);
   }
 };
 
-// Contiguous (N, 3) positions, and the lattice on which they are placed.
-struct Points {
-  const void* data;
-  bool is_double;
-  int64_t count;
+// Where cells and blocks lie in the world.
+struct Lattice {
   Divider grid_dim;
   Constant cell_size;
   Constant origin[kAxes];
@@ -46,6 +45,13 @@ struct Points {
   SCENEOPS_INLINE int block_cells() const {
     return grid_dim.divisor() * grid_dim.divisor() * grid_dim.divisor();
   }
+};
+
+// Contiguous (N, 3) positions, and the lattice on which they are placed.
+struct Points : Lattice {
+  const void* data;
+  bool is_double;
+  int64_t count;
 };
 
 template <class Real>
@@ -59,7 +65,12 @@ struct Site {
   Site() = default;
 
   SCENEOPS_INLINE Site(const Points& points, int64_t point) {
-    points.is_double ? place<double>(points, point) : place<float>(points, point);
+    points.is_double ? place(points, static_cast<const double*>(points.data) + point * kAxes)
+                     : place(points, static_cast<const float*>(points.data) + point * kAxes);
+  }
+
+  SCENEOPS_INLINE Site(const Lattice& lattice, const Real (&position)[kAxes]) {
+    place(lattice, position);
   }
 
   SCENEOPS_INLINE int cell_index(int grid_dim, int corner) const {
@@ -73,23 +84,22 @@ struct Site {
 
  private:
   template <class T>
-  SCENEOPS_INLINE void place(const Points& points, int64_t point) {
-    const int grid_dim = points.grid_dim.divisor();
+  SCENEOPS_INLINE void place(const Lattice& lattice, const T* position) {
+    const int grid_dim = lattice.grid_dim.divisor();
     for (int axis = 0; axis < kAxes; ++axis) {
-      const T position = static_cast<const T*>(points.data)[point * kAxes + axis];
-      const T cells = (position - points.origin[axis].as<T>()) / points.cell_size.as<T>();
+      const T cells = (position[axis] - lattice.origin[axis].as<T>()) / lattice.cell_size.as<T>();
       const T whole = floor_of(cells);
       if ((whole > T{-0x1p30}) & (whole < T{0x1p30})) {
-        const auto lattice = static_cast<int>(whole);
-        const int sign = lattice >> 31;
-        const int quotient = points.grid_dim.divide(lattice ^ sign) ^ sign;
+        const auto coordinate = static_cast<int>(whole);
+        const int sign = coordinate >> 31;
+        const int quotient = lattice.grid_dim.divide(coordinate ^ sign) ^ sign;
         block[axis] = quotient;
-        cell[axis] = lattice - quotient * grid_dim;
+        cell[axis] = coordinate - quotient * grid_dim;
       } else {
         const bool is_countable = whole > T{-0x1p62} && whole < T{0x1p62};
-        const int64_t lattice = is_countable ? static_cast<int64_t>(whole) : 0;
-        block[axis] = floor_div(lattice, grid_dim);
-        cell[axis] = static_cast<int>(lattice - block[axis] * grid_dim);
+        const int64_t coordinate = is_countable ? static_cast<int64_t>(whole) : 0;
+        block[axis] = floor_div(coordinate, grid_dim);
+        cell[axis] = static_cast<int>(coordinate - block[axis] * grid_dim);
         is_finite &= is_countable;
       }
       // Just below zero, t rounds and 1 - t would lose all of its precision.
@@ -110,8 +120,8 @@ class BlockMap {
       : table_(table), reach_(table.reach()) {}
 
   // The index of the site's block, or of the one after it along the axes whose bits are set.
-  template <class Real>
-  SCENEOPS_INLINE int find(const Site<Real>& site, int steps) const {
+  template <class AnySite>
+  SCENEOPS_INLINE int find(const AnySite& site, int steps) const {
     uint32_t words[kInline] = {};
     bool fits = site.is_finite;
     for (int axis = 0; axis < kAxes; ++axis) {

@@ -131,15 +131,8 @@ class Operators {
     }
 
     Points points() const {
-      const auto constant = [](double value) { return Constant{static_cast<float>(value), value}; };
-      Points points{tensor.const_data_ptr(),
-                    tensor.scalar_type() == at::kDouble,
-                    tensor.size(0),
-                    Divider(static_cast<int>(geometry.grid_dim)),
-                    constant(geometry.cell_size),
-                    {}};
-      std::ranges::transform(geometry.origin, points.origin, constant);
-      return points;
+      return {geometry.lattice(), tensor.const_data_ptr(), tensor.scalar_type() == at::kDouble,
+              tensor.size(0)};
     }
 
     at::Tensor tensor;

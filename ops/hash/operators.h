@@ -81,15 +81,10 @@ class Operators {
     return {check, query.is_alias_of(keys) ? query.clone() : query, keys.scalar_type(), may_raise};
   }
 
-  // Tells autograd and copy-on-write of the writes that kernels are about to make.
   static void announce_writes(std::initializer_list<const at::Tensor*> parts,
                               at::TensorList storage) {
-    const auto announce = [](const at::Tensor& tensor) {
-      tensor.unsafeGetTensorImpl()->bump_version();
-      tensor.mutable_data_ptr();
-    };
-    for (const at::Tensor* part : parts) announce(*part);
-    for (const at::Tensor& rows : storage) announce(rows);
+    for (const at::Tensor* part : parts) announce_write(*part);
+    for (const at::Tensor& rows : storage) announce_write(rows);
   }
 
   static void write_rows(const Batch& batch, const void* values, const at::Tensor& storage) {

@@ -1,5 +1,6 @@
 """Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
 
+from sceneops import _grid_fakes as _grid_fakes
 from sceneops._chamfer import (
     chamfer,
     chamfer_2DDist,
@@ -16,11 +17,17 @@ from sceneops._correlation import (
     spatial_correlation_sample,
     warp,
 )
-from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from sceneops._grid import (
+    BoundedSparseDenseGrid,
+    SparseDenseGrid,
+    UnBoundedSparseDenseGrid,
+    enumerate_neighbor_coord_offsets,
+)
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
 from sceneops._hash_engine import ASHEngine
 from sceneops._hash_module import ASHModule
 from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
+from sceneops._mesh import Mesh
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
 from sceneops._voxel import (
@@ -47,6 +54,7 @@ __all__ = [
     "HashEmbedding",
     "HashMap",
     "HashSet",
+    "Mesh",
     "SparseDenseGrid",
     "SpatialCorrelationSampler",
     "UnBoundedSparseDenseGrid",
@@ -63,6 +71,7 @@ __all__ = [
     "correlation",
     "cost_volume",
     "dynamic_scatter",
+    "enumerate_neighbor_coord_offsets",
     "fscore",
     "gather_voxels",
     "group_points",

@@ -1,17 +1,19 @@
 """The sparse-dense grids, with torch-ash's arguments."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from sceneops._grid_reconstruction import Reconstruction
 from sceneops._hash_engine import ASHEngine, Device
-from sceneops._hash_module import ASHModule, gradient_of
+from sceneops._hash_module import gradient_of
 
 Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-class SparseDenseGrid(ASHModule):
+class SparseDenseGrid(Reconstruction):
     """Dense blocks of learned cells, allocated through a hash map. World units are cells.
 
     Growth changes the shape of `embeddings`, so an optimizer with state must then be made anew.
@@ -135,6 +137,39 @@ class SparseDenseGrid(ASHModule):
             self.origin,
             self.extent,
         )
+        return self._allocate(blocks)
+
+    @torch.jit.export
+    def depth_init_(
+        self,
+        depth: Tensor,
+        intrinsics: Tensor,
+        world_to_camera: Tensor,
+        truncation: float,
+        depth_scale: float = 1.0,
+        depth_max: float | None = None,
+    ) -> Blocks:
+        """Allocates the blocks within `truncation` of a depth image, and lists them like `items`.
+
+        The arguments are those of `integrate_`. Depths beyond `depth_max`, in world units, are
+        skipped.
+        """
+        blocks = torch.ops.sceneops.grid_depth_blocks(
+            self.engine.moved(depth),
+            intrinsics,
+            world_to_camera,
+            self.grid_dim,
+            self.engine.stored_keys.dtype,
+            truncation,
+            depth_scale,
+            depth_max,
+            self.cell_size,
+            self.origin,
+            self.extent,
+        )
+        return self._allocate(blocks)
+
+    def _allocate(self, blocks: Tensor) -> Blocks:
         self._make_room(blocks)
         return self._with_cells(blocks, self.engine.assign(blocks)[0])
 
@@ -170,9 +205,6 @@ class SparseDenseGrid(ASHModule):
         """The (B * M, 3) world positions of the cells that `items` lists."""
         cells = (grid_coords.long() * self.grid_dim + cell_coords).reshape(-1, 3)
         return self.transform_cell_to_world(cells.to(self._position_dtype()))
-
-    def _position_dtype(self) -> torch.dtype:
-        return torch.promote_types(self.embeddings.dtype, torch.float32)
 
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
@@ -320,6 +352,31 @@ class BoundedSparseDenseGrid(_PlacedGrid):
         self.engine.insert_keys(blocks)
 
 
+def enumerate_neighbor_coord_offsets(
+    dim: int, radius: int, bidirectional: bool, device: Device = "cpu"
+) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The int64 rows of {0..radius}^dim, or of {-radius..radius}^dim, with x fastest.
+
+    The second result is a function from such rows to their row numbers.
+    """
+    if dim < 1:
+        raise ValueError(f"dim must be positive, but got {dim}")
+    if radius < 0:
+        raise ValueError(f"radius must not be negative, but got {radius}")
+    least = -radius if bidirectional else 0
+    side = radius - least + 1
+    if dim * math.log2(side) > 31:
+        raise ValueError(f"dim {dim} and radius {radius} must give at most 2^31 offsets")
+    strides = side ** torch.arange(dim, device=device)
+
+    def row_numbers(offsets: Tensor) -> Tensor:
+        if offsets.shape[-1:] != (dim,):
+            raise ValueError(f"offsets must have shape (..., {dim}), but got {list(offsets.shape)}")
+        return ((offsets.long() - least) * strides.to(offsets.device)).sum(-1)
+
+    return torch.arange(side**dim, device=device)[:, None] // strides % side + least, row_numbers
+
+
 def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:
     if given is None:
         return torch.full((3,), default, dtype=torch.float32, device="cpu")
@@ -334,21 +391,3 @@ def _cube(side: int, device: torch.device) -> Tensor:
     """Every row of [0, side)^3, with x fastest."""
     index = torch.arange(side * side * side, device=device)
     return torch.stack([index % side, index // side % side, index // (side * side)], 1)
-
-
-# In Python, because a C++ Meta kernel cannot make a size that depends on the data.
-@torch.library.register_fake("sceneops::grid_blocks")
-def _fake_grid_blocks(
-    points: Tensor,
-    grid_dim: int,
-    dtype: torch.dtype,
-    dilation: int = 1,
-    bidirectional: bool = False,
-    cell_size: float = 1.0,
-    origin: Sequence[float] = (),
-    extent: int = 0,
-) -> Tensor:
-    torch.ops.sceneops._check_grid_blocks(
-        points, grid_dim, dtype, dilation, cell_size, origin, extent
-    )
-    return points.new_empty((torch.library.get_ctx().new_dynamic_size(), 3), dtype=dtype)

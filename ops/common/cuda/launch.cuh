@@ -11,6 +11,7 @@ namespace sceneops {
 
 constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
+constexpr int kDefaultSharedBytes = 48 * 1024;
 
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
@@ -21,7 +22,6 @@ __device__ __forceinline__ T* dynamic_shared() {
 template <class Job>
 cudaError_t launch(void (*kernel)(Job), const Gpu& gpu, dim3 blocks, int threads, int shared_bytes,
                    const Job& job) {
-  constexpr int kDefaultSharedBytes = 48 * 1024;
   if (shared_bytes > kDefaultSharedBytes) {
     // Always the device's limit, so that threads launching at once cannot undercut each other.
     const cudaError_t status =

@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "ops/common/bits.h"
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/scalar.cuh"
 #include "ops/common/cuda/threads.cuh"
@@ -88,10 +89,6 @@ struct BackwardJob {
   int tiles_across;
   int64_t tiles;  // Of all images and chunks.
 };
-
-__device__ __forceinline__ int lowest_bit(unsigned bits) {
-  return __ffs(static_cast<int>(bits)) - 1;
-}
 
 __device__ __forceinline__ Footprint bounds_of_warp(Footprint bounds) {
 #pragma unroll

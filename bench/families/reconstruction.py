@@ -1,0 +1,176 @@
+"""Meshing, ray sampling, fusion and filters on the grid, beside plain PyTorch where it can be."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import sceneops
+from bench import plain, workloads
+from bench.families.grid import BLOCKS, POINTS, REACH, SIDE, block_table, surface
+from bench.row import OURS, Contest, Row, TimeTarget, WithSetUp
+
+CONTENDERS = (OURS, "eager")
+CHANNELS = 8
+RADIUS, DISTANCE, FOCAL, WIDTH, HEIGHT, TRUNCATION = 200.0, 600.0, 525.0, 640, 480, 4.0
+FAR = 800.0
+
+
+def _filled_grid(device: str) -> tuple[sceneops.SparseDenseGrid, Tensor]:
+    """The grid, holding the field and a weight of 1, and its live cells' (B, M, 3) positions."""
+    grid = sceneops.SparseDenseGrid(3, BLOCKS, CHANNELS, SIDE, device).requires_grad_(False)
+    coords, cells, _, _ = grid.spatial_init_(surface(device))
+    positions = grid.cell_to_world(coords, cells).view(len(coords), -1, 3)
+    grid.embeddings[: len(coords), :, 0] = workloads.surface_field(positions)
+    grid.embeddings[: len(coords), :, 1] = 1
+    return grid, positions
+
+
+def _mesh_contest(is_packed: bool, device: str) -> Contest:
+    grid, _ = _filled_grid(device)
+    tsdfs, weights = (x.contiguous() if is_packed else x for x in grid.embeddings.unbind(2)[:2])
+
+    def check(mesh: sceneops.Mesh) -> None:
+        assert workloads.surface_field(mesh.vertices).abs().max() < 0.02
+        # Euler's formula for a closed surface with no handle.
+        assert len(mesh.vertices) - len(mesh.triangles) // 2 == 2
+
+    return Contest({OURS: lambda: partial(grid.marching_cubes, tsdfs, weights)}, check)
+
+
+def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int) -> list[Tensor]:
+    """All rays march in step, from 0 to FAR."""
+    step = max(0.7, FAR / most)
+    steps, found = torch.zeros_like(origins[:, 0]), []
+    while (is_marching := steps < min(most, FAR / step)).any():
+        blocks = (origins + (steps * step)[:, None] * directions).floor().long() // SIDE
+        is_live = table[(blocks + REACH).clamp(0, 2 * REACH - 1).unbind(1)] >= 0
+        found.append(torch.where(is_live & is_marching, steps, -1))
+        steps += torch.where(is_live, 1, SIDE)
+    taken = torch.stack(found, 1)
+    starts = taken[taken >= 0]
+    counts = (taken >= 0).sum(1)
+    return [torch.repeat_interleave(counts), starts * step, (starts + 1) * step, counts.cumsum(0)]
+
+
+def _ray_contest(most: int | None, device: str) -> Contest:
+    """With no limit on the samples, it finds near and far instead."""
+    grid, _ = _filled_grid(device)
+    origins, directions = (x.to(device) for x in workloads.inward_rays(POINTS))
+    if most is None:
+
+        def check_spans(spans: tuple[Tensor, Tensor]) -> None:
+            is_found = grid.query(origins + spans[0][:, None] * directions)[3]
+            assert torch.equal(is_found, spans[0] >= 0)
+            assert is_found.any()
+
+        run = partial(grid.ray_find_near_far, origins, directions, 0.0, FAR)
+        return Contest({OURS: lambda: run}, check_spans)
+
+    near = torch.zeros(POINTS, device=device)
+    run = partial(grid.ray_sample, origins, directions, near, near + FAR, most)
+    eager = partial(_plain_samples, block_table(grid), origins, directions, most)
+    check = partial(plain.assert_close, expected=eager(), tolerance=0)
+    return Contest({OURS: lambda: run, "eager": lambda: eager}, check)
+
+
+def _sphere_frame(device: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Depth, intrinsics and pose."""
+    intrinsics = torch.tensor(
+        [[FOCAL, 0, (WIDTH - 1) / 2], [0, FOCAL, (HEIGHT - 1) / 2], [0, 0, 1]]
+    )
+    pose = torch.eye(4)
+    pose[2, 3] = DISTANCE
+    pixels = torch.cartesian_prod(torch.arange(HEIGHT), torch.arange(WIDTH)).flip(1)
+    lengths = 1 + ((pixels - intrinsics[:2, 2]) / FOCAL).square().sum(1)
+    depth = (DISTANCE - (DISTANCE**2 - lengths * (DISTANCE**2 - RADIUS**2)).sqrt()) / lengths
+    return depth.nan_to_num().view(HEIGHT, WIDTH).to(device), intrinsics, pose
+
+
+def _plain_fusion(values: Tensor, positions: Tensor, depth: Tensor, color: Tensor | None) -> Tensor:
+    """For the camera of `_sphere_frame`, which has every cell in its picture."""
+    x, y, z = positions.unbind(2)
+    ahead = z + DISTANCE
+    columns, rows = (
+        ((FOCAL * v + n / 2 * ahead) / ahead).long() for v, n in ((x, WIDTH), (y, HEIGHT))
+    )
+    pixels = rows.clamp(0, HEIGHT - 1), columns.clamp(0, WIDTH - 1)
+    gaps = depth[pixels] - ahead
+    is_fused = (depth[pixels] > 0) & (gaps >= -TRUNCATION)
+    shares = (is_fused / (values[..., 1] + 1))[..., None]
+    values[..., :1].lerp_((gaps / TRUNCATION).clamp(max=1)[..., None], shares)
+    values[..., 1] += is_fused
+    if color is not None:
+        values[..., 2:5].lerp_(color[pixels], shares)
+    return values
+
+
+def _fusion_contest(has_color: bool, device: str) -> Contest:
+    grid, positions = _filled_grid(device)
+    depth, intrinsics, pose = _sphere_frame(device)
+    color = torch.rand(HEIGHT, WIDTH, 3, device=device) if has_color else None
+    values = grid.embeddings[: len(positions)]
+    start = values.clone()
+
+    def ours() -> Tensor:
+        grid.integrate_(depth, intrinsics, pose, TRUNCATION, color)
+        return values
+
+    eager = partial(_plain_fusion, values, positions, depth, color)
+    expected = eager().clone()
+    restore = partial(values.copy_, start)
+    return Contest(
+        {OURS: lambda: WithSetUp(restore, ours), "eager": lambda: WithSetUp(restore, eager)},
+        partial(plain.assert_close, expected=expected, tolerance=1e-5),
+    )
+
+
+def _allocation_contest(device: str) -> Contest:
+    grid, frame = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), _sphere_frame(device)
+
+    def check(_: object) -> None:
+        facing = F.normalize(torch.randn(1000, 3) - torch.tensor([0, 0, 10]))
+        assert grid(facing * RADIUS, "linear", mask_all_corners=True)[1].all()
+
+    run = WithSetUp(grid.engine.clear, partial(grid.depth_init_, *frame, TRUNCATION))
+    return Contest({OURS: lambda: run}, check)
+
+
+def _filter_contest(size: int, is_gaussian: bool, device: str) -> Contest:
+    """Both are boxes, the Gaussian through a tiny cut-off."""
+    grid, positions = _filled_grid(device)
+    weights = torch.full((size, size, size, CHANNELS), size**-3, device=device)
+    run = partial(grid.convolution, grid.embeddings, weights)
+    if is_gaussian:
+        run = partial(
+            torch.ops.sceneops.grid_gaussian_filter, grid.embeddings, *grid._map(), size, 1e-4
+        )
+    offsets, _ = sceneops.enumerate_neighbor_coord_offsets(3, size // 2, True, device)
+    windows = positions[::1000, :, None] + offsets
+    expected = grid(windows.view(-1, 3), "nearest")[0].view(*windows.shape[:3], -1).mean(2)
+
+    def check(outputs: Tensor) -> None:
+        plain.assert_close(outputs[: len(positions) : 1000], expected, 1e-4)
+
+    return Contest({OURS: lambda: run}, check)
+
+
+def rows(device: str) -> Iterator[Row]:
+    def row(name: str, make: Callable[..., Contest], ms: float | None = None) -> Row:
+        if device == "cuda" and ms:
+            return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
+        return Row(name, "extra", device, "call", partial(make, device))
+
+    yield row("marching_cubes, channels of the embeddings", partial(_mesh_contest, False), 2.0)
+    yield row("marching_cubes, contiguous fields", partial(_mesh_contest, True), 2.0)
+    yield row("ray_sample 1,000,000 rays, 64 at most", partial(_ray_contest, 64), 3.0)
+    if device == "cuda":
+        yield row("ray_sample 1,000,000 rays, 1,024 at most", partial(_ray_contest, 1024))
+    yield row("ray_find_near_far 1,000,000 rays", partial(_ray_contest, None))
+    yield row("integrate_ 640x480", partial(_fusion_contest, False), 0.3)
+    yield row("integrate_ 640x480 with colour", partial(_fusion_contest, True), 0.3)
+    yield row("depth_init_ 640x480", _allocation_contest)
+    yield row("grid convolution 3x3x3", partial(_filter_contest, 3, False))
+    yield row("grid Gaussian filter 7x7x7", partial(_filter_contest, 7, True))

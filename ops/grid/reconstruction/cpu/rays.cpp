@@ -1,0 +1,35 @@
+#include "ops/grid/reconstruction/cpu/each.h"
+#include "ops/grid/reconstruction/kernels.h"
+
+namespace sceneops::grid_ops::reconstruction {
+
+template <>
+void CpuKernels::find_near_far(c10::Device /*device*/, const NearFarJob& job) {
+  cpu::run_each(job, job.rays.count, job.rays.is_double);
+}
+
+template <>
+void CpuKernels::count_samples(c10::Device /*device*/, const SampleJob& job) {
+  cpu::run_each(job, job.rays.count, job.rays.is_double);
+}
+
+template <>
+void CpuKernels::write_samples(c10::Device /*device*/, const SampleJob& job) {
+  cpu::for_each_item(job.rays.count, job.most_samples, job.rays.is_double,
+                     [&]<class Real>(int64_t ray) {
+                       SampleJob::March<Real> march(job, ray);
+                       for (int64_t row = job.first_row(ray); row < job.prefix[ray];) {
+                         const Span run = march.next_run(job.prefix[ray] - row);
+                         if (run.size() == 0) break;
+                         for (int k = run.begin; k < run.end; ++k)
+                           job.write(row++, ray, march.times(), k);
+                       }
+                     });
+}
+
+template <>
+void CpuKernels::place_samples(c10::Device /*device*/, const PlaceJob& job) {
+  cpu::run_each(job, job.count, job.is_double);
+}
+
+}  // namespace sceneops::grid_ops::reconstruction

@@ -1,0 +1,62 @@
+#include "ops/grid/reconstruction/cpu/stencil.h"
+
+#include "ops/common/cpu/simd.h"
+
+namespace sceneops::grid_ops::reconstruction::cpu {
+namespace {
+
+// Adds to kVectors vectors of kWidth sums at a time, and leaves the rest to narrower forms. Several
+// vectors hide the latency of an addition.
+template <int kVectors, int kWidth, class Real>
+void add_from(const Stencil<Real>& stencil, const Real* source, Real* sums, int64_t first,
+              int64_t count) {
+  using Values = simd::Vector<Real, kWidth>;
+  const auto read = [](const Real* values) __attribute__((always_inline)) {
+    Values vector;
+    __builtin_memcpy(&vector, values, sizeof(vector));
+    return vector;
+  };
+  for (; first + kVectors * kWidth <= count; first += kVectors * kWidth) {
+    Values totals[kVectors];
+    SCENEOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) totals[v] = read(sums + first + v * kWidth);
+    for (int i = 0, term = 0; i < stencil.rows; ++i) {
+      for (int j = 0; j < stencil.columns; ++j, ++term) {
+        const Real* const values =
+            source + i * stencil.row_stride + j * stencil.column_stride + first;
+        const Real* const weights = stencil.weights + term * stencil.weight_stride + first;
+        SCENEOPS_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const Values value = read(values + v * kWidth);
+          totals[v] += stencil.weight_stride == 0 ? stencil.weights[term] * value
+                                                  : read(weights + v * kWidth) * value;
+        }
+      }
+    }
+    SCENEOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      __builtin_memcpy(sums + first + v * kWidth, &totals[v], sizeof(Values));
+    }
+  }
+  if constexpr (kVectors * kWidth > 1) {
+    constexpr int kNextWidth = kVectors > 1 ? kWidth : kWidth > 4 ? kWidth / 2 : 1;
+    if (first < count) add_from<1, kNextWidth>(stencil, source, sums, first, count);
+  }
+}
+
+template <class Real>
+void add_stencil(const Stencil<Real>& stencil, const Real* source, Real* sums, int64_t count) {
+  add_from<4, simd::kLanes<Real>>(stencil, source, sums, 0, count);
+}
+
+}  // namespace
+
+template <SimdLevel kLevel, class Real>
+AddStencil<Real> stencil_loop() {
+  return add_stencil<Real>;
+}
+
+template AddStencil<float> stencil_loop<simd::kLevel, float>();
+template AddStencil<double> stencil_loop<simd::kLevel, double>();
+
+}  // namespace sceneops::grid_ops::reconstruction::cpu

@@ -1,0 +1,158 @@
+// A thread block takes a tile and a group of channels. A thread owns one channel of a column of
+// cells along z, and adds each plane to the sums that its window reaches.
+
+#include "ops/common/cuda/threads.cuh"
+#include "ops/grid/reconstruction/cuda/launchers.h"
+
+namespace sceneops::grid_ops::reconstruction::cuda {
+namespace {
+
+constexpr int kMostGroupChannels = 8;
+constexpr int kMostFilterThreads = kTileSide * kTileSide * kMostGroupChannels;
+constexpr int64_t kAbsent = -1;
+
+struct GroupsJob : FilterJob {
+  int group_channels;
+  int64_t groups;
+  int64_t items;
+  Divider by_group_channels;
+  Divider by_tile_side;
+  Divider by_plane_side;
+};
+
+template <class Real>
+struct FilterMemory {
+  int64_t* offsets;  // Of each of the plane's cells in the input, were its z zero.
+  Real* plane;
+  Real* along_x;
+  Real* taps;
+
+  __device__ __forceinline__ explicit FilterMemory(const GroupsJob& job)
+      : offsets(dynamic_shared<int64_t>()),
+        plane(reinterpret_cast<Real*>(offsets + job.plane_side() * job.plane_side())),
+        along_x(plane + job.plane_side() * job.plane_side() * job.group_channels),
+        taps(along_x + job.plane_side() * job.tile_side() * job.group_channels) {}
+
+  static int bytes(const FilterJob& job, int group_channels) {
+    const int side = job.plane_side();
+    const int reals = side * (side + job.tile_side()) * group_channels + job.window;
+    return static_cast<int>(side * side * sizeof(int64_t) + reals * sizeof(Real));
+  }
+};
+
+__device__ __forceinline__ void find_offsets(const GroupsJob& job, const Tile& tile, int blocks_z,
+                                             int64_t* offsets) {
+  const BlockFinder finder(job.volume);
+  const BlockPlace place = job.volume.place_of(tile.block);
+  for (int cell = threadIdx.x; cell < job.plane_side() * job.plane_side(); cell += blockDim.x) {
+    int row = cell;
+    const FilterJob::Reach x = job.reach(tile, 0, job.by_plane_side.take_digit(row));
+    const FilterJob::Reach y = job.reach(tile, 1, row);
+    const int block = finder.find(place.moved(x.blocks, y.blocks, blocks_z));
+    offsets[cell] = block == kNoIndex ? kAbsent : job.offset_of(block, x.cell, y.cell, 0);
+  }
+}
+
+template <class Real, bool kIsSeparable>
+__global__ void __launch_bounds__(kMostFilterThreads) filter_kernel(const GroupsJob job) {
+  const FilterMemory<Real> memory(job);
+  const int window = job.window;
+  const int side = job.tile_side();
+  const int width = job.plane_side();
+  const int group = job.group_channels;
+  int column = threadIdx.x;
+  const int lane = job.by_group_channels.take_digit(column);
+  int y = column;
+  const int x = job.by_tile_side.take_digit(y);
+  if constexpr (kIsSeparable) {
+    for (int i = threadIdx.x; i < window; i += blockDim.x)
+      memory.taps[i] = static_cast<Real>(job.taps[i]);
+  }
+
+  for (int64_t item = blockIdx.x; item < job.items; item += gridDim.x) {
+    const int64_t number = job.groups == 1 ? item : item / job.groups;
+    const auto block =
+        static_cast<int>(job.block_tiles() == 1 ? number : number / job.block_tiles());
+    const Tile tile =
+        job.tile_of(block, static_cast<int>(number - int64_t{block} * job.block_tiles()));
+    const int64_t own_channel = (item - number * job.groups) * group + lane;
+    const int64_t channel = lesser(own_channel, job.channels - 1);
+    const int planes = job.volume.is_live(block) ? tile.size[2] + window - 1 : 0;
+    Real sums[kTileSide] = {};
+
+    for (int plane = 0; plane < planes; ++plane) {
+      const FilterJob::Reach z = job.reach(tile, 2, plane);
+      if (plane == 0 || z.cell == 0) find_offsets(job, tile, z.blocks, memory.offsets);
+      __syncthreads();
+      const Real* const inputs =
+          static_cast<const Real*>(job.inputs) + job.offset_of(0, 0, 0, z.cell) + channel;
+#pragma unroll 4
+      for (int cell = column; cell < width * width; cell += side * side) {
+        const int64_t offset = memory.offsets[cell];
+        memory.plane[cell * group + lane] = offset == kAbsent ? 0 : inputs[offset];
+      }
+      __syncthreads();
+
+      const auto dot = [&](const Real* values, int stride) {
+        Real sum = 0;
+        for (int i = 0; i < window; ++i) sum += memory.taps[i] * values[i * stride];
+        return sum;
+      };
+      if constexpr (kIsSeparable) {
+        for (int row = y; row < width; row += side) {
+          memory.along_x[(row * side + x) * group + lane] =
+              dot(memory.plane + (row * width + x) * group + lane, group);
+        }
+        __syncthreads();
+        const Real value = dot(memory.along_x + threadIdx.x, side * group);
+#pragma unroll
+        for (int layer = 0; layer < kTileSide; ++layer) {
+          if (is_inside(plane - layer, window)) sums[layer] += memory.taps[plane - layer] * value;
+        }
+      } else {
+#pragma unroll
+        for (int layer = 0; layer < kTileSide; ++layer) {
+          if (!is_inside(plane - layer, window)) continue;
+          const Real* weight = static_cast<const Real*>(job.weights) +
+                               (plane - layer) * window * window * job.channels + channel;
+          for (int i = 0; i < window; ++i) {
+            const Real* const values = memory.plane + ((y + i) * width + x) * group + lane;
+            for (int j = 0; j < window; ++j, weight += job.channels)
+              sums[layer] += *weight * values[j * group];
+          }
+        }
+      }
+    }
+
+    if (x >= tile.size[0] || y >= tile.size[1] || own_channel != channel) continue;
+#pragma unroll
+    for (int layer = 0; layer < kTileSide; ++layer) {
+      const int64_t offset =
+          job.offset_of(block, tile.start[0] + x, tile.start[1] + y, tile.start[2] + layer);
+      if (layer < tile.size[2]) static_cast<Real*>(job.outputs)[offset + channel] = sums[layer];
+    }
+  }
+}
+
+template <class Real>
+cudaError_t launch_groups(const Gpu& gpu, const FilterJob& job) {
+  const int side = job.tile_side();
+  auto most = static_cast<int>(lesser<int64_t>(job.channels, kMostFilterThreads / (side * side)));
+  while (most > 1 && FilterMemory<Real>::bytes(job, most) > kDefaultSharedBytes) most /= 2;
+  const int64_t groups = ceil_div(job.channels, most);
+  const auto channels = static_cast<int>(ceil_div(job.channels, groups));
+  const int64_t items = groups * job.block_tiles() * job.volume.table.capacity;
+  const GroupsJob grouped{
+      job, channels, groups, items, Divider(channels), Divider(side), Divider(job.plane_side())};
+  return launch(job.weights ? filter_kernel<Real, false> : filter_kernel<Real, true>, gpu,
+                blocks_for(items, 1), side * side * channels,
+                FilterMemory<Real>::bytes(job, channels), grouped);
+}
+
+}  // namespace
+
+cudaError_t launch_filter(const Gpu& gpu, const FilterJob& job) {
+  return job.is_double ? launch_groups<double>(gpu, job) : launch_groups<float>(gpu, job);
+}
+
+}  // namespace sceneops::grid_ops::reconstruction::cuda

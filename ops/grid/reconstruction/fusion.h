@@ -1,0 +1,230 @@
+// Fusing a depth image, for both devices. Each cell is projected to its nearest pixel.
+
+#pragma once
+
+#include "ops/common/maps.h"
+#include "ops/grid/reconstruction/volume.h"
+
+namespace sceneops::grid_ops::reconstruction {
+
+constexpr int kDistanceChannel = 0;
+constexpr int kWeightChannel = 1;
+constexpr int kPlainChannels = 2;
+constexpr int kColouredChannels = 5;
+
+// An affine map of three coordinates.
+struct Affine {
+  double rows[kAxes][kAxes + 1];
+
+  SCENEOPS_INLINE double apply(int row, double x, double y, double z) const {
+    return rows[row][0] * x + rows[row][1] * y + rows[row][2] * z + rows[row][kAxes];
+  }
+};
+
+struct Camera {
+  double intrinsics[kAxes][kAxes];
+  Affine pose;
+
+  // From cells to (u z, v z, z), where floor(u) and floor(v) are the nearest pixel's column and
+  // row.
+  SCENEOPS_INLINE Affine projection(const Lattice& lattice) const {
+    Affine result{};
+    for (int row = 0; row < kAxes; ++row) {
+      double* const entries = result.rows[row];
+      for (int column = 0; column <= kAxes; ++column) {
+        const auto term = [&](int k) { return intrinsics[row][k] * pose.rows[k][column]; };
+        const double z = pose.rows[2][column];
+        entries[column] = row == 2 ? z : term(0) + term(1) + term(2) + 0.5 * z;
+      }
+      for (int axis = 0; axis < kAxes; ++axis) {
+        entries[kAxes] += entries[axis] * lattice.origin[axis].wide;
+        entries[axis] *= lattice.cell_size.wide;
+      }
+    }
+    return result;
+  }
+};
+
+// (H, W) or (H, W, 3) pixels with strides in elements. Sensors' integers are read as they are.
+struct Image {
+  enum class Pixel : uint8_t { kUInt8, kUInt16, kFloat32, kFloat64 };
+
+  const void* data;
+  Pixel pixel;
+  int height;
+  int width;
+  int64_t strides[3];
+
+  template <class Real>
+  SCENEOPS_INLINE Real at(int row, int column, int channel = 0) const {
+    const int64_t offset = row * strides[0] + column * strides[1] + channel * strides[2];
+    if (pixel == Pixel::kFloat32) return static_cast<const float*>(data)[offset];
+    if (pixel == Pixel::kUInt16) return static_cast<const uint16_t*>(data)[offset];
+    if (pixel == Pixel::kUInt8) return static_cast<const uint8_t*>(data)[offset];
+    return static_cast<Real>(static_cast<const double*>(data)[offset]);
+  }
+};
+
+template <class Real>
+SCENEOPS_INLINE bool is_valid_depth(Real depth) {
+  return (depth > 0) & is_finite_number(depth);
+}
+
+// A projection from one block's cells. Its offset is found in double, so a block far from the
+// world's origin loses nothing.
+template <class Real>
+struct BlockView {
+  Real rows[kAxes][kAxes + 1];
+
+  SCENEOPS_INLINE BlockView(const Volume& volume, const Affine& projection, int block) {
+    const BlockPlace place = volume.place_of(block);
+    for (int row = 0; row < kAxes; ++row) {
+      for (int axis = 0; axis < kAxes; ++axis) {
+        rows[row][axis] = static_cast<Real>(projection.rows[row][axis]);
+      }
+      rows[row][kAxes] = static_cast<Real>(projection.apply(
+          row, volume.in_cells(place, 0), volume.in_cells(place, 1), volume.in_cells(place, 2)));
+    }
+  }
+
+  SCENEOPS_INLINE Real apply(int row, Real x, Real y, Real z) const {
+    return rows[row][0] * x + (rows[row][1] * y + (rows[row][2] * z + rows[row][kAxes]));
+  }
+
+  // False only if the block, with a cell and a pixel to spare, lies outside the image's pyramid.
+  SCENEOPS_INLINE bool may_be_seen(int side, const Image& image) const {
+    const auto reaches = [&](int row, Real sign, int pixels) {
+      const auto entry = [&](int k) {
+        return sign * rows[row][k] + static_cast<Real>(pixels + 1) * rows[2][k];
+      };
+      Real most = entry(kAxes);
+      for (int axis = 0; axis < kAxes; ++axis) {
+        most += greater(-entry(axis), entry(axis) * static_cast<Real>(side));
+      }
+      return most >= 0;
+    };
+    return reaches(2, 0, 0) && reaches(0, 1, 0) && reaches(1, 1, 0) &&
+           reaches(0, -1, image.width) && reaches(1, -1, image.height);
+  }
+};
+
+struct FusionJob {
+  Volume volume;
+  void* embeddings;
+  Scalar scalar;
+  int64_t strides[3];
+  Image depth;
+  Image color;  // Its data is null if there is none.
+  Constant truncation;
+  Constant depth_scale;
+  Affine projection;
+
+  template <class Real>
+  struct Sighting {
+    bool is_seen = false;
+    int row = 0;
+    int column = 0;
+    Real distance = 0;  // Over the truncation.
+  };
+
+  template <class Real>
+  SCENEOPS_INLINE Sighting<Real> sight(const BlockView<Real>& view, int x, int y, int z) const {
+    const auto projected = [&](int row) {
+      return view.apply(row, static_cast<Real>(x), static_cast<Real>(y), static_cast<Real>(z));
+    };
+    const Real ahead = projected(2);
+    const Real u = projected(0) / ahead;
+    const Real v = projected(1) / ahead;
+    const bool is_in_image = (ahead > 0) & (u >= 0) & (u < static_cast<Real>(depth.width)) &
+                             (v >= 0) & (v < static_cast<Real>(depth.height));
+    if (!is_in_image) return {};
+    const auto row = static_cast<int>(v);
+    const auto column = static_cast<int>(u);
+    const Real reading = depth.at<Real>(row, column);
+    if (!is_valid_depth(reading)) return {};
+    const Real gap = reading / depth_scale.as<Real>() - ahead;
+    if (gap < -truncation.as<Real>()) return {};
+    return {true, row, column, lesser(gap / truncation.as<Real>(), Real{1})};
+  }
+
+  // A cell's samples, and the share that they get in its means. The weight's is its new value.
+  template <class Real, int kChannels>
+  struct Update {
+    Real samples[kChannels];
+    Real share;
+
+    SCENEOPS_INLINE Real applied(int channel, Real old) const {
+      const Real sample = samples[channel];
+      return channel == kWeightChannel || share == 1 ? sample : old + (sample - old) * share;
+    }
+  };
+
+  template <int kChannels, class Real>
+  SCENEOPS_INLINE Update<Real, kChannels> update(const Sighting<Real>& sighting,
+                                                 Real old_weight) const {
+    const Real weight = (old_weight > 0 ? old_weight : 0) + 1;
+    Update<Real, kChannels> result{{sighting.distance, weight}, 1 / weight};
+    for (int channel = kPlainChannels; channel < kChannels; ++channel) {
+      const Real value = color.at<Real>(sighting.row, sighting.column, channel - kPlainChannels);
+      result.samples[channel] = color.pixel == Image::Pixel::kUInt8 ? value / 255 : value;
+    }
+    return result;
+  }
+
+  template <class T>
+  SCENEOPS_INLINE T& value_at(int block, int cell, int channel) const {
+    return static_cast<T*>(
+        embeddings)[block * strides[0] + cell * strides[1] + channel * strides[2]];
+  }
+};
+
+// The box of blocks around the piece of each pixel's pyramid that lies within the truncation.
+struct CoverJob {
+  // Keeps the sizes of boxes within int64.
+  static constexpr double kFurthestBlock = 0x1p61;
+
+  Image depth;
+  Affine unprojection;
+  int grid_dim;
+  double truncation;
+  double depth_scale;
+  double depth_max;
+  int64_t extent;
+  int64_t* boxes;  // For each pixel, its first block and its sizes; zeros if it has none.
+
+  template <class Real>
+  SCENEOPS_INLINE void run(int64_t pixel) const {
+    const auto row = static_cast<int>(pixel / depth.width);
+    const auto column = static_cast<int>(pixel % depth.width);
+    const double middle = depth.at<double>(row, column) / depth_scale;
+    bool is_kept = is_valid_depth(middle) && middle <= depth_max;
+    int64_t box[2 * kAxes] = {};
+    for (int axis = 0; axis < kAxes && is_kept; ++axis) {
+      double low = INFINITY;
+      double high = -INFINITY;
+      for (int corner = 0; corner < kCorners; ++corner) {
+        const double z = corner >> 2 ? middle + truncation : greater(middle - truncation, 0.0);
+        const double cells =
+            unprojection.apply(axis, (column + (corner & 1)) * z, (row + (corner >> 1 & 1)) * z, z);
+        low = lesser(cells, low);
+        high = greater(high, cells);
+      }
+      const auto block_of = [&](double cell) {
+        const double block = floor(cell / grid_dim);
+        return static_cast<int64_t>(greater(lesser(block, +kFurthestBlock), -kFurthestBlock));
+      };
+      int64_t first = block_of(floor(low));
+      int64_t end = block_of(ceil(high)) + 1;
+      if (extent > 0) {
+        first = greater<int64_t>(first, 0);
+        end = lesser(end, extent);
+      }
+      box[axis] = first;
+      box[kAxes + axis] = end - first;
+      is_kept = first < end;
+    }
+    for (int i = 0; i < 2 * kAxes; ++i) boxes[pixel * 2 * kAxes + i] = is_kept ? box[i] : 0;
+  }
+};
+
+}  // namespace sceneops::grid_ops::reconstruction

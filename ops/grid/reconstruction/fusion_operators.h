@@ -1,0 +1,109 @@
+// The operators on depth images, on one device. On Meta, `integrate` only checks.
+
+#pragma once
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/repeat_interleave.h>
+#include <ATen/ops/stack.h>
+
+#include "ops/common/tensor_maps.h"
+#include "ops/common/waiting.h"
+#include "ops/grid/reconstruction/cameras.h"
+#include "ops/grid/reconstruction/checks.h"
+#include "ops/grid/reconstruction/kernels.h"
+#include "ops/hash/whole_map.h"
+
+namespace sceneops::grid_ops::reconstruction {
+
+template <c10::DeviceType kDevice>
+class FusionOperators {
+ public:
+  static void integrate(Part embeddings, Part depth, Part intrinsics, Part world_to_camera,
+                        Part slots, Part keys, Part live, Part meta, int64_t grid_dim,
+                        double truncation, const std::optional<at::Tensor>& color,
+                        double depth_scale, double cell_size, at::ArrayRef<double> origin) {
+    const Grid grid("grid_integrate_", slots, keys, live, meta, {grid_dim, cell_size, origin});
+    const at::Tensor colours = color.value_or(at::Tensor());
+    check_integrate(grid, embeddings, depth, intrinsics, world_to_camera, truncation, colours,
+                    depth_scale);
+    if constexpr (kDevice != c10::DeviceType::Meta) {
+      grid.check.require(at::has_internal_overlap(embeddings) != at::MemOverlap::Yes, "embeddings",
+                         embeddings.strides(), "have strides that give each value its own memory");
+      const Volume volume = grid.volume();
+      Affine projection{};
+      at::Tensor camera;
+      if ((intrinsics.is_cpu() && world_to_camera.is_cpu()) || may_wait(keys.device())) {
+        projection = checked_camera(grid.check, intrinsics, world_to_camera).projection(volume);
+      } else {
+        camera = camera_on_device(grid.check, intrinsics, world_to_camera);
+      }
+      if (depth.numel() == 0) return;
+      const Pixels depths(depth);
+      const Pixels rgb(colours);
+      announce_write(embeddings);
+      const FusionJob job{volume,
+                          address<void>(embeddings),
+                          scalar_of(embeddings),
+                          {embeddings.stride(0), embeddings.stride(1), embeddings.stride(2)},
+                          depths.image(),
+                          rgb.image(),
+                          Constant::of(truncation),
+                          Constant::of(depth_scale),
+                          projection};
+      Device::fuse(keys.device(), job, address<Camera>(camera));
+    }
+  }
+
+  static at::Tensor depth_blocks(Part depth, Part intrinsics, Part world_to_camera,
+                                 int64_t grid_dim, at::ScalarType dtype, double truncation,
+                                 double depth_scale, std::optional<double> depth_max,
+                                 double cell_size, at::ArrayRef<double> origin, int64_t extent) {
+    check_depth_blocks(depth, intrinsics, world_to_camera, grid_dim, dtype, truncation, depth_scale,
+                       depth_max, cell_size, origin, extent);
+    const ArgumentChecker check("grid_depth_blocks");
+    require_waiting(check, depth.device());
+    const Lattice lattice = Geometry{grid_dim, cell_size, origin}.lattice();
+    const Affine projection =
+        checked_camera(check, intrinsics, world_to_camera).projection(lattice);
+    if (depth.numel() == 0) return at::empty({0, kAxes}, depth.options().dtype(dtype));
+    const Pixels depths(depth);
+    const at::Tensor boxes =
+        at::empty({depth.numel(), 2 * kAxes}, depth.options().dtype(at::kLong));
+    Device::cover(depth.device(),
+                  {depths.image(), inverse_of(projection), static_cast<int>(grid_dim), truncation,
+                   depth_scale, depth_max.value_or(INFINITY), extent, address<int64_t>(boxes)});
+    // Neighbouring pixels mostly have the same box.
+    const at::Tensor blocks = blocks_in(check, hash_ops::whole_map::distinct(boxes, at::kLong));
+    return hash_ops::whole_map::distinct(hash_ops::Query(check, blocks, dtype, true).rows, dtype)
+        .clone();
+  }
+
+ private:
+  using Device = Kernels<kDevice>;
+
+  static at::Tensor blocks_in(const ArgumentChecker& check, const at::Tensor& boxes) {
+    // A stray depth far away covers more blocks than any memory holds.
+    constexpr int64_t kMostBlocks = 1 << 26;
+    const at::Tensor sizes = boxes.slice(1, kAxes);
+    const double total = sizes.to(at::kDouble).prod(1).sum().item().toDouble();
+    check.require(total <= kMostBlocks, "depth", total, "cover at most ", kMostBlocks,
+                  " blocks, counting repeats (check depth_scale and truncation, or set depth_max)");
+    const auto count = static_cast<int64_t>(total);
+    const at::Tensor volumes = sizes.select(1, 0).mul(sizes.select(1, 1)).mul_(sizes.select(1, 2));
+    const at::Tensor owners = at::repeat_interleave(volumes, std::optional(count));
+    at::Tensor rest = at::arange(count, boxes.options())
+                          .sub_(volumes.cumsum(0).sub_(volumes).index_select(0, owners));
+    std::vector<at::Tensor> coordinates;
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const at::Tensor size = sizes.select(1, axis).index_select(0, owners);
+      coordinates.push_back(
+          rest.remainder(size).add_(boxes.select(1, axis).index_select(0, owners)));
+      rest.floor_divide_(size);
+    }
+    return at::stack(coordinates, 1);
+  }
+};
+
+}  // namespace sceneops::grid_ops::reconstruction

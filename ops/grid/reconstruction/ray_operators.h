@@ -1,0 +1,162 @@
+// The ray and sampling operators on one device. On Meta they stop once results have their shapes.
+
+#pragma once
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/stack.h>
+
+#include "ops/common/tensor_maps.h"
+#include "ops/common/waiting.h"
+#include "ops/grid/reconstruction.h"
+#include "ops/grid/reconstruction/checks.h"
+#include "ops/grid/reconstruction/kernels.h"
+
+namespace sceneops::grid_ops::reconstruction {
+
+template <c10::DeviceType kDevice>
+class RayOperators {
+ public:
+  static RaySpans find_near_far(Part rays_o, Part rays_d, Part slots, Part keys, Part live,
+                                Part meta, int64_t grid_dim, double t_min, double t_max,
+                                double cell_size, at::ArrayRef<double> origin) {
+    const Grid grid("grid_ray_find_near_far", slots, keys, live, meta,
+                    {grid_dim, cell_size, origin});
+    check_near_far(grid, rays_o, rays_d, t_min, t_max);
+    const auto times = [&] {
+      return at::empty_symint({rays_o.sym_size(0)}, rays_o.options().dtype(at::kFloat));
+    };
+    const at::Tensor nears = times();
+    const at::Tensor fars = times();
+    if constexpr (kComputes) {
+      const Volume volume = grid.volume();
+      if (rays_o.size(0) == 0) return {nears, fars};
+      const PackedRays packed(rays_o, rays_d);
+      const at::Tensor bounds = bounds_of(keys, live);
+      const double step = 0.5 * static_cast<double>(grid_dim) * cell_size;
+      const auto steps = std::min(std::ceil((t_max - t_min) / step), NearFarJob::kMostSteps);
+      NearFarJob job{volume,
+                     packed.rays(),
+                     address<int64_t>(bounds),
+                     t_min,
+                     t_max,
+                     step,
+                     static_cast<int64_t>(steps),
+                     address<float>(nears),
+                     address<float>(fars)};
+      if (job.steps > 0 && job.time(job.steps - 1) >= static_cast<float>(t_max)) --job.steps;
+      Device::find_near_far(keys.device(), job);
+    }
+    return {nears, fars};
+  }
+
+  static RaySamples sample(Part rays_o, Part rays_d, Part rays_near, Part rays_far, Part slots,
+                           Part keys, Part live, Part meta, int64_t grid_dim,
+                           int64_t max_samples_per_ray, double cell_size,
+                           at::ArrayRef<double> origin) {
+    constexpr double kLeastStepInCells = 0.7;
+    const Grid grid("grid_ray_sample", slots, keys, live, meta, {grid_dim, cell_size, origin});
+    check_ray_sample(grid, rays_o, rays_d, rays_near, rays_far, max_samples_per_ray);
+    require_waiting(grid.check, keys.device());
+    const PackedRays packed(rays_o, rays_d);
+    const at::Tensor nears = packed.in_their_type(rays_near);
+    const at::Tensor fars = packed.in_their_type(rays_far);
+    const at::TensorOptions of_indices = rays_o.options().dtype(at::kLong);
+    const at::Tensor prefix = at::empty({rays_o.size(0)}, of_indices);
+    SampleJob job{grid.volume(),
+                  packed.rays(),
+                  address<void>(nears),
+                  address<void>(fars),
+                  static_cast<int>(max_samples_per_ray),
+                  Constant::of(kLeastStepInCells * cell_size),
+                  address<int64_t>(prefix),
+                  nullptr,
+                  nullptr,
+                  nullptr};
+    int64_t total = 0;
+    if (job.rays.count > 0) {
+      Device::count_samples(keys.device(), job);
+      total = prefix.cumsum_(0)[-1].item().toLong();
+    }
+    const at::Tensor ray_indices = at::empty({total}, of_indices);
+    const at::Tensor t_nears = at::empty({total}, nears.options());
+    const at::Tensor t_fars = at::empty({total}, nears.options());
+    job.ray_indices = address<int64_t>(ray_indices);
+    job.t_nears = address<void>(t_nears);
+    job.t_fars = address<void>(t_fars);
+    if (total > 0) Device::write_samples(keys.device(), job);
+    return {ray_indices, t_nears, t_fars, prefix};
+  }
+
+  static at::Tensor place_samples(Part picks, Part fractions, Part slots, Part keys, Part live,
+                                  Part meta, int64_t grid_dim, double cell_size,
+                                  at::ArrayRef<double> origin) {
+    const Grid grid("grid_uniform_sample", slots, keys, live, meta, {grid_dim, cell_size, origin});
+    check_places(grid, picks, fractions);
+    at::Tensor positions = at::empty_symint(fractions.sym_sizes(), fractions.options());
+    if constexpr (kComputes) {
+      const Volume volume = grid.volume();
+      if (picks.size(0) == 0) return positions;
+      const at::Tensor inputs[] = {live.cumsum(0, at::kInt), picks.contiguous(),
+                                   fractions.contiguous()};
+      Device::place_samples(
+          keys.device(),
+          {volume, address<int>(inputs[0]), address<int64_t>(inputs[1]), address<void>(inputs[2]),
+           fractions.scalar_type() == at::kDouble, picks.size(0), address<void>(positions)});
+      TORCH_CHECK_VALUE(!may_wait(keys.device()) || inputs[0][-1].item().toInt() > 0,
+                        "sceneops::grid_uniform_sample: the grid has no blocks to sample");
+    }
+    return positions;
+  }
+
+ private:
+  using Device = Kernels<kDevice>;
+  static constexpr bool kComputes = kDevice != c10::DeviceType::Meta;
+
+  // The tensors behind Rays: float64 if either is, and else float32.
+  struct PackedRays {
+    PackedRays(Part rays_o, Part rays_d)
+        : is_double(rays_o.scalar_type() == at::kDouble || rays_d.scalar_type() == at::kDouble),
+          origins(in_their_type(rays_o)),
+          directions(in_their_type(rays_d)) {}
+
+    at::Tensor in_their_type(const at::Tensor& tensor) const {
+      return packed(tensor.detach(), is_double ? at::kDouble : at::kFloat,
+                    at::MemoryFormat::Contiguous);
+    }
+
+    Rays rays() const {
+      return {origins.const_data_ptr(), directions.const_data_ptr(), is_double, origins.size(0)};
+    }
+
+    bool is_double;
+    at::Tensor origins;
+    at::Tensor directions;
+  };
+
+  // With no live block, the least lies above the greatest.
+  static at::Tensor bounds_of(Part keys, Part live) {
+    const at::Tensor by_axis = packed(keys.t(), at::kLong, at::MemoryFormat::Contiguous);
+    return at::stack(
+        {by_axis.where(live, INT64_MAX).amin(1), by_axis.where(live, INT64_MIN).amax(1)});
+  }
+};
+
+// Torch's own operators draw the numbers, so seeds, compilers and CUDA graphs treat them as usual.
+inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys, Part live,
+                                 Part meta, int64_t grid_dim, at::ScalarType dtype,
+                                 double cell_size, at::ArrayRef<double> origin) {
+  const ArgumentChecker check("grid_uniform_sample");
+  check.require(num_samples.sym_ge(0).expect_true(__FILE__, __LINE__), "num_samples", num_samples,
+                "not be negative");
+  check.require(dtype == at::kFloat || dtype == at::kDouble, "dtype",
+                ArgumentChecker::dtype_name(dtype), "be float32 or float64");
+  const at::Tensor picks =
+      at::randint_symint(int64_t{1} << 62, {num_samples}, keys.options().dtype(at::kLong));
+  const at::Tensor fractions = at::rand_symint({num_samples, kAxes}, keys.options().dtype(dtype));
+  return _grid_place_samples(picks, fractions, slots, keys, live, meta, grid_dim, cell_size,
+                             origin);
+}
+
+}  // namespace sceneops::grid_ops::reconstruction

@@ -1,0 +1,236 @@
+"""Fusing depth images against a float64 oracle, allocating their blocks, and the example."""
+
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from grid.dense import CELL, camera, holed_grid
+from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from support.compare import assert_exact, assert_identical
+
+TRUNCATION = 0.6
+
+
+def frame(distance=5.0):
+    depth = distance + torch.randn(30, 40)
+    depth.view(-1)[:400:4] = torch.tensor([0, -1, math.nan, math.inf]).repeat(25)
+    return depth, *camera(distance=distance)
+
+
+def sightings(points, depth, intrinsics, pose):
+    """For each point: its pixel, the depth there less its own (NaN if unseen), and any doubt."""
+    projected = (points @ pose[:3, :3].T + pose[:3, 3]) @ intrinsics.T
+    ahead, places = projected[..., 2], projected[..., :2] / projected[..., 2:]
+    columns, rows = places.round().long().unbind(-1)
+    pixels = rows.clamp(0, depth.size(0) - 1), columns.clamp(0, depth.size(1) - 1)
+    reading = depth.double()[pixels]
+    is_seen = (ahead > 0) & (pixels[0] == rows) & (pixels[1] == columns)
+    gaps = torch.where(is_seen & (reading > 0) & reading.isfinite(), reading - ahead, math.nan)
+    # Rounding may take these either way.
+    on_a_border = ((places % 1 - 0.5).abs() * ahead[..., None].abs() < 1e-4).any(-1)
+    return pixels, gaps, on_a_border | ((gaps + TRUNCATION).abs() < 1e-5)
+
+
+def world_points(grid, blocks):
+    cells = blocks.cpu()[:, None].double() * grid.grid_dim + grid.cell_coords.cpu()
+    return cells * grid.cell_size + torch.tensor(grid.origin).double()
+
+
+def fused(grid, depth, intrinsics, pose, color):
+    """The embeddings that are due, and the cells that are beyond doubt."""
+    points = world_points(grid, grid.engine.stored_keys)
+    pixels, gaps, is_doubtful = sightings(points, depth, intrinsics, pose)
+    old = grid.embeddings.detach().cpu().double()
+    samples = [(gaps / TRUNCATION).clamp(max=1), gaps]
+    samples += [] if color is None else color.double()[pixels].unbind(-1)
+    weights, new = old[..., 1:2].clamp(min=0), old.clone()
+    used = len(samples)
+    new[..., :used] = (old[..., :used] * weights + torch.stack(samples, -1)) / (weights + 1)
+    new[..., 1:2] = weights + 1
+    is_fused = (gaps >= -TRUNCATION) & grid.engine.live.cpu()[:, None]
+    assert 0 < is_fused.float().mean() < 0.8
+    return torch.where(is_fused[..., None], new, old), ~is_doubtful
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("distance", [5.0, 0.5], ids=["outside", "inside"])
+@pytest.mark.parametrize(
+    ("side", "channels", "dtype", "kind"),
+    [
+        (8, 5, torch.float32, "int32"),
+        (8, 2, torch.float32, "int64"),
+        (9, 8, torch.float64, "bounded"),
+        (1, 3, torch.float32, "int32"),
+        (3, 5, torch.float16, "int32"),
+        (5, 6, torch.bfloat16, "int32"),
+    ],
+)
+def test_running_means(device, side, channels, dtype, kind, distance):
+    grid = holed_grid(device, side, channels, dtype, kind)
+    for _ in range(2):
+        depth, intrinsics, pose = frame(distance)
+        color = torch.rand(3, 30, 40).movedim(0, 2) if channels >= 5 else None
+        expected, is_sure = fused(grid, depth, intrinsics, pose, color)
+        grid.integrate_(depth, intrinsics, pose, TRUNCATION, color)
+        assert is_sure.float().mean() > 0.99
+        tolerance = 1e-12 if dtype == torch.float64 else max(torch.finfo(dtype).eps, 1e-5)
+        actual = grid.embeddings.detach().cpu().double()
+        torch.testing.assert_close(
+            actual[is_sure], expected[is_sure], rtol=tolerance, atol=tolerance
+        )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.int32, torch.float16, torch.float64])
+def test_sensor_units_and_other_layouts(device, dtype):
+    grid, (intrinsics, pose) = holed_grid(device, 4, 5), camera()
+    before = grid.embeddings.detach().clone()
+    depth, color = torch.randint(1024, 1536, (40, 30)).t(), torch.randint(256, (30, 40, 3))
+    grid.integrate_(depth / 256, intrinsics, pose, TRUNCATION, color / 255)
+    expected = grid.embeddings.data
+    grid.embeddings.data = before.movedim(2, 0).contiguous().movedim(0, 2)
+    matrices = intrinsics.t().contiguous().t().to(device), pose[:3].to(device)
+    grid.integrate_(depth.to(dtype), *matrices, TRUNCATION, color.byte(), depth_scale=256)
+    assert_exact(grid.embeddings, expected)
+
+
+def test_a_wall_far_from_the_origin_becomes_a_flat_mesh(device):
+    grid = UnBoundedSparseDenseGrid(3, 1, 2, 8, 0.01, device, grow=True)
+    depth, intrinsics = torch.full((30, 40), 1.005), camera()[0]
+    pose = torch.eye(4, dtype=torch.float64)
+    pose[0, 3] = -1e6
+    grid.depth_init_(depth, intrinsics, pose, 0.03)
+    grid.integrate_(depth, intrinsics, pose, 0.03)
+    mesh = grid.marching_cubes(*grid.embeddings.double().unbind(2))
+    assert (mesh.vertices[:, 2] - 1.005).abs().max() < 1e-6
+    sides = (mesh.vertices[mesh.triangles[:, 1:]] - mesh.vertices[mesh.triangles[:, :1]]).unbind(1)
+    # It faces the camera, and fills the picture.
+    area = -torch.linalg.cross(*sides)[:, 2].sum().item() / 2
+    assert area == pytest.approx(40 / 31.7 * 30 / 29.3 * 1.005**2, rel=0.04)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("side", [1, 4])
+@pytest.mark.parametrize("distance", [5.0, 0.5])
+def test_allocation_covers_the_band_and_little_else(device, side, distance):
+    grid = UnBoundedSparseDenseGrid(3, 1, 2, side, CELL, device, grow=True)
+    depth, intrinsics, pose = frame(distance)
+    depth[-1, -1] = 1e30
+    blocks = grid.depth_init_(depth, intrinsics, pose, TRUNCATION, depth_max=6.0)[0][:, 0]
+    assert len(blocks) == grid.engine.size()
+    everywhere = torch.cartesian_prod(*[torch.arange(-24 // side, 24 // side)] * 3).int()
+    near_depth = depth.where(depth <= 6, 0)
+    gaps = sightings(world_points(grid, everywhere), near_depth, intrinsics, pose)[1]
+    needed = everywhere[(gaps.abs() <= TRUNCATION).any(1)]
+    assert grid.engine.find(needed)[1].all()
+    assert len(blocks) < (8 if side == 1 else 3) * len(needed)
+
+
+def test_a_bounded_grid_takes_only_its_own_blocks(device):
+    grid = BoundedSparseDenseGrid(3, 64, 2, 4, 4, device=device)
+    depth, intrinsics, pose = frame()
+    depth[10:20] = 1e30
+    blocks = grid.depth_init_(depth, intrinsics, pose, TRUNCATION)[0]
+    assert (blocks.min(), blocks.max()) == (0, 3)
+
+
+@pytest.mark.parametrize("shape", [(0, 40), (30, 40)])
+def test_no_valid_depth(device, shape):
+    grid = holed_grid(device, 2, 2)
+    before, arguments = grid.embeddings.clone(), (torch.zeros(shape), *camera(), TRUNCATION)
+    assert grid.depth_init_(*arguments)[0].shape == (0, 1, 3)
+    grid.integrate_(*arguments)
+    assert_exact(grid.embeddings, before)
+
+
+@pytest.mark.cuda
+def test_both_devices_give_the_same_bits():
+    depth, intrinsics, pose = frame()
+    color, results = torch.rand(30, 40, 3), []
+    for device in ("cpu", "cuda"):
+        grid = UnBoundedSparseDenseGrid(3, 1, 5, 6, 0.07, device, grow=True)
+        for shift in (0, 0.3):
+            grid.depth_init_(depth + shift, intrinsics, pose, TRUNCATION)
+            grid.integrate_(depth + shift, intrinsics, pose, TRUNCATION, color)
+        results.append((grid.embeddings, *grid.items()))
+    assert_identical(*results)
+
+
+def test_autograd_notices_the_write(device):
+    grid = holed_grid(device, 2, 2)
+    loss = grid.embeddings.square().sum()
+    grid.integrate_(*frame(), TRUNCATION)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss.backward()
+
+
+INTRINSICS, POSE = camera()
+
+
+@pytest.mark.parametrize("method", ["integrate_", "depth_init_"])
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("depth", torch.ones(30, 40, 1), r"have shape \(H, W\)"),
+        ("intrinsics", POSE, r"have shape \(3, 3\)"),
+        ("intrinsics", INTRINSICS * math.nan, "be finite"),
+        ("intrinsics", INTRINSICS.T, "have a last row"),
+        ("intrinsics", INTRINSICS * torch.tensor([0, 1, 1]), "have focal lengths"),
+        ("world_to_camera", INTRINSICS, r"have shape \(4, 4\) or \(3, 4\)"),
+        ("world_to_camera", POSE.where(POSE < 4, math.inf), "be finite"),
+        ("world_to_camera", POSE.T, "have a last row"),
+        ("world_to_camera", torch.zeros(3, 4), "have an inverse"),
+        ("truncation", 0.0, "be positive"),
+        ("depth_scale", math.nan, "be positive"),
+    ],
+)
+def test_a_bad_frame_changes_nothing(device, method, name, value, message):
+    grid = holed_grid(device, 2, 2)
+    before = [tensor.clone() for tensor in grid.state_dict().values()]
+    names = "depth", "intrinsics", "world_to_camera", "truncation"
+    arguments = dict(zip(names, (*frame(), TRUNCATION), strict=True))
+    arguments[name] = value.to(device) if torch.is_tensor(value) else value
+    with pytest.raises(ValueError, match=f"{name} must {message}"):
+        getattr(grid, method)(**arguments)
+    assert_identical(grid.state_dict().values(), before)
+
+
+@pytest.mark.parametrize(
+    ("channels", "color", "error", "message"),
+    [
+        (1, None, ValueError, "at least 2 channels"),
+        (4, torch.ones(30, 40, 3), ValueError, "at least 5 channels"),
+        (5, torch.ones(3, 30, 40), ValueError, "color must have the shape"),
+        (5, torch.ones(30, 40, 3).long(), TypeError, "color must have dtype"),
+    ],
+)
+def test_bad_channels(device, channels, color, error, message):
+    with pytest.raises(error, match=message):
+        holed_grid(device, 2, channels).integrate_(*frame(), TRUNCATION, color)
+
+
+def test_a_stray_depth_is_refused_before_it_fills_the_memory(device):
+    grid = SparseDenseGrid(3, 1, 2, 2, device, grow=True)
+    depth, intrinsics, pose = frame()
+    depth[-1, -1] = 3e38
+    depth[-1, -2] = 1e6
+    with pytest.raises(ValueError, match="set depth_max"):
+        grid.depth_init_(depth, intrinsics, pose, TRUNCATION)
+    assert grid.engine.size() == 0
+
+
+def test_the_example_fuses_the_motorcycle(tmp_path):
+    example = Path(__file__).parents[3] / "examples/fuse_motorcycle.py"
+    folder = tmp_path / "new folder"
+    command = [sys.executable, example, "--output", folder]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert float(re.search(r"Chamfer distance ([\d.]+) mm", printed)[1]) < 5
+    assert float(re.search(r"F-score ([\d.]+)", printed)[1]) > 0.95
+    assert b"property uchar red" in (folder / "motorcycle.ply").read_bytes()[:400]
+    assert Image.open(folder / "motorcycle.png").entropy() > 5
