@@ -1,5 +1,6 @@
 #include "ops/hash/whole_map.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
@@ -7,6 +8,7 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
+#include <sys/mman.h>
 
 #include "ops/hash/checks.h"
 
@@ -61,6 +63,17 @@ HashState rebuilt(const ArgumentChecker& check, const Contents& contents, int64_
   return state;
 }
 
+// Probes land anywhere in the slots, so with small pages each would miss the TLB too.
+void prefer_huge_pages(const at::Tensor& slots) {
+  constexpr size_t kHugePage = size_t{1} << 21;
+  if (!slots.is_cpu() || at::isTensorSubclassLike(slots)) return;
+  void* start = slots.mutable_data_ptr();
+  size_t bytes = slots.nbytes();
+  if (std::align(kHugePage, kHugePage, start, bytes)) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // Only a hint, which may fail.
+  }
+}
+
 }  // namespace
 
 HashState create(int64_t dim, int64_t capacity, at::ScalarType dtype, c10::Device device) {
@@ -72,6 +85,7 @@ HashState create(int64_t dim, int64_t capacity, at::ScalarType dtype, c10::Devic
   HashState state{make({slots_for(capacity), slot_width(words)}, at::kInt),
                   make({capacity, dim}, dtype), make({capacity}, at::kBool),
                   make({capacity}, at::kInt), make({kMetaValues}, at::kLong)};
+  prefer_huge_pages(std::get<0>(state));
   std::apply(hash_clear_, state);
   return state;
 }

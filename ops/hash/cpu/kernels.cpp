@@ -13,24 +13,52 @@ constexpr int64_t kProbeCost = 16;
 
 // Calls use(row, key) for each row of the range, until that returns false.
 template <int kInline, class Use>
-void for_each_key(const Table& table, const uint32_t* rows, int64_t begin, int64_t end, Use use) {
+SCENEOPS_INLINE void for_each_key(const Table& table, const uint32_t* rows, int64_t begin,
+                                  int64_t end, Use use) {
   constexpr int64_t kAhead = 32;
-  Key<kInline> coming[kAhead];
-  const auto prepare = [&](int64_t row) {
-    const Key<kInline>& key = coming[row % kAhead] =
-        table.key_of<kInline>(rows + row * table.words);
-    __builtin_prefetch(table.slot_at<kInline>(key.home));
-  };
-  for (int64_t row = begin; row < lesser(begin + kAhead, end); ++row) prepare(row);
-  for (int64_t row = begin; row < end && use(row, coming[row % kAhead]); ++row) {
-    if (row + kAhead < end) prepare(row + kAhead);
+  // Only hashes wait here: reading a key's words again costs less than copying them.
+  uint32_t homes[kAhead] = {};
+  uint32_t tags[kAhead] = {};
+  for (int64_t row = begin - kAhead; row < end; ++row) {
+    const size_t place = static_cast<size_t>(row) % kAhead;
+    Key<kInline> key{{tags[place]}, homes[place], tags[place], nullptr};
+    if (row + kAhead < end) {
+      const Key<kInline> coming = table.key_of<kInline>(rows + (row + kAhead) * table.words);
+      homes[place] = coming.home;
+      if constexpr (kInline == 0) tags[place] = coming.tag;
+      __builtin_prefetch(table.slot_at<kInline>(coming.home));
+      __builtin_prefetch(table.slot_at<kInline>(coming.home) + 1);
+    }
+    if (row < begin) continue;
+    key.row = rows + row * table.words;
+    for (int i = 0; i < kInline; ++i) key.stored[i] = i < table.words ? key.row[i] : 0;
+    if (!use(row, key)) return;
   }
 }
 
-template <int kInline>
-void find(const Table& table, const Batch& batch) {
-  const uint32_t reach = table.reach();
-  parallel_ranges(batch.count, kProbeCost, [=](int64_t begin, int64_t end) {
+// Returns run(kInline, kWords), where kWords is the keys' width if they fill their slots, or else
+// 0.
+template <class Run>
+auto with_width(const Table& table, Run run) {
+  return with_layout(table.words, [&](auto layout) {
+    return table.words == layout ? run(layout, layout)
+                                 : run(layout, std::integral_constant<int, 0>());
+  });
+}
+
+// A copy, so that no store of a byte makes the compiler read it again, and with a constant width.
+template <int kWords>
+SCENEOPS_INLINE Table own_copy(Table table) {
+  if constexpr (kWords > 0) table.words = kWords;
+  return table;
+}
+
+template <int kInline, int kWords>
+void find(const Table& shared, const Batch& rows) {
+  parallel_ranges(rows.count, kProbeCost, [&](int64_t begin, int64_t end) {
+    const Table table = own_copy<kWords>(shared);
+    const Batch batch = rows;
+    const uint32_t reach = table.reach();
     for_each_key<kInline>(table, batch.rows, begin, end, [&](int64_t row, const auto& key) {
       batch.answer(row, batch.is_usable(row) ? table.find(key, reach).index : kNoIndex);
       return true;
@@ -43,9 +71,9 @@ int64_t probes_to(const Table& table, uint32_t home, uint32_t slot) {
   return 1 + int64_t{slot} - home + (slot < home ? table.slot_count : 0);
 }
 
-// The tables are taken by value, so that no store of a byte makes the compiler read them again.
-template <int kInline>
-Outcome insert(const Table table, const Batch batch) {
+template <int kInline, int kWords>
+Outcome insert(const Table& shared, const Batch batch) {
+  const Table table = own_copy<kWords>(shared);
   Meta meta = *table.meta;
   Outcome outcome = batch.is_usable(0) ? Outcome::kDone : Outcome::kDoesNotFit;
   int64_t done = 0;
@@ -123,13 +151,15 @@ void erase(const Table table, const Batch batch) {
 
 template <>
 void CpuKernels::find(c10::Device /*device*/, const Table& table, const Batch& batch) {
-  with_layout(table.words, [&](auto words) { cpu::find<words.value>(table, batch); });
+  cpu::with_width(
+      table, [&](auto layout, auto words) { cpu::find<layout.value, words.value>(table, batch); });
 }
 
 template <>
 Outcome CpuKernels::insert(c10::Device /*device*/, const Table& table, const Insertion& insertion) {
-  const Outcome outcome = with_layout(
-      table.words, [&](auto words) { return cpu::insert<words.value>(table, insertion.batch); });
+  const Outcome outcome = cpu::with_width(table, [&](auto layout, auto words) {
+    return cpu::insert<layout.value, words.value>(table, insertion.batch);
+  });
   *insertion.ok = outcome == Outcome::kDone;
   if (!*insertion.ok && !insertion.is_checked) ++table.meta->failed_inserts;
   return outcome;
