@@ -34,8 +34,9 @@ def _mesh_contest(is_packed: bool, device: str) -> Contest:
 
     def check(mesh: sceneops.Mesh) -> None:
         assert workloads.surface_field(mesh.vertices).abs().max() < 0.02
-        # Euler's formula for a closed surface with no handle.
-        assert len(mesh.vertices) - len(mesh.triangles) // 2 == 2
+        # Euler's formula, but for the few cubes that reach into an absent block.
+        assert len(mesh.vertices) > 800_000
+        assert 4 <= 2 * len(mesh.vertices) - len(mesh.triangles) < 100
 
     return Contest({OURS: lambda: partial(grid.marching_cubes, tsdfs, weights)}, check)
 

@@ -86,6 +86,7 @@ struct Site {
   template <class T>
   SCENEOPS_INLINE void place(const Lattice& lattice, const T* position) {
     const int grid_dim = lattice.grid_dim.divisor();
+    SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
       const T cells = (position[axis] - lattice.origin[axis].as<T>()) / lattice.cell_size.as<T>();
       const T whole = floor_of(cells);
@@ -108,8 +109,18 @@ struct Site {
     }
   }
 
-  SCENEOPS_INLINE static float floor_of(float value) { return floorf(value); }
-  SCENEOPS_INLINE static double floor_of(double value) { return floor(value); }
+  template <class T>
+  SCENEOPS_INLINE static T floor_of(T value) {
+#if defined(__x86_64__) && !defined(__SSE4_1__) && !defined(__CUDA_ARCH__)
+    // With no instruction for it, floor would be a call.
+    if (std::abs(value) < T{0x1p30}) {
+      const auto truncated = static_cast<int>(value);
+      return static_cast<T>(truncated - static_cast<int>(static_cast<T>(truncated) > value));
+    }
+#endif
+    if constexpr (std::is_same_v<T, float>) return floorf(value);
+    return floor(value);
+  }
 };
 
 // The map from blocks to their indices, whose keys are int32 or int64.

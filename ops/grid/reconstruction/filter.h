@@ -30,7 +30,7 @@ struct FilterJob {
   int64_t channels;
   int window;
   const void* weights;  // Null for a separable filter, which has `taps`.
-  double taps[kMaxWindow];
+  Constant taps[kMaxWindow];
 
   SCENEOPS_INLINE int tile_side() const { return lesser(volume.side(), int{kTileSide}); }
   SCENEOPS_INLINE int plane_side() const { return tile_side() + window - 1; }

@@ -34,7 +34,8 @@ class FilterOperators {
         return std::erf(sigma * M_SQRT1_2 * (2 * bin - job.window) / job.window);
       };
       for (int bin = 0; bin < job.window; ++bin) {
-        job.taps[bin] = (mass_up_to(bin + 1) - mass_up_to(bin)) / (2 * mass_up_to(job.window));
+        job.taps[bin] =
+            Constant::of((mass_up_to(bin + 1) - mass_up_to(bin)) / (2 * mass_up_to(job.window)));
       }
     });
   }

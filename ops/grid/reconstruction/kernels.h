@@ -7,6 +7,7 @@
 #include "ops/grid/reconstruction/filter.h"
 #include "ops/grid/reconstruction/fusion.h"
 #include "ops/grid/reconstruction/mesh.h"
+#include "ops/grid/reconstruction/placing.h"
 #include "ops/grid/reconstruction/rays.h"
 
 namespace sceneops::grid_ops::reconstruction {
@@ -14,6 +15,7 @@ namespace sceneops::grid_ops::reconstruction {
 // cpu/ and cuda/ each define these for their own device type.
 template <c10::DeviceType kDevice>
 struct Kernels {
+  static void occupy(c10::Device device, const OccupancyJob& job);
   static void find_near_far(c10::Device device, const NearFarJob& job);
   static void count_samples(c10::Device device, const SampleJob& job);
   static void write_samples(c10::Device device, const SampleJob& job);

@@ -5,7 +5,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randint.h>
-#include <ATen/ops/stack.h>
 
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
@@ -30,15 +29,13 @@ class RayOperators {
     const at::Tensor nears = times();
     const at::Tensor fars = times();
     if constexpr (kComputes) {
-      const Volume volume = grid.volume();
+      const Occupied occupied(grid);
       if (rays_o.size(0) == 0) return {nears, fars};
       const PackedRays packed(rays_o, rays_d);
-      const at::Tensor bounds = bounds_of(keys, live);
       const double step = 0.5 * static_cast<double>(grid_dim) * cell_size;
       const auto steps = std::min(std::ceil((t_max - t_min) / step), NearFarJob::kMostSteps);
-      NearFarJob job{volume,
+      NearFarJob job{occupied.job,
                      packed.rays(),
-                     address<int64_t>(bounds),
                      t_min,
                      t_max,
                      step,
@@ -64,7 +61,8 @@ class RayOperators {
     const at::Tensor fars = packed.in_their_type(rays_far);
     const at::TensorOptions of_indices = rays_o.options().dtype(at::kLong);
     const at::Tensor prefix = at::empty({rays_o.size(0)}, of_indices);
-    SampleJob job{grid.volume(),
+    const Occupied occupied(grid);
+    SampleJob job{occupied.job,
                   packed.rays(),
                   address<void>(nears),
                   address<void>(fars),
@@ -135,12 +133,17 @@ class RayOperators {
     at::Tensor directions;
   };
 
-  // With no live block, the least lies above the greatest.
-  static at::Tensor bounds_of(Part keys, Part live) {
-    const at::Tensor by_axis = packed(keys.t(), at::kLong, at::MemoryFormat::Contiguous);
-    return at::stack(
-        {by_axis.where(live, INT64_MAX).amin(1), by_axis.where(live, INT64_MIN).amax(1)});
-  }
+  // The tensor behind an Occupancy, filled.
+  struct Occupied {
+    explicit Occupied(const Grid& grid)
+        : memory(at::empty({sizeof(Occupancy)}, grid.keys().options().dtype(at::kByte))),
+          job{grid.volume(), address<Occupancy>(memory)} {
+      Device::occupy(memory.device(), job);
+    }
+
+    at::Tensor memory;
+    OccupancyJob job;
+  };
 };
 
 // Torch's own operators draw the numbers, so seeds, compilers and CUDA graphs treat them as usual.

@@ -1,9 +1,9 @@
-// Marching along rays, and placing samples. Both devices share this, so they agree on every count.
-// A time is reckoned from its step's number, so rounding does not add up along a ray.
+// Marching along rays. Both devices share this, so they agree on every count. A time is reckoned
+// from its step's number, so rounding does not add up along a ray.
 
 #pragma once
 
-#include "ops/grid/reconstruction/volume.h"
+#include "ops/grid/reconstruction/occupancy.h"
 
 namespace sceneops::grid_ops::reconstruction {
 
@@ -17,6 +17,11 @@ struct Rays {
 
 template <class Real>
 struct Ray {
+  struct Passage {
+    Real enters;
+    Real leaves;
+  };
+
   Real origin[kAxes];
   Real direction[kAxes];
 
@@ -32,15 +37,42 @@ struct Ray {
     for (int axis = 0; axis < kAxes; ++axis) position[axis] = origin[axis] + t * direction[axis];
     return BlockPlace::holding(lattice, position);
   }
+
+  // Through the box around the live blocks, widened by more than a position can round. A ray that
+  // misses it leaves before it enters.
+  SCENEOPS_INLINE Passage passage(const Volume& volume, const LiveBlocks& blocks) const {
+    Passage passage{-INFINITY, INFINITY};
+    bool misses = blocks.are_none();
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const Real start = origin[axis];
+      const Real speed = direction[axis];
+      const auto low = static_cast<Real>(volume.in_world(blocks.least, axis));
+      const auto high = static_cast<Real>(volume.in_world(blocks.greatest, axis, volume.side()));
+      const Real margin = Real{0x1p-20} * (magnitude(start) + magnitude(low) + magnitude(high) +
+                                           magnitude(volume.origin[axis].as<Real>()));
+      const Real to_low = low - margin - start;
+      const Real to_high = high + margin - start;
+      misses |= !is_finite_number(start) || !is_finite_number(speed);
+      if (speed != 0) {
+        passage.enters = greater(passage.enters, (speed > 0 ? to_low : to_high) / speed);
+        passage.leaves = lesser((speed > 0 ? to_high : to_low) / speed, passage.leaves);
+      } else {
+        misses |= to_low > 0 || to_high < 0;
+      }
+    }
+    return misses ? Passage{INFINITY, -INFINITY} : passage;
+  }
+
+ private:
+  SCENEOPS_INLINE static Real magnitude(Real value) { return greater(value, -value); }
 };
 
-struct NearFarJob {
+struct NearFarJob : OccupancyJob {
   // Doubles count this many exactly.
   static constexpr double kMostSteps = 0x1p52;
 
-  Volume volume;
   Rays rays;
-  const int64_t* bounds;  // The least coordinates of the live blocks, and then the greatest.
   double t_min;
   double t_max;
   double step;
@@ -55,88 +87,48 @@ struct NearFarJob {
   template <class Real>
   SCENEOPS_INLINE void run(int64_t index) const {
     const Ray<Real> ray(rays, index);
-    const BlockFinder finder(volume);
-    const Steps range = steps_near_blocks(ray);
-    const int64_t first =
-        range.first <= range.last ? first_hit(ray, finder, range.first, range.last) : kNoHit;
+    const LiveBlocks blocks(*this);
+    const auto [enters, leaves] = ray.passage(volume, blocks);
+    const int64_t begin = step_at(enters);
+    const int64_t last = lesser(step_at(leaves) + 1, steps - 1);
+    const int64_t first = begin <= last ? first_hit(ray, blocks, begin, last) : kNoHit;
     const auto end = static_cast<float>(t_max);
     nears[index] = first == kNoHit ? -volume.cell_size.narrow : time(first);
     fars[index] =
-        first == kNoHit ? end : lesser(time(first_hit(ray, finder, range.last, first) + 1), end);
+        first == kNoHit ? end : lesser(time(first_hit(ray, blocks, last, first) + 1), end);
   }
 
  private:
   static constexpr int64_t kNoHit = -1;
 
-  struct Steps {
-    int64_t first = 0;
-    int64_t last = -1;
-  };
-
-  // Those in the box around the live blocks, widened by more than a position can round.
-  template <class Real>
-  SCENEOPS_INLINE Steps steps_near_blocks(const Ray<Real>& ray) const {
-    const BlockPlace least{{bounds[0], bounds[1], bounds[2]}};
-    const BlockPlace greatest{{bounds[3], bounds[4], bounds[5]}};
-    if (least.block[0] > greatest.block[0]) return {};
-    double enters = t_min;
-    double leaves = t_max;
-    for (int axis = 0; axis < kAxes; ++axis) {
-      const double start = ray.origin[axis];
-      const double speed = ray.direction[axis];
-      if (!is_finite_number(start) || !is_finite_number(speed)) return {};
-      const double low = volume.in_world(least, axis);
-      const double high = volume.in_world(greatest, axis, volume.side());
-      const double margin =
-          0x1p-20 * (fabs(start) + fabs(low) + fabs(high) + fabs(volume.origin[axis].wide));
-      const double to_low = low - margin - start;
-      const double to_high = high + margin - start;
-      if (speed != 0) {
-        enters = greater(enters, (speed > 0 ? to_low : to_high) / speed);
-        leaves = lesser(leaves, (speed > 0 ? to_high : to_low) / speed);
-      } else if (to_low > 0 || to_high < 0) {
-        return {};
-      }
-    }
-    if (enters > leaves) return {};
-    const auto step_at = [&](double t) {
-      return static_cast<int64_t>(lesser((t - t_min) / step, double{kMostSteps}));
-    };
-    return {step_at(enters), lesser(step_at(leaves) + 1, steps - 1)};
+  SCENEOPS_INLINE int64_t step_at(double t) const {
+    return static_cast<int64_t>(lesser(greater((t - t_min) / step, 0.0), double{kMostSteps}));
   }
 
   // The first step in a live block, going either way from `k` to `end`, both included.
   template <class Real>
-  SCENEOPS_INLINE int64_t first_hit(const Ray<Real>& ray, const BlockFinder& finder, int64_t k,
+  SCENEOPS_INLINE int64_t first_hit(const Ray<Real>& ray, const LiveBlocks& blocks, int64_t k,
                                     int64_t end) const {
     // A ray never comes back to a block, so two steps in one vouch for all between them. Strides
     // grow while that holds, or a short direction would take without end.
     constexpr int kPlainSteps = 4;
     BlockPlace place = ray.place_at(volume, time(k));
-    while (finder.find(place) == kNoIndex) {
-      for (int stays = 0;;) {
-        if (k == end) return kNoHit;
-        const int64_t stride = int64_t{1} << greater(stays - kPlainSteps, 0);
-        const int64_t next = end > k ? lesser(k + stride, end) : greater(k - stride, end);
-        const BlockPlace reached = ray.place_at(volume, time(next));
-        if (reached.is(place)) {
-          k = next;
-          ++stays;
-        } else if (stride > 1) {
-          stays = 0;
-        } else {
-          k = next;
-          place = reached;
-          break;
-        }
+    for (int stays = 0; !blocks.contain(place);) {
+      if (k == end) return kNoHit;
+      const int64_t stride = int64_t{1} << greater(stays - kPlainSteps, 0);
+      const int64_t next = end > k ? lesser(k + stride, end) : greater(k - stride, end);
+      const BlockPlace reached = ray.place_at(volume, time(next));
+      stays = reached.is(place) ? stays + 1 : 0;
+      if (stays > 0 || stride == 1) {
+        k = next;
+        place = reached;
       }
     }
     return k;
   }
 };
 
-struct SampleJob {
-  Volume volume;
+struct SampleJob : OccupancyJob {
   Rays rays;
   const void* nears;
   const void* fars;
@@ -159,60 +151,62 @@ struct SampleJob {
   class March {
    public:
     SCENEOPS_INLINE March(const SampleJob& job, int64_t ray)
-        : volume_(job.volume),
-          finder_(job.volume),
-          ray_(job.rays, ray),
-          far_(static_cast<const Real*>(job.fars)[ray]) {
+        : volume_(job.volume), blocks_(job), ray_(job.rays, ray) {
       const Real near = static_cast<const Real*>(job.nears)[ray];
-      const Real even_step = (far_ - near) / static_cast<Real>(job.most_samples);
+      const Real far = static_cast<const Real*>(job.fars)[ray];
+      const auto most = static_cast<Real>(job.most_samples);
+      const Real even_step = (far - near) / most;
       times_ = {near, greater(job.least_step.as<Real>(), even_step)};
       const bool is_a_miss = static_cast<float>(near) == -volume_.cell_size.narrow;
-      steps_ = is_a_miss || !is_finite_number(even_step) ? 0 : job.most_samples;
+      if (is_a_miss || !is_finite_number(even_step)) return;
+      steps_ = job.most_samples;
+
+      // Outside the box every step is a long one, so those can be taken at once.
+      const auto [enters, leaves] = ray_.passage(volume_, blocks_);
+      end_ = lesser(far, leaves);
+      const Real outside = lesser(greater((enters - near) / times_.step, Real{}), most);
+      const int leap = volume_.grid_dim.divide(static_cast<int>(outside)) * volume_.side();
+      if (times_.at(leap) <= enters) k_ = leap;
     }
 
     SCENEOPS_INLINE Times<Real> times() const { return times_; }
+    SCENEOPS_INLINE bool goes_on() const { return (k_ < steps_) & (times_.at(k_) < end_); }
 
-    // Up to so many more steps in a row that start in live blocks; none once the ray has ended.
+    // Returns whether the step was an interval.
+    SCENEOPS_INLINE bool take_step() {
+      const bool is_live = blocks_.contain(ray_.place_at(volume_, times_.at(k_)));
+      k_ += is_live ? 1 : volume_.side();
+      return is_live;
+    }
+
+    // Up to so many more steps in a row that are intervals; none once the ray has ended.
     SCENEOPS_INLINE Span next_run(int64_t most) {
       int length = 0;
-      while (length < most && k_ < steps_ && times_.at(k_) < far_) {
-        if (is_in_live_block()) {
-          ++k_;
-          ++length;
-        } else if (length == 0) {
-          k_ += volume_.side();
-        } else {
-          break;
-        }
+      int end = 0;
+      for (bool is_open = most > 0; is_open && goes_on();) {
+        const bool is_live = take_step();
+        length += is_live ? 1 : 0;
+        end = is_live ? k_ : end;
+        is_open = is_live ? length < most : length == 0;
       }
-      return {k_ - length, k_};
+      return {end - length, end};
     }
 
    private:
-    SCENEOPS_INLINE bool is_in_live_block() {
-      const BlockPlace place = ray_.place_at(volume_, times_.at(k_));
-      if (!place.is(last_place_)) is_last_live_ = finder_.find(place) != kNoIndex;
-      last_place_ = place;
-      return is_last_live_;
-    }
-
     const Volume& volume_;
-    BlockFinder finder_;
+    LiveBlocks blocks_;
     Ray<Real> ray_;
-    Real far_;
     Times<Real> times_{};
+    Real end_ = 0;
     int steps_ = 0;
     int k_ = 0;
-    BlockPlace last_place_{{}, false};
-    bool is_last_live_ = false;
   };
 
   // Counts a ray's intervals.
   template <class Real>
   SCENEOPS_INLINE void run(int64_t ray) const {
-    March<Real> march(*this, ray);
     int count = 0;
-    while (const int length = march.next_run(most_samples).size()) count += length;
+    for (March<Real> march(*this, ray); march.goes_on();) count += march.take_step() ? 1 : 0;
     prefix[ray] = count;
   }
 
@@ -223,45 +217,6 @@ struct SampleJob {
     ray_indices[row] = ray;
     static_cast<Real*>(t_nears)[row] = times.at(k);
     static_cast<Real*>(t_fars)[row] = times.at(k + 1);
-  }
-};
-
-struct PlaceJob {
-  Volume volume;
-  const int* ranks;  // The inclusive running count of live blocks.
-  const int64_t* picks;
-  const void* fractions;
-  bool is_double;
-  int64_t count;
-  void* positions;
-
-  template <class Real>
-  SCENEOPS_INLINE void run(int64_t sample) const {
-    const int blocks = ranks[volume.table.capacity - 1];
-    const auto rank = static_cast<int>(static_cast<uint64_t>(picks[sample]) % greater(blocks, 1));
-    int index = 0;
-    for (int last = volume.table.capacity - 1; index < last;) {
-      const int middle = index + (last - index) / 2;
-      if (ranks[middle] > rank) {
-        last = middle;
-      } else {
-        index = middle + 1;
-      }
-    }
-    const BlockPlace place = volume.place_of(index);
-    const Real* const fraction = static_cast<const Real*>(fractions) + sample * kAxes;
-    const auto position_at = [&](int axis, double part) {
-      return static_cast<Real>(blocks > 0 ? volume.in_world(place, axis, part * volume.side())
-                                          : NAN);
-    };
-    Real position[kAxes];
-    for (int axis = 0; axis < kAxes; ++axis) position[axis] = position_at(axis, fraction[axis]);
-    // A few in a million round into the next block.
-    const BlockPlace rounded = BlockPlace::holding(volume, position);
-    for (int axis = 0; axis < kAxes; ++axis) {
-      static_cast<Real*>(positions)[sample * kAxes + axis] =
-          rounded.block[axis] == place.block[axis] ? position[axis] : position_at(axis, 0.5);
-    }
   }
 };
 

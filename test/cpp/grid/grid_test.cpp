@@ -1,9 +1,12 @@
 #include "ops/grid/grid.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/eye.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
+#include "ops/grid/reconstruction.h"
 #include "ops/hash/engine.h"
 
 namespace sceneops {
@@ -21,6 +24,22 @@ TEST(Grid, InterpolatesAcrossBlocksWithGradients) {
   EXPECT_FLOAT_EQ(features.item<float>(), 1.75F);
   features.sum().backward();
   EXPECT_FLOAT_EQ(x.grad()[0][2].item<float>(), 4);
+}
+
+TEST(Grid, FusesAWallIntoAMesh) {
+  const at::Tensor depth = at::full({4, 4}, 4.5);
+  const at::Tensor intrinsics = at::eye(3);
+  const at::Tensor pose = at::eye(4);
+  ASHEngine engine(3, 200);
+  engine.insert_keys(grid_depth_blocks(depth, intrinsics, pose, 4, at::kInt, 2));
+  const auto [slots, keys, live, heap, meta] = engine.state();
+  const at::Tensor cells = at::zeros({200, 64, 2});
+  grid_integrate_(cells, depth, intrinsics, pose, slots, keys, live, meta, 4, 2);
+  const auto [vertices, triangles] =
+      grid_marching_cubes(cells.select(2, 0), cells.select(2, 1), slots, keys, live, meta, 4);
+  // At z = 4 the picture holds 16 x 16 cells.
+  EXPECT_EQ(triangles.size(0), 2 * 15 * 15);
+  EXPECT_TRUE(vertices.select(1, 2).eq(4.5).all().item<bool>());
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ from support.compare import assert_near
 CASES = [
     (8, 3, 8, torch.float32),
     (8, 7, 1, torch.float32),
+    (9, 5, 3, torch.float32),
     (1, 5, 3, torch.float32),
     (2, 7, 150, torch.float32),
     (3, 1, 5, torch.float64),
@@ -66,7 +67,9 @@ def test_an_impulse_gives_the_kernel(device, size):
     grid.embeddings.data[0, size**3 // 2] = 1
     grid.gaussian_filter_(size, 1)
     response = grid.embeddings.detach().view(size, size, size, 2)
-    assert_near(response, gaussian(size, 1).expand_as(response))
+    # A narrow bin's mass is a difference that cancels two digits, here and in the oracle.
+    expected = gaussian(size, 1).expand_as(response)
+    torch.testing.assert_close(response.cpu(), expected, rtol=1e-13, atol=0)
     if size == 7:
         taps = response[..., 0].sum((0, 1)).tolist()
         assert taps[:4] == pytest.approx([0.1155, 0.1415, 0.1598, 0.1664], abs=1e-4)

@@ -17,6 +17,8 @@ SCENES = [
     (8, torch.float32, "int64"),
     (4, torch.float64, "int32"),
 ]
+# Blocks this far apart share a bit in the kernels' summary of the grid.
+WRAP = 128
 
 
 def rays_at(grid, count, dtype=torch.float32):
@@ -107,6 +109,19 @@ def test_no_interval_spans_a_gap_and_misses_are_not_marched(device):
     assert starts[0] == 10
     assert starts[-1] > 30
     torch.testing.assert_close(ends - starts, torch.full_like(starts, 0.7))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("far_block", [WRAP - 1, WRAP, WRAP + 3, 5 * WRAP + 1])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_distant_blocks_are_told_apart(device, axis, far_block):
+    grid, direction = SparseDenseGrid(3, 2, 1, 1, device), torch.eye(3)[axis, None]
+    grid.spatial_init_(torch.cat([0 * direction, far_block * direction]), dilation=0)
+    origin, end = 0.25 - 2 * WRAP * direction, 8.0 * WRAP
+    near, far = grid.ray_find_near_far(origin, direction, 0.0, end)
+    assert (near.item(), far.item()) == (2 * WRAP, 2 * WRAP + far_block + 1)
+    starts = grid.ray_sample(origin, direction, 0 * near, 0 * near + end, int(end))[1]
+    assert starts.tolist() == [2 * WRAP, 2 * WRAP + far_block]
 
 
 @pytest.mark.kernels

@@ -52,7 +52,7 @@ class Scanner(nn.Module):
         vertices, triangles = grid.extract_surface(field[..., 0], field[..., 1], 0.0, -9.0)
         near, far = grid.ray_find_near_far(rays, -rays, 0.0, 4.0)
         indices, starts, ends, prefix = grid.ray_sample(rays, -rays, near, far, 8)
-        is_found = grid(grid.uniform_sample(rays.size(0)), "nearest")[1]
+        is_found = grid(grid.uniform_sample(9), "nearest")[1]
         return vertices, triangles, indices, starts, ends, prefix, is_found
 
 

@@ -11,8 +11,11 @@ namespace {
 // The taps; or each weight repeated for a tile's row of cells, so that vectors run across cells.
 template <class Real>
 std::vector<Real> spread_weights(const FilterJob& job) {
-  if (!job.weights) return {job.taps, job.taps + job.window};
   std::vector<Real> spread;
+  if (!job.weights) {
+    for (int i = 0; i < job.window; ++i) spread.push_back(job.taps[i].as<Real>());
+    return spread;
+  }
   const auto* weights = static_cast<const Real*>(job.weights);
   for (int i = 0; i < job.window * job.window * job.window; ++i, weights += job.channels) {
     for (int x = 0; x < job.tile_side(); ++x)

@@ -53,21 +53,53 @@ __device__ __forceinline__ void find_offsets(const GroupsJob& job, const Tile& t
   }
 }
 
-template <class Real, bool kIsSeparable>
-__global__ void __launch_bounds__(kMostFilterThreads) filter_kernel(const GroupsJob job) {
+// A thread takes every `stride`th cell, and has several loads under way before it stores.
+template <class Real>
+__device__ __forceinline__ void load_plane(const FilterMemory<Real>& memory, const Real* inputs,
+                                           int cells, int first, int stride, int group, int lane) {
+  constexpr int kLoads = 4;
+  for (int start = 0; start < cells; start += kLoads * stride) {
+    Real values[kLoads] = {};
+    const auto for_each_cell = [&](const auto& use) {
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        const int cell = start + i * stride + first;
+        if (start + i * stride < cells && cell < cells) use(values[i], cell);
+      }
+    };
+    for_each_cell([&](Real& value, int cell) {
+      const int64_t offset = memory.offsets[cell];
+      if (offset != kAbsent) value = inputs[offset];
+    });
+    for_each_cell([&](Real value, int cell) { memory.plane[cell * group + lane] = value; });
+  }
+}
+
+// With kWindow, tiles have their full side, and the sums are only those that the next plane
+// reaches: each moves on a place with every plane, and leaves finished. Without, there is one for
+// each z.
+template <class Real, bool kIsSeparable, int kWindow>
+__global__ void __launch_bounds__(kMostFilterThreads, 2) filter_kernel(const GroupsJob job) {
+  constexpr bool kIsFixed = kWindow > 0;
+  constexpr int kSums = kIsFixed ? kWindow : kTileSide;
   const FilterMemory<Real> memory(job);
-  const int window = job.window;
-  const int side = job.tile_side();
-  const int width = job.plane_side();
+  const int window = kIsFixed ? kWindow : job.window;
+  const int side = kIsFixed ? kTileSide : job.tile_side();
+  const int width = side + window - 1;
   const int group = job.group_channels;
   int column = threadIdx.x;
   const int lane = job.by_group_channels.take_digit(column);
   int y = column;
   const int x = job.by_tile_side.take_digit(y);
-  if constexpr (kIsSeparable) {
-    for (int i = threadIdx.x; i < window; i += blockDim.x)
-      memory.taps[i] = static_cast<Real>(job.taps[i]);
+  if constexpr (kIsSeparable && !kIsFixed) {
+    for (int i = threadIdx.x; i < window; i += blockDim.x) memory.taps[i] = job.taps[i].as<Real>();
   }
+  const auto tap = [&](int i) { return kIsFixed ? job.taps[i].as<Real>() : memory.taps[i]; };
+  const auto dot = [&](const Real* values, int stride) {
+    Real sum = 0;
+    for (int i = 0; i < window; ++i) sum += tap(i) * values[i * stride];
+    return sum;
+  };
 
   for (int64_t item = blockIdx.x; item < job.items; item += gridDim.x) {
     const int64_t number = job.groups == 1 ? item : item / job.groups;
@@ -77,27 +109,36 @@ __global__ void __launch_bounds__(kMostFilterThreads) filter_kernel(const Groups
         job.tile_of(block, static_cast<int>(number - int64_t{block} * job.block_tiles()));
     const int64_t own_channel = (item - number * job.groups) * group + lane;
     const int64_t channel = lesser(own_channel, job.channels - 1);
-    const int planes = job.volume.is_live(block) ? tile.size[2] + window - 1 : 0;
-    Real sums[kTileSide] = {};
+    const int64_t layer_values = job.offset_of(0, 0, 0, 1);
+    const int layers =
+        x < tile.size[0] && y < tile.size[1] && own_channel == channel ? tile.size[2] : 0;
+    Real* const outputs = static_cast<Real*>(job.outputs) + channel +
+                          job.offset_of(block, tile.start[0] + x, tile.start[1] + y, tile.start[2]);
+    if (!job.volume.is_live(block)) {
+      for (int layer = 0; layer < layers; ++layer) outputs[layer * layer_values] = 0;
+      continue;
+    }
 
-    for (int plane = 0; plane < planes; ++plane) {
+    const Real* const weights = static_cast<const Real*>(job.weights) + channel;
+    constexpr int kHeld = kIsSeparable ? 0 : kWindow * kWindow * kWindow;
+    Real held_weights[greater(kHeld, 1)];
+    if constexpr (kHeld > 0) {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) held_weights[i] = weights[i * job.channels];
+    }
+    Real sums[kSums] = {};
+
+    for (int plane = 0; plane < tile.size[2] + window - 1; ++plane) {
       const FilterJob::Reach z = job.reach(tile, 2, plane);
       if (plane == 0 || z.cell == 0) find_offsets(job, tile, z.blocks, memory.offsets);
       __syncthreads();
       const Real* const inputs =
-          static_cast<const Real*>(job.inputs) + job.offset_of(0, 0, 0, z.cell) + channel;
-#pragma unroll 4
-      for (int cell = column; cell < width * width; cell += side * side) {
-        const int64_t offset = memory.offsets[cell];
-        memory.plane[cell * group + lane] = offset == kAbsent ? 0 : inputs[offset];
-      }
+          static_cast<const Real*>(job.inputs) + z.cell * layer_values + channel;
+      load_plane(memory, inputs, width * width, column, side * side, group, lane);
       __syncthreads();
 
-      const auto dot = [&](const Real* values, int stride) {
-        Real sum = 0;
-        for (int i = 0; i < window; ++i) sum += memory.taps[i] * values[i * stride];
-        return sum;
-      };
+      // The z in the window at which a sum sees this plane.
+      const auto depth_of = [&](int sum) { return kIsFixed ? sum : plane - sum; };
       if constexpr (kIsSeparable) {
         for (int row = y; row < width; row += side) {
           memory.along_x[(row * side + x) * group + lane] =
@@ -106,32 +147,50 @@ __global__ void __launch_bounds__(kMostFilterThreads) filter_kernel(const Groups
         __syncthreads();
         const Real value = dot(memory.along_x + threadIdx.x, side * group);
 #pragma unroll
-        for (int layer = 0; layer < kTileSide; ++layer) {
-          if (is_inside(plane - layer, window)) sums[layer] += memory.taps[plane - layer] * value;
+        for (int sum = 0; sum < kSums; ++sum) {
+          if (is_inside(depth_of(sum), window)) sums[sum] += tap(depth_of(sum)) * value;
         }
       } else {
 #pragma unroll
-        for (int layer = 0; layer < kTileSide; ++layer) {
-          if (!is_inside(plane - layer, window)) continue;
-          const Real* weight = static_cast<const Real*>(job.weights) +
-                               (plane - layer) * window * window * job.channels + channel;
-          for (int i = 0; i < window; ++i) {
+        for (int sum = 0; sum < kSums; ++sum) {
+          if (!is_inside(depth_of(sum), window)) continue;
+          for (int i = 0, term = depth_of(sum) * window * window; i < window; ++i) {
             const Real* const values = memory.plane + ((y + i) * width + x) * group + lane;
-            for (int j = 0; j < window; ++j, weight += job.channels)
-              sums[layer] += *weight * values[j * group];
+            for (int j = 0; j < window; ++j, ++term) {
+              sums[sum] += (kIsFixed ? held_weights[term] : weights[term * job.channels]) *
+                           values[j * group];
+            }
           }
         }
       }
+
+      if constexpr (kIsFixed) {
+        const int finished = plane - (kWindow - 1);
+        if (is_inside(finished, layers)) outputs[finished * layer_values] = sums[kSums - 1];
+#pragma unroll
+        for (int sum = kSums - 1; sum >= 0; --sum) sums[sum] = sum > 0 ? sums[sum - 1] : 0;
+      }
     }
 
-    if (x >= tile.size[0] || y >= tile.size[1] || own_channel != channel) continue;
+    if constexpr (!kIsFixed) {
 #pragma unroll
-    for (int layer = 0; layer < kTileSide; ++layer) {
-      const int64_t offset =
-          job.offset_of(block, tile.start[0] + x, tile.start[1] + y, tile.start[2] + layer);
-      if (layer < tile.size[2]) static_cast<Real*>(job.outputs)[offset + channel] = sums[layer];
+      for (int layer = 0; layer < kTileSide; ++layer) {
+        if (layer < layers) outputs[layer * layer_values] = sums[layer];
+      }
     }
   }
+}
+
+template <class Real>
+auto kernel_for(const FilterJob& job) {
+  if constexpr (std::is_same_v<Real, float>) {
+    const int fixed = job.tile_side() == kTileSide ? job.window : 0;
+    if (fixed == 3)
+      return job.weights ? filter_kernel<Real, false, 3> : filter_kernel<Real, true, 3>;
+    if (fixed == 5 && !job.weights) return filter_kernel<Real, true, 5>;
+    if (fixed == 7 && !job.weights) return filter_kernel<Real, true, 7>;
+  }
+  return job.weights ? filter_kernel<Real, false, 0> : filter_kernel<Real, true, 0>;
 }
 
 template <class Real>
@@ -144,8 +203,7 @@ cudaError_t launch_groups(const Gpu& gpu, const FilterJob& job) {
   const int64_t items = groups * job.block_tiles() * job.volume.table.capacity;
   const GroupsJob grouped{
       job, channels, groups, items, Divider(channels), Divider(side), Divider(job.plane_side())};
-  return launch(job.weights ? filter_kernel<Real, false> : filter_kernel<Real, true>, gpu,
-                blocks_for(items, 1), side * side * channels,
+  return launch(kernel_for<Real>(job), gpu, blocks_for(items, 1), side * side * channels,
                 FilterMemory<Real>::bytes(job, channels), grouped);
 }
 

@@ -9,6 +9,11 @@
 namespace sceneops::grid_ops::reconstruction {
 
 template <>
+void CudaKernels::occupy(c10::Device device, const OccupancyJob& job) {
+  check(cuda::launch_occupy(DeviceScope(device).gpu(), job));
+}
+
+template <>
 void CudaKernels::find_near_far(c10::Device device, const NearFarJob& job) {
   check(cuda::launch_near_far(DeviceScope(device).gpu(), job));
 }

@@ -6,12 +6,14 @@
 #include "ops/grid/reconstruction/filter.h"
 #include "ops/grid/reconstruction/fusion.h"
 #include "ops/grid/reconstruction/mesh.h"
+#include "ops/grid/reconstruction/placing.h"
 #include "ops/grid/reconstruction/rays.h"
 
 namespace sceneops::grid_ops::reconstruction::cuda {
 
 // rays.cu
 
+cudaError_t launch_occupy(const Gpu& gpu, const OccupancyJob& job);
 cudaError_t launch_near_far(const Gpu& gpu, const NearFarJob& job);
 cudaError_t launch_count_samples(const Gpu& gpu, const SampleJob& job);
 cudaError_t launch_write_samples(const Gpu& gpu, const SampleJob& job);
