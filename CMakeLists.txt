@@ -4,7 +4,12 @@ project(sceneops VERSION 0.1.0 LANGUAGES CXX)
 option(SCENEOPS_TESTS "Build the C++ tests" OFF)
 option(SCENEOPS_WERROR "Treat warnings as errors" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(SKBUILD_STATE STREQUAL "editable")
+  message(FATAL_ERROR "sceneops has no editable install. Leave out pip's -e, or run scripts/build, "
+    "whose .venv imports the package straight from the checkout.")
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_CXX_STANDARD 20)

@@ -24,7 +24,8 @@ struct Model {
   std::function<c10::IValue(std::vector<c10::IValue>)> call;
   /// A number that changes when a call writes to the model's tensors. No call may be under way.
   std::function<size_t()> digest_state;
-  /// Whether the method's code assigns to an attribute, which the digest may not show.
+  /// Whether the method's code assigns to an attribute or changes one, which the digest may not
+  /// show.
   bool assigns_attributes = false;
 };
 

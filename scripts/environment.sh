@@ -21,6 +21,7 @@ build=$root/build
 if [[ -n ${PYTHON:-} ]] && { [[ -e $borrowed ]] || ! python_is_in_venv; }; then
   build=$root/build/external
 fi
+build=${SCENEOPS_BUILD:-$build}
 PATH=$(dirname "$python"):$PATH
 export PYTHONPATH=$build/stage${PYTHONPATH:+:$PYTHONPATH}
 

@@ -59,20 +59,21 @@ class NarrowPWCNet(nn.Module):
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
         """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames in 0..1, RGB or BGR."""
-        return resize_flow(self.estimate(stack_frames(frame1, frame2))[-1], frame1)
+        flows = self.estimate(stack_frames(frame1, frame2), detach_levels=False)
+        return resize_flow(flows[-1], frame1)
 
-    def estimate(self, frames: Tensor) -> list[Tensor]:
+    def estimate(self, frames: Tensor, detach_levels: bool = True) -> list[Tensor]:
         """Returns the flow at 1/64 to 1/4 size, then refined; each counts its own pixels.
 
         `frames` holds N first frames, then N second frames, with sides that are multiples of 64.
+        `detach_levels` suits a loss on each level: gradients through the warp then only add noise.
         """
         pyramid = self.pyramid((frames - 0.5) * 4.0)  # About unit variance.
         flow, hidden = _zero_flow(pyramid[0]), pyramid[0]
         flows: list[Tensor] = []
         for level, project in enumerate(self.projections):
             features1, features2 = pyramid[level].chunk(2)
-            # Each level has its own loss; gradients through the warp's positions only add noise.
-            flow = resize_flow(flow.detach(), features1)
+            flow = resize_flow(flow.detach() if detach_levels else flow, features1)
             cost = self._cosines(features1, features2, flow)
             appearance = project(features1)
             inputs = concatenate([appearance, cost, _relief(flow)], like=appearance)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 _NAMES = ("resnet50_fpn", "resnet50_fpn_v2")
@@ -28,7 +29,9 @@ def _detection() -> Any:
     except ModuleNotFoundError as error:
         if error.name != "torchvision":
             raise
+        # Unless torch is held, pip replaces it to suit the newest torchvision.
+        command = f"pip install torchvision torch=={torch.__version__.partition('+')[0]}"
         raise ModuleNotFoundError(
-            "RetinaNet: building one needs torchvision: pip install torchvision", name=error.name
+            f"RetinaNet: building one needs torchvision: {command}", name=error.name
         ) from None
     return torchvision.models.detection

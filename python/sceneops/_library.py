@@ -1,5 +1,6 @@
 """Finds and loads libsceneops.so."""
 
+import importlib.util
 import json
 import shlex
 import sys
@@ -38,8 +39,11 @@ def rebuild_command() -> str:
     # From its cache pip would install the wheel that it built for the old torch.
     options = "--no-build-isolation --no-deps --force-reinstall --no-cache-dir"
     source = _installed_from()
-    target = shlex.quote(source) if source else ".  # in a checkout of sceneops"
-    return f"{shlex.quote(sys.executable)} -m pip install {options} {target}"
+    notes = [] if source else ["in a checkout of sceneops"]
+    if importlib.util.find_spec("scikit_build_core") is None:
+        notes.append("after: pip install scikit-build-core cmake ninja")
+    command = f"{shlex.quote(sys.executable)} -m pip install {options} {shlex.quote(source or '.')}"
+    return f"{command}  # {', '.join(notes)}" if notes else command
 
 
 def _installed_from() -> str | None:

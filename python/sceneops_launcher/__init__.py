@@ -1,8 +1,14 @@
-"""Starts the `sceneops` command. It lies outside that package, to work when the import fails."""
+"""Starts the commands. It lies outside the sceneops package, to work when that import fails."""
 
 import importlib.util
+import json
+import os
+import signal
 import sys
+from importlib import metadata
 from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1] / "sceneops"
 
 
 def main() -> int:
@@ -16,8 +22,30 @@ def main() -> int:
     return run_command()
 
 
+def run_model() -> int:
+    """Becomes `sceneops-run`, which under another torch would only name a missing symbol."""
+    program = _PACKAGE / "bin" / "sceneops-run"
+    try:
+        if not _is_built_for_this_torch():
+            importlib.import_module("sceneops")  # It takes a second, but explains any mismatch.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
+            signal.signal(number, signal.SIG_DFL)
+        os.execv(program, [program, *sys.argv[1:]])
+    except (ImportError, OSError) as error:
+        print(f"sceneops-run: {error}", file=sys.stderr)
+        return 1
+
+
+def _is_built_for_this_torch() -> bool:
+    try:
+        built: str = json.loads((_PACKAGE / "lib" / "sceneops-build.json").read_text())["torch"]
+        return metadata.version("torch") in (built, built.partition("+")[0])
+    except (OSError, metadata.PackageNotFoundError):
+        return False
+
+
 def _run_doctor_alone() -> int:
-    path = Path(__file__).parents[1] / "sceneops" / "doctor.py"
+    path = _PACKAGE / "doctor.py"
     spec = importlib.util.spec_from_file_location("sceneops_doctor", path)
     assert spec is not None
     assert spec.loader is not None

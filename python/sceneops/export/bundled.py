@@ -92,6 +92,8 @@ def _check_options(
     for option, pair in (("size", size), ("resize", resize)):
         if pair is not None and (len(pair) != 2 or min(pair) < 1):
             raise ValueError(f"expected {option} to be two positive integers, got {pair}")
+    if resize is not None and resize[0] > resize[1]:
+        raise ValueError(f"expected resize to give the short side first, got {resize}")
     if batch is not None and batch < 1:
         raise ValueError(f"expected batch to be positive, got {batch}")
 

@@ -26,7 +26,8 @@ _COMPILER_OPTIONS = {
 def save_torchscript(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Scripts `model`, unless it is TorchScript already, and writes it to `path`."""
     content = io.BytesIO()
-    _torchscript.save(_torchscript.script(model), content)
+    with _torchscript.without_deprecation_warnings():
+        _torchscript.save(_torchscript.script(model), content)
     write_whole(path, content.getvalue())
 
 

@@ -1,6 +1,8 @@
 """Builds the variant of each bundled model that a file of weights belongs to."""
 
+import argparse
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -18,14 +20,19 @@ _RETINANET_ANCHORS_PER_CELL = 9
 
 def read_weights(path: str | os.PathLike[str]) -> Weights:
     """Reads a state dict, or a checkpoint that holds one, without running any code in the file."""
-    with open(path, "rb") as file:
+    # Training scripts store their arguments beside the weights.
+    allowed = torch.serialization.safe_globals([argparse.Namespace])
+    with open(path, "rb") as file, allowed, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*looks like a TorchScript archive")
         try:
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
             if isinstance(checkpoint, Mapping) and isinstance(checkpoint.get("model"), Mapping):
                 checkpoint = checkpoint["model"]  # As torchvision's training scripts save it.
             return checkpoints.unwrap(checkpoint)
         except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise ValueError("is not a state dict that holds only tensors") from error
+            raise ValueError(
+                "is not a state dict that holds only tensors; save `model.state_dict()` alone"
+            ) from error
 
 
 def build_pwcnet(weights: Weights | None) -> nn.Module:

@@ -93,9 +93,9 @@ def command(package):
         shutil.copy(file, package)
     shutil.copytree(Path(sceneops_launcher.__file__).parent, site / "sceneops_launcher")
 
-    def start(torch_source, *words):
+    def start(torch_source, *words, entry=("-m", "sceneops_launcher")):
         (site / "torch.py").write_text(torch_source)
-        return run(sys.executable, "-m", "sceneops_launcher", *words, PYTHONPATH=str(site))
+        return run(sys.executable, *entry, *words, PYTHONPATH=str(site))
 
     return start
 
@@ -117,6 +117,30 @@ def test_a_command_under_another_torch_gives_one_line(command):
     assert process.returncode == 1
     assert MISMATCH in line
     assert PIP in line
+
+
+RUNNER = "-c", "import sceneops_launcher; exit(sceneops_launcher.run_model())"
+
+
+def test_the_runner_command_explains_another_torch(command, package):
+    record = package.parent / "torch-2.9.1.dist-info/METADATA"
+    record.parent.mkdir()
+    record.write_text("Name: torch\nVersion: 2.9.1\n")
+    process = command(OTHER_TORCH, "--help", entry=RUNNER)
+    (line,) = process.stderr.splitlines()
+    assert process.returncode == 1
+    assert MISMATCH in line
+
+
+def test_the_runner_command_becomes_the_program():
+    process = run(sys.executable, *RUNNER, "no such; model.pt", "--output", "out")
+    assert process.returncode == 1
+    assert process.stderr.startswith("sceneops-run: no such; model.pt")
+
+
+def test_missing_build_tools_are_named(package, monkeypatch):
+    monkeypatch.setitem(sys.modules, "scikit_build_core", None)
+    assert _library.rebuild_command().endswith("pip install scikit-build-core cmake ninja")
 
 
 def test_the_doctor_works_under_another_torch(command):

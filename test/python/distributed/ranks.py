@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from sceneops.models import PWCNet
+from sceneops.models import NarrowPWCNet, PWCNet
 from torch.nn.parallel import DistributedDataParallel
 
 from sceneops import UnBoundedSparseDenseGrid
@@ -37,7 +37,7 @@ def eikonal_loss(grid, points):
     return (features - 1).square().mean() + (slopes.square().sum(1) - 1).square().mean()
 
 
-def train_both():
+def train_all():
     torch.manual_seed(0)
     grid = UnBoundedSparseDenseGrid(3, 400, 2, 2, 0.5).double()
     grid.embeddings.data.normal_()
@@ -47,15 +47,18 @@ def train_both():
             lambda step: [torch.randn(20 + 7 * rank, 3).double() + step for rank in range(RANKS)],
             eikonal_loss,
         ),
-        "pwcnet": train(
-            PWCNet().double(),
-            lambda _: list(torch.rand(RANKS, 2, 1, 3, 64, 64).double()),
-            lambda model, frames: (model(*frames) - 1).square().mean(),
-        ),
+        **{
+            kind.__name__: train(
+                kind().double(),
+                lambda _: list(torch.rand(RANKS, 2, 1, 3, 64, 64).double()),
+                lambda model, frames: (model(*frames) - 1).square().mean(),
+            )
+            for kind in (PWCNet, NarrowPWCNet)
+        },
     }
 
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    torch.save(train_both(), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
+    torch.save(train_all(), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
     dist.destroy_process_group()

@@ -15,7 +15,7 @@ def test_two_ranks_match_one_process_and_keep_identical_maps(tmp_path):
     run = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(ranks.RANKS))
-    for name, (gradients, state) in ranks.train_both().items():
+    for name, (gradients, state) in ranks.train_all().items():
         assert all(gradient.any() for gradient in gradients[-2:])
         # Integers, and so the map's keys and indices, must be equal.
         torch.testing.assert_close(first[name], (gradients, state), rtol=1e-9, atol=1e-12)

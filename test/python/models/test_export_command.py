@@ -1,5 +1,6 @@
 """`sceneops export`, and the check that takes its files through sceneops-run."""
 
+import argparse
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def test_the_shipped_pwcnet_runs_from_cpp(runner, device, capsys):
 
 def test_the_weights_choose_the_pillar_encoder():
     model = lidar.seeded_model(dynamic=True)
-    torch.save({"state_dict": model.state_dict(), "epoch": 3}, "weights.pth")
+    torch.save({"model": model.state_dict(), "args": argparse.Namespace(epochs=3)}, "weights.pth")
     export_model("pointpillars", "model.pt", weights="weights.pth")
     assert_same_weights(torch.jit.load("model.pt"), model)
 
@@ -66,6 +67,7 @@ def test_the_weights_choose_retinanets_version_and_classes():
         ("pwcnet new.pt --weights old.pt", "old.pt: is not a state dict that holds only tensors"),
         ("pwcnet old.pt --size 0 9", "expected size to be two positive integers, got (0, 9)"),
         ("pwcnet old.pt --batch 0", "expected batch to be positive, got 0"),
+        ("retinanet old.pt --resize 9 8", "expected resize to give the short side first"),
         ("pwcnet old.pt --resize 9 9", "resize is an option of retinanet, not of pwcnet"),
         ("pointpillars old.pt --size 9 9", "pointpillars has no size"),
         ("pwcnet new.pt2", "a .pt2 package needs a C++ compiler, but absent++ was not found"),
@@ -132,7 +134,7 @@ def test_the_check_allows_no_growth_on_the_gpu():
         "memory allocated on the GPU: no growth, at 9.0 MiB\n"
         "memory reserved on the GPU: {}, at 9.0 MiB\n"
     )
-    assert "no leak" in judge_memory(report.format("no growth"), "cuda", threads=8)
+    assert "no growth on the GPU" in judge_memory(report.format("no growth"), "cuda", threads=8)
     with pytest.raises(CheckFailed, match="reserved on the GPU grew by 512 bytes"):
         judge_memory(report.format("grew by 512 bytes"), "cuda", threads=8)
     with pytest.raises(CheckFailed, match="did not report"):

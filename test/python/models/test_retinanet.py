@@ -119,7 +119,8 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert run_python(code) == "RetinaNet: building one needs torchvision: pip install torchvision"
+    command = f"pip install torchvision torch=={torch.__version__.partition('+')[0]}"
+    assert run_python(code) == f"RetinaNet: building one needs torchvision: {command}"
 
 
 def test_bad_arguments():

@@ -52,6 +52,13 @@ class Stateful(nn.Module):
         return y
 
     @torch.jit.export
+    def restores_a_list(self, x: Tensor):
+        self.history.append(x)
+        y = torch.cat(self.history)
+        self.history.clear()
+        return y
+
+    @torch.jit.export
     def accumulates_a_gradient(self, x: Tensor):
         (self.weight * x).sum().backward()
         return self.weight.grad
@@ -63,7 +70,9 @@ class Stateful(nn.Module):
 
     @torch.jit.export
     def only_reads(self, x: Tensor):
-        return x + self.calls
+        parts = [x]
+        parts.append(self.calls)
+        return parts[0] + parts[1]
 
     @torch.jit.export
     def drifts(self, x: Tensor):
@@ -133,6 +142,7 @@ def test_threads_share_a_model_and_report_on_it(runner, device):
         "forward",
         "restores_a_buffer",
         "restores_an_attribute",
+        "restores_a_list",
         "accumulates_a_gradient",
         "only_reads",
     ],

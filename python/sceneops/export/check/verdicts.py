@@ -39,7 +39,11 @@ def judge_memory(report: str, device: str, threads: int) -> str:
         allowed = 0 if "GPU" in kind else threads * _HEAP_SLACK_PER_THREAD
         if int(growth or 0) > allowed:
             raise CheckFailed(f"memory {kind} grew by {growth} bytes; {allowed} are allowed")
-    return "no wrong result, and no leak" if lines else "no wrong result; memory was not measured"
+    if not lines:
+        return "no wrong result; memory was not measured"
+    heap = sum(int(growth or 0) for _, growth in lines)
+    on_gpu = "no growth on the GPU, and " if device == "cuda" else ""
+    return f"no wrong result; {on_gpu}the heap grew by {heap} bytes"
 
 
 def _compare_flow(actual: Tensor, expected: Tensor) -> str:
