@@ -67,8 +67,8 @@ def _ray_contest(most: int | None, device: str) -> Contest:
             assert torch.equal(is_found, spans[0] >= 0)
             assert is_found.any()
 
-        run = partial(grid.ray_find_near_far, origins, directions, 0.0, FAR)
-        return Contest({OURS: lambda: run}, check_spans)
+        find = partial(grid.ray_find_near_far, origins, directions, 0.0, FAR)
+        return Contest({OURS: lambda: find}, check_spans)
 
     near = torch.zeros(POINTS, device=device)
     run = partial(grid.ray_sample, origins, directions, near, near + FAR, most)

@@ -11,9 +11,8 @@ import sceneops._library  # noqa: F401 - It defines the operators.
 _ops = torch.ops.sceneops
 
 
-def _new_size() -> int:
-    size: int = torch.library.get_ctx().new_dynamic_size()
-    return size
+def _new_size() -> torch.SymInt:
+    return torch.library.get_ctx().new_dynamic_size()
 
 
 @torch.library.register_fake("sceneops::grid_blocks")

@@ -195,6 +195,8 @@ class ASHEngine(nn.Module):
 
     def moved(self, tensor: Tensor) -> Tensor:
         """The tensor on the map's device."""
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
         return _beside(tensor, self.slots)
 
     def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:

@@ -30,7 +30,7 @@ def run_model() -> int:
             importlib.import_module("sceneops")  # It takes a second, but explains any mismatch.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
-        os.execv(program, [program, *sys.argv[1:]])
+        os.execv(program, [str(program), *sys.argv[1:]])
     except (ImportError, OSError) as error:
         print(f"sceneops-run: {error}", file=sys.stderr)
         return 1

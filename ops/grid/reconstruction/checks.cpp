@@ -10,7 +10,9 @@ namespace sceneops::grid_ops::reconstruction {
 namespace {
 
 void check_real(const ArgumentChecker& check, std::string_view name, const at::Tensor& tensor) {
-  if (!c10::isIntegralType(tensor.scalar_type(), false)) check.floating(name, tensor);
+  const bool is_real =
+      tensor.is_floating_point() || c10::isIntegralType(tensor.scalar_type(), false);
+  check.require_dtype(is_real, name, tensor, "have an integer or floating dtype");
 }
 
 void check_finite(const ArgumentChecker& check, std::string_view name, double value) {

@@ -155,6 +155,7 @@ struct FusionJob {
 
     SCENEOPS_INLINE Real applied(int channel, Real old) const {
       const Real sample = samples[channel];
+      if (!is_finite_number(sample)) return old;
       return channel == kWeightChannel || share == 1 ? sample : old + (sample - old) * share;
     }
   };

@@ -93,7 +93,10 @@ struct NearFarJob : OccupancyJob {
     const int64_t last = lesser(step_at(leaves) + 1, steps - 1);
     const int64_t first = begin <= last ? first_hit(ray, blocks, begin, last) : kNoHit;
     const auto end = static_cast<float>(t_max);
-    nears[index] = first == kNoHit ? -volume.cell_size.narrow : time(first);
+    const float miss = -volume.cell_size.narrow;
+    const float near = first == kNoHit ? miss : time(first);
+    // A hit at that very time moves on by the least amount, or it would pass for a miss.
+    nears[index] = first != kNoHit && near == miss ? from_bits<float>(bits_of(near) - 1) : near;
     fars[index] =
         first == kNoHit ? end : lesser(time(first_hit(ray, blocks, last, first) + 1), end);
   }

@@ -16,6 +16,7 @@ CASES = [
     (8, 3, 8, torch.float32),
     (8, 7, 1, torch.float32),
     (9, 5, 3, torch.float32),
+    (8, 9, 3, torch.float32),
     (1, 5, 3, torch.float32),
     (2, 7, 150, torch.float32),
     (3, 1, 5, torch.float64),

@@ -164,6 +164,19 @@ def test_both_devices_give_the_same_bits():
     assert_identical(*results)
 
 
+def test_a_colour_that_is_not_finite_leaves_the_mean(device):
+    grid = holed_grid(device, 2, 5)
+    before = grid.embeddings.detach().clone()
+    grid.integrate_(*frame(), TRUNCATION, torch.tensor([math.nan, math.inf, 1]).expand(30, 40, 3))
+    assert (grid.embeddings != before).flatten(0, 1).any(0).tolist() == [
+        True,
+        True,
+        False,
+        False,
+        True,
+    ]
+
+
 def test_autograd_notices_the_write(device):
     grid = holed_grid(device, 2, 2)
     loss = grid.embeddings.square().sum()

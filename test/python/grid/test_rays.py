@@ -124,6 +124,13 @@ def test_distant_blocks_are_told_apart(device, axis, far_block):
     assert starts.tolist() == [2 * WRAP, 2 * WRAP + far_block]
 
 
+def test_a_hit_at_the_time_that_marks_a_miss_is_marched(device):
+    grid, origin, direction = two_blocks(device), torch.full((1, 3), 2.0), torch.eye(3)[:1]
+    near, far = grid.ray_find_near_far(origin, direction, -1.0, 10.0)
+    assert near.item() == pytest.approx(-1)
+    assert grid.ray_sample(origin, direction, near, far, 4)[3].item() == 3
+
+
 @pytest.mark.kernels
 def test_odd_rays_end(device):
     grid = two_blocks(device)
@@ -198,12 +205,13 @@ RAYS, TIMES = torch.ones(2, 3), torch.ones(2)
     [
         ("ray_find_near_far", (RAYS[0], RAYS, 0, 1), ValueError, "rays_o must have shape"),
         ("ray_find_near_far", (RAYS, RAYS[:1], 0, 1), ValueError, "rays_d must have the shape"),
-        ("ray_find_near_far", (RAYS, RAYS.bool(), 0, 1), TypeError, "rays_d must have dtype"),
+        ("ray_find_near_far", (RAYS, RAYS.bool(), 0, 1), TypeError, "rays_d must have an integer"),
         ("ray_find_near_far", (RAYS, RAYS, -math.inf, 1), ValueError, "t_min must be finite"),
         ("ray_find_near_far", (RAYS, RAYS, 0, math.nan), ValueError, "t_max must be at least"),
         ("ray_sample", (RAYS, RAYS, TIMES[:1], TIMES, 1), ValueError, "rays_near must have shape"),
         ("ray_sample", (RAYS, RAYS, TIMES, RAYS, 1), ValueError, "rays_far must have shape"),
         ("ray_sample", (RAYS, RAYS, TIMES, TIMES, 0), ValueError, "max_samples_per_ray must"),
+        ("ray_sample", (RAYS, RAYS, 0.0, 1.0, 1), TypeError, "expected a tensor, but got float"),
         ("uniform_sample", (-1,), ValueError, "num_samples must not be negative"),
         ("uniform_sample", (1, "all"), ValueError, "space must be occupied"),
         ("uniform_sample", (1, "empty"), NotImplementedError, "occupied"),
