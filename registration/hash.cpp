@@ -1,6 +1,7 @@
 // The hash family's schemas and dispatch entries. Saved models leave default arguments out, so a
 // default here is part of the file format. Without the marks on mutated arguments, TorchScript
-// would delete a call whose results are unused.
+// would delete a call whose results are unused. It overlooks a mark on a list, so no operator
+// writes to a list alone.
 
 #include "ops/hash/hash.h"
 
@@ -60,8 +61,8 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
          "bool compact=True)",
          state);
   define(waiting,
-         "hash_compact_values_(Tensor keys, Tensor live, int capacity, Tensor[] storage, "
-         "Tensor(a!)[] new_storage) -> ()");
+         "hash_compact_values(Tensor keys, Tensor live, int capacity, Tensor[] storage, "
+         "Tensor[] new_storage) -> Tensor[]");
   define(waiting,
          "hash_pack(Tensor keys, Tensor live, Tensor heap, Tensor meta) "
          "-> (Tensor heap, Tensor keys, Tensor indices, Tensor size)");
@@ -70,6 +71,10 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
          state);
   define(waiting,
          "hash_verify(Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta) -> Tensor");
+  // For scripted containers. There a missing `grad` is an undefined tensor, which breaks the
+  // optimiser as soon as any operator takes it.
+  m.def("_has_gradient(Tensor tensor) -> bool",
+        [](const at::Tensor& tensor) { return tensor.grad().defined(); });
 }
 
 SCENEOPS_REGISTER_DEVICES(register_device)
@@ -84,7 +89,7 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
   m.impl("hash_counts", &whole_map::counts);
   m.impl("hash_capacity_for", &whole_map::capacity_for);
   m.impl("hash_resize", &whole_map::resize);
-  m.impl("hash_compact_values_", &whole_map::compact_values);
+  m.impl("hash_compact_values", &whole_map::compact_values);
   m.impl("hash_pack", &whole_map::pack);
   m.impl("hash_unpack", &whole_map::unpack);
   m.impl("hash_verify", &whole_map::verify);
@@ -93,7 +98,7 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Keys and indices have no derivative, and stored values are copied without one.
   for (const char* name : {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_",
-                           "hash_erase_values_", "hash_capacity_for", "hash_compact_values_"}) {
+                           "hash_erase_values_", "hash_capacity_for", "hash_compact_values"}) {
     m.impl(name, torch::CppFunction::makeFallthrough());
   }
 }

@@ -96,7 +96,9 @@ void ASHEngine::resize(int64_t capacity, const Named& old_external_values,
   const PairedValues paired(ArgumentChecker("ASHEngine::resize"), old_external_values,
                             new_external_values);
   HashState resized = hash_resize(keys_, live_, heap_, meta_, capacity);
-  hash_compact_values_(keys_, live_, capacity, paired.sources, paired.targets);
+  const std::vector<at::Tensor> moved =
+      hash_compact_values(keys_, live_, capacity, paired.sources, paired.targets);
+  for (size_t i = 0; i < moved.size(); ++i) paired.targets[i].detach().copy_(moved[i]);
   adopt(std::move(resized));
 }
 

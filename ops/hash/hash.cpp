@@ -74,10 +74,11 @@ HashState hash_resize(const at::Tensor& keys, const at::Tensor& live, const at::
   return op.call(keys, live, heap, meta, capacity, compact);
 }
 
-void hash_compact_values_(const at::Tensor& keys, const at::Tensor& live, int64_t capacity,
-                          at::TensorList storage, at::TensorList new_storage) {
-  static const auto op = find_operator("sceneops::hash_compact_values_", hash_compact_values_);
-  op.call(keys, live, capacity, storage, new_storage);
+std::vector<at::Tensor> hash_compact_values(const at::Tensor& keys, const at::Tensor& live,
+                                            int64_t capacity, at::TensorList storage,
+                                            at::TensorList new_storage) {
+  static const auto op = find_operator("sceneops::hash_compact_values", hash_compact_values);
+  return op.call(keys, live, capacity, storage, new_storage);
 }
 
 HashCheckpoint hash_pack(const at::Tensor& keys, const at::Tensor& live, const at::Tensor& heap,

@@ -89,10 +89,12 @@ SCENEOPS_API HashState hash_resize(const at::Tensor& keys, const at::Tensor& liv
                                    const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
                                    bool compact = true);
 
-// Copies each key's row of `storage` to its index after a compacting resize to `capacity`.
-SCENEOPS_API void hash_compact_values_(const at::Tensor& keys, const at::Tensor& live,
-                                       int64_t capacity, at::TensorList storage,
-                                       at::TensorList new_storage);
+// Copies of `new_storage`, with each key's row of `storage` at its index after a compacting resize
+// to `capacity`.
+SCENEOPS_API std::vector<at::Tensor> hash_compact_values(const at::Tensor& keys,
+                                                         const at::Tensor& live, int64_t capacity,
+                                                         at::TensorList storage,
+                                                         at::TensorList new_storage);
 
 // To and from the form that checkpoints hold, which is the same on every run and device. Unpacking
 // checks every value, and gives keys of `dtype`.

@@ -155,21 +155,24 @@ HashState resize(Part keys, Part live, Part heap, Part meta, int64_t capacity, b
   return resized;
 }
 
-void compact_values(Part keys, Part live, int64_t capacity, at::TensorList storage,
-                    at::TensorList new_storage) {
-  const ArgumentChecker check("hash_compact_values_");
+std::vector<at::Tensor> compact_values(Part keys, Part live, int64_t capacity,
+                                       at::TensorList storage, at::TensorList new_storage) {
+  const ArgumentChecker check("hash_compact_values");
   const State state{nullptr, keys, &live, nullptr, nullptr};
   check_state(check, state);
   check_storage(check, state, storage);
   check_rows_like(check, "new_storage", new_storage, capacity, storage);
-  if (keys.is_meta() || storage.empty()) return;
+  std::vector<at::Tensor> results;
+  for (const at::Tensor& rows : new_storage) results.push_back(rows.detach().clone());
+  if (keys.is_meta() || storage.empty()) return results;
   const at::Tensor indices = live.nonzero().squeeze(1);
   check.require(indices.size(0) <= capacity, "capacity", capacity, "hold the map's ",
                 indices.size(0), " keys");
   for (size_t i = 0; i < storage.size(); ++i) {
     const at::Tensor rows = storage[i].detach().index_select(0, indices);
-    new_storage[i].detach().slice(0, 0, indices.size(0)).copy_(rows);
+    results[i].slice(0, 0, indices.size(0)).copy_(rows);
   }
+  return results;
 }
 
 HashCheckpoint pack(Part keys, Part live, Part heap, Part meta) {

@@ -14,8 +14,8 @@ HashItems items(Part keys, Part live);
 at::Tensor counts(Part keys, Part meta);
 at::Tensor capacity_for(Part slots, Part keys, Part meta, const at::Tensor& query);
 HashState resize(Part keys, Part live, Part heap, Part meta, int64_t capacity, bool compact);
-void compact_values(Part keys, Part live, int64_t capacity, at::TensorList storage,
-                    at::TensorList new_storage);
+std::vector<at::Tensor> compact_values(Part keys, Part live, int64_t capacity,
+                                       at::TensorList storage, at::TensorList new_storage);
 HashCheckpoint pack(Part keys, Part live, Part heap, Part meta);
 HashState unpack(Part heap, Part keys, Part indices, Part size, at::ScalarType dtype);
 at::Tensor verify(Part slots, Part keys, Part live, Part heap, Part meta);

@@ -168,9 +168,11 @@ class ASHEngine(nn.Module):
         )
         if old_external_values is not None and new_external_values is not None:
             sources, targets = _paired(old_external_values, new_external_values)
-            torch.ops.sceneops.hash_compact_values_(
+            moved = torch.ops.sceneops.hash_compact_values(
                 self.stored_keys, self.live, capacity, sources, targets
             )
+            for place, target in enumerate(targets):
+                target.detach().copy_(moved[place])
         elif old_external_values is not None or new_external_values is not None:
             raise ValueError("give both old_external_values and new_external_values, or neither")
         self._adopt(state)

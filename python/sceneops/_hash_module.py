@@ -93,9 +93,9 @@ def with_rows(rows: Tensor, count: int) -> Tensor:
 
 
 def gradient_of(tensor: Tensor) -> Tensor | None:
-    grad = tensor.grad
-    # For no gradient, TorchScript gives an undefined tensor, which has no dtype.
-    return grad if grad is not None and grad.is_floating_point() else None
+    if torch.jit.is_scripting() and not torch.ops.sceneops._has_gradient(tensor):
+        return None
+    return tensor.grad
 
 
 def replace_rows(tensor: Tensor, rows: Tensor) -> None:

@@ -87,7 +87,7 @@ def test_results_at_another_size(device, way):
     original = Scanner(holed_grid(device, 3, 2))
     module = WAYS[way](original, scan(device, 7, 5))
     eager, inputs = copy.deepcopy(original), scan(device)
-    for _ in range(2):
+    for _ in range(4):
         assert_identical(module(*inputs), eager(*inputs))
 
 

@@ -153,7 +153,7 @@ def test_opcheck(device):
         ops.hash_counts: (keys, meta),
         ops.hash_capacity_for: (slots, keys, meta, query),
         ops.hash_resize: (keys, live, heap, meta, 5000),
-        ops.hash_compact_values_: (keys, live, 6, storage, values),
+        ops.hash_compact_values: (keys, live, 6, storage, values),
         ops.hash_pack: state[1:],
         ops.hash_unpack: (*ops.hash_pack(*state[1:]), torch.int64),
         ops.hash_verify: state,
@@ -161,3 +161,14 @@ def test_opcheck(device):
     for operator, arguments in calls.items():
         torch.library.opcheck(operator.default, arguments)
     assert lists(engine.items()) == (query[:3].tolist(), [0, 1, 2])
+
+
+def test_values_move_with_every_scripted_resize(device):
+    """TorchScript optimises a method after its first calls, and drops what seems to do nothing."""
+    table = saved_and_loaded(torch.jit.script(HashMap(1, 1, 9, device)))
+    keys = torch.arange(8, device=device).int()[:, None]
+    table.insert(keys, keys.float())
+    for first in range(1, 6):
+        table.erase(keys[:first])
+        table.resize(9 + first)
+        assert torch.equal(table.default[table.engine.find(keys[first:])[0]], keys[first:].float())
