@@ -1,0 +1,213 @@
+"""A call of every operator, for the tests that take all of them through the same rules.
+
+Each entry is a function of the number of rows. Its numbers are eighths, which every dtype holds.
+"""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+ops = torch.ops.sceneops
+# Tensors that a map or a grid owns, and that operators read and write where they lie.
+OWNED = {"slots", "keys", "live", "heap", "meta", "storage"}
+VOXELS = [1.0, 1.0, 1.0], [-2.0, -2.0, -2.0, 2.0, 2.0, 2.0]
+CAPACITY, SIDE = 80, 2
+PLACED = 0.5, [0.25, 0.0, 0.0]
+
+
+def reals(*shape):
+    return torch.randint(-16, 17, shape) / 8
+
+
+def whole(high, *shape, dtype=torch.int32):
+    return torch.randint(high, shape, dtype=dtype)
+
+
+def images(n, channels=3):
+    return reals(n, channels, 5, 6)
+
+
+def boxes(*shape):
+    corner = reals(*shape, 2)
+    return torch.cat([corner, corner + 1 + reals(*shape, 2).abs()], -1)
+
+
+def rotated(n):
+    return torch.cat([reals(n, 2), 1 + reals(n, 2).abs(), reals(n, 1)], 1)
+
+
+def rois(n):
+    return torch.cat([whole(2, n, 1), boxes(n) + 2], 1)
+
+
+def grouping(n):
+    return list(ops.group_points(whole(2, n, 3)))
+
+
+def pillars(n):
+    return whole(3, 2, n, 3)
+
+
+def filled_map():
+    state = ops.hash_create(3, CAPACITY, torch.int32, "cpu")
+    ops.hash_insert_(*state, whole(4, 150, 3) - 2)
+    return state
+
+
+def some(*places):
+    state = filled_map()
+    return [state[place] for place in places]
+
+
+def searched():
+    return some(0, 1, 4)
+
+
+def grid():
+    return *some(0, 1, 2, 4), SIDE
+
+
+def cells(*channels):
+    return reals(CAPACITY, SIDE**3, *channels)
+
+
+def frame(n):
+    pose = torch.eye(4)
+    pose[2, 3] = 3
+    return 3 + reals(n, 6) / 2, torch.tensor([[4.0, 0, 2.5], [0, 4, 3], [0, 0, 1]]), pose
+
+
+def gather_voxels(n):
+    groups = grouping(n)
+    return reals(len(groups[0]), 4), groups
+
+
+def reduce_max_backward(n):
+    feats, groups = reals(n, 4), grouping(n)
+    maxima = ops.reduce_groups(feats, groups)
+    return reals(*maxima.shape), feats, maxima, groups
+
+
+TABLE = {
+    "correlation": lambda n: (images(n), images(n), 1, 3),
+    "_correlation_backward": lambda n: (
+        *(reals(n, 3, 3, 5, 6), images(n), images(n)),
+        *(1, 3, 1, 0, 1, 1, [True, True]),
+    ),
+    "cost_volume": lambda n: (images(n), images(n), 1, 1, True, 0.5),
+    "_cost_volume_backward": lambda n: (
+        *(images(n, 9), images(n), images(n), images(n, 9)),
+        *(1, 1, True, 0.5, [True, True]),
+    ),
+    "warp": lambda n: (images(n), images(n, 2)),
+    "_warp_backward": lambda n: (images(n), images(n), images(n, 2), 1.0, 0.9, [True, True]),
+    "nms": lambda n: (boxes(n), reals(n), 0.2),
+    "batched_nms": lambda n: (boxes(n), reals(n), whole(2, n), 0.2),
+    "nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
+    "nms_rotated": lambda n: (rotated(n), reals(n), 0.2, whole(2, n)),
+    "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
+    "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
+    "roi_align": lambda n: (images(2), rois(n), 1.0, 2, 3, 2, True),
+    "_roi_align_backward": lambda n: (reals(n, 3, 2, 3), rois(n), 1.0, 2, 3, 2, 3, 5, 6, 2, True),
+    "voxelize_dynamic": lambda n: (reals(n, 4), *VOXELS),
+    "voxelize": lambda n: (reals(n, 4), *VOXELS, 2, 5),
+    "voxelize_padded": lambda n: (reals(2, n, 4), *VOXELS, 2, 5),
+    "dynamic_scatter": lambda n: (reals(n, 4), whole(2, n, 3), "mean"),
+    "group_points": lambda n: (whole(2, n, 3),),
+    "reduce_groups": lambda n: (reals(n, 4), grouping(n)),
+    "gather_voxels": gather_voxels,
+    "_reduce_max_backward": reduce_max_backward,
+    "scatter_pillars": lambda n: (reals(2, n, 4), pillars(n), 2, 3, 3),
+    "_scatter_pillars_backward": lambda n: (reals(2, 4, 3, 3), pillars(n)),
+    "chamfer": lambda n: (reals(n, 7, 3), reals(n, 5, 3), 1 + whole(7, n, dtype=torch.int64)),
+    "knn": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2),
+    "_knn_backward": lambda n: (
+        *(reals(2, n, 2), reals(2, n, 3), reals(2, 5, 3)),
+        *(whole(5, 2, n, 2, dtype=torch.int64), 2),
+    ),
+    "hash_create": lambda n: (3, 1 + n, torch.int32, torch.device("cpu")),
+    "hash_find": lambda n: (*searched(), whole(3, n, 3)),
+    "hash_insert_": lambda n: (*filled_map(), whole(3, n, 3)),
+    "hash_insert_values_": lambda n: (*filled_map(), whole(3, n, 3), [reals(n, 8)], [cells()]),
+    "hash_erase_": lambda n: (*filled_map(), whole(3, n, 3)),
+    "hash_erase_values_": lambda n: (*filled_map(), whole(3, n, 3), [cells()]),
+    "hash_clear_": lambda _: filled_map(),
+    "hash_items": lambda _: some(1, 2),
+    "hash_counts": lambda _: some(1, 4),
+    "hash_capacity_for": lambda n: (*searched(), whole(99, 9 * n, 3)),
+    "hash_resize": lambda n: (*filled_map()[1:], CAPACITY + n),
+    "hash_compact_values": lambda _: (*some(1, 2), CAPACITY, [cells()], [cells()]),
+    "hash_pack": lambda _: filled_map()[1:],
+    "hash_unpack": lambda _: (*ops.hash_pack(*filled_map()[1:]), torch.int32),
+    "hash_verify": lambda _: filled_map(),
+    "grid_query": lambda n: (reals(n, 3), *searched(), SIDE),
+    "_grid_locate": lambda n: (reals(n, 3), *searched(), SIDE),
+    "grid_interpolate": lambda n: (cells(3), reals(n, 3), *searched(), SIDE, "linear", *PLACED),
+    "_grid_interpolate": lambda n: (
+        *(cells(3), reals(n, 3), *searched()),
+        *(SIDE, "smooth_step", *PLACED, True, [True, True]),
+    ),
+    "_grid_blend": lambda n: (
+        *(cells(3), reals(n, 3), whole(CAPACITY, n, 8), reals(n, 3), reals(n, 3), None),
+        *(SIDE, "linear", *PLACED, [True] * 3),
+    ),
+    "grid_blocks": lambda n: (reals(n, 3), SIDE, torch.int32),
+    "grid_ray_find_near_far": lambda n: (reals(n, 3), reals(n, 3), *grid(), 0.0, 4.0, *PLACED),
+    "grid_ray_sample": lambda n: (
+        *(reals(n, 3), reals(n, 3), reals(n).abs(), 2 + reals(n).abs()),
+        *(*grid(), 4, 0.125),
+    ),
+    "grid_uniform_sample": lambda n: (n, *grid(), torch.float32),
+    "_grid_place_samples": lambda n: (
+        *(whole(99, n, dtype=torch.int64), whole(8, n, 3) / 8),
+        *(*grid(), *PLACED),
+    ),
+    "grid_convolution": lambda n: (cells(n), reals(3, 3, 3, n), *grid()),
+    "grid_gaussian_filter": lambda n: (cells(n), *grid(), 3, 1.0),
+    "grid_marching_cubes": lambda n: (cells(), cells() + 2, *grid(), 0.0625, 0.25 if n else 9.0),
+    "grid_integrate_": lambda n: (cells(5), *frame(n), *grid(), 0.5, reals(n, 6, 3), 1.0, *PLACED),
+    "grid_depth_blocks": lambda n: (*frame(n), SIDE, torch.int32, 0.5),
+}
+
+
+class Call:
+    """One entry's arguments, by name."""
+
+    def __init__(self, name, rows=9, device="cpu"):
+        self.name, self.operator = name, getattr(ops, name).default
+        names = (argument.name for argument in self.operator._schema.arguments)
+        self.arguments = dict(zip(names, TABLE[name](rows), strict=False))
+        self.move(device)
+
+    def move(self, device):
+        self.arguments = tree_map_only(torch.Tensor, lambda x: x.to(device), self.arguments)
+        if "device" in self.arguments:
+            self.arguments["device"] = torch.device(device)
+
+    def copies(self):
+        return tree_map_only(torch.Tensor, torch.clone, self.arguments)
+
+    def tensor_names(self, with_owned=False):
+        return [
+            name
+            for name, value in self.arguments.items()
+            if any(map(torch.is_tensor, tree_leaves(value))) and (with_owned or name not in OWNED)
+        ]
+
+    def changed(self, change, names=None):
+        """Copies of the arguments, with `change` applied to the caller's or the named tensors."""
+        arguments = self.copies()
+        for name in self.tensor_names() if names is None else names:
+            arguments[name] = tree_map_only(torch.Tensor, change, arguments[name])
+        return arguments
+
+    def outcome(self, arguments=None):
+        """The results, and what the call wrote. Where keys lie in the slots may differ."""
+        arguments, schema = arguments or self.copies(), self.operator._schema
+        results = self.operator(**arguments)
+        results = results if isinstance(results, tuple) else (results,)
+        named = [(entry.name, value) for entry, value in zip(schema.returns, results, strict=False)]
+        named += [
+            (entry.name, arguments[entry.name]) for entry in schema.arguments if entry.is_write
+        ]
+        kept = tree_leaves([value for name, value in named if name not in ("slots", "meta")])
+        return [tensor for tensor in kept if tensor is not None]

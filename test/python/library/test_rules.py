@@ -1,0 +1,165 @@
+"""Every registered operator, taken through the rules that all of them share."""
+
+import math
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from library.table import TABLE, Call
+from support.compare import assert_all, assert_identical, assert_near
+from support.cuda import capturing, on_a_side_stream
+from support.tensors import DTYPES, dtype_name
+
+RANDOM = "grid_uniform_sample"
+every_operator = pytest.mark.parametrize("name", TABLE)
+every_repeatable_operator = pytest.mark.parametrize("name", sorted(set(TABLE) - {RANDOM}))
+REFUSALS = ValueError, TypeError, RuntimeError
+
+
+def assert_agree(actual, expected):
+    if not expected.is_floating_point():
+        assert_identical([actual], [expected])
+    elif actual.element_size() > expected.element_size():
+        assert_near(expected, actual)
+    else:
+        assert_near(actual, expected)
+
+
+def test_the_table_is_complete():
+    names = {schema.name for schema in torch._C._jit_get_all_schemas()}
+    ours = {name.removeprefix("sceneops::") for name in names if name.startswith("sceneops::")}
+    computing = {name for name in ours if not name.startswith(("_check_", "_built_", "_has_"))}
+    assert computing == set(TABLE)
+
+
+def strided(tensor):
+    return torch.stack([tensor + 1, tensor], -1)[..., 1]
+
+
+def reversed_strides(tensor):
+    order = list(range(tensor.dim()))[::-1]
+    return tensor.permute(order).contiguous().permute(order)
+
+
+def unaligned(tensor):
+    return tensor.new_ones(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
+
+
+@every_repeatable_operator
+def test_layouts_change_nothing(device, name):
+    call = Call(name, device=device)
+    for layout in (strided, reversed_strides, unaligned):
+        assert_all(assert_agree, call.outcome(call.changed(layout)), call.outcome())
+
+
+@every_repeatable_operator
+def test_expanded_inputs(device, name):
+    call = Call(name, device=device)
+    fixed = {"grouping", "indices", "intrinsics", "world_to_camera"}
+    written = {entry.name for entry in call.operator._schema.arguments if entry.is_write}
+    names = set(call.tensor_names()) - fixed - written
+    expanded = call.changed(lambda x: x[:1].expand_as(x), names)
+    expected = call.outcome(call.changed(lambda x: x[:1].expand_as(x).clone(), names))
+    assert_all(assert_agree, call.outcome(expanded), expected)
+
+
+@every_repeatable_operator
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=dtype_name)
+def test_dtypes_agree(device, name, dtype):
+    call = Call(name, device=device)
+    names = call.tensor_names(with_owned=True)
+    arguments = call.changed(lambda x: x.to(dtype) if x.is_floating_point() else x, names)
+    if name in ("_grid_blend", "_grid_place_samples", "_knn_backward") and dtype.itemsize == 2:
+        # These take values that are already in the type of the sums.
+        with pytest.raises(TypeError, match=r"sceneops::.* must have .*dtype"):
+            call.outcome(arguments)
+    else:
+        assert_all(assert_agree, call.outcome(arguments), call.outcome())
+
+
+@every_operator
+@pytest.mark.parametrize("rows", [0, 1, 9])
+def test_fake_results_have_the_real_ones_form(device, name, rows):
+    call = Call(name, rows, device)
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        fakes = call.outcome(tree_map_only(torch.Tensor, mode.from_tensor, call.arguments))
+    for fake, real in zip(fakes, call.outcome(), strict=True):
+        assert (fake.dtype, fake.device) == (real.dtype, real.device)
+        for size, real_size in zip(fake.shape, real.shape, strict=True):
+            assert isinstance(size, torch.SymInt) or size == real_size
+
+
+def spoiled(call):
+    """The arguments, with NaN and infinities in all but a camera's."""
+
+    def spoil(tensor):
+        if tensor.is_floating_point():
+            tensor.view(-1)[1:9:3] = torch.tensor([math.nan, math.inf, -math.inf])
+        return tensor
+
+    return call.changed(spoil, set(call.tensor_names()) - {"intrinsics", "world_to_camera"})
+
+
+@every_repeatable_operator
+def test_nan_and_inf_give_one_answer_on_every_device(device, name):
+    call = Call(name)
+    call.arguments = spoiled(call)
+    expected = call.outcome()
+    call.move(device)
+    assert_all(assert_agree, call.outcome(), expected)
+
+
+@every_operator
+def test_a_wrong_rank_is_refused(device, name):
+    call = Call(name, device=device)
+    for argument in call.tensor_names(with_owned=True):
+        for reshape in (lambda x: x[None, None, None], lambda x: x.flatten()[0]):
+            with pytest.raises(REFUSALS, match="sceneops::"):
+                call.outcome(call.changed(reshape, [argument]))
+
+
+@pytest.mark.cuda
+@every_operator
+def test_a_wrong_device_is_refused(name):
+    call = Call(name, device="cuda")
+    names = call.tensor_names(with_owned=True)
+    may_be_on_the_cpu = {"intrinsics", "world_to_camera", "x_lengths"}
+    for argument in set(names) - may_be_on_the_cpu if len(names) > 1 else ():
+        with pytest.raises(REFUSALS, match=r"sceneops::.*device"):
+            call.outcome(call.changed(torch.Tensor.cpu, [argument]))
+
+
+@pytest.mark.cuda
+@every_repeatable_operator
+def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
+    call = Call(name)
+    expected = call.outcome()
+    call.move("cuda")
+    leaves, structure = tree_flatten(call.arguments)
+
+    def run(*tensors):
+        copies = (tensor.clone() for tensor in tensors)
+        parts = [next(copies) if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        return call.outcome(tree_unflatten(parts, structure))
+
+    assert_all(assert_agree, on_a_side_stream(run, list(filter(torch.is_tensor, leaves))), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in sorted(set(TABLE) - {RANDOM})
+        if torch.Tag.cudagraph_unsafe not in getattr(torch.ops.sceneops, name).default.tags
+    ],
+)
+def test_a_graph_captures_whatever_is_not_tagged_unsafe(name):
+    call, graph = Call(name, device="cuda"), torch.cuda.CUDAGraph()
+    with capturing(graph, call.outcome):
+        results = call.outcome()
+    graph.replay()
+    assert_all(assert_agree, results, call.outcome())

@@ -1,0 +1,81 @@
+"""What earlier releases stored still opens, and gives the same results."""
+
+import io
+import zipfile
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from library.store import FOLDER, containers, schemas
+from support.compare import assert_all, assert_exact, assert_identical, assert_near
+
+RELEASES = sorted(FOLDER.glob("*.zip"))
+
+
+def folders(kind):
+    return [
+        pytest.param(folder, id=f"{release.stem}-{folder.name}")
+        for release in RELEASES
+        for folder in zipfile.Path(release, f"{kind}/").iterdir()
+    ]
+
+
+def opened(folder, name):
+    return io.BytesIO((folder / name).read_bytes())
+
+
+def stored_schemas(release):
+    return list(
+        map(torch._C.parse_schema, zipfile.Path(release, "schemas.txt").read_text().split("\n"))
+    )
+
+
+def assert_same(actual, expected):
+    (assert_near if expected.is_floating_point() else assert_exact)(actual, expected)
+
+
+def described(arguments):
+    return [
+        (entry.name, str(entry.type), entry.default_value, entry.is_write) for entry in arguments
+    ]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_schemas_only_gain_arguments_with_defaults(release):
+    current = schemas()
+    for old in stored_schemas(release):
+        if not old.name.startswith("sceneops::_check_"):  # No saved graph calls those.
+            new, count = current[old.name], len(old.arguments)
+            assert described(new.arguments[:count]) == described(old.arguments)
+            assert described(new.returns) == described(old.returns)
+            assert all(added.has_default_value() for added in new.arguments[count:])
+
+
+def test_every_operator_has_been_stored():
+    stored = {schema.name for release in RELEASES for schema in stored_schemas(release)}
+    assert {name for name in schemas() if "::_check_" not in name} <= stored, "see library/store.py"
+
+
+@pytest.mark.parametrize("folder", folders("calls"))
+def test_saved_calls(device, folder):
+    inputs, expected = torch.load(opened(folder, "values.pt"))
+    model = torch.jit.load(opened(folder, "model.pt"), device)
+    actual = model(*tree_map_only(torch.Tensor, lambda x: x.to(device), inputs))
+    assert_all(assert_same, actual, expected)
+
+
+@pytest.mark.parametrize("form", ["state_dict", "pickle", "script"])
+@pytest.mark.parametrize("folder", folders("containers"))
+def test_saved_containers(device, folder, form):
+    queries, expected, items = torch.load(opened(folder, "values.pt"))
+    (container, method), file = containers()[folder.name], opened(folder, f"{form}.pt")
+    if form == "state_dict":
+        container.to(device).load_state_dict(torch.load(file))
+    elif form == "pickle":
+        container = torch.load(file, device, weights_only=False)
+    else:
+        container = torch.jit.load(file, device)
+    assert_identical(container.engine.items(), items)
+    actual = getattr(container, method)(queries.to(device))
+    assert_all(assert_same, tree_leaves(actual), tree_leaves(expected))
