@@ -5,10 +5,12 @@
 
 #include <torch/library.h>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the name of a template cannot have them.
 #define SCENEOPS_REGISTER_FOR(key, device, function) \
   TORCH_LIBRARY_IMPL(sceneops, key, m) {             \
-    (function<c10::DeviceType::device>)(m);          \
+    function<c10::DeviceType::device>(m);            \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef SCENEOPS_WITH_CUDA
 #define SCENEOPS_REGISTER_CUDA(function) SCENEOPS_REGISTER_FOR(CUDA, CUDA, function)

@@ -201,8 +201,8 @@ struct CoverJob {
     bool is_kept = is_valid_depth(middle) && middle <= depth_max;
     int64_t box[2 * kAxes] = {};
     for (int axis = 0; axis < kAxes && is_kept; ++axis) {
-      double low = INFINITY;
-      double high = -INFINITY;
+      double low = HUGE_VAL;
+      double high = -HUGE_VAL;
       for (int corner = 0; corner < kCorners; ++corner) {
         const double z = corner >> 2 ? middle + truncation : greater(middle - truncation, 0.0);
         const double cells =

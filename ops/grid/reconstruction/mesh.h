@@ -102,8 +102,9 @@ struct MeshJob {
       for (int x = 0; x < kRunCells; ++x) {
         const int cell = first + lesser(x, length - 1);
         const Real value = tsdfs.at<Real>(run.block, cell);
-        const bool is_usable = (weights.at<Real>(run.block, cell) >= least_weight.as<Real>()) &
-                               is_finite_number(value) & !(vertices_only & (value == iso));
+        const bool has_weight = weights.at<Real>(run.block, cell) >= least_weight.as<Real>();
+        const bool is_finite = is_finite_number(value);
+        const bool is_usable = has_weight & is_finite & !(vertices_only & (value == iso));
         bits |= (uint32_t{value < iso} | uint32_t{is_usable} << kRunCells) << x;
       }
     }
@@ -170,8 +171,10 @@ struct MeshJob {
       crosses[a] = wrap(high[a], volume.side());
     }
     const int next_block = block_beside(run.block, crosses[0], crosses[1], crosses[2]);
-    const double from = tsdfs.at<Real>(run.block, cell_of(low[0], low[1], low[2]));
-    const double to = tsdfs.at<Real>(next_block, cell_of(high[0], high[1], high[2]));
+    const auto from =
+        static_cast<double>(tsdfs.at<Real>(run.block, cell_of(low[0], low[1], low[2])));
+    const auto to =
+        static_cast<double>(tsdfs.at<Real>(next_block, cell_of(high[0], high[1], high[2])));
     const double part = (iso_value.as<Real>() - from) / (to - from);
     const BlockPlace place = volume.place_of(run.block);
     for (int a = 0; a < kAxes; ++a) {
