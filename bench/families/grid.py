@@ -86,12 +86,15 @@ def _allocation_contest(device: str) -> Contest:
     return Contest({OURS: lambda: run}, check)
 
 
-def rows(device: str) -> Iterator[Row]:
-    def row(name: str, make: Callable[..., Contest], ms: float | None = None) -> Row:
-        if device == "cuda" and ms:
-            return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
-        return Row(name, "extra", device, "call", partial(make, device))
+def call_row(device: str, name: str, make: Callable[..., Contest], ms: float | None = None) -> Row:
+    """`ms` is its target on a GPU."""
+    if device == "cuda" and ms:
+        return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
+    return Row(name, "extra", device, "call", partial(make, device))
 
+
+def rows(device: str) -> Iterator[Row]:
+    row = partial(call_row, device)
     yield row("grid linear, 8 features", partial(_interpolation_contest, 8, 0), 0.25)
     yield row("grid linear, 8 features, with backward", partial(_interpolation_contest, 8, 1), 1.3)
     yield row("grid spatial_init_ 1,000,000 points", _allocation_contest)

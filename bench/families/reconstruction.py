@@ -1,6 +1,6 @@
 """Meshing, ray sampling, fusion and filters on the grid, beside plain PyTorch where it can be."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 import sceneops
 from bench import plain, workloads
-from bench.families.grid import BLOCKS, POINTS, REACH, SIDE, block_table, surface
-from bench.row import OURS, Contest, Row, TimeTarget, WithSetUp
+from bench.families.grid import BLOCKS, POINTS, REACH, SIDE, block_table, call_row, surface
+from bench.row import OURS, Contest, Row, WithSetUp
 
 CONTENDERS = (OURS, "eager")
 CHANNELS = 8
@@ -159,11 +159,7 @@ def _filter_contest(size: int, is_gaussian: bool, device: str) -> Contest:
 
 
 def rows(device: str) -> Iterator[Row]:
-    def row(name: str, make: Callable[..., Contest], ms: float | None = None) -> Row:
-        if device == "cuda" and ms:
-            return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
-        return Row(name, "extra", device, "call", partial(make, device))
-
+    row = partial(call_row, device)
     yield row("marching_cubes, channels of the embeddings", partial(_mesh_contest, False), 2.0)
     yield row("marching_cubes, contiguous fields", partial(_mesh_contest, True), 2.0)
     yield row("ray_sample 1,000,000 rays, 64 at most", partial(_ray_contest, 64), 3.0)
