@@ -33,6 +33,8 @@ import torch
 _, library, device = sys.argv
 torch.ops.load_library(library)
 ops = torch.ops.sceneops
+# Torch aborts if its backward thread still frees tensors while the interpreter exits.
+torch.autograd.set_multithreading_enabled(False)
 x = torch.ones(1, 2, 3, 5, device=device, requires_grad=True)
 outputs = ops.correlation(x, x, 1, 3), ops.cost_volume(x, x, 1), ops.warp(x, 0 * x)
 print([torch.autograd.grad(output.sum(), x)[0].sum().item() for output in outputs])
