@@ -1,6 +1,7 @@
 """The map from integer rows to indices."""
 
 import warnings
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from sceneops import _hash_checkpoints as checkpoints
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 
 Device = torch.device | str | int
+
+_in_order = itemgetter(*BUFFERS)
 
 
 class ASHEngine(nn.Module):
@@ -69,10 +72,8 @@ class ASHEngine(nn.Module):
         """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
         if self.grow and not torch.jit.is_tracing():
             self.reserve(self.capacity_for(keys))
-        stored = self.stored_keys
-        indices, is_new, ok = torch.ops.sceneops.hash_insert_(
-            self.slots, stored, self.live, self.heap, self.meta, _query(keys, stored), check
-        )
+        state = self._state()
+        indices, is_new, ok = torch.ops.sceneops.hash_insert_(*state, _query(keys, state[1]), check)
         return indices, is_new, ok
 
     @torch.jit.export
@@ -90,11 +91,7 @@ class ASHEngine(nn.Module):
         """
         sources, targets = _paired(values, external_values)
         torch.ops.sceneops.hash_insert_values_(
-            self.slots,
-            self.stored_keys,
-            self.live,
-            self.heap,
-            self.meta,
+            *self._state(),
             _query(keys, self.stored_keys),
             [self.moved(source) for source in sources],
             targets,
@@ -104,28 +101,18 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each key's int64 index, 0 at a miss, and whether it was found."""
-        stored = self.stored_keys
-        query = _query(keys, stored)
-        indices, masks = torch.ops.sceneops.hash_find(self.slots, stored, self.meta, query)
+        slots, stored, _, _, meta = self._state()
+        indices, masks = torch.ops.sceneops.hash_find(slots, stored, meta, _query(keys, stored))
         return indices, masks
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
         """Absent and repeated keys are harmless. Freed indices are the next to be used."""
-        torch.ops.sceneops.hash_erase_(
-            self.slots,
-            self.stored_keys,
-            self.live,
-            self.heap,
-            self.meta,
-            _query(keys, self.stored_keys),
-        )
+        torch.ops.sceneops.hash_erase_(*self._state(), _query(keys, self.stored_keys))
 
     @torch.jit.export
     def clear(self) -> None:
-        torch.ops.sceneops.hash_clear_(
-            self.slots, self.stored_keys, self.live, self.heap, self.meta
-        )
+        torch.ops.sceneops.hash_clear_(*self._state())
 
     @torch.jit.export
     def size(self) -> int:
@@ -149,9 +136,7 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def verify(self) -> None:
         """Raises unless the buffers agree in every value."""
-        size = torch.ops.sceneops.hash_verify(
-            self.slots, self.stored_keys, self.live, self.heap, self.meta
-        )
+        size = torch.ops.sceneops.hash_verify(*self._state())
         if int(size) < 0:  # TorchScript would delete a call whose result has no use.
             raise RuntimeError("the map is corrupt")
 
@@ -203,7 +188,7 @@ class ASHEngine(nn.Module):
 
     def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:
         # In place: a scripted copy shares these tensors, and inference mode must not taint them.
-        old = [self.slots, self.stored_keys, self.live, self.heap, self.meta]
+        old = list(self._state())
         for place, part in enumerate(list(state)):
             old[place].set_(part)  # type: ignore[call-overload]
 
@@ -214,7 +199,10 @@ class ASHEngine(nn.Module):
         for name, entry in checkpoints.entries_of(self._state()).items():
             destination[prefix + name] = entry
 
-    def _state(self) -> State:
+    def _state(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        if not torch.jit.is_scripting():
+            # Each attribute takes a microsecond, and the five together as long as a small kernel.
+            return _in_order(self._buffers)  # type: ignore[no-any-return]
         return self.slots, self.stored_keys, self.live, self.heap, self.meta
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
