@@ -1,40 +1,74 @@
-"""The manual's Python samples run, and its links lead somewhere."""
+"""The manual's Python samples run, its links lead somewhere, and it leaves nothing out."""
 
+import ast
 import re
 from pathlib import Path
 
 import pytest
+import torch
+
+import sceneops
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Samples that need a download, a file of the user's or other processes.
-NEEDS_MORE = re.compile(r'weights="DEFAULT"|fasterrcnn\.pt|kitti\.pth|DistributedDataParallel')
+# Of a sample under "<!-- Not run: REASON -->", only the imports run.
+SAMPLE = re.compile(r"^(<!-- Not run: [^\n]+ -->\n)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FENCED = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+LINK = re.compile(r'(?:\]\(|\b(?:src|srcset|href)=")(?!https?:)([^)"#\s]*)#?([^)"\s]*)[)"]')
 
 
 def samples(page):
-    found = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [sample for sample in found if not NEEDS_MORE.search(sample)]
+    return SAMPLE.findall(page.read_text())
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def check_comment(line, names):
+    """A comment on a line may state its results: shapes as tuples, and values as lists."""
+    code, _, comment = line.partition("  # ")
+    if not comment.startswith(("(", "[")):
+        return
+    results = eval(f"[{code.partition(' = ')[0]}]", names)
+    for result, stated in zip(results, ast.literal_eval(f"[{comment}]"), strict=True):
+        assert (result.shape if isinstance(stated, tuple) else result.tolist()) == stated, line
+
+
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.stem)
-def test_samples_run_and_give_the_shapes_that_they_state(page, tmp_path, monkeypatch):
+def test_samples_run_and_give_what_they_state(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for sample in samples(page):
-        exec(sample, names)
-        for name, shape in re.findall(r"^(\w+)[\w, ]* = .*  # \(([\d, ]+)\)", sample, re.MULTILINE):
-            assert ", ".join(map(str, names[name].shape)) == shape
+    for is_not_run, sample in samples(page):
+        for statement in ast.parse(sample).body:
+            if is_not_run and not isinstance(statement, ast.Import | ast.ImportFrom):
+                continue
+            exec(ast.unparse(statement), names)
+            check_comment(sample.splitlines()[statement.lineno - 1], names)
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
 
 
 def anchors(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    for path, anchor in LINK.findall(prose(page)):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    linked = {ROOT / path for path, _ in LINK.findall(prose(PAGES[0]))}
+    assert not set(PAGES[1:]) - linked
+
+
+def test_every_public_name_is_documented():
+    prefix = "sceneops::"
+    registered = torch._C._dispatch_get_all_op_names()
+    operators = {name.removeprefix(prefix) for name in registered if name.startswith(prefix)}
+    public = {name for name in operators if not name.startswith("_")} | set(sceneops.__all__)
+    manual = "".join(map(prose, PAGES))
+    assert not public - set(re.findall(r"`(?:sceneops\.)?(\w+)", manual))
