@@ -8,16 +8,20 @@ import argparse
 import os
 import re
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 import torch
 
 import sceneops
-from bench import allocator, families, report
+from bench import allocator, families, report, scale, sweep
 from bench.machine import CPU_THREADS, Machine
-from bench.measure import Result, measure
-from bench.row import GROUPS, Row
+from bench.measure import measure
+from bench.result import Result
+from bench.row import DEFAULT_GROUPS, GROUPS, Row
+
+SAVE_EVERY_S = 3
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -41,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add_names = partial(add, nargs="+", choices=families.contenders(), metavar="NAME")
     add("--device", nargs="+", choices=["cuda", "cpu"], help="default: each that is available")
-    add("--group", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
+    add("--group", nargs="+", choices=GROUPS, default=DEFAULT_GROUPS, help="default: targets extra")
     add("--rows", type=pattern, default="", metavar="REGEX", help="only rows whose name matches")
     add_names("--contenders", help="only these, out of %(choices)s")
     add_names("--without", default=[], help="not these; compiled is slow")
@@ -62,7 +66,7 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
         row
         for device in arguments.device
         for group in arguments.group
-        for row in families.rows(device)
+        for row in (*families.rows(device), *sweep.rows(device), *scale.rows(device))
         if row.group == group and arguments.rows.search(row.name)
     ]
 
@@ -87,10 +91,14 @@ def main() -> int:
     machine = Machine.detect(with_gpu="cuda" in arguments.device)
     print(machine, flush=True)
     results: list[Result] = []
+    saved_at = time.monotonic()
     for row in rows:
         results.append(measure(row, machine, is_chosen))
         print(report.latest(results), flush=True)
-        # After every row, so that a run which is cut short keeps what it measured.
+        # Along the way, so that a run which is cut short keeps what it measured.
+        if row is not rows[-1] and time.monotonic() < saved_at + SAVE_EVERY_S:
+            continue
+        saved_at = time.monotonic()
         if arguments.json:
             arguments.json.write_text(report.as_json(machine, results))
         if arguments.markdown:

@@ -7,6 +7,17 @@ import torch
 from torch import Tensor
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """Half types as float32, in which the operators compute."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def describe(dtype: torch.dtype, channels_last: bool = False) -> str:
+    """Words to append to a name. The defaults need none."""
+    words = "" if dtype in (torch.float32, torch.int32) else f" {str(dtype).removeprefix('torch.')}"
+    return words + (" channels-last" if channels_last else "")
+
+
 @dataclass(frozen=True)
 class Features:
     shape: tuple[int, int, int, int]
@@ -14,12 +25,7 @@ class Features:
     channels_last: bool = False
 
     def __str__(self) -> str:
-        words = ["x".join(map(str, self.shape))]
-        if self.dtype != torch.float32:
-            words.append(str(self.dtype).removeprefix("torch."))
-        if self.channels_last:
-            words.append("channels-last")
-        return " ".join(words)
+        return "x".join(map(str, self.shape)) + describe(self.dtype, self.channels_last)
 
     @property
     def pixels(self) -> int:

@@ -2,57 +2,34 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import torch
 
 from bench import timing
 from bench.machine import Machine
+from bench.result import Result
 from bench.row import OURS, RatioTarget, Row, Run, TimeTarget, Unsupported
 
 
-@dataclass
-class Result:
-    """Times are in milliseconds."""
-
-    name: str
-    group: str
-    device: str
-    timing: str
-    times: dict[str, float] = field(default_factory=dict)
-    # Why a contender has no time.
-    absent: dict[str, str] = field(default_factory=dict)
-    errors: dict[str, str] = field(default_factory=dict)
-    floor: float | None = None
-    target: float | None = None
-    # Our GPU memory, in the rows that set a target for it.
-    peak_mib: float | None = None
-    target_mib: float | None = None
-
-    @property
-    def verdict(self) -> str:
-        if OURS in self.errors:
-            return "FAILED"
-        if self.target is None or OURS not in self.times:
-            return ""
-        if self.peak_mib and self.target_mib and self.peak_mib > self.target_mib:
-            return "MISSED"
-        return "met" if self.times[OURS] <= self.target else "MISSED"
-
-
 def measure(row: Row, machine: Machine, is_chosen: Callable[[str], bool]) -> Result:
-    result = Result(row.name, row.group, row.device, row.timing, target_mib=row.target_mib)
+    result = Result(
+        row.name, row.group, row.device, row.timing, target_mib=row.target_mib, step=row.step
+    )
+    budget = timing.SHORT if row.group == "sweep" else timing.FULL
+    tests_scale = row.group == "scale" and row.device == "cuda"
     # A row that breaks as a whole leaves ours unmeasured, which counts as our failure.
     with _recording_failure(result, OURS):
+        if tests_scale:  # Blocks cached for other sizes would crowd out the largest rows.
+            torch.cuda.empty_cache()
         runs = _checked_runs(row, is_chosen, result)
-        if row.target_mib and OURS in runs:
+        if (row.target_mib or tests_scale) and OURS in runs:
             result.peak_mib = _peak_gpu_mib(runs[OURS])
         if row.timing == "call":
-            result.times = timing.call_ms(runs, row.device)
+            result.times = timing.call_ms(runs, row.device, budget)
         else:
             for name, run in runs.items():
                 with _recording_failure(result, name):
-                    result.times[name] = timing.kernel_ms(run)
+                    result.times[name] = timing.kernel_ms(run, budget)
 
     if row.cost and row.device == "cuda":
         result.floor = machine.floor_ms(row.cost)
@@ -69,7 +46,7 @@ def _checked_runs(row: Row, is_chosen: Callable[[str], bool], result: Result) ->
     contest = row.contest()
     check_peer = contest.check_peer or contest.check
     runs = {}
-    for name in filter(is_chosen, contest.contenders):
+    for name in filter(row.admits, filter(is_chosen, contest.contenders)):
         with _recording_failure(result, name):
             run = contest.contenders[name]()
             output = run()

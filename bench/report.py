@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import asdict
 from itertools import groupby
 
+from bench import findings
 from bench.machine import Machine
-from bench.measure import Result
+from bench.result import Result
+from bench.row import OURS
 
 NAME_WIDTH = 80
 
@@ -20,7 +22,8 @@ def _number(milliseconds: float | None) -> str:
 def _memory(result: Result) -> str:
     if result.peak_mib is None:
         return ""
-    return f"{result.peak_mib:.0f} MiB (target {result.target_mib:.0f})"
+    target = f" (target {result.target_mib:.0f})" if result.target_mib else ""
+    return f"{result.peak_mib:.0f} MiB{target}"
 
 
 def _section(result: Result) -> str:
@@ -44,7 +47,20 @@ def summary(results: list[Result]) -> str:
     absent = {f"{name}: {reason}" for result in results for name, reason in result.absent.items()}
     verdicts = Counter(result.verdict.lower() or "not judged" for result in results)
     counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-    return "\n".join([*(f"left out {line}" for line in sorted(absent)), f"rows: {counts}"])
+    lines = [f"left out {line}" for line in sorted(absent)]
+    for cliff in findings.cliffs(results):
+        lines.append(
+            f"cliff on {cliff.device}: {cliff.series}, {cliff.small.size} to {cliff.large.size}: "
+            f"{_number(cliff.before)} to {_number(cliff.after)} {cliff.unit} "
+            f"for {cliff.growth:.2f} times the work"
+        )
+    for loss in findings.losses(results, findings.CLEAR_LOSS):
+        lines.append(
+            f"loss on {loss.result.device}: {loss.result.name}: {_number(loss.ours)} ms, "
+            f"{loss.ratio:.2f} times {loss.peer}'s {_number(loss.theirs)}"
+        )
+    lines += [f"failed: {r.name}: {r.errors[OURS]}" for r in results if OURS in r.errors]
+    return "\n".join([*lines, f"rows: {counts}"])
 
 
 def as_markdown(machine: Machine, results: list[Result]) -> str:

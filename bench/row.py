@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-GROUPS = ("targets", "extra")
+Group = Literal["targets", "extra", "sweep", "scale"]
+GROUPS: tuple[Group, ...] = get_args(Group)
+DEFAULT_GROUPS = GROUPS[:2]
 OURS = "sceneops"
 
 # Does the work once and returns its result.
@@ -67,9 +69,19 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A row's place in a series, whose rows differ only in size."""
+
+    series: str
+    size: str
+    # In any unit that the series shares. Time should grow no faster than this.
+    work: float
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
-    group: Literal["targets", "extra"]
+    group: Group
     device: str
     # kernel: between CUDA events, with a cold L2. call: from Python to the synchronised result.
     timing: Literal["kernel", "call"]
@@ -79,3 +91,6 @@ class Row:
     cost: Cost | None = None
     # The most GPU memory that our call may take beyond its inputs, its result included.
     target_mib: float | None = None
+    step: Step | None = None
+    # Says which of the contest's contenders are worth their time in this row.
+    admits: Callable[[str], bool] = lambda _: True

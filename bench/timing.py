@@ -9,31 +9,42 @@ import torch
 
 from bench.row import Run, WithSetUp
 
-KERNEL_WARMUP_MS = 5
-KERNEL_REPEAT_MS = 25
-# A turn repeats its call until this time is spent, so that short calls give many samples.
-TURN_MS = 4
-MAX_TURNS = 30
-# A contender stops once it has had this many turns and spent this time, or else at the limit.
 MIN_TURNS = 3
-BUDGET_MS = 600
-LIMIT_MS = 3000
 
 
-def kernel_ms(run: Run) -> float:
+@dataclass(frozen=True)
+class Budget:
+    """What one contender may spend in one row."""
+
+    kernel_warmup_ms: int
+    kernel_repeat_ms: int
+    # A turn repeats its call until this time is spent, so that short calls give many samples.
+    turn_ms: float
+    max_turns: int
+    # A contender stops once it has had MIN_TURNS and spent enough, or else at the limit.
+    enough_ms: float
+    limit_ms: float
+
+
+FULL = Budget(5, 25, turn_ms=4, max_turns=30, enough_ms=600, limit_ms=3000)
+SHORT = Budget(2, 10, turn_ms=2, max_turns=8, enough_ms=25, limit_ms=200)
+
+
+def kernel_ms(run: Run, budget: Budget) -> float:
     """Time between CUDA events, with a cold L2."""
     from triton.testing import do_bench  # CPU builds of torch come without Triton.
 
-    return float(do_bench(run, KERNEL_WARMUP_MS, KERNEL_REPEAT_MS, return_mode="median"))
+    warmup, repeat = budget.kernel_warmup_ms, budget.kernel_repeat_ms
+    return float(do_bench(run, warmup, repeat, return_mode="median"))
 
 
-def call_ms(runs: Mapping[str, Run], device: str) -> dict[str, float]:
+def call_ms(runs: Mapping[str, Run], device: str, budget: Budget) -> dict[str, float]:
     """Wall time from each call to its synchronised result.
 
     The contenders take turns, in an order that rotates, so that drifting clocks and other load
     fall on all alike. Each has a budget of its own, so a slow one costs the others no samples.
     """
-    timers = {name: _CallTimer(run, device) for name, run in runs.items()}
+    timers = {name: _CallTimer(run, device, budget) for name, run in runs.items()}
     order = list(timers.values())
     while order:
         for timer in order:
@@ -46,21 +57,22 @@ def call_ms(runs: Mapping[str, Run], device: str) -> dict[str, float]:
 class _CallTimer:
     run: Run
     device: str
+    budget: Budget
     samples: list[float] = field(default_factory=list)
     turns: int = 0
     spent_ms: float = 0
 
     @property
     def is_done(self) -> bool:
-        allowed_ms = LIMIT_MS if self.turns < MIN_TURNS else BUDGET_MS
-        return self.turns >= MAX_TURNS or self.spent_ms >= allowed_ms
+        allowed_ms = self.budget.limit_ms if self.turns < MIN_TURNS else self.budget.enough_ms
+        return self.turns >= self.budget.max_turns or self.spent_ms >= allowed_ms
 
     def take_turn(self) -> None:
         synchronize = torch.get_device_module(self.device).synchronize
         times: list[float] = []
         synchronize()
         work = self.run.work if isinstance(self.run, WithSetUp) else self.run
-        while sum(times) < TURN_MS:
+        while sum(times) < self.budget.turn_ms:
             if isinstance(self.run, WithSetUp):
                 self.run.set_up()
                 synchronize()

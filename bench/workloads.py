@@ -1,22 +1,33 @@
-"""Seeded inputs on which the speed targets are stated. All are made on the CPU."""
+"""Seeded inputs on which the speed targets are stated. They are made on the CPU, or by `on`."""
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+T = TypeVar("T")
+
 # (channels, height, width) at which PWC-Net correlates a 448x1024 pair, finest first.
 PWC_LEVELS = [(32, 112, 256), (64, 56, 128), (96, 28, 64), (128, 14, 32), (196, 7, 16)]
 
+SWEEP_POINTS = 34_688
 # voxel_size, point_range, max_points, max_voxels
 NUSCENES_VOXELS = ([0.075, 0.075, 0.2], [-54.0, -54.0, -5.0, 54.0, 54.0, 3.0], 10, 160_000)
 KITTI_PILLARS = ([0.16, 0.16, 4.0], [0.0, -39.68, -3.0, 69.12, 39.68, 1.0], 32, 40_000)
 
 
+def on(device: str, workload: Callable[..., T], *arguments: Any) -> T:
+    """Makes a workload on a device. A GPU is far quicker, but draws other random numbers."""
+    with torch.device(device):
+        return workload(*arguments)
+
+
 def _rng(seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)
+    return torch.Generator(torch.get_default_device()).manual_seed(seed)
 
 
 def _distinct_scores(n: int, rng: torch.Generator) -> torch.Tensor:
@@ -61,13 +72,13 @@ def clustered_boxes(n: int, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
     return _corners(centre, size), _distinct_scores(n, rng)
 
 
-def detector_batch(seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
-    """Eight images of 8,400 boxes and 80 classes; one box in four has a score above 0.25."""
+def detector_batch(images: int = 8, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+    """Images of 8,400 boxes and 80 classes; one box in four has a score above 0.25."""
     rng = _rng(seed)
-    boxes = torch.stack([clustered_boxes(8400, 8 * seed + image)[0] for image in range(8)])
-    scores = 0.1 * torch.rand(8, 8400, 80, generator=rng)
+    boxes = torch.stack([clustered_boxes(8400, images * seed + i)[0] for i in range(images)])
+    scores = 0.1 * torch.rand(images, 8400, 80, generator=rng)
     label = ((boxes[..., :1] + boxes[..., 2:3]) / 400).long() % 80
-    return boxes, scores.scatter(2, label, torch.rand(8, 8400, 1, generator=rng) ** 4.8)
+    return boxes, scores.scatter(2, label, torch.rand(images, 8400, 1, generator=rng) ** 4.8)
 
 
 def rotated_boxes(n: int, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
@@ -86,10 +97,10 @@ def surface_points(batch: int, n: int, seed: int = 0) -> torch.Tensor:
     return ray * radius + 0.005 * torch.randn(batch, n, 3, generator=rng)
 
 
-def surface_field(cells: torch.Tensor) -> torch.Tensor:
-    """Signed radial distance from (N, 3) positions to that bumpy sphere, scaled by 200."""
+def surface_field(cells: torch.Tensor, radius: float = 200) -> torch.Tensor:
+    """Signed radial distance from (N, 3) positions to that bumpy sphere, scaled by `radius`."""
     ray = torch.nn.functional.normalize(cells, dim=-1)
-    return cells.norm(dim=-1) - 200 * (1 + 0.2 * torch.sin(5 * ray).prod(-1))
+    return cells.norm(dim=-1) - radius * (1 + 0.2 * torch.sin(5 * ray).prod(-1))
 
 
 def inward_rays(n: int = 1_000_000, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
@@ -126,13 +137,18 @@ def lidar_sweeps(sweeps: int = 10, seed: int = 0) -> torch.Tensor:
     Without the file, a synthetic sweep of the same size stands in.
     """
     if file := data_file("points/nuscenes_sweep.bin"):
-        sweep = torch.from_numpy(np.fromfile(file, np.float32)).view(-1, 5)
+        sweep = torch.tensor(np.fromfile(file, np.float32)).view(-1, 5)
     else:
         sweep = _synthetic_sweep()
     points = sweep.repeat(sweeps, 1, 1)
     points[..., 1] += 0.4 * (torch.arange(sweeps) % 10)[:, None]
     points[..., :3] += 0.02 * torch.randn(sweeps, len(sweep), 3, generator=_rng(seed))
     return points.view(-1, 5)
+
+
+def lidar_points(n: int) -> torch.Tensor:
+    """The first n points of as many sweeps as that takes."""
+    return lidar_sweeps(math.ceil(n / SWEEP_POINTS))[:n]
 
 
 def distinct_keys(n: int, seed: int = 0) -> torch.Tensor:

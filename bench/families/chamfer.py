@@ -13,17 +13,17 @@ from torch import Tensor
 import sceneops
 from bench import plain, workloads
 from bench.machine import CPU_THREADS
+from bench.result import ALL_PAIRS
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, Unsupported
 
 Pair = Callable[[], tuple[Tensor, Tensor]]
 
-# Ours with a fourth dimension of zeros, which rules pruning out.
-ALL_PAIRS = "sceneops-all-pairs"
 CONTENDERS = (OURS, ALL_PAIRS, "scipy", "pytorch3d", *plain.CONTENDERS)
 BUNNY = ("points/bunny_scan000.npy", "points/bunny_scan045.npy")
 PLAIN_MAX_PAIRS = 2**28
 QUADRATIC_MAX_PAIRS = 2**34
 CHECKED_QUERIES = 64
+CHECKED_AT_ONCE = 16
 HARD_SIZE = 100_000
 
 
@@ -50,6 +50,7 @@ def _ours(x: Tensor, y: Tensor, k: int | None) -> Run:
 
 
 def _all_pairs(x: Tensor, y: Tensor, k: int | None) -> Run:
+    """Ours with a fourth dimension of zeros, which rules pruning out."""
     _refuse_above(QUADRATIC_MAX_PAIRS, x, y)
     padding = 0, max(4 - x.size(2), 0)
     return _ours(F.pad(x, padding), F.pad(y, padding), k)
@@ -83,7 +84,13 @@ def _plain(is_compiled: bool, x: Tensor, y: Tensor, k: int | None) -> Run:
 
 
 def _check_some_queries(x: Tensor, y: Tensor, dist: Tensor, idx: Tensor) -> None:
-    rows = torch.randint(x.size(1), (CHECKED_QUERIES,), device=x.device)
+    for rows in torch.randint(x.size(1), (CHECKED_QUERIES,), device=x.device).split(
+        CHECKED_AT_ONCE
+    ):
+        _check_queries(rows, x, y, dist, idx)
+
+
+def _check_queries(rows: Tensor, x: Tensor, y: Tensor, dist: Tensor, idx: Tensor) -> None:
     dist, idx = (found.view(*x.shape[:2], -1)[:, rows] for found in (dist, idx))
     matrix = _matrix(x[:, rows].double(), y.double())
     expected = matrix.topk(dist.size(2), largest=False)[0]
@@ -91,7 +98,7 @@ def _check_some_queries(x: Tensor, y: Tensor, dist: Tensor, idx: Tensor) -> None
         torch.testing.assert_close(actual, expected, rtol=1e-6, atol=0)
 
 
-def _contest(pair: Pair, k: int | None, device: str, with_scipy: bool) -> Contest:
+def search_contest(pair: Pair, k: int | None, device: str, with_scipy: bool) -> Contest:
     x, y = (cloud.to(device) for cloud in pair())
     makers: dict[str, Callable[..., Run]] = {OURS: _ours, ALL_PAIRS: _all_pairs}
     makers |= {"scipy": _scipy} if with_scipy else {}
@@ -109,7 +116,7 @@ def _contest(pair: Pair, k: int | None, device: str, with_scipy: bool) -> Contes
     return Contest(contenders, check, unchecked=("scipy", "pytorch3d"))
 
 
-def _surfaces(batch: int, n: int) -> tuple[Tensor, Tensor]:
+def surfaces(batch: int, n: int) -> tuple[Tensor, Tensor]:
     return workloads.surface_points(batch, n), workloads.surface_points(batch, n, seed=1)
 
 
@@ -159,7 +166,7 @@ def rows(device: str) -> Iterator[Row]:
         has_cpu_target: bool = False,
     ) -> Row:
         # scipy takes minutes on some of the hard inputs, none of which has a time to meet.
-        contest = partial(_contest, pair, k, device, with_scipy=ms is not None)
+        contest = partial(search_contest, pair, k, device, with_scipy=ms is not None)
         if device == "cuda" and ms:
             return Row(name, "targets", device, "call", contest, TimeTarget(ms))
         if has_cpu_target:
@@ -167,11 +174,11 @@ def rows(device: str) -> Iterator[Row]:
         return Row(name, "extra", device, "call", contest)
 
     for (batch, n), target in CHAMFER_TARGETS.items():
-        yield row(f"chamfer {batch} x {n:,}", partial(_surfaces, batch, n), None, *target)
+        yield row(f"chamfer {batch} x {n:,}", partial(surfaces, batch, n), None, *target)
     if all(map(workloads.data_file, BUNNY)):
         yield row("chamfer bunny scans", _bunny, ms=BUNNY_MS)
     for (batch, n), ms in KNN_MS.items():
-        yield row(f"knn {batch} x {n:,}, k=16", partial(_surfaces, batch, n), 16, ms)
+        yield row(f"knn {batch} x {n:,}, k=16", partial(surfaces, batch, n), 16, ms)
 
     for dims in (2, 5, 6):
         yield row(f"chamfer 32 x 2,048 in {dims}-D", partial(_normal, 32, 2048, dims))
@@ -179,7 +186,7 @@ def rows(device: str) -> Iterator[Row]:
     for name, change in HARD_INPUTS.items():
 
         def pair(change: Callable[..., tuple[Tensor, Tensor]] = change) -> tuple[Tensor, Tensor]:
-            return change(*_surfaces(1, HARD_SIZE))
+            return change(*surfaces(1, HARD_SIZE))
 
         yield row(f"chamfer {HARD_SIZE:,}, {name}", pair)
         if name.startswith("collapsed"):

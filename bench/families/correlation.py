@@ -185,6 +185,19 @@ def _cost(features: Features, options: Options, direction: str) -> Cost | None:
     return Cost(traffic, flops=2 * passes * features.shape[1] * outputs)
 
 
+def correlation_contest(
+    features: Features, options: Options, direction: str, device: str
+) -> Contest:
+    inputs, grad = _tensors(features, options, direction, device)
+    layer = partial(plain_correlation, options=options)
+    kernels = {OURS: _ours, "sampler": sampler, "mmcv": mmcv}
+    contenders: dict[str, Contender] = {
+        **{name: partial(kernel, inputs, grad, options) for name, kernel in kernels.items()},
+        **plain.contenders(layer, inputs, grad),
+    }
+    return Contest(contenders, plain.check_against(layer, inputs, grad))
+
+
 def _correlation_row(
     features: Features,
     options: Options,
@@ -192,26 +205,17 @@ def _correlation_row(
     device: str,
     target: TimeTarget | RatioTarget | None = None,
 ) -> Row:
-    def contest() -> Contest:
-        inputs, grad = _tensors(features, options, direction, device)
-        layer = partial(plain_correlation, options=options)
-        kernels = {OURS: _ours, "sampler": sampler, "mmcv": mmcv}
-        contenders: dict[str, Contender] = {
-            **{name: partial(kernel, inputs, grad, options) for name, kernel in kernels.items()},
-            # Compiling takes up to minutes a row, which only the rows with targets are worth.
-            **plain.contenders(layer, inputs, grad, with_compiled=target is not None),
-        }
-        return Contest(contenders, plain.check_against(layer, inputs, grad))
-
     return Row(
         f"correlation {features} {options} {direction}",
         "targets" if target else "extra",
         device,
         "kernel" if device == "cuda" else "call",
-        contest,
+        partial(correlation_contest, features, options, direction, device),
         # No setting may be slower than the package that this one replaces.
         target or RatioTarget(1, "sampler"),
         _cost(features, options, direction),
+        # Compiling takes up to minutes a row, which only the rows with targets are worth.
+        admits=lambda name: name != "compiled" or target is not None,
     )
 
 

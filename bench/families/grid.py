@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -12,13 +13,34 @@ from bench import plain, workloads
 from bench.row import OURS, Contest, Row, Run, TimeTarget, WithSetUp
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
-BLOCKS, SIDE, POINTS = 60_000, 8, 1_000_000
+SIDE, POINTS, RADIUS = 8, 1_000_000, 200
 # The plain version's table holds the blocks this far from the origin.
 REACH = 40
 
 
-def surface(device: str) -> Tensor:
-    return workloads.surface_points(1, POINTS)[0].to(device) * 200
+@dataclass(frozen=True)
+class Scene:
+    """Points on a bumpy sphere, and a grid with room for about twice the blocks that they fill."""
+
+    points: int = POINTS
+    radius: int = RADIUS
+    # The targets are stated on the CPU's random numbers.
+    made_on: str = "cpu"
+
+    @property
+    def area(self) -> float:
+        """As a multiple of the targets' scene."""
+        return (self.radius / RADIUS) ** 2
+
+    def surface(self, device: str) -> Tensor:
+        points = workloads.on(self.made_on, workloads.surface_points, 1, self.points)
+        return points[0].to(device) * self.radius
+
+    def empty_grid(self, channels: int, device: str) -> sceneops.SparseDenseGrid:
+        return sceneops.SparseDenseGrid(3, round(60_000 * self.area), channels, SIDE, device)
+
+
+SCENE = Scene()
 
 
 def block_table(grid: sceneops.SparseDenseGrid) -> Tensor:
@@ -41,16 +63,19 @@ def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
     rows = ((blocks * SIDE + cell_z) * SIDE + cell_y) * SIDE + cell_x
     values = embeddings.flatten(0, 1).index_select(0, rows.flatten()).view(len(x), 8, -1)
     weights = torch.where(lattice > low[:, None], t[:, None], 1 - t[:, None])
-    return (values * (weights[..., :1] * weights[..., 1:2] * weights[..., 2:])).sum(1)
+    shares = weights[..., :1] * weights[..., 1:2] * weights[..., 2:]
+    return (values * shares).sum(1).to(values.dtype)
 
 
-def _interpolation_contest(channels: int, order: int, device: str) -> Contest:
+def interpolation_contest(
+    channels: int, order: int, device: str, scene: Scene = SCENE, dtype: torch.dtype = torch.float32
+) -> Contest:
     """Order 1 adds the gradients to features and positions, and 2 an eikonal loss's."""
-    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, channels, SIDE, device), surface(device)
+    grid, x = scene.empty_grid(channels, device).to(dtype), scene.surface(device)
     grid.spatial_init_(x)
     grid.embeddings.data.normal_()
     table = block_table(grid)
-    z = torch.randn(POINTS, channels, device=device)
+    z = torch.randn(len(x), channels, dtype=dtype, device=device)
     grid.requires_grad_(order > 0)
     inputs = grid.embeddings, x.requires_grad_(order > 0)
 
@@ -73,11 +98,12 @@ def _interpolation_contest(channels: int, order: int, device: str) -> Contest:
     if order < 2:  # Compiled graphs have no second derivative.
         contenders["compiled"] = lambda: with_plain(plain.compiled(_plain_linear))
     expected = with_plain(_plain_linear)()
-    return Contest(contenders, partial(plain.assert_close, expected=expected, tolerance=1e-4))
+    tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
+    return Contest(contenders, partial(plain.assert_close, expected=expected, tolerance=tolerance))
 
 
 def _allocation_contest(device: str) -> Contest:
-    grid, x = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), surface(device)
+    grid, x = SCENE.empty_grid(1, device), SCENE.surface(device)
 
     def check(_: object) -> None:
         assert grid(x, "linear", mask_all_corners=True)[1].all()
@@ -95,12 +121,12 @@ def call_row(device: str, name: str, make: Callable[..., Contest], ms: float | N
 
 def rows(device: str) -> Iterator[Row]:
     row = partial(call_row, device)
-    yield row("grid linear, 8 features", partial(_interpolation_contest, 8, 0), 0.25)
-    yield row("grid linear, 8 features, with backward", partial(_interpolation_contest, 8, 1), 1.3)
+    yield row("grid linear, 8 features", partial(interpolation_contest, 8, 0), 0.25)
+    yield row("grid linear, 8 features, with backward", partial(interpolation_contest, 8, 1), 1.3)
     yield row("grid spatial_init_ 1,000,000 points", _allocation_contest)
     if device == "cuda":
-        yield row("grid linear, 8 features, eikonal step", partial(_interpolation_contest, 8, 2))
+        yield row("grid linear, 8 features, eikonal step", partial(interpolation_contest, 8, 2))
         for channels in (1, 5, 32):
             name = f"grid linear, {channels} features"
-            yield row(name, partial(_interpolation_contest, channels, 0))
-            yield row(f"{name}, with backward", partial(_interpolation_contest, channels, 1))
+            yield row(name, partial(interpolation_contest, channels, 0))
+            yield row(f"{name}, with backward", partial(interpolation_contest, channels, 1))

@@ -8,7 +8,9 @@ from torch import Tensor
 
 import sceneops
 from bench import plain, workloads
-from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, WithSetUp
+from bench.row import OURS, Contender, Contest, Group, RatioTarget, Row, Run, TimeTarget, WithSetUp
+
+Keys = Callable[[], Tensor]
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
 # By keys: milliseconds on CUDA to insert and to find.
@@ -21,12 +23,13 @@ def _packed(keys: Tensor) -> Tensor:
     return x << 42 | y << 21 | z
 
 
-def _insert_contest(count: int, distinct: int, device: str) -> Contest:
-    keys = workloads.distinct_keys(distinct).to(device).repeat(count // distinct, 1)
-    expected = torch.arange(count, device=device) % distinct
+def insert_contest(distinct_keys: Keys, device: str, repeats: int = 1) -> Contest:
+    keys = distinct_keys().to(device).repeat(repeats, 1)
+    distinct = len(keys) // repeats
+    expected = torch.arange(len(keys), device=device) % distinct
 
     def ours() -> Run:
-        engine = sceneops.ASHEngine(3, 2 * distinct, device)
+        engine = sceneops.ASHEngine(3, 2 * distinct, device, keys.dtype)
         return WithSetUp(engine.clear, lambda: engine.assign(keys)[0])
 
     def unique(packed: Tensor) -> Tensor:
@@ -48,11 +51,12 @@ def _insert_contest(count: int, distinct: int, device: str) -> Contest:
     return Contest(contenders, check, check_peer=check_peer)
 
 
-def _find_contest(count: int, device: str) -> Contest:
-    keys = workloads.distinct_keys(count).to(device)
+def find_contest(distinct_keys: Keys, device: str) -> Contest:
+    keys = distinct_keys().to(device)
+    count = len(keys)
     expected = torch.randperm(count, device=device)
     queries = keys[expected]
-    engine = sceneops.ASHEngine(3, 2 * count, device)
+    engine = sceneops.ASHEngine(3, 2 * count, device, keys.dtype)
     engine.insert_keys(keys)
     ordered, order = _packed(keys).sort()
     packed = _packed(queries)
@@ -90,19 +94,19 @@ def rows(device: str) -> Iterator[Row]:
     def row(
         name: str, make: Callable[..., Contest], target: TimeTarget | RatioTarget | None = None
     ) -> Row:
-        group = "targets" if target else "extra"
-        return Row(f"hash {name}", group, device, "call", partial(make, device), target)  # type: ignore[arg-type]
+        group: Group = "targets" if target else "extra"
+        return Row(f"hash {name}", group, device, "call", partial(make, device), target)
 
     for count, (insert_ms, find_ms) in TARGETS.items():
         if device == "cpu" and count != CPU_KEYS:
             continue
-        on_gpu = device == "cuda"
+        on_gpu, keys = device == "cuda", partial(workloads.distinct_keys, count)
         target = TimeTarget(insert_ms) if on_gpu else RatioTarget(1, "eager")
-        yield row(f"insert {count:,}", partial(_insert_contest, count, count), target)
+        yield row(f"insert {count:,}", partial(insert_contest, keys), target)
         target = TimeTarget(find_ms) if on_gpu else RatioTarget(1 / 3, "eager")
-        yield row(f"find {count:,}", partial(_find_contest, count), target)
+        yield row(f"find {count:,}", partial(find_contest, keys), target)
         yield row(f"erase {count:,}", partial(_erase_contest, count))
     for distinct in (1, 10_000):
-        yield row(
-            f"insert 1,000,000, {distinct:,} distinct", partial(_insert_contest, 10**6, distinct)
-        )
+        keys = partial(workloads.distinct_keys, distinct)
+        make = partial(insert_contest, keys, repeats=10**6 // distinct)
+        yield row(f"insert 1,000,000, {distinct:,} distinct", make)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import sceneops
 from bench import hard_boxes, plain, plain_boxes, workloads
+from bench.features import widened
 from bench.nms_check import assert_greedy
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, Unsupported
 
@@ -83,7 +84,7 @@ def _plain(
     return partial(plain_boxes.nms, boxes, scores, labels, threshold, overlap)
 
 
-def _nms_contest(
+def nms_contest(
     workload: Workload, device: str, threshold: float = THRESHOLD, with_labels: bool = False
 ) -> Contest:
     boxes, scores = (tensor.to(device) for tensor in workload())
@@ -99,13 +100,13 @@ def _nms_contest(
     overlap: plain_boxes.Overlap = sceneops.box_iou_rotated if is_rotated else plain_boxes.iou
 
     def check(kept: Tensor, wrong_share: float = 0) -> None:
-        assert_greedy(kept, boxes, scores, labels, threshold, overlap, wrong_share)
+        assert_greedy(kept, widened(boxes), scores, labels, threshold, overlap, wrong_share)
 
     return Contest(contenders, check, check_peer=partial(check, wrong_share=PEER_WRONG_SHARE))
 
 
-def _padded_contest(device: str) -> Contest:
-    boxes, scores = (tensor.to(device) for tensor in workloads.detector_batch())
+def padded_contest(device: str, images: int = 8) -> Contest:
+    boxes, scores = (tensor.to(device) for tensor in workloads.detector_batch(images))
     arguments = boxes, scores, THRESHOLD, MAX_OUTPUT, SCORE_THRESHOLD
 
     def image_by_image(labelled_nms: plain_boxes.LabelledNms) -> Run:
@@ -192,7 +193,7 @@ def rows(device: str) -> Iterator[Row]:
     def contest(
         workload: Workload, threshold: float = THRESHOLD, with_labels: bool = False
     ) -> Callable[[], Contest]:
-        return partial(_nms_contest, workload, device, threshold, with_labels)
+        return partial(nms_contest, workload, device, threshold, with_labels)
 
     def row(name: str, make: Callable[[], Contest], ms: float, mib: float | None = None) -> Row:
         """The targets are a GPU's, so on the CPU the same work is an extra."""
@@ -216,7 +217,7 @@ def rows(device: str) -> Iterator[Row]:
     for n, ms in LABELLED_MS.items():
         make = contest(partial(workloads.clustered_boxes, n), with_labels=True)
         yield row(f"batched_nms {n:,}, {LABELS} labels", make, ms)
-    yield row("nms_padded 8x8400x80", partial(_padded_contest, device), PADDED_MS)
+    yield row("nms_padded 8x8400x80", partial(padded_contest, device), PADDED_MS)
     for n, ms in ROTATED_MS.items():
         yield row(f"nms_rotated {n:,}", contest(partial(workloads.rotated_boxes, n)), ms)
 

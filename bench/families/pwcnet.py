@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from bench import plain
 from bench.families import correlation
 from bench.families.warp import on_mask_edge, plain_warp
+from bench.result import LEFT_OUT
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run
 
-LEFT_OUT = "neither"
 CONTENDERS = (*correlation.CONTENDERS, LEFT_OUT)
 # Twenty float16 roundings, since the peers round at every term.
 LAYER_TOLERANCE = 0.02

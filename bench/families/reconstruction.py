@@ -1,6 +1,7 @@
 """Meshing, ray sampling, fusion and filters on the grid, beside plain PyTorch where it can be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -9,34 +10,56 @@ from torch import Tensor
 
 import sceneops
 from bench import plain, workloads
-from bench.families.grid import BLOCKS, POINTS, REACH, SIDE, block_table, call_row, surface
+from bench.families.grid import POINTS, RADIUS, REACH, SCENE, SIDE, Scene, block_table, call_row
 from bench.row import OURS, Contest, Row, WithSetUp
 
 CONTENDERS = (OURS, "eager")
 CHANNELS = 8
-RADIUS, DISTANCE, FOCAL, WIDTH, HEIGHT, TRUNCATION = 200.0, 600.0, 525.0, 640, 480, 4.0
+TRUNCATION = 4.0
 FAR = 800.0
 
 
-def _filled_grid(device: str) -> tuple[sceneops.SparseDenseGrid, Tensor]:
+@dataclass(frozen=True)
+class Camera:
+    """Looks at a sphere from three radii away, with as many pixels to a cell at any radius."""
+
+    radius: int
+
+    @property
+    def distance(self) -> float:
+        return 3.0 * self.radius
+
+    @property
+    def focal(self) -> float:
+        return 525 * self.radius / RADIUS
+
+    @property
+    def image(self) -> tuple[int, int]:
+        """Height and width."""
+        return 480 * self.radius // RADIUS, 640 * self.radius // RADIUS
+
+
+def _filled_grid(device: str, scene: Scene = SCENE) -> tuple[sceneops.SparseDenseGrid, Tensor]:
     """The grid, holding the field and a weight of 1, and its live cells' (B, M, 3) positions."""
-    grid = sceneops.SparseDenseGrid(3, BLOCKS, CHANNELS, SIDE, device).requires_grad_(False)
-    coords, cells, _, _ = grid.spatial_init_(surface(device))
+    grid = scene.empty_grid(CHANNELS, device).requires_grad_(False)
+    coords, cells, _, _ = grid.spatial_init_(scene.surface(device))
     positions = grid.cell_to_world(coords, cells).view(len(coords), -1, 3)
-    grid.embeddings[: len(coords), :, 0] = workloads.surface_field(positions)
+    grid.embeddings[: len(coords), :, 0] = workloads.surface_field(positions, scene.radius)
     grid.embeddings[: len(coords), :, 1] = 1
     return grid, positions
 
 
-def _mesh_contest(is_packed: bool, device: str) -> Contest:
-    grid, _ = _filled_grid(device)
+def mesh_contest(is_packed: bool, device: str, scene: Scene = SCENE) -> Contest:
+    grid, _ = _filled_grid(device, scene)
     tsdfs, weights = (x.contiguous() if is_packed else x for x in grid.embeddings.unbind(2)[:2])
 
     def check(mesh: sceneops.Mesh) -> None:
-        assert workloads.surface_field(mesh.vertices).abs().max() < 0.02
+        assert workloads.surface_field(mesh.vertices, scene.radius).abs().max() < 0.02 / min(
+            scene.area, 1
+        )
         # Euler's formula, but for the few cubes that reach into an absent block.
-        assert len(mesh.vertices) > 800_000
-        assert 4 <= 2 * len(mesh.vertices) - len(mesh.triangles) < 100
+        assert len(mesh.vertices) > 800_000 * scene.area
+        assert 4 <= 2 * len(mesh.vertices) - len(mesh.triangles) < 100 * max(scene.area, 1)
 
     return Contest({OURS: lambda: partial(grid.marching_cubes, tsdfs, weights)}, check)
 
@@ -56,10 +79,10 @@ def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int
     return [torch.repeat_interleave(counts), starts * step, (starts + 1) * step, counts.cumsum(0)]
 
 
-def _ray_contest(most: int | None, device: str) -> Contest:
+def ray_contest(most: int | None, device: str, rays: int = POINTS) -> Contest:
     """With no limit on the samples, it finds near and far instead."""
     grid, _ = _filled_grid(device)
-    origins, directions = (x.to(device) for x in workloads.inward_rays(POINTS))
+    origins, directions = (x.to(device) for x in workloads.inward_rays(rays))
     if most is None:
 
         def check_spans(spans: tuple[Tensor, Tensor]) -> None:
@@ -70,34 +93,47 @@ def _ray_contest(most: int | None, device: str) -> Contest:
         find = partial(grid.ray_find_near_far, origins, directions, 0.0, FAR)
         return Contest({OURS: lambda: find}, check_spans)
 
-    near = torch.zeros(POINTS, device=device)
+    near = torch.zeros(rays, device=device)
     run = partial(grid.ray_sample, origins, directions, near, near + FAR, most)
-    eager = partial(_plain_samples, block_table(grid), origins, directions, most)
-    check = partial(plain.assert_close, expected=eager(), tolerance=0)
+    table = block_table(grid)
+    eager = partial(_plain_samples, table, origins, directions, most)
+    # Only the first rays of a larger job are marched in plain PyTorch.
+    expected = _plain_samples(table, origins[:POINTS], directions[:POINTS], most)
+
+    def check(samples: Sequence[Tensor]) -> None:
+        assert len(samples[3]) == rays
+        assert all(len(part) == samples[3][-1] for part in samples[:3])
+        first = [part[: len(known)] for part, known in zip(samples, expected, strict=True)]
+        plain.assert_close(first, expected, tolerance=0)
+
     return Contest({OURS: lambda: run, "eager": lambda: eager}, check)
 
 
-def _sphere_frame(device: str) -> tuple[Tensor, Tensor, Tensor]:
+def _sphere_frame(camera: Camera, device: str) -> tuple[Tensor, Tensor, Tensor]:
     """Depth, intrinsics and pose."""
+    focal, distance, (height, width) = camera.focal, camera.distance, camera.image
     intrinsics = torch.tensor(
-        [[FOCAL, 0, (WIDTH - 1) / 2], [0, FOCAL, (HEIGHT - 1) / 2], [0, 0, 1]]
+        [[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]
     )
     pose = torch.eye(4)
-    pose[2, 3] = DISTANCE
-    pixels = torch.cartesian_prod(torch.arange(HEIGHT), torch.arange(WIDTH)).flip(1)
-    lengths = 1 + ((pixels - intrinsics[:2, 2]) / FOCAL).square().sum(1)
-    depth = (DISTANCE - (DISTANCE**2 - lengths * (DISTANCE**2 - RADIUS**2)).sqrt()) / lengths
-    return depth.nan_to_num().view(HEIGHT, WIDTH).to(device), intrinsics, pose
+    pose[2, 3] = distance
+    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1)
+    lengths = 1 + ((pixels - intrinsics[:2, 2]) / focal).square().sum(1)
+    depth = (distance - (distance**2 - lengths * (distance**2 - camera.radius**2)).sqrt()) / lengths
+    return depth.nan_to_num().view(height, width).to(device), intrinsics, pose
 
 
-def _plain_fusion(values: Tensor, positions: Tensor, depth: Tensor, color: Tensor | None) -> Tensor:
-    """For the camera of `_sphere_frame`, which has every cell in its picture."""
+def _plain_fusion(
+    camera: Camera, values: Tensor, positions: Tensor, depth: Tensor, color: Tensor | None
+) -> Tensor:
+    """The camera has every cell in its picture."""
+    focal, distance, (height, width) = camera.focal, camera.distance, camera.image
     x, y, z = positions.unbind(2)
-    ahead = z + DISTANCE
+    ahead = z + distance
     columns, rows = (
-        ((FOCAL * v + n / 2 * ahead) / ahead).long() for v, n in ((x, WIDTH), (y, HEIGHT))
+        ((focal * v + n / 2 * ahead) / ahead).long() for v, n in ((x, width), (y, height))
     )
-    pixels = rows.clamp(0, HEIGHT - 1), columns.clamp(0, WIDTH - 1)
+    pixels = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
     gaps = depth[pixels] - ahead
     is_fused = (depth[pixels] > 0) & (gaps >= -TRUNCATION)
     shares = (is_fused / (values[..., 1] + 1))[..., None]
@@ -108,10 +144,11 @@ def _plain_fusion(values: Tensor, positions: Tensor, depth: Tensor, color: Tenso
     return values
 
 
-def _fusion_contest(has_color: bool, device: str) -> Contest:
-    grid, positions = _filled_grid(device)
-    depth, intrinsics, pose = _sphere_frame(device)
-    color = torch.rand(HEIGHT, WIDTH, 3, device=device) if has_color else None
+def fusion_contest(has_color: bool, device: str, scene: Scene = SCENE) -> Contest:
+    grid, positions = _filled_grid(device, scene)
+    camera = Camera(scene.radius)
+    depth, intrinsics, pose = _sphere_frame(camera, device)
+    color = torch.rand(*camera.image, 3, device=device) if has_color else None
     values = grid.embeddings[: len(positions)]
     start = values.clone()
 
@@ -119,7 +156,7 @@ def _fusion_contest(has_color: bool, device: str) -> Contest:
         grid.integrate_(depth, intrinsics, pose, TRUNCATION, color)
         return values
 
-    eager = partial(_plain_fusion, values, positions, depth, color)
+    eager = partial(_plain_fusion, camera, values, positions, depth, color)
     expected = eager().clone()
     restore = partial(values.copy_, start)
     return Contest(
@@ -129,7 +166,7 @@ def _fusion_contest(has_color: bool, device: str) -> Contest:
 
 
 def _allocation_contest(device: str) -> Contest:
-    grid, frame = sceneops.SparseDenseGrid(3, BLOCKS, 1, SIDE, device), _sphere_frame(device)
+    grid, frame = SCENE.empty_grid(1, device), _sphere_frame(Camera(RADIUS), device)
 
     def check(_: object) -> None:
         facing = F.normalize(torch.randn(1000, 3) - torch.tensor([0, 0, 10]))
@@ -160,14 +197,14 @@ def _filter_contest(size: int, is_gaussian: bool, device: str) -> Contest:
 
 def rows(device: str) -> Iterator[Row]:
     row = partial(call_row, device)
-    yield row("marching_cubes, channels of the embeddings", partial(_mesh_contest, False), 2.0)
-    yield row("marching_cubes, contiguous fields", partial(_mesh_contest, True), 2.0)
-    yield row("ray_sample 1,000,000 rays, 64 at most", partial(_ray_contest, 64), 3.0)
+    yield row("marching_cubes, channels of the embeddings", partial(mesh_contest, False), 2.0)
+    yield row("marching_cubes, contiguous fields", partial(mesh_contest, True), 2.0)
+    yield row("ray_sample 1,000,000 rays, 64 at most", partial(ray_contest, 64), 3.0)
     if device == "cuda":
-        yield row("ray_sample 1,000,000 rays, 1,024 at most", partial(_ray_contest, 1024))
-    yield row("ray_find_near_far 1,000,000 rays", partial(_ray_contest, None))
-    yield row("integrate_ 640x480", partial(_fusion_contest, False), 0.3)
-    yield row("integrate_ 640x480 with colour", partial(_fusion_contest, True), 0.3)
+        yield row("ray_sample 1,000,000 rays, 1,024 at most", partial(ray_contest, 1024))
+    yield row("ray_find_near_far 1,000,000 rays", partial(ray_contest, None))
+    yield row("integrate_ 640x480", partial(fusion_contest, False), 0.3)
+    yield row("integrate_ 640x480 with colour", partial(fusion_contest, True), 0.3)
     yield row("depth_init_ 640x480", _allocation_contest)
     yield row("grid convolution 3x3x3", partial(_filter_contest, 3, False))
     yield row("grid Gaussian filter 7x7x7", partial(_filter_contest, 7, True))

@@ -1,6 +1,7 @@
 """`roi_align`, beside torchvision's and one built from `grid_sample`."""
 
 import importlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench import plain
-from bench.features import Features
+from bench.features import Features, widened
 from bench.row import OURS, Contender, Contest, Cost, RatioTarget, Row, Run, TimeTarget
 from bench.workloads import clustered_boxes
 
@@ -19,6 +20,8 @@ PEER = "torchvision"
 CONTENDERS = (OURS, PEER, *plain.CONTENDERS)
 DIRECTIONS = ("forward", "backward")
 SAMPLES = 2
+# More clustered boxes than this would spread beyond the map.
+BOXES_IN_IMAGE = 5000
 # The finest and the third level of a feature pyramid on a 1333x800 image.
 FINE, COARSE = (1, 256, 200, 336), (1, 256, 50, 84)
 
@@ -40,7 +43,7 @@ class Setting:
 
 
 def plain_roi_align(features: Tensor, rois: Tensor, side: int, scale: float) -> Tensor:
-    """For one image, not aligned. Samples in float32, since a half grid is too coarse."""
+    """For one image, not aligned. Half types are widened, since a half grid is too coarse."""
     channels, height, width = features.shape[1:]
     low = rois[:, 1:3, None] * scale
     length = (rois[:, 3:, None] * scale - low).clamp(min=1)
@@ -49,7 +52,9 @@ def plain_roi_align(features: Tensor, rois: Tensor, side: int, scale: float) -> 
     x, y = torch.broadcast_tensors(x[:, None], y[:, :, None])
     counted = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
     grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1).flatten(0, 1)
-    samples = F.grid_sample(features.float(), grid[None], padding_mode="border", align_corners=True)
+    samples = F.grid_sample(
+        widened(features), grid[None], padding_mode="border", align_corners=True
+    )
     bins = F.avg_pool2d(samples * counted.flatten(0, 1), SAMPLES)
     return bins.view(channels, -1, side, side).transpose(0, 1).contiguous().to(features.dtype)
 
@@ -67,9 +72,11 @@ def _peer(setting: Setting, features: Tensor, rois: Tensor, grad: Tensor | None)
     return _run(torch.ops.torchvision, setting, features, rois.to(features.dtype), grad)
 
 
-def _contest(setting: Setting, direction: str, device: str) -> Contest:
+def roi_contest(setting: Setting, direction: str, device: str) -> Contest:
     features = setting.features.random(device)
-    rois = F.pad(clustered_boxes(setting.rois)[0], (1, 0)).to(device)
+    seeds = range(math.ceil(setting.rois / BOXES_IN_IMAGE))
+    boxes = torch.cat([clustered_boxes(min(setting.rois, BOXES_IN_IMAGE), s)[0] for s in seeds])
+    rois = F.pad(boxes[: setting.rois], (1, 0)).to(device, widened(features).dtype)
     grad = setting.bins.random(device) if direction == "backward" else None
     layer = partial(plain_roi_align, rois=rois, side=setting.side, scale=setting.scale)
     contenders: dict[str, Contender] = {
@@ -78,7 +85,7 @@ def _contest(setting: Setting, direction: str, device: str) -> Contest:
         **plain.contenders(layer, [features], grad),
     }
     # torchvision finds the positions for half features in that type, so its samples lie elsewhere.
-    unchecked = () if features.dtype == torch.float32 else (PEER,)
+    unchecked = () if features.element_size() > 2 else (PEER,)
     return Contest(contenders, plain.check_against(layer, [features], grad), unchecked)
 
 
@@ -114,7 +121,7 @@ def _row(
         group,
         device,
         "kernel" if device == "cuda" else "call",
-        partial(_contest, setting, direction, device),
+        partial(roi_contest, setting, direction, device),
         target,
         _cost(setting, direction),
     )

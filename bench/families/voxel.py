@@ -62,7 +62,7 @@ def _mmcv_voxelize(points: Tensor, setting: Setting, deterministic: bool) -> Run
     return run
 
 
-def _voxelize_contest(cloud: Cloud, setting: Setting, device: str) -> Contest:
+def voxelize_contest(cloud: Cloud, setting: Setting, device: str) -> Contest:
     points = cloud().to(device)
     arguments = points, setting[:2], *setting[2:]
     contenders: dict[str, Contender] = {
@@ -89,8 +89,8 @@ def _padded_contest(clouds: int, setting: Setting, device: str) -> Contest:
     return Contest({OURS: lambda: ours, "eager": lambda: eager}, check, ("eager",))
 
 
-def _cells_contest(device: str) -> Contest:
-    points, grid = workloads.lidar_sweeps().to(device), workloads.NUSCENES_VOXELS[:2]
+def cells_contest(cloud: Cloud, device: str) -> Contest:
+    points, grid = cloud().to(device), workloads.NUSCENES_VOXELS[:2]
 
     def mmcv() -> Run:
         kernel, arrays = _mmcv(points).dynamic_voxelize_forward, [torch.tensor(x) for x in grid]
@@ -116,9 +116,11 @@ def _cells_contest(device: str) -> Contest:
     return Contest(contenders, partial(assert_equal, expected=expected), INEXACT, check_peer)
 
 
-def _scatter_contest(cloud: Cloud, channels: int, reduce: str, device: str) -> Contest:
+def scatter_contest(
+    cloud: Cloud, channels: int, reduce: str, device: str, dtype: torch.dtype = torch.float32
+) -> Contest:
     coors = plain_voxels.cells(cloud().to(device), workloads.NUSCENES_VOXELS[:2])
-    feats = torch.randn(len(coors), channels, device=device)
+    feats = torch.randn(len(coors), channels, dtype=dtype, device=device)
     arguments = feats, coors, reduce
     contenders: dict[str, Contender] = {
         OURS: lambda: partial(sceneops.dynamic_scatter, *arguments),
@@ -128,10 +130,11 @@ def _scatter_contest(cloud: Cloud, channels: int, reduce: str, device: str) -> C
     expected = plain_voxels.scatter(feats.double(), coors, reduce)
 
     def check(results: Sequence[Tensor]) -> None:
-        plain.assert_close(results[0], expected[0], 1e-5)
+        plain.assert_close(results[0], expected[0], max(1e-5, torch.finfo(dtype).eps))
         assert_equal(results[1], expected[1])
 
-    return Contest(contenders, check)
+    # PyTorch sums half types as they are.
+    return Contest(contenders, check, plain.CONTENDERS if dtype.itemsize == 2 else ())
 
 
 def _scatter_backward_contest(reduce: str, device: str) -> Contest:
@@ -187,19 +190,19 @@ def rows(device: str) -> Iterator[Row]:
         return Row(name, "extra", device, "call", partial(make, device))
 
     if workloads.data_file(KITTI):
-        make = partial(_voxelize_contest, _kitti, workloads.KITTI_PILLARS)
+        make = partial(voxelize_contest, _kitti, workloads.KITTI_PILLARS)
         yield row("voxelize KITTI front view, pillars", make, 0.09)
-    name, make = "voxelize 10 sweeps", partial(_voxelize_contest, sweeps, voxels)
+    name, make = "voxelize 10 sweeps", partial(voxelize_contest, sweeps, voxels)
     if on_gpu:
         yield row(name, make, 0.20)
     else:
         gain = RatioTarget(1 / 1.5, "eager")
         yield Row(name, "targets", device, "call", partial(make, device), gain)
-    yield row("voxelize_dynamic 10 sweeps", _cells_contest, 0.025)
+    yield row("voxelize_dynamic 10 sweeps", partial(cells_contest, sweeps), 0.025)
     for channels, ms in {5: 0.20, 64: 0.26}.items():
         for reduce in ("mean", "max"):
             name = f"dynamic_scatter 10 sweeps, {channels} channels, {reduce}"
-            yield row(name, partial(_scatter_contest, sweeps, channels, reduce), ms)
+            yield row(name, partial(scatter_contest, sweeps, channels, reduce), ms)
 
     for reduce in ("mean", "max"):
         name = f"dynamic_scatter 10 sweeps, 64 channels, {reduce} backward"
@@ -208,9 +211,9 @@ def rows(device: str) -> Iterator[Row]:
     if on_gpu:
         large["300 sweeps"] = partial(sweeps, 300)
     for name, cloud in large.items():
-        yield row(f"voxelize {name}", partial(_voxelize_contest, cloud, voxels))
+        yield row(f"voxelize {name}", partial(voxelize_contest, cloud, voxels))
         yield row(
-            f"dynamic_scatter {name}, 5 channels, max", partial(_scatter_contest, cloud, 5, "max")
+            f"dynamic_scatter {name}, 5 channels, max", partial(scatter_contest, cloud, 5, "max")
         )
     pillars = ([0.25, 0.25, 8.0], [-50.0, -50.0, -5.0, 50.0, 50.0, 3.0], 20, 30_000)
     yield row("voxelize_padded 4 x 1 sweep, pillars", partial(_padded_contest, 4, pillars))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench import plain
-from bench.features import Features
+from bench.features import Features, widened
 from bench.row import OURS, Contender, Contest, Cost, Row, Run
 from bench.workloads import PWC_LEVELS
 
@@ -18,11 +18,11 @@ MASK_THRESHOLD = 0.9999
 
 
 def plain_warp(features: Tensor, flow: Tensor, scale: float = 1.0) -> Tensor:
-    """Samples in float32, as under autocast: a half grid would be a tenth of a pixel off."""
+    """Widens half types, as autocast does: a half grid would be a tenth of a pixel off."""
     height, width = features.shape[2:]
     x, y = _positions(flow, scale)
     grid = torch.stack([2 * x / (width - 1) - 1, 2 * y / (height - 1) - 1], -1)
-    sampled = F.grid_sample(features.float(), grid, align_corners=True)
+    sampled = F.grid_sample(widened(features), grid, align_corners=True)
     coverage = F.grid_sample(torch.ones_like(x[:, None]), grid.detach(), align_corners=True)
     return (sampled * (coverage >= MASK_THRESHOLD)).to(features.dtype)
 
@@ -37,7 +37,7 @@ def on_mask_edge(flow: Tensor, scale: float) -> Tensor:
 
 def _positions(flow: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     height, width = flow.shape[2:]
-    flow = flow.float() * scale
+    flow = widened(flow) * scale
     x = torch.arange(width, device=flow.device) + flow[:, 0]
     y = torch.arange(height, device=flow.device)[:, None] + flow[:, 1]
     return x, y
@@ -57,7 +57,7 @@ def _ours(features: Tensor, flow: Tensor, grad: Tensor | None) -> Run:
     return partial(ops._warp_backward.default, grad, *arguments, [True, True])
 
 
-def _contest(features: Features, direction: str, device: str) -> Contest:
+def warp_contest(features: Features, direction: str, device: str) -> Contest:
     values = features.random(device)
     inputs = values, _smooth_flow(values)
     grad = features.random(device) if direction == "backward" else None
@@ -92,6 +92,6 @@ def rows(device: str) -> Iterator[Row]:
             "extra",
             device,
             "kernel" if device == "cuda" else "call",
-            partial(_contest, features, direction, device),
+            partial(warp_contest, features, direction, device),
             cost=_cost(features, direction),
         )

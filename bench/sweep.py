@@ -1,0 +1,131 @@
+"""The `sweep` group: series of awkward sizes over three decades, in each dtype and memory format.
+
+Sizes that differ by one lie on both sides of a change of method in ops/.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+
+from bench import sized
+from bench.result import ALL_PAIRS
+from bench.row import OURS, Row
+from bench.sized import Format, Job, Size
+
+FLOATS = torch.float32, torch.float16, torch.bfloat16, torch.float64
+DTYPES = [Format(dtype) for dtype in FLOATS]
+LAYOUTS = [Format(dtype, channels_last) for dtype in FLOATS for channels_last in (False, True)]
+KEYS = [Format(torch.int32), Format(torch.int64)]
+DIRECTIONS = "forward", "backward"
+# These have nothing to add at any size, for the time that they take.
+NEVER = "compiled", "sampler", ALL_PAIRS
+
+
+@dataclass(frozen=True)
+class Sweep:
+    job: Job
+    sizes: Sequence[Size]
+    formats: Sequence[Format] = (Format(),)
+    # The sizes for all formats but the first. By default the first, middle and last.
+    fewer: Sequence[Size] = ()
+    # The most work at which a slow peer is still timed.
+    limits: Mapping[str, int] = field(default_factory=dict)
+    # The peers that cannot take half types, or get another result in them.
+    not_in_half: Sequence[str] = ()
+
+    def rows(self, device: str) -> Iterator[Row]:
+        fewer = self.fewer or [self.sizes[i] for i in (0, len(self.sizes) // 2, -1)]
+        for form in self.formats:
+            for size in self.sizes if form is self.formats[0] else fewer:
+                yield self.job.row(size, form, "sweep", device, partial(self._admits, size, form))
+
+    def _admits(self, size: Size, form: Format, name: str) -> bool:
+        if name in NEVER or (form.dtype.itemsize == 2 and name in self.not_in_half):
+            return False
+        return name == OURS or name not in self.limits or sized.work(size) <= self.limits[name]
+
+
+def _maps(on_gpu: bool) -> Iterator[Sweep]:
+    def shapes(*sides: tuple[int, int]) -> list[Size]:
+        return [(4 if on_gpu else 1, 32, *side) for side in sides]
+
+    # A width that is no multiple of the widest access takes other kernels.
+    small = shapes((5, 7), (17, 31), (32, 64), (33, 65))
+    sizes = small + shapes((128, 256), (129, 257))
+    fewer = [sizes[0], *(sizes if on_gpu else small)[-2:]]
+    by_channels = [(4 if on_gpu else 1, channels, 56, 128) for channels in (3, 32, 33, 257)]
+    no_eager = {"eager": 0}
+    for direction in DIRECTIONS:
+        larger = shapes((251, 509)) if on_gpu else []
+        yield Sweep(sized.correlate(direction), sizes + larger, LAYOUTS, fewer, no_eager)
+        yield Sweep(sized.correlate(direction, ", by channels"), by_channels, limits=no_eager)
+    for direction in DIRECTIONS:
+        yield Sweep(sized.warp_by_flow(direction), [*sizes[:2], *sizes[3:]], LAYOUTS, fewer)
+
+    # From 343 rois a planar map is staged. Backward never sees the map's layout.
+    rois = [3, 31, 127, 342, 343, 1021, 4099] if on_gpu else [1, 11, 101, 1021]
+    for direction, formats in zip(DIRECTIONS, (LAYOUTS, DTYPES), strict=True):
+        job = sized.align(direction, 256 if on_gpu else 16)
+        yield Sweep(job, rois, formats, limits=no_eager, not_in_half=["torchvision"])
+
+
+def _boxes(on_gpu: bool) -> Iterator[Sweep]:
+    if on_gpu:
+        sizes = [31, 257, 1021, 4099, 8192, 8193, 32_771, 98_304, 98_305, 1_048_577]
+    else:
+        sizes = [31, 255, 256, 1024, 1025, 4099, 32_771]
+    # More boxes would need an image on which half types cannot tell their corners apart.
+    fewer = [31, 1021, 32_771 if on_gpu else 4099]
+    limits = {"eager": 300, "torchvision": 33_000 if on_gpu else 5000, "mmcv": 9000}
+    for job in (sized.NMS, sized.BATCHED_NMS, sized.NMS_ROTATED):
+        own = sizes if job is sized.NMS else [n for n in sizes if n not in (4099, 1_048_577)]
+        yield Sweep(job, own, DTYPES, fewer, limits, ("torchvision", "mmcv", "eager"))
+
+
+def _voxels(on_gpu: bool) -> Iterator[Sweep]:
+    sizes = [1021, 8191, 65_537, 1_048_577, 4_194_301] if on_gpu else [257, 8191, 8193, 262_147]
+    # Up to 251,658 voxels are zeroed before their number is known.
+    around_guess = sorted([*sizes, 251_658, 251_659]) if on_gpu else sizes
+    fewer = [sizes[0], sizes[2], sizes[3]]
+    yield Sweep(sized.VOXELIZE, around_guess, DTYPES, fewer, {"mmcv": 10_000})
+    yield Sweep(sized.VOXELIZE_DYNAMIC, sizes, DTYPES, fewer)
+    yield Sweep(sized.scatter(5, "mean"), sizes, DTYPES, fewer)
+    yield Sweep(sized.scatter(64, "max"), fewer)
+
+
+def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
+    # By batch and k. The pairs straddle the size from which the search builds trees.
+    if on_gpu:
+        sizes = {
+            (1, None): [127, 1021, 8191, 22_099, 22_100, 131_071, 1_048_577],
+            (32, None): [127, 2049, 6062, 6063],
+            (1, 16): [127, 1021, 7273, 7274, 131_071, 1_048_577],
+            (32, 16): [127, 1465, 1466, 8191],
+        }
+    else:
+        sizes = {(1, k): [31, 257, 1999, 2000, 32_771] for k in (None, 16)}
+    # More points would mostly coincide in half types.
+    fewer = [127, 4099, 131_071] if on_gpu else [31, 2000, 32_771]
+    for (batch, k), counts in sizes.items():
+        limits = {"eager": 4099 // batch if on_gpu else 300, "pytorch3d": 10_000}
+        formats = DTYPES if batch == 1 else DTYPES[:1]
+        peers = "eager", "pytorch3d", "scipy"
+        yield Sweep(sized.search(batch, k), counts, formats, fewer, limits, peers)
+
+
+def _maps_of_keys(on_gpu: bool) -> Iterator[Sweep]:
+    # An insert takes 2^20 keys a round.
+    keys = [1021, 16_381, 131_071, 2**20, 2**20 + 1, 4_194_301, 2**24 + 1]
+    for job in sized.HASH_JOBS:
+        yield Sweep(job, keys if on_gpu else [257, 8191, 65_537, 262_147], KEYS)
+    points = [1021, 16_381, 131_071, 1_048_577] if on_gpu else [31, 1021, 32_771]
+    for with_backward in (False, True):
+        yield Sweep(sized.interpolate(with_backward), points, DTYPES, limits={"eager": 200_000})
+
+
+def rows(device: str) -> Iterator[Row]:
+    for sweeps in (_maps, _boxes, _voxels, _neighbours, _maps_of_keys):
+        for sweep in sweeps(device == "cuda"):
+            yield from sweep.rows(device)
