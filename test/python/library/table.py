@@ -22,6 +22,10 @@ def whole(high, *shape, dtype=torch.int32):
     return torch.randint(high, shape, dtype=dtype)
 
 
+def strided(tensor):
+    return torch.stack([tensor + 1, tensor], -1)[..., 1]
+
+
 def images(n, channels=3):
     return reals(n, channels, 5, 6)
 

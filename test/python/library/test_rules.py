@@ -8,8 +8,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from library.table import TABLE, Call
-from support.compare import assert_all, assert_identical, assert_near
+from library.table import TABLE, Call, strided
+from support.compare import assert_agree, assert_all
 from support.cuda import capturing, on_a_side_stream
 from support.tensors import DTYPES, dtype_name
 
@@ -19,24 +19,11 @@ every_repeatable_operator = pytest.mark.parametrize("name", sorted(set(TABLE) - 
 REFUSALS = ValueError, TypeError, RuntimeError
 
 
-def assert_agree(actual, expected):
-    if not expected.is_floating_point():
-        assert_identical([actual], [expected])
-    elif actual.element_size() > expected.element_size():
-        assert_near(expected, actual)
-    else:
-        assert_near(actual, expected)
-
-
 def test_the_table_is_complete():
     names = {schema.name for schema in torch._C._jit_get_all_schemas()}
     ours = {name.removeprefix("sceneops::") for name in names if name.startswith("sceneops::")}
     computing = {name for name in ours if not name.startswith(("_check_", "_built_", "_has_"))}
     assert computing == set(TABLE)
-
-
-def strided(tensor):
-    return torch.stack([tensor + 1, tensor], -1)[..., 1]
 
 
 def reversed_strides(tensor):

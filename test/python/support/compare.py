@@ -35,3 +35,13 @@ def assert_identical(actuals, expecteds):
     for actual, expected in zip(actuals, expecteds, strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         assert_exact(actual, expected)
+
+
+def assert_agree(actual, expected):
+    """Integers are identical, and floats near at the precision of the narrower."""
+    if not expected.is_floating_point():
+        assert_identical([actual], [expected])
+    elif actual.element_size() > expected.element_size():
+        assert_near(expected, actual)
+    else:
+        assert_near(actual, expected)
