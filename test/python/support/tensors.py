@@ -18,8 +18,8 @@ def integers(shape, dtype=torch.float32, device="cpu", limit=16):
 
 
 def _nans(tensor, shape):
-    # NaN surrounds each view, so that a stray read spoils the result.
-    return tensor.new_full(shape, math.nan)
+    # NaN, or a wrong integer, surrounds each view, so that a stray read spoils the result.
+    return tensor.new_full(shape, math.nan if tensor.is_floating_point() else -7)
 
 
 def _channels_last(tensor):
