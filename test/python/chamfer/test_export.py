@@ -1,6 +1,5 @@
 """Every way to capture a loss, run again at sizes it has not seen, and the example."""
 
-import inspect
 import re
 import runpy
 import sys
@@ -16,13 +15,6 @@ from support.compare import assert_identical
 from support.running import require_wider_cpu_vectors_than, run_python, saved_and_loaded
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "chamfer": "(Tensor x, Tensor y, Tensor? x_lengths=None, Tensor? y_lengths=None, int norm=2) "
-    "-> (Tensor dist1, Tensor dist2, Tensor idx1, Tensor idx2)",
-    "knn": "(Tensor query, Tensor points, int k, Tensor? query_lengths=None, "
-    "Tensor? point_lengths=None, int norm=2) -> (Tensor dist, Tensor idx)",
-}
 
 
 class Loss(nn.Module):
@@ -44,14 +36,6 @@ def assert_same_as_eager(captured, device, sizes=(4, 11, 6)):
         loss, idx, _ = module(*clouds, lengths)
         results.append((loss, idx, *torch.autograd.grad(loss, clouds)))
     assert_identical(*results)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema_and_python_function(name):
-    schema = getattr(torch.ops.sceneops, name).default._schema
-    assert str(schema) == f"sceneops::{name}{SCHEMAS[name]}"
-    parameters = inspect.signature(getattr(sceneops, name)).parameters
-    assert list(parameters) == [argument.name for argument in schema.arguments]
 
 
 def test_script(device):
@@ -76,15 +60,6 @@ def test_export_with_dynamic_sizes(device):
     shapes = {0: batch, 1: n}, {0: batch, 1: m}, {0: batch}
     program = torch.export.export(Loss(), inputs(device), dynamic_shapes=shapes)
     assert_same_as_eager(program.module(), device)
-
-
-def test_opcheck(device):
-    x, y, lengths = inputs(device)
-    ops, clouds = torch.ops.sceneops, (x.requires_grad_(), y.requires_grad_())
-    dist, idx = sceneops.knn(x, y, 2)
-    torch.library.opcheck(ops.chamfer.default, (*clouds, None, lengths))
-    torch.library.opcheck(ops.knn.default, (*clouds, 2))
-    torch.library.opcheck(ops._knn_backward.default, (dist.detach(), *clouds, idx, 2))
 
 
 def test_a_scripted_loss_runs_from_cpp(runner, device):

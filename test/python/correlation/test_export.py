@@ -1,7 +1,5 @@
 """Every way to capture a model that uses the operators, run again at sizes it has not seen."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from torch import nn
@@ -75,22 +73,3 @@ def test_export_with_dynamic_sizes(device, tmp_path):
     loaded = torch.export.load(tmp_path / "matcher.pt2").module()
     for shape in SHAPES:
         assert_same_as_eager(loaded, matcher_inputs(shape, device))
-
-
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_opcheck(typical, layout, device):
-    *inputs, _ = replace(typical, layouts=(layout,) * 3).tensors(device)
-    operator = getattr(torch.ops.sceneops, typical.operator).default
-    inputs = tuple(tensor.requires_grad_() for tensor in inputs)
-    assert set(torch.library.opcheck(operator, inputs, typical.options).values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize(
-    ("layout", "mask"), [("contiguous", [True, True]), ("channels_last", [False, True])], ids=str
-)
-def test_opcheck_of_the_backward_operator(typical, layout, mask, device):
-    tensors = replace(typical, layouts=(layout,) * 3).tensors(device)
-    for tensor in tensors:
-        tensor.requires_grad_(typical.operator != "warp")
-    arguments = *typical.backward_arguments(*tensors), mask
-    assert set(torch.library.opcheck(typical.backward_operator, arguments).values()) == {"SUCCESS"}

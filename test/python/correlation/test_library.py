@@ -1,30 +1,10 @@
-"""The shared library as other programs meet it: its schemas, loaded alone, on other processors."""
-
-import inspect
+"""The shared library as other programs meet it: loaded alone, and on other processors."""
 
 import pytest
 import torch
 
 import sceneops
 from support.running import run_python
-
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "correlation": "(Tensor input1, Tensor input2, int[2] kernel_size=1, int[2] patch_size=1, "
-    "int[2] stride=1, int[2] padding=0, int[2] dilation=1, int[2] dilation_patch=1) -> Tensor",
-    "cost_volume": "(Tensor input1, Tensor input2, int radius=4, int step=1, bool normalize=True, "
-    "float negative_slope=1.0) -> Tensor",
-    "warp": "(Tensor input, Tensor flow, float flow_scale=1.0, float mask_threshold=0.9999) "
-    "-> Tensor",
-    "_correlation_backward": "(Tensor grad, Tensor input1, Tensor input2, int[2] kernel_size, "
-    "int[2] patch_size, int[2] stride, int[2] padding, int[2] dilation, int[2] dilation_patch, "
-    "bool[2] output_mask) -> (Tensor, Tensor)",
-    "_cost_volume_backward": "(Tensor grad, Tensor input1, Tensor input2, Tensor? output, "
-    "int radius, int step, bool normalize, float negative_slope, bool[2] output_mask) "
-    "-> (Tensor, Tensor)",
-    "_warp_backward": "(Tensor grad, Tensor input, Tensor flow, float flow_scale, "
-    "float mask_threshold, bool[2] output_mask) -> (Tensor, Tensor)",
-}
 
 LOAD_ALONE = """
 import sys
@@ -56,22 +36,6 @@ print(torch.backends.cpu.get_cpu_capability())
 """
 
 VECTOR_WIDTHS = ["DEFAULT", "AVX2", "AVX512"]
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
-    assert str(getattr(torch.ops.sceneops, name).default._schema) == str(expected)
-
-
-@pytest.mark.parametrize("name", ["correlation", "cost_volume", "warp"])
-def test_python_function_has_the_names_and_defaults_of_the_schema(name):
-    parameters = inspect.signature(getattr(sceneops, name)).parameters
-    arguments = getattr(torch.ops.sceneops, name).default._schema.arguments
-    assert list(parameters) == [argument.name for argument in arguments]
-    for argument in arguments[2:]:
-        default = parameters[argument.name].default
-        assert argument.default_value in (default, [default, default])
 
 
 def test_library_alone_gives_gradients(device):

@@ -10,16 +10,6 @@ from support.compare import assert_all, assert_identical, assert_near
 from support.running import saved_and_loaded
 
 ops = torch.ops.sceneops
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "grid_query": "(Tensor x, Tensor slots, Tensor keys, Tensor meta, int grid_dim) "
-    "-> (Tensor grid_indices, Tensor cell_indices, Tensor offsets, Tensor masks)",
-    "grid_interpolate": "(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
-    'int grid_dim, str interpolation="smooth_step", float cell_size=1.0, float[] origin=[], '
-    "bool mask_all_corners=False) -> (Tensor features, Tensor masks)",
-    "grid_blocks": "(Tensor points, int grid_dim, ScalarType dtype, int dilation=1, "
-    "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0) -> Tensor",
-}
 
 
 class Field(nn.Module):
@@ -41,12 +31,6 @@ WAYS = {
         module, (x,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
     ).module(),
 }
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
-    assert str(getattr(ops, name).default._schema) == str(expected)
 
 
 @pytest.mark.usefixtures("fresh_compiler")
@@ -90,26 +74,6 @@ def test_runner_queries_a_saved_grid(device, runner):
     grid, x = scene(device)
     results = runner(torch.jit.script(Field(grid)), x.cpu(), "--device", device)
     assert_identical(map(torch.from_numpy, results), Field(grid)(x))
-
-
-@pytest.mark.usefixtures("fresh_compiler")
-def test_opcheck(device):
-    grid, x = scene(device, count=9)
-    state = grid.engine.slots, grid.engine.stored_keys, grid.engine.meta
-    settings = 3, "smooth_step", 0.3, []
-    field, leaf = grid.embeddings.detach(), x.clone().requires_grad_()
-    z, _, blocks, _ = ops._grid_interpolate(field, x, *state, *settings, False, [True, False])
-    calls = {
-        # opcheck cannot differentiate results that start with integers.
-        ops.grid_query: (x, *state, 3),
-        ops.grid_interpolate: (grid.embeddings, leaf, *state, *settings),
-        ops.grid_blocks: (x, 3, torch.int32),
-        ops._grid_locate: (x, *state, 3),
-        ops._grid_interpolate: (grid.embeddings, leaf, *state, *settings, False, [False, False]),
-        ops._grid_blend: (field, x, blocks, z, x, None, *settings, [True] * 3),
-    }
-    for operator, arguments in calls.items():
-        torch.library.opcheck(operator.default, arguments)
 
 
 @pytest.mark.kernels

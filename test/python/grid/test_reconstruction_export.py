@@ -14,27 +14,6 @@ from support.cuda import capturing, on_a_side_stream, require_free_memory
 from support.running import saved_and_loaded
 
 ops = torch.ops.sceneops
-GRID = "Tensor slots, Tensor keys, Tensor live, Tensor meta, int grid_dim"
-PLACED = "float cell_size=1.0, float[] origin=[]"
-FRAME = "Tensor depth, Tensor intrinsics, Tensor world_to_camera"
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = [
-    f"grid_ray_find_near_far(Tensor rays_o, Tensor rays_d, {GRID}, float t_min, float t_max, "
-    f"{PLACED}) -> (Tensor near, Tensor far)",
-    f"grid_ray_sample(Tensor rays_o, Tensor rays_d, Tensor rays_near, Tensor rays_far, {GRID}, "
-    f"int max_samples_per_ray, {PLACED}) "
-    "-> (Tensor ray_indices, Tensor t_nears, Tensor t_fars, Tensor prefix)",
-    f"grid_uniform_sample(SymInt num_samples, {GRID}, ScalarType dtype, {PLACED}) -> Tensor",
-    f"grid_convolution(Tensor inputs, Tensor weights, {GRID}) -> Tensor",
-    f"grid_gaussian_filter(Tensor inputs, {GRID}, int size, float sigma) -> Tensor",
-    f"grid_marching_cubes(Tensor tsdfs, Tensor weights, {GRID}, float iso_value=0.0, "
-    f"float weight_thr=1.0, bool vertices_only=False, {PLACED}) "
-    "-> (Tensor vertices, Tensor triangles)",
-    f"grid_integrate_(Tensor(a!) embeddings, {FRAME}, {GRID}, float truncation, "
-    f"Tensor? color=None, float depth_scale=1.0, {PLACED}) -> ()",
-    f"grid_depth_blocks({FRAME}, int grid_dim, ScalarType dtype, float truncation, "
-    f"float depth_scale=1.0, float? depth_max=None, {PLACED}, int extent=0) -> Tensor",
-]
 
 
 class Scanner(nn.Module):
@@ -73,12 +52,6 @@ WAYS = {
         module, x, dynamic_shapes=[DYNAMIC, None, None, DYNAMIC]
     ).module(),
 }
-
-
-@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.split("(")[0])
-def test_schema(schema):
-    actual = getattr(ops, schema.split("(")[0]).default._schema
-    assert str(actual) == str(torch._C.parse_schema(f"sceneops::{schema}"))
 
 
 @pytest.mark.usefixtures("fresh_compiler")
@@ -140,14 +113,6 @@ def as_function(name, device):
         return results if isinstance(results, tuple) else [first if results is None else results]
 
     return function, tensors
-
-
-@pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("name", CAPTURABLE + WAITING)
-def test_opcheck(device, name):
-    tensors, rest = calls(device)[name]
-    results = torch.library.opcheck(getattr(ops, name).default, (*tensors, *rest))
-    assert set(results.values()) == {"SUCCESS"}
 
 
 @pytest.mark.cuda

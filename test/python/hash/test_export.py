@@ -4,22 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-from hash.oracle import column, diagonal, lists
+from hash.oracle import column
 from sceneops import ASHEngine, HashEmbedding, HashMap, HashSet
 from support.running import saved_and_loaded
 
 ops = torch.ops.sceneops
-STATE = "Tensor(a!) slots, Tensor(b!) keys, Tensor(c!) live, {} heap, Tensor(e!) meta, Tensor query"
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "hash_find": "(Tensor slots, Tensor keys, Tensor meta, Tensor query) "
-    "-> (Tensor index, Tensor found)",
-    "hash_insert_": f"({STATE.format('Tensor')}, bool check=True) "
-    "-> (Tensor index, Tensor is_new, Tensor ok)",
-    "hash_erase_": f"({STATE.format('Tensor(d!)')}) -> (Tensor index, Tensor erased)",
-    "hash_resize": "(Tensor keys, Tensor live, Tensor heap, Tensor meta, int capacity, "
-    "bool compact=True) -> (Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta)",
-}
 
 
 class Numbering(nn.Module):
@@ -55,12 +44,6 @@ WAYS = {
     "compile": lambda module, *_: torch.compile(module, fullgraph=True, dynamic=True),
     "export": exported,
 }
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
-    assert str(getattr(ops, name).default._schema) == str(expected)
 
 
 @pytest.mark.usefixtures("fresh_compiler")
@@ -133,34 +116,6 @@ def test_runner_inserts_into_a_saved_map(device, runner):
     module(column(5, 2), column(0))
     (indices,) = runner(torch.jit.script(module), column(9, 2, 7), column(5), "--device", device)
     assert indices.tolist() == [0, 1, 2]
-
-
-@pytest.mark.usefixtures("fresh_compiler")
-def test_opcheck(device):
-    # No two keys meet in a table this empty, so the slots are the same on every run.
-    engine, query = ASHEngine(2, 4000, device), diagonal(6, 2, device)
-    engine.insert_keys(query[:3])
-    slots, keys, live, heap, meta = state = tuple(engine.buffers())
-    values, storage = [torch.randn(6, 2, device=device)], [torch.randn(4000, 2, device=device)]
-    calls = {
-        ops.hash_find: (slots, keys, meta, query),
-        ops.hash_insert_: (*state, query),
-        ops.hash_insert_values_: (*state, query, values, storage),
-        ops.hash_erase_: (*state, query),
-        ops.hash_erase_values_: (*state, query, storage),
-        ops.hash_clear_: state,
-        ops.hash_items: (keys, live),
-        ops.hash_counts: (keys, meta),
-        ops.hash_capacity_for: (slots, keys, meta, query),
-        ops.hash_resize: (keys, live, heap, meta, 5000),
-        ops.hash_compact_values: (keys, live, 6, storage, values),
-        ops.hash_pack: state[1:],
-        ops.hash_unpack: (*ops.hash_pack(*state[1:]), torch.int64),
-        ops.hash_verify: state,
-    }
-    for operator, arguments in calls.items():
-        torch.library.opcheck(operator.default, arguments)
-    assert lists(engine.items()) == (query[:3].tolist(), [0, 1, 2])
 
 
 def test_values_move_with_every_scripted_resize(device):

@@ -10,11 +10,9 @@ import zipfile
 from pathlib import Path
 
 import torch
-from torch import nn
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import sceneops
-from library.table import TABLE, Call, reals, whole
+from library.table import TABLE, Call, OneCall, reals, whole
 from sceneops import _torchscript
 
 FOLDER = Path(__file__).parent / "stored"
@@ -23,18 +21,6 @@ FOLDER = Path(__file__).parent / "stored"
 def schemas():
     everything = torch._C._jit_get_all_schemas()
     return {schema.name: schema for schema in everything if schema.name.startswith("sceneops::")}
-
-
-class OneCall(nn.Module):
-    def __init__(self, call):
-        super().__init__()
-        self.outcome = call.outcome
-        self.leaves, self.structure = tree_flatten(call.arguments)
-
-    def forward(self, *tensors):
-        copies = (tensor.clone() for tensor in tensors)
-        leaves = [next(copies) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
-        return tuple(self.outcome(tree_unflatten(leaves, self.structure)))
 
 
 def containers():
@@ -72,7 +58,7 @@ def files():
         if name.startswith("_") or name in ("hash_create", "grid_uniform_sample"):
             continue
         module = OneCall(Call(name, rows=5))
-        inputs = tuple(filter(torch.is_tensor, module.leaves))
+        inputs = module.inputs()
         yield f"calls/{name}/model.pt", as_torchscript(_torchscript.trace(module, inputs))
         yield f"calls/{name}/values.pt", as_bytes(torch.save, (inputs, module(*inputs)))
     for name, (container, method) in containers().items():

@@ -4,7 +4,8 @@ Each entry is a function of the number of rows. Its numbers are eighths, which e
 """
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import nn
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 ops = torch.ops.sceneops
 # Tensors that a map or a grid owns, and that operators read and write where they lie.
@@ -176,10 +177,10 @@ TABLE = {
 class Call:
     """One entry's arguments, by name."""
 
-    def __init__(self, name, rows=9, device="cpu"):
+    def __init__(self, name, rows=9, device="cpu", table=TABLE):
         self.name, self.operator = name, getattr(ops, name).default
         names = (argument.name for argument in self.operator._schema.arguments)
-        self.arguments = dict(zip(names, TABLE[name](rows), strict=False))
+        self.arguments = dict(zip(names, table[name](rows), strict=False))
         self.move(device)
 
     def move(self, device):
@@ -215,3 +216,20 @@ class Call:
         ]
         kept = tree_leaves([value for name, value in named if name not in ("slots", "meta")])
         return [tensor for tensor in kept if tensor is not None]
+
+
+class OneCall(nn.Module):
+    """A call as a function of its tensors, which it leaves unchanged."""
+
+    def __init__(self, call):
+        super().__init__()
+        self.outcome = call.outcome
+        self.leaves, self.structure = tree_flatten(call.arguments)
+
+    def inputs(self):
+        return tuple(filter(torch.is_tensor, self.leaves))
+
+    def forward(self, *tensors):
+        copies = (tensor.clone() for tensor in tensors)
+        leaves = [next(copies) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
+        return tuple(self.outcome(tree_unflatten(leaves, self.structure)))

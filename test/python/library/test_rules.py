@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_map_only
 
-from library.table import TABLE, Call, strided
+from library.table import TABLE, Call, OneCall, strided
 from support.compare import assert_agree, assert_all
 from support.cuda import capturing, on_a_side_stream
 from support.tensors import DTYPES, dtype_name
@@ -125,14 +125,8 @@ def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
     call = Call(name)
     expected = call.outcome()
     call.move("cuda")
-    leaves, structure = tree_flatten(call.arguments)
-
-    def run(*tensors):
-        copies = (tensor.clone() for tensor in tensors)
-        parts = [next(copies) if torch.is_tensor(leaf) else leaf for leaf in leaves]
-        return call.outcome(tree_unflatten(parts, structure))
-
-    assert_all(assert_agree, on_a_side_stream(run, list(filter(torch.is_tensor, leaves))), expected)
+    module = OneCall(call)
+    assert_all(assert_agree, on_a_side_stream(module, module.inputs()), expected)
 
 
 @pytest.mark.cuda

@@ -37,7 +37,8 @@ def assert_same(actual, expected):
 
 def described(arguments):
     return [
-        (entry.name, str(entry.type), entry.default_value, entry.is_write) for entry in arguments
+        (entry.name, str(entry.real_type), entry.N, entry.default_value, entry.is_write)
+        for entry in arguments
     ]
 
 

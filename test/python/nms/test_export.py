@@ -89,9 +89,3 @@ def test_meta_tensors(fixed_shape):
     tensors = [x.half() for x in fixed_shape.tensors("cpu")]
     real, meta = fixed_shape(*tensors), fixed_shape(*(x.to("meta") for x in tensors))
     assert [(x.shape, x.dtype) for x in meta] == [(x.shape, x.dtype) for x in real]
-
-
-def test_opcheck(call, device):
-    tensors = [x.requires_grad_(x.is_floating_point()) for x in call.tensors(device, 20)]
-    operator = getattr(torch.ops.sceneops, call.operator).default
-    assert set(torch.library.opcheck(operator, call.arguments(*tensors)).values()) == {"SUCCESS"}

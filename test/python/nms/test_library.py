@@ -1,6 +1,4 @@
-"""The shared library as other programs meet it: its schemas, loaded alone, on other processors."""
-
-import inspect
+"""The shared library as other programs meet it: loaded alone, and on other processors."""
 
 import pytest
 import torch
@@ -8,18 +6,6 @@ import torch
 import sceneops
 from nms import samples
 from support.running import require_wider_cpu_vectors_than, run_python
-
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "nms": "(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor",
-    "batched_nms": "(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
-    "nms_padded": "(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
-    "float? score_threshold=None, bool class_agnostic=False) "
-    "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
-    "nms_rotated": "(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) "
-    "-> Tensor",
-    "box_iou_rotated": "(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor",
-}
 
 LOAD_ALONE = """
 import sys
@@ -57,21 +43,6 @@ boxes, iou = torch.load(sys.argv[1])
 assert torch.equal(sceneops.box_iou_rotated(boxes, boxes), iou), "the rotated IoU has other bits"
 print(torch.backends.cpu.get_cpu_capability())
 """
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
-    assert str(getattr(torch.ops.sceneops, name).default._schema) == str(expected)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_python_function_has_the_names_and_defaults_of_the_schema(name):
-    parameters = inspect.signature(getattr(sceneops, name)).parameters.values()
-    assert [(parameter.name, parameter.default) for parameter in parameters] == [
-        (x.name, x.default_value if x.has_default_value() else inspect.Parameter.empty)
-        for x in getattr(torch.ops.sceneops, name).default._schema.arguments
-    ]
 
 
 def test_library_alone_suppresses_and_gives_gradients():

@@ -1,6 +1,5 @@
 """Every way to capture a model that uses the operator, run again at sizes it has not seen."""
 
-import inspect
 from dataclasses import replace
 
 import pytest
@@ -13,15 +12,6 @@ from support.compare import assert_all, assert_exact
 from support.running import output_and_gradients, saved_and_loaded
 
 SEEN, UNSEEN = Case((2, 7, 11, 19), 6), Case((3, 8, 13, 9), 10)
-
-# Saved models depend on these, and converted ones on their being torchvision's.
-SCHEMAS = {
-    "roi_align": "(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
-    "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
-    "_roi_align_backward": "(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
-    "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
-    "int sampling_ratio, bool aligned) -> Tensor",
-}
 
 
 class Pooler(nn.Module):
@@ -44,18 +34,6 @@ def assert_same_as_eager(captured, case, device, eager=Pooler):
         for model in (captured, eager())
     )
     assert_all(assert_exact, actual, expected)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    assert str(getattr(torch.ops.sceneops, name).default._schema) == (
-        f"sceneops::{name}{SCHEMAS[name]}"
-    )
-
-
-def test_python_function_has_the_names_of_the_schema():
-    arguments = torch.ops.sceneops.roi_align.default._schema.arguments
-    assert list(inspect.signature(sceneops.roi_align).parameters) == [a.name for a in arguments]
 
 
 def test_script(device):
@@ -95,15 +73,3 @@ def test_export_with_a_count_of_rois_that_depends_on_data(device):
     program = torch.export.export(Filtered(), SEEN.tensors(device)[:2])
     inputs = SEEN.tensors(device)[:2]
     assert_exact(program.module()(*inputs), Filtered()(*inputs))
-
-
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_opcheck(layout, device):
-    case = Case(layout=layout)
-    input, rois, grad = case.tensors(device)
-    ops, options = torch.ops.sceneops, case.options
-    torch.library.opcheck(ops.roi_align.default, (input.requires_grad_(), rois, *options))
-    torch.library.opcheck(
-        ops._roi_align_backward.default,
-        (grad.requires_grad_(), rois, *options[:3], *case.shape, *options[3:]),
-    )

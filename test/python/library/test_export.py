@@ -1,0 +1,95 @@
+"""Every registered operator, through torch's own checks and an export with dynamic sizes."""
+
+import inspect
+
+import pytest
+import torch
+from torch.export import Dim
+
+import sceneops
+from correlation.cases import GENERAL_OPTIONS
+from library.table import TABLE, Call, OneCall, boxes, ops, reals, whole
+from support.compare import assert_agree, assert_all
+from support.tensors import LAYOUTS
+
+
+def one_key():
+    """With more, where they lie in the slots could differ between opcheck's runs on CUDA."""
+    state = ops.hash_create(3, 4, torch.int32, "cpu")
+    ops.hash_insert_(*state, whole(3, 1, 3))
+    return state[1:]
+
+
+ONE_KEY = {
+    "hash_resize": lambda n: (*one_key(), n),
+    "hash_unpack": lambda _: (*ops.hash_pack(*one_key()), torch.int64),
+}
+# Arguments that give the results or the backward pass another form than the table's do.
+VARIANTS = {
+    "correlation-windowed": lambda: GENERAL_OPTIONS,
+    "_correlation_backward-masked": lambda: {"output_mask": [False, True]},
+    "_cost_volume_backward-masked": lambda: {"output_mask": [False, True]},
+    "_warp_backward-masked": lambda: {"output_mask": [False, True]},
+    "nms_padded-box_per_class": lambda: {"boxes": boxes(2, 9, 3), "class_agnostic": True},
+    "box_iou_rotated-aligned": lambda: {"boxes2": reals(9, 5), "aligned": True},
+    "dynamic_scatter-max": lambda: {"reduce": "max"},
+    "scatter_pillars-channels_last": lambda: {"channels_last": True},
+    "_grid_interpolate-keeping_nothing": lambda: {"keep": [False, False]},
+}
+# The first two raise for a further derivative, and opcheck cannot differentiate results that start
+# with integers, as the third's do.
+WITHOUT_GRADIENTS = {"_warp_backward", "_grid_blend", "grid_query"}
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("label", [*TABLE, *VARIANTS])
+def test_opcheck(device, label):
+    name = label.split("-")[0]
+    call = Call(name, table=TABLE | ONE_KEY)
+    call.arguments.update(VARIANTS.get(label, dict)())
+    call.move(device)
+    arguments = call.copies()
+    if name not in WITHOUT_GRADIENTS and not call.operator._schema.is_mutable:
+        arguments = call.changed(lambda x: x.requires_grad_(x.is_floating_point()))
+    results = torch.library.opcheck(call.operator, (), arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def permuted(tensor):
+    return LAYOUTS["channels_last"](tensor) if tensor.dim() > 2 else tensor.t().contiguous().t()
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_fake_results_have_the_real_strides_for_permuted_inputs(device, name):
+    call = Call(name, device=device)
+    arguments = call.changed(permuted)
+    results = torch.library.opcheck(call.operator, (), arguments, test_utils="test_faketensor")
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_export_at_one_size_runs_at_another(device, name):
+    seen, unseen = (OneCall(Call(name, rows, device)) for rows in (7, 30))
+    sizes = tuple(
+        {dim: Dim.DYNAMIC for dim in range(x.dim()) if x.size(dim) != other.size(dim)}
+        for x, other in zip(seen.inputs(), unseen.inputs(), strict=True)
+    )
+    program = torch.export.export(seen, seen.inputs(), dynamic_shapes=(sizes,) if sizes else None)
+    outcomes = []
+    for module in (program.module(), seen):
+        torch.manual_seed(0)
+        outcomes.append(module(*unseen.inputs()))
+    assert_all(assert_agree, *outcomes)
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if name in sceneops.__all__])
+def test_python_function_has_the_names_and_defaults_of_the_schema(name):
+    parameters = inspect.signature(getattr(sceneops, name)).parameters
+    arguments = getattr(ops, name).default._schema.arguments
+    assert list(parameters) == [argument.name for argument in arguments]
+    for argument in arguments:
+        default = parameters[argument.name].default
+        if argument.has_default_value():
+            assert argument.default_value in (default, [default, default])
+        else:
+            assert default is inspect.Parameter.empty
