@@ -48,6 +48,12 @@ def fresh_compiler():
 
 
 @pytest.fixture
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
 def no_tf32(monkeypatch):
     """TF32 convolutions, here or in sceneops-run, would blow a last-bit difference up to 1e-3."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)

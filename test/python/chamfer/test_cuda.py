@@ -7,7 +7,11 @@ import sceneops
 from chamfer import scenes
 from chamfer.scenes import PRUNED
 from support.compare import assert_identical
-from support.cuda import capturing, on_a_side_stream
+from support.cuda import (
+    capture,
+    needs_two_gpus,
+    on_a_side_stream,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -48,9 +52,8 @@ def test_side_stream(n):
 @pytest.mark.parametrize("n", [300, PRUNED])
 def test_graph_replays_on_new_data_and_clamps_lengths(n):
     x, y = torch.randn(2, 2, n, 3, device="cuda")
-    lengths, graph = torch.tensor([n, 5], device="cuda"), torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: both(x, y, lengths)):
-        results = both(x, y, lengths)
+    lengths = torch.tensor([n, 5], device="cuda")
+    graph, results = capture(both, x, y, lengths)
     for values in ([7, n], [2**40, -3]):
         x.normal_()
         lengths.copy_(torch.tensor(values))
@@ -65,15 +68,13 @@ def test_graph_captures_the_backward_pass():
         clouds = [cloud.detach().requires_grad_() for cloud in (x, y)]
         return torch.autograd.grad(sum(d.sum() for d in sceneops.chamfer(*clouds)[:2]), clouds)
 
-    graph = torch.cuda.CUDAGraph()
-    with capturing(graph, gradients):
-        results = gradients()
+    graph, results = capture(gradients)
     x.copy_(scenes.grid(2, 300, 3))
     graph.replay()
     assert_identical(results, gradients())
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one():
     x, y = torch.randn(2, 1, PRUNED, 3)
     with torch.cuda.device(0):

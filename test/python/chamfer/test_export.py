@@ -12,7 +12,12 @@ from torch import Tensor, nn
 import sceneops
 from chamfer import scenes
 from support.compare import assert_identical
-from support.running import require_wider_cpu_vectors_than, run_python, saved_and_loaded
+from support.running import (
+    check_at_narrower_width,
+    narrower_widths,
+    run_python,
+    saved_and_loaded,
+)
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
 
@@ -86,7 +91,7 @@ def test_library_alone_gives_gradients():
 
 SWEEP_CPU = """
 import torch
-from chamfer import oracle, scenes, test_search
+from chamfer import scenes, test_search
 
 for norm in (1, 2):
     test_search.test_any_dimension(5, norm, "cpu")
@@ -94,14 +99,12 @@ for norm in (1, 2):
         x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 2100))
         test_search.check("knn", "cpu", x, y, 3, None, None, norm)
 test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 2100, 2100))
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width):
-    require_wider_cpu_vectors_than(width)
-    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
+    check_at_narrower_width(width, SWEEP_CPU)
 
 
 def test_the_example_fits_its_target(monkeypatch, tmp_path, capsys):

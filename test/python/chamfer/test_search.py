@@ -9,13 +9,9 @@ import sceneops
 from chamfer import oracle, scenes
 from chamfer.scenes import PRUNED
 from support.compare import assert_identical
-from support.tensors import DTYPES, LAYOUTS, dtype_name
+from support.tensors import DTYPES, LAYOUTS, dtype_name, moved
 
 pytestmark = pytest.mark.kernels
-
-
-def moved(arguments, device):
-    return [x.to(device) if isinstance(x, torch.Tensor) else x for x in arguments]
 
 
 def check(name, device, *arguments):

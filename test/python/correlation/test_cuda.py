@@ -9,35 +9,36 @@ import torch
 from correlation import oracle
 from correlation.cases import Case
 from support.compare import assert_all
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    needs_two_gpus,
+    on_a_side_stream,
+    replays,
+    require_free_memory,
+)
 from support.running import deterministic_algorithms, output_and_gradients
 
 pytestmark = pytest.mark.cuda
 
 
+def training_step(case, first, second, grad):
+    return output_and_gradients(case, [first, second], grad)
+
+
 def test_side_stream(typical):
     tensors = typical.tensors("cuda")
-    results = on_a_side_stream(
-        lambda *all: output_and_gradients(typical, all[:-1], all[-1]), tensors
-    )
+    results = on_a_side_stream(partial(training_step, typical), tensors)
     assert_all(typical.compare, results, typical.expected(tensors))
 
 
 @pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
 def test_graph_capture(typical, deterministic):
-    *inputs, grad = captured = typical.tensors("cuda")
-    graph, run = torch.cuda.CUDAGraph(), partial(output_and_gradients, typical, inputs, grad)
-    with deterministic_algorithms(deterministic), capturing(graph, run):
-        results = run()
-    # A second replay shows whether anything is left over from the first.
-    for _ in range(2):
-        for target, source in zip(captured, typical.tensors("cuda"), strict=True):
-            target.copy_(source)
-        graph.replay()
-        assert_all(typical.compare, results, typical.expected(captured))
+    step = partial(training_step, typical)
+    with deterministic_algorithms(deterministic):
+        for results, tensors in replays(step, partial(typical.tensors, "cuda")):
+            assert_all(typical.compare, results, typical.expected(tensors))
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one(typical):
     with torch.cuda.device(0):
         typical.check("cuda:1")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sceneops
-from support.running import run_python
+from support.running import check_at_narrower_width, narrower_widths, run_python
 
 LOAD_ALONE = """
 import sys
@@ -32,22 +32,16 @@ for sweep in (sweeps.patches, sweeps.all_options, sweeps.cost_volumes, sweeps.wa
             case.check("cpu")
         except AssertionError as error:
             raise AssertionError(case) from error
-print(torch.backends.cpu.get_cpu_capability())
 """
-
-VECTOR_WIDTHS = ["DEFAULT", "AVX2", "AVX512"]
 
 
 def test_library_alone_gives_gradients(device):
     assert run_python(LOAD_ALONE, sceneops.library_path(), device) == "[364.0, 182.0, 30.0]"
 
 
-@pytest.mark.parametrize("width", VECTOR_WIDTHS)
-def test_cpu_vector_width(width):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest not in VECTOR_WIDTHS[VECTOR_WIDTHS.index(width) :]:
-        pytest.skip(f"this processor runs {widest}")
-    assert run_python(SWEEP_KERNELS, ATEN_CPU_CAPABILITY=width.lower()) == width
+@narrower_widths
+def test_narrower_cpu_vectors(width):
+    check_at_narrower_width(width, SWEEP_KERNELS)
 
 
 def test_another_torch_version_is_named_with_the_remedy(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.compare import assert_all, assert_exact
-from support.running import deterministic_algorithms, output_and_gradients
+from support.running import deterministic_algorithms, output_and_gradients, with_threads
 from support.tensors import HALF_DTYPES, dtype_name
 
 
@@ -63,11 +63,5 @@ def test_results_repeat_bit_for_bit(typical, shape, dtype, device):
 def test_results_do_not_depend_on_the_number_of_threads(typical):
     case = replace(typical, shape=(2, 16, 40, 72))
     *inputs, grad = map(torch.randn_like, case.tensors("cpu"))
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            results.append(output_and_gradients(case, inputs, grad))
-    finally:
-        torch.set_num_threads(threads)
-    assert_all(assert_exact, *results)
+    run = output_and_gradients, case, inputs, grad
+    assert_all(assert_exact, with_threads(1, *run), with_threads(3, *run))

@@ -6,7 +6,11 @@ import torch
 from grid.oracle import scene, with_embeddings
 from sceneops import SparseDenseGrid
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    capture,
+    on_a_side_stream,
+    require_free_memory,
+)
 from support.running import deterministic_algorithms, output_and_gradients
 
 pytestmark = pytest.mark.cuda
@@ -27,9 +31,8 @@ def test_side_stream():
 @pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
 def test_graph_capture(deterministic):
     step, tensors = training_step()
-    graph = torch.cuda.CUDAGraph()
-    with deterministic_algorithms(deterministic), capturing(graph, lambda: step(*tensors)):
-        results = step(*tensors)
+    with deterministic_algorithms(deterministic):
+        graph, results = capture(step, *tensors)
     for _ in range(2):
         for tensor in tensors:
             tensor.normal_()

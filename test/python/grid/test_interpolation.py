@@ -10,10 +10,11 @@ from grid.oracle import MODES, derivatives, scene, with_embeddings
 from sceneops import SparseDenseGrid
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
 from support.running import (
+    check_at_narrower_width,
     deterministic_algorithms,
+    narrower_widths,
     output_and_gradients,
-    require_wider_cpu_vectors_than,
-    run_python,
+    with_threads,
 )
 from support.tensors import DTYPES, HALF_DTYPES, LAYOUTS, dtype_name
 
@@ -69,13 +70,9 @@ def test_deterministic_mode_repeats_bit_for_bit(device, mode, channels):
 
 def test_cpu_gradient_is_the_same_for_any_number_of_threads():
     grid, x = scene("cpu", count=20_000)
-    z, before, results = torch.randn(len(x), 4), torch.get_num_threads(), []
-    for threads in (1, 3, before):
-        torch.set_num_threads(threads)
-        results.append(
-            output_and_gradients(with_embeddings(grid, "linear"), [grid.embeddings, x], z)
-        )
-    assert_identical(results[0], results[1])
+    z = torch.randn(len(x), 4)
+    run = output_and_gradients, with_embeddings(grid, "linear"), [grid.embeddings, x], z
+    assert_identical(with_threads(1, *run), with_threads(3, *run))
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
@@ -223,11 +220,9 @@ from grid.oracle import scene
 from grid.test_interpolation import DTYPES, check_derivatives, torch
 for dtype in DTYPES:
     check_derivatives(*scene("cpu", 31, dtype=dtype), "smooth_step")
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width):
-    require_wider_cpu_vectors_than(width)
-    assert run_python(SWEEP, ATEN_CPU_CAPABILITY=width.lower()) == width
+    check_at_narrower_width(width, SWEEP)

@@ -10,7 +10,12 @@ from torch import nn
 from grid.dense import CELL, camera, holed_grid
 from sceneops import SparseDenseGrid
 from support.compare import assert_exact, assert_identical
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    assert_capture_raises,
+    capture,
+    on_a_side_stream,
+    require_free_memory,
+)
 from support.running import saved_and_loaded
 
 ops = torch.ops.sceneops
@@ -125,9 +130,8 @@ def test_side_stream(name):
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", CAPTURABLE)
 def test_graph_capture(name):
-    (function, tensors), graph = as_function(name, "cuda"), torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: function(*tensors)):
-        results = function(*tensors)
+    function, tensors = as_function(name, "cuda")
+    graph, results = capture(function, *tensors)
     tensors[-1][:3] *= 0.9
     graph.replay()
     assert_identical(results, function(*tensors))
@@ -138,15 +142,9 @@ def test_graph_capture(name):
 
 
 @pytest.mark.cuda
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 @pytest.mark.parametrize("name", WAITING)
 def test_a_graph_refuses_what_waits(name):
-    function, tensors = as_function(name, "cuda")
-    with (
-        capturing(torch.cuda.CUDAGraph(), lambda: function(*tensors)),
-        pytest.raises(RuntimeError, match=f"cannot capture {name}"),
-    ):
-        function(*tensors)
+    assert_capture_raises(*as_function(name, "cuda"), match=f"cannot capture {name}")
 
 
 @pytest.mark.cuda

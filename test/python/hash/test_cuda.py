@@ -6,7 +6,12 @@ import torch
 from hash.oracle import LAYOUTS, buffers, column, diagonal, lists, universe
 from sceneops import ASHEngine, HashMap
 from support.compare import assert_identical
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    capture,
+    needs_two_gpus,
+    on_a_side_stream,
+    require_free_memory,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -33,9 +38,7 @@ def test_graph_capture(dtype):
         table.insert(keys, keys.float())
         return table.lookup(keys + 1)
 
-    graph = torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: step(table, keys)):
-        results = step(table, keys)
+    graph, results = capture(step, table, keys)
     table.clear()
     for start in range(20):
         keys.copy_(column(0, 2, 1, 2) + start)
@@ -48,7 +51,7 @@ def test_graph_capture(dtype):
     assert lists(table.entries()) == lists(expected.entries())
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one():
     engine = ASHEngine(1, 4, "cuda:1")
     engine.insert_keys(column(4, 5))

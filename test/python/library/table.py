@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from support.tensors import moved
+
 ops = torch.ops.sceneops
 # Tensors that a map or a grid owns, and that operators read and write where they lie.
 OWNED = {"slots", "keys", "live", "heap", "meta", "storage"}
@@ -184,7 +186,7 @@ class Call:
         self.move(device)
 
     def move(self, device):
-        self.arguments = tree_map_only(torch.Tensor, lambda x: x.to(device), self.arguments)
+        self.arguments = moved(self.arguments, device)
         if "device" in self.arguments:
             self.arguments["device"] = torch.device(device)
 

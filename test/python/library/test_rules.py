@@ -10,7 +10,10 @@ from torch.utils._pytree import tree_map_only
 
 from library.table import TABLE, Call, OneCall, strided
 from support.compare import assert_agree, assert_all
-from support.cuda import capturing, on_a_side_stream
+from support.cuda import (
+    capture,
+    on_a_side_stream,
+)
 from support.tensors import DTYPES, dtype_name
 
 RANDOM = "grid_uniform_sample"
@@ -139,8 +142,7 @@ def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
     ],
 )
 def test_a_graph_captures_whatever_is_not_tagged_unsafe(name):
-    call, graph = Call(name, device="cuda"), torch.cuda.CUDAGraph()
-    with capturing(graph, call.outcome):
-        results = call.outcome()
+    call = Call(name, device="cuda")
+    graph, results = capture(call.outcome)
     graph.replay()
     assert_all(assert_agree, results, call.outcome())

@@ -5,10 +5,11 @@ import zipfile
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from library.store import FOLDER, containers, schemas
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
+from support.tensors import moved
 
 RELEASES = sorted(FOLDER.glob("*.zip"))
 
@@ -62,7 +63,7 @@ def test_every_operator_has_been_stored():
 def test_saved_calls(device, folder):
     inputs, expected = torch.load(opened(folder, "values.pt"))
     model = torch.jit.load(opened(folder, "model.pt"), device)
-    actual = model(*tree_map_only(torch.Tensor, lambda x: x.to(device), inputs))
+    actual = model(*moved(inputs, device))
     assert_all(assert_same, actual, expected)
 
 

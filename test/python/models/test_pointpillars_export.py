@@ -13,19 +13,13 @@ from support.running import saved_and_loaded
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pointpillars.py"
 
-pytestmark = pytest.mark.usefixtures("no_tf32")
+pytestmark = pytest.mark.usefixtures("no_tf32", "no_grad")
 
 
 def assert_same(actual, expected):
     assert expected[3].min() > 0, "the reference detects nothing"
     actual = tuple(map(torch.as_tensor, actual))
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
-
-
-@pytest.fixture(autouse=True)
-def _no_grad():
-    with torch.no_grad():
-        yield
 
 
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")

@@ -10,14 +10,8 @@ from torch import nn
 from support import detectors
 from support.running import run_python
 
-pytestmark = pytest.mark.usefixtures("no_tf32")
+pytestmark = pytest.mark.usefixtures("no_tf32", "no_grad")
 torchvision = pytest.importorskip("torchvision")
-
-
-@pytest.fixture(autouse=True)
-def _without_gradients():
-    with torch.no_grad():
-        yield
 
 
 def assert_matches(model, network, images):

@@ -9,19 +9,13 @@ from support import detectors
 from support.running import saved_and_loaded
 
 pytestmark = [
-    pytest.mark.usefixtures("no_tf32"),
+    pytest.mark.usefixtures("no_tf32", "no_grad"),
     pytest.mark.filterwarnings("error::torch.jit.TracerWarning"),
 ]
 
 # Wide, tall and square: levels lie on both sides of the limit on candidates.
 OTHER_SHAPES = [(1, 60, 250), (3, 201, 150), (2, 98, 98)]
 DYNAMIC = [dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)]
-
-
-@pytest.fixture(autouse=True)
-def _without_gradients():
-    with torch.no_grad():
-        yield
 
 
 @pytest.fixture(params=[200, None])

@@ -7,7 +7,13 @@ import sceneops
 from nms import samples, scenes, switches
 from nms.routes import assert_kept, run_nms
 from support.compare import assert_exact
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    assert_capture_raises,
+    needs_two_gpus,
+    on_a_side_stream,
+    replays,
+    require_free_memory,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -27,29 +33,20 @@ def test_side_stream_on_the_tree(name):
 @pytest.mark.parametrize("n", [100, 15_000])
 def test_graph_replays_on_new_data(fixed_shape, n):
     n = min(n, 300) if fixed_shape.operator == "box_iou_rotated" else n
-    captured, graph = fixed_shape.tensors("cuda", n), torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: fixed_shape(*captured)):
-        outputs = fixed_shape(*captured)
     # Lower scores leave no candidates, which shows what is left over from the replay before.
-    for factor in (1, 0.5, 1):
-        for target, source in zip(captured, fixed_shape.tensors("cuda", n), strict=True):
-            target.copy_(factor * source)
-        graph.replay()
-        fixed_shape.assert_right(outputs, captured)
+    for outputs, tensors in replays(
+        fixed_shape, lambda: fixed_shape.tensors("cuda", n), (1, 0.5, 1)
+    ):
+        fixed_shape.assert_right(outputs, tensors)
 
 
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_capture_of_an_operator_that_waits_raises(data_dependent):
     tensors = data_dependent.tensors("cuda")
-    with (
-        capturing(torch.cuda.CUDAGraph(), lambda: data_dependent(*tensors)),
-        pytest.raises(RuntimeError, match=r"sceneops.*captur"),
-    ):
-        data_dependent(*tensors)
+    assert_capture_raises(data_dependent, tensors)
     data_dependent.check(tensors)
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one(call):
     with torch.cuda.device(0):
         call.check(call.tensors("cuda:1"))

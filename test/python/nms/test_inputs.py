@@ -6,7 +6,7 @@ import torch
 from nms import calls, oracle, samples, scenes, switches
 from nms.routes import assert_every_route_keeps, assert_kept, run_nms
 from support.compare import assert_all, assert_exact
-from support.running import deterministic_algorithms
+from support.running import deterministic_algorithms, with_threads
 from support.tensors import DTYPES, HALF_DTYPES, LAYOUTS, dtype_name
 
 BOX_LAYOUTS = ["transposed", "strided", "cropped", "unaligned", "expanded_batch"]
@@ -96,11 +96,6 @@ def test_inputs_are_left_unchanged(call, device):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_any_number_of_threads(threads):
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        scenes.clusters(40_000, "cpu", is_labelled=True).check()
-        scenes.fans(switches.TREE_SIZE, "cpu").check()
-        calls.PADDED.check(calls.PADDED.tensors("cpu"))
-    finally:
-        torch.set_num_threads(before)
+    with_threads(threads, scenes.clusters(40_000, "cpu", is_labelled=True).check)
+    with_threads(threads, scenes.fans(switches.TREE_SIZE, "cpu").check)
+    with_threads(threads, calls.PADDED.check, calls.PADDED.tensors("cpu"))

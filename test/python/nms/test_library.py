@@ -1,11 +1,10 @@
 """The shared library as other programs meet it: loaded alone, and on other processors."""
 
-import pytest
 import torch
 
 import sceneops
 from nms import samples
-from support.running import require_wider_cpu_vectors_than, run_python
+from support.running import check_at_narrower_width, narrower_widths, run_python
 
 LOAD_ALONE = """
 import sys
@@ -41,7 +40,6 @@ for dtype in (torch.float32, torch.float64):
 
 boxes, iou = torch.load(sys.argv[1])
 assert torch.equal(sceneops.box_iou_rotated(boxes, boxes), iou), "the rotated IoU has other bits"
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
@@ -49,11 +47,8 @@ def test_library_alone_suppresses_and_gives_gradients():
     assert run_python(LOAD_ALONE, sceneops.library_path()) == "[1, 2] [0.0, 1.0, 1.0]"
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width, tmp_path):
-    require_wider_cpu_vectors_than(width)
     boxes = samples.rotated_clusters(100, 50)
     torch.save((boxes, sceneops.box_iou_rotated(boxes, boxes)), tmp_path / "iou.pt")
-    assert (
-        run_python(SWEEP_KERNELS, tmp_path / "iou.pt", ATEN_CPU_CAPABILITY=width.lower()) == width
-    )
+    check_at_narrower_width(width, SWEEP_KERNELS, tmp_path / "iou.pt")

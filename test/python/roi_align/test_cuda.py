@@ -5,7 +5,12 @@ import torch
 
 from roi_align.cases import Case
 from support.compare import assert_all, assert_near
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    needs_two_gpus,
+    on_a_side_stream,
+    replays,
+    require_free_memory,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -17,19 +22,11 @@ def test_side_stream(route):
 
 
 def test_graph_capture(route):
-    captured = route.tensors("cuda")
-    graph = torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: route.run(*captured)):
-        results = route.run(*captured)
-    # A second replay shows whether anything is left over from the first.
-    for _ in range(2):
-        for target, source in zip(captured, route.tensors("cuda"), strict=True):
-            target.copy_(source)
-        graph.replay()
-        assert_all(assert_near, results, route.expected(*captured))
+    for results, tensors in replays(route.run, lambda: route.tensors("cuda")):
+        assert_all(assert_near, results, route.expected(*tensors))
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one(route):
     with torch.cuda.device(0):
         route.check("cuda:1")

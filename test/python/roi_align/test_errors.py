@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sceneops
+from support.tensors import moved
 
 OPTIONS = {
     "spatial_scale": 1.0,
@@ -30,10 +31,6 @@ SHARED_FAULTS = [
 @pytest.fixture(params=["cpu", "meta", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
-
-
-def moved(arguments, device):
-    return {name: v.to(device) if torch.is_tensor(v) else v for name, v in arguments.items()}
 
 
 def forward(changes, device):

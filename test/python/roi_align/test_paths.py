@@ -7,7 +7,11 @@ import torch
 
 from roi_align.cases import STAGED, Case
 from support.compare import assert_all, assert_exact
-from support.running import require_wider_cpu_vectors_than, run_python
+from support.running import (
+    check_at_narrower_width,
+    narrower_widths,
+    with_threads,
+)
 from support.tensors import DTYPES, dtype_name
 
 PATHS = [
@@ -46,7 +50,6 @@ torch.manual_seed(0)
 for case in PATHS[:18]:
     for dtype in (torch.float32, torch.float64):
         replace(case, dtype=dtype).check("cpu")
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
@@ -84,18 +87,10 @@ def test_more_rois_than_one_scan_covers(device):
 @pytest.mark.parametrize("channels", [2, 18])
 def test_number_of_threads_changes_no_bit(channels):
     case = replace(STAGED, shape=(1, channels, 30, 40), rois=400)
-    tensors = case.tensors("cpu")
-    results, before = [], torch.get_num_threads()
-    try:
-        for threads in (1, 5):
-            torch.set_num_threads(threads)
-            results.append(case.run(*tensors))
-    finally:
-        torch.set_num_threads(before)
-    assert_all(assert_exact, *results)
+    run = case.run, *case.tensors("cpu")
+    assert_all(assert_exact, with_threads(1, *run), with_threads(5, *run))
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width):
-    require_wider_cpu_vectors_than(width)
-    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
+    check_at_narrower_width(width, SWEEP_CPU)

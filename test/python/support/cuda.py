@@ -1,9 +1,12 @@
 """Ways to run an operator on a GPU."""
 
+import warnings
 from contextlib import contextmanager
 
 import pytest
 import torch
+
+needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 
 def on_a_side_stream(function, tensors):
@@ -29,6 +32,35 @@ def capturing(graph, warm_up):
         warm_up()
     with torch.cuda.graph(graph, stream=stream):
         yield
+
+
+def capture(function, *arguments):
+    """A graph of the call, and the results that each replay overwrites."""
+    graph = torch.cuda.CUDAGraph()
+    with capturing(graph, lambda: function(*arguments)):
+        results = function(*arguments)
+    return graph, results
+
+
+def replays(function, make_tensors, factors=(1, 1)):
+    """The results and inputs of each replay on new, scaled data. Later ones show any leftovers."""
+    tensors = make_tensors()
+    graph, results = capture(function, *tensors)
+    for factor in factors:
+        for target, source in zip(tensors, make_tensors(), strict=True):
+            target.copy_(factor * source)
+        graph.replay()
+        yield results, tensors
+
+
+def assert_capture_raises(function, tensors, match=r"sceneops.*captur"):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+        with (
+            capturing(torch.cuda.CUDAGraph(), lambda: function(*tensors)),
+            pytest.raises(RuntimeError, match=match),
+        ):
+            function(*tensors)
 
 
 def require_free_memory(gib):

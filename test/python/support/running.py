@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+narrower_widths = pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+
 
 def output_and_gradients(function, inputs, grad):
     """The output of `function`, then each input's gradient. The inputs keep their strides."""
@@ -34,6 +36,15 @@ def deterministic_algorithms(enabled=True):
         torch.use_deterministic_algorithms(before)
 
 
+def with_threads(count, function, *arguments):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        return function(*arguments)
+    finally:
+        torch.set_num_threads(before)
+
+
 def run_python(code, *arguments, **environment):
     """What `code` prints in a fresh interpreter that can import what this one can."""
     process = subprocess.run(
@@ -51,3 +62,10 @@ def require_wider_cpu_vectors_than(width):
     widest = torch.backends.cpu.get_cpu_capability()
     if widest == width or widest not in ("AVX2", "AVX512"):
         pytest.skip(f"this processor runs {widest}")
+
+
+def check_at_narrower_width(width, code, *arguments):
+    """Runs `code`, which raises on a fault, with the CPU's kernels held to that vector width."""
+    require_wider_cpu_vectors_than(width)
+    code += "\nimport torch\nprint(torch.backends.cpu.get_cpu_capability())"
+    assert run_python(code, *arguments, ATEN_CPU_CAPABILITY=width.lower()) == width

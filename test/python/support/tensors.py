@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 HALF_DTYPES = [torch.float16, torch.bfloat16]
 DTYPES = [torch.float32, torch.float64, *HALF_DTYPES]
@@ -10,6 +11,11 @@ DTYPES = [torch.float32, torch.float64, *HALF_DTYPES]
 
 def dtype_name(dtype):
     return str(dtype).removeprefix("torch.")
+
+
+def moved(arguments, device):
+    """The same nested lists and dicts, with their tensors on the device."""
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), arguments)
 
 
 def integers(shape, dtype=torch.float32, device="cpu", limit=16):

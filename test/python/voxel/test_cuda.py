@@ -1,11 +1,20 @@
 """Streams, graphs, several GPUs, and more points than a CPU test has time for."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import sceneops
 from support.compare import assert_identical
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    assert_capture_raises,
+    capture,
+    needs_two_gpus,
+    on_a_side_stream,
+    replays,
+    require_free_memory,
+)
 from voxel import samples
 from voxel.calls import CALLS, results_and_gradient
 from voxel.samples import FINE
@@ -36,44 +45,31 @@ def test_side_stream(call):
 
 @pytest.mark.parametrize("name", [name for name in CALLS if not CALLS[name].waits])
 def test_graph_replays_on_new_data(name):
-    call, graph = CALLS[name], torch.cuda.CUDAGraph()
-    captured = call.tensors("cuda", 3000)
-    with capturing(graph, lambda: results_and_gradient(call.module, *captured)):
-        results = results_and_gradient(call.module, *captured)
+    run = partial(results_and_gradient, CALLS[name].module)
     # A large factor leaves almost nothing in range, which shows what the replay before left over.
-    for factor in (1, 1000, 1):
-        for target, source in zip(captured, call.tensors("cuda", 3000), strict=True):
-            target.copy_(factor * source)
-        graph.replay()
-        assert_identical(results, results_and_gradient(call.module, *captured))
+    for results, tensors in replays(run, partial(CALLS[name].tensors, "cuda", 3000), (1, 1000, 1)):
+        assert_identical(results, run(*tensors))
 
 
 def test_graph_captures_work_on_a_grouping():
     feats, coors = CALLS["max"].tensors("cuda", 3000)
-    grouping, graph = sceneops.group_points(coors), torch.cuda.CUDAGraph()
+    grouping = sceneops.group_points(coors)
 
     def module(values):
         return (sceneops.gather_voxels(sceneops.reduce_groups(values, grouping), grouping),)
 
-    with capturing(graph, lambda: results_and_gradient(module, feats)):
-        results = results_and_gradient(module, feats)
+    graph, results = capture(results_and_gradient, module, feats)
     feats.normal_()
     graph.replay()
     assert_identical(results, results_and_gradient(module, feats))
 
 
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 @pytest.mark.parametrize("name", ["voxelize", "max"])
 def test_capture_of_an_operator_that_waits_raises(name):
-    module, tensors = CALLS[name].module, CALLS[name].tensors("cuda")
-    with (
-        capturing(torch.cuda.CUDAGraph(), lambda: module(*tensors)),
-        pytest.raises(RuntimeError, match=r"sceneops.*captur"),
-    ):
-        module(*tensors)
+    assert_capture_raises(CALLS[name].module, CALLS[name].tensors("cuda"))
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one(call):
     tensors = call.tensors("cpu")
     with torch.cuda.device(0):

@@ -6,7 +6,13 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import sceneops
 from support.compare import assert_identical
-from support.running import deterministic_algorithms, require_wider_cpu_vectors_than, run_python
+from support.running import (
+    check_at_narrower_width,
+    deterministic_algorithms,
+    narrower_widths,
+    run_python,
+    with_threads,
+)
 from support.tensors import LAYOUTS
 from voxel.calls import CALLS, results_and_gradient
 
@@ -68,15 +74,8 @@ def test_autocast_widens_points_and_leaves_features(name, device):
 
 
 def test_any_number_of_threads_gives_the_same_bits(call):
-    tensors, threads = call.tensors("cpu", 40_000), torch.get_num_threads()
-    results = []
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            results.append(results_and_gradient(call.module, *tensors))
-    finally:
-        torch.set_num_threads(threads)
-    assert_identical(*results)
+    run = results_and_gradient, call.module, *call.tensors("cpu", 40_000)
+    assert_identical(with_threads(1, *run), with_threads(3, *run))
 
 
 SWEEP_CPU = """
@@ -88,14 +87,12 @@ for dtype in (torch.float32, torch.float64):
     for channels in (1, 3, 4, 13, 64):
         for reduce in samples.REDUCTIONS:
             test_scatter.test_reduction_and_its_gradient(reduce, dtype, channels, "cpu")
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width):
-    require_wider_cpu_vectors_than(width)
-    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
+    check_at_narrower_width(width, SWEEP_CPU)
 
 
 LOAD_ALONE = """
