@@ -67,3 +67,24 @@ def test_more_than_two_to_the_31_embedding_elements():
     assert grid.embeddings.grad[-1].sum() == grid.embeddings.grad.sum() == 16
     grid.prune_(coords)
     assert not grid.embeddings[-1].any()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("large", ["features", "slopes"])
+def test_more_than_two_to_the_31_results(large):
+    require_free_memory(30)
+    grid, last = scene("cuda", channels=256, count=40)
+    # A gradient of x makes the forward pass keep three slopes for each feature.
+    count = 2**23 // (3 if large == "slopes" else 1) + len(last)
+
+    def ends(x):
+        x = x.detach().requires_grad_(large == "slopes")
+        features, _ = grid(x)
+        grad = torch.zeros_like(features)
+        grad[-len(last) :] = 1
+        leaves = [grid.embeddings, x] if x.requires_grad else [grid.embeddings]
+        grad_embeddings, *others = torch.autograd.grad(features, leaves, grad)
+        return grad_embeddings, *(rows[-len(last) :].cpu() for rows in (features, *others))
+
+    x = last.repeat(count // len(last) + 1, 1)
+    assert_all(assert_near, ends(x), ends(last))

@@ -156,9 +156,10 @@ def test_more_than_two_to_the_31_cells():
     large.engine.insert_keys(-9 - torch.arange(count - 200).int()[:, None].repeat(1, 3))
     depth, results = torch.full((30, 40), 20.0), []
     for grid in (small, large):
-        grid.depth_init_(depth, *camera(), 2.0)
+        indices = grid.depth_init_(depth, *camera(), 2.0)[2]
         grid.integrate_(depth, *camera(), 2.0)
         grid.gaussian_filter_(3, 1.0)
-        results.append(grid.extract_surface(*grid.embeddings.unbind(2), 0.0, 0.9))
+        sums = grid.convolution(grid.embeddings, torch.ones(3, 3, 3, 2))[indices]
+        results.append((*grid.extract_surface(*grid.embeddings.unbind(2), 0.0, 0.9), sums))
     assert len(results[0][1]) > 100
     assert_identical(*results)

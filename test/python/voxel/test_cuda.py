@@ -15,6 +15,7 @@ from support.cuda import (
     replays,
     require_free_memory,
 )
+from support.running import output_and_gradients
 from voxel import samples
 from voxel.calls import CALLS, results_and_gradient
 from voxel.samples import FINE
@@ -113,6 +114,51 @@ def test_features_of_more_than_two_to_the_31_elements():
     maxima.backward(maxima.detach())
     assert (maxima[-1] == 3).all()
     assert feats.grad.equal(feats)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_sums_and_gathers_of_more_than_two_to_the_31_elements(reduce):
+    require_free_memory(40)
+    n, channels = 2**23 + 4, 256
+    feats = torch.zeros(n, channels, dtype=torch.float16, device="cuda")
+    feats[-2], feats[-1] = 1, 3
+    grouping = sceneops.group_points(torch.arange(n, device="cuda")[:, None].clamp(max=n - 2))
+
+    def shared(x):
+        return sceneops.gather_voxels(sceneops.reduce_groups(x, grouping, reduce), grouping)
+
+    for result in output_and_gradients(shared, [feats], feats):
+        assert (result[-2:] == (4 if reduce == "sum" else 2)).all()
+        assert not result[:-2].any()
+
+
+@pytest.mark.large
+def test_voxels_of_more_than_two_to_the_31_elements():
+    require_free_memory(24)
+    n, max_points = 2**21 + 2, 256
+    index = torch.arange(n, device="cuda")
+    points = torch.stack([index % 2048, index // 2048, 0 * index, index], 1).float()
+    grid = [1, 1, 1], [0, 0, 0, 2048, 2048, 1]
+    voxels = sceneops.voxelize(points.requires_grad_(), *grid, max_points, n)[0]
+    voxels.backward(voxels.detach())
+    assert voxels[:, 0].equal(points)
+    assert not voxels[:, 1:].any()
+    assert points.grad.equal(points)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_canvas_of_more_than_two_to_the_31_elements(channels_last):
+    require_free_memory(24)
+    side = 4100
+    coors = torch.tensor([[0, 0, 0, 0], [1, 0, side - 1, side - 1]], device="cuda")
+    features = torch.arange(1, 129, device="cuda").view(2, 64).half().requires_grad_()
+    canvas = sceneops.scatter_pillars(features, coors, 2, side, side, channels_last)
+    canvas.backward(canvas.detach())
+    assert torch.stack([canvas[0, :, 0, 0], canvas[1, :, -1, -1]]).equal(features)
+    assert canvas.sum(dtype=torch.float32) == features.sum(dtype=torch.float32)
+    assert features.grad.equal(features)
 
 
 def test_memory_follows_the_points_and_not_the_grid():
