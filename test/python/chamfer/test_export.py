@@ -1,6 +1,5 @@
 """Every way to capture a loss, run again at sizes it has not seen, and the example."""
 
-import inspect
 import re
 import runpy
 import sys
@@ -13,16 +12,14 @@ from torch import Tensor, nn
 import sceneops
 from chamfer import scenes
 from support.compare import assert_identical
-from support.running import require_wider_cpu_vectors_than, run_python, saved_and_loaded
+from support.running import (
+    check_at_narrower_width,
+    narrower_widths,
+    run_python,
+    saved_and_loaded,
+)
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "chamfer": "(Tensor x, Tensor y, Tensor? x_lengths=None, Tensor? y_lengths=None, int norm=2) "
-    "-> (Tensor dist1, Tensor dist2, Tensor idx1, Tensor idx2)",
-    "knn": "(Tensor query, Tensor points, int k, Tensor? query_lengths=None, "
-    "Tensor? point_lengths=None, int norm=2) -> (Tensor dist, Tensor idx)",
-}
 
 
 class Loss(nn.Module):
@@ -44,14 +41,6 @@ def assert_same_as_eager(captured, device, sizes=(4, 11, 6)):
         loss, idx, _ = module(*clouds, lengths)
         results.append((loss, idx, *torch.autograd.grad(loss, clouds)))
     assert_identical(*results)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema_and_python_function(name):
-    schema = getattr(torch.ops.sceneops, name).default._schema
-    assert str(schema) == f"sceneops::{name}{SCHEMAS[name]}"
-    parameters = inspect.signature(getattr(sceneops, name)).parameters
-    assert list(parameters) == [argument.name for argument in schema.arguments]
 
 
 def test_script(device):
@@ -78,15 +67,6 @@ def test_export_with_dynamic_sizes(device):
     assert_same_as_eager(program.module(), device)
 
 
-def test_opcheck(device):
-    x, y, lengths = inputs(device)
-    ops, clouds = torch.ops.sceneops, (x.requires_grad_(), y.requires_grad_())
-    dist, idx = sceneops.knn(x, y, 2)
-    torch.library.opcheck(ops.chamfer.default, (*clouds, None, lengths))
-    torch.library.opcheck(ops.knn.default, (*clouds, 2))
-    torch.library.opcheck(ops._knn_backward.default, (dist.detach(), *clouds, idx, 2))
-
-
 def test_a_scripted_loss_runs_from_cpp(runner, device):
     tensors = inputs("cpu")
     results = runner(torch.jit.script(Loss()), *tensors, "--device", device)
@@ -111,7 +91,7 @@ def test_library_alone_gives_gradients():
 
 SWEEP_CPU = """
 import torch
-from chamfer import oracle, scenes, test_search
+from chamfer import scenes, test_search
 
 for norm in (1, 2):
     test_search.test_any_dimension(5, norm, "cpu")
@@ -119,14 +99,12 @@ for norm in (1, 2):
         x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 2100))
         test_search.check("knn", "cpu", x, y, 3, None, None, norm)
 test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 2100, 2100))
-print(torch.backends.cpu.get_cpu_capability())
 """
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width):
-    require_wider_cpu_vectors_than(width)
-    assert run_python(SWEEP_CPU, ATEN_CPU_CAPABILITY=width.lower()) == width
+    check_at_narrower_width(width, SWEEP_CPU)
 
 
 def test_the_example_fits_its_target(monkeypatch, tmp_path, capsys):

@@ -9,35 +9,37 @@ import torch
 from correlation import oracle
 from correlation.cases import Case
 from support.compare import assert_all
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    needs_two_gpus,
+    on_a_side_stream,
+    replays,
+    require_free_memory,
+)
 from support.running import deterministic_algorithms, output_and_gradients
+from support.tensors import LAYOUTS
 
 pytestmark = pytest.mark.cuda
 
 
+def training_step(case, first, second, grad):
+    return output_and_gradients(case, [first, second], grad)
+
+
 def test_side_stream(typical):
     tensors = typical.tensors("cuda")
-    results = on_a_side_stream(
-        lambda *all: output_and_gradients(typical, all[:-1], all[-1]), tensors
-    )
+    results = on_a_side_stream(partial(training_step, typical), tensors)
     assert_all(typical.compare, results, typical.expected(tensors))
 
 
 @pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
 def test_graph_capture(typical, deterministic):
-    *inputs, grad = captured = typical.tensors("cuda")
-    graph, run = torch.cuda.CUDAGraph(), partial(output_and_gradients, typical, inputs, grad)
-    with deterministic_algorithms(deterministic), capturing(graph, run):
-        results = run()
-    # A second replay shows whether anything is left over from the first.
-    for _ in range(2):
-        for target, source in zip(captured, typical.tensors("cuda"), strict=True):
-            target.copy_(source)
-        graph.replay()
-        assert_all(typical.compare, results, typical.expected(captured))
+    step = partial(training_step, typical)
+    with deterministic_algorithms(deterministic):
+        for results, tensors in replays(step, partial(typical.tensors, "cuda")):
+            assert_all(typical.compare, results, typical.expected(tensors))
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_two_gpus
 def test_gpu_that_is_not_the_current_one(typical):
     with torch.cuda.device(0):
         typical.check("cuda:1")
@@ -52,29 +54,35 @@ def test_gpu_that_is_not_the_current_one(typical):
         Case("correlation", (1, 1, 5200, 5200), {"patch_size": 9, "kernel_size": 3, "padding": 1}),
         Case("cost_volume", (3, 2, 3000, 3000), {"negative_slope": 0.25, "normalize": False}),
         Case("warp", (1, 80, 5200, 5200)),
+        # In these it is the inputs that are so large.
+        Case("correlation", (1, 80, 5200, 5200), {"patch_size": 3}),
+        Case("correlation", (1, 80, 5200, 5200), {"patch_size": 3, "stride": 4}),
+        Case("cost_volume", (3, 80, 3000, 3000), {"radius": 1}, layouts=("channels_last",) * 3),
     ],
     ids=str,
 )
-def test_more_than_two_to_the_31_output_elements(case):
+def test_more_than_two_to_the_31_elements(case):
     require_free_memory(40)
 
     def integers(shape):
-        return torch.empty(shape, dtype=torch.float16, device="cuda").random_(-2, 3)
+        values = torch.empty(shape, dtype=torch.float16, device="cuda").random_(-2, 3)
+        return LAYOUTS[case.layouts[0]](values)
 
     batch, _, height, width = case.shape
     first = integers(case.shape)
     second = integers((batch, 2, height, width) if case.operator == "warp" else case.shape)
     grad = integers(getattr(oracle, f"{case.operator}_shape")(case.shape, **case.options))
-    assert grad.numel() > 2**31
+    assert max(first.numel(), grad.numel()) > 2**31
     results = output_and_gradients(case, [first, second], grad)
 
     # The last corner has the largest offsets. The oracle sees it with a margin wider than a shift.
-    def corner(tensor, side):
-        return tensor[-1:, ..., -side:, -side:].cpu()
+    def corners(tensors, side):
+        sides = side // case.options.get("stride", 1), side, side
+        return [x[-1:, ..., -n:, -n:].cpu() for x, n in zip(tensors, sides, strict=True)]
 
-    crops = [corner(tensor, 48) for tensor in (first, second, grad)]
-    expected = [corner(t, 32) for t in replace(case, shape=crops[0].shape).expected(crops)]
-    actual = [corner(tensor, 32) for tensor in results]
+    grad_crop, *crops = corners([grad, first, second], 48)
+    expected = corners(replace(case, shape=crops[0].shape).expected([*crops, grad_crop]), 32)
+    actual = corners(results, 32)
     del first, second, grad, results
     torch.cuda.empty_cache()
     assert_all(case.compare, actual, expected)

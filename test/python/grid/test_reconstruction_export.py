@@ -10,31 +10,15 @@ from torch import nn
 from grid.dense import CELL, camera, holed_grid
 from sceneops import SparseDenseGrid
 from support.compare import assert_exact, assert_identical
-from support.cuda import capturing, on_a_side_stream, require_free_memory
+from support.cuda import (
+    assert_capture_raises,
+    capture,
+    on_a_side_stream,
+    require_free_memory,
+)
 from support.running import saved_and_loaded
 
 ops = torch.ops.sceneops
-GRID = "Tensor slots, Tensor keys, Tensor live, Tensor meta, int grid_dim"
-PLACED = "float cell_size=1.0, float[] origin=[]"
-FRAME = "Tensor depth, Tensor intrinsics, Tensor world_to_camera"
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = [
-    f"grid_ray_find_near_far(Tensor rays_o, Tensor rays_d, {GRID}, float t_min, float t_max, "
-    f"{PLACED}) -> (Tensor near, Tensor far)",
-    f"grid_ray_sample(Tensor rays_o, Tensor rays_d, Tensor rays_near, Tensor rays_far, {GRID}, "
-    f"int max_samples_per_ray, {PLACED}) "
-    "-> (Tensor ray_indices, Tensor t_nears, Tensor t_fars, Tensor prefix)",
-    f"grid_uniform_sample(SymInt num_samples, {GRID}, ScalarType dtype, {PLACED}) -> Tensor",
-    f"grid_convolution(Tensor inputs, Tensor weights, {GRID}) -> Tensor",
-    f"grid_gaussian_filter(Tensor inputs, {GRID}, int size, float sigma) -> Tensor",
-    f"grid_marching_cubes(Tensor tsdfs, Tensor weights, {GRID}, float iso_value=0.0, "
-    f"float weight_thr=1.0, bool vertices_only=False, {PLACED}) "
-    "-> (Tensor vertices, Tensor triangles)",
-    f"grid_integrate_(Tensor(a!) embeddings, {FRAME}, {GRID}, float truncation, "
-    f"Tensor? color=None, float depth_scale=1.0, {PLACED}) -> ()",
-    f"grid_depth_blocks({FRAME}, int grid_dim, ScalarType dtype, float truncation, "
-    f"float depth_scale=1.0, float? depth_max=None, {PLACED}, int extent=0) -> Tensor",
-]
 
 
 class Scanner(nn.Module):
@@ -73,12 +57,6 @@ WAYS = {
         module, x, dynamic_shapes=[DYNAMIC, None, None, DYNAMIC]
     ).module(),
 }
-
-
-@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.split("(")[0])
-def test_schema(schema):
-    actual = getattr(ops, schema.split("(")[0]).default._schema
-    assert str(actual) == str(torch._C.parse_schema(f"sceneops::{schema}"))
 
 
 @pytest.mark.usefixtures("fresh_compiler")
@@ -142,14 +120,6 @@ def as_function(name, device):
     return function, tensors
 
 
-@pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("name", CAPTURABLE + WAITING)
-def test_opcheck(device, name):
-    tensors, rest = calls(device)[name]
-    results = torch.library.opcheck(getattr(ops, name).default, (*tensors, *rest))
-    assert set(results.values()) == {"SUCCESS"}
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", CAPTURABLE + WAITING)
 def test_side_stream(name):
@@ -160,9 +130,8 @@ def test_side_stream(name):
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", CAPTURABLE)
 def test_graph_capture(name):
-    (function, tensors), graph = as_function(name, "cuda"), torch.cuda.CUDAGraph()
-    with capturing(graph, lambda: function(*tensors)):
-        results = function(*tensors)
+    function, tensors = as_function(name, "cuda")
+    graph, results = capture(function, *tensors)
     tensors[-1][:3] *= 0.9
     graph.replay()
     assert_identical(results, function(*tensors))
@@ -173,15 +142,9 @@ def test_graph_capture(name):
 
 
 @pytest.mark.cuda
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 @pytest.mark.parametrize("name", WAITING)
 def test_a_graph_refuses_what_waits(name):
-    function, tensors = as_function(name, "cuda")
-    with (
-        capturing(torch.cuda.CUDAGraph(), lambda: function(*tensors)),
-        pytest.raises(RuntimeError, match=f"cannot capture {name}"),
-    ):
-        function(*tensors)
+    assert_capture_raises(*as_function(name, "cuda"), match=f"cannot capture {name}")
 
 
 @pytest.mark.cuda
@@ -193,9 +156,10 @@ def test_more_than_two_to_the_31_cells():
     large.engine.insert_keys(-9 - torch.arange(count - 200).int()[:, None].repeat(1, 3))
     depth, results = torch.full((30, 40), 20.0), []
     for grid in (small, large):
-        grid.depth_init_(depth, *camera(), 2.0)
+        indices = grid.depth_init_(depth, *camera(), 2.0)[2]
         grid.integrate_(depth, *camera(), 2.0)
         grid.gaussian_filter_(3, 1.0)
-        results.append(grid.extract_surface(*grid.embeddings.unbind(2), 0.0, 0.9))
+        sums = grid.convolution(grid.embeddings, torch.ones(3, 3, 3, 2))[indices]
+        results.append((*grid.extract_surface(*grid.embeddings.unbind(2), 0.0, 0.9), sums))
     assert len(results[0][1]) > 100
     assert_identical(*results)

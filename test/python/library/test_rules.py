@@ -6,11 +6,14 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_map_only
 
-from library.table import TABLE, Call
-from support.compare import assert_all, assert_identical, assert_near
-from support.cuda import capturing, on_a_side_stream
+from library.table import TABLE, Call, OneCall, strided
+from support.compare import assert_agree, assert_all
+from support.cuda import (
+    capture,
+    on_a_side_stream,
+)
 from support.tensors import DTYPES, dtype_name
 
 RANDOM = "grid_uniform_sample"
@@ -19,24 +22,11 @@ every_repeatable_operator = pytest.mark.parametrize("name", sorted(set(TABLE) - 
 REFUSALS = ValueError, TypeError, RuntimeError
 
 
-def assert_agree(actual, expected):
-    if not expected.is_floating_point():
-        assert_identical([actual], [expected])
-    elif actual.element_size() > expected.element_size():
-        assert_near(expected, actual)
-    else:
-        assert_near(actual, expected)
-
-
 def test_the_table_is_complete():
     names = {schema.name for schema in torch._C._jit_get_all_schemas()}
     ours = {name.removeprefix("sceneops::") for name in names if name.startswith("sceneops::")}
     computing = {name for name in ours if not name.startswith(("_check_", "_built_", "_has_"))}
     assert computing == set(TABLE)
-
-
-def strided(tensor):
-    return torch.stack([tensor + 1, tensor], -1)[..., 1]
 
 
 def reversed_strides(tensor):
@@ -138,14 +128,8 @@ def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
     call = Call(name)
     expected = call.outcome()
     call.move("cuda")
-    leaves, structure = tree_flatten(call.arguments)
-
-    def run(*tensors):
-        copies = (tensor.clone() for tensor in tensors)
-        parts = [next(copies) if torch.is_tensor(leaf) else leaf for leaf in leaves]
-        return call.outcome(tree_unflatten(parts, structure))
-
-    assert_all(assert_agree, on_a_side_stream(run, list(filter(torch.is_tensor, leaves))), expected)
+    module = OneCall(call)
+    assert_all(assert_agree, on_a_side_stream(module, module.inputs()), expected)
 
 
 @pytest.mark.cuda
@@ -158,8 +142,7 @@ def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
     ],
 )
 def test_a_graph_captures_whatever_is_not_tagged_unsafe(name):
-    call, graph = Call(name, device="cuda"), torch.cuda.CUDAGraph()
-    with capturing(graph, call.outcome):
-        results = call.outcome()
+    call = Call(name, device="cuda")
+    graph, results = capture(call.outcome)
     graph.replay()
     assert_all(assert_agree, results, call.outcome())

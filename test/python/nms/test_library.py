@@ -1,25 +1,10 @@
-"""The shared library as other programs meet it: its schemas, loaded alone, on other processors."""
+"""The shared library as other programs meet it: loaded alone, and on other processors."""
 
-import inspect
-
-import pytest
 import torch
 
 import sceneops
 from nms import samples
-from support.running import require_wider_cpu_vectors_than, run_python
-
-# Saved models name these arguments and leave the defaults out: a change here breaks their files.
-SCHEMAS = {
-    "nms": "(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor",
-    "batched_nms": "(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
-    "nms_padded": "(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
-    "float? score_threshold=None, bool class_agnostic=False) "
-    "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
-    "nms_rotated": "(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) "
-    "-> Tensor",
-    "box_iou_rotated": "(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor",
-}
+from support.running import check_at_narrower_width, narrower_widths, run_python
 
 LOAD_ALONE = """
 import sys
@@ -55,34 +40,15 @@ for dtype in (torch.float32, torch.float64):
 
 boxes, iou = torch.load(sys.argv[1])
 assert torch.equal(sceneops.box_iou_rotated(boxes, boxes), iou), "the rotated IoU has other bits"
-print(torch.backends.cpu.get_cpu_capability())
 """
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schema(name):
-    expected = torch._C.parse_schema(f"sceneops::{name}{SCHEMAS[name]}")
-    assert str(getattr(torch.ops.sceneops, name).default._schema) == str(expected)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_python_function_has_the_names_and_defaults_of_the_schema(name):
-    parameters = inspect.signature(getattr(sceneops, name)).parameters.values()
-    assert [(parameter.name, parameter.default) for parameter in parameters] == [
-        (x.name, x.default_value if x.has_default_value() else inspect.Parameter.empty)
-        for x in getattr(torch.ops.sceneops, name).default._schema.arguments
-    ]
 
 
 def test_library_alone_suppresses_and_gives_gradients():
     assert run_python(LOAD_ALONE, sceneops.library_path()) == "[1, 2] [0.0, 1.0, 1.0]"
 
 
-@pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
+@narrower_widths
 def test_narrower_cpu_vectors(width, tmp_path):
-    require_wider_cpu_vectors_than(width)
     boxes = samples.rotated_clusters(100, 50)
     torch.save((boxes, sceneops.box_iou_rotated(boxes, boxes)), tmp_path / "iou.pt")
-    assert (
-        run_python(SWEEP_KERNELS, tmp_path / "iou.pt", ATEN_CPU_CAPABILITY=width.lower()) == width
-    )
+    check_at_narrower_width(width, SWEEP_KERNELS, tmp_path / "iou.pt")

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 HALF_DTYPES = [torch.float16, torch.bfloat16]
 DTYPES = [torch.float32, torch.float64, *HALF_DTYPES]
@@ -12,14 +13,19 @@ def dtype_name(dtype):
     return str(dtype).removeprefix("torch.")
 
 
+def moved(arguments, device):
+    """The same nested lists and dicts, with their tensors on the device."""
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), arguments)
+
+
 def integers(shape, dtype=torch.float32, device="cpu", limit=16):
     """Whole numbers in [-limit, limit], whose sums of products float32 holds exactly."""
     return torch.randint(-limit, limit + 1, tuple(shape), dtype=dtype).to(device)
 
 
 def _nans(tensor, shape):
-    # NaN surrounds each view, so that a stray read spoils the result.
-    return tensor.new_full(shape, math.nan)
+    # NaN, or a wrong integer, surrounds each view, so that a stray read spoils the result.
+    return tensor.new_full(shape, math.nan if tensor.is_floating_point() else -7)
 
 
 def _channels_last(tensor):
