@@ -21,7 +21,7 @@ def measure(row: Row, machine: Machine, is_chosen: Callable[[str], bool]) -> Res
     with _recording_failure(result, OURS):
         if tests_scale:  # Blocks cached for other sizes would crowd out the largest rows.
             torch.cuda.empty_cache()
-        runs = _checked_runs(row, is_chosen, result)
+        runs = _checked_runs(row, machine, is_chosen, result)
         if (row.target_mib or tests_scale) and OURS in runs:
             result.peak_mib = _peak_gpu_mib(runs[OURS])
         if row.timing == "call":
@@ -41,7 +41,9 @@ def measure(row: Row, machine: Machine, is_chosen: Callable[[str], bool]) -> Res
     return result
 
 
-def _checked_runs(row: Row, is_chosen: Callable[[str], bool], result: Result) -> dict[str, Run]:
+def _checked_runs(
+    row: Row, machine: Machine, is_chosen: Callable[[str], bool], result: Result
+) -> dict[str, Run]:
     torch.manual_seed(0)
     contest = row.contest()
     check_peer = contest.check_peer or contest.check
@@ -52,6 +54,8 @@ def _checked_runs(row: Row, is_chosen: Callable[[str], bool], result: Result) ->
             output = run()
             if name not in contest.unchecked:
                 (contest.check if name == OURS else check_peer)(output)
+            if name == OURS and contest.cost and row.device == "cuda":
+                result.floor = machine.floor_ms(contest.cost(output))
             runs[name] = run
     return runs
 

@@ -32,6 +32,14 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True)
+class Cost:
+    """The least that any implementation must move and compute."""
+
+    traffic_bytes: int
+    flops: int = 0
+
+
+@dataclass(frozen=True)
 class Contest:
     """The contenders, bound to the same inputs."""
 
@@ -42,6 +50,8 @@ class Contest:
     unchecked: tuple[str, ...] = ()
     # Replaces `check` for all contenders but ours, where they cannot be held to the exact result.
     check_peer: Callable[[Any], None] | None = None
+    # Takes our result. Stands in for the row's cost, where that depends on the data.
+    cost: Callable[[Any], Cost] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,14 +68,6 @@ class RatioTarget:
 
     factor: float
     contender: str
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The least that any implementation must move and compute."""
-
-    traffic_bytes: int
-    flops: int = 0
 
 
 @dataclass(frozen=True)

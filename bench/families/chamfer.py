@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import sceneops
-from bench import plain, workloads
+from bench import plain, traffic, workloads
 from bench.machine import CPU_THREADS
 from bench.result import ALL_PAIRS
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, Unsupported
@@ -113,7 +113,7 @@ def search_contest(pair: Pair, k: int | None, device: str, with_scipy: bool) -> 
         if k is None:
             _check_some_queries(y, x, results[1], results[3])
 
-    return Contest(contenders, check, unchecked=("scipy", "pytorch3d"))
+    return Contest(contenders, check, unchecked=("scipy", "pytorch3d"), cost=traffic.reading(x, y))
 
 
 def surfaces(batch: int, n: int) -> tuple[Tensor, Tensor]:

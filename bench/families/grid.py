@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import sceneops
-from bench import plain, workloads
+from bench import plain, traffic, workloads
 from bench.row import OURS, Contest, Row, Run, TimeTarget, WithSetUp
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
@@ -51,16 +51,26 @@ def block_table(grid: sceneops.SparseDenseGrid) -> Tensor:
     return table
 
 
-def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
-    """For points all of whose corners exist."""
-    low = x.detach().floor()
-    t = x - low
+def _corners(table: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
+    """The eight corners of each cell, which must exist, and their rows of the embeddings."""
     lattice = low.long()[:, None] + torch.tensor(
-        list(itertools.product([0, 1], repeat=3)), device=x.device
+        list(itertools.product([0, 1], repeat=3)), device=low.device
     )
     blocks = table[(lattice // SIDE + REACH).unbind(2)]
     cell_x, cell_y, cell_z = (lattice % SIDE).unbind(2)
-    rows = ((blocks * SIDE + cell_z) * SIDE + cell_y) * SIDE + cell_x
+    return lattice, ((blocks * SIDE + cell_z) * SIDE + cell_y) * SIDE + cell_x
+
+
+def _touched_bytes(table: Tensor, embeddings: Tensor, x: Tensor) -> int:
+    is_touched = torch.zeros(embeddings.shape[:2], dtype=torch.bool, device=x.device).flatten()
+    is_touched[_corners(table, x.detach().floor())[1]] = True
+    return int(is_touched.sum()) * embeddings[0, 0].nbytes
+
+
+def _plain_linear(table: Tensor, embeddings: Tensor, x: Tensor) -> Tensor:
+    low = x.detach().floor()
+    t = x - low
+    lattice, rows = _corners(table, low)
     values = embeddings.flatten(0, 1).index_select(0, rows.flatten()).view(len(x), 8, -1)
     weights = torch.where(lattice > low[:, None], t[:, None], 1 - t[:, None])
     shares = weights[..., :1] * weights[..., 1:2] * weights[..., 2:]
@@ -99,7 +109,9 @@ def interpolation_contest(
         contenders["compiled"] = lambda: with_plain(plain.compiled(_plain_linear))
     expected = with_plain(_plain_linear)()
     tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
-    return Contest(contenders, partial(plain.assert_close, expected=expected, tolerance=tolerance))
+    check = partial(plain.assert_close, expected=expected, tolerance=tolerance)
+    cost = traffic.reading(x, _touched_bytes(table, *inputs), z if order else None)
+    return Contest(contenders, check, cost=cost)
 
 
 def _allocation_contest(device: str) -> Contest:

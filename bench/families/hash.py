@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import sceneops
-from bench import plain, workloads
+from bench import plain, traffic, workloads
 from bench.row import OURS, Contender, Contest, Group, RatioTarget, Row, Run, TimeTarget, WithSetUp
 
 Keys = Callable[[], Tensor]
@@ -48,7 +48,9 @@ def insert_contest(distinct_keys: Keys, device: str, repeats: int = 1) -> Contes
         "eager": lambda: partial(unique, packed),
         "compiled": lambda: partial(plain.compiled(unique, fullgraph=False), packed),
     }
-    return Contest(contenders, check, check_peer=check_peer)
+    # Each new key is also stored.
+    cost = traffic.reading(keys, keys[:distinct])
+    return Contest(contenders, check, check_peer=check_peer, cost=cost)
 
 
 def find_contest(distinct_keys: Keys, device: str) -> Contest:
@@ -73,7 +75,7 @@ def find_contest(distinct_keys: Keys, device: str) -> Contest:
         "eager": lambda: partial(torch.searchsorted, ordered, packed),
         "compiled": lambda: partial(plain.compiled(torch.searchsorted), ordered, packed),
     }
-    return Contest(contenders, check, check_peer=check_peer)
+    return Contest(contenders, check, check_peer=check_peer, cost=traffic.reading(queries, keys))
 
 
 def _erase_contest(count: int, device: str) -> Contest:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import sceneops
-from bench import hard_boxes, plain, plain_boxes, workloads
+from bench import hard_boxes, plain, plain_boxes, traffic, workloads
 from bench.features import widened
 from bench.nms_check import assert_greedy
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, Unsupported
@@ -102,7 +102,9 @@ def nms_contest(
     def check(kept: Tensor, wrong_share: float = 0) -> None:
         assert_greedy(kept, widened(boxes), scores, labels, threshold, overlap, wrong_share)
 
-    return Contest(contenders, check, check_peer=partial(check, wrong_share=PEER_WRONG_SHARE))
+    check_peer = partial(check, wrong_share=PEER_WRONG_SHARE)
+    cost = traffic.reading(boxes, scores, labels)
+    return Contest(contenders, check, check_peer=check_peer, cost=cost)
 
 
 def padded_contest(device: str, images: int = 8) -> Contest:
@@ -126,7 +128,8 @@ def padded_contest(device: str, images: int = 8) -> Contest:
             raise AssertionError("other detections")
 
     check = partial(plain.assert_close, expected=expected, tolerance=0)
-    return Contest(contenders, check, check_peer=check_peer)
+    # Most boxes have no score above the threshold, and need not be read.
+    return Contest(contenders, check, check_peer=check_peer, cost=traffic.reading(scores))
 
 
 def _iou_contest(n: int, device: str) -> Contest:

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import sceneops
-from bench import plain, workloads
+from bench import plain, traffic, workloads
 from bench.families.grid import POINTS, RADIUS, REACH, SCENE, SIDE, Scene, block_table, call_row
-from bench.row import OURS, Contest, Row, WithSetUp
+from bench.row import OURS, Contest, Cost, Row, WithSetUp
 
 CONTENDERS = (OURS, "eager")
 CHANNELS = 8
@@ -50,7 +50,7 @@ def _filled_grid(device: str, scene: Scene = SCENE) -> tuple[sceneops.SparseDens
 
 
 def mesh_contest(is_packed: bool, device: str, scene: Scene = SCENE) -> Contest:
-    grid, _ = _filled_grid(device, scene)
+    grid, positions = _filled_grid(device, scene)
     tsdfs, weights = (x.contiguous() if is_packed else x for x in grid.embeddings.unbind(2)[:2])
 
     def check(mesh: sceneops.Mesh) -> None:
@@ -61,7 +61,12 @@ def mesh_contest(is_packed: bool, device: str, scene: Scene = SCENE) -> Contest:
         assert len(mesh.vertices) > 800_000 * scene.area
         assert 4 <= 2 * len(mesh.vertices) - len(mesh.triangles) < 100 * max(scene.area, 1)
 
-    return Contest({OURS: lambda: partial(grid.marching_cubes, tsdfs, weights)}, check)
+    run = partial(grid.marching_cubes, tsdfs, weights)
+    # Weights matter only beside the surface.
+    cost = traffic.reading(tsdfs[: len(positions)])
+    return Contest(
+        {OURS: lambda: run}, check, cost=lambda mesh: cost([mesh.vertices, mesh.triangles])
+    )
 
 
 def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int) -> list[Tensor]:
@@ -106,7 +111,8 @@ def ray_contest(most: int | None, device: str, rays: int = POINTS) -> Contest:
         first = [part[: len(known)] for part, known in zip(samples, expected, strict=True)]
         plain.assert_close(first, expected, tolerance=0)
 
-    return Contest({OURS: lambda: run, "eager": lambda: eager}, check)
+    cost = traffic.reading(origins, directions, 2 * near.nbytes)
+    return Contest({OURS: lambda: run, "eager": lambda: eager}, check, cost=cost)
 
 
 def _sphere_frame(camera: Camera, device: str) -> tuple[Tensor, Tensor, Tensor]:
@@ -158,10 +164,14 @@ def fusion_contest(has_color: bool, device: str, scene: Scene = SCENE) -> Contes
 
     eager = partial(_plain_fusion, camera, values, positions, depth, color)
     expected = eager().clone()
+    # A fused cell's distance, weight and colour are read and written.
+    fused = int((expected[..., 1] != start[..., 1]).sum())
+    cost = Cost(depth.nbytes + 2 * fused * (5 if has_color else 2) * values.element_size())
     restore = partial(values.copy_, start)
     return Contest(
         {OURS: lambda: WithSetUp(restore, ours), "eager": lambda: WithSetUp(restore, eager)},
         partial(plain.assert_close, expected=expected, tolerance=1e-5),
+        cost=lambda _: cost,
     )
 
 

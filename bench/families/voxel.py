@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import sceneops
-from bench import plain, plain_voxels, workloads
+from bench import plain, plain_voxels, traffic, workloads
 from bench.row import OURS, Contender, Contest, RatioTarget, Row, Run, TimeTarget, Unsupported
 
 # voxel_size, point_range, max_points, max_voxels
@@ -72,7 +72,8 @@ def voxelize_contest(cloud: Cloud, setting: Setting, device: str) -> Contest:
         **_plain(plain_voxels.voxelize, *arguments),
     }
     expected = plain_voxels.voxelize(*arguments)
-    return Contest(contenders, lambda results: assert_equal(results[:3], expected), INEXACT)
+    cost = traffic.reading(points[:, :3])
+    return Contest(contenders, lambda found: assert_equal(found[:3], expected), INEXACT, cost=cost)
 
 
 def _padded_contest(clouds: int, setting: Setting, device: str) -> Contest:
@@ -113,7 +114,8 @@ def cells_contest(cloud: Cloud, device: str) -> Contest:
         # mmcv marks an invalid point only in its first column.
         assert_equal(torch.where(coors[:, :1] < 0, -1, coors), expected)
 
-    return Contest(contenders, partial(assert_equal, expected=expected), INEXACT, check_peer)
+    check = partial(assert_equal, expected=expected)
+    return Contest(contenders, check, INEXACT, check_peer, traffic.reading(points[:, :3]))
 
 
 def scatter_contest(
@@ -134,7 +136,9 @@ def scatter_contest(
         assert_equal(results[1], expected[1])
 
     # PyTorch sums half types as they are.
-    return Contest(contenders, check, plain.CONTENDERS if dtype.itemsize == 2 else ())
+    unchecked = plain.CONTENDERS if dtype.itemsize == 2 else ()
+    cost = traffic.reading(coors, int((coors[:, 0] >= 0).sum()) * feats[0].nbytes)
+    return Contest(contenders, check, unchecked, cost=cost)
 
 
 def _scatter_backward_contest(reduce: str, device: str) -> Contest:
