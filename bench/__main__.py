@@ -15,9 +15,10 @@ from pathlib import Path
 import torch
 
 import sceneops
-from bench import allocator, families, report, scale, sweep
+from bench import allocator, families, page, report, scale, sweep
 from bench.machine import CPU_THREADS, Machine
 from bench.measure import measure
+from bench.record import BadRecord
 from bench.result import Result
 from bench.row import DEFAULT_GROUPS, GROUPS, Row
 
@@ -52,6 +53,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--list", action="store_true", help="name the chosen rows and time nothing")
     add("--json", type=output_file, metavar="FILE", help="also write the results as JSON")
     add("--markdown", type=output_file, metavar="FILE", help="also write them as Markdown tables")
+    add(
+        "--page",
+        nargs="*",
+        type=Path,
+        metavar="RUN",
+        help="time nothing, and write docs/benchmarks.md and docs/speed.svg from bench/results; "
+        "runs saved by --json first replace the results of their devices there",
+    )
     arguments = parser.parse_args()
 
     has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
@@ -71,8 +80,20 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
     ]
 
 
+def write_page(runs: list[Path]) -> int:
+    try:
+        records = page.publish(runs)
+    except BadRecord as error:
+        sys.exit(str(error))
+    for row in page.unmeasured_targets(records):
+        print(f"no result for a target on {row.device}: {row.name}", file=sys.stderr)
+    return 0
+
+
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.page is not None:
+        return write_page(arguments.page)
     rows = chosen_rows(arguments)
     if not rows:
         sys.exit("no row matches; --list names them")

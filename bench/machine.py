@@ -1,7 +1,9 @@
 """The hardware and versions that a figure belongs to."""
 
+import importlib.metadata
 import platform
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ CPU_THREADS = 2
 H100_BYTES_PER_MS = 3.04e9
 H100_FLOPS_PER_MS = 67e9
 H200_BANDWIDTH_GAIN = 1.4
+PEER_PACKAGES = "torchvision", "scipy", "spatial-correlation-sampler", "mmcv", "pytorch3d"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Machine:
             "torch": str(torch.__version__),
             "Python": platform.python_version(),
         }
+        if with_gpu:
+            versions["CUDA"] = str(torch.version.cuda)
+        for package in PEER_PACKAGES:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                versions[package] = importlib.metadata.version(package)
         cpu = f"{_cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, {CPU_THREADS} threads"
         return Machine(torch.cuda.get_device_name() if with_gpu else None, cpu, versions)
 

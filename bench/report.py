@@ -13,7 +13,7 @@ from bench.row import OURS
 NAME_WIDTH = 80
 
 
-def _number(milliseconds: float | None) -> str:
+def number(milliseconds: float | None) -> str:
     if milliseconds is None:
         return "-"
     return f"{milliseconds:#.3g}" if milliseconds < 10 else f"{milliseconds:.2f}"
@@ -36,7 +36,7 @@ def latest(results: list[Result]) -> str:
     opens_section = len(results) == 1 or _section(results[-2]) != _section(result)
     lines = [f"\n{_section(result)}"] if opens_section else []
     figures = {**result.times, "floor": result.floor, "target": result.target}
-    cells = [f"{name} {_number(value):7}" for name, value in figures.items() if value is not None]
+    cells = [f"{name} {number(value):7}" for name, value in figures.items() if value is not None]
     cells.append(_memory(result))
     lines.append(f"{result.name:{NAME_WIDTH}} {result.verdict:6} {' '.join(cells)}".rstrip())
     lines += [f"    {name} failed: {error}" for name, error in result.errors.items()]
@@ -51,13 +51,13 @@ def summary(results: list[Result]) -> str:
     for cliff in findings.cliffs(results):
         lines.append(
             f"cliff on {cliff.device}: {cliff.series}, {cliff.small.size} to {cliff.large.size}: "
-            f"{_number(cliff.before)} to {_number(cliff.after)} {cliff.unit} "
+            f"{number(cliff.before)} to {number(cliff.after)} {cliff.unit} "
             f"for {cliff.growth:.2f} times the work"
         )
     for loss in findings.losses(results, findings.CLEAR_LOSS):
         lines.append(
-            f"loss on {loss.result.device}: {loss.result.name}: {_number(loss.ours)} ms, "
-            f"{loss.ratio:.2f} times {loss.peer}'s {_number(loss.theirs)}"
+            f"loss on {loss.result.device}: {loss.result.name}: {number(loss.ours)} ms, "
+            f"{loss.ratio:.2f} times {loss.peer}'s {number(loss.theirs)}"
         )
     lines += [f"failed: {r.name}: {r.errors[OURS]}" for r in results if OURS in r.errors]
     return "\n".join([*lines, f"rows: {counts}"])
@@ -73,8 +73,8 @@ def as_markdown(machine: Machine, results: list[Result]) -> str:
             ["---", "---", *["--:"] * (len(contenders) + 2), "---"],
         ]
         for row in rows:
-            times = ["failed" if c in row.errors else _number(row.times.get(c)) for c in contenders]
-            limits = _number(row.floor), _number(row.target)
+            times = ["failed" if c in row.errors else number(row.times.get(c)) for c in contenders]
+            limits = number(row.floor), number(row.target)
             table.append([row.name, row.timing, *times, *limits, row.verdict])
         if any(map(_memory, rows)):
             for cells, memory in zip(table, ["Memory", "--:", *map(_memory, rows)], strict=True):

@@ -7,6 +7,7 @@ from bench.row import OURS, Step
 # Contenders that are no alternative to ours: one leaves work out, and the other is ours.
 LEFT_OUT = "neither"
 ALL_PAIRS = "sceneops-all-pairs"
+NOT_PEERS = OURS, LEFT_OUT, ALL_PAIRS
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Result:
     peak_mib: float | None = None
     target_mib: float | None = None
     step: Step | None = None
+    # The contenders whose times were merged in from another run on the same kind of machine.
+    borrowed: list[str] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:
@@ -40,5 +43,5 @@ class Result:
 
     @property
     def best_peer(self) -> str | None:
-        peers = [name for name in self.times if name not in (OURS, LEFT_OUT, ALL_PAIRS)]
+        peers = [name for name in self.times if name not in NOT_PEERS]
         return min(peers, key=self.times.__getitem__, default=None)

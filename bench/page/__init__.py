@@ -1,0 +1,53 @@
+"""Writes the benchmark page and the README's chart from the results kept in bench/results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from bench import families
+from bench.page import chart, text
+from bench.record import BadRecord, Record, merge
+from bench.row import Row
+
+ROOT = Path(__file__).parents[2]
+RESULTS = {"cuda": "bench/results/gpu.json", "cpu": "bench/results/cpu.json"}
+PAGE, CHART = "docs/benchmarks.md", "docs/speed.svg"
+
+
+def kept(root: Path = ROOT) -> dict[str, Record]:
+    """By device."""
+    paths = {device: root / name for device, name in RESULTS.items()}
+    return {device: Record.load(path) for device, path in paths.items() if path.exists()}
+
+
+def render(records: Mapping[str, Record]) -> dict[str, str]:
+    """The text of each generated file, by its path."""
+    if not records:
+        raise BadRecord("bench/results holds no results; name the runs that --json saved")
+    files = {PAGE: text.page(records)}
+    if "cuda" in records:
+        files[CHART] = chart.svg(records["cuda"])
+    return files
+
+
+def publish(runs: Sequence[Path], root: Path = ROOT) -> dict[str, Record]:
+    """The runs replace all kept results of their devices, so that no stale row stays behind."""
+    loaded = [Record.load(path) for path in runs]
+    merged = {}
+    for device in RESULTS:
+        if parts := [part for run in loaded if (part := run.on(device)).results]:
+            merged[device] = merge(parts)
+    for device, record in merged.items():
+        record.save(root / RESULTS[device])
+    # Read back, since saving rounds.
+    records = kept(root)
+    for name, content in render(records).items():
+        (root / name).write_text(content, encoding="utf-8")
+    return records
+
+
+def unmeasured_targets(records: Mapping[str, Record]) -> Iterator[Row]:
+    for device in RESULTS:
+        results = records[device].group("targets") if device in records else []
+        judged = {result.name for result in results if result.verdict}
+        rows = (row for row in families.rows(device) if row.group == "targets")
+        yield from (row for row in rows if row.name not in judged)

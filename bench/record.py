@@ -1,0 +1,92 @@
+"""Saved runs: reading them, merging those of one machine, and keeping them in little space."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bench.machine import Machine
+from bench.result import Result
+from bench.row import OURS, Step
+
+
+class BadRecord(Exception):
+    """A file is no saved run, or runs do not belong together."""
+
+
+@dataclass(frozen=True)
+class Record:
+    machine: Machine
+    results: list[Result]
+
+    @staticmethod
+    def load(path: Path) -> "Record":
+        """Reads what `--json` or `save` wrote."""
+        try:
+            saved = json.loads(path.read_text())
+            return Record(Machine(**saved["machine"]), [_result(**row) for row in saved["rows"]])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise BadRecord(f"cannot read a run from {path}: {error}") from None
+
+    def save(self, path: Path) -> None:
+        """A row to a line, so that a new run gives a readable diff."""
+        rows = (_compact(asdict(replace(result, absent={}))) for result in self.results)
+        lines = ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows)
+        machine = json.dumps(asdict(self.machine))
+        path.write_text(f'{{"machine": {machine},\n"unit": "ms", "rows": [\n{lines}\n]}}\n')
+
+    def on(self, device: str) -> "Record":
+        machine = self.machine if device == "cuda" else replace(self.machine, gpu=None)
+        return Record(machine, [result for result in self.results if result.device == device])
+
+    def group(self, name: str) -> list[Result]:
+        return [result for result in self.results if result.group == name]
+
+
+def merge(runs: Sequence[Record]) -> Record:
+    """Joins runs on one device, which must share their hardware and versions.
+
+    A row comes from the run with the most contenders in it, and from the last of equals. It borrows
+    the peers that only other runs timed.
+    """
+    first = runs[0].machine
+    for machine in (run.machine for run in runs):
+        if (machine.gpu or machine.cpu, machine.versions) != (
+            first.gpu or first.cpu,
+            first.versions,
+        ):
+            raise BadRecord(f"cannot merge runs of different machines:\n  {first}\n  {machine}")
+    # The longest run sets the order, since the others usually repeat some of its rows.
+    by_length = sorted(runs, key=lambda run: -len(run.results))
+    rows: dict[tuple[str, str], list[Result]] = {
+        (result.group, result.name): [] for run in by_length for result in run.results
+    }
+    for run in runs:
+        for result in run.results:
+            rows[result.group, result.name].append(result)
+    hosts = " or ".join(dict.fromkeys(run.machine.cpu for run in runs))
+    return Record(replace(first, cpu=hosts), [_merge_row(results) for results in rows.values()])
+
+
+def _merge_row(results: list[Result]) -> Result:
+    def breadth(result: Result) -> tuple[bool, int]:
+        # Compiling is what runs of their own are for, so it does not make one the main run.
+        names = {*result.times, *result.errors} - {"compiled", *result.borrowed}
+        return OURS in names, len(names)
+
+    main = max(reversed(results), key=breadth)
+    others = {name: ms for result in results for name, ms in result.times.items()}
+    borrowed = {n: ms for n, ms in others.items() if n not in (OURS, *main.times, *main.errors)}
+    return replace(main, times=main.times | borrowed, borrowed=[*main.borrowed, *borrowed])
+
+
+def _result(step: dict[str, Any] | None = None, verdict: str = "", **fields: Any) -> Result:
+    """The verdict follows from the rest."""
+    return Result(step=Step(**step) if step else None, **fields)
+
+
+def _compact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _compact(item) for key, item in value.items() if item not in (None, {}, [])}
+    return float(f"{value:.5g}") if isinstance(value, float) else value
