@@ -24,10 +24,12 @@ class Budget:
     # A contender stops once it has had MIN_TURNS and spent enough, or else at the limit.
     enough_ms: float
     limit_ms: float
+    # One stall of the host can spoil a whole short round of the kernel clock.
+    kernel_rounds: int = 1
 
 
 FULL = Budget(5, 25, turn_ms=4, max_turns=30, enough_ms=600, limit_ms=3000)
-SHORT = Budget(2, 10, turn_ms=2, max_turns=8, enough_ms=25, limit_ms=200)
+SHORT = Budget(1, 6, turn_ms=2, max_turns=8, enough_ms=25, limit_ms=200, kernel_rounds=3)
 
 
 def kernel_ms(run: Run, budget: Budget) -> float:
@@ -35,7 +37,10 @@ def kernel_ms(run: Run, budget: Budget) -> float:
     from triton.testing import do_bench  # CPU builds of torch come without Triton.
 
     warmup, repeat = budget.kernel_warmup_ms, budget.kernel_repeat_ms
-    return float(do_bench(run, warmup, repeat, return_mode="median"))
+    return statistics.median(
+        float(do_bench(run, warmup, repeat, return_mode="median"))
+        for _ in range(budget.kernel_rounds)
+    )
 
 
 def call_ms(runs: Mapping[str, Run], device: str, budget: Budget) -> dict[str, float]:
