@@ -9,6 +9,7 @@
 #include "ops/chamfer/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::chamfer_ops {
 namespace {
@@ -48,19 +49,18 @@ void register_autocast(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "chamfer(Tensor x, Tensor y, Tensor? x_lengths=None, Tensor? y_lengths=None, int norm=2) "
       "-> (Tensor dist1, Tensor dist2, Tensor idx1, Tensor idx2)",
-      tags);
+      kCompilable);
   m.def(
       "knn(Tensor query, Tensor points, int k, Tensor? query_lengths=None, "
       "Tensor? point_lengths=None, int norm=2) -> (Tensor dist, Tensor idx)",
-      tags);
+      kCompilable);
   m.def(
       "_knn_backward(Tensor grad, Tensor query, Tensor points, Tensor idx, int norm) "
       "-> (Tensor, Tensor)",
-      tags);
+      kCompilable);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {

@@ -9,6 +9,7 @@
 #include "ops/correlation/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -60,33 +61,32 @@ void register_autocast(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "correlation(Tensor input1, Tensor input2, int[2] kernel_size=1, int[2] patch_size=1, "
       "int[2] stride=1, int[2] padding=0, int[2] dilation=1, int[2] dilation_patch=1) -> Tensor",
-      tags);
+      kCompilable);
   m.def(
       "cost_volume(Tensor input1, Tensor input2, int radius=4, int step=1, bool normalize=True, "
       "float negative_slope=1.0) -> Tensor",
-      tags);
+      kCompilable);
   m.def(
       "warp(Tensor input, Tensor flow, float flow_scale=1.0, float mask_threshold=0.9999) "
       "-> Tensor",
-      tags);
+      kCompilable);
   m.def(
       "_correlation_backward(Tensor grad, Tensor input1, Tensor input2, int[2] kernel_size, "
       "int[2] patch_size, int[2] stride, int[2] padding, int[2] dilation, int[2] dilation_patch, "
       "bool[2] output_mask) -> (Tensor, Tensor)",
-      tags);
+      kCompilable);
   m.def(
       "_cost_volume_backward(Tensor grad, Tensor input1, Tensor input2, Tensor? output, "
       "int radius, int step, bool normalize, float negative_slope, bool[2] output_mask) "
       "-> (Tensor, Tensor)",
-      tags);
+      kCompilable);
   m.def(
       "_warp_backward(Tensor grad, Tensor input, Tensor flow, float flow_scale, "
       "float mask_threshold, bool[2] output_mask) -> (Tensor, Tensor)",
-      tags);
+      kCompilable);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {

@@ -9,6 +9,7 @@
 #include "ops/grid/composed.h"
 #include "ops/grid/operators.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::grid_ops {
 namespace {
@@ -25,31 +26,30 @@ void register_device(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "grid_query(Tensor x, Tensor slots, Tensor keys, Tensor meta, int grid_dim) "
       "-> (Tensor grid_indices, Tensor cell_indices, Tensor offsets, Tensor masks)",
-      &composed::query, tags);
+      &composed::query, kCompilable);
   m.def(
       "grid_interpolate(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
       R"(int grid_dim, str interpolation="smooth_step", float cell_size=1.0, float[] origin=[], )"
       "bool mask_all_corners=False) -> (Tensor features, Tensor masks)",
-      &composed::interpolate, tags);
+      &composed::interpolate, kCompilable);
   m.def(
       "_grid_locate(Tensor x, Tensor slots, Tensor keys, Tensor meta, int grid_dim) "
       "-> (Tensor, Tensor, Tensor)",
-      tags);
+      kCompilable);
   m.def(
       "_grid_interpolate(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
       "int grid_dim, str interpolation, float cell_size, float[] origin, bool mask_all_corners, "
       "bool[2] keep) -> (Tensor, Tensor, Tensor, Tensor)",
-      tags);
+      kCompilable);
   m.def(
       "_grid_blend(Tensor field, Tensor x, Tensor blocks, Tensor grad, Tensor? direction, "
       "Tensor? slopes, "
       "int grid_dim, str interpolation, float cell_size, float[] origin, bool[3] output_mask) "
       "-> (Tensor, Tensor, Tensor)",
-      tags);
+      kCompilable);
   // Lets the fake kernel in Python share the check.
   m.def(
       "_check_grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation, "
@@ -60,14 +60,13 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       "grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation=1, "
       "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0) -> Tensor",
-      {at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
+      kSizedByData);
 }
 
 SCENEOPS_REGISTER_DEVICES(register_device)
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  m.impl("grid_blocks", torch::CppFunction::makeFallthrough());
-  m.impl("_grid_locate", torch::CppFunction::makeFallthrough());
+  skip_autograd(m, {"grid_blocks", "_grid_locate"});
   m.impl("_grid_interpolate", &autograd::interpolate);
   m.impl("_grid_blend", &autograd::blend);
 }

@@ -8,6 +8,7 @@
 #include "ops/grid/reconstruction/mesh_operator.h"
 #include "ops/grid/reconstruction/ray_operators.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::grid_ops::reconstruction {
 namespace {
@@ -51,29 +52,25 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   const std::string grid = "Tensor slots, Tensor keys, Tensor live, Tensor meta, int grid_dim";
   const std::string placed = ", float cell_size=1.0, float[] origin=[]";
   const std::string frame = "Tensor depth, Tensor intrinsics, Tensor world_to_camera, ";
-  const std::vector<at::Tag> capturable{at::Tag::pt2_compliant_tag};
-  // Inside a compiler's CUDA graph, these would skip their checks.
-  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe};
-  const auto schema = [](const auto&... parts) {
-    return torch::schema((std::string() + ... + parts).c_str());
-  };
 
-  m.def(schema("grid_ray_find_near_far(Tensor rays_o, Tensor rays_d, ", grid,
-               ", float t_min, float t_max", placed, ") -> (Tensor near, Tensor far)"),
-        capturable);
-  m.def(schema("grid_uniform_sample(SymInt num_samples, ", grid, ", ScalarType dtype", placed,
-               ") -> Tensor"),
+  m.def(joined_schema("grid_ray_find_near_far(Tensor rays_o, Tensor rays_d, ", grid,
+                      ", float t_min, float t_max", placed, ") -> (Tensor near, Tensor far)"),
+        kCompilable);
+  m.def(joined_schema("grid_uniform_sample(SymInt num_samples, ", grid, ", ScalarType dtype",
+                      placed, ") -> Tensor"),
         &uniform_sample, {at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded});
-  m.def(schema("_grid_place_samples(Tensor picks, Tensor fractions, ", grid,
-               ", float cell_size, float[] origin) -> Tensor"),
-        waiting);
-  m.def(schema("grid_convolution(Tensor inputs, Tensor weights, ", grid, ") -> Tensor"),
-        capturable);
-  m.def(schema("grid_gaussian_filter(Tensor inputs, ", grid, ", int size, float sigma) -> Tensor"),
-        capturable);
-  m.def(schema("grid_integrate_(Tensor(a!) embeddings, ", frame, grid,
-               ", float truncation, Tensor? color=None, float depth_scale=1.0", placed, ") -> ()"),
-        waiting);
+  m.def(joined_schema("_grid_place_samples(Tensor picks, Tensor fractions, ", grid,
+                      ", float cell_size, float[] origin) -> Tensor"),
+        kWaiting);
+  m.def(joined_schema("grid_convolution(Tensor inputs, Tensor weights, ", grid, ") -> Tensor"),
+        kCompilable);
+  m.def(joined_schema("grid_gaussian_filter(Tensor inputs, ", grid,
+                      ", int size, float sigma) -> Tensor"),
+        kCompilable);
+  m.def(joined_schema("grid_integrate_(Tensor(a!) embeddings, ", frame, grid,
+                      ", float truncation, Tensor? color=None, float depth_scale=1.0", placed,
+                      ") -> ()"),
+        kWaiting);
 
   const std::string ray_sample =
       "grid_ray_sample(Tensor rays_o, Tensor rays_d, Tensor rays_near, Tensor rays_far, " + grid +
@@ -84,27 +81,24 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   const std::string depth_blocks =
       "grid_depth_blocks(" + frame + "int grid_dim, ScalarType dtype, float truncation, " +
       "float depth_scale=1.0, float? depth_max=None" + placed + ", int extent=0) -> ";
-  m.def(schema("_check_", ray_sample, "()"), &only_check_ray_sample);
-  m.def(schema("_check_", marching_cubes, "()"), &only_check_marching_cubes);
-  m.def(schema("_check_", depth_blocks, "()"), &check_depth_blocks);
+  m.def(joined_schema("_check_", ray_sample, "()"), &only_check_ray_sample);
+  m.def(joined_schema("_check_", marching_cubes, "()"), &only_check_marching_cubes);
+  m.def(joined_schema("_check_", depth_blocks, "()"), &check_depth_blocks);
 
   m.set_python_module("sceneops._grid_fakes");
-  const std::vector<at::Tag> sized_by_data{
-      at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe};
-  m.def(schema(ray_sample, "(Tensor ray_indices, Tensor t_nears, Tensor t_fars, Tensor prefix)"),
-        sized_by_data);
-  m.def(schema(marching_cubes, "(Tensor vertices, Tensor triangles)"), sized_by_data);
-  m.def(schema(depth_blocks, "Tensor"), sized_by_data);
+  m.def(joined_schema(ray_sample,
+                      "(Tensor ray_indices, Tensor t_nears, Tensor t_fars, Tensor prefix)"),
+        kSizedByData);
+  m.def(joined_schema(marching_cubes, "(Tensor vertices, Tensor triangles)"), kSizedByData);
+  m.def(joined_schema(depth_blocks, "Tensor"), kSizedByData);
 }
 
 SCENEOPS_REGISTER_DEVICES(register_device)
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  for (const char* name :
-       {"grid_ray_find_near_far", "grid_ray_sample", "_grid_place_samples", "grid_convolution",
-        "grid_gaussian_filter", "grid_marching_cubes", "grid_integrate_", "grid_depth_blocks"}) {
-    m.impl(name, torch::CppFunction::makeFallthrough());
-  }
+  skip_autograd(
+      m, {"grid_ray_find_near_far", "grid_ray_sample", "_grid_place_samples", "grid_convolution",
+          "grid_gaussian_filter", "grid_marching_cubes", "grid_integrate_", "grid_depth_blocks"});
 }
 
 }  // namespace sceneops::grid_ops::reconstruction

@@ -9,6 +9,7 @@
 
 #include "ops/hash/operators.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::hash_ops {
 namespace {
@@ -32,45 +33,50 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "Tensor(a!) slots, Tensor(b!) keys, Tensor(c!) live, Tensor heap, Tensor(e!) meta";
   const std::string erasing =
       "Tensor(a!) slots, Tensor(b!) keys, Tensor(c!) live, Tensor(d!) heap, Tensor(e!) meta";
-  const std::vector<at::Tag> capturable{at::Tag::pt2_compliant_tag};
-  // Inside a compiler's CUDA graph, these would skip their checks or could not wait.
-  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe};
-  const auto define = [&](const std::vector<at::Tag>& tags, const auto&... parts) {
-    m.def(torch::schema((std::string() + ... + parts).c_str()), tags);
-  };
 
-  define(capturable, "hash_create(int dim, int capacity, ScalarType dtype, Device device)", state);
-  define(capturable,
-         "hash_find(Tensor slots, Tensor keys, Tensor meta, Tensor query) "
-         "-> (Tensor index, Tensor found)");
-  define(waiting, "hash_insert_(", inserting,
-         ", Tensor query, bool check=True) -> (Tensor index, Tensor is_new, Tensor ok)");
-  define(waiting, "hash_insert_values_(", inserting,
-         ", Tensor query, Tensor[] values, Tensor(f!)[] storage, bool check=True) "
-         "-> (Tensor index, Tensor is_new, Tensor ok)");
-  define(capturable, "hash_erase_(", erasing, ", Tensor query) -> (Tensor index, Tensor erased)");
-  define(capturable, "hash_erase_values_(", erasing,
-         ", Tensor query, Tensor(f!)[] storage) -> (Tensor index, Tensor erased)");
-  define(capturable, "hash_clear_(", erasing, ") -> ()");
-  define(waiting, "hash_items(Tensor keys, Tensor live) -> (Tensor keys, Tensor index)");
-  define(waiting, "hash_counts(Tensor keys, Tensor meta) -> Tensor");
-  define(waiting,
-         "hash_capacity_for(Tensor slots, Tensor keys, Tensor meta, Tensor query) -> Tensor");
-  define(waiting,
-         "hash_resize(Tensor keys, Tensor live, Tensor heap, Tensor meta, int capacity, "
-         "bool compact=True)",
-         state);
-  define(waiting,
-         "hash_compact_values(Tensor keys, Tensor live, int capacity, Tensor[] storage, "
-         "Tensor[] new_storage) -> Tensor[]");
-  define(waiting,
-         "hash_pack(Tensor keys, Tensor live, Tensor heap, Tensor meta) "
-         "-> (Tensor heap, Tensor keys, Tensor indices, Tensor size)");
-  define(waiting,
-         "hash_unpack(Tensor heap, Tensor keys, Tensor indices, Tensor size, ScalarType dtype)",
-         state);
-  define(waiting,
-         "hash_verify(Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta) -> Tensor");
+  m.def(joined_schema("hash_create(int dim, int capacity, ScalarType dtype, Device device)", state),
+        kCompilable);
+  m.def(
+      "hash_find(Tensor slots, Tensor keys, Tensor meta, Tensor query) "
+      "-> (Tensor index, Tensor found)",
+      kCompilable);
+  m.def(
+      joined_schema("hash_insert_(", inserting,
+                    ", Tensor query, bool check=True) -> (Tensor index, Tensor is_new, Tensor ok)"),
+      kWaiting);
+  m.def(joined_schema("hash_insert_values_(", inserting,
+                      ", Tensor query, Tensor[] values, Tensor(f!)[] storage, bool check=True) "
+                      "-> (Tensor index, Tensor is_new, Tensor ok)"),
+        kWaiting);
+  m.def(joined_schema("hash_erase_(", erasing, ", Tensor query) -> (Tensor index, Tensor erased)"),
+        kCompilable);
+  m.def(joined_schema("hash_erase_values_(", erasing,
+                      ", Tensor query, Tensor(f!)[] storage) -> (Tensor index, Tensor erased)"),
+        kCompilable);
+  m.def(joined_schema("hash_clear_(", erasing, ") -> ()"), kCompilable);
+  m.def("hash_items(Tensor keys, Tensor live) -> (Tensor keys, Tensor index)", kWaiting);
+  m.def("hash_counts(Tensor keys, Tensor meta) -> Tensor", kWaiting);
+  m.def("hash_capacity_for(Tensor slots, Tensor keys, Tensor meta, Tensor query) -> Tensor",
+        kWaiting);
+  m.def(
+      joined_schema("hash_resize(Tensor keys, Tensor live, Tensor heap, Tensor meta, int capacity, "
+                    "bool compact=True)",
+                    state),
+      kWaiting);
+  m.def(
+      "hash_compact_values(Tensor keys, Tensor live, int capacity, Tensor[] storage, "
+      "Tensor[] new_storage) -> Tensor[]",
+      kWaiting);
+  m.def(
+      "hash_pack(Tensor keys, Tensor live, Tensor heap, Tensor meta) "
+      "-> (Tensor heap, Tensor keys, Tensor indices, Tensor size)",
+      kWaiting);
+  m.def(joined_schema(
+            "hash_unpack(Tensor heap, Tensor keys, Tensor indices, Tensor size, ScalarType dtype)",
+            state),
+        kWaiting);
+  m.def("hash_verify(Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta) -> Tensor",
+        kWaiting);
   // For scripted containers. There a missing `grad` is an undefined tensor, which breaks the
   // optimiser as soon as any operator takes it.
   m.def("_has_gradient(Tensor tensor) -> bool",
@@ -97,10 +103,8 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Keys and indices have no derivative, and stored values are copied without one.
-  for (const char* name : {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_",
-                           "hash_erase_values_", "hash_capacity_for", "hash_compact_values"}) {
-    m.impl(name, torch::CppFunction::makeFallthrough());
-  }
+  skip_autograd(m, {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_",
+                    "hash_erase_values_", "hash_capacity_for", "hash_compact_values"});
 }
 
 }  // namespace sceneops::hash_ops

@@ -12,6 +12,7 @@
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::nms_ops {
 namespace {
@@ -73,33 +74,28 @@ at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
       "float? score_threshold=None, bool class_agnostic=False) "
       "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
-      tags);
-  m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", tags);
+      kCompilable);
+  m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", kCompilable);
   m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &box_iou_degrees);
   // Lets the fake kernels in Python share the one check.
   m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()", &check_nms);
 
   m.set_python_module("sceneops._nms");
-  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape,
-                                     at::Tag::cudagraph_unsafe};
-  m.def("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", waiting);
+  m.def("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", kSizedByData);
   m.def("batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
-        waiting);
+        kSizedByData);
   m.def(
       "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) -> Tensor",
-      waiting);
+      kSizedByData);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Indices have no derivative, so these need not pass through autograd at all.
-  for (const char* name : {"nms", "batched_nms", "nms_rotated"}) {
-    m.impl(name, torch::CppFunction::makeFallthrough());
-  }
+  skip_autograd(m, {"nms", "batched_nms", "nms_rotated"});
   m.impl("box_iou_rotated", &detached_ious);
   m.impl("nms_padded", &autograd::nms_padded);
 }

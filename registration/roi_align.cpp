@@ -9,6 +9,7 @@
 #include "ops/roi_align/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -37,16 +38,15 @@ void register_autocast(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
       "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
-      tags);
+      kCompilable);
   m.def(
       "_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
       "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
       "int sampling_ratio, bool aligned) -> Tensor",
-      tags);
+      kCompilable);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {

@@ -9,6 +9,7 @@
 #include "ops/voxel/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::voxel_ops {
 namespace {
@@ -53,23 +54,24 @@ void check_voxelize_for_fakes(const at::Tensor& points, at::ArrayRef<double> vox
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
-  m.def("voxelize_dynamic(Tensor points, float[] voxel_size, float[] point_range) -> Tensor", tags);
+  m.def("voxelize_dynamic(Tensor points, float[] voxel_size, float[] point_range) -> Tensor",
+        kCompilable);
   m.def(
       "voxelize_padded(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
       "int max_voxels) "
       "-> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel, Tensor count)",
-      tags);
-  m.def(R"(reduce_groups(Tensor feats, Tensor[] grouping, str reduce="max") -> Tensor)", tags);
-  m.def("gather_voxels(Tensor voxel_feats, Tensor[] grouping) -> Tensor", tags);
+      kCompilable);
+  m.def(R"(reduce_groups(Tensor feats, Tensor[] grouping, str reduce="max") -> Tensor)",
+        kCompilable);
+  m.def("gather_voxels(Tensor voxel_feats, Tensor[] grouping) -> Tensor", kCompilable);
   m.def(
       "scatter_pillars(Tensor features, Tensor coors, SymInt batch_size, SymInt height, "
       "SymInt width, bool channels_last=False) -> Tensor",
-      tags);
+      kCompilable);
   m.def(
       "_reduce_max_backward(Tensor grad, Tensor feats, Tensor maxima, Tensor[] grouping) -> Tensor",
-      tags);
-  m.def("_scatter_pillars_backward(Tensor grad, Tensor coors) -> Tensor", tags);
+      kCompilable);
+  m.def("_scatter_pillars_backward(Tensor grad, Tensor coors) -> Tensor", kCompilable);
   // Let the fake kernels in Python share the checks.
   m.def(
       "_check_voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
@@ -77,24 +79,22 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       &check_voxelize_for_fakes);
   m.def("_check_group_points(Tensor coors) -> ()", &check_group_points);
 
-  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape,
-                                     at::Tag::cudagraph_unsafe};
   m.def(R"(dynamic_scatter(Tensor feats, Tensor coors, str reduce="max") )"
         "-> (Tensor voxel_feats, Tensor voxel_coors, Tensor num_points, Tensor point_to_voxel)",
-        &autograd::dynamic_scatter, waiting);
+        &autograd::dynamic_scatter, kSizedByData);
   m.set_python_module("sceneops._voxel");
   m.def(
       "voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
       "int max_voxels) -> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel)",
-      waiting);
+      kSizedByData);
   m.def(
       "group_points(Tensor coors) -> (Tensor voxel_coors, Tensor num_points, "
       "Tensor point_to_voxel, Tensor order, Tensor offsets)",
-      waiting);
+      kSizedByData);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  m.impl("voxelize_dynamic", torch::CppFunction::makeFallthrough());
+  skip_autograd(m, {"voxelize_dynamic"});
   m.impl("voxelize", &autograd::voxelize);
   m.impl("voxelize_padded", &autograd::voxelize_padded);
   m.impl("group_points", &autograd::group_points);
