@@ -14,8 +14,7 @@ void check_lengths(const ArgumentChecker& check, const Clouds& side) {
   check.require(lengths.dim() == 1 && are_equal(lengths.sym_size(0), side.points.sym_size(0)),
                 side.lengths_name, lengths.sym_sizes(), "have one value for each cloud, shape [",
                 side.points.sym_size(0), "]");
-  check.require_dtype(lengths.scalar_type() == at::kLong || lengths.scalar_type() == at::kInt,
-                      side.lengths_name, lengths, "have dtype int32 or int64");
+  check.integers(side.lengths_name, lengths);
   check.same_device(side.lengths_name, lengths, side.name, side.points);
 }
 
@@ -68,14 +67,12 @@ void check_knn_backward(const at::Tensor& grad, const at::Tensor& query, const a
   check_arguments(
       {"_knn_backward", {{{query, "query", {}, ""}, {points, "points", {}, ""}}}, norm, 0});
   const ArgumentChecker check("_knn_backward");
-  check.require(idx.dim() == 3 && are_equal(idx.sym_size(0), query.sym_size(0)) &&
-                    are_equal(idx.sym_size(1), query.sym_size(1)),
-                "idx", idx.sym_sizes(), "have shape (B, N, k) to match query, ", query.sym_sizes());
-  check.require_dtype(idx.scalar_type() == at::kLong, "idx", idx, "have dtype int64");
+  check.require(idx.dim() == 3 && has_rows_of(idx, query), "idx", idx.sym_sizes(),
+                "have shape (B, N, k) to match query, ", query.sym_sizes());
+  check.dtype("idx", idx, at::kLong);
   check.same_device("idx", idx, "query", query);
   check.shape("grad", grad, idx.sym_sizes(), "idx");
-  check.require_dtype(grad.scalar_type() == wide_type(query), "grad", grad, "have dtype ",
-                      ArgumentChecker::dtype_name(wide_type(query)));
+  check.dtype("grad", grad, wide_type(query));
   check.same_device("grad", grad, "query", query);
 }
 

@@ -19,6 +19,18 @@ inline bool are_equal(const c10::SymInt& size, const c10::SymInt& other) {
   return size.sym_eq(other).expect_true(__FILE__, __LINE__);
 }
 
+inline bool is_at_least(const c10::SymInt& size, int64_t least) {
+  return size.sym_ge(least).expect_true(__FILE__, __LINE__);
+}
+
+// Whether `tensor` has the sizes of `other` along all of that one's axes but the last.
+inline bool has_rows_of(const at::Tensor& tensor, const at::Tensor& other) {
+  for (int64_t axis = 0; axis < other.dim() - 1; ++axis) {
+    if (!are_equal(tensor.sym_size(axis), other.sym_size(axis))) return false;
+  }
+  return true;
+}
+
 class ArgumentChecker {
  public:
   explicit ArgumentChecker(std::string_view operator_name) : operator_name_(operator_name) {}
@@ -41,6 +53,21 @@ class ArgumentChecker {
                      ", but got ", dtype_name(tensor.scalar_type()));
   }
 
+  void between(std::string_view argument, int64_t value, int64_t least, int64_t most) const {
+    require(value >= least && value <= most, argument, value, "lie between ", least, " and ", most);
+  }
+
+  void dtype(std::string_view argument, const at::Tensor& tensor, at::ScalarType expected) const {
+    require_dtype(tensor.scalar_type() == expected, argument, tensor, "have dtype ",
+                  dtype_name(expected));
+  }
+
+  void integers(std::string_view argument, const at::Tensor& tensor) const {
+    const at::ScalarType type = tensor.scalar_type();
+    require_dtype(type == at::kInt || type == at::kLong, argument, tensor,
+                  "have dtype int32 or int64");
+  }
+
   void floating(std::string_view argument, const at::Tensor& tensor) const {
     const at::ScalarType type = tensor.scalar_type();
     require_dtype(
@@ -52,6 +79,13 @@ class ArgumentChecker {
              std::string_view whose) const {
     require(tensor.sym_sizes() == expected, argument, tensor.sym_sizes(), "have the shape of ",
             whose, ", ", expected);
+  }
+
+  void rows(std::string_view argument, const at::Tensor& tensor, const c10::SymInt& count,
+            c10::SymIntArrayRef row) const {
+    require(tensor.dim() >= 1 && are_equal(tensor.sym_size(0), count) &&
+                tensor.sym_sizes().slice(1) == row,
+            argument, tensor.sym_sizes(), "have ", count, " rows of shape ", row);
   }
 
   void same_device(std::string_view argument, const at::Tensor& tensor, std::string_view other_name,

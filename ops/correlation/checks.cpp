@@ -34,9 +34,8 @@ void check_maps(const ArgumentChecker& check, std::string_view name, const at::T
   check.require(maps.dim() == 4, name, maps.sym_sizes(), "have 4 dimensions (N, C, H, W)");
   check.floating(name, maps);
   for (const c10::SymInt& size : maps.sym_sizes()) {
-    // A symbolic size is checked when the graph runs: a guard here would bound it for export.
-    check.require(size.maybe_as_int().value_or(0) <= kMaxExtent, name, maps.sym_sizes(),
-                  "have sizes of at most ", kMaxExtent);
+    check.require(is_at_most(size, kMaxExtent), name, maps.sym_sizes(), "have sizes of at most ",
+                  kMaxExtent);
   }
 }
 

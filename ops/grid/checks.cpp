@@ -9,8 +9,7 @@ namespace sceneops::grid_ops {
 namespace {
 
 void check_positions(const ArgumentChecker& check, std::string_view name, const at::Tensor& x) {
-  check.require(x.dim() == 2 && are_equal(x.sym_size(1), kAxes), name, x.sym_sizes(),
-                "have shape (N, 3)");
+  check_vectors(check, name, x);
   if (!c10::isIntegralType(x.scalar_type(), false)) check.floating(name, x);
 }
 
@@ -20,6 +19,20 @@ Lattice Geometry::lattice() const {
   Lattice lattice{Divider(static_cast<int>(grid_dim)), Constant::of(cell_size), {}};
   std::ranges::transform(origin, lattice.origin, Constant::of);
   return lattice;
+}
+
+bool fits_float32(double value) {
+  return std::abs(value) <= FLT_MAX;
+}
+
+void check_positive(const ArgumentChecker& check, std::string_view name, double value) {
+  check.require(value >= FLT_MIN && value <= FLT_MAX, name, value,
+                "be positive and finite in float32");
+}
+
+void check_vectors(const ArgumentChecker& check, std::string_view name, const at::Tensor& vectors) {
+  check.require(vectors.dim() == 2 && are_equal(vectors.sym_size(1), kAxes), name,
+                vectors.sym_sizes(), "have shape (N, 3)");
 }
 
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation) {
@@ -32,13 +45,10 @@ Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation) 
 
 void check_geometry(const ArgumentChecker& check, const Geometry& geometry) {
   const auto& [grid_dim, cell_size, origin] = geometry;
-  check.require(grid_dim >= 1 && grid_dim <= kMaxGridDim, "grid_dim", grid_dim,
-                "lie between 1 and ", kMaxGridDim);
-  check.require(cell_size >= FLT_MIN && cell_size <= FLT_MAX, "cell_size", cell_size,
-                "be positive and finite in float32");
-  const auto is_finite = [](double value) { return std::abs(value) <= FLT_MAX; };
+  check.between("grid_dim", grid_dim, 1, kMaxGridDim);
+  check_positive(check, "cell_size", cell_size);
   check.require(
-      origin.empty() || (origin.size() == kAxes && std::ranges::all_of(origin, is_finite)),
+      origin.empty() || (origin.size() == kAxes && std::ranges::all_of(origin, fits_float32)),
       "origin", origin, "be empty, or three numbers that are finite in float32");
 }
 
@@ -61,7 +71,7 @@ void check_map(const ArgumentChecker& check, const hash_ops::State& map, const a
 
 void check_field(const ArgumentChecker& check, std::string_view name, const at::Tensor& field,
                  int64_t grid_dim, const at::Tensor& x) {
-  const int64_t cells = grid_dim * grid_dim * grid_dim;
+  const int64_t cells = Geometry{grid_dim}.block_cells();
   check.require(field.dim() == 3 && field.sym_size(0) > 0 && are_equal(field.sym_size(1), cells),
                 name, field.sym_sizes(), "have shape (capacity, ", cells, ", F)");
   check.floating(name, field);
@@ -74,11 +84,8 @@ void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at
   const auto check_rows = [&](std::string_view name, const at::Tensor& tensor,
                               c10::SymIntArrayRef row, at::ScalarType dtype) {
     if (!tensor.defined()) return;
-    check.require(tensor.dim() >= 1 && are_equal(tensor.sym_size(0), x.sym_size(0)) &&
-                      tensor.sym_sizes().slice(1) == row,
-                  name, tensor.sym_sizes(), "have ", x.sym_size(0), " rows of shape ", row);
-    check.require_dtype(tensor.scalar_type() == dtype, name, tensor, "have dtype ",
-                        ArgumentChecker::dtype_name(dtype));
+    check.rows(name, tensor, x.sym_size(0), row);
+    check.dtype(name, tensor, dtype);
     check.same_device(name, tensor, "x", x);
   };
   check_rows("blocks", blocks, {corners_of(mode)}, at::kInt);
@@ -96,8 +103,7 @@ void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarTyp
   check_positions(check, "points", points);
   check_geometry(check, {grid_dim, cell_size, origin});
   hash_ops::check_sizes(check, kAxes, 1, dtype);
-  check.require(dilation >= 0 && dilation <= kMaxDilation, "dilation", dilation,
-                "lie between 0 and ", kMaxDilation);
+  check.between("dilation", dilation, 0, kMaxDilation);
   check.require(extent >= 0, "extent", extent, "not be negative");
 }
 

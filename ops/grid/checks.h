@@ -12,8 +12,14 @@ struct Geometry {
   double cell_size = 1;
   at::ArrayRef<double> origin = {};
 
+  int64_t block_cells() const { return grid_dim * grid_dim * grid_dim; }
   Lattice lattice() const;
 };
+
+bool fits_float32(double value);
+void check_positive(const ArgumentChecker& check, std::string_view name, double value);
+// (N, 3), of any dtype.
+void check_vectors(const ArgumentChecker& check, std::string_view name, const at::Tensor& vectors);
 
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation);
 void check_geometry(const ArgumentChecker& check, const Geometry& geometry);

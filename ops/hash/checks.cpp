@@ -9,17 +9,13 @@ namespace {
 
 constexpr int64_t kWordBytes = sizeof(uint32_t);
 
-bool is_key_type(at::ScalarType dtype) {
-  return dtype == at::kInt || dtype == at::kLong;
-}
-
 void check_keys(const ArgumentChecker& check, const at::Tensor& keys) {
   check.require(keys.dim() == 2 && keys.sym_size(0) > 0 && keys.sym_size(1) > 0 &&
                     is_at_most(keys.sym_size(0), kMaxCapacity) &&
                     is_at_most(keys.sym_size(1), kMaxDim),
                 "keys", keys.sym_sizes(), "have shape (capacity, dim), from 1 up to ", kMaxCapacity,
                 " and ", kMaxDim);
-  check.require_dtype(is_key_type(keys.scalar_type()), "keys", keys, "have dtype int32 or int64");
+  check.integers("keys", keys);
 }
 
 void check_part(const ArgumentChecker& check, std::string_view name, const at::Tensor* part,
@@ -27,8 +23,7 @@ void check_part(const ArgumentChecker& check, std::string_view name, const at::T
   if (!part) return;
   check.require(part->sym_sizes() == sizes, name, part->sym_sizes(), "have shape ", sizes,
                 " in a map whose keys are ", keys.sym_sizes());
-  check.require_dtype(part->scalar_type() == dtype, name, *part, "have dtype ",
-                      ArgumentChecker::dtype_name(dtype));
+  check.dtype(name, *part, dtype);
   check.same_device(name, *part, "keys", keys);
 }
 
@@ -59,11 +54,10 @@ Table State::table(const ArgumentChecker& check) const {
 
 void check_sizes(const ArgumentChecker& check, int64_t dim, int64_t capacity,
                  at::ScalarType dtype) {
-  check.require(dim >= 1 && dim <= kMaxDim, "dim", dim, "lie between 1 and ", kMaxDim);
-  check.require(capacity >= 1 && capacity <= kMaxCapacity, "capacity", capacity,
-                "lie between 1 and ", kMaxCapacity);
-  check.require(is_key_type(dtype), "dtype", ArgumentChecker::dtype_name(dtype),
-                "be int32 or int64");
+  check.between("dim", dim, 1, kMaxDim);
+  check.between("capacity", capacity, 1, kMaxCapacity);
+  check.require(dtype == at::kInt || dtype == at::kLong, "dtype",
+                ArgumentChecker::dtype_name(dtype), "be int32 or int64");
 }
 
 void check_state(const ArgumentChecker& check, const State& state) {
@@ -103,12 +97,8 @@ void check_rows_like(const ArgumentChecker& check, std::string_view name, at::Te
   check.require(tensors.size() == storage.size(), name, tensors.size(),
                 "hold as many tensors as storage, ", storage.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const at::Tensor& tensor = tensors[i];
-    const c10::SymIntArrayRef row = storage[i].sym_sizes().slice(1);
-    check.require(tensor.dim() >= 1 && are_equal(tensor.sym_size(0), rows) &&
-                      tensor.sym_sizes().slice(1) == row,
-                  name, tensor.sym_sizes(), "have ", rows, " rows of shape ", row);
-    check.same_dtype_and_device(name, tensor, "storage", storage[i]);
+    check.rows(name, tensors[i], rows, storage[i].sym_sizes().slice(1));
+    check.same_dtype_and_device(name, tensors[i], "storage", storage[i]);
   }
 }
 

@@ -49,12 +49,8 @@ Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
   check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), 4), "boxes",
                 boxes.sym_sizes(), "have shape (B, N, 4) or (B, N, C, 4)");
   check.floating("boxes", boxes);
-  bool is_matching = scores.dim() == 3;
-  for (int64_t axis = 0; is_matching && axis < boxes.dim() - 1; ++axis) {
-    is_matching = are_equal(scores.sym_size(axis), boxes.sym_size(axis));
-  }
-  check.require(is_matching, "scores", scores.sym_sizes(), "have shape (B, N, C) to match boxes, ",
-                boxes.sym_sizes());
+  check.require(scores.dim() == 3 && has_rows_of(scores, boxes), "scores", scores.sym_sizes(),
+                "have shape (B, N, C) to match boxes, ", boxes.sym_sizes());
   check.floating("scores", scores);
   check.same_device("scores", scores, "boxes", boxes);
   check.require(is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates), "scores",

@@ -9,10 +9,6 @@
 namespace sceneops::voxel_ops {
 namespace {
 
-bool is_at_least(const c10::SymInt& size, int64_t least) {
-  return size.sym_ge(least).expect_true(__FILE__, __LINE__);
-}
-
 // Every axis but the last counts points.
 void check_point_limit(const ArgumentChecker& check, std::string_view name,
                        const at::Tensor& tensor) {
@@ -57,8 +53,7 @@ VoxelGrid checked_grid(const ArgumentChecker& check, at::ArrayRef<double> voxel_
 }
 
 void check_integers(const ArgumentChecker& check, const at::Tensor& coors) {
-  check.require_dtype(coors.scalar_type() == at::kInt || coors.scalar_type() == at::kLong, "coors",
-                      coors, "have dtype int32 or int64");
+  check.integers("coors", coors);
   check_point_limit(check, "coors", coors);
 }
 
@@ -145,8 +140,7 @@ Grouping grouping_of(std::string_view name, at::TensorList tensors) {
                                 at::ScalarType type) {
     check.require(tensor.dim() == 1 && is_at_most(tensor.sym_size(0), kMaxPoints + 1), part,
                   tensor.sym_sizes(), "be a vector from group_points");
-    check.require_dtype(tensor.scalar_type() == type, part, tensor, "have dtype ",
-                        ArgumentChecker::dtype_name(type));
+    check.dtype(part, tensor, type);
     check.same_device(part, tensor, "grouping.voxel_coors", grouping.voxel_coors);
   };
   check_vector("grouping.num_points", grouping.num_points, at::kInt);
@@ -204,12 +198,8 @@ at::Tensor prepare_scatter_pillars(const at::Tensor& features, const at::Tensor&
   check.require(is_at_least(height, 0), "height", height, "not be negative");
   check.require(is_at_least(width, 0), "width", width, "not be negative");
   check_pillar_coors(check, coors, batch_size);
-  bool is_matching = features.dim() == coors.dim();
-  for (int64_t axis = 0; is_matching && axis < coors.dim() - 1; ++axis) {
-    is_matching = are_equal(features.sym_size(axis), coors.sym_size(axis));
-  }
-  check.require(is_matching, "features", features.sym_sizes(), "have a row for each of coors, ",
-                coors.sym_sizes());
+  check.require(features.dim() == coors.dim() && has_rows_of(features, coors), "features",
+                features.sym_sizes(), "have a row for each of coors, ", coors.sym_sizes());
   check.floating("features", features);
   check.same_device("features", features, "coors", coors);
   return at::empty_symint(

@@ -3,7 +3,8 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
-#include <cfloat>
+
+#include "ops/grid/checks.h"
 
 namespace sceneops::grid_ops::reconstruction {
 namespace {
@@ -33,8 +34,7 @@ double determinant(const Matrix& m) {
 void check_entries(const ArgumentChecker& check, std::string_view name,
                    at::ArrayRef<double> entries, size_t columns) {
   constexpr double kSlack = 1e-3;
-  const auto is_finite = [](double value) { return std::abs(value) <= FLT_MAX; };
-  check.require(std::ranges::all_of(entries, is_finite), name, entries, "be finite");
+  check.require(std::ranges::all_of(entries, fits_float32), name, entries, "be finite");
   if (entries.size() < columns * columns) return;
   const at::ArrayRef<double> last_row = entries.slice(entries.size() - columns);
   for (size_t i = 0; i < columns; ++i) {

@@ -1,6 +1,6 @@
 #include "ops/grid/reconstruction/checks.h"
 
-#include <cfloat>
+#include <cmath>
 
 #include "ops/common/waiting.h"
 #include "ops/grid/reconstruction/filter.h"
@@ -16,12 +16,7 @@ void check_real(const ArgumentChecker& check, std::string_view name, const at::T
 }
 
 void check_finite(const ArgumentChecker& check, std::string_view name, double value) {
-  check.require(std::abs(value) <= FLT_MAX, name, value, "be finite in float32");
-}
-
-void check_positive(const ArgumentChecker& check, std::string_view name, double value) {
-  check.require(value >= FLT_MIN && value <= FLT_MAX, name, value,
-                "be positive and finite in float32");
+  check.require(fits_float32(value), name, value, "be finite in float32");
 }
 
 bool is_window(const c10::SymInt& size) {
@@ -30,8 +25,7 @@ bool is_window(const c10::SymInt& size) {
 
 void check_rays(const Grid& grid, Part rays_o, Part rays_d) {
   const auto check_rows = [&](std::string_view name, const at::Tensor& rows) {
-    grid.check.require(rows.dim() == 2 && are_equal(rows.sym_size(1), kAxes), name,
-                       rows.sym_sizes(), "have shape (N, 3)");
+    check_vectors(grid.check, name, rows);
     check_real(grid.check, name, rows);
     grid.check_device(name, rows);
   };
@@ -79,7 +73,7 @@ void Grid::check_device(std::string_view name, const at::Tensor& tensor) const {
 
 void Grid::check_cells(std::string_view name, const at::Tensor& field, bool has_channels) const {
   const c10::SymInt capacity = keys().sym_size(0);
-  const int64_t cells = geometry_.grid_dim * geometry_.grid_dim * geometry_.grid_dim;
+  const int64_t cells = geometry_.block_cells();
   check.require(field.dim() == (has_channels ? 3 : 2) && are_equal(field.sym_size(0), capacity) &&
                     are_equal(field.sym_size(1), cells),
                 name, field.sym_sizes(), "have shape (", capacity, ", ", cells,
@@ -111,14 +105,13 @@ void check_ray_sample(const Grid& grid, Part rays_o, Part rays_d, Part rays_near
   };
   check_times("rays_near", rays_near);
   check_times("rays_far", rays_far);
-  grid.check.require(max_samples_per_ray >= 1 && max_samples_per_ray <= kMaxSamples,
-                     "max_samples_per_ray", max_samples_per_ray, "lie between 1 and ", kMaxSamples);
+  grid.check.between("max_samples_per_ray", max_samples_per_ray, 1, kMaxSamples);
 }
 
 void check_places(const Grid& grid, Part picks, Part fractions) {
   const ArgumentChecker& check = grid.check;
   check.require(picks.dim() == 1, "picks", picks.sym_sizes(), "have shape (N,)");
-  check.require_dtype(picks.scalar_type() == at::kLong, "picks", picks, "have dtype int64");
+  check.dtype("picks", picks, at::kLong);
   check.shape("fractions", fractions, {picks.sym_size(0), kAxes}, "a position for each pick");
   check.require_dtype(
       fractions.scalar_type() == at::kFloat || fractions.scalar_type() == at::kDouble, "fractions",

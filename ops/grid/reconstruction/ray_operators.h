@@ -151,8 +151,7 @@ inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys,
                                  Part meta, int64_t grid_dim, at::ScalarType dtype,
                                  double cell_size, at::ArrayRef<double> origin) {
   const ArgumentChecker check("grid_uniform_sample");
-  check.require(num_samples.sym_ge(0).expect_true(__FILE__, __LINE__), "num_samples", num_samples,
-                "not be negative");
+  check.require(is_at_least(num_samples, 0), "num_samples", num_samples, "not be negative");
   check.require(dtype == at::kFloat || dtype == at::kDouble, "dtype",
                 ArgumentChecker::dtype_name(dtype), "be float32 or float64");
   const at::Tensor picks =
