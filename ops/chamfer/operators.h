@@ -26,8 +26,8 @@ class Operators {
                               norm,
                               1};
     check_arguments(arguments);
-    const Found from_x = allocate(x.sym_sizes().slice(0, 2), x);
-    const Found from_y = allocate(y.sym_sizes().slice(0, 2), y);
+    const Found from_x = allocate_found(x.sym_sizes().slice(0, 2), x);
+    const Found from_y = allocate_found(y.sym_sizes().slice(0, 2), y);
     if constexpr (kComputes) search(arguments, from_x, from_y);
     return {from_x.distances, from_y.distances, from_x.indices, from_y.indices};
   }
@@ -42,7 +42,7 @@ class Operators {
         norm,
         k};
     check_arguments(arguments);
-    const Found found = allocate({query.sym_size(0), query.sym_size(1), k}, query);
+    const Found found = allocate_found({query.sym_size(0), query.sym_size(1), k}, query);
     if constexpr (kComputes) search(arguments, found, {});
     return {found.distances, found.indices};
   }
@@ -83,10 +83,8 @@ class Operators {
   // The tensors behind a Side.
   struct Packed {
     Packed(const at::Tensor& given_points, const at::Tensor& given_lengths)
-        : points(packed(given_points, wide_type(given_points), at::MemoryFormat::Contiguous)) {
-      if (given_lengths.defined()) {
-        lengths = packed(given_lengths, at::kLong, at::MemoryFormat::Contiguous);
-      }
+        : points(packed_wide(given_points)) {
+      if (given_lengths.defined()) lengths = packed(given_lengths, at::kLong);
     }
 
     Side side(const Found& found) const {
@@ -98,9 +96,8 @@ class Operators {
     at::Tensor lengths;
   };
 
-  static Found allocate(c10::SymIntArrayRef sizes, const at::Tensor& points) {
-    return {at::empty_symint(sizes, points.options().dtype(wide_type(points))),
-            at::empty_symint(sizes, points.options().dtype(at::kLong))};
+  static Found allocate_found(c10::SymIntArrayRef sizes, const at::Tensor& points) {
+    return {allocate(sizes, wide_type(points), points), allocate(sizes, at::kLong, points)};
   }
 
   static Problem problem_of(const Packed& queries, const Found& of_queries, const Packed& targets,

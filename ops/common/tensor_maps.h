@@ -1,9 +1,11 @@
-// From tensors to the plain descriptions in maps.h.
+// Between an operator's tensors and its kernels: allocation, packing, and the descriptions in
+// maps.h.
 
 #pragma once
 
 #include <ATen/OpMathType.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 
 #include "ops/common/maps.h"
 
@@ -57,9 +59,19 @@ inline at::Tensor widened(const at::Tensor& tensor) {
 }
 
 // The tensor densely packed in `format` and `type`, in one copy at most.
-inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type, at::MemoryFormat format) {
+inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type,
+                         at::MemoryFormat format = at::MemoryFormat::Contiguous) {
   return tensor.scalar_type() == type ? tensor.contiguous(format)
                                       : tensor.to(type, false, false, format);
+}
+
+inline at::Tensor packed_wide(const at::Tensor& tensor) {
+  return packed(tensor, wide_type(tensor));
+}
+
+// A contiguous tensor on the device of `near`, not yet filled.
+inline at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near) {
+  return at::empty_symint(sizes, near.options().dtype(type));
 }
 
 // Cuts a result that was allocated before its size was known.

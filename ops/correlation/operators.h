@@ -129,10 +129,6 @@ class Operators {
     return grad.is_contiguous() || grad.select(0, 0).is_contiguous() ? grad : grad.contiguous();
   }
 
-  static at::Tensor wide_contiguous(const at::Tensor& tensor) {
-    return packed(tensor, wide_type(tensor), at::MemoryFormat::Contiguous);
-  }
-
   static at::Tensor empty_planes(const Stencil& stencil, const at::Tensor& input) {
     return input.new_empty({stencil.images, stencil.shifts(), stencil.height, stencil.width},
                            input.options().dtype(wide_type(input)));
@@ -165,11 +161,11 @@ class Operators {
                                       input2, gradients);
     }
     if (route == Route::kDirect) {
-      return Device::direct_backward(geometry, wide_contiguous(grad), input1, input2, gradients);
+      return Device::direct_backward(geometry, packed_wide(grad), input1, input2, gradients);
     }
     const Scratch first(gradients[0]);
     const Scratch second(gradients[1]);
-    windowed_backward(geometry, wide_contiguous(grad), widened(input1), widened(input2),
+    windowed_backward(geometry, packed_wide(grad), widened(input1), widened(input2),
                       {first.tensor(), second.tensor()});
     first.deliver();
     second.deliver();

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <ATen/Context.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include "ops/common/tensor_maps.h"
@@ -138,10 +137,6 @@ class Operators {
     at::Tensor tensor;
     Geometry geometry;
   };
-
-  static at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& x) {
-    return at::empty_symint(sizes, x.options().dtype(type));
-  }
 
   static Field field_of(const at::Tensor& field) {
     return {field.const_data_ptr(), scalar_of(field), field.size(0), field.size(2)};

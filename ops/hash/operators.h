@@ -5,6 +5,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
 #include "ops/hash/checks.h"
 #include "ops/hash/kernels.h"
@@ -61,8 +62,8 @@ class Operators {
 
   struct Answers {
     explicit Answers(const at::Tensor& query)
-        : index(at::empty_symint({query.sym_size(0)}, query.options().dtype(at::kLong))),
-          flag(at::empty_symint({query.sym_size(0)}, query.options().dtype(at::kBool))) {}
+        : index(allocate({query.sym_size(0)}, at::kLong, query)),
+          flag(allocate({query.sym_size(0)}, at::kBool, query)) {}
 
     Batch batch(const Query& query) const {
       return {static_cast<const uint32_t*>(query.rows.const_data_ptr()), index.size(0),

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include "ops/common/tensor_maps.h"
 #include "ops/nms/checks.h"
 #include "ops/nms/kernels.h"
@@ -74,10 +72,6 @@ class Operators {
   }
 
  private:
-  static at::Tensor packed_wide(const at::Tensor& tensor) {
-    return packed(tensor, wide_type(tensor), at::MemoryFormat::Contiguous);
-  }
-
   static Reals reals_of(const at::Tensor& tensor) {
     return {tensor.const_data_ptr(), tensor.scalar_type() == at::kDouble};
   }
@@ -89,7 +83,7 @@ class Operators {
 
   // Integers that are equal where the labels are. All NaNs count as one label.
   static at::Tensor integer_labels(const at::Tensor& idxs) {
-    if (!idxs.is_floating_point()) return packed(idxs, at::kLong, at::MemoryFormat::Contiguous);
+    if (!idxs.is_floating_point()) return packed(idxs, at::kLong);
     const at::Tensor values = idxs.to(at::kDouble);
     const at::Tensor bits = values.view(at::kLong).masked_fill(values.eq(0), 0);
     return bits.masked_fill_(values.isnan(), -1).contiguous();
@@ -99,7 +93,7 @@ class Operators {
                                  const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
                                  double iou_threshold) {
     check_nms(name, boxes, scores, idxs);
-    at::Tensor kept = at::empty({boxes.size(0)}, boxes.options().dtype(at::kLong));
+    at::Tensor kept = allocate({boxes.size(0)}, at::kLong, boxes);
     if (kept.numel() == 0) return kept;
     const at::Tensor wide_boxes = packed_wide(boxes);
     const at::Tensor wide_scores = packed_wide(scores);

@@ -18,7 +18,7 @@ class Operators {
   static at::Tensor voxelize_dynamic(const at::Tensor& points, at::ArrayRef<double> voxel_size,
                                      at::ArrayRef<double> point_range) {
     [[maybe_unused]] const VoxelGrid grid = check_voxelize_dynamic(points, voxel_size, point_range);
-    at::Tensor cells = empty({points.sym_size(0), kAxes}, at::kInt, points);
+    at::Tensor cells = allocate({points.sym_size(0), kAxes}, at::kInt, points);
     if constexpr (kComputes) {
       if (cells.numel() == 0) return cells;
       const at::Tensor positions = positions_of(points);
@@ -65,7 +65,7 @@ class Operators {
     const at::Tensor voxels =
         at::empty_symint({clouds, max_voxels, max_points, points.sym_size(2)}, points.options());
     const Assigned assigned({clouds, max_voxels}, points);
-    const at::Tensor counts = empty({clouds}, at::kInt, points);
+    const at::Tensor counts = allocate({clouds}, at::kInt, points);
     if constexpr (kComputes) {
       if (points.numel() == 0) {
         for (const at::Tensor& zeros : {voxels, assigned.num_points, counts}) zeros.zero_();
@@ -83,9 +83,10 @@ class Operators {
   static GroupingTuple group_points(const at::Tensor& coors) {
     check_group_points(coors);
     const int64_t points = coors.size(0);
-    const Grouping all{at::empty(coors.sizes(), coors.options()), empty({points}, at::kInt, coors),
-                       empty({points}, at::kLong, coors), empty({points}, at::kLong, coors),
-                       empty({points + 1}, at::kLong, coors)};
+    const Grouping all{at::empty(coors.sizes(), coors.options()),
+                       allocate({points}, at::kInt, coors), allocate({points}, at::kLong, coors),
+                       allocate({points}, at::kLong, coors),
+                       allocate({points + 1}, at::kLong, coors)};
     if (points == 0) all.offsets.zero_();
     const int count =
         points == 0
@@ -109,8 +110,8 @@ class Operators {
       const Groups groups = packed_groups.groups();
       const at::Tensor values = computable(feats);
       const Scratch result(voxel_feats, values.scalar_type(), at::MemoryFormat::Contiguous);
-      const at::Tensor runs =
-          empty({groups.slots_below(groups.levels() + 1), feats.size(1)}, wide_type(feats), feats);
+      const at::Tensor runs = allocate({groups.slots_below(groups.levels() + 1), feats.size(1)},
+                                       wide_type(feats), feats);
       Device::reduce(feats.device(), scalar_of(values),
                      {groups, reduction, matrix_of(values), runs.mutable_data_ptr(),
                       result.tensor().mutable_data_ptr(), 0});
@@ -178,10 +179,10 @@ class Operators {
   // The tensors behind an Assignment.
   struct Assigned {
     Assigned(c10::SymIntArrayRef rows, const at::Tensor& points)
-        : coors(empty(with_axes(rows), at::kInt, points)),
-          num_points(empty(rows, at::kInt, points)),
-          point_to_voxel(empty(points.sym_sizes().slice(0, rows.size()), at::kLong, points)),
-          places(empty(point_to_voxel.sym_sizes(), at::kLong, points)) {}
+        : coors(allocate(with_axes(rows), at::kInt, points)),
+          num_points(allocate(rows, at::kInt, points)),
+          point_to_voxel(allocate(points.sym_sizes().slice(0, rows.size()), at::kLong, points)),
+          places(allocate(point_to_voxel.sym_sizes(), at::kLong, points)) {}
 
     static c10::SymDimVector with_axes(c10::SymIntArrayRef rows) {
       c10::SymDimVector sizes(rows);
@@ -228,10 +229,6 @@ class Operators {
     at::Tensor offsets;
   };
 
-  static at::Tensor empty(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near) {
-    return at::empty_symint(sizes, near.options().dtype(type));
-  }
-
   static int64_t* indices(const at::Tensor& result) { return result.mutable_data_ptr<int64_t>(); }
 
   static Cell* cells_of(const at::Tensor& result) {
@@ -240,13 +237,13 @@ class Operators {
 
   // Every axis but the last counts rows. There is a column at least.
   static Matrix matrix_of(const at::Tensor& tensor) {
-    return {const_cast<void*>(tensor.const_data_ptr()), tensor.numel() / tensor.size(-1),
-            tensor.size(-1), static_cast<int>(tensor.element_size())};
+    return {address<void>(tensor), tensor.numel() / tensor.size(-1), tensor.size(-1),
+            static_cast<int>(tensor.element_size())};
   }
 
   static at::Tensor positions_of(const at::Tensor& points) {
     if (points.scalar_type() == wide_type(points) && points.is_contiguous()) return points;
-    return packed(points.narrow(-1, 0, kAxes), wide_type(points), at::MemoryFormat::Contiguous);
+    return packed_wide(points.narrow(-1, 0, kAxes));
   }
 
   static Clouds clouds_of(const at::Tensor& positions, const VoxelGrid& grid) {
@@ -258,9 +255,7 @@ class Operators {
   }
 
   static at::Tensor computable(const at::Tensor& values) {
-    const bool is_cpu = kDevice == c10::DeviceType::CPU;
-    return packed(values, is_cpu ? wide_type(values) : values.scalar_type(),
-                  at::MemoryFormat::Contiguous);
+    return kDevice == c10::DeviceType::CPU ? packed_wide(values) : values.contiguous();
   }
 };
 

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include "ops/common/tensor_maps.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
@@ -42,13 +40,12 @@ class FilterOperators {
 
  private:
   static at::Tensor in_wide_type(Part tensor, Part inputs) {
-    return packed(tensor.detach(), wide_type(inputs), at::MemoryFormat::Contiguous);
+    return packed(tensor.detach(), wide_type(inputs));
   }
 
   template <class SetWindow>
   static at::Tensor filtered(const Grid& grid, Part inputs, const SetWindow& set_window) {
-    const at::Tensor outputs =
-        at::empty_symint(inputs.sym_sizes(), inputs.options().dtype(wide_type(inputs)));
+    const at::Tensor outputs = allocate(inputs.sym_sizes(), wide_type(inputs), inputs);
     if constexpr (kDevice != c10::DeviceType::Meta) {
       const at::Tensor source = in_wide_type(inputs, inputs);
       FilterJob job{grid.volume(),

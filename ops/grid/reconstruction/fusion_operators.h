@@ -4,7 +4,6 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/repeat_interleave.h>
 #include <ATen/ops/stack.h>
 
@@ -67,10 +66,9 @@ class FusionOperators {
     const Lattice lattice = Geometry{grid_dim, cell_size, origin}.lattice();
     const Affine projection =
         checked_camera(check, intrinsics, world_to_camera).projection(lattice);
-    if (depth.numel() == 0) return at::empty({0, kAxes}, depth.options().dtype(dtype));
+    if (depth.numel() == 0) return allocate({0, kAxes}, dtype, depth);
     const Pixels depths(depth);
-    const at::Tensor boxes =
-        at::empty({depth.numel(), 2 * kAxes}, depth.options().dtype(at::kLong));
+    const at::Tensor boxes = allocate({depth.numel(), 2 * kAxes}, at::kLong, depth);
     Device::cover(depth.device(),
                   {depths.image(), inverse_of(projection), static_cast<int>(grid_dim), truncation,
                    depth_scale, depth_max.value_or(INFINITY), extent, address<int64_t>(boxes)});

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include "ops/common/tensor_maps.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
@@ -19,9 +17,6 @@ GridMesh marching_cubes(Part tsdfs, Part weights, Part slots, Part keys, Part li
   check_marching_cubes(grid, tsdfs, weights, iso_value, weight_thr);
   require_waiting(grid.check, keys.device());
   const at::ScalarType real = wide_type(tsdfs);
-  const auto allocate = [&](at::IntArrayRef sizes, at::ScalarType type) {
-    return at::empty(sizes, keys.options().dtype(type));
-  };
   // A channel of the embeddings is read where it lies.
   const at::Tensor fields[] = {tsdfs.detach().to(real), weights.detach().to(real)};
   const auto values_of = [](const at::Tensor& field) {
@@ -33,11 +28,11 @@ GridMesh marching_cubes(Part tsdfs, Part weights, Part slots, Part keys, Part li
   const int block_runs = line_runs * side * side;
   const int64_t runs = keys.size(0) * block_runs;
   const int64_t tiles = ceil_div(runs, kTileRuns);
-  const at::Tensor neighbours = allocate({keys.size(0), kNeighbours}, at::kInt);
-  const at::Tensor classes = allocate({runs}, at::kShort);
-  const at::Tensor marks = allocate({tiles, kTileRuns}, at::kInt);
-  const at::Tensor run_starts = allocate({tiles, kTileRuns}, at::kInt);
-  const at::Tensor sums = allocate({1 + 2 * tiles}, at::kLong);
+  const at::Tensor neighbours = allocate({keys.size(0), kNeighbours}, at::kInt, keys);
+  const at::Tensor classes = allocate({runs}, at::kShort, keys);
+  const at::Tensor marks = allocate({tiles, kTileRuns}, at::kInt, keys);
+  const at::Tensor run_starts = allocate({tiles, kTileRuns}, at::kInt, keys);
+  const at::Tensor sums = allocate({1 + 2 * tiles}, at::kLong, keys);
   MeshJob job{grid.volume(),
               values_of(fields[0]),
               values_of(fields[1]),
@@ -60,8 +55,9 @@ GridMesh marching_cubes(Part tsdfs, Part weights, Part slots, Part keys, Part li
 
   const at::Tensor ends = sums.cumsum_(0).slice(0, tiles, std::nullopt, tiles).cpu();
   const int64_t vertex_count = ends[0].item().toLong();
-  const at::Tensor vertices = allocate({vertex_count, kAxes}, real);
-  const at::Tensor triangles = allocate({ends[1].item().toLong() - vertex_count, 3}, at::kLong);
+  const at::Tensor vertices = allocate({vertex_count, kAxes}, real, keys);
+  const at::Tensor triangles =
+      allocate({ends[1].item().toLong() - vertex_count, 3}, at::kLong, keys);
   job.vertices = address<void>(vertices);
   job.triangles = address<int64_t>(triangles);
   if (vertex_count + triangles.size(0) > 0) Kernels<kDevice>::write_mesh(keys.device(), job);

@@ -23,11 +23,8 @@ class RayOperators {
     const Grid grid("grid_ray_find_near_far", slots, keys, live, meta,
                     {grid_dim, cell_size, origin});
     check_near_far(grid, rays_o, rays_d, t_min, t_max);
-    const auto times = [&] {
-      return at::empty_symint({rays_o.sym_size(0)}, rays_o.options().dtype(at::kFloat));
-    };
-    const at::Tensor nears = times();
-    const at::Tensor fars = times();
+    const at::Tensor nears = allocate({rays_o.sym_size(0)}, at::kFloat, rays_o);
+    const at::Tensor fars = allocate({rays_o.sym_size(0)}, at::kFloat, rays_o);
     if constexpr (kComputes) {
       const Occupied occupied(grid);
       if (rays_o.size(0) == 0) return {nears, fars};
@@ -120,8 +117,7 @@ class RayOperators {
           directions(in_their_type(rays_d)) {}
 
     at::Tensor in_their_type(const at::Tensor& tensor) const {
-      return packed(tensor.detach(), is_double ? at::kDouble : at::kFloat,
-                    at::MemoryFormat::Contiguous);
+      return packed(tensor.detach(), is_double ? at::kDouble : at::kFloat);
     }
 
     Rays rays() const {
