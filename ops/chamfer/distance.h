@@ -63,10 +63,4 @@ SCENEOPS_INLINE T slope(int norm, T difference) {
   return norm == 2 ? 2 * difference : difference > 0 ? T{1} : T{-1};
 }
 
-// Returns run(norm), with the norm as a constant.
-template <class Run>
-auto with_norm(int norm, Run run) {
-  return norm == 2 ? run(std::integral_constant<int, 2>()) : run(std::integral_constant<int, 1>());
-}
-
 }  // namespace sceneops::chamfer_ops

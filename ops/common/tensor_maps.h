@@ -48,6 +48,12 @@ inline Scalar scalar_of(const at::Tensor& tensor) {
   }
 }
 
+// Returns run(T{}) for the dtype of a float32 or float64 tensor.
+template <class Run>
+auto with_real(const at::Tensor& tensor, Run run) {
+  return with_real(static_cast<int>(tensor.element_size()), run);
+}
+
 // The type in which a tensor's values are multiplied and summed.
 inline at::ScalarType wide_type(const at::Tensor& tensor) {
   return at::toOpMathType(tensor.scalar_type());

@@ -73,7 +73,7 @@ class Operators {
 
  private:
   static Reals reals_of(const at::Tensor& tensor) {
-    return {tensor.const_data_ptr(), tensor.scalar_type() == at::kDouble};
+    return {tensor.const_data_ptr(), static_cast<int>(tensor.element_size())};
   }
 
   static ValueCopier copier(const at::Tensor& source, const at::Tensor& target) {

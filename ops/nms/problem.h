@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ops/common/maps.h"
 #include "ops/nms/rotated_box.h"
 #include "ops/nms/rule.h"
 #include "ops/nms/upright_box.h"
@@ -17,15 +18,13 @@ constexpr int64_t kMaxCandidates = int64_t{1} << 30;
 // float32 or float64 values.
 struct Reals {
   const void* data;
-  bool is_double;
-};
+  int element_bytes;
 
-// Returns run(pointer), with the pointer in the values' own type.
-template <class Run>
-auto with_values(const Reals& reals, Run run) {
-  return reals.is_double ? run(static_cast<const double*>(reals.data))
-                         : run(static_cast<const float*>(reals.data));
-}
+  template <class T>
+  const T* as() const {
+    return static_cast<const T*>(data);
+  }
+};
 
 // An image has `rows` times `classes` candidates, and a candidate's id is row * classes + class.
 struct Layout {
@@ -79,7 +78,7 @@ struct Candidates {
 // Returns run(candidates), with the candidates in their own type.
 template <class Run>
 auto with_candidates(const Problem& problem, Run run) {
-  return with_values(problem.boxes, [&]<class T>(const T*) {
+  return with_real(problem.boxes.element_bytes, [&]<class T>(T) {
     return problem.is_rotated ? run(Candidates<RotatedBox<T>>(problem))
                               : run(Candidates<UprightBox<T>>(problem));
   });

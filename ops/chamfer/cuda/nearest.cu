@@ -218,15 +218,13 @@ cudaError_t launch_nearest(const Gpu& gpu, const Problem& problem, const Forests
   if (memory.is_only_counting()) return cudaSuccess;
   const cudaError_t cleared = cudaMemsetAsync(job.hard_count, 0, sizeof(int), gpu.stream);
   if (cleared != cudaSuccess) return cleared;
-  return with_norm(problem.norm, [&](auto norm) {
-    const cudaError_t searched = launch(nearest_kernel<norm.value>, gpu, ceil_div(tasks, kWarps),
-                                        kWarps * kWarpSize, 0, job);
-    if (searched != cudaSuccess) return searched;
-    constexpr int kBlocksPerMultiprocessor = 8;
-    return launch(hard_kernel<norm.value>, gpu,
-                  lesser(tasks, kBlocksPerMultiprocessor * gpu.multiprocessors),
-                  kHardWarps * kWarpSize, 0, job);
-  });
+  const cudaError_t searched = launch(problem.norm == 2 ? nearest_kernel<2> : nearest_kernel<1>,
+                                      gpu, ceil_div(tasks, kWarps), kWarps * kWarpSize, 0, job);
+  if (searched != cudaSuccess) return searched;
+  constexpr int kBlocksPerMultiprocessor = 8;
+  return launch(problem.norm == 2 ? hard_kernel<2> : hard_kernel<1>, gpu,
+                lesser(tasks, kBlocksPerMultiprocessor * gpu.multiprocessors),
+                kHardWarps * kWarpSize, 0, job);
 }
 
 }  // namespace sceneops::chamfer_ops::cuda

@@ -1,7 +1,5 @@
 // Any correlation on the CPU, term by term.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -170,9 +168,9 @@ void CpuKernels::direct_forward(const Geometry& geometry, const at::Tensor& inpu
                                 const at::Tensor& input2, const at::Tensor& output) {
   const at::Tensor first = prepared(geometry, input1);
   const at::Tensor second = prepared(geometry, input2);
-  AT_DISPATCH_FLOATING_TYPES(output.scalar_type(), "direct_forward", [&] {
+  with_real(output, [&]<class T>(T) {
     correlate_directly(geometry, maps_of(first), maps_of(second),
-                       output.zero_().mutable_data_ptr<scalar_t>());
+                       output.zero_().mutable_data_ptr<T>());
   });
 }
 
@@ -184,8 +182,8 @@ void CpuKernels::direct_backward(const Geometry& geometry, const at::Tensor& gra
     if (!gradients[side].defined()) continue;
     const at::Tensor other = prepared(geometry, side == 0 ? input2 : input1);
     const Scratch gradient(gradients[side], grad.scalar_type(), other.suggest_memory_format());
-    AT_DISPATCH_FLOATING_TYPES(grad.scalar_type(), "direct_backward", [&] {
-      add_gradient(geometry, side, grad.const_data_ptr<scalar_t>(), maps_of(other),
+    with_real(grad, [&]<class T>(T) {
+      add_gradient(geometry, side, grad.const_data_ptr<T>(), maps_of(other),
                    maps_of(gradient.tensor().zero_()));
     });
     gradient.deliver();

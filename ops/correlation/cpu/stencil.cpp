@@ -1,8 +1,6 @@
 // The stencil on the CPU. Each thread walks down the image with the few rows that it needs packed
 // beside each other and zero-padded, so the vector loops run from cache with no bounds to test.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -286,10 +284,10 @@ void CpuKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogu
   const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
   const Maps first_maps = upright(stencil, first);
   const Maps second_maps = upright(stencil, second);
-  AT_DISPATCH_FLOATING_TYPES(first.scalar_type(), "stencil_forward", [&] {
-    auto* target = sums.tensor().mutable_data_ptr<scalar_t>();
+  with_real(first, [&]<class T>(T) {
+    auto* target = sums.tensor().mutable_data_ptr<T>();
     for_each_row(upright(stencil), [&] {
-      return ForwardWorker<scalar_t>(upright(stencil), epilogue, first_maps, second_maps, target);
+      return ForwardWorker<T>(upright(stencil), epilogue, first_maps, second_maps, target);
     });
   });
   sums.deliver();
@@ -310,10 +308,10 @@ void CpuKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilog
     const Scratch gradient(gradients[side]);
     const Maps other_maps = upright(stencil, other);
     const Maps gradient_maps = upright(stencil, gradient.tensor());
-    AT_DISPATCH_FLOATING_TYPES(other.scalar_type(), "stencil_backward", [&] {
+    with_real(other, [&]<class T>(T) {
       for_each_row(upright(stencil), [&] {
-        return BackwardWorker<scalar_t>(upright(stencil), epilogue, side, grad_maps, sign_maps,
-                                        other_maps, gradient_maps);
+        return BackwardWorker<T>(upright(stencil), epilogue, side, grad_maps, sign_maps, other_maps,
+                                 gradient_maps);
       });
     });
     gradient.deliver();

@@ -1,7 +1,5 @@
 // The warp on the CPU: each row's samples are located once and then serve every channel.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -130,9 +128,9 @@ void CpuKernels::warp_forward(const WarpOptions& options, const at::Tensor& inpu
   const at::Tensor features = packed_like(input, input);
   const at::Tensor wide_flow = widened(flow);
   const Scratch result(output, wide_type(input), input.suggest_memory_format());
-  AT_DISPATCH_FLOATING_TYPES(features.scalar_type(), "warp_forward", [&] {
-    Warp<scalar_t>(options, input, wide_flow)
-        .forward(features.const_data_ptr<scalar_t>(), result.tensor().mutable_data_ptr<scalar_t>());
+  with_real(features, [&]<class T>(T) {
+    Warp<T>(options, input, wide_flow)
+        .forward(features.const_data_ptr<T>(), result.tensor().mutable_data_ptr<T>());
   });
   result.deliver();
 }
@@ -145,15 +143,15 @@ void CpuKernels::warp_backward(const WarpOptions& options, const at::Tensor& gra
   const at::Tensor wide_flow = widened(flow);
   const Scratch grad_input(gradients[0], wide_type(input), input.suggest_memory_format());
   const Scratch grad_flow(gradients[1]);
-  AT_DISPATCH_FLOATING_TYPES(wide_grad.scalar_type(), "warp_backward", [&] {
-    const Warp<scalar_t> warp(options, input, wide_flow);
+  with_real(wide_grad, [&]<class T>(T) {
+    const Warp<T> warp(options, input, wide_flow);
     if (gradients[0].defined()) {
-      warp.add_input_gradient(wide_grad.const_data_ptr<scalar_t>(),
-                              grad_input.tensor().zero_().mutable_data_ptr<scalar_t>());
+      warp.add_input_gradient(wide_grad.const_data_ptr<T>(),
+                              grad_input.tensor().zero_().mutable_data_ptr<T>());
     }
     if (gradients[1].defined()) {
-      warp.flow_gradient(wide_grad.const_data_ptr<scalar_t>(),
-                         packed_like(input, input).const_data_ptr<scalar_t>(),
+      warp.flow_gradient(wide_grad.const_data_ptr<T>(),
+                         packed_like(input, input).const_data_ptr<T>(),
                          maps_of(grad_flow.tensor()));
     }
   });

@@ -1,11 +1,10 @@
 // From a stencil's planes to their window sums, and back, on the CPU.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
+#include "ops/common/tensor_maps.h"
 #include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
@@ -76,16 +75,16 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
 template <>
 void CpuKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
                              const at::Tensor& sums) {
-  AT_DISPATCH_FLOATING_TYPES(planes.scalar_type(), "sum_windows", [&] {
-    sum_planes(geometry, planes.const_data_ptr<scalar_t>(), sums.mutable_data_ptr<scalar_t>());
+  with_real(planes, [&]<class T>(T) {
+    sum_planes(geometry, planes.const_data_ptr<T>(), sums.mutable_data_ptr<T>());
   });
 }
 
 template <>
 void CpuKernels::spread_windows(const Geometry& geometry, const at::Tensor& sums,
                                 const at::Tensor& planes) {
-  AT_DISPATCH_FLOATING_TYPES(sums.scalar_type(), "spread_windows", [&] {
-    spread_planes(geometry, sums.const_data_ptr<scalar_t>(), planes.mutable_data_ptr<scalar_t>());
+  with_real(sums, [&]<class T>(T) {
+    spread_planes(geometry, sums.const_data_ptr<T>(), planes.mutable_data_ptr<T>());
   });
 }
 

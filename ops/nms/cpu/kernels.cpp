@@ -31,9 +31,9 @@ std::vector<Keyed> candidates_above(const T* scores, int count, T threshold) {
 }
 
 std::vector<Keyed> keyed_candidates(const Problem& problem, int64_t image) {
-  return with_values(problem.scores, [&]<class T>(const T* scores) {
+  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
     const int count = problem.layout.candidates();
-    scores += image * count;
+    const T* scores = problem.scores.as<T>() + image * count;
     if (problem.score_threshold) {
       return candidates_above(scores, count, static_cast<T>(*problem.score_threshold));
     }
@@ -109,7 +109,8 @@ void CpuKernels::detect(c10::Device /*device*/, const Problem& problem, const De
 
 template <>
 void CpuKernels::rotated_ious(c10::Device /*device*/, const IouProblem& problem) {
-  with_values(problem.boxes1, [&]<class T>(const T* rows1) {
+  with_real(problem.boxes1.element_bytes, [&]<class T>(T) {
+    const T* rows1 = problem.boxes1.as<T>();
     const auto* rows2 = static_cast<const T*>(problem.boxes2);
     auto* ious = static_cast<T*>(problem.ious);
     if (problem.is_aligned) {

@@ -236,9 +236,10 @@ size_t merge_scratch_bytes(int64_t items, bool has_64_bit_keys) {
 
 cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, void* scratch,
                               const Order& order) {
-  return with_values(problem.scores, [&]<class T>(const T* scores) {
+  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
     const auto threshold = static_cast<T>(problem.score_threshold.value_or(0));
-    return merge_sort(gpu, scores, threshold, problem.layout.images, scratch, order);
+    return merge_sort(gpu, problem.scores.as<T>(), threshold, problem.layout.images, scratch,
+                      order);
   });
 }
 

@@ -13,8 +13,8 @@ constexpr int kMostToSweep = 8192;
 constexpr int kMostToMerge = 98304;
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
-  const Buffer<> scratch(
-      merge_scratch_bytes(problem.layout.images * order.capacity, problem.scores.is_double));
+  const Buffer<> scratch(merge_scratch_bytes(problem.layout.images * order.capacity,
+                                             problem.scores.element_bytes == 8));
   check(merge_sort_scores(gpu, problem, scratch.get(), order));
 }
 
@@ -59,7 +59,7 @@ Buffer<int> visiting_order(const Gpu& gpu, const Problem& problem) {
   const int count = problem.layout.rows;
   if (count > kMostToMerge) {
     return sorting_indices(
-        gpu, count, problem.scores.is_double ? 64 : 32,
+        gpu, count, 8 * problem.scores.element_bytes,
         [&](uint64_t* keys, int* ids) { return make_score_keys(gpu, problem, keys, ids); });
   }
   Buffer<int> ids(count);

@@ -86,8 +86,8 @@ cudaError_t write_detections(const Gpu& gpu, const DetectionRows& rows) {
 }
 
 cudaError_t write_rotated_ious(const Gpu& gpu, const IouProblem& problem) {
-  return with_values(problem.boxes1, [&]<class T>(const T* rows1) {
-    const BoxRows<T> first{rows1, problem.count1, problem.count2};
+  return with_real(problem.boxes1.element_bytes, [&]<class T>(T) {
+    const BoxRows<T> first{problem.boxes1.as<T>(), problem.count1, problem.count2};
     const BoxRows<T> second{static_cast<const T*>(problem.boxes2), problem.count2, 1};
     auto* ious = static_cast<T*>(problem.ious);
     if (problem.is_aligned) {

@@ -106,8 +106,8 @@ struct BoundChildren {
 }  // namespace
 
 cudaError_t make_score_keys(const Gpu& gpu, const Problem& problem, uint64_t* keys, int* ids) {
-  return with_values(problem.scores, [&]<class T>(const T* scores) {
-    return for_each(gpu, MakeScoreKey<T>{problem.layout.rows, scores, keys, ids});
+  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
+    return for_each(gpu, MakeScoreKey<T>{problem.layout.rows, problem.scores.as<T>(), keys, ids});
   });
 }
 
