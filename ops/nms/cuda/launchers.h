@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ops/common/cuda/carver.h"
 #include "ops/common/cuda/gpu.h"
 #include "ops/nms/detection_rows.h"
 #include "ops/nms/problem.h"
@@ -21,11 +22,10 @@ struct Order {
 // merge_sort.cu: one launch, and counts that only the device knows. `order` has counts if the
 // problem has a score threshold.
 
-size_t merge_scratch_bytes(int64_t items, bool has_64_bit_keys);
-cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, void* scratch,
-                              const Order& order);
-cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, void* scratch,
-                            const Order& order);
+cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, const Order& order,
+                              Carver& memory);
+cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const Order& order,
+                            Carver& memory);
 
 // bulk.cu: CUB's algorithms. As there, a null `scratch` only asks for `scratch_bytes`.
 
@@ -62,8 +62,8 @@ struct Sweep {
   int64_t* kept_counts;   // Written once, so it may be host memory.
 };
 
-size_t sweep_scratch_bytes(const Problem& problem, const Sweep& sweep);
-cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep, void* scratch);
+cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,
+                         Carver& memory);
 
 // tree.cu, search.cu and decide.cu: the steps of TreeNms in pipelines.cpp.
 

@@ -216,8 +216,9 @@ __global__ void __launch_bounds__(kCooperativeThreads) merge_sort_kernel(const S
 
 template <class Value>
 cudaError_t merge_sort(const Gpu& gpu, const Value* values, Value threshold, int64_t images,
-                       void* scratch, const Order& order) {
-  auto* items = static_cast<typename SortJob<Value>::Item*>(scratch);
+                       const Order& order, Carver& memory) {
+  auto* items = memory.take<typename SortJob<Value>::Item>(2 * images * order.capacity);
+  if (memory.is_only_counting()) return cudaSuccess;
   const SortJob<Value> job{values, threshold, images, items, items + images * order.capacity,
                            order};
   constexpr int kItemsWorthABlock = 64;
@@ -229,23 +230,17 @@ cudaError_t merge_sort(const Gpu& gpu, const Value* values, Value threshold, int
 
 }  // namespace
 
-size_t merge_scratch_bytes(int64_t items, bool has_64_bit_keys) {
-  return 2 * items *
-         (has_64_bit_keys ? sizeof(SortJob<double>::Item) : sizeof(SortJob<float>::Item));
-}
-
-cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, void* scratch,
-                              const Order& order) {
+cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, const Order& order,
+                              Carver& memory) {
   return with_real(problem.scores.element_bytes, [&]<class T>(T) {
     const auto threshold = static_cast<T>(problem.score_threshold.value_or(0));
-    return merge_sort(gpu, problem.scores.as<T>(), threshold, problem.layout.images, scratch,
-                      order);
+    return merge_sort(gpu, problem.scores.as<T>(), threshold, problem.layout.images, order, memory);
   });
 }
 
-cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, void* scratch,
-                            const Order& order) {
-  return merge_sort<uint64_t>(gpu, keys, 0, 1, scratch, order);
+cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const Order& order,
+                            Carver& memory) {
+  return merge_sort<uint64_t>(gpu, keys, 0, 1, order, memory);
 }
 
 }  // namespace sceneops::nms_ops::cuda

@@ -13,19 +13,17 @@ constexpr int kMostToSweep = 8192;
 constexpr int kMostToMerge = 98304;
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
-  const Buffer<> scratch(merge_scratch_bytes(problem.layout.images * order.capacity,
-                                             problem.scores.element_bytes == 8));
-  check(merge_sort_scores(gpu, problem, scratch.get(), order));
+  with_carver([&](Carver& memory) { check(merge_sort_scores(gpu, problem, order, memory)); });
 }
 
 void run_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep) {
-  const Buffer<> scratch(sweep_scratch_bytes(problem, sweep));
-  check(launch_sweep(gpu, problem, sweep, scratch.get()));
+  with_carver([&](Carver& memory) { check(launch_sweep(gpu, problem, sweep, memory)); });
 }
 
-// Calls run(scratch, scratch_bytes) as CUB expects: first for the size, then for the work.
+// Calls run(scratch, scratch_bytes) as CUB expects: first for the size, then for the work. With a
+// Carver, the second call would have to ask CUB for the size again.
 template <class Run>
-void with_scratch(const Run& run) {
+void with_cub_scratch(const Run& run) {
   size_t bytes = 0;
   check(run(nullptr, bytes));
   const Buffer<> scratch(bytes);
@@ -39,8 +37,8 @@ Buffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits, const MakeK
   Buffer<int> indices(count);
   if (count <= kMostToMerge) {
     check(make_keys(keys.get(), nullptr));
-    const Buffer<> scratch(merge_scratch_bytes(count, true));
-    check(merge_sort_keys(gpu, keys.get(), scratch.get(), {indices.get(), nullptr, count}));
+    const Order order{indices.get(), nullptr, count};
+    with_carver([&](Carver& memory) { check(merge_sort_keys(gpu, keys.get(), order, memory)); });
     return indices;
   }
   check(make_keys(keys.get(), indices.get()));
@@ -49,7 +47,7 @@ Buffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits, const MakeK
   const RadixArrays arrays{
       {keys.get(), spare_keys.get()}, {indices.get(), spare_indices.get()}, count, key_bits};
   int sorted = 0;
-  with_scratch([&](void* scratch, size_t& bytes) {
+  with_cub_scratch([&](void* scratch, size_t& bytes) {
     return radix_sort(gpu, scratch, bytes, arrays, sorted);
   });
   return std::move(sorted == 0 ? indices : spare_indices);
@@ -126,7 +124,7 @@ class TreeNms {
   void sweep_open_boxes(int at_most) const {
     const Buffer<int> ranks(at_most + 1);
     const Order open{ranks.get(), ranks.get() + at_most, at_most};
-    with_scratch([&](void* scratch, size_t& bytes) {
+    with_cub_scratch([&](void* scratch, size_t& bytes) {
       return select_open_ranks(gpu_, scratch, bytes, fates_.get(), size_, open);
     });
     // The result's own memory is free until collect_kept fills it.
@@ -137,7 +135,7 @@ class TreeNms {
   }
 
   Tally collect_kept() const {
-    with_scratch([&](void* scratch, size_t& bytes) {
+    with_cub_scratch([&](void* scratch, size_t& bytes) {
       return select_kept_ids(gpu_, scratch, bytes, order_, fates_.get(), kept_,
                              &tally_.get()->kept);
     });

@@ -260,19 +260,11 @@ __global__ void __launch_bounds__(kCooperativeThreads) sweep_kernel(const SweepJ
 
 }  // namespace
 
-size_t sweep_scratch_bytes(const Problem& problem, const Sweep& sweep) {
-  return with_candidates(problem, [&](const auto& candidates) {
-    Carver memory(nullptr);
-    SweepJob(candidates, sweep, memory);
-    return memory.bytes();
-  });
-}
-
 cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,
-                         void* scratch) {
-  return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) {
-    Carver memory(scratch);
+                         Carver& memory) {
+  return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) -> cudaError_t {
     const SweepJob<Box> job(candidates, sweep, memory);
+    if (memory.is_only_counting()) return cudaSuccess;
     constexpr int kTilesWorthABlock = 8;
     const int words = job.chunk / kWarpSize;
     const int64_t tiles = job.images * words * (words + job.kept_capacity / kWarpSize);
