@@ -52,13 +52,8 @@ struct Windows {
     }
   }
 
-  struct Range {
-    int begin;
-    int end;
-  };
-
   // The windows whose tap is at a pixel from `low` up to but not including `high`.
-  SCENEOPS_INLINE Range with_tap_between(int tap, int low, int high) const {
+  SCENEOPS_INLINE Span with_tap_between(int tap, int low, int high) const {
     const int origin = pixel(0, tap);
     return {greater(ceil_div(low - origin, stride), 0),
             lesser(ceil_div(high - origin, stride), count)};

@@ -13,7 +13,7 @@ namespace sceneops::correlation_ops {
 namespace {
 
 // The terms that one tap and one horizontal shift contribute along a row of windows.
-struct Span {
+struct TermSpan {
   int first_window;
   int windows;
   int x;          // In input1, for the first window,
@@ -21,9 +21,9 @@ struct Span {
   int v;
 };
 
-std::vector<Span> spans_of(const Geometry& geometry) {
+std::vector<TermSpan> spans_of(const Geometry& geometry) {
   const Stencil& stencil = geometry.stencil;
-  std::vector<Span> spans;
+  std::vector<TermSpan> spans;
   for (int v = 0; v < stencil.horizontal.count; ++v) {
     const int shift = stencil.horizontal.pixels(v);
     for (int tap = 0; tap < geometry.columns.taps; ++tap) {
@@ -104,7 +104,7 @@ void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps
                         T* output) {
   const Stencil& stencil = geometry.stencil;
   const SpanLoops<T> loops(geometry, input1, input2);
-  const std::vector<Span> spans = spans_of(geometry);
+  const std::vector<TermSpan> spans = spans_of(geometry);
   const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
   parallel_ranges(stencil.images * geometry.rows.count, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -117,7 +117,7 @@ void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps
           const int y = geometry.rows.pixel(row, tap);
           const int shifted_y = y + stencil.vertical.pixels(u);
           if (!is_inside(y, stencil.height) || !is_inside(shifted_y, stencil.height)) continue;
-          for (const Span& span : spans) {
+          for (const TermSpan& span : spans) {
             loops.add_products(span.windows, input1.at<T>(image, 0, y, span.x),
                                input2.at<T>(image, 0, shifted_y, span.shifted_x),
                                sums + span.v * geometry.windows() + span.first_window);
@@ -136,7 +136,7 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
                   const Maps& gradient) {
   const Stencil& stencil = geometry.stencil;
   const SpanLoops<T> loops(geometry, gradient, other);
-  const std::vector<Span> spans = spans_of(geometry);
+  const std::vector<TermSpan> spans = spans_of(geometry);
   const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
   parallel_ranges(stencil.images * stencil.height, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -148,7 +148,7 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
         const T* planes = grad + (image * stencil.vertical.count + u) * stencil.horizontal.count *
                                      geometry.windows();
         geometry.rows.for_each_on(side == 0 ? y : other_y, [&](int64_t row) {
-          for (const Span& span : spans) {
+          for (const TermSpan& span : spans) {
             loops.add_weighted(span.windows,
                                gradient.at<T>(image, 0, y, side == 0 ? span.x : span.shifted_x),
                                planes + span.v * geometry.windows() + row * geometry.columns.count +

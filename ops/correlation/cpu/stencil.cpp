@@ -13,20 +13,15 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-struct Range {
-  int begin;
-  int end;
-};
-
 // The shifts that stay inside the image for at least one pixel.
-Range useful_shifts(const Shifts& shifts, int size) {
+Span useful_shifts(const Shifts& shifts, int size) {
   const int reach = (size - 1) / shifts.step;
   return {std::max(-reach - shifts.lowest(), 0),
           std::min(reach - shifts.lowest() + 1, shifts.count)};
 }
 
 // The columns x for which x + shift is inside the image.
-Range columns_inside(int shift, int width) {
+Span columns_inside(int shift, int width) {
   return {std::clamp(-shift, 0, width), std::clamp(width - shift, 0, width)};
 }
 
@@ -124,7 +119,7 @@ class ForwardWorker {
 
   void operator()(int64_t image, int y) {
     const Shifts& horizontal = stencil_.horizontal;
-    const Range useful = useful_shifts(horizontal, stencil_.width);
+    const Span useful = useful_shifts(horizontal, stencil_.width);
     const int64_t plane = stencil_.pixels();
     for (int u = 0; u < stencil_.vertical.count; ++u) {
       T* rows = output_ + (image * stencil_.vertical.count + u) * horizontal.count * plane +
@@ -138,7 +133,7 @@ class ForwardWorker {
             .pitch = first_.pitch(),
             .channels = stencil_.channels,
             .width = stencil_.width,
-            .shifts = useful.end - useful.begin,
+            .shifts = useful.size(),
             .step = horizontal.step,
             .divisor = static_cast<T>(epilogue_.divisor),
             .negative_slope = static_cast<T>(epilogue_.negative_slope),
@@ -148,8 +143,8 @@ class ForwardWorker {
       }
       // Zeroed afterwards, because an infinite feature times the padding is NaN.
       for (int v = 0; v < horizontal.count; ++v) {
-        const Range kept =
-            has_row ? columns_inside(horizontal.pixels(v), stencil_.width) : Range{0, 0};
+        const Span kept =
+            has_row ? columns_inside(horizontal.pixels(v), stencil_.width) : Span{0, 0};
         T* row = rows + v * plane;
         std::fill(row, row + kept.begin, T{0});
         std::fill(row + kept.end, row + stencil_.width, T{0});
@@ -212,7 +207,7 @@ class BackwardWorker {
   // shift, and its columns outside the image stay zero.
   void gather_terms(int64_t image, int y) {
     const int direction = side_ == 0 ? 1 : -1;
-    const Range useful = useful_shifts(stencil_.horizontal, stencil_.width);
+    const Span useful = useful_shifts(stencil_.horizontal, stencil_.width);
     sources_.clear();
     for (int u = 0; u < stencil_.vertical.count; ++u) {
       const int other_y = y + direction * stencil_.vertical.pixels(u);
@@ -220,9 +215,9 @@ class BackwardWorker {
       const T* other_row = other_.row(image, other_y);
       for (int v = useful.begin; v < useful.end; ++v) {
         const int shift = direction * stencil_.horizontal.pixels(v);
-        const Range kept = columns_inside(shift, stencil_.width);
+        const Span kept = columns_inside(shift, stencil_.width);
         copy_weights(image, int64_t{u} * stencil_.horizontal.count + v, side_ == 0 ? y : other_y,
-                     kept.begin + (side_ == 0 ? 0 : shift), kept.end - kept.begin,
+                     kept.begin + (side_ == 0 ? 0 : shift), kept.size(),
                      weights_.data() + sources_.size() * other_.pitch() + kept.begin);
         sources_.push_back(other_row + shift);
       }

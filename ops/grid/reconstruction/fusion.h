@@ -7,7 +7,7 @@
 
 namespace sceneops::grid_ops::reconstruction {
 
-constexpr int kDistanceChannel = 0;
+// A cell's channels are its distance, its weight and then any colour.
 constexpr int kWeightChannel = 1;
 constexpr int kPlainChannels = 2;
 constexpr int kColouredChannels = 5;
