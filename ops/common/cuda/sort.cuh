@@ -1,7 +1,7 @@
 // A stable radix sort of the items of sort_keys.h, inside a cooperative kernel.
 //
-// CUB's needs the number of key bits on the host, which would take another wait, and at a few
-// hundred thousand items its dozen launches take longer than these passes.
+// CUB's needs the number of key bits on the host, which would take another wait. It was also slower
+// at 347,000 items, though faster at 35 million.
 //
 // In a pass, each block counts the digits of its share of the items, learns from the other blocks'
 // counts where each digit goes, and moves its items there.
