@@ -6,7 +6,9 @@
 #include <torch/library.h>
 
 #include "ops/voxel/autograd.h"
-#include "ops/voxel/operators.h"
+#include "ops/voxel/group_operators.h"
+#include "ops/voxel/pillar_operators.h"
+#include "ops/voxel/voxelize_operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
 #include "registration/schemas.h"
@@ -16,18 +18,17 @@ namespace {
 
 template <c10::DeviceType kDevice>
 void register_device(torch::Library& m) {
-  using Device = Operators<kDevice>;
-  m.impl("voxelize_dynamic", &Device::voxelize_dynamic);
-  m.impl("voxelize_padded", &Device::voxelize_padded);
-  m.impl("reduce_groups", &Device::reduce_groups);
-  m.impl("gather_voxels", &Device::gather_voxels);
-  m.impl("scatter_pillars", &Device::scatter_pillars);
-  m.impl("_reduce_max_backward", &Device::reduce_max_backward);
-  m.impl("_scatter_pillars_backward", &Device::scatter_pillars_backward);
+  m.impl("voxelize_dynamic", &VoxelizeOperators<kDevice>::voxelize_dynamic);
+  m.impl("voxelize_padded", &VoxelizeOperators<kDevice>::voxelize_padded);
+  m.impl("reduce_groups", &GroupOperators<kDevice>::reduce_groups);
+  m.impl("gather_voxels", &GroupOperators<kDevice>::gather_voxels);
+  m.impl("scatter_pillars", &PillarOperators<kDevice>::scatter_pillars);
+  m.impl("_reduce_max_backward", &GroupOperators<kDevice>::reduce_max_backward);
+  m.impl("_scatter_pillars_backward", &PillarOperators<kDevice>::scatter_pillars_backward);
   // Only Python can give a fake tensor a size that depends on data.
   if constexpr (kDevice != c10::DeviceType::Meta) {
-    m.impl("voxelize", &Device::voxelize);
-    m.impl("group_points", &Device::group_points);
+    m.impl("voxelize", &VoxelizeOperators<kDevice>::voxelize);
+    m.impl("group_points", &GroupOperators<kDevice>::group_points);
   }
 }
 
