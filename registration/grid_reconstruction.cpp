@@ -6,6 +6,7 @@
 #include "ops/grid/reconstruction/filter_operators.h"
 #include "ops/grid/reconstruction/fusion_operators.h"
 #include "ops/grid/reconstruction/mesh_operator.h"
+#include "ops/grid/reconstruction/placing_operators.h"
 #include "ops/grid/reconstruction/ray_operators.h"
 #include "registration/devices.h"
 #include "registration/schemas.h"
@@ -16,7 +17,7 @@ namespace {
 template <c10::DeviceType kDevice>
 void register_device(torch::Library& m) {
   m.impl("grid_ray_find_near_far", &RayOperators<kDevice>::find_near_far);
-  m.impl("_grid_place_samples", &RayOperators<kDevice>::place_samples);
+  m.impl("_grid_place_samples", &place_samples<kDevice>);
   m.impl("grid_convolution", &FilterOperators<kDevice>::convolution);
   m.impl("grid_gaussian_filter", &FilterOperators<kDevice>::gaussian_filter);
   m.impl("grid_integrate_", &FusionOperators<kDevice>::integrate);

@@ -5,10 +5,8 @@
 
 #include <torch/library.h>
 
-#include <numbers>
-
-#include "ops/common/derivatives.h"
 #include "ops/nms/autograd.h"
+#include "ops/nms/degrees.h"
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
@@ -54,23 +52,6 @@ void register_autocast(torch::Library& m) {
   m.impl("box_iou_rotated", &Autocast<kDevice>::box_iou_rotated);
 }
 
-at::Tensor detached_ious(const at::Tensor& boxes1, const at::Tensor& boxes2, bool aligned) {
-  return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
-}
-
-// Stands in for torchvision's operator in converted models: its angles are degrees, anticlockwise.
-at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2) {
-  const auto in_radians = [](const at::Tensor& boxes) {
-    if (boxes.dim() != 2 || boxes.sym_size(1) != 5 || !boxes.is_floating_point()) {
-      return boxes;  // For box_iou_rotated to refuse.
-    }
-    at::Tensor turned = boxes.to(c10::promoteTypes(boxes.scalar_type(), at::kFloat)).clone();
-    turned.select(1, 4).mul_(-std::numbers::pi / 180);
-    return turned;
-  };
-  return sceneops::box_iou_rotated(in_radians(boxes1), in_radians(boxes2));
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
@@ -96,7 +77,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Indices have no derivative, so these need not pass through autograd at all.
   skip_autograd(m, {"nms", "batched_nms", "nms_rotated"});
-  m.impl("box_iou_rotated", &detached_ious);
+  m.impl("box_iou_rotated", &autograd::box_iou_rotated);
   m.impl("nms_padded", &autograd::nms_padded);
 }
 

@@ -1,4 +1,4 @@
-target_sources(sceneops PRIVATE autograd.cpp chamfer.cpp checks.cpp cpu/kernels.cpp cpu/tree.cpp)
+target_sources(sceneops PRIVATE autograd.cpp chamfer.cpp checks.cpp composed.cpp cpu/kernels.cpp cpu/tree.cpp)
 sceneops_add_simd_sources(cpu/search.cpp)
 
 if(SCENEOPS_WITH_CUDA)

@@ -1,37 +1,12 @@
 #include "ops/chamfer/autograd.h"
 
-#include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/chamfer/checks.h"
+#include "ops/chamfer/composed.h"
 #include "ops/common/derivatives.h"
-#include "ops/common/tensor_maps.h"
 
-namespace sceneops::chamfer_ops {
-
-TensorPair composed_gradients(const at::Tensor& grad, const at::Tensor& query,
-                              const at::Tensor& points, const at::Tensor& idx, int64_t norm) {
-  const at::Tensor is_missing = idx.lt(0).logical_or(idx.ge(c10::Scalar(points.sym_size(1))));
-  // A missing neighbour stands for a first point, which is cut off again.
-  const at::Tensor padded = at::constant_pad_nd(widened(points), {0, 0, 1, 0});
-  const at::Tensor places = idx.add(1)
-                                .masked_fill(is_missing, 0)
-                                .flatten(1)
-                                .unsqueeze(2)
-                                .expand_symint({-1, -1, points.sym_size(2)});
-  const at::Tensor neighbours = padded.gather(1, places).view_symint(
-      {idx.sym_size(0), idx.sym_size(1), idx.sym_size(2), points.sym_size(2)});
-  const at::Tensor differences =
-      widened(query).unsqueeze(2).sub(neighbours).masked_fill(is_missing.unsqueeze(3), 0);
-  const at::Tensor slopes =
-      norm == 2 ? differences.mul(2) : differences.gt(0).to(grad.scalar_type()).mul(2).sub(1);
-  const at::Tensor shares = grad.masked_fill(is_missing, 0).unsqueeze(3).mul(slopes);
-  const at::Tensor sums = at::zeros_like(padded).scatter_add(1, places, shares.flatten(1, 2));
-  return {shares.sum(2).contiguous(), sums.slice(1, 1).neg().contiguous()};
-}
-
-namespace autograd {
+namespace sceneops::chamfer_ops::autograd {
 namespace {
 
 using torch::autograd::AutogradContext;
@@ -102,5 +77,4 @@ TensorPair knn_backward(const at::Tensor& grad, const at::Tensor& query, const a
   return composed_gradients(grad, query, points, idx, norm);
 }
 
-}  // namespace autograd
-}  // namespace sceneops::chamfer_ops
+}  // namespace sceneops::chamfer_ops::autograd

@@ -5,14 +5,7 @@
 
 #include "ops/chamfer/chamfer.h"
 
-namespace sceneops::chamfer_ops {
-
-// `_knn_backward` from torch's own operators: slower, but differentiable, and repeatable on
-// request.
-TensorPair composed_gradients(const at::Tensor& grad, const at::Tensor& query,
-                              const at::Tensor& points, const at::Tensor& idx, int64_t norm);
-
-namespace autograd {
+namespace sceneops::chamfer_ops::autograd {
 
 ChamferResult chamfer(const at::Tensor& x, const at::Tensor& y,
                       const std::optional<at::Tensor>& x_lengths,
@@ -23,5 +16,4 @@ TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
 TensorPair knn_backward(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& points,
                         const at::Tensor& idx, int64_t norm);
 
-}  // namespace autograd
-}  // namespace sceneops::chamfer_ops
+}  // namespace sceneops::chamfer_ops::autograd

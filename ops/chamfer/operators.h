@@ -6,8 +6,8 @@
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
-#include "ops/chamfer/autograd.h"
 #include "ops/chamfer/checks.h"
+#include "ops/chamfer/composed.h"
 #include "ops/chamfer/kernels.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"

@@ -1,5 +1,5 @@
 target_sources(sceneops PRIVATE
-  autograd.cpp checks.cpp correlation.cpp route.cpp
+  autograd.cpp checks.cpp correlation.cpp options.cpp route.cpp
   cpu/direct.cpp cpu/stencil.cpp cpu/warp.cpp cpu/windows.cpp)
 sceneops_add_simd_sources(cpu/correlation_kernels.cpp cpu/warp_kernels.cpp)
 

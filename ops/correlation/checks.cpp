@@ -11,25 +11,6 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-constexpr int kRowAxis = 0;
-constexpr int kColumnAxis = 1;
-
-// An option holds one value for both axes, or one for each.
-int64_t along(at::IntArrayRef option, int axis) {
-  return axis == kRowAxis ? option.front() : option.back();
-}
-
-int64_t window_span(const CorrelationOptions& options, int axis) {
-  return along(options.dilation, axis) * (along(options.kernel_size, axis) - 1) + 1;
-}
-
-// Size is int64_t or SymInt. Only an empty image may be smaller than the window.
-template <class Size>
-Size window_count(const Size& size, const CorrelationOptions& options, int axis) {
-  const Size room = size + (2 * along(options.padding, axis) - window_span(options, axis));
-  return room < 0 ? Size(0) : room / along(options.stride, axis) + 1;
-}
-
 void check_maps(const ArgumentChecker& check, std::string_view name, const at::Tensor& maps) {
   check.require(maps.dim() == 4, name, maps.sym_sizes(), "have 4 dimensions (N, C, H, W)");
   check.floating(name, maps);
@@ -144,29 +125,6 @@ Gradients empty_gradients(const at::Tensor& first, const at::Tensor& second, Gra
           mask[1] ? empty_in_format_of(second) : at::Tensor()};
 }
 
-// Steps of the image's size or more all leave the image, and a lone shift has no step.
-Shifts shifts_within(int64_t size, int64_t count, int64_t step) {
-  const int64_t effective_step = count == 1 ? 1 : std::min(step, std::max<int64_t>(size, 1));
-  return {static_cast<int>(count), static_cast<int>(effective_step)};
-}
-
-Stencil make_stencil(const at::Tensor& input, at::IntArrayRef counts, at::IntArrayRef steps) {
-  return {input.size(0),
-          static_cast<int>(input.size(1)),
-          static_cast<int>(input.size(2)),
-          static_cast<int>(input.size(3)),
-          shifts_within(input.size(2), counts.front(), steps.front()),
-          shifts_within(input.size(3), counts.back(), steps.back())};
-}
-
-Windows make_windows(const at::Tensor& input, const CorrelationOptions& options, int axis) {
-  return {static_cast<int>(along(options.kernel_size, axis)),
-          static_cast<int>(along(options.stride, axis)),
-          static_cast<int>(along(options.padding, axis)),
-          static_cast<int>(along(options.dilation, axis)),
-          static_cast<int>(window_count(input.size(2 + axis), options, axis))};
-}
-
 }  // namespace
 
 at::Tensor check_correlation(const at::Tensor& input1, const at::Tensor& input2,
@@ -218,19 +176,6 @@ Gradients check_warp_backward(const at::Tensor& grad, const at::Tensor& input,
   check_warp_inputs(check, input, flow, flow_scale, mask_threshold);
   check_like_output(check, "grad", grad, input.sym_sizes(), input);
   return empty_gradients(input, flow, output_mask);
-}
-
-Geometry geometry_of(const at::Tensor& input, const CorrelationOptions& options) {
-  return {make_stencil(input, options.patch_size, options.dilation_patch),
-          make_windows(input, options, kRowAxis), make_windows(input, options, kColumnAxis)};
-}
-
-Stencil stencil_of(const at::Tensor& input, const CostVolumeOptions& options) {
-  return make_stencil(input, 2 * options.radius + 1, options.step);
-}
-
-Epilogue epilogue_of(const at::Tensor& input, const CostVolumeOptions& options) {
-  return {options.normalize ? static_cast<double>(input.size(1)) : 1.0, options.negative_slope};
 }
 
 }  // namespace sceneops::correlation_ops

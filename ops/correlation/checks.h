@@ -9,25 +9,9 @@
 #include <optional>
 
 #include "ops/correlation/correlation.h"
-#include "ops/correlation/geometry.h"
+#include "ops/correlation/options.h"
 
 namespace sceneops::correlation_ops {
-
-struct CorrelationOptions {
-  at::IntArrayRef kernel_size;
-  at::IntArrayRef patch_size;
-  at::IntArrayRef stride;
-  at::IntArrayRef padding;
-  at::IntArrayRef dilation;
-  at::IntArrayRef dilation_patch;
-};
-
-struct CostVolumeOptions {
-  int64_t radius;
-  int64_t step;
-  bool normalize;
-  double negative_slope;
-};
 
 // The gradients of an operator's two inputs. One that was not asked for is undefined.
 using Gradients = std::array<at::Tensor, 2>;
@@ -50,10 +34,5 @@ at::Tensor check_warp(const at::Tensor& input, const at::Tensor& flow, double fl
 Gradients check_warp_backward(const at::Tensor& grad, const at::Tensor& input,
                               const at::Tensor& flow, double flow_scale, double mask_threshold,
                               GradientMask output_mask);
-
-// What the kernels need to know of arguments that have passed their check.
-Geometry geometry_of(const at::Tensor& input, const CorrelationOptions& options);
-Stencil stencil_of(const at::Tensor& input, const CostVolumeOptions& options);
-Epilogue epilogue_of(const at::Tensor& input, const CostVolumeOptions& options);
 
 }  // namespace sceneops::correlation_ops

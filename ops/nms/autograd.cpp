@@ -36,4 +36,8 @@ Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double 
   return detections;
 }
 
+at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2, bool aligned) {
+  return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
+}
+
 }  // namespace sceneops::nms_ops::autograd

@@ -17,17 +17,13 @@ from sceneops._correlation import (
     spatial_correlation_sample,
     warp,
 )
-from sceneops._grid import (
-    BoundedSparseDenseGrid,
-    SparseDenseGrid,
-    UnBoundedSparseDenseGrid,
-    enumerate_neighbor_coord_offsets,
-)
+from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
 from sceneops._hash_engine import ASHEngine
 from sceneops._hash_module import ASHModule
 from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
 from sceneops._mesh import Mesh
+from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
 from sceneops._roi_align import roi_align
 from sceneops._voxel import (

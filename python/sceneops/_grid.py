@@ -1,7 +1,6 @@
 """The sparse-dense grids, with torch-ash's arguments."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -350,31 +349,6 @@ class BoundedSparseDenseGrid(_PlacedGrid):
         blocks = _cube(self.sparse_grid_dim, self.device).to(self.engine.stored_keys.dtype)
         self._make_room(blocks)
         self.engine.insert_keys(blocks)
-
-
-def enumerate_neighbor_coord_offsets(
-    dim: int, radius: int, bidirectional: bool, device: Device = "cpu"
-) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """The int64 rows of {0..radius}^dim, or of {-radius..radius}^dim, with x fastest.
-
-    The second result is a function from such rows to their row numbers.
-    """
-    if dim < 1:
-        raise ValueError(f"dim must be positive, but got {dim}")
-    if radius < 0:
-        raise ValueError(f"radius must not be negative, but got {radius}")
-    least = -radius if bidirectional else 0
-    side = radius - least + 1
-    if dim * math.log2(side) > 31:
-        raise ValueError(f"dim {dim} and radius {radius} must give at most 2^31 offsets")
-    strides = side ** torch.arange(dim, device=device)
-
-    def row_numbers(offsets: Tensor) -> Tensor:
-        if offsets.shape[-1:] != (dim,):
-            raise ValueError(f"offsets must have shape (..., {dim}), but got {list(offsets.shape)}")
-        return ((offsets.long() - least) * strides.to(offsets.device)).sum(-1)
-
-    return torch.arange(side**dim, device=device)[:, None] // strides % side + least, row_numbers
 
 
 def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:

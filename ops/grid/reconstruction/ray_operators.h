@@ -1,13 +1,10 @@
-// The ray and sampling operators on one device. On Meta they stop once results have their shapes.
+// The ray operators on one device. On Meta they stop once results have their shapes.
 
 #pragma once
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/rand.h>
-#include <ATen/ops/randint.h>
 
 #include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
@@ -84,27 +81,6 @@ class RayOperators {
     return {ray_indices, t_nears, t_fars, prefix};
   }
 
-  static at::Tensor place_samples(Part picks, Part fractions, Part slots, Part keys, Part live,
-                                  Part meta, int64_t grid_dim, double cell_size,
-                                  at::ArrayRef<double> origin) {
-    const Grid grid("grid_uniform_sample", slots, keys, live, meta, {grid_dim, cell_size, origin});
-    check_places(grid, picks, fractions);
-    at::Tensor positions = at::empty_symint(fractions.sym_sizes(), fractions.options());
-    if constexpr (kComputes) {
-      const Volume volume = grid.volume();
-      if (picks.size(0) == 0) return positions;
-      const at::Tensor inputs[] = {live.cumsum(0, at::kInt), picks.contiguous(),
-                                   fractions.contiguous()};
-      Device::place_samples(
-          keys.device(),
-          {volume, address<int>(inputs[0]), address<int64_t>(inputs[1]), address<void>(inputs[2]),
-           fractions.scalar_type() == at::kDouble, picks.size(0), address<void>(positions)});
-      TORCH_CHECK_VALUE(!may_wait(keys.device()) || inputs[0][-1].item().toInt() > 0,
-                        "sceneops::grid_uniform_sample: the grid has no blocks to sample");
-    }
-    return positions;
-  }
-
  private:
   using Device = Kernels<kDevice>;
   static constexpr bool kComputes = kDevice != c10::DeviceType::Meta;
@@ -141,20 +117,5 @@ class RayOperators {
     OccupancyJob job;
   };
 };
-
-// Torch's own operators draw the numbers, so seeds, compilers and CUDA graphs treat them as usual.
-inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys, Part live,
-                                 Part meta, int64_t grid_dim, at::ScalarType dtype,
-                                 double cell_size, at::ArrayRef<double> origin) {
-  const ArgumentChecker check("grid_uniform_sample");
-  check.require(is_at_least(num_samples, 0), "num_samples", num_samples, "not be negative");
-  check.require(dtype == at::kFloat || dtype == at::kDouble, "dtype",
-                ArgumentChecker::dtype_name(dtype), "be float32 or float64");
-  const at::Tensor picks =
-      at::randint_symint(int64_t{1} << 62, {num_samples}, keys.options().dtype(at::kLong));
-  const at::Tensor fractions = at::rand_symint({num_samples, kAxes}, keys.options().dtype(dtype));
-  return _grid_place_samples(picks, fractions, slots, keys, live, meta, grid_dim, cell_size,
-                             origin);
-}
 
 }  // namespace sceneops::grid_ops::reconstruction
