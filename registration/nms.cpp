@@ -5,13 +5,12 @@
 
 #include <torch/library.h>
 
-#include <numbers>
-
-#include "ops/common/derivatives.h"
 #include "ops/nms/autograd.h"
+#include "ops/nms/degrees.h"
 #include "ops/nms/operators.h"
 #include "registration/autocast.h"
 #include "registration/devices.h"
+#include "registration/schemas.h"
 
 namespace sceneops::nms_ops {
 namespace {
@@ -53,54 +52,32 @@ void register_autocast(torch::Library& m) {
   m.impl("box_iou_rotated", &Autocast<kDevice>::box_iou_rotated);
 }
 
-at::Tensor detached_ious(const at::Tensor& boxes1, const at::Tensor& boxes2, bool aligned) {
-  return without_autograd([&] { return sceneops::box_iou_rotated(boxes1, boxes2, aligned); });
-}
-
-// Stands in for torchvision's operator in converted models: its angles are degrees, anticlockwise.
-at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2) {
-  const auto in_radians = [](const at::Tensor& boxes) {
-    if (boxes.dim() != 2 || boxes.sym_size(1) != 5 || !boxes.is_floating_point()) {
-      return boxes;  // For box_iou_rotated to refuse.
-    }
-    at::Tensor turned = boxes.to(c10::promoteTypes(boxes.scalar_type(), at::kFloat)).clone();
-    turned.select(1, 4).mul_(-std::numbers::pi / 180);
-    return turned;
-  };
-  return sceneops::box_iou_rotated(in_radians(boxes1), in_radians(boxes2));
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def(
       "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
       "float? score_threshold=None, bool class_agnostic=False) "
       "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
-      tags);
-  m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", tags);
+      kCompilable);
+  m.def("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor", kCompilable);
   m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &box_iou_degrees);
   // Lets the fake kernels in Python share the one check.
   m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()", &check_nms);
 
   m.set_python_module("sceneops._nms");
-  const std::vector<at::Tag> waiting{at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape,
-                                     at::Tag::cudagraph_unsafe};
-  m.def("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", waiting);
+  m.def("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", kSizedByData);
   m.def("batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
-        waiting);
+        kSizedByData);
   m.def(
       "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) -> Tensor",
-      waiting);
+      kSizedByData);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Indices have no derivative, so these need not pass through autograd at all.
-  for (const char* name : {"nms", "batched_nms", "nms_rotated"}) {
-    m.impl(name, torch::CppFunction::makeFallthrough());
-  }
-  m.impl("box_iou_rotated", &detached_ious);
+  skip_autograd(m, {"nms", "batched_nms", "nms_rotated"});
+  m.impl("box_iou_rotated", &autograd::box_iou_rotated);
   m.impl("nms_padded", &autograd::nms_padded);
 }
 

@@ -1,7 +1,5 @@
 // Any correlation on the CPU, term by term.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -15,7 +13,7 @@ namespace sceneops::correlation_ops {
 namespace {
 
 // The terms that one tap and one horizontal shift contribute along a row of windows.
-struct Span {
+struct TermSpan {
   int first_window;
   int windows;
   int x;          // In input1, for the first window,
@@ -23,9 +21,9 @@ struct Span {
   int v;
 };
 
-std::vector<Span> spans_of(const Geometry& geometry) {
+std::vector<TermSpan> spans_of(const Geometry& geometry) {
   const Stencil& stencil = geometry.stencil;
-  std::vector<Span> spans;
+  std::vector<TermSpan> spans;
   for (int v = 0; v < stencil.horizontal.count; ++v) {
     const int shift = stencil.horizontal.pixels(v);
     for (int tap = 0; tap < geometry.columns.taps; ++tap) {
@@ -106,7 +104,7 @@ void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps
                         T* output) {
   const Stencil& stencil = geometry.stencil;
   const SpanLoops<T> loops(geometry, input1, input2);
-  const std::vector<Span> spans = spans_of(geometry);
+  const std::vector<TermSpan> spans = spans_of(geometry);
   const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
   parallel_ranges(stencil.images * geometry.rows.count, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -119,7 +117,7 @@ void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps
           const int y = geometry.rows.pixel(row, tap);
           const int shifted_y = y + stencil.vertical.pixels(u);
           if (!is_inside(y, stencil.height) || !is_inside(shifted_y, stencil.height)) continue;
-          for (const Span& span : spans) {
+          for (const TermSpan& span : spans) {
             loops.add_products(span.windows, input1.at<T>(image, 0, y, span.x),
                                input2.at<T>(image, 0, shifted_y, span.shifted_x),
                                sums + span.v * geometry.windows() + span.first_window);
@@ -138,7 +136,7 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
                   const Maps& gradient) {
   const Stencil& stencil = geometry.stencil;
   const SpanLoops<T> loops(geometry, gradient, other);
-  const std::vector<Span> spans = spans_of(geometry);
+  const std::vector<TermSpan> spans = spans_of(geometry);
   const int64_t cost = stencil.shifts() * geometry.columns.count * stencil.channels;
   parallel_ranges(stencil.images * stencil.height, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -150,7 +148,7 @@ void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps&
         const T* planes = grad + (image * stencil.vertical.count + u) * stencil.horizontal.count *
                                      geometry.windows();
         geometry.rows.for_each_on(side == 0 ? y : other_y, [&](int64_t row) {
-          for (const Span& span : spans) {
+          for (const TermSpan& span : spans) {
             loops.add_weighted(span.windows,
                                gradient.at<T>(image, 0, y, side == 0 ? span.x : span.shifted_x),
                                planes + span.v * geometry.windows() + row * geometry.columns.count +
@@ -170,9 +168,9 @@ void CpuKernels::direct_forward(const Geometry& geometry, const at::Tensor& inpu
                                 const at::Tensor& input2, const at::Tensor& output) {
   const at::Tensor first = prepared(geometry, input1);
   const at::Tensor second = prepared(geometry, input2);
-  AT_DISPATCH_FLOATING_TYPES(output.scalar_type(), "direct_forward", [&] {
+  with_real(output, [&]<class T>(T) {
     correlate_directly(geometry, maps_of(first), maps_of(second),
-                       output.zero_().mutable_data_ptr<scalar_t>());
+                       output.zero_().mutable_data_ptr<T>());
   });
 }
 
@@ -184,8 +182,8 @@ void CpuKernels::direct_backward(const Geometry& geometry, const at::Tensor& gra
     if (!gradients[side].defined()) continue;
     const at::Tensor other = prepared(geometry, side == 0 ? input2 : input1);
     const Scratch gradient(gradients[side], grad.scalar_type(), other.suggest_memory_format());
-    AT_DISPATCH_FLOATING_TYPES(grad.scalar_type(), "direct_backward", [&] {
-      add_gradient(geometry, side, grad.const_data_ptr<scalar_t>(), maps_of(other),
+    with_real(grad, [&]<class T>(T) {
+      add_gradient(geometry, side, grad.const_data_ptr<T>(), maps_of(other),
                    maps_of(gradient.tensor().zero_()));
     });
     gradient.deliver();

@@ -1,8 +1,6 @@
 // The stencil on the CPU. Each thread walks down the image with the few rows that it needs packed
 // beside each other and zero-padded, so the vector loops run from cache with no bounds to test.
 
-#include <ATen/Dispatch.h>
-
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -15,20 +13,15 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-struct Range {
-  int begin;
-  int end;
-};
-
 // The shifts that stay inside the image for at least one pixel.
-Range useful_shifts(const Shifts& shifts, int size) {
+Span useful_shifts(const Shifts& shifts, int size) {
   const int reach = (size - 1) / shifts.step;
   return {std::max(-reach - shifts.lowest(), 0),
           std::min(reach - shifts.lowest() + 1, shifts.count)};
 }
 
 // The columns x for which x + shift is inside the image.
-Range columns_inside(int shift, int width) {
+Span columns_inside(int shift, int width) {
   return {std::clamp(-shift, 0, width), std::clamp(width - shift, 0, width)};
 }
 
@@ -126,7 +119,7 @@ class ForwardWorker {
 
   void operator()(int64_t image, int y) {
     const Shifts& horizontal = stencil_.horizontal;
-    const Range useful = useful_shifts(horizontal, stencil_.width);
+    const Span useful = useful_shifts(horizontal, stencil_.width);
     const int64_t plane = stencil_.pixels();
     for (int u = 0; u < stencil_.vertical.count; ++u) {
       T* rows = output_ + (image * stencil_.vertical.count + u) * horizontal.count * plane +
@@ -140,7 +133,7 @@ class ForwardWorker {
             .pitch = first_.pitch(),
             .channels = stencil_.channels,
             .width = stencil_.width,
-            .shifts = useful.end - useful.begin,
+            .shifts = useful.size(),
             .step = horizontal.step,
             .divisor = static_cast<T>(epilogue_.divisor),
             .negative_slope = static_cast<T>(epilogue_.negative_slope),
@@ -150,8 +143,8 @@ class ForwardWorker {
       }
       // Zeroed afterwards, because an infinite feature times the padding is NaN.
       for (int v = 0; v < horizontal.count; ++v) {
-        const Range kept =
-            has_row ? columns_inside(horizontal.pixels(v), stencil_.width) : Range{0, 0};
+        const Span kept =
+            has_row ? columns_inside(horizontal.pixels(v), stencil_.width) : Span{0, 0};
         T* row = rows + v * plane;
         std::fill(row, row + kept.begin, T{0});
         std::fill(row + kept.end, row + stencil_.width, T{0});
@@ -214,7 +207,7 @@ class BackwardWorker {
   // shift, and its columns outside the image stay zero.
   void gather_terms(int64_t image, int y) {
     const int direction = side_ == 0 ? 1 : -1;
-    const Range useful = useful_shifts(stencil_.horizontal, stencil_.width);
+    const Span useful = useful_shifts(stencil_.horizontal, stencil_.width);
     sources_.clear();
     for (int u = 0; u < stencil_.vertical.count; ++u) {
       const int other_y = y + direction * stencil_.vertical.pixels(u);
@@ -222,9 +215,9 @@ class BackwardWorker {
       const T* other_row = other_.row(image, other_y);
       for (int v = useful.begin; v < useful.end; ++v) {
         const int shift = direction * stencil_.horizontal.pixels(v);
-        const Range kept = columns_inside(shift, stencil_.width);
+        const Span kept = columns_inside(shift, stencil_.width);
         copy_weights(image, int64_t{u} * stencil_.horizontal.count + v, side_ == 0 ? y : other_y,
-                     kept.begin + (side_ == 0 ? 0 : shift), kept.end - kept.begin,
+                     kept.begin + (side_ == 0 ? 0 : shift), kept.size(),
                      weights_.data() + sources_.size() * other_.pitch() + kept.begin);
         sources_.push_back(other_row + shift);
       }
@@ -286,10 +279,10 @@ void CpuKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogu
   const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
   const Maps first_maps = upright(stencil, first);
   const Maps second_maps = upright(stencil, second);
-  AT_DISPATCH_FLOATING_TYPES(first.scalar_type(), "stencil_forward", [&] {
-    auto* target = sums.tensor().mutable_data_ptr<scalar_t>();
+  with_real(first, [&]<class T>(T) {
+    auto* target = sums.tensor().mutable_data_ptr<T>();
     for_each_row(upright(stencil), [&] {
-      return ForwardWorker<scalar_t>(upright(stencil), epilogue, first_maps, second_maps, target);
+      return ForwardWorker<T>(upright(stencil), epilogue, first_maps, second_maps, target);
     });
   });
   sums.deliver();
@@ -310,10 +303,10 @@ void CpuKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilog
     const Scratch gradient(gradients[side]);
     const Maps other_maps = upright(stencil, other);
     const Maps gradient_maps = upright(stencil, gradient.tensor());
-    AT_DISPATCH_FLOATING_TYPES(other.scalar_type(), "stencil_backward", [&] {
+    with_real(other, [&]<class T>(T) {
       for_each_row(upright(stencil), [&] {
-        return BackwardWorker<scalar_t>(upright(stencil), epilogue, side, grad_maps, sign_maps,
-                                        other_maps, gradient_maps);
+        return BackwardWorker<T>(upright(stencil), epilogue, side, grad_maps, sign_maps, other_maps,
+                                 gradient_maps);
       });
     });
     gradient.deliver();
