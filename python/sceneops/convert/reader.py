@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 _CHUNK_SIZE = 1 << 20
 _ENCRYPTED = 1  # Among an entry's flags.
+_LONGEST_END_RECORD = 22 + 0xFFFF  # With its comment.
+_COUNT_IS_IN_ZIP64 = 0xFFFF
 # zipfile has no one type for a malformed archive.
 _MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _SAVE_IT = "save the model with torch.jit.save"
@@ -68,13 +70,23 @@ def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
     if not start.startswith(b"PK"):
         raise ArchiveError(f"is not a TorchScript archive; {_SAVE_IT}")
     try:
-        return zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(file)
+        _check_entry_count(file, len(archive.infolist()))
+        return archive
     except UnicodeDecodeError:
         raise ArchiveError(
             "has an entry whose name is not UTF-8; save the model under an ASCII name"
         ) from None
     except _MALFORMED:
         raise ArchiveError("is cut off or damaged: its list of entries cannot be read") from None
+
+
+def _check_entry_count(file: BinaryIO, found: int) -> None:
+    """zipfile ignores the stated count, so a damaged length hides the entries that follow it."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_END_RECORD))
+    end_record = file.read().rpartition(b"PK\5\6")[2]
+    if found < int.from_bytes(end_record[6:8], "little") < _COUNT_IS_IN_ZIP64:
+        raise zipfile.BadZipFile
 
 
 def _check_records(records: set[str]) -> None:

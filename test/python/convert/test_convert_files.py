@@ -201,6 +201,7 @@ def add_bad_bytecode(path):
         (save_flatbuffer, "is a flatbuffer"),
         (lambda path: zipfile.ZipFile(path, "w").close(), "is an archive, but not TorchScript"),
         (lambda path: os.truncate(path, 9000), "is cut off or damaged"),
+        (lambda path: patch_directory(path, b"in/version", 33, b"\1"), "is cut off or damaged"),
         (overwrite_a_weight, "is damaged: entry in/data/1: Bad CRC-32"),
         (add_bad_bytecode, "is damaged: entry in/bytecode.pkl"),
         (lambda path: repack(path, zipfile.ZIP_BZIP2), "entry in/ is compressed in a way"),
