@@ -7,7 +7,9 @@ from .operators import REPLACEMENTS
 # A string literal is matched too, so that nothing inside it is taken for a call. `ops` is a
 # reserved name in saved code, so only after a dot or as the end of a longer name is it a user's.
 _LITERAL_OR_CALL = re.compile(
-    rb'"(?:[^"\\\n]|\\.)*"|(?<![\w.\x80-\xff])ops\.(?P<namespace>\w+)\.(?P<name>\w+)\('
+    # Runs of characters spare `re` a state for each, and an unclosed literal is scanned just once.
+    rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+    rb"|(?<![\w.\x80-\xff])ops\.(?P<namespace>\w+)\.(?P<name>\w+)\("
 )
 
 
