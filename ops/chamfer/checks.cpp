@@ -33,7 +33,11 @@ void check_arguments(const Arguments& arguments) {
                 second.name, y.sym_sizes(), "have shape (", x.sym_size(0), ", M, ", x.sym_size(2),
                 "), with the batch and dimension of ", first.name);
   check.same_dtype_and_device(second.name, y, first.name, x);
-  check.require(is_at_most(x.sym_size(0) * (x.sym_size(1) + y.sym_size(1)), kMaxPoints),
+  // Each side first, or their sum may overflow.
+  const c10::SymInt in_x = x.sym_size(0) * x.sym_size(1);
+  const c10::SymInt in_y = y.sym_size(0) * y.sym_size(1);
+  check.require(is_at_most(in_x, kMaxPoints) && is_at_most(in_y, kMaxPoints) &&
+                    is_at_most(in_x + in_y, kMaxPoints),
                 second.name, y.sym_sizes(), "have, together with ", first.name, ", at most ",
                 kMaxPoints, " points");
   for (const Clouds& side : arguments.sides) {

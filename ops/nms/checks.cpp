@@ -53,8 +53,11 @@ Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
                 "have shape (B, N, C) to match boxes, ", boxes.sym_sizes());
   check.floating("scores", scores);
   check.same_device("scores", scores, "boxes", boxes);
-  check.require(is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates), "scores",
-                scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
+  // Each factor first: in an empty batch their product may overflow.
+  check.require(is_at_most(scores.sym_size(1), kMaxCandidates) &&
+                    is_at_most(scores.sym_size(2), kMaxCandidates) &&
+                    is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates),
+                "scores", scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
   check.require(max_output >= 0 && max_output <= kMaxCandidates, "max_output", max_output,
                 "be between 0 and ", kMaxCandidates);
   check.require(!std::isnan(score_threshold.value_or(0)), "score_threshold",

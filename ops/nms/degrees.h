@@ -2,14 +2,17 @@
 
 #include <numbers>
 
+#include "ops/common/argument_checker.h"
 #include "ops/nms/nms.h"
+#include "ops/nms/problem.h"
 
 namespace sceneops::nms_ops {
 
 // Stands in for torchvision's operator in converted models: its angles are degrees, anticlockwise.
 inline at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2) {
   const auto in_radians = [](const at::Tensor& boxes) {
-    if (boxes.dim() != 2 || boxes.sym_size(1) != 5 || !boxes.is_floating_point()) {
+    if (boxes.dim() != 2 || boxes.sym_size(1) != 5 || !boxes.is_floating_point() ||
+        !is_at_most(boxes.sym_size(0), kMaxCandidates)) {
       return boxes;  // For box_iou_rotated to refuse.
     }
     at::Tensor turned = boxes.to(c10::promoteTypes(boxes.scalar_type(), at::kFloat)).clone();

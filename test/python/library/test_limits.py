@@ -53,7 +53,9 @@ LIMITS = [
     ("batched_nms", {**scored(OVER_30), "idxs": cells(OVER_30)}, f"at most {2**30}"),
     ("nms_rotated", {**scored(OVER_30, 5), "idxs": None}, f"at most {2**30}"),
     ("box_iou_rotated", {"boxes2": huge(OVER_30, 5)}, f"at most {2**30}"),
+    ("_box_iou_degrees", {"boxes1": huge(OVER_30, 5)}, f"at most {2**30}"),
     ("nms_padded", {"boxes": huge(1, 2**15, 4), "scores": huge(1, 2**15, 2**15 + 1)}, f"{2**30}"),
+    ("nms_padded", {"boxes": huge(0, 2**32, 4), "scores": huge(0, 2**32, 2**32)}, f"{2**30}"),
     ("nms_padded", {"max_output": OVER_30}, f"max_output must be between 0 and {2**30}"),
     ("nms_padded", {"score_threshold": math.nan}, "score_threshold must be a number"),
     *(
@@ -76,6 +78,7 @@ LIMITS = [
     ("scatter_pillars", {"features": huge(OVER_30, 1), "coors": cells(OVER_30, 4)}, f"{2**30}"),
     ("chamfer", {"x": huge(9, 2**30 // 9, 3)}, f"at most {2**30}"),
     ("knn", {"query": huge(1, 2**29, 3), "points": huge(1, 2**29 + 1, 3)}, f"at most {2**30}"),
+    ("knn", {"query": huge(1, 2**62, 1), "points": huge(1, 2**62, 1)}, f"at most {2**30}"),
     ("hash_create", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_resize", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_unpack", {"keys": cells(2**31 - 2, 3)}, f"{2**31 - 3}"),
