@@ -21,7 +21,7 @@ class Operators {
     at::Tensor output = check_forward(input, rois, options);
     if constexpr (kComputes) {
       if (input.numel() == 0 || output.numel() == 0) return output.zero_();
-      Device::forward(pooling_of(input, output, options), input, wide_contiguous(rois), output);
+      Device::forward(pooling_of(input, output, options), input, packed_wide(rois), output);
     }
     return output;
   }
@@ -35,8 +35,7 @@ class Operators {
         check_backward(grad, rois, options, {batch_size, channels, height, width});
     if constexpr (kComputes) {
       if (grad.numel() == 0 || grad_input.numel() == 0) return grad_input.zero_();
-      Device::backward(pooling_of(grad_input, grad, options), grad, wide_contiguous(rois),
-                       grad_input);
+      Device::backward(pooling_of(grad_input, grad, options), grad, packed_wide(rois), grad_input);
     }
     return grad_input;
   }
@@ -44,10 +43,6 @@ class Operators {
  private:
   using Device = Kernels<kDevice>;
   static constexpr bool kComputes = kDevice != c10::DeviceType::Meta;
-
-  static at::Tensor wide_contiguous(const at::Tensor& rois) {
-    return packed(rois, wide_type(rois), at::MemoryFormat::Contiguous);
-  }
 };
 
 }  // namespace sceneops::roi_align_ops

@@ -121,6 +121,30 @@ SCENEOPS_INLINE Span reach(const Axis<T>& axis, int bins, int size) {
   return {pixel_before(lowest, size), lesser(pixel_before(lesser(highest, limit), size) + 2, size)};
 }
 
+// A span that holds every bin with a tap within `window`.
+template <class T>
+SCENEOPS_INLINE Span bins_reaching(Axis<T> axis, int bins, Span window) {
+  const bool inverted = axis.bin_size < 0;
+  // How many bins, taken in order of position, have that sample at a position that passes.
+  const auto count_while = [&](int sample, auto passes) {
+    int count = 0;
+    for (int last = bins; count < last;) {
+      const int middle = (count + last) / 2;
+      if (passes(axis.position(inverted ? bins - 1 - middle : middle, sample))) {
+        count = middle + 1;
+      } else {
+        last = middle;
+      }
+    }
+    return count;
+  };
+  const auto lowest = static_cast<T>(window.begin - 1);
+  const auto highest = static_cast<T>(window.end);
+  const int begin = count_while(axis.samples - 1, [&](T position) { return position < lowest; });
+  const int end = count_while(0, [&](T position) { return position <= highest; });
+  return inverted ? Span{bins - end, bins - begin} : Span{begin, end};
+}
+
 // Skips the samples before `lowest`, all but a few, without visiting them.
 template <class T>
 SCENEOPS_INLINE int first_sample_near(const Axis<T>& axis, int bin, T lowest) {

@@ -134,12 +134,7 @@ class SortPass {
       }
     }
 
-    int through_bin = total;
-#pragma unroll
-    for (int step = 1; step < kWarpSize; step *= 2) {
-      const int lower = __shfl_up_sync(kWholeWarp, through_bin, step);
-      through_bin += lane_index() >= step ? lower : 0;
-    }
+    const int through_bin = running_sum(total);
     Shared& block = shared();
     if (!adds_teams) block.before_in_team[bin] = before;
     if (adds_teams && lane_index() == kWarpSize - 1) block.warp_totals[warp_index()] = through_bin;

@@ -53,6 +53,17 @@ __device__ __forceinline__ int sum_over_lanes(int value, int lanes = kWarpSize) 
   return value;
 }
 
+// Over this lane and those before it.
+template <class Integer>
+__device__ __forceinline__ Integer running_sum(Integer value) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    const Integer earlier = __shfl_up_sync(kWholeWarp, value, step);
+    if (lane_index() >= step) value += earlier;
+  }
+  return value;
+}
+
 __device__ __forceinline__ unsigned least_in_warp(unsigned value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_min_sync(kWholeWarp, value);

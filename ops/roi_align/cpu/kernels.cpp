@@ -30,7 +30,7 @@ struct Task {
 
 // A thread's scratch memory, in blocks.
 template <class T>
-class Buffer {
+class Workspace {
  public:
   T* with_room_for(int64_t blocks) {
     if (std::ssize(blocks_) < blocks) blocks_.assign(blocks, {});
@@ -52,8 +52,8 @@ class Pass {
   static constexpr int kBlock = kBlockChannels<T>;
 
   struct Buffers {
-    Buffer<T> window;
-    Buffer<T> bins;
+    Workspace<T> window;
+    Workspace<T> bins;
   };
 
   Pass(const Pooling& pooling, const at::Tensor& rois)

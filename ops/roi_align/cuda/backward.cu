@@ -1,82 +1,24 @@
-// The backward pass, a gather with no atomics. A block owns a tile of pixels for one chunk of
-// channels. Each of its warps finds the rois of its share that reach the tile, and sums their bins
-// in registers, two channels a lane. The order of every sum is fixed, so results repeat.
+// The backward pass, a gather with no atomics. A block owns eight runs of four pixels in one row,
+// for a band of channels, and takes the rois that reach them 32 at a time. A lane for each roi
+// finds the bins that reach a run, a lane for each bin weighs them, and a lane for each quad of
+// channels sums them. Rois crowd on objects, so the warps share out the bins rather than the runs.
+// The order of every sum is fixed, so results repeat.
 
-#include <climits>
-
-#include "ops/common/bits.h"
-#include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/scalar.cuh"
-#include "ops/common/cuda/threads.cuh"
 #include "ops/roi_align/cuda/launchers.h"
+#include "ops/roi_align/cuda/roi_index.cuh"
 
 namespace sceneops::roi_align_ops {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kTileRows = 4;
-constexpr int kTileColumns = 8;
-constexpr int kTilePixels = kTileRows * kTileColumns;
-constexpr int kLaneChannels = kChunkChannels / kWarpSize;
-// Half of a warp weighs so many rows of bins, while the other half weighs columns.
-constexpr int kHalfWarp = kWarpSize / 2;
-// The bins whose loads are in flight together.
-constexpr int kBinsAtOnce = 8;
+constexpr int kRunPixels = 4;
+constexpr int kRuns = kWarps;
+constexpr int kTilePixels = kRuns * kRunPixels;
+constexpr int kBandChannels = kWarpSize * kQuadChannels;
 // Blocks that a multiprocessor should hold, which bounds the registers of all but float64.
-constexpr int kResidentBlocks = 4;
-static_assert(kTilePixels == kWarpSize && kTileRows <= kTileColumns);
-
-// A rectangle of pixels, with the images stacked one below the other. Ends are exclusive.
-struct alignas(16) Footprint {
-  int top;
-  int bottom;
-  int left;
-  int right;
-
-  static __device__ __forceinline__ Footprint none() { return {INT_MAX, 0, INT_MAX, 0}; }
-
-  static __device__ __forceinline__ Footprint of(int64_t image, int height, Span rows,
-                                                 Span columns) {
-    const int above = static_cast<int>(image) * height;
-    return {above + rows.begin, above + rows.end, columns.begin, columns.end};
-  }
-
-  // By value, so that it is loaded in one piece.
-  __device__ __forceinline__ bool meets(Footprint other) const {
-    return greater(top, other.top) < lesser(bottom, other.bottom) &&
-           greater(left, other.left) < lesser(right, other.right);
-  }
-};
-
-// A warp tests a group of 32 rois at once, after a test of their bounds that rules out the groups
-// of other images. Consecutive rois often overlap, so they are dealt to different warps' groups.
-template <class W>
-struct RoiIndex {
-  int groups;             // More would not fit in any memory.
-  Footprint* footprints;  // (groups, 32)
-  Footprint* bounds;      // (groups)
-  Axis<W>* axes;          // (rois, 2): rows, then columns.
-
-  static int64_t groups_for(int64_t rois) { return ceil_div(rois, kThreads) * kWarps; }
-
-  static int64_t bytes_for(int64_t rois) {
-    return static_cast<int64_t>(groups_for(rois) * (kWarpSize + 1) * sizeof(Footprint) +
-                                rois * 2 * sizeof(Axis<W>));
-  }
-
-  static RoiIndex within(void* scratch, int64_t rois) {
-    const int64_t groups = groups_for(rois);
-    auto* const footprints = static_cast<Footprint*>(scratch);
-    Footprint* const bounds = footprints + groups * kWarpSize;
-    return {static_cast<int>(groups), footprints, bounds,
-            reinterpret_cast<Axis<W>*>(bounds + groups)};
-  }
-
-  static __device__ __forceinline__ int64_t roi_at(unsigned group, int member) {
-    return int64_t{group / kWarps} * kThreads + (member * kWarps + group % kWarps);
-  }
-};
+constexpr int kResidentBlocks = 3;
 
 template <class W>
 struct BackwardJob {
@@ -85,236 +27,290 @@ struct BackwardJob {
   const W* rois;
   RoiIndex<W> index;
   void* grad_input;
-  int tiles_down;
   int tiles_across;
-  int64_t tiles;  // Of all images and chunks.
+  int64_t tiles;  // Of all images and bands.
 };
-
-__device__ __forceinline__ Footprint bounds_of_warp(Footprint bounds) {
-#pragma unroll
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    const auto partner = [&](int value) { return __shfl_xor_sync(kWholeWarp, value, distance); };
-    bounds = {
-        lesser(bounds.top, partner(bounds.top)), greater(bounds.bottom, partner(bounds.bottom)),
-        lesser(bounds.left, partner(bounds.left)), greater(bounds.right, partner(bounds.right))};
-  }
-  return bounds;
-}
 
 template <class W>
 __global__ void __launch_bounds__(kThreads) index_rois(const BackwardJob<W> job) {
-  const Pooling& pooling = job.pooling;
-  const RoiIndex<W>& index = job.index;
-  for (int64_t group = int64_t{blockIdx.x} * kWarps + warp_index(); group < index.groups;
-       group += int64_t{gridDim.x} * kWarps) {
-    const int64_t number = index.roi_at(group, lane_index());
-    Footprint footprint = Footprint::none();
-    if (number < pooling.rois) {
-      const Roi<W> roi = read_roi(pooling, job.rois, number);
-      index.axes[2 * number] = roi.rows;
-      index.axes[2 * number + 1] = roi.columns;
-      const Span rows = reach(roi.rows, pooling.pooled_height, pooling.height);
-      const Span columns = reach(roi.columns, pooling.pooled_width, pooling.width);
-      if (rows.size() > 0 && columns.size() > 0) {
-        footprint = Footprint::of(roi.image, pooling.height, rows, columns);
-      }
-    }
-    index.footprints[group * kWarpSize + lane_index()] = footprint;
-    const Footprint bounds = bounds_of_warp(footprint);
-    if (lane_index() == 0) index.bounds[group] = bounds;
+  for (int64_t roi = thread_in_grid(); roi < job.index.groups * kWarpSize;
+       roi += threads_in_grid()) {
+    job.index.enter(job.pooling, job.rois, roi);
   }
 }
+
+// The bins of one roi that may reach a run.
+struct Patch {
+  uint16_t roi;  // Counted from the first of its search.
+  uint16_t first_row;
+  uint16_t first_column;
+  uint16_t columns;
+  int size;
+};
 
 template <class T>
 class TileGatherer {
   using W = Wide<T>;
-  using Channels = Pack<W, kLaneChannels>;
-  // What one row or column of bins gives to each row or column of the tile.
-  using Weights = Pack<W, kTileColumns>;
+  using Run = Pack<W, kRunPixels>;
+  // The bins whose loads are in flight together.
+  static constexpr int kBinsAtOnce = sizeof(T) == sizeof(double) ? 4 : 8;
+
+  struct WeighedBins {
+    Run weights[kWarpSize];
+    int64_t bytes[kWarpSize];
+  };
 
  public:
+  // A run's patches, laid end to end, are cut into batches of 32 bins.
   struct Shared {
-    Weights weights[kWarps][kWarpSize];
-    Channels totals[kTilePixels][kWarpSize + 1];
+    Run totals[kQuadChannels][kWarpSize][kRuns];
+    WeighedBins bins[kWarps];
+    Patch patches[kRuns][kWarpSize];
+    int64_t batches[kRuns];
+    FoundRois found;
+
+    // Shuffled so that lanes reach different banks, whether they differ in quad or in run.
+    __device__ __forceinline__ Run& total(int channel, int quad, int run) {
+      return totals[channel][quad][run ^ quad % kRuns];
+    }
   };
 
   __device__ __forceinline__ TileGatherer(const BackwardJob<W>& job, int64_t tile, Shared& shared)
       : job_(job), shared_(shared) {
-    const int64_t strip = tile / job.tiles_across;
-    const int64_t plane = strip / job.tiles_down;
-    chunk_ = plane / job.pooling.images;
-    image_ = plane - chunk_ * job.pooling.images;
-    const int top = static_cast<int>(strip - plane * job.tiles_down) * kTileRows;
-    const int left = static_cast<int>(tile - strip * job.tiles_across) * kTileColumns;
-    rows_ = {top, lesser(top + kTileRows, job.pooling.height)};
-    columns_ = {left, lesser(left + kTileColumns, job.pooling.width)};
+    const int64_t line = tile / job.tiles_across;
+    const int64_t plane = line / job.pooling.height;
+    const int64_t band = plane / job.pooling.images;
+    first_channel_ = band * kBandChannels;
+    image_ = static_cast<int>(plane - band * job.pooling.images);
+    row_ = static_cast<int>(line - plane * job.pooling.height);
+    left_ = static_cast<int>(tile - line * job.tiles_across) * kTilePixels;
   }
 
   __device__ __forceinline__ void gather() {
-    add_rois();
-    add_up_warps();
-    write_totals();
-    __syncthreads();
+    const Footprint tile =
+        Footprint::of(image_, job_.pooling.height, rows(), {left_, left_ + kTilePixels});
+    bool has_totals = false;
+    for (int64_t first = 0; first < job_.pooling.rois; first += kSearchedRois) {
+      const int count = job_.index.template search<kWarps>(tile, first, shared_.found);
+      if (count > 0 && !has_totals) {
+#pragma unroll
+        for (int c = 0; c < kQuadChannels; ++c) own_total(c) = {};
+        has_totals = true;
+      }
+      for (int done = 0; done < count; done += kWarpSize) {
+        const int own = done + lane_index();
+        list_patches(first, own < count ? shared_.found.numbers[own] : -1);
+        __syncthreads();
+        add_patches(first);
+      }
+    }
+    write(has_totals);
   }
 
  private:
-  __device__ __forceinline__ Footprint footprint() const {
-    return Footprint::of(image_, job_.pooling.height, rows_, columns_);
+  __device__ __forceinline__ Span rows() const {
+    return {row_, row_ + 1};
   }
 
-  __device__ __forceinline__ void add_rois() {
-    const RoiIndex<W>& index = job_.index;
-    for (int first = warp_index(); first < index.groups; first += kThreads) {
-      const int own = first + lane_index() * kWarps;
-      unsigned groups =
-          __ballot_sync(kWholeWarp, own < index.groups && footprint().meets(index.bounds[own]));
-      for (; groups != 0; groups &= groups - 1) {
-        const int group = first + lowest_bit(groups) * kWarps;
-        unsigned members = __ballot_sync(
-            kWholeWarp,
-            footprint().meets(index.footprints[int64_t{group} * kWarpSize + lane_index()]));
-        for (; members != 0; members &= members - 1) {
-          add_roi(index.roi_at(group, lowest_bit(members)));
-        }
+  __device__ __forceinline__ Span columns(int run) const {
+    const int begin = left_ + run * kRunPixels;
+    return {begin, lesser(begin + kRunPixels, job_.pooling.width)};
+  }
+
+  // What this thread clears and writes out: neighbouring lanes have neighbouring runs.
+  __device__ __forceinline__ Run& own_total(int channel) const {
+    return shared_.total(channel, threadIdx.x / kRuns, threadIdx.x % kRuns);
+  }
+
+  // Each warp takes a run, and each lane brings a roi or -1.
+  __device__ __forceinline__ void list_patches(int64_t first_roi, int roi) const {
+    const int run = warp_index();
+    Patch patch{};
+    if (roi >= 0 && columns(run).size() > 0) {
+      const Axis<W>* const axes = job_.index.axes + 2 * (first_roi + roi);
+      const Span down = bins_reaching(axes[0], job_.pooling.pooled_height, rows());
+      const Span across = bins_reaching(axes[1], job_.pooling.pooled_width, columns(run));
+      const auto narrow = [](int value) { return static_cast<uint16_t>(value); };
+      patch = {narrow(roi), narrow(down.begin), narrow(across.begin), narrow(across.size()),
+               down.size() * across.size()};
+    }
+    shared_.patches[run][lane_index()] = patch;
+    const int64_t bins = running_sum(int64_t{patch.size});
+    if (lane_index() == kWarpSize - 1) shared_.batches[run] = ceil_div(bins, kWarpSize);
+  }
+
+  // Each warp takes an equal stretch of all runs' batches. Ends with a barrier.
+  __device__ __forceinline__ void add_patches(int64_t first_roi) {
+    // Here a lane is a run, and `begin` and `end` are the warp's batches of it.
+    const int64_t batches = lane_index() < kRuns ? shared_.batches[lane_index()] : 0;
+    const int64_t before = running_sum(batches) - batches;
+    const int64_t share = ceil_div(from_lane(before, kRuns), kWarps);
+    const int64_t begin = greater<int64_t>(warp_index() * share - before, 0);
+    const int64_t end = lesser((warp_index() + 1) * share - before, batches);
+
+    // Only the warp's first run can have been begun by another, so that one comes last and waits.
+    int waiting_run = -1;
+    for (unsigned runs = ballot(begin < end); runs != 0;) {
+      const int run = take_bit(runs);
+      const int64_t first_batch = from_lane(begin, run);
+      sum_batches(first_roi, run, first_batch, from_lane(end, run));
+      if (first_batch == 0) {
+        add_sums_to(run);
+      } else {
+        waiting_run = run;
       }
     }
-  }
-
-  __device__ __forceinline__ void add_roi(int64_t roi) {
-    const Pooling& pooling = job_.pooling;
-    const Maps& grad = job_.grad.maps;
-    // Lanes past the last channel repeat it, and their sums are never written.
-    const int channel =
-        lesser(lane_index() * kLaneChannels, static_cast<int>(grad.column_stride) - kLaneChannels);
-    const T* const bins = job_.grad.template start<const T>(chunk_, roi) + channel;
-    for (int first_row = 0; first_row < pooling.pooled_height; first_row += kHalfWarp) {
-      for (int first_column = 0; first_column < pooling.pooled_width; first_column += kHalfWarp) {
-        const unsigned reaching = weigh_bins(roi, first_row, first_column);
-        const unsigned columns = reaching >> kHalfWarp;
-        unsigned rows = reaching & ((1u << kHalfWarp) - 1);
-        if (rows == 0) break;
-        if (columns == 0) continue;
-        const Span span{lowest_bit(columns), kWarpSize - __clz(static_cast<int>(columns))};
-        const T* const corner =
-            bins + first_row * grad.row_stride + (first_column + span.begin) * grad.column_stride;
-        for (; rows != 0; rows &= rows - 1) {
-          const int row = lowest_bit(rows);
-          add_bins(corner + row * grad.row_stride, row, span);
-        }
-      }
-    }
-  }
-
-  // Fills the warp's weights. Returns a bit for each lane whose bins reach the tile.
-  __device__ __forceinline__ unsigned weigh_bins(int64_t roi, int first_row, int first_column) {
-    const Pooling& pooling = job_.pooling;
-    const bool is_row = lane_index() < kHalfWarp;
-    const Axis<W> axis = job_.index.axes[2 * roi + lane_index() / kHalfWarp];
-    const int bin = (is_row ? first_row : first_column) + lane_index() % kHalfWarp;
-    const Span window{is_row ? rows_.begin : columns_.begin, is_row ? rows_.end : columns_.end};
-    Weights& weights = shared_.weights[warp_index()][lane_index()];
-
-    __syncwarp();
-    weights = {};
-    bool reaches = false;
-    if (bin < (is_row ? pooling.pooled_height : pooling.pooled_width)) {
-      for_each_tap(axis, bin, is_row ? pooling.height : pooling.width, window,
-                   [&](int pixel, W weight) {
-                     weights[pixel - window.begin] = weight;
-                     reaches = true;
-                   });
-    }
-    __syncwarp();
-    return __ballot_sync(kWholeWarp, reaches);
-  }
-
-  // Spreads a span of one row of bins, which starts at `bins`, along a line of the tile, and that
-  // line down the tile.
-  __device__ __forceinline__ void add_bins(const T* bins, int row, Span span) {
-    const Weights* const weights = shared_.weights[warp_index()];
-    const auto bin_bytes = static_cast<int>(job_.grad.maps.column_stride * sizeof(T));
-    Channels line[kTileColumns] = {};
+    if (!__syncthreads_or(waiting_run >= 0)) return;
 #pragma unroll 1
-    for (int left = span.size(); left > 0; left -= kBinsAtOnce) {
-      Words<T, kLaneChannels> loaded[kBinsAtOnce] = {};
-#pragma unroll
-      for (int i = 0; i < kBinsAtOnce; ++i) {
-        if (i < left) loaded[i] = load_words<kLaneChannels>(advanced(bins, i * bin_bytes));
-      }
-#pragma unroll
-      for (int i = 0; i < kBinsAtOnce; ++i) {
-        if (i >= left) break;
-        const Weights across = weights[kHalfWarp + span.end - left + i];
-        const auto bin = bit_cast<Pack<T, kLaneChannels>>(loaded[i]);
-        Channels wide;
-#pragma unroll
-        for (int c = 0; c < kLaneChannels; ++c) wide[c] = static_cast<W>(bin[c]);
-#pragma unroll
-        for (int x = 0; x < kTileColumns; ++x) add_product(line[x], across[x], wide);
-      }
-      bins = advanced(bins, kBinsAtOnce * bin_bytes);
-    }
-    const auto down = load_pack<kTileRows>(weights[row].values);
-#pragma unroll
-    for (int y = 0; y < kTileRows; ++y) {
-#pragma unroll
-      for (int x = 0; x < kTileColumns; ++x) {
-        add_product(sums_[y * kTileColumns + x], down[y], line[x]);
-      }
-    }
-  }
-
-  // Weight zero adds nothing, so that an infinite bin spoils only the pixels that it read.
-  static __device__ __forceinline__ void add_product(Channels& sum, W weight,
-                                                     const Channels& values) {
-    if (weight == 0) return;
-#pragma unroll
-    for (int c = 0; c < kLaneChannels; ++c) sum[c] += weight * values[c];
-  }
-
-  __device__ __forceinline__ void add_up_warps() {
-#pragma unroll 1
-    for (int turn = 0; turn < kWarps; ++turn) {
-      if (turn == warp_index()) {
-#pragma unroll
-        for (int pixel = 0; pixel < kTilePixels; ++pixel) {
-          Channels& total = shared_.totals[pixel][lane_index()];
-          if (turn > 0) add_product(sums_[pixel], 1, Channels(total));
-          total = sums_[pixel];
-        }
-      }
+    for (int turn = 1; turn < kWarps; ++turn) {
+      if (turn == warp_index() && waiting_run >= 0) add_sums_to(waiting_run);
       __syncthreads();
     }
   }
 
-  // Here a lane is a pixel.
-  __device__ __forceinline__ void write_totals() const {
-    const Pooling& pooling = job_.pooling;
-    const int row = rows_.begin + lane_index() / kTileColumns;
-    const int column = columns_.begin + lane_index() % kTileColumns;
-    if (row >= rows_.end || column >= columns_.end) return;
-
-    constexpr int kWarpChannels = kChunkChannels / kWarps;
-    const int first = warp_index() * kWarpChannels;
-    const int channels = channels_in_chunk(pooling.channels, chunk_) - first;
-    const int64_t plane = image_ * pooling.channels + chunk_ * kChunkChannels + first;
-    T* target =
-        static_cast<T*>(job_.grad_input) + (plane * pooling.height + row) * pooling.width + column;
-    const Channels* const totals = shared_.totals[lane_index()] + first / kLaneChannels;
+  __device__ __forceinline__ void sum_batches(int64_t first_roi, int run, int64_t first_batch,
+                                              int64_t end_batch) {
 #pragma unroll
-    for (int c = 0; c < kWarpChannels; ++c, target += pooling.pixels()) {
-      const W total = totals[c / kLaneChannels][c % kLaneChannels];
-      if (c < channels) *target = static_cast<T>(total);
+    for (Run& sum : sums_) sum = {};
+    const Patch* const patches = shared_.patches[run];
+    // Where the lane's patch ends, counted from the start of the batch.
+    int64_t end = running_sum(int64_t{patches[lane_index()].size}) - first_batch * kWarpSize;
+    for (int left = static_cast<int>(end_batch - first_batch); left > 0; --left, end -= kWarpSize) {
+      const int near_end = static_cast<int>(lesser<int64_t>(greater<int64_t>(end, 0), kWarpSize));
+      const int place = lesser(lane_index(), from_lane(near_end, kWarpSize - 1) - 1);
+      const int owner = lanes_up_to(place, near_end);
+      const Patch patch = patches[owner];
+      const int bin = place + patch.size - from_lane(static_cast<int>(end), owner);
+      add_bins(weigh_bins(first_roi, run, patch, bin, place == lane_index()));
+    }
+  }
+
+  __device__ __forceinline__ void add_sums_to(int run) const {
+#pragma unroll
+    for (int c = 0; c < kQuadChannels; ++c) {
+      Run total = shared_.total(c, lane_index(), run);
+#pragma unroll
+      for (int x = 0; x < kRunPixels; ++x) total[x] += sums_[c][x];
+      shared_.total(c, lane_index(), run) = total;
+    }
+  }
+
+  // How many lanes hold at most `limit`. Values rise from lane to lane, and the last is above it.
+  static __device__ __forceinline__ int lanes_up_to(int limit, int value) {
+    int count = 0;
+#pragma unroll
+    for (int step = kWarpSize / 2; step > 0; step /= 2) {
+      if (from_lane(value, count + step - 1) <= limit) count += step;
+    }
+    return count;
+  }
+
+  // Each lane brings a bin. Lists those that have weight first, and returns their number.
+  __device__ __forceinline__ int weigh_bins(int64_t first_roi, int run, Patch patch, int bin,
+                                            bool is_wanted) {
+    const Pooling& pooling = job_.pooling;
+    const int64_t roi = first_roi + patch.roi;
+    const int row = patch.first_row + bin / patch.columns;
+    const int column = patch.first_column + bin % patch.columns;
+    const Maps& grad = job_.grad.maps;
+    const int64_t offset =
+        roi * grad.image_stride + row * grad.row_stride + column * grad.column_stride;
+
+    const Axis<W>* const axes = job_.index.axes + 2 * roi;
+    W row_weight = 0;
+    for_each_tap(Axis<W>(axes[0]), row, pooling.height, rows(),
+                 [&](int /*pixel*/, W weight) { row_weight = weight; });
+    Run weights{};
+    bool has_weight = false;
+    if (is_wanted && row_weight != 0) {
+      const Span window = columns(run);
+      for_each_tap(Axis<W>(axes[1]), column, pooling.width, window, [&](int pixel, W weight) {
+#pragma unroll
+        for (int x = 0; x < kRunPixels; ++x) {
+          weights[x] += pixel - window.begin == x ? row_weight * weight : 0;
+        }
+        has_weight = true;
+      });
+    }
+
+    const unsigned weighty = ballot(has_weight);
+    const int count = __popc(weighty);
+    const int place = has_weight ? lanes_before(weighty) : count + lanes_before(~weighty);
+    WeighedBins& bins = shared_.bins[warp_index()];
+    __syncwarp();
+    bins.weights[place] = weights;
+    bins.bytes[place] = offset * int{sizeof(T)};
+    __syncwarp();
+    return count;
+  }
+
+  __device__ __forceinline__ void add_bins(int count) {
+    const WeighedBins& bins = shared_.bins[warp_index()];
+    // Lanes past the last channel repeat its quad, and their sums are never written.
+    const int64_t last = (job_.pooling.channels - 1) / kQuadChannels * kQuadChannels;
+    const auto channel =
+        static_cast<uint64_t>(lesser(first_channel_ + lane_index() * kQuadChannels, last));
+    const T* const source =
+        job_.grad.template start<const T>(channel / kChunkChannels, 0) + channel % kChunkChannels;
+#pragma unroll 1
+    for (int first = 0; first < count; first += kBinsAtOnce) {
+      Words<T, kQuadChannels> quads[kBinsAtOnce];
+#pragma unroll
+      for (int i = 0; i < kBinsAtOnce; ++i) {
+        quads[i] = load_words<kQuadChannels>(advanced(source, bins.bytes[first + i]));
+      }
+#pragma unroll
+      for (int i = 0; i < kBinsAtOnce; ++i) {
+        add_bin(bins.weights[first + i], bit_cast<Pack<T, kQuadChannels>>(quads[i]));
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_bin(Run weights, Pack<T, kQuadChannels> quad) {
+    W values[kQuadChannels];
+#pragma unroll
+    for (int c = 0; c < kQuadChannels; ++c) values[c] = static_cast<W>(quad[c]);
+#pragma unroll
+    for (int x = 0; x < kRunPixels; ++x) {
+      // So that an infinite bin spoils only the pixels that it read.
+      if (weights[x] == 0) continue;
+#pragma unroll
+      for (int c = 0; c < kQuadChannels; ++c) sums_[c][x] += weights[x] * values[c];
+    }
+  }
+
+  __device__ __forceinline__ void write(bool has_totals) const {
+    const Pooling& pooling = job_.pooling;
+    const int column = left_ + threadIdx.x % kRuns * kRunPixels;
+    const int64_t first = first_channel_ + threadIdx.x / kRuns * kQuadChannels;
+    if (column >= pooling.width) return;
+    T* target = static_cast<T*>(job_.grad_input) + column +
+                ((image_ * pooling.channels + first) * pooling.height + row_) * pooling.width;
+#pragma unroll
+    for (int c = 0; c < kQuadChannels; ++c, target += pooling.pixels()) {
+      if (first + c >= pooling.channels) return;
+      const Run totals = has_totals ? own_total(c) : Run{};
+      Pack<T, kRunPixels> values;
+#pragma unroll
+      for (int x = 0; x < kRunPixels; ++x) values[x] = static_cast<T>(totals[x]);
+      if (pooling.width % kRunPixels == 0) {
+        store_pack(target, values);
+      } else {
+#pragma unroll
+        for (int x = 0; x < kRunPixels; ++x) {
+          if (column + x < pooling.width) target[x] = values[x];
+        }
+      }
     }
   }
 
   const BackwardJob<W>& job_;
   Shared& shared_;
-  int64_t chunk_;
-  int64_t image_;
-  Span rows_;
-  Span columns_;
-  Channels sums_[kTilePixels] = {};
+  int64_t first_channel_;
+  int image_;
+  int row_;
+  int left_;
+  Run sums_[kQuadChannels];
 };
 
 template <class T>
@@ -334,13 +330,13 @@ int64_t backward_scratch_bytes(Scalar scalar, const Pooling& pooling) {
 
 cudaError_t launch_backward(Scalar scalar, const Pooling& pooling, const ChunkedMaps& grad,
                             const void* rois, void* scratch, void* grad_input, const Gpu& gpu) {
-  const int down = ceil_div(pooling.height, kTileRows);
-  const int across = ceil_div(pooling.width, kTileColumns);
-  const int64_t tiles = chunk_count(pooling.channels) * pooling.images * down * across;
+  const int across = ceil_div(pooling.width, kTilePixels);
+  const int64_t tiles =
+      ceil_div(pooling.channels, kBandChannels) * pooling.images * pooling.height * across;
   return with_type(scalar, [&]<class T>(T) {
     using W = Wide<T>;
     const auto index = RoiIndex<W>::within(scratch, pooling.rois);
-    const BackwardJob<W> job{pooling, grad, static_cast<const W*>(rois), index, grad_input, down,
+    const BackwardJob<W> job{pooling, grad, static_cast<const W*>(rois), index, grad_input,
                              across,  tiles};
     const cudaError_t status =
         launch(index_rois<W>, gpu, blocks_for(index.groups, kWarps), kThreads, 0, job);

@@ -249,8 +249,14 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == sizeof(double) ? 2 :
   }
 }
 
-ForwardJob plan(const Pooling& pooling, const ChunkedMaps& input, const void* rois, void* output) {
-  const int runs_per_roi = ceil_div(pooling.bins(), kMaxRunBins);
+ForwardJob plan(const Pooling& pooling, const ChunkedMaps& input, const void* rois, void* output,
+                const Gpu& gpu) {
+  // With few rois the GPU waits on memory, so a thread takes one bin rather than several in turn.
+  constexpr int kShortRunBins = kMaxThreads * kQuadChannels / kChunkChannels;
+  const int64_t short_runs =
+      chunk_count(pooling.channels) * pooling.rois * ceil_div(pooling.bins(), kShortRunBins);
+  const bool fit_at_once = short_runs <= int64_t{gpu.multiprocessors} * kResidentBlocks;
+  const int runs_per_roi = ceil_div(pooling.bins(), fit_at_once ? kShortRunBins : kMaxRunBins);
   const int run_bins = ceil_div(pooling.bins(), runs_per_roi);
   // A run may start at the end of a row.
   const int row_lists =
@@ -287,7 +293,7 @@ cudaError_t launch_as(const ForwardJob& job, const Gpu& gpu) {
 
 cudaError_t launch_forward(Scalar scalar, const Pooling& pooling, const ChunkedMaps& input,
                            const void* rois, void* output, const Gpu& gpu) {
-  const ForwardJob job = plan(pooling, input, rois, output);
+  const ForwardJob job = plan(pooling, input, rois, output, gpu);
   return with_type(scalar, [&]<class T>(T) {
     return input.packed_quads ? launch_as<T, true>(job, gpu) : launch_as<T, false>(job, gpu);
   });

@@ -3,6 +3,7 @@
 #include "ops/roi_align/kernels.h"
 
 #include "ops/common/cuda/device_scope.h"
+#include "ops/common/cuda/memory.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/roi_align/cuda/launchers.h"
 
@@ -12,16 +13,15 @@ namespace {
 class StagedCopy {
  public:
   StagedCopy(const at::Tensor& tensor, const Gpu& gpu)
-      : sizes_(sizes_of(tensor)), copy_(tensor.new_empty({staged_elements(sizes_)})) {
-    check(
-        launch_staging(scalar_of(tensor), sizes_, maps_of(tensor), copy_.mutable_data_ptr(), gpu));
+      : sizes_(sizes_of(tensor)), copy_(staged_elements(sizes_) * tensor.element_size()) {
+    check(launch_staging(scalar_of(tensor), sizes_, maps_of(tensor), copy_.get(), gpu));
   }
 
-  ChunkedMaps maps() const { return staged(copy_.mutable_data_ptr(), sizes_); }
+  ChunkedMaps maps() const { return staged(copy_.get(), sizes_); }
 
  private:
   MapSizes sizes_;
-  at::Tensor copy_;
+  Buffer<> copy_;
 };
 
 }  // namespace
@@ -49,10 +49,9 @@ void CudaKernels::backward(const Pooling& pooling, const at::Tensor& grad, const
   const DeviceScope scope(grad);
   const Gpu gpu = scope.gpu();
   const StagedCopy copy(grad, gpu);
-  const at::Tensor scratch = grad.new_empty({backward_scratch_bytes(scalar_of(grad), pooling)},
-                                            grad.options().dtype(at::kByte));
-  check(launch_backward(scalar_of(grad), pooling, copy.maps(), rois.const_data_ptr(),
-                        scratch.mutable_data_ptr(), grad_input.mutable_data_ptr(), gpu));
+  const Buffer<> scratch(backward_scratch_bytes(scalar_of(grad), pooling));
+  check(launch_backward(scalar_of(grad), pooling, copy.maps(), rois.const_data_ptr(), scratch.get(),
+                        grad_input.mutable_data_ptr(), gpu));
 }
 
 }  // namespace sceneops::roi_align_ops

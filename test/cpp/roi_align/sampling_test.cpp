@@ -68,6 +68,20 @@ TEST(RoiSampling, WindowsShareOutTheSameTaps) {
   }
 }
 
+TEST(RoiSampling, NoBinOutsideTheReachingOnesHasATap) {
+  for (const Axis<float>& axis : random_axes()) {
+    for (int first = 0; first < kSize && axis.samples > 0; ++first) {
+      const Span window{first, lesser(first + 1 + first % 4, kSize)};
+      const Span bins = bins_reaching(axis, kBins, window);
+      ASSERT_TRUE(0 <= bins.begin && bins.begin <= bins.end && bins.end <= kBins);
+      for (int bin = 0; bin < kBins; ++bin) {
+        ASSERT_TRUE(is_inside(bin - bins.begin, bins.size()) ||
+                    taps_within(axis, bin, window).empty());
+      }
+    }
+  }
+}
+
 TEST(RoiStaging, IsPaidOnlyForManyRoisOnWidePlanarMaps) {
   const auto stages = [](int64_t channels, int64_t rois, int64_t channel_stride) {
     return is_worth_staging({1, channels, 12, 16, rois, 3, 4, 1.0, 2, false},

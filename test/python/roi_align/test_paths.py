@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from roi_align.cases import STAGED, Case
-from support.compare import assert_all, assert_exact
+from support.compare import assert_all, assert_exact, assert_near
 from support.running import (
     check_at_narrower_width,
     narrower_widths,
@@ -22,10 +22,10 @@ PATHS = [
     # Whole and partial quads, blocks and chunks of channels.
     *(
         Case((2, channels, 5, 18), 4, (3, 6), layout=layout)
-        for channels in (1, 17, 64, 65, 132)
+        for channels in (1, 17, 64, 65, 132, 260)
         for layout in ("contiguous", "channels_last")
     ),
-    # Runs of up to 64 bins, which may start within a row. Backward weighs 16 by 16 at a time.
+    # Runs of bins, which may start within a row.
     *(
         Case(rois=3, pooled=pooled)
         for pooled in [(1, 1), (8, 8), (5, 13), (14, 14), (16, 17), (17, 16), (1, 67), (67, 1)]
@@ -36,10 +36,10 @@ PATHS = [
     Case((1, 4, 700, 3), 2, (60, 1), 0, layout="channels_last"),
     Case((1, 2, 20, 700), 2, (1, 60), 0),
     Case((1, 2, 20, 700), 2, (1, 60), 9),
-    # Maps around the backward tile of 4 by 8 and the staging tile of 64.
-    *(Case((2, 16, *size)) for size in [(1, 1), (4, 8), (5, 9), (8, 8), (5, 13)]),
-    # Rois are indexed 128 at a time.
-    *(Case((3, 2, 9, 17), rois, (2, 2)) for rois in (128, 129)),
+    # Maps around the backward tile of 1 by 32 and the staging tile of 64.
+    *(Case((2, 16, *size)) for size in [(1, 1), (2, 32), (3, 33), (2, 36), (5, 13)]),
+    # Rois are indexed in groups of 32, and searched 1,024 at a time.
+    *(Case((3, 2, 9, 17), rois, (2, 2)) for rois in (32, 33, 129)),
 ]
 
 SWEEP_CPU = """
@@ -66,13 +66,25 @@ def test_dtype(route, dtype, device):
 
 
 @pytest.mark.kernels
-def test_most_shared_memory(device):
-    Case((1, 64, 2, 40), 2, (2, 64), 0, dtype=torch.float64).check(device)
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(Case(rois=3, pooled=pooled) for pooled in [(8, 8), (5, 13), (16, 17), (1, 67), (67, 1)]),
+        Case((1, 2, 20, 700), 2, (1, 60), 0),
+        Case((1, 64, 2, 40), 2, (2, 64), 0, dtype=torch.float64),  # The most shared memory.
+    ],
+    ids=str,
+)
+def test_many_rois_take_longer_runs(case, device):
+    input, rois, grad = case.tensors(device)
+    output, _ = case.run(input, rois.repeat(100, 1), grad.repeat(100, 1, 1, 1))
+    expected = case.expected(input, rois, grad)[0]
+    assert_near(output.cpu(), expected.repeat(100, 1, 1, 1))
 
 
 @pytest.mark.kernels
 def test_more_rois_than_one_scan_covers(device):
-    """A scan covers 4,096. Sorted by image, whole groups of them are ruled out."""
+    """Sorted by image, whole groups of them are ruled out."""
     case, copies = Case((3, 2, 9, 17), 10, (2, 2), dtype=torch.float64), 420
     input, rois, grad = case.tensors(device)
     rois[:, 0] = torch.arange(10) // 4

@@ -26,10 +26,7 @@ __global__ void __launch_bounds__(kItemThreads) mark_kernel(const Items<MeshJob>
     const MeshJob::Marked marked = job.mark(index, kCubeCases);
     Counts end = marked.counts;
     if (ballot(end != 0) != 0) {
-      for (int step = 1; step < kWarpSize; step *= 2) {
-        const Counts earlier = __shfl_up_sync(kWholeWarp, end, step);
-        if (lane_index() >= step) end += earlier;
-      }
+      end = running_sum(end);
       job.marks[index] = marked.marks;
       job.run_starts[index] = end - marked.counts;
     }
