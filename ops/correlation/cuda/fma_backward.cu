@@ -3,6 +3,9 @@
 // A thread sums four pixels of several channels. The other input is read from shared memory. The
 // weights come straight from global memory, a chunk of nine shifts at a time, and then serve all of
 // the thread's channels from registers.
+//
+// Where a window of the input is long, shared-memory bandwidth limits the loop. There neighbouring
+// lanes take two neighbouring rows and read the same window, as in fma_forward.cu.
 
 #include "ops/correlation/cuda/backward.cuh"
 
@@ -11,11 +14,19 @@ namespace {
 
 enum class StoreMode : uint8_t { kElements, kRuns, kChannels };
 
+// With shorter windows, the scattered loads of weights cost more than the pairs save.
+template <class T>
+constexpr bool has_long_windows(int spacing) {
+  return sizeof(T) * spacing > sizeof(float);
+}
+
 template <class T, class Source>
 struct Job : BackwardFrame<T, Source> {
   bool loads_runs;
   StoreMode store_modes[2];
-  // The digits of a thread's index, lowest first. What remains is its group.
+  bool pairs_rows;
+  // The digits of a thread's index above its row in the pair, if any, lowest first. What remains is
+  // its group.
   Divider runs;
   Divider rows;
 };
@@ -28,8 +39,11 @@ class Thread {
   __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile, Share share)
       : job_(job), tile_(tile), share_(share), side_(job.sides[share.side]) {
     int index = afresh(threadIdx.x);
+    const int pair_bits = kMayPairRows && job.pairs_rows ? 1 : 0;
+    lag_ = index & pair_bits;
+    index >>= pair_bits;
     column_ = job.runs.take_digit(index) * kRunPixels;
-    row_ = job.rows.take_digit(index);
+    row_ = (job.rows.take_digit(index) << pair_bits) + lag_;
     channel_ = index * kChannels;
   }
 
@@ -90,6 +104,7 @@ class Thread {
 
  private:
   static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
+  static constexpr bool kMayPairRows = has_long_windows<T>(kSpacing);
   using Run = Pack<T, kRunPixels>;
   using Weights = T[kSlots][kRunPixels];
 
@@ -110,7 +125,8 @@ class Thread {
     const LatticeView<T> grad = tile_.view<T>(job_.task.grad, -tile_.row, -tile_.column);
     const bool is_active = has_output();
 #pragma unroll 1
-    for (int u = 0; u < shifts.u_count; ++u) {
+    for (int turn = 0; turn < shifts.u_count; ++turn) {
+      const int u = kMayPairRows && turn < lag_ ? shifts.u_count - 1 : turn - lag_;
       const int partner_row = tile_.row + row_ + shifts.row_offset + u;
       if (!__any_sync(kWholeWarp, is_active && is_inside(partner_row, tile_.height))) continue;
 
@@ -202,6 +218,7 @@ class Thread {
   const Side<Source>& side_;
   int column_;  // Within the tile.
   int row_;
+  int lag_;      // The lower row of a pair is one vertical shift behind.
   int channel_;  // Within the block's share.
 };
 
@@ -248,13 +265,17 @@ template <class T, class Source>
 cudaError_t launch_frame(const BackwardFrame<T, Source>& frame, int threads, const Gpu& gpu) {
   const StencilBackward& task = frame.task;
   const Plan& plan = frame.plan;
+  // The pitch of a narrower tile is free of bank conflicts only for single rows.
+  const bool pairs_rows =
+      has_long_windows<T>(plan.spacing) && plan.tile_height % 2 == 0 && plan.tile_width > 16;
   const Job<T, Source> job{
       frame,
       moves_runs<T>(task.grad, task.stencil, frame.grid),
       {store_mode<T>(task.gradients[0], task.stencil, frame.grid),
        store_mode<T>(task.gradients[1], task.stencil, frame.grid)},
+      pairs_rows,
       Divider(plan.tile_width / kRunPixels),
-      Divider(plan.tile_height),
+      Divider(plan.tile_height / (pairs_rows ? 2 : 1)),
   };
   return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
                       sizeof(T) * frame.source_elements(), job);

@@ -10,6 +10,10 @@
 namespace sceneops::correlation_ops {
 namespace {
 
+// Where rows are not aligned for whole runs, a block's threads first trade their pixels, so that
+// neighbouring lanes write neighbouring ones.
+enum class StoreMode : uint8_t { kRuns, kOwnPixels, kTradedPixels };
+
 template <class T, class Source>
 struct Job {
   ChannelStream<T, Source> stream;
@@ -18,7 +22,7 @@ struct Job {
   Finisher<T> finisher;
   Maps output;
   int patch_width;
-  bool stores_runs;
+  StoreMode store_mode;
   // The digits of a thread's index above its row in the pair, lowest first. What remains is its
   // group.
   Divider runs;
@@ -36,9 +40,8 @@ template <class T, class Source, int kSpacing>
 class Thread {
  public:
   __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile,
-                                    const ShiftBlock& shifts)
+                                    const ShiftBlock& shifts, int index = afresh(threadIdx.x))
       : job_(job), tile_(tile), shifts_(shifts) {
-    const int index = afresh(threadIdx.x);
     const bool is_lower = (index & 1) != 0;
     group_ = index >> 1;
     column_ = job.runs.take_digit(group_) * kRunPixels;
@@ -77,6 +80,7 @@ class Thread {
 
   __device__ __forceinline__ void store(const Sums<T>& sums) const {
     if (job_.groups > 1) return add_groups_and_store(sums);
+    if (job_.store_mode == StoreMode::kTradedPixels) return trade_pixels_and_store(sums);
     finish(sums, 0);
   }
 
@@ -146,12 +150,55 @@ class Thread {
     }
   }
 
-  // Writes consecutive slots.
+  __device__ __forceinline__ void trade_pixels_and_store(const Sums<T>& sums) const {
+    const int threads = blockDim.x;
+    Sums<T> values;
+    final_values(sums, 0, values);
+    // The upper rows' runs come first, and then the lower rows'.
+    Run* const own = workspace<Run>() + threadIdx.x % 2 * (threads / 2) + threadIdx.x / 2;
+    __syncthreads();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) own[slot * threads] = run_of(values[slot]);
+    __syncthreads();
+#pragma unroll 1
+    for (int pixel = threadIdx.x; pixel < threads * kRunPixels; pixel += threads) {
+      const int twice = pixel / kRunPixels * 2;
+      const Thread owner(job_, tile_, shifts_, twice < threads ? twice : twice - threads + 1);
+      owner.store_pixel(pixel % kRunPixels, workspace<T>() + pixel, threads * kRunPixels);
+    }
+  }
+
+  __device__ __forceinline__ void store_pixel(int x, const T* values, int slot_stride) const {
+    if (!has_output() || tile_.column + column_ + x >= tile_.width) return;
+    const SlotRange slots = own_slots();
+    T* target = address(slots, 0) + x * tile_.step_x;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot, target = advanced(target, plane_bytes())) {
+      if (slots.has(slot)) *target = values[slot * slot_stride];
+    }
+  }
+
+  __device__ __forceinline__ static Run run_of(const T (&values)[kRunPixels]) {
+    return {values[0], values[1], values[2], values[3]};
+  }
+
+  __device__ __forceinline__ SlotRange own_slots() const {
+    return job_.shifts.template slots<kSpacing>(shifts_, chunk_);
+  }
+
+  __device__ __forceinline__ T* address(const SlotRange& slots, int slot) const {
+    const int64_t plane =
+        int64_t{shifts_.u_begin + u_} * job_.patch_width + (slots.first_shift + slot);
+    return tile_.view<T>(job_.output).at(plane, row_, column_);
+  }
+
+  __device__ __forceinline__ int64_t plane_bytes() const {
+    return job_.output.channel_stride * int{sizeof(T)};
+  }
+
   template <int kCount>
-  __device__ __forceinline__ void finish(const T (&sums)[kCount][kRunPixels],
-                                         int first_slot) const {
-    if (!has_output()) return;
-    T values[kCount][kRunPixels];
+  __device__ __forceinline__ void final_values(const T (&sums)[kCount][kRunPixels], int first_slot,
+                                               T (&values)[kCount][kRunPixels]) const {
     job_.finisher.divide(sums, values);
     job_.finisher.activate(values);
 
@@ -167,26 +214,30 @@ class Thread {
           values[i / kRunPixels][x] = 0;
       }
     }
+  }
 
-    const SlotRange slots = job_.shifts.template slots<kSpacing>(shifts_, chunk_);
-    const int64_t plane =
-        int64_t{shifts_.u_begin + u_} * job_.patch_width + (slots.first_shift + first_slot);
-    const LatticeView<T> output = tile_.view<T>(job_.output);
-    const int64_t plane_bytes = output.channel_stride * int{sizeof(T)};
-    T* target = output.at(plane, row_, column_);
-    if (job_.stores_runs) {
+  // Writes consecutive slots.
+  template <int kCount>
+  __device__ __forceinline__ void finish(const T (&sums)[kCount][kRunPixels],
+                                         int first_slot) const {
+    if (!has_output()) return;
+    T values[kCount][kRunPixels];
+    final_values(sums, first_slot, values);
+    const SlotRange slots = own_slots();
+    T* target = address(slots, first_slot);
+    if (job_.store_mode == StoreMode::kRuns) {
       with_constant(slots.has_all(), [&](auto has_all) {
 #pragma unroll
-        for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes)) {
+        for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes())) {
           if (has_all.value || slots.has(first_slot + i)) {
-            store_pack(target, Run{values[i][0], values[i][1], values[i][2], values[i][3]});
+            store_pack(target, run_of(values[i]));
           }
         }
       });
     } else {
       const int pixels = tile_.width - tile_.column - column_;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes)) {
+      for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes())) {
 #pragma unroll
         for (int x = 0; x < kRunPixels; ++x) {
           if (slots.has(first_slot + i) && x < pixels) target[x * tile_.step_x] = values[i][x];
@@ -231,6 +282,12 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const ShiftGrid shifts(stencil, plan, plan.spacing);
   const TileGrid grid(stencil, plan, shifts.blocks());
   const int threads = FmaForward::threads(plan);
+  const size_t exchange_bytes = threads * sizeof(Sums<T>);
+  const bool can_trade = kBarrierBytes + exchange_bytes <= static_cast<size_t>(gpu.shared_bytes);
+  const StoreMode store_mode = moves_runs<T>(task.output, stencil, grid) ? StoreMode::kRuns
+                               : can_trade                               ? StoreMode::kTradedPixels
+                                                                         : StoreMode::kOwnPixels;
+  const bool exchanges = plan.groups > 1 || store_mode == StoreMode::kTradedPixels;
   const auto launch_with = [&]<class Source>(const Source& first, const Source& second) {
     const Job<T, Source> job{
         .stream = {first, second, plan.buffers, stencil.channels},
@@ -239,7 +296,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
         .finisher = Finisher<T>(task.epilogue),
         .output = task.output,
         .patch_width = stencil.horizontal.count,
-        .stores_runs = moves_runs<T>(task.output, stencil, grid),
+        .store_mode = store_mode,
         .runs = Divider(plan.tile_width / kRunPixels),
         .row_pairs = Divider(plan.tile_height / 2),
         .chunks = Divider(plan.chunks),
@@ -247,9 +304,8 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
         .groups = plan.groups,
         .group_threads = threads / plan.groups,
     };
-    const size_t exchange_bytes = plan.groups > 1 ? threads * sizeof(Sums<T>) : 0;
     return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
-                        greater(job.stream.shared_bytes(), exchange_bytes), job);
+                        greater(job.stream.shared_bytes(), exchanges ? exchange_bytes : 0), job);
   };
 
   const BoxSizes tile = tile_sizes(plan);
