@@ -1,12 +1,11 @@
-// Between an operator's tensors and its kernels: allocation, packing, and the descriptions in
-// maps.h.
+// Between an operator's tensors and its kernels: packing, and the descriptions in maps.h.
 
 #pragma once
 
 #include <ATen/OpMathType.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 
+#include "ops/common/allocation.h"
 #include "ops/common/maps.h"
 
 namespace sceneops {
@@ -73,11 +72,6 @@ inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type,
 
 inline at::Tensor packed_wide(const at::Tensor& tensor) {
   return packed(tensor, wide_type(tensor));
-}
-
-// A contiguous tensor on the device of `near`, not yet filled.
-inline at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near) {
-  return at::empty_symint(sizes, near.options().dtype(type));
 }
 
 // Cuts a result that was allocated before its size was known.

@@ -24,7 +24,7 @@ struct Batch {
 };
 
 // A batch may not fit the capacity, or one of its keys the dtype.
-enum class Outcome : uint8_t { kDone, kDoesNotFit, kCorrupt };
+enum class Outcome : uint8_t { kDone, kDoesNotFit, kCorrupt, kPending };
 
 struct Insertion {
   Batch batch;

@@ -3,8 +3,6 @@
 
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
 #include "ops/hash/checks.h"
@@ -101,7 +99,7 @@ class Operators {
     check_storage(check, state, storage);
     check_rows_like(check, "values", values, query.sym_size(0), storage);
     const Answers placed(query);
-    const at::Tensor ok = at::empty({}, placed.flag.options());
+    const at::Tensor ok = allocate({}, at::kBool, query);
     if constexpr (kComputes) {
       const c10::Device device = query.device();
       is_checked = is_checked && may_wait(device);

@@ -1,7 +1,6 @@
 """The map from integer rows to indices."""
 
 import warnings
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -11,8 +10,6 @@ from sceneops import _hash_checkpoints as checkpoints
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 
 Device = torch.device | str | int
-
-_in_order = itemgetter(*BUFFERS)
 
 
 class ASHEngine(nn.Module):
@@ -201,8 +198,9 @@ class ASHEngine(nn.Module):
 
     def _state(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         if not torch.jit.is_scripting():
-            # Each attribute takes a microsecond, and the five together as long as a small kernel.
-            return _in_order(self._buffers)  # type: ignore[no-any-return]
+            # As attributes these take a microsecond each, which shows beside a short kernel.
+            held: dict[str, Any] = self._buffers
+            return held["slots"], held["stored_keys"], held["live"], held["heap"], held["meta"]
         return self.slots, self.stored_keys, self.live, self.heap, self.meta
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

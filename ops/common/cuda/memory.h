@@ -7,6 +7,8 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
+#include <chrono>
+
 #include "ops/common/cuda/carver.h"
 #include "ops/common/cuda/check.h"
 #include "ops/common/cuda/gpu.h"
@@ -45,6 +47,7 @@ template <class T>
 class Mailbox {
  public:
   Mailbox() : memory_(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(T))) {}
+  explicit Mailbox(T value) : Mailbox() { *static_cast<T*>(memory_.get()) = value; }
 
   T* on_device() const {
     void* address = nullptr;
@@ -55,6 +58,20 @@ class Mailbox {
   T wait(const Gpu& gpu) const {
     c10::cuda::stream_synchronize(gpu.stream);
     return *static_cast<const T*>(memory_.get());
+  }
+
+  // For a value that a kernel replaces with one store. It arrives before the driver learns that the
+  // kernel has ended. Long waits are left to the driver, which can sleep and sees faults.
+  T watch(const Gpu& gpu, T pending) const {
+    using Clock = std::chrono::steady_clock;
+    constexpr std::chrono::microseconds kPatience(200);
+    if (c10::cuda::warning_state().get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED) {
+      for (const auto end = Clock::now() + kPatience; Clock::now() < end;) {
+        const T value = *static_cast<const volatile T*>(memory_.get());
+        if (value != pending) return value;
+      }
+    }
+    return wait(gpu);
   }
 
   T fetch(const Gpu& gpu, const T* source) const {

@@ -27,9 +27,9 @@ Outcome CudaKernels::insert(c10::Device device, const Table& table, const Insert
     launch(nullptr);
     return Outcome::kDone;
   }
-  const Mailbox<Outcome> outcome;
+  const Mailbox<Outcome> outcome(Outcome::kPending);
   launch(outcome.on_device());
-  return outcome.wait(gpu);
+  return outcome.watch(gpu, Outcome::kPending);
 }
 
 template <>
