@@ -19,6 +19,8 @@ bool has_tuned_kernels(const Problem& problem) {
 }
 
 // Costs are in the pairs that the search over all of them meets in the same time on an H100.
+// They are up to twice what ordinary clouds show: clouds that prune nothing pay for both the trees
+// and all pairs, and must stay within twice the time of the latter.
 bool is_worth_pruning(const Problem& problem) {
   if (problem.dims > kTreeDims) return false;
   const double batch = problem.batch;
@@ -31,7 +33,7 @@ bool is_worth_pruning(const Problem& problem) {
   }
   // A warp that meets all targets takes long even if it is the only one.
   constexpr double kMostToMeet = 8192;
-  constexpr double kSetUp = 5e7;
+  constexpr double kSetUp = 3e7;
   constexpr double kEachPoint = 200;
   return targets > kMostToMeet || (problem.is_mutual() && queries > kMostToMeet) ||
          batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
