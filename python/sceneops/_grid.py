@@ -169,8 +169,10 @@ class SparseDenseGrid(Reconstruction):
         return self._allocate(blocks)
 
     def _allocate(self, blocks: Tensor) -> Blocks:
+        # Whatever may run out of memory comes before the insert.
+        cell_coords, cell_indices = self.cell_coords[None], self.cell_indices[None]
         self._make_room(blocks)
-        return self._with_cells(blocks, self.engine.assign(blocks)[0])
+        return blocks[:, None], cell_coords, self.engine.assign(blocks)[0][:, None], cell_indices
 
     @torch.jit.export
     def prune_(self, grid_coords: Tensor) -> None:
@@ -181,11 +183,7 @@ class SparseDenseGrid(Reconstruction):
             storage.append(grad.detach())
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
         torch.ops.sceneops.hash_erase_values_(
-            engine.slots,
-            engine.stored_keys,
-            engine.live,
-            engine.heap,
-            engine.meta,
+            *engine._state(),
             engine.moved(blocks),
             storage,
         )
@@ -194,9 +192,6 @@ class SparseDenseGrid(Reconstruction):
     def items(self) -> Blocks:
         """grid_coords (B, 1, 3), cell_coords (1, M, 3), grid_indices (B, 1), cell_indices (1, M)"""
         blocks, indices = self.engine.items()
-        return self._with_cells(blocks, indices)
-
-    def _with_cells(self, blocks: Tensor, indices: Tensor) -> Blocks:
         return blocks[:, None], self.cell_coords[None], indices[:, None], self.cell_indices[None]
 
     @torch.jit.export

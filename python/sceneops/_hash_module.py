@@ -49,8 +49,10 @@ class ASHModule(nn.Module):
         rows = with_rows(parameter.detach(), capacity)
         if deviation > 0:
             rows[held:].normal_(0.0, deviation)
+        # Whatever may run out of memory comes before the first change.
+        grad = _gradient_with_rows(parameter, capacity)
         self.engine.reserve(capacity)
-        replace_rows(parameter, rows)
+        _adopt_rows(parameter, rows, grad)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         load = Load(state_dict, prefix, *rest)
@@ -100,8 +102,17 @@ def gradient_of(tensor: Tensor) -> Tensor | None:
 
 def replace_rows(tensor: Tensor, rows: Tensor) -> None:
     """Gives the tensor other memory and keeps its identity. Its gradient follows the new shape."""
-    grad, count = gradient_of(tensor), rows.size(0)
+    _adopt_rows(tensor, rows, _gradient_with_rows(tensor, rows.size(0)))
+
+
+def _gradient_with_rows(tensor: Tensor, count: int) -> Tensor | None:
+    grad = gradient_of(tensor)
+    return None if grad is None else with_rows(grad.detach()[:count], count)
+
+
+def _adopt_rows(tensor: Tensor, rows: Tensor, grad_rows: Tensor | None) -> None:
+    grad = gradient_of(tensor)
     with torch.no_grad():
         tensor.set_(rows)  # type: ignore[call-overload]
-        if grad is not None:
-            grad.set_(with_rows(grad[:count], count))  # type: ignore[call-overload]
+        if grad is not None and grad_rows is not None:
+            grad.set_(grad_rows)  # type: ignore[call-overload]

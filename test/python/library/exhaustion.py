@@ -41,15 +41,21 @@ class GpuAllowance:
 
     @contextmanager
     def __call__(self, allowed):
-        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        before = torch.cuda.memory_stats()
         with self.undo:
             self.left = allowed + 1
             self._count()
             try:
                 yield
+            except SystemError as error:
+                # The trace also runs Python when a tensor is freed, and so loses an exception that
+                # is unwinding past a temporary.
+                assert torch.cuda.memory_stats()["num_ooms"] > before["num_ooms"]
+                raise torch.OutOfMemoryError from error
             finally:
                 self.left = None
-        assert torch.cuda.memory_stats()["allocation.all.allocated"] - before <= allowed
+        made = "allocation.all.allocated"
+        assert torch.cuda.memory_stats()[made] - before[made] <= allowed
 
 
 class CpuAllowance(TorchDispatchMode):
