@@ -183,7 +183,11 @@ class SparseDenseGrid(Reconstruction):
             storage.append(grad.detach())
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
         torch.ops.sceneops.hash_erase_values_(
-            *engine._state(),
+            engine.slots,
+            engine.stored_keys,
+            engine.live,
+            engine.heap,
+            engine.meta,
             engine.moved(blocks),
             storage,
         )

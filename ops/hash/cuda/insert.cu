@@ -40,6 +40,8 @@ class Inserter {
     }
     extend_reach(table_.meta, reach_);
     if (thread_in_grid() == 0) table_.meta->size = size_;
+    // On seeing the outcome, the host may hand the map to another stream.
+    if (job_.outcome) sync_grid();
     report(Outcome::kDone);
   }
 
@@ -147,7 +149,9 @@ class Inserter {
   __device__ __forceinline__ void report(Outcome outcome) const {
     if (thread_in_grid() > 0) return;
     *job_.ok = outcome == Outcome::kDone;
-    if (job_.outcome) *job_.outcome = outcome;
+    if (!job_.outcome) return;
+    __threadfence();
+    *job_.outcome = outcome;
   }
 
   const InsertJob& job_;

@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import sceneops
 from correlation.cases import GENERAL_OPTIONS
-from library.table import TABLE, Call, OneCall, boxes, ops, reals, whole
+from library.table import TABLE, Call, OneCall, boxes, images, ops, reals, whole
 from support.compare import assert_agree, assert_all
 from support.tensors import LAYOUTS
 
@@ -24,9 +24,18 @@ ONE_KEY = {
     "hash_resize": lambda n: (*one_key(), n),
     "hash_unpack": lambda _: (*ops.hash_pack(*one_key()), torch.int64),
 }
+
+
+def channels_last(rows, *names):
+    return {name: LAYOUTS["channels_last"](images(rows)) for name in names}
+
+
 # Arguments that give the results or the backward pass another form than the table's do.
 VARIANTS = {
     "correlation-windowed": lambda: GENERAL_OPTIONS,
+    "cost_volume-channels_last": lambda: channels_last(9, "input1", "input2"),
+    "warp-channels_last": lambda: channels_last(9, "input"),
+    "roi_align-channels_last": lambda: channels_last(2, "input"),
     "_correlation_backward-masked": lambda: {"output_mask": [False, True]},
     "_cost_volume_backward-masked": lambda: {"output_mask": [False, True]},
     "_warp_backward-masked": lambda: {"output_mask": [False, True]},

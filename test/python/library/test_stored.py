@@ -38,8 +38,8 @@ def assert_same(actual, expected):
 
 def described(arguments):
     return [
-        (entry.name, str(entry.real_type), entry.N, entry.default_value, entry.is_write)
-        for entry in arguments
+        (x.name, str(x.real_type), x.N, x.default_value, x.is_write, x.kwarg_only)
+        for x in arguments
     ]
 
 
