@@ -51,7 +51,7 @@ struct Groups {
     return level;
   }
 
-  // Empty if no run has this slot.
+  // Empty if no run has this slot. It is written all the same, as an altered grouping may read it.
   SCENEOPS_INLINE Span run_in(int level, int slot) const {
     const int length = 1 << kRunBits * level;
     const int covered = slot * length + length - 1;

@@ -75,7 +75,6 @@ void reduce_as(const ReductionStep step, int begin, int end) {
   const bool divides = step.level == 0 && step.reduction == Reduction::kMean;
   for (int task = begin; task < end; ++task) {
     const Span span = step.span_of(task);
-    if (step.level > 0 && span.size() == 0) continue;
     for_each_vector<kLanes<T>>(channels, [&]<int kCount>(int64_t channel) {
       auto total = reduction_start<kIsMax, Vector<T, kCount>>();
       const Span rest = step.take_runs(span, [&](int first, int count) {

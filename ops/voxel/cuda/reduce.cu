@@ -19,7 +19,6 @@ struct Reduce {
 
   __device__ __forceinline__ void operator()(int64_t task, int64_t unit) const {
     const Span span = step.span_of(static_cast<int>(task));
-    if (step.level > 0 && span.size() == 0) return;
     const int64_t channels = step.feats.columns;
     const int64_t channel = unit * kWidth;
     W* const runs = static_cast<W*>(step.runs) + channel;
