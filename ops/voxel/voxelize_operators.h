@@ -39,7 +39,7 @@ class VoxelizeOperators {
       if (count > 0) assigned.place(values, voxels);
     };
     // Up to this size, zeroing spare voxels takes less time than launching after the wait.
-    constexpr int64_t kMostBytesToGuess = 48 << 20;
+    constexpr int64_t kMostBytesToGuess = 16 << 20;
     const bool guesses =
         kDevice == c10::DeviceType::CUDA &&
         room * max_points <= kMostBytesToGuess / points.size(1) / points.element_size();

@@ -1,13 +1,12 @@
-// Voxelization. Threads find the points' cells; one pass over each cloud then numbers them as they
-// first appear, with a hash table that holds only the voxels that are kept.
+// Voxelization. Threads find the points' cells and hash them; one pass over each cloud then numbers
+// them as they first appear, with a hash table that holds only the voxels that are kept.
 
 #include <algorithm>
-#include <bit>
 #include <memory>
-#include <vector>
 
 #include "ops/common/cpu/parallel.h"
 #include "ops/voxel/cpu/loops.h"
+#include "ops/voxel/cpu/voxel_table.h"
 #include "ops/voxel/kernels.h"
 
 namespace sceneops::voxel_ops {
@@ -15,73 +14,29 @@ namespace cpu {
 namespace {
 
 constexpr Cell kNoCell{-1, -1, -1};
+constexpr int64_t kLocateCost = 16;
 
-class VoxelTable {
- public:
-  struct Entry {
-    Cell cell = kNoCell;
-    int voxel = -1;
-  };
-
-  explicit VoxelTable(int64_t most_voxels) {
-    // A cloud may have far fewer voxels than points, so a larger table is only grown into.
-    constexpr int64_t kMostAtFirst = 1 << 18;
-    resize(std::bit_ceil<uint64_t>(2 * lesser(most_voxels, kMostAtFirst)));
-  }
-
-  void prefetch(const Cell& cell) const { __builtin_prefetch(&entries_[home(cell)]); }
-
-  // The cell's entry, or the free one where it belongs.
-  Entry& find(const Cell& cell) {
-    size_t index = home(cell);
-    while (entries_[index].voxel >= 0 && entries_[index].cell != cell) {
-      index = (index + 1) & (entries_.size() - 1);
-    }
-    return entries_[index];
-  }
-
-  void reserve(size_t voxels) {
-    if (2 * voxels > entries_.size()) resize(2 * entries_.size());
-  }
-
- private:
-  size_t home(const Cell& cell) const {
-    const uint64_t mixed = cell.x * uint64_t{0x9e3779b97f4a7c15} +
-                           cell.y * uint64_t{0xc2b2ae3d27d4eb4f} +
-                           cell.z * uint64_t{0x165667b19e3779f9};
-    return (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93 >> shift_;
-  }
-
-  void resize(size_t size) {
-    const std::vector<Entry> old = std::exchange(entries_, std::vector<Entry>(size));
-    shift_ = 64 - std::countr_zero(size);
-    for (const Entry& entry : old) {
-      if (entry.voxel >= 0) find(entry.cell) = entry;
-    }
-  }
-
-  std::vector<Entry> entries_;
-  int shift_ = 0;
-};
-
-// Returns the number of voxels.
-int number_voxels(const Cell* cells, int length, int64_t cloud, const Assignment& to) {
-  constexpr int kAhead = 12;
+// Returns the number of voxels. The cloud's `places` come in as its cells' hashes.
+int number_voxels(const Cell* cells, int length, int64_t cloud, const Assignment to) {
+  constexpr int kAhead = 16;
   const int64_t first_row = cloud * to.max_voxels;
   int64_t* const point_to_voxel = to.point_to_voxel + cloud * length;
   int64_t* const places = to.places + cloud * length;
-  VoxelTable table(lesser<int64_t>(to.max_voxels, length));
+  VoxelTable table(lesser<int64_t>(to.max_voxels, length), to.coors + first_row);
   int count = 0;
   for (int point = 0; point < length; ++point) {
-    table.prefetch(cells[lesser(point + kAhead, length - 1)]);
-    const Cell cell = cells[point];
-    int voxel = cell.z < 0 ? -1 : table.find(cell).voxel;
-    if (voxel < 0 && cell.z >= 0 && count < to.max_voxels) {
-      voxel = count++;
-      table.reserve(count);
-      table.find(cell) = {cell, voxel};
-      to.coors[first_row + voxel] = cell;
-      to.num_points[first_row + voxel] = 0;
+    table.prefetch(places[lesser(point + kAhead, length - 1)]);
+    const Cell& cell = cells[point];
+    int voxel = -1;
+    if (cell.z >= 0) {
+      const VoxelTable::Hit hit = table.find(cell, places[point]);
+      voxel = hit.voxel;
+      if (voxel < 0 && count < to.max_voxels) {
+        voxel = count++;
+        to.coors[first_row + voxel] = cell;
+        to.num_points[first_row + voxel] = 0;
+        table.add(hit, places[point], voxel);
+      }
     }
     const int64_t row = first_row + voxel;
     const bool has_room = voxel >= 0 && to.num_points[row] < to.max_points;
@@ -101,14 +56,24 @@ int number_voxels(const Cell* cells, int length, int64_t cloud, const Assignment
 template <>
 void CpuKernels::locate(c10::Device /*device*/, const Clouds& clouds, Cell* cells) {
   const auto locate = cpu::loops(clouds.points.element_bytes).locate;
-  parallel_ranges(clouds.points.rows, 4,
+  parallel_ranges(clouds.points.rows, cpu::kLocateCost,
                   [&](int64_t begin, int64_t end) { locate(clouds, begin, end, cells + begin); });
 }
 
 template <>
-void CpuKernels::assign(c10::Device device, const Clouds& clouds, const Assignment& assignment) {
+void CpuKernels::assign(c10::Device /*device*/, const Clouds& clouds,
+                        const Assignment& assignment) {
   const auto cells = std::make_unique_for_overwrite<Cell[]>(clouds.points.rows);
-  locate(device, clouds, cells.get());
+  const auto locate = cpu::loops(clouds.points.element_bytes).locate;
+  parallel_ranges(clouds.points.rows, cpu::kLocateCost, [&](int64_t begin, int64_t end) {
+    constexpr int64_t kCachedPoints = 1024;
+    for (int64_t first = begin; first < end; first += kCachedPoints) {
+      const int64_t last = lesser(first + kCachedPoints, end);
+      locate(clouds, first, last, &cells[first]);
+      std::transform(&cells[first], cells.get() + last, assignment.places + first,
+                     [](const Cell& cell) { return static_cast<int64_t>(cpu::hash_of(cell)); });
+    }
+  });
   parallel_ranges(clouds.count(), int64_t{16} * clouds.length, [&](int64_t begin, int64_t end) {
     for (int64_t cloud = begin; cloud < end; ++cloud) {
       assignment.counts[cloud] =

@@ -66,6 +66,9 @@ void CpuKernels::place(c10::Device /*device*/, const Matrix& source, const int64
                        const Matrix& target) {
   zero(target.data, target.rows * target.row_bytes());
   for_each_row(source, [&](int64_t row) {
+    constexpr int64_t kAhead = 16;
+    const int64_t coming = places[lesser(row + kAhead, source.rows - 1)];
+    __builtin_prefetch(target.bytes_of(greater<int64_t>(coming, 0)));
     if (places[row] < 0) return;
     std::memcpy(target.bytes_of(places[row]), source.bytes_of(row), source.row_bytes());
   });

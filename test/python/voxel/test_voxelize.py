@@ -117,11 +117,11 @@ def test_dtypes_and_columns(dtype, columns, device):
 @pytest.mark.kernels
 @pytest.mark.parametrize("max_voxels", [1024, 1025])
 def test_voxels_on_both_sides_of_the_size_that_cuda_allocates_before_it_counts(max_voxels, device):
-    check(samples.cloud(2000), COARSE, 3 * 1024, max_voxels, device)
+    check(samples.cloud(2000), COARSE, 1024, max_voxels, device)
 
 
 def test_more_voxels_than_the_first_hash_table_holds(device):
-    n = 300_000
+    n = 600_000
     points = torch.stack([torch.randperm(n).repeat(2), *torch.zeros(2, 2 * n)], 1).to(device)
     voxels, _, num_points, point_to_voxel = sceneops.voxelize(
         points, [1, 1, 1], [0, 0, 0, n, 1, 1], 2, n
