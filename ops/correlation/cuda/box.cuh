@@ -44,20 +44,50 @@ bool moves_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) 
          access_width<T>(maps, &Maps::column_stride, stencil.width, kRunPixels) == kRunPixels;
 }
 
+// Whether a tensor's rows are contiguous, but no two of their halves can be loaded as one. Such
+// loads cannot be asynchronous, so a thread gathers whole runs, to have enough of them in flight.
+template <class T>
+bool gathers_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) {
+  return sizeof(T) == 2 && maps.column_stride == 1 && grid.column_step() == 1 &&
+         row_access_width<T>(maps, stencil, grid) == 1;
+}
+
+// A run's first `count` halves, and zeros for the rest. They are packed apart from the loads, which
+// could otherwise not overlap.
+struct GatheredRun {
+  uint32_t halves[kRunPixels];
+
+  __device__ __forceinline__ static GatheredRun at(const void* source, int count) {
+    GatheredRun run;
+#pragma unroll
+    for (int i = 0; i < kRunPixels; ++i) {
+      run.halves[i] = i < count ? static_cast<const uint16_t*>(source)[i] : 0;
+    }
+    return run;
+  }
+
+  __device__ __forceinline__ Pack<uint32_t, 2> words() const {
+    return {halves[0] + halves[1] * 0x10000U, halves[2] + halves[3] * 0x10000U};
+  }
+};
+
+enum class Direction : uint8_t { kLoad, kStore };
+
 // Threads spread over the two axes that are closest in the tensor's memory, and each walks along
 // the third, so that its index arithmetic is paid once for many copies.
 template <class T>
 class Box {
  public:
   Box(const Maps& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
-      BoxLayout layout, int threads)
+      BoxLayout layout, int threads, Direction direction = Direction::kLoad)
       : maps_(maps),
         sizes_(sizes),
         layout_(layout),
         tensor_channels_(stencil.channels),
         is_channels_last_(is_channels_last(maps, stencil)) {
     if (!is_channels_last_) {
-      width_ = row_access_width<T>(maps, stencil, grid);
+      gathers_ = direction == Direction::kLoad && gathers_runs<T>(maps, stencil, grid);
+      width_ = gathers_ ? kRunPixels : row_access_width<T>(maps, stencil, grid);
     } else if (!layout.is_planar()) {
       width_ = box_access_width<T>(maps, &Maps::channel_stride, stencil.channels);
     }
@@ -104,6 +134,9 @@ class Box {
     for_each_walk(place, first_channel, thread, [&](auto width, Walk walk) {
       T* target = shared + walk.offset;
       int step = 0;
+      if constexpr (sizeof(T) == 2 && width.value == kRunPixels) {
+        if (gathers_) return gather_runs(target, walk);
+      }
       if constexpr (width.value * sizeof(T) < 4) {
 #pragma unroll 1
         for (; step < walk.steps; step += kBatch, target += kBatch * walk.shared_stride) {
@@ -154,6 +187,7 @@ class Box {
     int shared_stride;
     int steps;
     Range inside;
+    int columns;  // From the walk's to the end of the row.
 
     __device__ __forceinline__ void advance() { global = advanced(global, global_bytes); }
 
@@ -173,6 +207,21 @@ class Box {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (first + i < walk.steps) target[i * walk.shared_stride] = values[i];
+    }
+  }
+
+  __device__ __forceinline__ static void gather_runs(T* target, Walk& walk) {
+#pragma unroll 1
+    for (int first = 0; first < walk.steps; first += kBatch) {
+      GatheredRun runs[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, walk.advance()) {
+        runs[i] = GatheredRun::at(walk.global, first + i < walk.inside.end ? walk.columns : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, target += walk.shared_stride) {
+        if (first + i < walk.steps) store_words<kRunPixels>(target, runs[i].words());
+      }
     }
   }
 
@@ -200,6 +249,7 @@ class Box {
         walk.offset = layout_.offset(channel, row, column);
         walk.shared_stride = channels_last.value ? layout_.row_stride : layout_.channel_stride;
         walk.steps = lesser(steps_, walk_ - outer);
+        walk.columns = place.columns.end - column;
         const bool meets_tensor = place.columns.has(column) &&
                                   (channels_last.value ? channel < channels : place.rows.has(row));
         const Range along = channels_last.value ? place.rows : Range{0, channels};
@@ -220,6 +270,7 @@ class Box {
   BoxLayout layout_;
   int tensor_channels_;
   bool is_channels_last_;
+  bool gathers_ = false;
   int width_ = 1;  // Elements in one access.
   Divider inner_;
   Divider middle_;

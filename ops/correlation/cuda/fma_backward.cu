@@ -8,11 +8,12 @@
 // lanes take two neighbouring rows and read the same window, as in fma_forward.cu.
 
 #include "ops/correlation/cuda/backward.cuh"
+#include "ops/correlation/cuda/trade.cuh"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-enum class StoreMode : uint8_t { kElements, kRuns, kChannels };
+enum class StoreMode : uint8_t { kTradedPixels, kRuns, kChannels };
 
 // With shorter windows, the scattered loads of weights cost more than the pairs save.
 template <class T>
@@ -56,14 +57,22 @@ class Thread {
   }
 
   __device__ __forceinline__ void store(const Sums& totals) const {
-    if (!has_output()) return;
-    if (!job_.are_finite(totals)) {
+    const bool is_finite = job_.are_finite(totals);
+    store_quotients(totals, has_output() && is_finite);
+    if (is_finite || !has_output()) return;
 #pragma unroll 1
-      for (int i = 0; i < kChannels * kRunPixels; ++i) {
-        job_.redo(tile_, share_, channel_ + i / kRunPixels, row_, column_ + i % kRunPixels);
-      }
-      return;
+    for (int i = 0; i < kChannels * kRunPixels; ++i) {
+      job_.redo(tile_, share_, channel_ + i / kRunPixels, row_, column_ + i % kRunPixels);
     }
+  }
+
+ private:
+  static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
+  static constexpr bool kMayPairRows = has_long_windows<T>(kSpacing);
+  using Run = Pack<T, kRunPixels>;
+  using Weights = T[kSlots][kRunPixels];
+
+  __device__ __forceinline__ void store_quotients(const Sums& totals, bool is_wanted) const {
     Sums sums;
     job_.finisher.divide(totals, sums);
     const LatticeView<T> gradient = tile_.view<T>(job_.task.gradients[share_.side]);
@@ -72,6 +81,13 @@ class Thread {
     const int pixels = tile_.width - tile_.column - column_;
     T* const target = gradient.at(first_channel, row_, column_);
     const StoreMode mode = job_.store_modes[share_.side];
+    if (mode == StoreMode::kTradedPixels) {
+      const Outlet<T> outlet{target, is_wanted ? pixels : 0,
+                             (1U << lesser(greater(channels, 0), kChannels)) - 1};
+      return trade_and_store(sums, job_.pairs_rows ? place_among_row_pairs() : threadIdx.x, outlet,
+                             gradient);
+    }
+    if (!is_wanted) return;
     if (mode == StoreMode::kRuns) {
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
@@ -80,7 +96,7 @@ class Thread {
                      Run{sums[c][0], sums[c][1], sums[c][2], sums[c][3]});
         }
       }
-    } else if (mode == StoreMode::kChannels) {
+    } else {
 #pragma unroll
       for (int i = 0; i < kChannels; ++i) {
         const int x = i / (kChannels / 4);
@@ -90,23 +106,8 @@ class Thread {
                      Run{sums[c][x], sums[c + 1][x], sums[c + 2][x], sums[c + 3][x]});
         }
       }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kChannels * kRunPixels; ++i) {
-        const int c = i / kRunPixels;
-        const int x = i % kRunPixels;
-        if (c < channels && x < pixels) {
-          target[c * gradient.channel_stride + x * gradient.column_stride] = sums[c][x];
-        }
-      }
     }
   }
-
- private:
-  static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
-  static constexpr bool kMayPairRows = has_long_windows<T>(kSpacing);
-  using Run = Pack<T, kRunPixels>;
-  using Weights = T[kSlots][kRunPixels];
 
   __device__ __forceinline__ bool has_output() const {
     return tile_.row + row_ < tile_.height && tile_.column + column_ < tile_.width &&
@@ -161,8 +162,17 @@ class Thread {
       return load_pack<kRunPixels>(row_of(slot) +
                                    nearest(column + point, tile_.width - kRunPixels));
     };
-    if (!job_.loads_runs) {
-      const int skew = share_.side == 0 ? 0 : kSpacing;
+    const int skew = share_.side == 0 ? 0 : kSpacing;
+    if (!job_.loads_runs && tile_.step_x == 1 &&
+        __all_sync(kWholeWarp,
+                   column >= 0 && column + kChunkSlots * skew + kRunPixels <= tile_.width)) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) {
+        const T* const run = row_of(slot) + static_cast<uint32_t>(column + slot * skew);
+#pragma unroll
+        for (int x = 0; x < kRunPixels; ++x) weights[slot][x] = run[x];
+      }
+    } else if (!job_.loads_runs) {
 #pragma unroll
       for (int i = 0; i < kSlots * kRunPixels; ++i) {
         const int slot = i / kRunPixels;
@@ -245,7 +255,7 @@ StoreMode store_mode(const Maps& gradient, const Stencil& stencil, const TileGri
   if (moves_runs<T>(gradient, stencil, grid)) return StoreMode::kRuns;
   return access_width<T>(gradient, &Maps::channel_stride, stencil.channels, 4) == 4
              ? StoreMode::kChannels
-             : StoreMode::kElements;
+             : StoreMode::kTradedPixels;
 }
 
 template <class T, class Source>
@@ -277,8 +287,9 @@ cudaError_t launch_frame(const BackwardFrame<T, Source>& frame, int threads, con
       Divider(plan.tile_width / kRunPixels),
       Divider(plan.tile_height / (pairs_rows ? 2 : 1)),
   };
-  return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
-                      sizeof(T) * frame.source_elements(), job);
+  const size_t bytes = greater(sizeof(T) * frame.source_elements(),
+                               trade_bytes<T>(threads, plan.channels / plan.groups));
+  return launch_tiles(kernel_for<T, Source>(plan), gpu, threads, bytes, job);
 }
 
 template <class T>

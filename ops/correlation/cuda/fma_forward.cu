@@ -6,12 +6,11 @@
 // serves in half the cycles. The lower row's thread for the first shift wraps around to the last.
 
 #include "ops/correlation/cuda/forward.cuh"
+#include "ops/correlation/cuda/trade.cuh"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-// Where rows are not aligned for whole runs, a block's threads first trade their pixels, so that
-// neighbouring lanes write neighbouring ones.
 enum class StoreMode : uint8_t { kRuns, kOwnPixels, kTradedPixels };
 
 template <class T, class Source>
@@ -40,8 +39,9 @@ template <class T, class Source, int kSpacing>
 class Thread {
  public:
   __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile,
-                                    const ShiftBlock& shifts, int index = afresh(threadIdx.x))
+                                    const ShiftBlock& shifts)
       : job_(job), tile_(tile), shifts_(shifts) {
+    const int index = afresh(threadIdx.x);
     const bool is_lower = (index & 1) != 0;
     group_ = index >> 1;
     column_ = job.runs.take_digit(group_) * kRunPixels;
@@ -151,31 +151,12 @@ class Thread {
   }
 
   __device__ __forceinline__ void trade_pixels_and_store(const Sums<T>& sums) const {
-    const int threads = blockDim.x;
     Sums<T> values;
     final_values(sums, 0, values);
-    // The upper rows' runs come first, and then the lower rows'.
-    Run* const own = workspace<Run>() + threadIdx.x % 2 * (threads / 2) + threadIdx.x / 2;
-    __syncthreads();
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) own[slot * threads] = run_of(values[slot]);
-    __syncthreads();
-#pragma unroll 1
-    for (int pixel = threadIdx.x; pixel < threads * kRunPixels; pixel += threads) {
-      const int twice = pixel / kRunPixels * 2;
-      const Thread owner(job_, tile_, shifts_, twice < threads ? twice : twice - threads + 1);
-      owner.store_pixel(pixel % kRunPixels, workspace<T>() + pixel, threads * kRunPixels);
-    }
-  }
-
-  __device__ __forceinline__ void store_pixel(int x, const T* values, int slot_stride) const {
-    if (!has_output() || tile_.column + column_ + x >= tile_.width) return;
     const SlotRange slots = own_slots();
-    T* target = address(slots, 0) + x * tile_.step_x;
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot, target = advanced(target, plane_bytes())) {
-      if (slots.has(slot)) *target = values[slot * slot_stride];
-    }
+    const int pixels = has_output() ? tile_.width - tile_.column - column_ : 0;
+    trade_and_store(values, place_among_row_pairs(), {address(slots, 0), pixels, slots.mask()},
+                    tile_.view<T>(job_.output));
   }
 
   __device__ __forceinline__ static Run run_of(const T (&values)[kRunPixels]) {
@@ -282,7 +263,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const ShiftGrid shifts(stencil, plan, plan.spacing);
   const TileGrid grid(stencil, plan, shifts.blocks());
   const int threads = FmaForward::threads(plan);
-  const size_t exchange_bytes = threads * sizeof(Sums<T>);
+  const size_t exchange_bytes = trade_bytes<T>(threads, kSlots);  // Groups take no more.
   const bool can_trade = kBarrierBytes + exchange_bytes <= static_cast<size_t>(gpu.shared_bytes);
   const StoreMode store_mode = moves_runs<T>(task.output, stencil, grid) ? StoreMode::kRuns
                                : can_trade                               ? StoreMode::kTradedPixels

@@ -18,6 +18,7 @@ template <class T>
 struct Job : BackwardFrame<T, Box<T>> {
   ShiftPlanes<T, kWarpRows> weights[2];
   Box<T> results[2];
+  bool gathers_weights;
   int weights_offset;  // In shared memory, after the source.
   // The digits of a warp's index, lowest first. Warps beyond these only help to copy.
   Divider bands;
@@ -61,14 +62,24 @@ __device__ __forceinline__ void load_weights(const Job<T>& job, const Tile& tile
     const int skew = side == 0 ? 0 : (shifts.first_point + v * job.plan.spacing) & -kRunPixels;
     // The vertical shifts whose weights exist.
     const int partner_row = tile.row + row + shifts.row_offset;
-    const bool exists = tile.row + row < tile.height &&
-                        is_inside(tile.column + column_offset + column + skew, tile.width);
+    const int x = tile.column + column_offset + column + skew;
+    const bool exists = tile.row + row < tile.height && is_inside(x, tile.width);
     const int begin = greater(-partner_row, 0);
     const int count =
         exists ? greater(lesser(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
 
     using Values = Words<T, width.value>;
     const auto load = [&](const T* source, Values(&values)[kMaxShiftRows]) {
+      if constexpr (width.value == kRunPixels) {
+        if (job.gathers_weights) {
+          GatheredRun runs[kMaxShiftRows];
+#pragma unroll
+          for (int u = 0; u < kMaxShiftRows; ++u, source = advanced(source, u_bytes)) {
+            runs[u] = GatheredRun::at(source, is_inside(u - begin, count) ? tile.width - x : 0);
+          }
+          return zip([](Values& words, GatheredRun run) { words = run.words(); }, values, runs);
+        }
+      }
 #pragma unroll
       for (int u = 0; u < kMaxShiftRows; ++u, source = advanced(source, u_bytes)) {
         values[u] = is_inside(u - begin, count) ? load_words<width.value>(source) : Values{};
@@ -274,16 +285,22 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
   if (task.signs.data != nullptr) {
     width = lesser(width, row_access_width<T>(task.signs, stencil, frame.grid));
   }
+  const bool gathers = gathers_runs<T>(task.grad, stencil, frame.grid);
+  if (gathers) width = kRunPixels;
   const auto weights = [&](int side) {
     return ShiftPlanes<T, kWarpRows>(plan, frame.sides[side].shifts.block_columns(),
                                      plan.tile_width + side * kRunPixels, width);
   };
   const auto result = [&](int side) {
-    return make_box(task.gradients[side], frame.grid, tile_sizes(plan));
+    const Maps& maps = task.gradients[side];
+    const BoxSizes sizes = tile_sizes(plan);
+    return Box<T>(maps, stencil, frame.grid, sizes, BoxLayout::like<T>(maps, stencil, sizes),
+                  threads, Direction::kStore);
   };
   const Job<T> job{frame,
                    {weights(0), weights(1)},
                    {result(0), result(1)},
+                   gathers,
                    frame.source_elements(),
                    Divider(plan.tile_width / kBandPixels),
                    Divider(plan.tile_height / kWarpRows),

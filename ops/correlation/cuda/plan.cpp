@@ -110,8 +110,14 @@ Plan FmaForward::plan(const PlanRequest& request) {
   Draft plan(request);
   const Stencil& stencil = request.stencil;
   plan.limit_chunks(kMaxShiftRows / plan.shift_rows);
-  plan.limit_width(request.is_channels_last ? 16 : 32, kRunPixels);
-  plan.limit_height(128 / plan.tile_width / 2 * 2, 2);
+  const bool is_double = plan.element_bytes() == 8;
+  const bool has_aligned_rows = stencil.width % kRunPixels == 0;
+  const bool has_few_channels = stencil.channels <= 32;
+  // Where a block spends long on its copies, more and smaller ones hide that better.
+  const bool takes_small_tiles = plan.shift_rows > 5 && plan.shift_grid().chunks() == 1 &&
+                                 (is_double || (has_few_channels && !has_aligned_rows));
+  plan.limit_width(request.is_channels_last || takes_small_tiles ? 16 : 32, kRunPixels);
+  plan.limit_height((takes_small_tiles ? 64 : 128) / plan.tile_width / 2 * 2, 2);
   // A wide patch on a small map: the chunks share more than the rows do.
   if (plan.shift_grid().chunks() > 1 && plan.forward_waves() < 4) {
     plan.limit_chunks(std::min(21 / plan.shift_rows, 9));
@@ -129,8 +135,10 @@ Plan FmaForward::plan(const PlanRequest& request) {
     plan.groups = std::max(std::min(160 / threads(plan), stencil.channels / kBundleChannels), 1);
   }
 
-  // Short sets start the arithmetic sooner; channels-last ones should span whole cache lines.
-  const int bundles = request.is_channels_last ? 4 : stencil.channels <= 32 ? 1 : 2;
+  // Short sets start the arithmetic sooner, but only the copy engine starts one at no cost.
+  const bool may_copy_in_bulk = !request.is_channels_last && !is_double && has_aligned_rows;
+  int bundles = request.is_channels_last && plan.forward_waves() < 2 ? 4 : 2;
+  if (has_few_channels) bundles = may_copy_in_bulk ? 1 : 4;
   plan.limit_channels(bundles * plan.groups * kBundleChannels, kBundleChannels);
   plan.groups = std::min(plan.groups, plan.channels / kBundleChannels);
   plan.buffers = bundles == 1 ? 4 : plan.forward_waves() < 2 ? 3 : 2;

@@ -128,6 +128,7 @@ struct SlotRange {
   int end;
 
   SCENEOPS_INLINE bool has(int slot) const { return slot >= begin && slot < end; }
+  SCENEOPS_INLINE unsigned mask() const { return end > begin ? (1U << end) - (1U << begin) : 0; }
   SCENEOPS_INLINE bool has_all() const { return begin == 0 && end > kChunkSlots; }
 };
 

@@ -134,6 +134,15 @@ def all_options():
             yield _varied(rng, Case("correlation", shape, options))
 
 
+def few_shifts():
+    """Windows that leave gaps, touch or overlap along a row, which the CPU sums term by term."""
+    for taps, stride in [(3, 4), (4, 4), (5, 4), (1, 1), (8, 8)]:
+        for patch, padding in [(1, 0), ((1, 2), 3), ((2, 1), -1)]:
+            options = {"kernel_size": (2, taps), "stride": (3, stride), "padding": padding}
+            for dtype in (torch.float32, torch.float64):
+                yield Case("correlation", (2, 5, 9, 45), {"patch_size": patch, **options}, dtype)
+
+
 def cost_volumes():
     rng = Random(3)
     slopes = [1.0, 0.1, 0.25, 0.0, -0.5, 2.0]

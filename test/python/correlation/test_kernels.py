@@ -43,6 +43,11 @@ def test_all_options(case, device):
     case.check(device)
 
 
+@over(sweeps.few_shifts())
+def test_few_shifts(case, device):
+    case.check(device)
+
+
 @over(sweeps.cost_volumes())
 def test_cost_volume(case, device):
     case.check(device)
@@ -71,6 +76,8 @@ def test_deterministic_warp(case, device):
         Case("correlation", (1, 3, 9, 13), {"patch_size": 3, "kernel_size": 2, "stride": 2}),
         Case("correlation", (1, 3, 12, 24), {"patch_size": 3, "stride": 4}),
         Case("correlation", (1, 3, 9, 13), {"patch_size": 3, "padding": (-1, 2)}),
+        # So few shifts that the CPU goes term by term, along runs of pixels.
+        Case("correlation", (1, 3, 13, 39), {"patch_size": (1, 2), "kernel_size": 4, "stride": 4}),
     ]
 )
 def test_inf_and_nan_reach_only_their_own_terms(case, spoiled, dtype, device):

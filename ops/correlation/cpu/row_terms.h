@@ -1,0 +1,178 @@
+// The terms of a correlation that pair one row of input1 with one of input2, for all horizontal
+// shifts and windows. `sums` and `weights` point at that row of windows in the first shift's plane.
+
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "ops/correlation/cpu/correlation_kernels.h"
+#include "ops/correlation/geometry.h"
+
+namespace sceneops::correlation_ops {
+
+// One for each thread. `first` and `second` give the strides of the rows that it will be handed.
+template <class T>
+class RowTerms {
+ public:
+  RowTerms(const Geometry& geometry, const Maps& first, const Maps& second)
+      : columns_(geometry.columns),
+        plane_(geometry.windows()),
+        channels_(geometry.stencil.channels),
+        first_(first),
+        second_(second) {
+    const Stencil& stencil = geometry.stencil;
+    for (int v = 0; v < stencil.horizontal.count; ++v) add_shift(stencil, v);
+    if (tiles_rows()) line_.resize(stencil.width);
+  }
+
+  // sums[window] += the sum over taps and channels of first times second.
+  void add_products(const T* first, const T* second, T* sums) const {
+    for (const Shift& shift : shifts_) {
+      for (const Tap& tap : shift.taps) {
+        add_tap_products(tap.windows.size(), first + tap.x * first_.column_stride,
+                         second + (tap.x + shift.pixels) * second_.column_stride,
+                         sums + shift.v * plane_ + tap.windows.begin);
+      }
+    }
+  }
+
+  // first += weights[window] * second. `side` is 0 if `first` lies as input1 does, and 1 as input2.
+  void add_weighted(int side, T* first, const T* weights, const T* second) {
+    for (const Shift& shift : shifts_) {
+      const T* const row = weights + shift.v * plane_;
+      const int first_shift = side == 0 ? 0 : shift.pixels;
+      const int second_shift = shift.pixels - first_shift;
+      if (tiles_rows()) {
+        lay_out_weights(shift, row);
+        add_run_weighted(shift.run, first + first_shift, second + second_shift);
+      } else {
+        for (const Tap& tap : shift.taps) {
+          add_tap_weighted(tap.windows.size(), first + (tap.x + first_shift) * first_.column_stride,
+                           row + tap.windows.begin,
+                           second + (tap.x + second_shift) * second_.column_stride);
+        }
+      }
+    }
+  }
+
+ private:
+  // The windows in which one tap lies inside both inputs.
+  struct Tap {
+    Span windows;
+    int x;  // In input1, for the first of them.
+  };
+
+  struct Shift {
+    int v;
+    int pixels;
+    Span run;  // From the first to the last pixel of input1 that a tap is on.
+    std::vector<Tap> taps;
+  };
+
+  void add_shift(const Stencil& stencil, int v) {
+    Shift shift{v, stencil.horizontal.pixels(v), {stencil.width, 0}, {}};
+    for (int tap = 0; tap < columns_.taps; ++tap) {
+      const Span windows = columns_.with_tap_between(
+          tap, std::max(-shift.pixels, 0), std::min(stencil.width - shift.pixels, stencil.width));
+      if (windows.size() <= 0) continue;
+      const int x = columns_.pixel(windows.begin, tap);
+      shift.taps.push_back({windows, x});
+      shift.run = {std::min(shift.run.begin, x),
+                   std::max(shift.run.end, columns_.pixel(windows.end - 1, tap) + 1)};
+    }
+    if (!shift.taps.empty()) shifts_.push_back(std::move(shift));
+  }
+
+  // Vectors then run along the channels.
+  bool is_channels_last() const {
+    return first_.channel_stride == 1 && second_.channel_stride == 1 && channels_ >= 4;
+  }
+
+  // Each pixel of a run then has one weight, and vectors run along the row. A gap between windows
+  // rules this out: its weight of zero would turn an infinite feature into NaN.
+  bool tiles_rows() const {
+    return !is_channels_last() && first_.column_stride == 1 && second_.column_stride == 1 &&
+           columns_.dilation == 1 && columns_.taps > 1 && columns_.taps == columns_.stride;
+  }
+
+  void lay_out_weights(const Shift& shift, const T* weights) {
+    for (const Tap& tap : shift.taps) {
+      for (int w = 0; w < tap.windows.size(); ++w) {
+        line_[tap.x + w * columns_.stride] = weights[tap.windows.begin + w];
+      }
+    }
+  }
+
+  void add_run_weighted(Span run, T* __restrict first, const T* second) const {
+    const T* const weights = line_.data();
+    for (int c = 0; c < channels_; ++c) {
+      for (int x = run.begin; x < run.end; ++x) first[x] += weights[x] * second[x];
+      first += first_.channel_stride;
+      second += second_.channel_stride;
+    }
+  }
+
+  // A sum stays in a register for kCount channels.
+  template <int kCount>
+  void add_planes(int channel, int windows, const T* first, const T* second,
+                  T* __restrict sums) const {
+    first += channel * first_.channel_stride;
+    second += channel * second_.channel_stride;
+    const int64_t first_step = first_.column_stride * columns_.stride;
+    const int64_t second_step = second_.column_stride * columns_.stride;
+    for (int w = 0; w < windows; ++w) {
+      T sum = sums[w];
+      for (int c = 0; c < kCount; ++c) {
+        sum += first[w * first_step + c * first_.channel_stride] *
+               second[w * second_step + c * second_.channel_stride];
+      }
+      sums[w] = sum;
+    }
+  }
+
+  void add_tap_products(int windows, const T* first, const T* second, T* __restrict sums) const {
+    const int64_t first_step = first_.column_stride * columns_.stride;
+    const int64_t second_step = second_.column_stride * columns_.stride;
+    if (is_channels_last()) {
+      for (int w = 0; w < windows; ++w) {
+        sums[w] += kernels_.dot(first + w * first_step, second + w * second_step, channels_);
+      }
+      return;
+    }
+    constexpr int kAtOnce = 4;
+    int c = 0;
+    for (; c + kAtOnce <= channels_; c += kAtOnce)
+      add_planes<kAtOnce>(c, windows, first, second, sums);
+    for (; c < channels_; ++c) add_planes<1>(c, windows, first, second, sums);
+  }
+
+  void add_tap_weighted(int windows, T* __restrict first, const T* weights, const T* second) const {
+    const int64_t first_step = first_.column_stride * columns_.stride;
+    const int64_t second_step = second_.column_stride * columns_.stride;
+    if (is_channels_last()) {
+      for (int w = 0; w < windows; ++w) {
+        kernels_.add_scaled(first + w * first_step, weights[w], second + w * second_step,
+                            channels_);
+      }
+      return;
+    }
+    for (int c = 0; c < channels_; ++c) {
+      for (int w = 0; w < windows; ++w)
+        first[w * first_step] += weights[w] * second[w * second_step];
+      first += first_.channel_stride;
+      second += second_.channel_stride;
+    }
+  }
+
+  CorrelationKernels<T> kernels_ = correlation_kernels<T>();
+  Windows columns_;
+  int64_t plane_;
+  int channels_;
+  Maps first_;
+  Maps second_;
+  std::vector<Shift> shifts_;
+  std::vector<T> line_;  // A weight for each pixel of input1's row.
+};
+
+}  // namespace sceneops::correlation_ops
