@@ -112,7 +112,9 @@ void check_checkpoint(const ArgumentChecker& check, const at::Tensor& heap, cons
 
 Meta checked_meta(const ArgumentChecker& check, const State& state) {
   Meta meta{};
-  std::memcpy(&meta, state.meta->cpu().contiguous().const_data_ptr(), sizeof(meta));
+  // Even a conversion that does nothing passes the dispatcher, which shows beside a short kernel.
+  const at::Tensor held = (state.meta->is_cpu() ? *state.meta : state.meta->cpu()).contiguous();
+  std::memcpy(&meta, held.const_data_ptr(), sizeof(meta));
   TORCH_CHECK(meta.version == kFormatVersion, "sceneops::", check.operator_name(),
               ": the map has format version ", meta.version, ", but this sceneops reads version ",
               kFormatVersion, "; it is corrupt, or needs a later sceneops");
@@ -130,7 +132,7 @@ Query::Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarTy
   const auto bytes = static_cast<int>(c10::elementSize(dtype));
   if (given.scalar_type() == dtype ||
       (!given.is_floating_point() && given.element_size() < bytes)) {
-    rows = given.to(dtype).contiguous();
+    rows = packed(given, dtype);
     return;
   }
   at::Tensor fitting;

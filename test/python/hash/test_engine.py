@@ -118,6 +118,22 @@ def test_mixed_history_matches_a_dictionary(device, dim, dtype, capacity):
     engine.verify()
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("dim", range(1, 9))
+def test_keys_that_differ_in_one_word_are_distinct(device, dim):
+    """At each width that the CPU has a loop for, through an undone insert and a rebuild."""
+    steps = torch.arange(1, 41, dtype=torch.int32)[:, None, None]
+    keys = (steps * torch.eye(dim, dtype=torch.int32)).flatten(0, 1) - 1
+    engine = ASHEngine(dim, len(keys), device)
+    assert not engine.assign(torch.cat([keys, keys[:1] - 1]), check=False)[2]
+    engine.insert_keys(keys.repeat(2, 1))
+    assert_holds_in_order(engine, keys)
+    engine.erase(keys[10:])
+    assert_holds_in_order(engine, keys[:10])
+    assert not engine.find(keys[10:])[1].any()
+    engine.verify()
+
+
 def test_churn_leaves_all_of_the_capacity(device):
     engine = ASHEngine(1, 1, device)
     keys = torch.arange(10_000, dtype=torch.int32, device=device).view(-1, 1, 1)
