@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
 #include "ops/common/tensor_maps.h"
+#include "ops/roi_align/cpu/footprint.h"
 #include "ops/roi_align/cpu/loops.h"
 #include "ops/roi_align/cpu/tap_table.h"
 
@@ -16,9 +19,9 @@ namespace sceneops::roi_align_ops {
 namespace {
 
 // Moving a pixel's block costs about half as much as one tap on its separate planes.
-bool is_worth_staging(const RoiGroup& image, int64_t channels) {
+bool is_worth_staging(int64_t reads, int64_t pixels, int64_t channels) {
   constexpr int kMinChannels = 4;
-  return channels >= kMinChannels && 2 * image.reads >= image.pixels();
+  return channels >= kMinChannels && 2 * reads >= pixels;
 }
 
 struct Task {
@@ -28,13 +31,17 @@ struct Task {
   bool staged;
 };
 
-// A thread's scratch memory, in blocks.
+// A thread's scratch memory, in blocks. It is not filled, since a pass may touch little of it.
 template <class T>
 class Workspace {
  public:
   T* with_room_for(int64_t blocks) {
-    if (std::ssize(blocks_) < blocks) blocks_.assign(blocks, {});
-    return reinterpret_cast<T*>(blocks_.data());
+    if (room_ < blocks) {
+      blocks_.reset();
+      blocks_ = std::make_unique_for_overwrite<Block[]>(blocks);
+      room_ = blocks;
+    }
+    return reinterpret_cast<T*>(blocks_.get());
   }
 
  private:
@@ -42,7 +49,8 @@ class Workspace {
     T channels[kBlockChannels<T>];
   };
 
-  std::vector<Block> blocks_;
+  std::unique_ptr<Block[]> blocks_;
+  int64_t room_ = 0;
 };
 
 // What the two passes share.
@@ -54,6 +62,9 @@ class Pass {
   struct Buffers {
     Workspace<T> window;
     Workspace<T> bins;
+    // A group's tasks follow each other, and share this.
+    std::optional<Footprint> footprint;
+    const LiveRoi* footprint_of = nullptr;
   };
 
   Pass(const Pooling& pooling, const at::Tensor& rois)
@@ -114,7 +125,7 @@ class Pass {
   std::vector<Task> tasks_;
 };
 
-template <class T>
+template <class Pixel, class T = Wide<Pixel>>
 class Forward : Pass<T> {
  public:
   Forward(const Pooling& pooling, const at::Tensor& input, const at::Tensor& rois,
@@ -135,58 +146,91 @@ class Forward : Pass<T> {
   using Pass<T>::kBlock, Pass<T>::loops_, Pass<T>::pooling_, Pass<T>::table_;
   using typename Pass<T>::Buffers;
 
+  RoiGroup in_whole_strips(RoiGroup group) const {
+    group.columns = Footprint::whole_strips(group.columns, pooling_.width);
+    return group;
+  }
+
+  bool is_staged(const RoiGroup& image) const {
+    // Only the footprint is copied, but the whole window is allocated.
+    constexpr int kMaxPixelsPerRead = 16;
+    const auto pays = [&](int64_t pixels) {
+      return is_worth_staging(image.reads, pixels, pooling_.channels);
+    };
+    if (input_.channel_stride == 1 || !pays(0)) return false;
+    return pays(image.pixels()) || (image.pixels() <= kMaxPixelsPerRead * image.reads &&
+                                    pays(Footprint(table_, image).pixels()));
+  }
+
   void add_tasks(const RoiGroup& image) {
-    const bool staged = input_.channel_stride != 1 && is_worth_staging(image, pooling_.channels);
+    const bool staged = is_staged(in_whole_strips(image));
     const size_t count = image.rois.size();
     const size_t step = staged ? ceil_div(count, this->parts()) : 1;
     for (size_t first = 0; first < count; first += step) {
       const RoiGroup part(image.rois.subspan(first, std::min(step, count - first)));
       if (staged) {
-        this->add_task_for_each_block(part, true);
+        this->add_task_for_each_block(in_whole_strips(part), true);
       } else {
         this->tasks_.push_back({part, 0, pooling_.channels, false});
       }
     }
   }
 
-  void pool_block(const LiveRoi& roi, const Planes<const T>& planes, int64_t first_channel,
-                  int channels, Buffers& buffers) const {
+  template <class Source>
+  void pool_block(const Loops<Source>& loops, const LiveRoi& roi,
+                  const Planes<const Source>& planes, int64_t first_channel, int channels,
+                  Buffers& buffers) const {
     const int count = pooling_.bins();
     T* const bins = buffers.bins.with_room_for(count);
-    loops_.pool_block(table_.taps_of(roi), planes, bins);
+    loops.pool_block(table_.taps_of(roi), planes, bins);
     loops_.transpose(bins, kBlock, 1, count, channels,
                      output_ + this->bins_offset(roi.index, first_channel), count);
   }
 
+  // Rows are staged as the rois come to need them, so that they are still in the cache.
   void pool_staged(const Task& task, Buffers& buffers) const {
     const RoiGroup& group = task.group;
+    if (buffers.footprint_of != group.rois.data()) {
+      buffers.footprint.emplace(table_, group);
+      buffers.footprint_of = group.rois.data();
+    }
     T* const window = buffers.window.with_room_for(group.pixels());
     const auto planes = this->template staged_planes<const T>(window, group);
-    for (int row = 0; row < group.rows.size(); ++row) {
-      loops_.transpose(
-          input_.at<const T>(group.image, task.first_channel, planes.top + row, planes.left),
-          input_.channel_stride, input_.column_stride, task.channels, group.columns.size(),
-          window + row * planes.row_stride, kBlock);
-    }
+    int row = planes.top;
     for (const LiveRoi& roi : group.rois) {
-      pool_block(roi, planes, task.first_channel, task.channels, buffers);
+      for (; row < roi.rows.end; ++row) {
+        T* const line = window + (row - planes.top) * planes.row_stride;
+        buffers.footprint->for_each_run(row, [&](Span columns) {
+          stage(task, row, columns, line + int64_t{columns.begin - planes.left} * kBlock);
+        });
+      }
+      pool_block(loops_, roi, planes, task.first_channel, task.channels, buffers);
     }
+  }
+
+  void stage(const Task& task, int row, Span columns, T* blocks) const {
+    // Spare channels are computed too, and stray subnormal numbers would slow that.
+    if (task.channels < kBlock) std::fill_n(blocks, int64_t{columns.size()} * kBlock, T{0});
+    pixel_loops_.transpose(
+        input_.at<const Pixel>(task.group.image, task.first_channel, row, columns.begin),
+        input_.channel_stride, input_.column_stride, task.channels, columns.size(), blocks, kBlock);
   }
 
   void pool_in_place(const Task& task, Buffers& buffers) const {
     const LiveRoi& roi = task.group.rois[0];
     const auto planes_from = [&](int64_t channel) {
-      return this->template planes_of<const T>(input_, roi.image, channel);
+      return this->template planes_of<const Pixel>(input_, roi.image, channel);
     };
     int64_t channel = 0;
     for (; input_.channel_stride == 1 && channel + kBlock <= task.channels; channel += kBlock) {
-      pool_block(roi, planes_from(channel), channel, kBlock, buffers);
+      pool_block(pixel_loops_, roi, planes_from(channel), channel, kBlock, buffers);
     }
     if (channel == task.channels) return;
-    loops_.pool_planes(table_.taps_of(roi), planes_from(channel), task.channels - channel,
-                       output_ + this->bins_offset(roi.index, channel));
+    pixel_loops_.pool_planes(table_.taps_of(roi), planes_from(channel), task.channels - channel,
+                             output_ + this->bins_offset(roi.index, channel));
   }
 
+  const Loops<Pixel> pixel_loops_ = loops<Pixel>();
   Maps input_;
   T* output_;
 };
@@ -218,7 +262,8 @@ class Backward : Pass<T> {
       RoiGroup band = image;
       band.rows = {top, std::min(top + step, image.rows.end)};
       band.reads /= this->parts();
-      this->add_task_for_each_block(band, is_worth_staging(image, pooling_.channels));
+      this->add_task_for_each_block(
+          band, is_worth_staging(image.reads, image.pixels(), pooling_.channels));
     }
   }
 
@@ -238,6 +283,7 @@ class Backward : Pass<T> {
     T* const block_bins = buffers.bins.with_room_for(count);
     const Planes<T> planes = this->staged_planes(buffers.window.with_room_for(band.pixels()), band);
     std::fill_n(planes.data, band.pixels() * kBlock, T{0});
+    std::fill_n(block_bins, int64_t{count} * kBlock, T{0});
     for_each_roi(task, [&](const RoiTaps<T>& taps, const T* bins) {
       loops_.transpose(bins, count, 1, task.channels, count, block_bins, kBlock);
       loops_.spread_block(taps, block_bins, band.rows, planes);
@@ -262,14 +308,12 @@ class Backward : Pass<T> {
   Maps grad_input_;
 };
 
-template <template <class> class Direction>
-void run_in_wide_type(const Pooling& pooling, const at::Tensor& source, const at::Tensor& rois,
-                      const at::Tensor& target) {
-  if (source.scalar_type() == at::kDouble) {
-    Direction<double>(pooling, source, rois, target).run();
-  } else {
-    Direction<float>(pooling, source, rois, target).run();
-  }
+// Returns run(Pixel{}).
+template <class Run>
+void with_pixel(Scalar scalar, Run run) {
+  if (scalar == Scalar::kFloat16) return run(Float16{});
+  if (scalar == Scalar::kBFloat16) return run(BFloat16{});
+  return scalar == Scalar::kFloat32 ? run(float{}) : run(double{});
 }
 
 }  // namespace
@@ -278,7 +322,9 @@ template <>
 void CpuKernels::forward(const Pooling& pooling, const at::Tensor& input, const at::Tensor& rois,
                          const at::Tensor& output) {
   const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
-  run_in_wide_type<Forward>(pooling, widened(input), rois, sums.tensor());
+  with_pixel(scalar_of(input), [&]<class Pixel>(Pixel) {
+    Forward<Pixel>(pooling, input, rois, sums.tensor()).run();
+  });
   sums.deliver();
 }
 
@@ -286,8 +332,9 @@ template <>
 void CpuKernels::backward(const Pooling& pooling, const at::Tensor& grad, const at::Tensor& rois,
                           const at::Tensor& grad_input) {
   const Scratch sums(grad_input, wide_type(grad), at::MemoryFormat::Contiguous);
-  run_in_wide_type<Backward>(pooling, packed(grad, wide_type(grad), at::MemoryFormat::Contiguous),
-                             rois, sums.tensor().zero_());
+  const at::Tensor bins = packed_wide(grad);
+  with_real(bins,
+            [&]<class T>(T) { Backward<T>(pooling, bins, rois, sums.tensor().zero_()).run(); });
   sums.deliver();
 }
 

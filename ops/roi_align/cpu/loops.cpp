@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/common/cpu/simd.h"
+#include "ops/roi_align/cpu/widen.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -19,12 +20,15 @@ struct Channels {
   Value values[kCount] = {};
 
   // `stride` separates the values.
-  static SCENEOPS_INLINE Channels load(const T* source, int64_t stride) {
+  template <class Pixel>
+  static SCENEOPS_INLINE Channels load(const Pixel* source, int64_t stride) {
     Channels loaded;
     for (int i = 0; i < kCount; ++i) {
-      Value value;
-      __builtin_memcpy(&value, source + i * stride, sizeof(Value));
-      loaded.values[i] = value;
+      if constexpr (std::is_same_v<Value, T>) {
+        loaded.values[i] = widen(source[i * stride]);
+      } else {
+        loaded.values[i] = load_wide<kLanes<T>>(source + i * stride);
+      }
     }
     return loaded;
   }
@@ -50,25 +54,56 @@ struct BinLayout {
   int64_t bin_stride;
 };
 
-// The structures come by value, so that no store can be taken to change them.
-template <class Values, class T>
-void pool(RoiTaps<T> roi, Planes<const T> planes, int64_t value_stride, T* bins, BinLayout layout) {
+// Pools one column of bins. Where kTaps is not 0 it is their number of taps across, which then stay
+// in registers. The structures come by value, so that no store can be taken to change them.
+template <class Values, int kTaps, class T, class Pixel>
+SCENEOPS_INLINE void pool_column(RoiTaps<T> roi, const Tap<T>* across, int64_t taps,
+                                 Planes<const Pixel> planes, int64_t value_stride, T* bins,
+                                 BinLayout layout) {
+  const auto offset_of = [&](int64_t x) {
+    return (across[x].pixel - planes.left) * planes.column_stride;
+  };
+  int64_t offsets[greater(kTaps, 1)] = {};
+  T weights[greater(kTaps, 1)] = {};
+  for (int x = 0; x < kTaps; ++x) {
+    offsets[x] = offset_of(x);
+    weights[x] = across[x].weight;
+  }
+  const Tap<T>* y = roi.taps + roi.row_starts[0];
   for (int row = 0; row < roi.pooled_height; ++row) {
-    const int64_t last_y = roi.row_starts[row + 1];
-    for (int column = 0; column < roi.pooled_width; ++column, bins += layout.bin_stride) {
-      const Tap<T>* const first_x = roi.taps + roi.column_starts[column];
-      const Tap<T>* const last_x = roi.taps + roi.column_starts[column + 1];
-      Values sum;
-      for (int64_t y = roi.row_starts[row]; y != last_y; ++y) {
-        const T* const line = planes.data + (roi.taps[y].pixel - planes.top) * planes.row_stride;
-        Values line_sum;
-        for (const Tap<T>* x = first_x; x != last_x; ++x) {
-          const T* const pixel = line + (x->pixel - planes.left) * planes.column_stride;
-          line_sum.add(x->weight, Values::load(pixel, value_stride));
-        }
-        sum.add(roi.taps[y].weight, line_sum);
+    Values sum;
+    for (const Tap<T>* const last = roi.taps + roi.row_starts[row + 1]; y != last; ++y) {
+      const Pixel* const line = planes.data + (y->pixel - planes.top) * planes.row_stride;
+      Values line_sum;
+      SCENEOPS_UNROLL
+      for (int x = 0; x < kTaps; ++x) {
+        line_sum.add(weights[x], Values::load(line + offsets[x], value_stride));
       }
-      sum.store(bins, layout.value_stride);
+      for (int64_t x = 0; kTaps == 0 && x < taps; ++x) {
+        line_sum.add(across[x].weight, Values::load(line + offset_of(x), value_stride));
+      }
+      sum.add(y->weight, line_sum);
+    }
+    sum.store(bins, layout.value_stride);
+    bins += roi.pooled_width * layout.bin_stride;
+  }
+}
+
+template <class Values, class T, class Pixel>
+SCENEOPS_INLINE void pool(RoiTaps<T> roi, Planes<const Pixel> planes, int64_t value_stride, T* bins,
+                          BinLayout layout) {
+  for (int column = 0; column < roi.pooled_width; ++column, bins += layout.bin_stride) {
+    const Tap<T>* const across = roi.taps + roi.column_starts[column];
+    const int64_t taps = roi.column_starts[column + 1] - roi.column_starts[column];
+    // The usual two samples a bin give these counts.
+    if (taps == 2) {
+      pool_column<Values, 2>(roi, across, taps, planes, value_stride, bins, layout);
+    } else if (taps == 3) {
+      pool_column<Values, 3>(roi, across, taps, planes, value_stride, bins, layout);
+    } else if (taps == 4) {
+      pool_column<Values, 4>(roi, across, taps, planes, value_stride, bins, layout);
+    } else {
+      pool_column<Values, 0>(roi, across, taps, planes, value_stride, bins, layout);
     }
   }
 }
@@ -97,8 +132,8 @@ void spread(RoiTaps<T> roi, const T* bins, BinLayout layout, Span rows, Planes<T
   }
 }
 
-template <class T>
-void pool_block(const RoiTaps<T>& roi, const Planes<const T>& planes, T* bins) {
+template <class T, class Pixel>
+void pool_block(const RoiTaps<T>& roi, const Planes<const Pixel>& planes, T* bins) {
   pool<Block<T>>(roi, planes, kLanes<T>, bins, {kLanes<T>, kBlockChannels<T>});
 }
 
@@ -122,8 +157,9 @@ SCENEOPS_INLINE void for_each_group(const Planes<Pixel>& planes, int64_t channel
   }
 }
 
-template <class T>
-void pool_planes(const RoiTaps<T>& roi, const Planes<const T>& planes, int64_t channels, T* bins) {
+template <class T, class Pixel>
+void pool_planes(const RoiTaps<T>& roi, const Planes<const Pixel>& planes, int64_t channels,
+                 T* bins) {
   const int count = roi.pooled_height * roi.pooled_width;
   for_each_group<T>(planes, channels, [&](auto values, int64_t channel, const auto& group) {
     pool<decltype(values)>(roi, group, group.channel_stride, bins + channel * count, {count, 1});
@@ -147,14 +183,14 @@ SCENEOPS_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...> /*lanes*/) 
 }
 
 // Each round of zips rotates the bits of (row, lane) by one place.
-template <class T>
-SCENEOPS_INLINE void transpose_square(const T* source, int64_t source_stride, T* target,
+template <class T, class Pixel>
+SCENEOPS_INLINE void transpose_square(const Pixel* source, int64_t source_stride, T* target,
                                       int64_t target_stride) {
   constexpr int kSide = kLanes<T>;
   constexpr std::make_integer_sequence<int, kSide> kEachLane{};
   Vector<T> rows[kSide];
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) rows[i] = simd::load(source + i * source_stride);
+  for (int i = 0; i < kSide; ++i) rows[i] = load_wide<kSide>(source + i * source_stride);
 #pragma GCC unroll 4
   for (int round = 0; round < __builtin_ctz(kSide); ++round) {
     Vector<T> zipped[kSide];
@@ -170,14 +206,14 @@ SCENEOPS_INLINE void transpose_square(const T* source, int64_t source_stride, T*
   for (int i = 0; i < kSide; ++i) simd::store(target + i * target_stride, rows[i]);
 }
 
-template <class T>
-void transpose(const T* source, int64_t source_stride, int64_t source_step, int rows, int columns,
-               T* target, int64_t target_stride) {
+template <class T, class Pixel>
+void transpose(const Pixel* source, int64_t source_stride, int64_t source_step, int rows,
+               int columns, T* target, int64_t target_stride) {
   constexpr int kSide = kLanes<T>;
   if (source_step != 1 || rows < kSide || columns < kSide) {
     for (int j = 0; j < columns; ++j) {
       for (int i = 0; i < rows; ++i) {
-        target[j * target_stride + i] = source[i * source_stride + j * source_step];
+        target[j * target_stride + i] = widen(source[i * source_stride + j * source_step]);
       }
     }
     return;
@@ -195,11 +231,15 @@ void transpose(const T* source, int64_t source_stride, int64_t source_step, int 
 
 }  // namespace
 
-template <SimdLevel kLevel, class T>
-Loops<T> loops_for() {
-  return {pool_block<T>, pool_planes<T>, spread_block<T>, spread_planes<T>, transpose<T>};
+template <SimdLevel kLevel, class Pixel>
+Loops<Pixel> loops_for() {
+  using T = Wide<Pixel>;
+  return {pool_block<T, Pixel>, pool_planes<T, Pixel>, spread_block<T>, spread_planes<T>,
+          transpose<T, Pixel>};
 }
 
+template Loops<Float16> loops_for<simd::kLevel, Float16>();
+template Loops<BFloat16> loops_for<simd::kLevel, BFloat16>();
 template Loops<float> loops_for<simd::kLevel, float>();
 template Loops<double> loops_for<simd::kLevel, double>();
 

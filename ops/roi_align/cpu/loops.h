@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "ops/common/cpu/simd_level.h"
 #include "ops/roi_align/sampling.h"
@@ -14,6 +15,13 @@ constexpr int kBlockBytes = 64;
 
 template <class T>
 constexpr int kBlockChannels = kBlockBytes / sizeof(T);
+
+// A pixel is a float, a double, or the bits of a half type, which is summed as a float.
+enum class Float16 : uint16_t {};
+enum class BFloat16 : uint16_t {};
+
+template <class Pixel>
+using Wide = std::conditional_t<std::is_same_v<Pixel, double>, double, float>;
 
 template <class T>
 struct Tap {
@@ -45,25 +53,25 @@ struct Planes {
 // The _block loops take one block of adjacent channels, and their bins are (bins, block). The
 // _planes loops take any channels and strides, and their bins are (channels, bins). The spread_
 // loops add to the pixels within `rows` only.
-template <class T>
+template <class Pixel, class T = Wide<Pixel>>
 struct Loops {
-  void (*pool_block)(const RoiTaps<T>&, const Planes<const T>&, T* bins);
-  void (*pool_planes)(const RoiTaps<T>&, const Planes<const T>&, int64_t channels, T* bins);
+  void (*pool_block)(const RoiTaps<T>&, const Planes<const Pixel>&, T* bins);
+  void (*pool_planes)(const RoiTaps<T>&, const Planes<const Pixel>&, int64_t channels, T* bins);
   void (*spread_block)(const RoiTaps<T>&, const T* bins, Span rows, const Planes<T>&);
   void (*spread_planes)(const RoiTaps<T>&, const T* bins, int64_t channels, Span rows,
                         const Planes<T>&);
   // target[j * target_stride + i] = source[i * source_stride + j * source_step]
-  void (*transpose)(const T* source, int64_t source_stride, int64_t source_step, int rows,
+  void (*transpose)(const Pixel* source, int64_t source_stride, int64_t source_step, int rows,
                     int columns, T* target, int64_t target_stride);
 };
 
-template <SimdLevel kLevel, class T>
-Loops<T> loops_for();
+template <SimdLevel kLevel, class Pixel>
+Loops<Pixel> loops_for();
 
-// The loops for this processor; T is float or double.
-template <class T>
-Loops<T> loops() {
-  return for_simd_level([](auto level) { return loops_for<level.value, T>(); });
+// The loops for this processor.
+template <class Pixel>
+Loops<Pixel> loops() {
+  return for_simd_level([](auto level) { return loops_for<level.value, Pixel>(); });
 }
 
 }  // namespace sceneops::roi_align_ops

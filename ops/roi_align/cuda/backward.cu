@@ -117,7 +117,7 @@ class TileGatherer {
     return {begin, lesser(begin + kRunPixels, job_.pooling.width)};
   }
 
-  // What this thread clears and writes out: neighbouring lanes have neighbouring runs.
+  // What this thread clears: neighbouring lanes have neighbouring runs.
   __device__ __forceinline__ Run& own_total(int channel) const {
     return shared_.total(channel, threadIdx.x / kRuns, threadIdx.x % kRuns);
   }
@@ -279,25 +279,38 @@ class TileGatherer {
     }
   }
 
+  // Neighbouring lanes write neighbouring pieces, which for float64 are half a run each.
   __device__ __forceinline__ void write(bool has_totals) const {
+    constexpr int kPiecePixels = lesser<int>(kRunPixels, kMaxAccessBytes / sizeof(T));
+#pragma unroll
+    for (int first = 0; first < kTilePixels; first += kRuns * kPiecePixels) {
+      write_piece<kPiecePixels>(first + threadIdx.x % kRuns * kPiecePixels, has_totals);
+    }
+  }
+
+  template <int kPixels>
+  __device__ __forceinline__ void write_piece(int offset, bool has_totals) const {
     const Pooling& pooling = job_.pooling;
-    const int column = left_ + threadIdx.x % kRuns * kRunPixels;
-    const int64_t first = first_channel_ + threadIdx.x / kRuns * kQuadChannels;
+    const int column = left_ + offset;
+    const int quad = threadIdx.x / kRuns;
+    const int64_t first = first_channel_ + quad * kQuadChannels;
     if (column >= pooling.width) return;
     T* target = static_cast<T*>(job_.grad_input) + column +
                 ((image_ * pooling.channels + first) * pooling.height + row_) * pooling.width;
 #pragma unroll
     for (int c = 0; c < kQuadChannels; ++c, target += pooling.pixels()) {
       if (first + c >= pooling.channels) return;
-      const Run totals = has_totals ? own_total(c) : Run{};
-      Pack<T, kRunPixels> values;
+      const W* const source =
+          shared_.total(c, quad, offset / kRunPixels).values + offset % kRunPixels;
+      const auto totals = has_totals ? load_pack<kPixels>(source) : Pack<W, kPixels>{};
+      Pack<T, kPixels> values;
 #pragma unroll
-      for (int x = 0; x < kRunPixels; ++x) values[x] = static_cast<T>(totals[x]);
-      if (pooling.width % kRunPixels == 0) {
+      for (int x = 0; x < kPixels; ++x) values[x] = static_cast<T>(totals[x]);
+      if (pooling.width % kPixels == 0) {
         store_pack(target, values);
       } else {
 #pragma unroll
-        for (int x = 0; x < kRunPixels; ++x) {
+        for (int x = 0; x < kPixels; ++x) {
           if (column + x < pooling.width) target[x] = values[x];
         }
       }

@@ -35,7 +35,7 @@ void CudaKernels::forward(const Pooling& pooling, const at::Tensor& input, const
     check(launch_forward(scalar_of(input), pooling, maps, rois.const_data_ptr(),
                          output.mutable_data_ptr(), gpu));
   };
-  if (is_worth_staging(pooling, maps_of(input))) {
+  if (is_worth_staging(pooling, maps_of(input), input.element_size())) {
     const StagedCopy copy(input, gpu);
     pool(copy.maps());
   } else {

@@ -69,6 +69,6 @@ class Case:
 
 # Which kernel reads the input: see is_worth_staging for each device.
 IN_PLACE = Case((1, 18, 40, 50), rois=2, pooled=(2, 2))
-STAGED = Case((2, 18, 11, 19), rois=12)
+STAGED = Case((2, 18, 11, 19), rois=27)
 CHANNELS_LAST = Case((2, 20, 11, 19), layout="channels_last")
 ROUTES = {"in_place": IN_PLACE, "staged": STAGED, "channels_last": CHANNELS_LAST}

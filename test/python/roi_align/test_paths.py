@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+import sceneops
+from roi_align import oracle
 from roi_align.cases import STAGED, Case
 from support.compare import assert_all, assert_exact, assert_near
 from support.running import (
@@ -12,11 +14,11 @@ from support.running import (
     narrower_widths,
     with_threads,
 )
-from support.tensors import DTYPES, dtype_name
+from support.tensors import DTYPES, HALF_DTYPES, LAYOUTS, dtype_name
 
 PATHS = [
-    # CUDA stages from 16 channels, and from as many samples as pixels.
-    *(Case((1, channels, 12, 16), rois) for channels in (15, 16) for rois in (3, 4)),
+    # CUDA stages from 16 channels, and in float32 from three samples for two pixels.
+    *(Case((1, channels, 12, 16), rois) for channels in (15, 16) for rois in (5, 6)),
     # The CPU stages from 4 channels, if the rois read densely.
     *(Case((1, 3 + more, side, side), 2) for more in (0, 1) for side in (9, 60)),
     # Whole and partial quads, blocks and chunks of channels.
@@ -37,19 +39,26 @@ PATHS = [
     Case((1, 2, 20, 700), 2, (1, 60), 0),
     Case((1, 2, 20, 700), 2, (1, 60), 9),
     # Maps around the backward tile of 1 by 32 and the staging tile of 64.
-    *(Case((2, 16, *size)) for size in [(1, 1), (2, 32), (3, 33), (2, 36), (5, 13)]),
+    *(Case((2, 16, *size), 7) for size in [(1, 1), (2, 32), (3, 33), (2, 36), (5, 13)]),
     # Rois are indexed in groups of 32, and searched 1,024 at a time.
     *(Case((3, 2, 9, 17), rois, (2, 2)) for rois in (32, 33, 129)),
 ]
 
+# Channels and layout: the CPU reads these in place, staged by numbers or vectors, and by blocks.
+HALF_ROUTES = [(1, "contiguous"), (8, "strided"), (16, "contiguous"), (16, "channels_last")]
+
 SWEEP_CPU = """
 import torch
-from roi_align.test_paths import PATHS, replace
+from roi_align.test_paths import HALF_DTYPES, HALF_ROUTES, PATHS, replace
+from roi_align.test_paths import test_every_half_value_is_read_exactly
 
 torch.manual_seed(0)
 for case in PATHS[:18]:
     for dtype in (torch.float32, torch.float64):
         replace(case, dtype=dtype).check("cpu")
+for dtype in HALF_DTYPES:
+    for route in HALF_ROUTES:
+        test_every_half_value_is_read_exactly(*route, dtype)
 """
 
 
@@ -94,6 +103,31 @@ def test_more_rois_than_one_scan_covers(device):
     expected_output, expected_grad = case.expected(input, rois, grad)
     torch.testing.assert_close(output.cpu(), expected_output.repeat_interleave(copies, 0))
     torch.testing.assert_close(grad_input.cpu(), copies * expected_grad)
+
+
+@pytest.mark.parametrize("dtype", HALF_DTYPES, ids=dtype_name)
+@pytest.mark.parametrize(("channels", "layout"), HALF_ROUTES)
+def test_every_half_value_is_read_exactly(channels, layout, dtype):
+    values = torch.arange(-(2**15), 2**15).short().view(dtype)
+    input = LAYOUTS[layout](values.view(1, channels, -1, 64))
+    size = input.shape[2:]
+    rois = torch.tensor([[0.0, 0, 0, size[1], size[0]]])
+    outputs = [sceneops.roi_align(x, rois, 1.0, *size, 1, True) for x in (input, input.float())]
+    assert_exact(*outputs)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+@pytest.mark.parametrize("width", [7, 100, 1030, 2100])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_clusters_far_apart(threads, width, dtype):
+    """The CPU stages only the strips of 16 pixels that rois read, and lists 64 strips in a word."""
+    case = Case((1, 21, 60, width), 240, (4, 4), scale=1.0, dtype=dtype)
+    input = case.tensors("cpu")[0]
+    centres = torch.tensor([[0, 3], [min(1024, width / 2), 30], [width - 2, 57]]).repeat(80, 1)
+    corners = [centres + sign * (1 + 9 * torch.rand(240, 2)) for sign in (-1, 1)]
+    rois = torch.cat([torch.zeros(240, 1), *corners], 1).to(torch.promote_types(dtype, torch.float))
+    output = with_threads(threads, sceneops.roi_align, input, rois, *case.options)
+    assert_near(output, oracle.roi_align(input.double(), rois, *case.options))
 
 
 @pytest.mark.parametrize("channels", [2, 18])

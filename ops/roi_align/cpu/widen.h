@@ -1,0 +1,65 @@
+// Loads pixels of any dtype in the type that they are summed in. The rule of simd.h applies.
+
+#pragma once
+
+#include "ops/common/cpu/simd.h"
+#include "ops/roi_align/cpu/loops.h"
+
+namespace sceneops::roi_align_ops {
+
+template <int kCount, class T>
+SCENEOPS_INLINE simd::Vector<T, kCount> load_lanes(const void* source) {
+  simd::Vector<T, kCount> lanes;
+  __builtin_memcpy(&lanes, source, sizeof(lanes));
+  return lanes;
+}
+
+template <int kCount>
+SCENEOPS_INLINE simd::Vector<float, kCount> from_float16(simd::Vector<uint16_t, kCount> halves) {
+  using Floats = simd::Vector<float, kCount>;
+#ifdef __AVX2__
+  // Every processor with AVX2 has this instruction, but its intrinsic needs a flag of its own.
+  simd::Vector<uint16_t, greater(kCount, 8)> padded{};
+  __builtin_memcpy(&padded, &halves, sizeof(halves));
+  simd::Vector<float, greater(kCount, 4)> floats;
+  asm("vcvtph2ps %1, %0" : "=x"(floats) : "x"(padded));
+  return load_lanes<kCount, float>(&floats);
+#else
+  using Bits = simd::Vector<int32_t, kCount>;
+  const auto bits = __builtin_convertvector(halves, Bits);
+  const Bits magnitude = bits & 0x7fff;
+  const Bits normal = (magnitude << 13) + ((127 - 15) << 23);
+  const auto subnormal =
+      reinterpret_cast<Bits>(__builtin_convertvector(magnitude, Floats) * 0x1p-24F);
+  const Bits finite = magnitude < 0x400 ? subnormal : normal;
+  return reinterpret_cast<Floats>((magnitude < 0x7c00 ? finite : normal | 0x7f800000) |
+                                  (bits & 0x8000) << 16);
+#endif
+}
+
+// kCount adjacent pixels.
+template <int kCount, class Pixel>
+SCENEOPS_INLINE simd::Vector<Wide<Pixel>, kCount> load_wide(const Pixel* source) {
+  if constexpr (std::is_same_v<Pixel, Float16>) {
+    return from_float16<kCount>(load_lanes<kCount, uint16_t>(source));
+  } else if constexpr (std::is_same_v<Pixel, BFloat16>) {
+    const auto bits = __builtin_convertvector(load_lanes<kCount, uint16_t>(source),
+                                              simd::Vector<uint32_t, kCount>);
+    return reinterpret_cast<simd::Vector<float, kCount>>(bits << 16);
+  } else {
+    return load_lanes<kCount, Pixel>(source);
+  }
+}
+
+template <class Pixel>
+SCENEOPS_INLINE Wide<Pixel> widen(Pixel pixel) {
+  if constexpr (std::is_same_v<Pixel, Float16>) {
+    return from_float16<4>(simd::Vector<uint16_t, 4>{static_cast<uint16_t>(pixel)})[0];
+  } else if constexpr (std::is_same_v<Pixel, BFloat16>) {
+    return __builtin_bit_cast(float, uint32_t{static_cast<uint16_t>(pixel)} << 16);
+  } else {
+    return pixel;
+  }
+}
+
+}  // namespace sceneops::roi_align_ops
