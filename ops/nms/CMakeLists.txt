@@ -1,5 +1,5 @@
 target_sources(sceneops PRIVATE
-  autograd.cpp checks.cpp nms.cpp cpu/kernels.cpp cpu/order.cpp cpu/tree.cpp)
+  autograd.cpp checks.cpp nms.cpp cpu/grid.cpp cpu/kernels.cpp cpu/order.cpp cpu/tree.cpp)
 sceneops_add_simd_sources(cpu/search_kernels.cpp)
 
 if(SCENEOPS_WITH_CUDA)

@@ -13,15 +13,22 @@ class HullList {
 
   // The caller sets every slot.
   explicit HullList(int size) : packs_(ceil_div(size, kFanOut)), size_(size) {
-    fill_last_pack(size);
+    if (size > 0) packs_.back() = kInertPack;
   }
 
   void push_back(const Hull& hull) {
-    if (size_ % kFanOut == 0) {
-      packs_.emplace_back();
-      fill_last_pack(size_);
-    }
+    if (size_ % kFanOut == 0) add_pack();
     set(size_++, hull);
+  }
+
+  // Adds inert slots, which size() does not count.
+  void add_pack() { packs_.push_back(kInertPack); }
+
+  void reserve(int64_t slots) { packs_.reserve(ceil_div(slots, kFanOut)); }
+
+  void clear() {
+    packs_.clear();
+    size_ = 0;
   }
 
   void set(int slot, const Hull& hull) {
@@ -45,14 +52,21 @@ class HullList {
 
   int rank_at(int slot) const { return packs_[slot / kFanOut].rank[slot % kFanOut]; }
 
+  int size() const { return size_; }
+
   int pack_count() const { return static_cast<int>(packs_.size()); }
 
   TreeView view() const { return {packs_.data(), pack_count(), 0, {}, {}}; }
 
  private:
-  void fill_last_pack(int first) {
-    for (int slot = first; slot < pack_count() * kFanOut; ++slot) set(slot, Hull::inert());
-  }
+  static constexpr HullPack kInertPack = [] {
+    HullPack pack{};
+    for (int lane = 0; lane < kFanOut; ++lane) {
+      pack.quota[lane] = Hull::inert().quota;
+      pack.rank[lane] = Hull::inert().rank;
+    }
+    return pack;
+  }();
 
   std::vector<HullPack> packs_;
   int size_ = 0;

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
+#include "ops/nms/cpu/by_label.h"
+#include "ops/nms/cpu/order.h"
 #include "ops/nms/cpu/sweep.h"
 #include "ops/nms/cpu/tree_nms.h"
 
@@ -11,42 +13,13 @@ namespace sceneops::nms_ops {
 namespace cpu {
 namespace {
 
-template <class T>
-std::vector<Keyed> candidates_above(const T* scores, int count, T threshold) {
-  // Most scores fail, and the compiler can vectorise the test of a whole block.
-  constexpr int kBlock = 16;
-  std::vector<Keyed> items;
-  for (int first = 0; first < count; first += kBlock) {
-    if (first + kBlock <= count) {
-      int passing = 0;
-#pragma omp simd reduction(+ : passing)
-      for (int i = 0; i < kBlock; ++i) passing += scores[first + i] > threshold ? 1 : 0;
-      if (passing == 0) continue;
-    }
-    for (int id = first; id < lesser(first + kBlock, count); ++id) {
-      if (scores[id] > threshold) items.push_back({score_key(scores[id]), id});
-    }
-  }
-  return items;
-}
-
-std::vector<Keyed> keyed_candidates(const Problem& problem, int64_t image) {
-  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
-    const int count = problem.layout.candidates();
-    const T* scores = problem.scores.as<T>() + image * count;
-    if (problem.score_threshold) {
-      return candidates_above(scores, count, static_cast<T>(*problem.score_threshold));
-    }
-    std::vector<Keyed> items(count);
-    for (int id = 0; id < count; ++id) items[id] = {score_key(scores[id]), id};
-    return items;
-  });
-}
-
 int suppress_image(const Problem& problem, int64_t image, int limit, int64_t* kept_ids) {
-  LazyOrder order(keyed_candidates(problem, image), limit);
+  LazyOrder order(problem, image, limit);
   return with_candidates(problem, [&](const auto& candidates) {
-    if (const auto kept = sweep(candidates, image, order, limit, kept_ids)) return *kept;
+    if (problem.labels && order.size() >= LabelGroups::kLeastBoxes) {
+      return suppress_by_label(candidates, order.all(), kept_ids);
+    }
+    if (const auto kept = Sweep(candidates, image).run(order, limit, kept_ids)) return *kept;
     return TreeNms(candidates, image, order.all()).run(limit, kept_ids);
   });
 }

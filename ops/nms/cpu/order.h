@@ -1,41 +1,40 @@
-// Sorting on the CPU: by radix, or only as far as the order is read.
+// The visiting order, sorted by radix or only as far as it is read.
 
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
+#include "ops/nms/problem.h"
+
 namespace sceneops::nms_ops::cpu {
-
-struct Keyed {
-  uint64_t key;
-  int id;
-};
-
-// Sorts by key, then by id. The ids must rise beforehand.
-void sort_by_key(std::vector<Keyed>& items);
 
 class LazyOrder {
  public:
-  // The ids rise. About `expected` of the items will be read.
-  LazyOrder(std::vector<Keyed> items, int expected);
+  // Of the image's candidates, about `expected` will be read.
+  LazyOrder(const Problem& problem, int64_t image, int expected);
 
   int size() const { return static_cast<int>(items_.size()); }
 
-  int id_at(int rank) {
+  int operator[](int rank) {
     if (rank >= sorted_) sort_first(4 * int64_t{rank});
-    return items_[rank].id;
+    return id_of(items_[rank]);
   }
 
-  const std::vector<Keyed>& all() {
-    sort_first(size());
-    return items_;
-  }
+  // The ids, in order.
+  std::vector<int> all();
 
  private:
-  void sort_first(int64_t count);
+  static int id_of(uint64_t item) { return static_cast<int>(item & INT32_MAX); }
 
-  std::vector<Keyed> items_;
+  bool is_before(uint64_t item, uint64_t other) const;
+  void sort_first(int64_t count);
+  void sort_all();
+
+  // The key of a score as a float32, above the id.
+  std::vector<uint64_t> items_;
+  // Null unless the scores are float64, which then settle equal keys.
+  const double* wide_scores_ = nullptr;
   int sorted_ = 0;
 };
 

@@ -115,6 +115,23 @@ bool search_for(const TreeView& tree, const Hull& query, Visitor visitor) {
                          : search_below(tree, tree.depth, 0, Screen(query), visitor);
 }
 
+template <SimdLevel kLevel>
+bool search_cells(const GridView& grid, const Cells& cells, const Hull& query, Visitor visitor,
+                  int64_t& work) {
+  const Screen screen(query);
+  for (int row = 0; row < cells.rows; ++row) {
+    for (int column = 0; column < cells.columns; ++column, ++work) {
+      int pack = grid.first_packs[(cells.first + row * grid.stride + column) & grid.mask];
+      for (; pack != kNoPack; pack = grid.next_packs[pack], ++work) {
+        if (visit_lanes(visitor, pack, screen.passes(grid.packs[pack]))) return true;
+      }
+    }
+  }
+  return false;
+}
+
 template bool search_for<simd::kLevel>(const TreeView&, const Hull&, Visitor);
+template bool search_cells<simd::kLevel>(const GridView&, const Cells&, const Hull&, Visitor,
+                                         int64_t&);
 
 }  // namespace sceneops::nms_ops::cpu

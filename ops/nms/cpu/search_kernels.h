@@ -47,9 +47,35 @@ struct TreeView {
   const uint16_t* lanes[kMaxDepth + 1];
 };
 
+constexpr int kNoPack = -1;
+
+// Buckets, each a chain of packs.
+struct GridView {
+  const HullPack* packs;
+  const int* first_packs;
+  const int* next_packs;
+  uint32_t stride;
+  uint32_t mask;
+};
+
+// A rectangle of cells, whose buckets are (first + row * stride + column) & mask.
+struct Cells {
+  uint32_t first;
+  int columns;
+  int rows;
+};
+
 // Called with the slot of each hull that passes the screen and ranks before the query. Returning
 // true ends the search.
 struct Visitor {
+  template <class Visit>
+  static Visitor of(const Visit& visit) {
+    const auto call = [](const void* context, int slot) {
+      return (*static_cast<const Visit*>(context))(slot);
+    };
+    return {call, &visit};
+  }
+
   bool (*visit)(const void* context, int slot);
   const void* context;
 };
@@ -61,10 +87,20 @@ bool search_for(const TreeView& tree, const Hull& query, Visitor visitor);
 template <class Visit>
 bool search(const TreeView& tree, const Hull& query, const Visit& visit) {
   static const auto kernel = for_simd_level([](auto level) { return &search_for<level.value>; });
-  const auto call = [](const void* context, int slot) {
-    return (*static_cast<const Visit*>(context))(slot);
-  };
-  return kernel(tree, query, {call, &visit});
+  return kernel(tree, query, Visitor::of(visit));
+}
+
+// The same in some cells of a grid, where a hull may be met more than once. Adds the number of
+// buckets and packs that it read to `work`.
+template <SimdLevel kLevel>
+bool search_cells(const GridView& grid, const Cells& cells, const Hull& query, Visitor visitor,
+                  int64_t& work);
+
+template <class Visit>
+bool search(const GridView& grid, const Cells& cells, const Hull& query, const Visit& visit,
+            int64_t& work) {
+  static const auto kernel = for_simd_level([](auto level) { return &search_cells<level.value>; });
+  return kernel(grid, cells, query, Visitor::of(visit), work);
 }
 
 }  // namespace sceneops::nms_ops::cpu

@@ -1,48 +1,134 @@
-// NMS as it is defined: each candidate in turn against the list of those kept.
+// NMS as it is defined: each candidate in turn against those kept. These are a list while they are
+// few, and then a grid.
 
 #pragma once
+
+#include <ATen/Parallel.h>
 
 #include <optional>
 #include <vector>
 
+#include "ops/nms/cpu/grid.h"
 #include "ops/nms/cpu/hull_list.h"
-#include "ops/nms/cpu/order.h"
 #include "ops/nms/problem.h"
 
 namespace sceneops::nms_ops::cpu {
 
-// Whether going on with a list of `kept` would cost more than starting again with a tree.
-inline bool is_tree_cheaper(int kept, int limit, int visited, int total) {
-  constexpr int kShortList = 1024;
-  constexpr double kTreeCostInListEntries = 1500;
-  if (kept <= kShortList) return false;
-  const double visits_to_limit = static_cast<double>(limit - kept) * visited / kept;
-  return lesser<double>(total - visited, visits_to_limit) * kept > kTreeCostInListEntries * total;
-}
-
-// Writes up to `limit` kept ids and returns their number, or nothing if it gives way to the tree.
 template <class Box>
-std::optional<int> sweep(const Candidates<Box>& candidates, int64_t image, LazyOrder& order,
-                         int limit, int64_t* kept_ids) {
-  HullList hulls;
-  std::vector<Candidate<Box>> rivals;
-  int kept = 0;
-  for (int rank = 0; rank < order.size() && kept < limit; ++rank) {
-    const int id = order.id_at(rank);
-    const Candidate<Box> candidate = candidates.at(image, id);
-    const Hull hull = candidates.rule.hull(candidate, rank);
-    if (!hull.is_inert()) {
-      const auto suppresses = [&](int slot) {
-        return candidates.rule.suppresses(rivals[slot], candidate);
-      };
-      if (search(hulls.view(), hull, suppresses)) continue;
-      if (is_tree_cheaper(kept, limit, rank, order.size())) return std::nullopt;
-      hulls.push_back(hull);
-      rivals.push_back(candidate);
+class Sweep {
+ public:
+  Sweep(const Candidates<Box>& candidates, int64_t image)
+      : candidates_(candidates), image_(image) {}
+
+  // `order` gives the id at each rank. Writes up to `limit` kept ids and returns their number, or
+  // nothing if the tree would be cheaper.
+  template <class Order>
+  std::optional<int> run(Order& order, int limit, int64_t* kept_ids) {
+    const auto total = static_cast<int>(order.size());
+    start(lesser(total, limit));
+    int kept = 0;
+    for (int first = 0; first < total; first += kBlock) {
+      // Those that are left, or as many as the limit will take at the present rate.
+      const double visits =
+          lesser<double>(total - first, (limit - kept) * (first + 1.) / (kept + 1));
+      if (!grid_ && is_grid_cheaper(visits)) grid_.emplace(list_, lesser(total, limit));
+      if (grid_ && (grid_->is_overgrown() || is_tree_cheaper(visits, total))) return std::nullopt;
+
+      // Apart from the searches, whose branches are hard to predict, these loads overlap.
+      const int count = lesser(total - first, kBlock);
+      for (int i = 0; i < count; ++i) prepare(order[first + i], block_[i]);
+      for (int i = 0; i < count; ++i) {
+        Visit& visit = block_[i];
+        if (!visit.hull.is_inert() && !(grid_ ? joins_grid(visit) : joins_list(visit))) continue;
+        kept_ids[kept++] = visit.id;
+        if (kept == limit) return kept;
+        if (grid_ && grid_->is_overgrown()) return std::nullopt;
+      }
     }
-    kept_ids[kept++] = id;
+    return kept;
   }
-  return kept;
-}
+
+ private:
+  static constexpr int kBlock = 64;
+
+  struct Visit {
+    Hull hull;
+    Candidate<Box> candidate;
+    Cells cells;
+    int id;
+  };
+
+  void start(int most) {
+    list_.clear();
+    list_.reserve(lesser(most, 512));
+    rivals_.clear();
+    rivals_.reserve(most);
+    grid_.reset();
+    work_ = 0;
+  }
+
+  bool is_grid_cheaper(double visits) const {
+    constexpr int kShortList = 192;
+    return list_.size() >= kShortList && visits > 2 * list_.size();
+  }
+
+  // For each box, in the buckets and packs that a grid reads in the same time. A tree searches on
+  // all threads, but makes more exact tests, and those of rotated boxes are slow.
+  static double tree_cost(int total) {
+    constexpr int kBoxesForAThread = 4096;
+    const double threads =
+        at::in_parallel_region() ? 1 : lesser(at::get_num_threads(), total / kBoxesForAThread + 1);
+    return Box::kColumns == 5 ? lesser(240 / (threads * threads), 60.) : 3 + 36 / threads;
+  }
+
+  // Asked once a block. The work of a visit is a moving mean over the last few.
+  bool is_tree_cheaper(double visits, int total) {
+    constexpr int kBlocksInMean = 8;
+    const double work_of_a_visit = static_cast<double>(work_) / (kBlocksInMean * kBlock);
+    work_ -= work_ / kBlocksInMean;
+    return visits * work_of_a_visit > tree_cost(total) * total;
+  }
+
+  void prepare(int id, Visit& visit) const {
+    visit.id = id;
+    visit.candidate = candidates_.at(image_, id);
+    visit.hull = candidates_.rule.hull(visit.candidate, INT32_MAX);
+    if (grid_) visit.cells = grid_->cells_of(visit.hull);
+  }
+
+  bool suppresses(int rival, const Visit& visit) const {
+    return candidates_.rule.suppresses(rivals_[rival], visit.candidate);
+  }
+
+  // A kept hull's rank is its place among the rivals.
+  const Hull& as_rival(Visit& visit) {
+    visit.hull.rank = static_cast<int>(rivals_.size());
+    rivals_.push_back(visit.candidate);
+    return visit.hull;
+  }
+
+  bool joins_list(Visit& visit) {
+    if (search(list_.view(), visit.hull, [&](int slot) { return suppresses(slot, visit); })) {
+      return false;
+    }
+    list_.push_back(as_rival(visit));
+    return true;
+  }
+
+  bool joins_grid(Visit& visit) {
+    const auto ends_search = [&](int slot) { return suppresses(grid_->rank_at(slot), visit); };
+    if (search(grid_->view(), visit.cells, visit.hull, ends_search, work_)) return false;
+    grid_->insert(as_rival(visit), visit.cells);
+    return true;
+  }
+
+  const Candidates<Box>& candidates_;
+  int64_t image_;
+  HullList list_;
+  std::optional<Grid> grid_;
+  std::vector<Candidate<Box>> rivals_;
+  int64_t work_ = 0;
+  Visit block_[kBlock];
+};
 
 }  // namespace sceneops::nms_ops::cpu

@@ -4,10 +4,11 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/nms/cpu/order.h"
+#include "ops/nms/cpu/sort.h"
 #include "ops/nms/cpu/tree.h"
 #include "ops/nms/keys.h"
 #include "ops/nms/problem.h"
@@ -17,7 +18,7 @@ namespace sceneops::nms_ops::cpu {
 template <class Box>
 class TreeNms {
  public:
-  TreeNms(const Candidates<Box>& candidates, int64_t image, const std::vector<Keyed>& order)
+  TreeNms(const Candidates<Box>& candidates, int64_t image, std::span<const int> order)
       : rule_(candidates.rule),
         order_(order),
         size_(static_cast<int>(order.size())),
@@ -25,17 +26,17 @@ class TreeNms {
         by_slot_(size_),
         slot_of_rank_(size_) {
     const auto hull_at = [&](int rank) {
-      return rule_.hull(candidates.at(image, order[rank].id), rank);
+      return rule_.hull(candidates.at(image, order[rank]), rank);
     };
     const Origin origin = origin_among(hull_at(0), hull_at(size_ / 2), hull_at(size_ - 1));
-    std::vector<Keyed> places(size_);
+    std::vector<Place> places(size_);
     for_each(kPlacingCost, [&](int rank) {
       places[rank] = {place_key(hull_at(rank), origin), rank};
     });
-    sort_by_key(places);
+    sort_by_key(places, [](const Place& place) { return place.key; });
     for_each(kPlacingCost, [&](int slot) {
-      const int rank = places[slot].id;
-      by_slot_[slot] = candidates.at(image, order[rank].id);
+      const int rank = places[slot].rank;
+      by_slot_[slot] = candidates.at(image, order[rank]);
       hulls_.set(slot, rule_.hull(by_slot_[slot], rank));
       slot_of_rank_[rank] = slot;
     });
@@ -63,7 +64,7 @@ class TreeNms {
         if (has_marked_suppressor(tree, slot_of_rank_[rank])) continue;
       }
       is_kept[rank] = 1;
-      kept_ids[kept++] = order_[rank].id;
+      kept_ids[kept++] = order_[rank];
     }
     return kept;
   }
@@ -72,6 +73,11 @@ class TreeNms {
   static constexpr int kListed = 15;
   static constexpr int kPlacingCost = 64;
   static constexpr int kSearchCost = 512;
+
+  struct Place {
+    uint64_t key;
+    int rank;
+  };
 
   // A count above kListed says that there are more, which the search did not stay to find.
   struct alignas(64) Suppressors {
@@ -104,7 +110,7 @@ class TreeNms {
   }
 
   Rule<Box> rule_;
-  const std::vector<Keyed>& order_;
+  std::span<const int> order_;
   int size_;
   HullList hulls_;
   std::vector<Candidate<Box>> by_slot_;

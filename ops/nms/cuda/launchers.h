@@ -68,7 +68,7 @@ cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sw
 // tree.cu, search.cu and decide.cu: the steps of TreeNms in pipelines.cpp.
 
 constexpr int kFanOut = 32;
-constexpr int kTreeLevels = 3;
+constexpr int kTreeLevels = 4;
 constexpr int kListed = 31;
 
 struct alignas(16) Node {
@@ -85,6 +85,9 @@ struct Tree {
 
   // Levels count from 0, just above the slots.
   SCENEOPS_INLINE int nodes_at(int level) const { return ((size - 1) >> 5 * (level + 1)) + 1; }
+
+  // Only levels with more than one node are built, but always the lowest.
+  SCENEOPS_INLINE bool has_level(int level) const { return level == 0 || nodes_at(level) > 1; }
 };
 
 // A count above kListed says that there are more, which the search did not stay to find.

@@ -10,6 +10,7 @@ namespace {
 
 // The sizes up to which few launches matter more than little work.
 constexpr int kMostToSweep = 8192;
+constexpr int kMostToSweepWithLabels = 5120;  // More boxes are kept, and a tree parts the labels.
 constexpr int kMostToMerge = 98304;
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
@@ -161,7 +162,8 @@ class TreeNms {
 int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept) {
   const Buffer<int> ids = visiting_order(gpu, problem);
   const Order order{ids.get(), nullptr, problem.layout.rows};
-  if (order.capacity > kMostToSweep) return TreeNms(gpu, problem, order, kept).run();
+  if (order.capacity > (problem.labels ? kMostToSweepWithLabels : kMostToSweep))
+    return TreeNms(gpu, problem, order, kept).run();
 
   const Mailbox<int64_t> count;
   run_sweep(gpu, problem, {order, nullptr, order.capacity, kept, count.on_device()});

@@ -65,10 +65,13 @@ class WarpSearch {
   template <int kLevel>
   __device__ __forceinline__ void visit_nodes(int first, unsigned queries) {
     Node node{Bounds::empty(), 0};
-    if (const int index = first + lane_index(); index < job_.tree.nodes_at(kLevel)) {
-      node = job_.tree.nodes[kLevel][index];
+    unsigned passing = lane_index() == 0 ? queries : 0;
+    if (job_.tree.has_level(kLevel)) {
+      if (const int index = first + lane_index(); index < job_.tree.nodes_at(kLevel)) {
+        node = job_.tree.nodes[kLevel][index];
+      }
+      passing = screened(node.bounds, queries);
     }
-    const unsigned passing = screened(node.bounds, queries);
     // Equal boxes sit in rank order, so going forwards lists the best of a pile: the likely kept.
     for (unsigned children = ballot(passing != 0); children != 0; children &= children - 1) {
       const int child = __ffs(children) - 1;

@@ -16,6 +16,10 @@ namespace {
 
 constexpr int kChunk = kCooperativeThreads;
 constexpr int kWarps = kChunk / kWarpSize;
+// A lane's exact tests come one after another, and those of rotated boxes are slow. So while there
+// are warps to spare, each takes one byte's worth of a tile's rivals.
+constexpr int kSplitBits = 2;
+constexpr int kSplitRivals = kWarpSize >> kSplitBits;
 
 template <class Box>
 struct BoxList {
@@ -54,6 +58,7 @@ struct SweepJob {
   int* kept_counts;
   // Where the next chunk starts, above the longest kept list among the images that go on to it.
   unsigned long long* progress;
+  int split_bits = 0;
 
   __device__ int count(int64_t image) const {
     return sweep.order.counts ? sweep.order.counts[image] : sweep.order.capacity;
@@ -133,8 +138,10 @@ __device__ void test_pairs(const SweepJob<Box>& job, int start, int longest_kept
   const int words = job.chunk / kWarpSize;
   const int columns = words + ceil_div(longest_kept, kWarpSize);
   // Neighbouring tiles go to different blocks, so that a few still use every multiprocessor.
-  for (int64_t tile = warp_index() * gridDim.x + blockIdx.x; tile < job.images * words * columns;
-       tile += kWarps * gridDim.x) {
+  for (int64_t task = warp_index() * gridDim.x + blockIdx.x;
+       task < job.images * words * columns << job.split_bits; task += kWarps * gridDim.x) {
+    const int64_t tile = task >> job.split_bits;
+    const auto part = static_cast<int>(task - (tile << job.split_bits));
     const int64_t strip = tile / words;
     const int64_t image = strip / columns;
     const int word = static_cast<int>(tile - strip * words);
@@ -150,11 +157,16 @@ __device__ void test_pairs(const SweepJob<Box>& job, int start, int longest_kept
     if (rival_count <= 0) continue;
 
     const int64_t place = (is_own_chunk ? first : image * job.kept_capacity) + first_rival;
+    const unsigned share =
+        job.split_bits > 0 ? ((1U << kSplitRivals) - 1) << part * kSplitRivals : kWholeWarp;
     const unsigned found = suppressors(
         job, first + row, (is_own_chunk ? job.staged.hulls : job.kept.hulls) + place,
         (is_own_chunk ? job.staged.candidates : job.kept.candidates) + place, rival_count,
-        column == word ? (1U << lane_index()) - 1 : kWholeWarp, !is_own_chunk);
-    if (is_own_chunk) {
+        share & (column == word ? (1U << lane_index()) - 1 : kWholeWarp), !is_own_chunk);
+    if (is_own_chunk && job.split_bits > 0) {
+      reinterpret_cast<uint8_t*>(job.clash_words(image, column) + row)[part] =
+          found >> part * kSplitRivals;
+    } else if (is_own_chunk) {
       job.clash_words(image, column)[row] = found;
     } else if (const unsigned beaten = ballot(found != 0); beaten != 0 && lane_index() == 0) {
       atomicOr(job.beaten + image * kWarps + word, beaten);
@@ -263,12 +275,16 @@ __global__ void __launch_bounds__(kCooperativeThreads) sweep_kernel(const SweepJ
 cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,
                          Carver& memory) {
   return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) -> cudaError_t {
-    const SweepJob<Box> job(candidates, sweep, memory);
+    SweepJob<Box> job(candidates, sweep, memory);
     if (memory.is_only_counting()) return cudaSuccess;
     constexpr int kTilesWorthABlock = 8;
     const int words = job.chunk / kWarpSize;
     const int64_t tiles = job.images * words * (words + job.kept_capacity / kWarpSize);
-    const int64_t blocks = lesser<int64_t>(ceil_div(tiles, kTilesWorthABlock), gpu.multiprocessors);
+    if (problem.is_rotated && tiles << kSplitBits <= gpu.multiprocessors * kWarps) {
+      job.split_bits = kSplitBits;
+    }
+    const int64_t blocks =
+        lesser<int64_t>(ceil_div(tiles << job.split_bits, kTilesWorthABlock), gpu.multiprocessors);
     return launch_cooperative(sweep_kernel<Box>, gpu, static_cast<int>(blocks), kCooperativeThreads,
                               job);
   });

@@ -89,8 +89,9 @@ struct BoundChildren {
 
   // Indexing an argument by a variable would move all of it to local memory.
   __device__ Node* nodes(int at) const {
-    static_assert(kTreeLevels == 3);
-    return at == 0 ? tree.nodes[0] : at == 1 ? tree.nodes[1] : tree.nodes[2];
+    static_assert(kTreeLevels == 4);
+    if (at < 2) return at == 0 ? tree.nodes[0] : tree.nodes[1];
+    return at == 2 ? tree.nodes[2] : tree.nodes[3];
   }
 
   __device__ Bounds child_bounds(int child) const {
@@ -128,7 +129,8 @@ cudaError_t fill_slots(const Gpu& gpu, const Problem& problem, const Order& orde
 
 cudaError_t bound_boxes(const Gpu& gpu, const Tree& tree, const Fate* fates, Fate fate) {
   cudaError_t status = cudaSuccess;
-  for (int level = 0; level < kTreeLevels && status == cudaSuccess; ++level) {
+  for (int level = 0; level < kTreeLevels && tree.has_level(level) && status == cudaSuccess;
+       ++level) {
     status = for_each(gpu, BoundChildren{tree.nodes_at(level) * kFanOut, tree, level, fates, fate});
   }
   return status;

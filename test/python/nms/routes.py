@@ -28,20 +28,27 @@ def assert_kept(actual, expected, note=""):
         raise AssertionError(f"{fault} {note}")
 
 
-def _filler(like, threshold):
+def _filler(like, threshold, is_uneven):
     """Disjoint boxes within [-256, -32] on both axes, where every dtype is exact."""
     if threshold < 0:  # Then only NaN is harmless.
         return like.new_full((TREE_SIZE, like.size(1)), math.nan)
     index, side = torch.arange(TREE_SIZE, device=like.device), math.isqrt(TREE_SIZE) + 1
-    corner = torch.stack([index % side, index // side], 1) * (256 // side) - 256.0
+    corner = torch.stack([index % side, index // side], 1) - 256.0
     boxes = torch.cat([corner, corner + 1], 1)
+    if is_uneven:
+        # The first boxes size the CPU's grid. After these strips, all others share a few cells.
+        across = torch.tensor([[-144, y, -32, y + 1] for y in range(-256, -160)])
+        boxes[: 2 * len(across)] = torch.cat([across, across[:, [1, 0, 3, 2]]])
     return (boxes if like.size(1) == 4 else samples.as_rotated(boxes)).to(like.dtype)
 
 
-def in_a_crowd(boxes, scores, threshold, idxs=None):
-    """Adds enough better boxes to call for the tree. `boxes` must keep clear of `_filler`'s."""
+def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False):
+    """Adds enough better boxes to call for the tree, or on the CPU, if they are even, the grid.
+
+    `boxes` must keep clear of `_filler`'s.
+    """
     n = len(boxes)
-    boxes = torch.cat([boxes, _filler(boxes, threshold)])
+    boxes = torch.cat([boxes, _filler(boxes, threshold, is_uneven)])
     scores = torch.cat([scores, scores.new_full((TREE_SIZE,), math.inf)])
     idxs = None if idxs is None else torch.cat([idxs, idxs[:1].expand(TREE_SIZE)])
     kept = run_nms(boxes, scores, threshold, idxs)
@@ -59,5 +66,8 @@ def assert_every_route_keeps(expected, device, boxes, scores, threshold, idxs=No
     idxs = None if idxs is None else idxs.to(device)
     assert_kept(run_nms(*arguments, idxs), expected, f"alone, at {threshold}")
     assert_kept(in_a_crowd(*arguments, idxs), expected, f"in a crowd, at {threshold}")
+    if device == "cpu":
+        kept = in_a_crowd(*arguments, idxs, is_uneven=True)
+        assert_kept(kept, expected, f"in an uneven crowd, at {threshold}")
     if idxs is None and boxes.size(1) == 4:
         assert_kept(as_one_image(*arguments), expected, f"by nms_padded, at {threshold}")

@@ -7,17 +7,21 @@ CUDA_CHUNK = 1024
 CUDA_MERGE_CHANGES = (32_768, 262_144)
 # The sweep serves up to this many boxes, and the tree more.
 CUDA_SWEEP_LIMIT = 8192
+CUDA_LABELLED_SWEEP_LIMIT = 5120
 CUDA_TREE_LEVELS = (1024, 32_768)
+CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304
 CUDA_NEIGHBOURS = 31
 
 CPU_TREE_LEVELS = (16, 256, 4096, 65_536)
 CPU_NEIGHBOURS = 15
-# The sweep gives way to the tree once kept * remaining > 1500 * n, which needs this many boxes.
-CPU_SWEEP_LIMIT = 4 * 1500
+CPU_RADIX_SORT = 64
+CPU_LABEL_GROUPS = 128
+# So many kept boxes move from a list to a grid, if twice as many are still to come.
+CPU_LIST_LIMIT = 192
 
-# So many disjoint boxes, ranked first, send all later ones through the tree on either device.
-TREE_SIZE = max(CUDA_SWEEP_LIMIT, 2 * CPU_SWEEP_LIMIT) + 1
+# Past CUDA_SWEEP_LIMIT, and enough to crowd the cells of the CPU's grid.
+TREE_SIZE = 12_001
 
 # Below this threshold the screen passes any overlap.
 LEAST_SCREENED_THRESHOLD = 2**-8
@@ -43,9 +47,12 @@ SIZES = on_both_sides(
     CUDA_CHUNK,
     2 * CUDA_CHUNK,
     CUDA_SWEEP_LIMIT,
+    CUDA_LABELLED_SWEEP_LIMIT,
     CUDA_OWN_SORT_LIMIT,
     *CUDA_TREE_LEVELS,
     *CPU_TREE_LEVELS,
+    CPU_RADIX_SORT - 1,
+    CPU_LABEL_GROUPS - 1,
 )
 # Counts of better neighbours that just fit, and just overflow, one list or two.
 NEIGHBOUR_COUNTS = sorted(

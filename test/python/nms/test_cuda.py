@@ -58,6 +58,12 @@ def test_hard_input_of_500_000_boxes(name):
     scenes.HARD[name](500_000, "cuda").check()
 
 
+@pytest.mark.parametrize("n", switches.on_both_sides(switches.CUDA_TOP_LEVEL))
+@pytest.mark.parametrize("name", ["fans", "dense_chain", "mixed_sizes"])
+def test_top_level_of_the_tree(name, n):
+    scenes.HARD[name](n, "cuda").check()
+
+
 @pytest.mark.parametrize(
     ("make", "n"), [(samples.clusters, 500_000), (samples.rotated_clusters, 150_000)]
 )

@@ -18,12 +18,25 @@ def test_size(n, device):
             scenes.clusters(n, device, is_rotated, is_labelled).check()
 
 
-@pytest.mark.parametrize("n", [switches.CPU_SWEEP_LIMIT + extra for extra in (-1, 1, 100, 1000)])
-def test_cpu_sweep_gives_way_to_the_tree(n):
+@pytest.mark.parametrize("n", [3 * switches.CPU_LIST_LIMIT + extra for extra in (0, 1, 100, 9000)])
+def test_cpu_list_gives_way_to_the_grid(n):
     # Kept boxes fill the first 60% of the order. The rest are copies, which only they suppress.
     first = scenes.lattice(n * 6 // 10, "cpu").boxes
     boxes = torch.cat([first, first[torch.randperm(len(first))]])[:n]
     assert_kept(run_nms(boxes, torch.ones(n), 0.5), torch.arange(len(first)))
+
+
+@pytest.mark.parametrize("wide", [1, 50, 3000])
+@pytest.mark.parametrize("start", [1, 1000])
+def test_boxes_that_span_the_cpu_grid(start, wide):
+    """A few are entered in every cell. Many would fill the memory, and call for the tree."""
+    small = scenes.lattice(6000, "cpu").boxes
+    strips = torch.tensor([[0, -2.0, 1e6, -1]]) - 2 * torch.arange(wide)[:, None] * torch.tensor(
+        [0, 1, 0, 1]
+    )
+    first = torch.cat([small[:start], strips, small[start:]])
+    boxes = torch.cat([first, first[torch.randperm(len(first))]])
+    assert_kept(run_nms(boxes, torch.ones(len(boxes)), 0.5), torch.arange(len(first)))
 
 
 @pytest.mark.parametrize("n", SWEEP_AND_TREE)
