@@ -1,10 +1,9 @@
 #include "ops/chamfer/kernels.h"
 
-#include <bit>
-#include <mutex>
-#include <optional>
+#include <memory>
 #include <vector>
 
+#include "ops/chamfer/cpu/scan.h"
 #include "ops/chamfer/cpu/tree.h"
 #include "ops/common/cpu/parallel.h"
 
@@ -12,72 +11,105 @@ namespace sceneops::chamfer_ops {
 namespace cpu {
 namespace {
 
-// Placing a point in a tree costs about as much as meeting a few hundred queries.
-bool is_worth_pruning(const Problem& problem, int queries, int targets) {
-  constexpr int kLeastQueries = 256;
-  constexpr int kLeastTargets = 2000;
-  return problem.dims <= kTreeDims && queries >= kLeastQueries && targets >= kLeastTargets;
+// The number of neighbours that exist.
+int found_count(const Problem& problem, int64_t cloud) {
+  return static_cast<int>(lesser<int64_t>(problem.k, problem.targets.length(cloud)));
 }
 
-// Where nearly all walks of a batch gave up, the next batches do not try. The pause doubles with
-// each such batch in a row, so it never scans much more than was needed anyway.
-class Backoff {
- public:
-  bool should_walk() { return --left_ < 0; }
-
-  void record(int given_up, int count) {
-    pause_ = 8 * given_up >= 7 * count ? greater(2 * pause_, 1) : 0;
-    left_ = pause_;
-  }
-
- private:
-  int pause_ = 0;
-  int left_ = 0;
-};
-
-// Queries that follow a curve find what the one before left in the cache. `order` may be null.
 template <class T>
-void search_cloud(const Problem& problem, int64_t cloud, const TreeView<T>& targets,
-                  const int* order) {
-  const Side& side = problem.queries;
-  const auto search = search_kernel<T>(problem.norm);
-  const auto k = static_cast<int>(lesser<int64_t>(problem.k, targets.length));
-  const int64_t cost =
-      32 * int64_t{k} + (targets.levels > 0 ? 256 : targets.length * targets.dims / 8);
-  std::optional<Tree<T>> list;
-  std::once_flag has_list;
-  const auto unpruned = [&] {
-    std::call_once(has_list, [&] {
-      list.emplace(problem.targets.point<T>(cloud, 0, problem.dims), targets.length, problem.dims,
-                   false);
-    });
-    return list->view();
-  };
-  parallel_ranges(side.length(cloud), cost, [&](int64_t begin, int64_t end) {
-    std::vector<Neighbour<T>> found(lesser<int64_t>(end - begin, kQueryBatch) * k);
-    const auto query_at = [&](int64_t slot) {
-      return order ? order[slot] : static_cast<int>(slot);
-    };
-    Backoff backoff;
-    for (int64_t first = begin; first < end; first += kQueryBatch) {
-      QueryBatch<T> batch{
-          static_cast<int>(lesser<int64_t>(end - first, kQueryBatch)), {}, k, found.data()};
-      for (int i = 0; i < batch.count; ++i) {
-        batch.points[i] = side.point<T>(cloud, query_at(first + i), problem.dims);
-      }
-      QuerySet unfinished = (QuerySet{1} << batch.count) - 1;
-      if (backoff.should_walk()) {
-        unfinished = search(targets, batch, unfinished);
-        backoff.record(std::popcount(unfinished), batch.count);
-      }
-      if (unfinished != 0) search(unpruned(), batch, unfinished);
-      for (int64_t i = 0; i < batch.count; ++i) {
-        const int64_t row = cloud * side.size + query_at(first + i);
-        for (int rank = 0; rank < k; ++rank)
-          side.write(row * problem.k + rank, found[i * k + rank]);
+void write_row(const Problem& problem, int64_t cloud, int64_t query, const Neighbour<T>* found,
+               int count) {
+  const int64_t row = cloud * problem.queries.size + query;
+  for (int rank = 0; rank < count; ++rank)
+    problem.queries.write(row * problem.k + rank, found[rank]);
+}
+
+template <class T>
+std::unique_ptr<T[]> in_runs(const T* points, int length, int64_t dims) {
+  const int64_t runs = ceil_div(length, kRunPoints);
+  auto coordinates = std::make_unique_for_overwrite<T[]>(runs * dims * kRunPoints);
+  parallel_ranges(runs, 2 * kRunPoints * dims, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin * kRunPoints; index < end * kRunPoints; ++index) {
+      T* const column = &coordinates[index / kRunPoints * dims * kRunPoints + index % kRunPoints];
+      for (int64_t axis = 0; axis < dims; ++axis) {
+        column[axis * kRunPoints] = index < length ? points[index * dims + axis] : NAN;
       }
     }
   });
+  return coordinates;
+}
+
+template <class T>
+void scan_cloud(const Problem& problem, int64_t cloud) {
+  constexpr int64_t kBatch = 32;
+  const int64_t dims = problem.dims;
+  const int length = problem.targets.length(cloud);
+  const auto coordinates = in_runs(problem.targets.point<T>(cloud, 0, dims), length, dims);
+  const auto scan = scan_kernel<T>(problem.norm);
+  const int k = found_count(problem, cloud);
+  const int64_t cost = 32 * int64_t{k} + length * dims / 8;
+  parallel_ranges(problem.queries.length(cloud), cost, [&](int64_t begin, int64_t end) {
+    std::vector<Neighbour<T>> found(lesser(end - begin, kBatch) * k);
+    for (int64_t first = begin; first < end; first += kBatch) {
+      const auto count = static_cast<int>(lesser(end - first, kBatch));
+      const T* queries = problem.queries.point<T>(cloud, static_cast<int>(first), dims);
+      scan({length, dims, coordinates.get()}, queries, count, k, found.data());
+      for (int64_t i = 0; i < count; ++i) write_row(problem, cloud, first + i, &found[i * k], k);
+    }
+  });
+}
+
+template <class T>
+void walk_cloud(const Problem& problem, int64_t cloud, const Tree<T>& queries,
+                const Tree<T>& targets) {
+  const auto walk = walk_kernel<T>(problem.norm);
+  const int k = found_count(problem, cloud);
+  const int64_t cost = kLeafPoints * (128 + 32 * int64_t{k});
+  parallel_ranges(queries.leaf_count(), cost, [&](int64_t begin, int64_t end) {
+    std::vector<Neighbour<T>> found(int64_t{kLeafPoints} * k);
+    for (int64_t index = begin; index < end; ++index) {
+      const Leaf<T>& leaf = queries.view().leaves[index];
+      walk(targets.view(), leaf, k, found.data());
+      for (int64_t i = 0; i < kLeafPoints && leaf.indices[i] != kNoPoint; ++i) {
+        write_row(problem, cloud, leaf.indices[i], &found[i * k], k);
+      }
+    }
+  });
+}
+
+template <class T>
+void walk_pair(const Problem& problem, int64_t cloud) {
+  const Side* const sides[] = {&problem.queries, &problem.targets};
+  std::unique_ptr<Tree<T>> trees[2];
+  const auto build = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      trees[i] = std::make_unique<Tree<T>>(sides[i]->point<T>(cloud, 0, problem.dims),
+                                           sides[i]->length(cloud), static_cast<int>(problem.dims),
+                                           i == 1 || problem.is_mutual());
+    }
+  };
+  // A thread builds each tree, unless the larger is enough to share among more than that.
+  constexpr int kLeastToShare = 32768;
+  const int smaller = lesser(sides[0]->length(cloud), sides[1]->length(cloud));
+  const int larger = greater(sides[0]->length(cloud), sides[1]->length(cloud));
+  if (larger >= kLeastToShare && (at::get_num_threads() > 2 || larger / 2 > smaller)) {
+    build(0, 2);
+  } else {
+    parallel_ranges(2, 128 * int64_t{smaller}, build);
+  }
+  walk_cloud(problem, cloud, *trees[0], *trees[1]);
+  if (problem.is_mutual()) walk_cloud(problem.reversed(), cloud, *trees[1], *trees[0]);
+}
+
+// Costs are in the pairs that a scan meets in the same time.
+bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) {
+  constexpr double kEachPointOfATree = 300;
+  constexpr double kEachPlaceOfAHeap = 200;
+  const auto places = static_cast<double>(lesser(problem.k, targets) - 1);
+  return problem.dims <= kTreeDims &&
+         static_cast<double>(queries) *
+                 (static_cast<double>(targets) + kEachPlaceOfAHeap * places) >=
+             kEachPointOfATree * static_cast<double>(queries + targets);
 }
 
 template <class T>
@@ -85,16 +117,9 @@ void search_pair(const Problem& problem, int64_t cloud) {
   const int queries = problem.queries.length(cloud);
   const int targets = problem.targets.length(cloud);
   if (queries == 0 || targets == 0) return;
-  const auto tree_of = [&](const Side& side, bool is_pruned) {
-    return Tree<T>(side.point<T>(cloud, 0, problem.dims), side.length(cloud), problem.dims,
-                   is_pruned);
-  };
-  const Tree<T> target_tree = tree_of(problem.targets, is_worth_pruning(problem, queries, targets));
-  if (!problem.is_mutual()) return search_cloud(problem, cloud, target_tree.view(), nullptr);
-
-  const Tree<T> query_tree = tree_of(problem.queries, is_worth_pruning(problem, targets, queries));
-  search_cloud(problem, cloud, target_tree.view(), query_tree.view().indices);
-  search_cloud(problem.reversed(), cloud, query_tree.view(), target_tree.view().indices);
+  if (is_worth_pruning(problem, queries, targets)) return walk_pair<T>(problem, cloud);
+  scan_cloud<T>(problem, cloud);
+  if (problem.is_mutual()) scan_cloud<T>(problem.reversed(), cloud);
 }
 
 }  // namespace

@@ -2,91 +2,75 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
-#include "ops/common/cpu/radix_sort.h"
+#include "ops/chamfer/cpu/order.h"
+#include "ops/common/cpu/parallel.h"
 
 namespace sceneops::chamfer_ops::cpu {
 namespace {
 
-template <class T>
-Frame<T> frame_of(const T* points, int length, int64_t dims) {
-  Frame<T> frame;
-  for (int axis = 0; axis < dims; ++axis) {
-    T samples[kSamples];
-    for (int i = 0; i < kSamples; ++i) {
-      samples[i] = finite_or_zero(points[sample_index(i, length) * dims + axis]);
-    }
-    std::sort(samples, samples + kSamples);
-    frame.add_axis(axis, [&](int rank) { return samples[rank]; });
+// The first of the values in an order, or `last` if there are only NaNs. Four chains of comparisons
+// run side by side.
+template <class T, int kCount, class IsBefore>
+T first_of(const T (&values)[kCount], T last, IsBefore is_before) {
+  const auto earlier = [&](T a, T b) { return is_before(a, b) ? a : b; };
+  T firsts[] = {last, last, last, last};
+  for (int i = 0; i < kCount; i += 4) {
+#pragma omp simd
+    for (int chain = 0; chain < 4; ++chain)
+      firsts[chain] = earlier(values[i + chain], firsts[chain]);
   }
-  return frame;
+  return earlier(earlier(firsts[0], firsts[1]), earlier(firsts[2], firsts[3]));
 }
 
-// Both skip NaN.
-
-template <class T>
-T least_of(const T* values, int count, T least) {
-  for (int i = 0; i < count; ++i) least = values[i] < least ? values[i] : least;
-  return least;
+template <class T, int kCount>
+void set_child(Pack<T>& pack, int64_t child, const T (&lows)[kTreeDims][kCount],
+               const T (&highs)[kTreeDims][kCount], const Key<T> (&indices)[kCount]) {
+  constexpr T kInfinite = std::numeric_limits<T>::infinity();
+  pack.least_key[child] = 0;
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    pack.low[axis][child] = first_of(lows[axis], kInfinite, std::less());
+    pack.high[axis][child] = first_of(highs[axis], -kInfinite, std::greater());
+    if (pack.low[axis][child] > pack.high[axis][child]) pack.least_key[child] = kNanKey<T>;
+  }
+  pack.least_index[child] = first_of(indices, Key<T>{kNoPoint}, std::less());
 }
 
 template <class T>
-T greatest_of(const T* values, int count, T greatest) {
-  for (int i = 0; i < count; ++i) greatest = values[i] > greatest ? values[i] : greatest;
-  return greatest;
+Pack<T> empty_pack() {
+  Pack<T> pack;
+  for (int axis = 0; axis < kTreeDims; ++axis) {
+    std::fill_n(pack.low[axis], kFanOut, std::numeric_limits<T>::infinity());
+    std::fill_n(pack.high[axis], kFanOut, -std::numeric_limits<T>::infinity());
+  }
+  std::fill_n(pack.least_index, kFanOut, kNoPoint);
+  std::fill_n(pack.least_key, kFanOut, kNoChild<T>);
+  return pack;
 }
 
 }  // namespace
 
 template <class T>
-Tree<T>::Tree(const T* points, int length, int64_t dims, bool is_pruned)
-    : view_{length, dims, nullptr, nullptr, 0, {}},
-      leaves_(ceil_div(length, kLeafPoints)),
-      indices_(leaves_ * kLeafPoints, kNoPoint),
-      coordinates_(std::make_unique_for_overwrite<T[]>(indices_.size() * dims)) {
-  view_.coordinates = coordinates_.get();
-  view_.indices = indices_.data();
-  if (is_pruned) {
-    order_along_curve(points);
-  } else {
-    std::iota(indices_.begin(), indices_.begin() + length, 0);
-  }
-  fill_leaves(points);
-  if (is_pruned) add_levels();
+Tree<T>::Tree(const T* points, int length, int dims, bool has_levels)
+    : leaf_count_(ceil_div(length, kLeafPoints)),
+      leaves_(std::make_unique_for_overwrite<Leaf<T>[]>(leaf_count_)),
+      view_{leaves_.get(), 0, {}} {
+  fill_leaves(points, length, dims);
+  if (has_levels) add_levels();
 }
 
 template <class T>
-void Tree<T>::order_along_curve(const T* points) {
-  const int length = view_.length;
-  const int64_t dims = view_.dims;
-  const Frame<T> frame = frame_of(points, length, dims);
-  const int index_bits = bits_to_hold(length - 1);
-  // The curve's finest levels are dropped where they do not fit beside the index.
-  const int bits = lesser(curve_bits(dims), 63 - index_bits);
-  auto items = std::make_unique_for_overwrite<Item[]>(length);
-  auto spare = std::make_unique_for_overwrite<Item[]>(length);
-  parallel_ranges(length, 64, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const uint64_t place = frame.curve_index(points + i * dims, dims);
-      items[i] = place >> (curve_bits(dims) - bits) << index_bits | i;
-    }
-  });
-  sort_by_bits(items, spare, length, index_bits, bits);
-  for (int i = 0; i < length; ++i) {
-    indices_[i] = static_cast<int>(items[i] & ((Item{1} << index_bits) - 1));
-  }
-}
-
-template <class T>
-void Tree<T>::fill_leaves(const T* points) {
-  const int64_t dims = view_.dims;
-  parallel_ranges(leaves_, 2 * kLeafPoints * dims, [&](int64_t begin, int64_t end) {
+void Tree<T>::fill_leaves(const T* points, int length, int dims) {
+  const CurveOrder<T> order(points, length, dims);
+  parallel_ranges(leaf_count_, 8 * kLeafPoints, [&](int64_t begin, int64_t end) {
     for (int64_t slot = begin * kLeafPoints; slot < end * kLeafPoints; ++slot) {
-      T* const column = &coordinates_[slot / kLeafPoints * dims * kLeafPoints + slot % kLeafPoints];
-      const int index = indices_[slot];
-      for (int64_t axis = 0; axis < dims; ++axis) {
-        column[axis * kLeafPoints] = index == kNoPoint ? NAN : points[index * dims + axis];
+      Leaf<T>& leaf = leaves_[slot / kLeafPoints];
+      const int64_t index = slot < length ? order[slot] : kNoPoint;
+      leaf.indices[slot % kLeafPoints] = static_cast<Key<T>>(index);
+      for (int axis = 0; axis < kTreeDims; ++axis) {
+        leaf.coordinates[axis][slot % kLeafPoints] = slot >= length ? NAN
+                                                     : axis < dims  ? points[index * dims + axis]
+                                                                    : 0;
       }
     }
   });
@@ -94,31 +78,19 @@ void Tree<T>::fill_leaves(const T* points) {
 
 template <class T>
 void Tree<T>::add_levels() {
-  constexpr T kInfinite = std::numeric_limits<T>::infinity();
-  const int64_t dims = view_.dims;
-  Pack<T> empty{};
-  std::fill_n(empty.least_index, kFanOut, kNoPoint);
-  for (int axis = 0; axis < kTreeDims; ++axis) {
-    std::fill_n(empty.low[axis], kFanOut, kInfinite);
-    std::fill_n(empty.high[axis], kFanOut, -kInfinite);
-  }
-  for (int children = leaves_; view_.levels == 0 || children > 1; ++view_.levels) {
+  for (int children = leaf_count_; view_.levels == 0 || children > 1; ++view_.levels) {
     const int level = view_.levels;
-    packs_[level].assign(ceil_div(children, kFanOut), empty);
-    parallel_ranges(children, 8 * kLeafPoints, [&](int64_t begin, int64_t end) {
+    packs_[level].assign(ceil_div(children, kFanOut), empty_pack<T>());
+    parallel_ranges(children, 4 * kLeafPoints, [&](int64_t begin, int64_t end) {
       for (int64_t child = begin; child < end; ++child) {
         Pack<T>& pack = packs_[level][child / kFanOut];
-        const int64_t lane = child % kFanOut;
-        const Pack<T>* const lower = level > 0 ? &packs_[level - 1][child] : nullptr;
-        const int count = lower ? kFanOut : kLeafPoints;
-        for (int axis = 0; axis < dims; ++axis) {
-          const T* const values = &coordinates_[(child * dims + axis) * kLeafPoints];
-          pack.low[axis][lane] = least_of(lower ? lower->low[axis] : values, count, kInfinite);
-          pack.high[axis][lane] =
-              greatest_of(lower ? lower->high[axis] : values, count, -kInfinite);
+        if (level == 0) {
+          const Leaf<T>& leaf = leaves_[child];
+          set_child(pack, child % kFanOut, leaf.coordinates, leaf.coordinates, leaf.indices);
+        } else {
+          const Pack<T>& lower = packs_[level - 1][child];
+          set_child(pack, child % kFanOut, lower.low, lower.high, lower.least_index);
         }
-        pack.least_index[lane] = lower ? least_of<Key<T>>(lower->least_index, count, kNoPoint)
-                                       : least_of(&indices_[child * kLeafPoints], count, kNoPoint);
       }
     });
     view_.packs[level] = packs_[level].data();

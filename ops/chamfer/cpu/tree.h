@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "ops/chamfer/cpu/search.h"
+#include "ops/chamfer/cpu/walk.h"
 
 namespace sceneops::chamfer_ops::cpu {
 
@@ -11,21 +11,21 @@ namespace sceneops::chamfer_ops::cpu {
 template <class T>
 class Tree {
  public:
-  // The cloud is not empty. Unless `is_pruned`, the tree is only a list of leaves.
-  Tree(const T* points, int length, int64_t dims, bool is_pruned);
+  // The cloud is not empty, and has at most kTreeDims dimensions. Queries need only the leaves.
+  Tree(const T* points, int length, int dims, bool has_levels);
 
   const TreeView<T>& view() const { return view_; }
 
+  int leaf_count() const { return leaf_count_; }
+
  private:
-  void order_along_curve(const T* points);
-  void fill_leaves(const T* points);
+  void fill_leaves(const T* points, int length, int dims);
   void add_levels();
 
-  TreeView<T> view_;
-  int leaves_;
-  std::vector<int> indices_;
-  std::unique_ptr<T[]> coordinates_;
+  int leaf_count_;
+  std::unique_ptr<Leaf<T>[]> leaves_;
   std::vector<Pack<T>> packs_[kMaxLevels];
+  TreeView<T> view_;
 };
 
 }  // namespace sceneops::chamfer_ops::cpu

@@ -26,12 +26,13 @@ struct CurveKeys {
   Divider target_size;
   Divider query_size;
   Frame<T>* frames;
+  int unused_bits;  // The curve's lowest.
 
   SCENEOPS_INLINE int target_points() const { return problem.batch * problem.targets.size; }
   SCENEOPS_INLINE int64_t columns() const { return 2; }
 
   SCENEOPS_INLINE uint64_t largest(int64_t column) const {
-    return column == 0 ? trees - 1 : (uint64_t{1} << curve_bits(problem.dims)) - 1;
+    return column == 0 ? trees - 1 : (uint64_t{1} << (curve_bits(problem.dims) - unused_bits)) - 1;
   }
 
   SCENEOPS_INLINE Row row(int point) const {
@@ -41,8 +42,8 @@ struct CurveKeys {
     const int index = is_target ? target_size.take_digit(cloud) : query_size.take_digit(cloud);
     const unsigned tree = is_target ? cloud : problem.batch + cloud;
     if (index >= side.length(cloud)) return {tree, largest(1)};
-    return {tree,
-            frames[tree].curve_index(side.point<T>(cloud, index, problem.dims), problem.dims)};
+    const T* const position = side.point<T>(cloud, index, problem.dims);
+    return {tree, frames[tree].curve_index(position, problem.dims) >> unused_bits};
   }
 };
 
@@ -180,6 +181,19 @@ __global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildJ
   }
 }
 
+// Each digit of the key costs a pass of the sort, and smaller clouds need a less fine curve.
+int unused_curve_bits(const Problem& problem, int trees, int points) {
+  // A line's places are in the low bits.
+  if (problem.dims == 1) return 0;
+  const int tree_bits = bits_to_hold(trees - 1);
+  const int size_bits = bits_to_hold(greater(problem.queries.size, problem.targets.size));
+  // Enough to part the points of a surface, with a level to spare.
+  const int wanted = round_up(tree_bits + 3 * size_bits / 2 + 3, kDigitBits) - tree_bits;
+  // A key that does not fit beside its point's index would have to be computed twice.
+  const int room = 63 - tree_bits - bits_to_hold(points - 1);
+  return greater(curve_bits(problem.dims) - lesser(wanted, greater(room, 3 * kDigitBits)), 0);
+}
+
 }  // namespace
 
 template <class T>
@@ -189,10 +203,11 @@ cudaError_t build_forests(const Gpu& gpu, const Problem& problem, const Forests<
   const int points =
       forests.targets.clouds * forests.targets.size + forests.queries.clouds * forests.queries.size;
   const int blocks = cooperative_blocks(gpu, points);
-  const BuildJob<T> job{{problem, trees, Divider(problem.targets.size),
-                         Divider(problem.queries.size), memory.take<Frame<T>>(trees)},
-                        forests,
-                        SortMemory(memory, points, blocks)};
+  const BuildJob<T> job{
+      {problem, trees, Divider(problem.targets.size), Divider(problem.queries.size),
+       memory.take<Frame<T>>(trees), unused_curve_bits(problem, trees, points)},
+      forests,
+      SortMemory(memory, points, blocks)};
   if (memory.is_only_counting()) return cudaSuccess;
   return launch_cooperative(build_kernel<T>, gpu, blocks, kCooperativeThreads, job);
 }

@@ -19,22 +19,20 @@ bool has_tuned_kernels(const Problem& problem) {
 }
 
 // Costs are in the pairs that the search over all of them meets in the same time on an H100.
-// They are up to twice what ordinary clouds show: clouds that prune nothing pay for both the trees
-// and all pairs, and must stay within twice the time of the latter.
 bool is_worth_pruning(const Problem& problem) {
   if (problem.dims > kTreeDims) return false;
   const double batch = problem.batch;
   const double queries = problem.queries.size;
   const double targets = problem.targets.size;
   if (has_tuned_kernels(problem)) {
-    constexpr double kSetUp = 4e8;
-    constexpr double kEachPoint = 2000;
+    constexpr double kSetUp = 2.7e8;
+    constexpr double kEachPoint = 900;
     return batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
   }
   // A warp that meets all targets takes long even if it is the only one.
   constexpr double kMostToMeet = 8192;
-  constexpr double kSetUp = 3e7;
-  constexpr double kEachPoint = 200;
+  constexpr double kSetUp = 1.4e7;
+  constexpr double kEachPoint = 100;
   return targets > kMostToMeet || (problem.is_mutual() && queries > kMostToMeet) ||
          batch * queries * targets > kSetUp + kEachPoint * batch * (queries + targets);
 }

@@ -53,11 +53,14 @@ class LeafSearcher {
     const int index = leaf.indices[lane_index()];
     place_ = index == kNoPoint ? -1 : task.cloud * task.side.size + index;
     const int middle = __popc(ballot(place_ >= 0)) / 2;
+    bool differs = false;
 #pragma unroll
     for (int axis = 0; axis < kTreeDims; ++axis) {
       query_.point[axis] = leaf.coordinates[axis][lane_index()];
       middle_[axis] = from_lane(query_.point[axis], middle);
+      differs |= query_.point[axis] != middle_[axis];
     }
+    is_one_point_ = ballot(place_ >= 0 && differs) == 0;
     start_from(Found::none());
   }
 
@@ -104,6 +107,24 @@ class LeafSearcher {
 
   __device__ __forceinline__ bool scan(const Leaf<float>& leaf) {
     if (budget_-- == 0) return false;
+    is_one_point_ ? scan_for_one(leaf) : scan_for_each(leaf);
+    return true;
+  }
+
+ private:
+  // Where all queries coincide, a lane is a target.
+  __device__ __forceinline__ void scan_for_one(const Leaf<float>& leaf) {
+    const unsigned index = leaf.indices[lane_index()];
+    const unsigned distance = distance_bits<kNorm, kTreeDims>(
+        [&](int axis) { return middle_[axis]; },
+        [&](int axis) { return leaf.coordinates[axis][lane_index()]; });
+    const unsigned least = least_in_warp(distance);
+    const auto first = static_cast<int>(least_in_warp(distance == least ? index : kNoPoint));
+    best_ = lesser(Found{key_of(from_bits<float>(least)), first}, best_);
+    update_reach();
+  }
+
+  __device__ __forceinline__ void scan_for_each(const Leaf<float>& leaf) {
     const auto part = reinterpret_cast<const Pack<unsigned, 4>*>(&leaf)[lane_index()];
     __syncwarp();
     reinterpret_cast<Pack<unsigned, 4>*>(&staged_)[lane_index()] = part;
@@ -128,7 +149,8 @@ class LeafSearcher {
       least = least_of(least, distances[first + 2], distances[first + 3]);
     }
     Found nearest{key_of(from_bits<float>(least)), kNoPoint};
-    if (ballot(place_ >= 0 && nearest.key <= best_.key) == 0) return true;
+    const auto least_index = static_cast<int>(least_in_warp(staged_.indices[lane_index()]));
+    if (ballot(Found{nearest.key, least_index} < best_) == 0) return;
 
 #pragma unroll
     for (int first = 0; first < kFanOut; first += 4) {
@@ -140,10 +162,8 @@ class LeafSearcher {
     }
     best_ = lesser(nearest, best_);
     update_reach();
-    return true;
   }
 
- private:
   __device__ __forceinline__ void update_reach() {
     reach_ = static_cast<int>(~least_in_warp(~static_cast<unsigned>(best_.key)));
   }
@@ -154,6 +174,7 @@ class LeafSearcher {
   int place_;
   Query<float> query_;
   float middle_[kTreeDims];
+  bool is_one_point_;
   Found best_;
   int reach_;
 };

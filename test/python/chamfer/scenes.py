@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 # Two clouds of this size are pruned on either device, for any k. Keep in step with ops/chamfer.
-PRUNED = 22_200
+PRUNED = 17_400
 
 
 def worked_example(device):
@@ -47,6 +47,8 @@ SCENES = {
     "far_apart": lambda x, y: (x, y + 1e4),
     "too_far_apart_to_tell": lambda x, y: (x, y + 1e9),
     "collapsed_in_a_sphere": lambda x, y: (0 * x, F.normalize(y)),
+    "nearly_collapsed": lambda x, y: (1e-7 * x, F.normalize(y)),
+    "partly_collapsed": lambda x, y: (x * (x[:, :1] > 0), y * (y[:, :1] > 1)),
     "both_collapsed": lambda x, y: (0 * x, 0 * y + 1),
     "duplicates": lambda x, y: (x.round(), y.round() + 0.5),
     "plane": lambda x, y: (_plane(x), y),

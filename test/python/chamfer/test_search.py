@@ -64,6 +64,14 @@ def test_any_k(k, device):
     check("knn", device, scenes.grid(2, 40, 2), scenes.grid(2, 150, 2), k)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
+@pytest.mark.parametrize("k", [1, 2, 64, 65, 128, 129, 256, 257, 705, 800])
+def test_any_k_on_the_cpu_tree(k, dtype):
+    """Each way to keep the best has its range of k, which depends on the vector width."""
+    x, y = (scenes.spoilt(scenes.grid(1, n, 3, dtype=dtype)) for n in (600, 705))
+    check("knn", "cpu", x, y, k)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
 def test_dtypes(dtype, device):
     x, y = (

@@ -303,8 +303,8 @@ def neighbours(draw):
         n, m = (draw.size(name, 30_000, [clouds.PRUNED], least=12_000) for name in "nm")
         n = n if k is None else draw.size("n", min(n, 1e5 / k), least=256)
     else:
-        n = draw.size("n", min(5000, 1e5 / (k or 1)), [2000])
-        m = draw.size("m", min(40_000, 2e7 / (n * dims)), [2000])
+        n = draw.size("n", min(5000, 1e5 / (k or 1)), [600])
+        m = draw.size("m", min(40_000, 2e7 / (n * dims)), [600])
     batch = draw.size("batch", min(40, 2e7 / (n * m * dims), 1e5 / (n * (k or 1))))
     scene = draw.one("scene", ["whole"] * len(clouds.SCENES) + list(clouds.SCENES))
     if scene == "whole":

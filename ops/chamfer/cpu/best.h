@@ -1,0 +1,162 @@
+// Three ways to keep the best k neighbours of a vector of queries. Each has:
+//
+//   worst()            what a candidate must precede
+//   offer(keys, leaf)  takes the keys of a leaf's points
+//   finish()           leaves (lanes, k) neighbours in `found`, nearest first
+
+#pragma once
+
+#include "ops/chamfer/cpu/heap.h"
+#include "ops/chamfer/cpu/lanes.h"
+#include "ops/chamfer/cpu/walk.h"
+
+namespace sceneops::chamfer_ops::cpu {
+// Each vector width has classes of its own.
+inline namespace SCENEOPS_SIMD_LEVEL {
+
+// A Neighbour in each lane.
+template <class T>
+struct Neighbours {
+  Keys<T> keys;
+  Keys<T> indices;
+
+  SCENEOPS_INLINE static Neighbours none() {
+    return {Keys<T>{} + Neighbour<T>::none().key, Keys<T>{} + kNoPoint};
+  }
+
+  SCENEOPS_INLINE static Neighbours where(Keys<T> mask, const Neighbours& a, const Neighbours& b) {
+    return {mask ? a.keys : b.keys, mask ? a.indices : b.indices};
+  }
+
+  SCENEOPS_INLINE Keys<T> operator<(const Neighbours& other) const {
+    return (indices < other.indices ? keys - 1 : keys) < other.keys;
+  }
+
+  SCENEOPS_INLINE Neighbour<T> operator[](int lane) const {
+    return {keys[lane], static_cast<int>(indices[lane])};
+  }
+};
+
+// For k = 1.
+template <class T>
+class BestOne {
+ public:
+  SCENEOPS_INLINE BestOne(int /*k*/, Neighbour<T>* found) : found_(found) {}
+
+  SCENEOPS_INLINE const Neighbours<T>& worst() const { return best_; }
+
+  SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
+    Neighbours<T> nearest = Neighbours<T>::none();
+#pragma GCC unroll 16
+    for (int i = 0; i < kLeafPoints; ++i) nearest.keys = least(nearest.keys, keys[i]);
+    if (simd::lanes_where(nearest.keys <= best_.keys) == 0) return;
+#pragma GCC unroll 16
+    for (int i = 0; i < kLeafPoints; ++i) {
+      const Keys<T> lower = least(nearest.indices, Keys<T>{} + leaf.indices[i]);
+      nearest.indices = keys[i] == nearest.keys ? lower : nearest.indices;
+    }
+    best_ = Neighbours<T>::where(nearest < best_, nearest, best_);
+  }
+
+  SCENEOPS_INLINE void finish() const {
+    for (int lane = 0; lane < kLanes<T>; ++lane) found_[lane] = best_[lane];
+  }
+
+ private:
+  Neighbours<T> best_ = Neighbours<T>::none();
+  Neighbour<T>* found_;
+};
+
+// Sorted lists, into which all lanes insert at once. That takes up to k steps, so k is small.
+template <class T>
+class BestFew {
+ public:
+  static constexpr int kMost = 16 * kLanes<T>;
+
+  SCENEOPS_INLINE BestFew(int k, Neighbour<T>* found) : k_(k), found_(found) {
+    for (int rank = 0; rank < k; ++rank) ranks_[rank] = Neighbours<T>::none();
+  }
+
+  SCENEOPS_INLINE const Neighbours<T>& worst() const { return ranks_[k_ - 1]; }
+
+  SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
+    const Keys<T> limit = worst().keys;
+    unsigned points = 0;
+#pragma GCC unroll 16
+    for (int i = 0; i < kLeafPoints; ++i) {
+      points |= (simd::lanes_where(keys[i] <= limit) != 0 ? 1U : 0U) << i;
+    }
+    for (; points != 0; points &= points - 1) {
+      const int i = __builtin_ctz(points);
+      insert({keys[i], Keys<T>{} + leaf.indices[i]});
+    }
+  }
+
+  SCENEOPS_INLINE void finish() const {
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      for (int rank = 0; rank < k_; ++rank) found_[lane * k_ + rank] = ranks_[rank][lane];
+    }
+  }
+
+ private:
+  SCENEOPS_INLINE void insert(const Neighbours<T> candidate) {
+    // Ranks that are still empty in every lane need not move.
+    int rank = lesser(filled_++, k_ - 1);
+    Neighbours<T> here = Neighbours<T>::where(candidate < ranks_[rank], candidate, ranks_[rank]);
+    for (; rank > 0; --rank) {
+      const Neighbours<T> above = ranks_[rank - 1];
+      const Keys<T> moves = candidate < above;
+      if (simd::lanes_where(moves) == 0) break;
+      ranks_[rank] = Neighbours<T>::where(moves, above, here);
+      here = Neighbours<T>::where(moves, candidate, above);
+    }
+    ranks_[rank] = here;
+  }
+
+  Neighbours<T> ranks_[kMost];
+  int k_;
+  int filled_ = 0;
+  Neighbour<T>* found_;
+};
+
+// A heap for each lane.
+template <class T>
+class BestMany {
+ public:
+  SCENEOPS_INLINE BestMany(int k, Neighbour<T>* found) : k_(k), found_(found) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) heap(lane).clear();
+  }
+
+  SCENEOPS_INLINE const Neighbours<T>& worst() const { return worst_; }
+
+  SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
+    unsigned changed = 0;
+    for (int i = 0; i < kLeafPoints; ++i) {
+      changed |= simd::lanes_where(Neighbours<T>{keys[i], Keys<T>{} + leaf.indices[i]} < worst_);
+    }
+    for (; changed != 0; changed &= changed - 1) {
+      const int lane = __builtin_ctz(changed);
+      const Heap<T> own = heap(lane);
+      for (int i = 0; i < kLeafPoints; ++i) {
+        const Neighbour<T> candidate{keys[i][lane], static_cast<int>(leaf.indices[i])};
+        if (candidate < own.worst()) own.replace_worst(candidate);
+      }
+      worst_.keys[lane] = own.worst().key;
+      worst_.indices[lane] = own.worst().index;
+    }
+  }
+
+  SCENEOPS_INLINE void finish() const {
+    for (int lane = 0; lane < kLanes<T>; ++lane) heap(lane).sort();
+  }
+
+ private:
+  SCENEOPS_INLINE Heap<T> heap(int lane) const { return {found_ + int64_t{lane} * k_, k_}; }
+
+  Neighbours<T> worst_ = Neighbours<T>::none();
+  int k_;
+  Neighbour<T>* found_;
+};
+
+}  // namespace SCENEOPS_SIMD_LEVEL
+}  // namespace sceneops::chamfer_ops::cpu

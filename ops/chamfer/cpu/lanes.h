@@ -1,0 +1,46 @@
+// The arithmetic of ops/chamfer/distance.h in each lane, for files compiled for each vector width.
+
+#pragma once
+
+#include "ops/chamfer/distance.h"
+#include "ops/common/cpu/simd.h"
+
+namespace sceneops::chamfer_ops::cpu {
+
+using simd::kLanes;
+using simd::load;
+using simd::Vector;
+
+template <class T>
+using Keys = Vector<Key<T>>;
+
+template <int kNorm, class T>
+SCENEOPS_INLINE Vector<T> add_axes(Vector<T> sums, Vector<T> differences) {
+  if constexpr (kNorm == 2) {
+    return simd::fused_multiply_add<T>(differences, differences, sums);
+  } else {
+    constexpr auto kMagnitude = static_cast<Key<T>>(~BitsOf<T>{0} >> 1);
+    return sums + reinterpret_cast<Vector<T>>(reinterpret_cast<Keys<T>>(differences) & kMagnitude);
+  }
+}
+
+template <class T>
+SCENEOPS_INLINE Keys<T> keys_of(Vector<T> distances) {
+  const auto bits = reinterpret_cast<Vector<BitsOf<T>>>(distances);
+  const auto nan = Vector<BitsOf<T>>{} + kNanKey<T>;
+  return reinterpret_cast<Keys<T>>(bits < nan ? bits : nan);
+}
+
+// Both give `b` where either is NaN.
+
+template <class Lanes>
+SCENEOPS_INLINE Lanes least(Lanes a, Lanes b) {
+  return a < b ? a : b;
+}
+
+template <class Lanes>
+SCENEOPS_INLINE Lanes greatest(Lanes a, Lanes b) {
+  return a > b ? a : b;
+}
+
+}  // namespace sceneops::chamfer_ops::cpu

@@ -1,0 +1,151 @@
+#include "ops/chamfer/cpu/walk.h"
+
+#include "ops/chamfer/cpu/best.h"
+
+namespace sceneops::chamfer_ops::cpu {
+namespace {
+
+// For the queries of a leaf from `first` on, as many as a vector holds.
+template <class T, int kNorm, class Best>
+class Walk {
+ public:
+  SCENEOPS_INLINE Walk(const TreeView<T>& tree, const Leaf<T>& queries, int first, int k,
+                       Neighbour<T>* found)
+      : best_(k, found), tree_(tree) {
+    Keys<T> is_nan{};
+    for (int axis = 0; axis < kTreeDims; ++axis) {
+      queries_[axis] = load(queries.coordinates[axis] + first);
+      is_nan |= queries_[axis] != queries_[axis];
+    }
+    least_keys_ =
+        load(queries.indices + first) == kNoPoint ? Keys<T>{} + kNoChild<T> : is_nan & kNanKey<T>;
+  }
+
+  SCENEOPS_INLINE void run() {
+    visit(tree_.levels - 1, 0, simd::lanes_where(least_keys_ != kNoChild<T>));
+    best_.finish();
+  }
+
+ private:
+  static constexpr int kPackVectors = kFanOut / kLanes<T>;
+
+  // Either the query or the box is the same in every lane.
+  template <class Query, class Side>
+  SCENEOPS_INLINE static Vector<T> add_gaps(Vector<T> sums, Query query, Side low, Side high) {
+    return add_axes<kNorm, T>(sums, greatest(query - high, greatest(low - query, Vector<T>{})));
+  }
+
+  // Lower bounds from one query to the children from `first` on.
+  SCENEOPS_INLINE Keys<T> bounds_from(int lane, const Pack<T>& pack, int first) const {
+    Vector<T> sums{};
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kTreeDims; ++axis) {
+      sums = add_gaps(sums, queries_[axis][lane], load(pack.low[axis] + first),
+                      load(pack.high[axis] + first));
+    }
+    return greatest(reinterpret_cast<Keys<T>>(sums), load(pack.least_key + first));
+  }
+
+  // The queries for which the child could hold a better point.
+  SCENEOPS_INLINE unsigned lanes_for(const Pack<T>& pack, int child) const {
+    Vector<T> sums{};
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kTreeDims; ++axis) {
+      sums = add_gaps(sums, queries_[axis], pack.low[axis][child], pack.high[axis][child]);
+    }
+    const Keys<T> floor = greatest(least_keys_, Keys<T>{} + pack.least_key[child]);
+    const Neighbours<T> bounds{greatest(reinterpret_cast<Keys<T>>(sums), floor),
+                               Keys<T>{} + pack.least_index[child]};
+    return simd::lanes_where(bounds < best_.worst());
+  }
+
+  SCENEOPS_INLINE void scan(const Leaf<T>& leaf) {
+    Keys<T> keys[kLeafPoints];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLeafPoints; ++i) {
+      Vector<T> sums{};
+      SCENEOPS_UNROLL
+      for (int axis = 0; axis < kTreeDims; ++axis) {
+        sums = add_axes<kNorm, T>(sums, queries_[axis] - leaf.coordinates[axis][i]);
+      }
+      keys[i] = keys_of<T>(sums);
+    }
+    best_.offer(keys, leaf);
+  }
+
+  // Enters the children that the given lanes could need, from the nearest on.
+  void visit(int level, int index, unsigned lanes) {
+    const Pack<T>& pack = tree_.packs[level][index];
+    const Keys<T> none = Keys<T>{} + kNoChild<T>;
+    Keys<T> bounds[kPackVectors];
+    SCENEOPS_UNROLL
+    for (int i = 0; i < kPackVectors; ++i) bounds[i] = none;
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const int lane = __builtin_ctz(lanes);
+      SCENEOPS_UNROLL
+      for (int i = 0; i < kPackVectors; ++i) {
+        const Keys<T> own = bounds_from(lane, pack, i * kLanes<T>);
+        bounds[i] = own <= best_.worst().keys[lane] ? least(own, bounds[i]) : bounds[i];
+      }
+    }
+    while (true) {
+      Keys<T> nearest = bounds[0];
+      SCENEOPS_UNROLL
+      for (int i = 1; i < kPackVectors; ++i) nearest = least(nearest, bounds[i]);
+      const auto bound = simd::least_lane<Key<T>>(nearest);
+      if (simd::lanes_where(greatest(least_keys_, Keys<T>{} + bound) <= best_.worst().keys) == 0) {
+        return;
+      }
+      unsigned children = 0;
+      SCENEOPS_UNROLL
+      for (int i = 0; i < kPackVectors; ++i) {
+        children |= simd::lanes_where(bounds[i] == bound) << i * kLanes<T>;
+        bounds[i] = bounds[i] == bound ? none : bounds[i];
+      }
+      for (; children != 0; children &= children - 1) {
+        const int child = __builtin_ctz(children);
+        const unsigned entering = lanes_for(pack, child);
+        if (entering == 0) continue;
+        if (level > 0) {
+          visit(level - 1, index * kFanOut + child, entering);
+        } else {
+          scan(tree_.leaves[index * kFanOut + child]);
+        }
+      }
+    }
+  }
+
+  Vector<T> queries_[kTreeDims];
+  // From any target: 0, or kNanKey for a NaN query, or kNoChild for padding.
+  Keys<T> least_keys_;
+  Best best_;
+  const TreeView<T>& tree_;
+};
+
+template <class T, int kNorm, class Best>
+void walk_leaf(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found) {
+  for (int first = 0; first < kLeafPoints && queries.indices[first] != kNoPoint;
+       first += kLanes<T>) {
+    Walk<T, kNorm, Best>(targets, queries, first, k, found + int64_t{first} * k).run();
+  }
+}
+
+}  // namespace
+
+template <SimdLevel kLevel, class T, int kNorm>
+void walk_for(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found) {
+  if (k == 1) return walk_leaf<T, kNorm, BestOne<T>>(targets, queries, k, found);
+  if (k <= BestFew<T>::kMost) return walk_leaf<T, kNorm, BestFew<T>>(targets, queries, k, found);
+  walk_leaf<T, kNorm, BestMany<T>>(targets, queries, k, found);
+}
+
+template void walk_for<simd::kLevel, float, 1>(const TreeView<float>&, const Leaf<float>&, int,
+                                               Neighbour<float>*);
+template void walk_for<simd::kLevel, float, 2>(const TreeView<float>&, const Leaf<float>&, int,
+                                               Neighbour<float>*);
+template void walk_for<simd::kLevel, double, 1>(const TreeView<double>&, const Leaf<double>&, int,
+                                                Neighbour<double>*);
+template void walk_for<simd::kLevel, double, 2>(const TreeView<double>&, const Leaf<double>&, int,
+                                                Neighbour<double>*);
+
+}  // namespace sceneops::chamfer_ops::cpu
