@@ -56,38 +56,40 @@ def _maps(on_gpu: bool) -> Iterator[Sweep]:
     sizes = small + shapes((128, 256), (129, 257))
     fewer = [sizes[0], *(sizes if on_gpu else small)[-2:]]
     by_channels = [(4 if on_gpu else 1, channels, 56, 128) for channels in (3, 32, 33, 257)]
-    no_eager = {"eager": 0}
+    limits = {"eager": sized.work(small[-1])}
     for direction in DIRECTIONS:
         larger = shapes((251, 509)) if on_gpu else []
-        yield Sweep(sized.correlate(direction), sizes + larger, LAYOUTS, fewer, no_eager)
-        yield Sweep(sized.correlate(direction, ", by channels"), by_channels, limits=no_eager)
+        yield Sweep(sized.correlate(direction), sizes + larger, LAYOUTS, fewer, limits, ["eager"])
+        yield Sweep(sized.correlate(direction, ", by channels"), by_channels, limits=limits)
     for direction in DIRECTIONS:
         yield Sweep(sized.warp_by_flow(direction), [*sizes[:2], *sizes[3:]], LAYOUTS, fewer)
 
-    # From 343 rois a planar map is staged. Backward never sees the map's layout.
-    rois = [3, 31, 127, 342, 343, 1021, 4099] if on_gpu else [1, 11, 101, 1021]
+    # From 515 rois a planar float32 map is staged. Backward never sees the map's layout.
+    rois = [3, 31, 127, 514, 515, 1021, 4099] if on_gpu else [1, 11, 101, 1021]
     for direction, formats in zip(DIRECTIONS, (LAYOUTS, DTYPES), strict=True):
         job = sized.align(direction, 256 if on_gpu else 16)
-        yield Sweep(job, rois, formats, limits=no_eager, not_in_half=["torchvision"])
+        yield Sweep(job, rois, formats, limits={"eager": 0}, not_in_half=["torchvision"])
 
 
 def _boxes(on_gpu: bool) -> Iterator[Sweep]:
     if on_gpu:
         sizes = [31, 257, 1021, 4099, 8192, 8193, 32_771, 98_304, 98_305, 1_048_577]
     else:
-        sizes = [31, 255, 256, 1024, 1025, 4099, 32_771]
+        sizes = [31, 127, 128, 255, 1021, 4099, 32_771]
     # More boxes would need an image on which half types cannot tell their corners apart.
     fewer = [31, 1021, 32_771 if on_gpu else 4099]
     limits = {"eager": 300, "torchvision": 33_000 if on_gpu else 5000, "mmcv": 9000}
     for job in (sized.NMS, sized.BATCHED_NMS, sized.NMS_ROTATED):
         own = sizes if job is sized.NMS else [n for n in sizes if n not in (4099, 1_048_577)]
+        if on_gpu and job is sized.BATCHED_NMS:
+            own = [{8192: 5120, 8193: 5121}.get(n, n) for n in own]
         yield Sweep(job, own, DTYPES, fewer, limits, ("torchvision", "mmcv", "eager"))
 
 
 def _voxels(on_gpu: bool) -> Iterator[Sweep]:
     sizes = [1021, 8191, 65_537, 1_048_577, 4_194_301] if on_gpu else [257, 8191, 8193, 262_147]
-    # Up to 251,658 voxels are zeroed before their number is known.
-    around_guess = sorted([*sizes, 251_658, 251_659]) if on_gpu else sizes
+    # Up to 83,886 voxels are zeroed before their number is known.
+    around_guess = sorted([*sizes, 83_886, 83_887, 251_659]) if on_gpu else sizes
     fewer = [sizes[0], sizes[2], sizes[3]]
     yield Sweep(sized.VOXELIZE, around_guess, DTYPES, fewer, {"mmcv": 10_000})
     yield Sweep(sized.VOXELIZE_DYNAMIC, sizes, DTYPES, fewer)
@@ -99,13 +101,13 @@ def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
     # By batch and k. The pairs straddle the size from which the search builds trees.
     if on_gpu:
         sizes = {
-            (1, None): [127, 1021, 8191, 22_099, 22_100, 131_071, 1_048_577],
-            (32, None): [127, 2049, 6062, 6063],
-            (1, 16): [127, 1021, 5680, 5681, 131_071, 1_048_577],
-            (32, 16): [127, 1188, 1189, 8191],
+            (1, None): [127, 1021, 8191, 17_356, 17_357, 131_071, 1_048_577],
+            (32, None): [127, 2049, 3940, 3941, 6063],
+            (1, 16): [127, 1021, 3842, 3843, 131_071, 1_048_577],
+            (32, 16): [127, 768, 769, 8191],
         }
     else:
-        sizes = {(1, k): [31, 257, 1999, 2000, 32_771] for k in (None, 16)}
+        sizes = {(1, None): [31, 257, 599, 600, 2003, 32_771], (1, 16): [31, 257, 2003, 32_771]}
     # More points would mostly coincide in half types.
     fewer = [127, 4099, 131_071] if on_gpu else [31, 2000, 32_771]
     for (batch, k), counts in sizes.items():
