@@ -83,14 +83,16 @@ TEST(RoiSampling, NoBinOutsideTheReachingOnesHasATap) {
 }
 
 TEST(RoiStaging, IsPaidOnlyForManyRoisOnWidePlanarMaps) {
-  const auto stages = [](int64_t channels, int64_t rois, int64_t channel_stride) {
+  const auto stages = [](int64_t channels, int64_t rois, int64_t channel_stride, int bytes = 4) {
     return is_worth_staging({1, channels, 12, 16, rois, 3, 4, 1.0, 2, false},
-                            {.channel_stride = channel_stride});
+                            {.channel_stride = channel_stride}, bytes);
   };
-  EXPECT_TRUE(stages(16, 4, 192));
-  EXPECT_FALSE(stages(16, 3, 192));
-  EXPECT_FALSE(stages(15, 4, 192));
-  EXPECT_FALSE(stages(16, 4, 1));
+  EXPECT_TRUE(stages(16, 6, 192));
+  EXPECT_FALSE(stages(16, 5, 192));
+  EXPECT_FALSE(stages(15, 6, 192));
+  EXPECT_FALSE(stages(16, 6, 1));
+  EXPECT_TRUE(stages(16, 4, 192, 2));
+  EXPECT_FALSE(stages(16, 11, 192, 8));
 }
 
 }  // namespace
