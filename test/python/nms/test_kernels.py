@@ -25,6 +25,8 @@ def check_on_gpu(scene, dtype=torch.float32):
     ("n", "is_rotated", "is_labelled", "dtype"),
     [
         (switches.CUDA_TILE + 1, False, False, torch.float32),
+        (switches.CUDA_TILE + 1, True, False, torch.float32),
+        (switches.CUDA_CHUNK, True, True, torch.float64),
         (2 * switches.CUDA_CHUNK + 1, False, True, torch.float64),
         (2 * switches.CUDA_CHUNK + 1, True, False, torch.float32),
         (switches.CUDA_SWEEP_LIMIT + 1, False, True, torch.float64),
