@@ -1,4 +1,4 @@
-// The stored form of the map, and how both devices search it. Saved models hold these bits, so the
+// The stored form of the map, and the plain way to search it. Saved models hold these bits, so the
 // layout and the hash function belong to the format version.
 
 #pragma once

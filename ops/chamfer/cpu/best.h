@@ -37,6 +37,14 @@ struct Neighbours {
   }
 };
 
+template <class Lanes>
+SCENEOPS_INLINE Lanes least_of(const Lanes (&keys)[kLeafPoints]) {
+  Lanes result = keys[0];
+#pragma GCC unroll 16
+  for (int i = 1; i < kLeafPoints; ++i) result = least(result, keys[i]);
+  return result;
+}
+
 // For k = 1.
 template <class T>
 class BestOne {
@@ -46,9 +54,7 @@ class BestOne {
   SCENEOPS_INLINE const Neighbours<T>& worst() const { return best_; }
 
   SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
-    Neighbours<T> nearest = Neighbours<T>::none();
-#pragma GCC unroll 16
-    for (int i = 0; i < kLeafPoints; ++i) nearest.keys = least(nearest.keys, keys[i]);
+    Neighbours<T> nearest{least_of(keys), Neighbours<T>::none().indices};
     if (simd::lanes_where(nearest.keys <= best_.keys) == 0) return;
 #pragma GCC unroll 16
     for (int i = 0; i < kLeafPoints; ++i) {
@@ -81,6 +87,7 @@ class BestFew {
 
   SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
     const Keys<T> limit = worst().keys;
+    if (simd::lanes_where(least_of(keys) <= limit) == 0) return;
     unsigned points = 0;
 #pragma GCC unroll 16
     for (int i = 0; i < kLeafPoints; ++i) {

@@ -1,5 +1,6 @@
 #include "ops/chamfer/kernels.h"
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -60,6 +61,11 @@ void scan_cloud(const Problem& problem, int64_t cloud) {
 }
 
 template <class T>
+bool have_equal_points(const Leaf<T>& leaf, const Leaf<T>& other) {
+  return std::ranges::equal(leaf.coordinates, other.coordinates, std::ranges::equal);
+}
+
+template <class T>
 void walk_cloud(const Problem& problem, int64_t cloud, const Tree<T>& queries,
                 const Tree<T>& targets) {
   const auto walk = walk_kernel<T>(problem.norm);
@@ -69,7 +75,10 @@ void walk_cloud(const Problem& problem, int64_t cloud, const Tree<T>& queries,
     std::vector<Neighbour<T>> found(int64_t{kLeafPoints} * k);
     for (int64_t index = begin; index < end; ++index) {
       const Leaf<T>& leaf = queries.view().leaves[index];
-      walk(targets.view(), leaf, k, found.data());
+      // A collapsed cloud prunes little, but its leaves are all alike.
+      const bool repeats =
+          index > begin && have_equal_points(leaf, queries.view().leaves[index - 1]);
+      if (!repeats) walk(targets.view(), leaf, k, found.data());
       for (int64_t i = 0; i < kLeafPoints && leaf.indices[i] != kNoPoint; ++i) {
         write_row(problem, cloud, leaf.indices[i], &found[i * k], k);
       }
@@ -106,7 +115,8 @@ bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) 
   constexpr double kEachPointOfATree = 300;
   constexpr double kEachPlaceOfAHeap = 200;
   const auto places = static_cast<double>(lesser(problem.k, targets) - 1);
-  return problem.dims <= kTreeDims &&
+  // A walk pays for whole leaves of queries.
+  return problem.dims <= kTreeDims && queries >= int64_t{2} * kLeafPoints &&
          static_cast<double>(queries) *
                  (static_cast<double>(targets) + kEachPlaceOfAHeap * places) >=
              kEachPointOfATree * static_cast<double>(queries + targets);

@@ -73,6 +73,15 @@ class Walk {
     best_.offer(keys, leaf);
   }
 
+  SCENEOPS_INLINE static int lowest_indexed(const Pack<T>& pack, unsigned children) {
+    int lowest = __builtin_ctz(children);
+    while ((children &= children - 1) != 0) {
+      const int child = __builtin_ctz(children);
+      if (pack.least_index[child] < pack.least_index[lowest]) lowest = child;
+    }
+    return lowest;
+  }
+
   // Enters the children that the given lanes could need, from the nearest on.
   void visit(int level, int index, unsigned lanes) {
     const Pack<T>& pack = tree_.packs[level][index];
@@ -102,8 +111,11 @@ class Walk {
         children |= simd::lanes_where(bounds[i] == bound) << i * kLanes<T>;
         bounds[i] = bounds[i] == bound ? none : bounds[i];
       }
-      for (; children != 0; children &= children - 1) {
-        const int child = __builtin_ctz(children);
+      // Beyond a bound of 0 the points may tie too, and the lowest index then prunes the others.
+      const bool may_tie = bound > 0 || simd::lanes_where(least_keys_ == kNanKey<T>) != 0;
+      while (children != 0) {
+        const int child = may_tie ? lowest_indexed(pack, children) : __builtin_ctz(children);
+        children ^= 1U << child;
         const unsigned entering = lanes_for(pack, child);
         if (entering == 0) continue;
         if (level > 0) {

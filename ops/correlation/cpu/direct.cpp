@@ -11,11 +11,11 @@
 namespace sceneops::correlation_ops {
 namespace {
 
-// The products in one row of windows.
-int64_t terms_per_row(const Geometry& geometry) {
+// Of one row of windows. A term has strided loads and a store besides its product.
+int64_t cost_of_a_row(const Geometry& geometry) {
   const double terms = terms_per_pixel(geometry) * static_cast<double>(geometry.stencil.pixels()) *
                        geometry.stencil.channels / geometry.rows.count;
-  return static_cast<int64_t>(std::min<double>(terms, kMaxExtent));
+  return static_cast<int64_t>(std::min<double>(4 * terms, kMaxExtent));
 }
 
 // A channels-last copy pays if there are vectors of channels, and each pixel is read often.
@@ -29,7 +29,7 @@ template <class T>
 void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps& input2,
                         T* output) {
   const Stencil& stencil = geometry.stencil;
-  const int64_t cost = terms_per_row(geometry);
+  const int64_t cost = cost_of_a_row(geometry);
   parallel_ranges(stencil.images * geometry.rows.count, cost, [&](int64_t begin, int64_t end) {
     const RowTerms<T> terms(geometry, input1, input2);
     for (int64_t index = begin; index < end; ++index) {
@@ -57,7 +57,7 @@ template <class T>
 void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps& other,
                   const Maps& gradient) {
   const Stencil& stencil = geometry.stencil;
-  const int64_t cost = terms_per_row(geometry) * geometry.rows.count / stencil.height;
+  const int64_t cost = cost_of_a_row(geometry) * geometry.rows.count / stencil.height;
   parallel_ranges(stencil.images * stencil.height, cost, [&](int64_t begin, int64_t end) {
     RowTerms<T> terms(geometry, gradient, other);
     for (int64_t index = begin; index < end; ++index) {

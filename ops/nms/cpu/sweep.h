@@ -6,6 +6,7 @@
 #include <ATen/Parallel.h>
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ops/nms/cpu/grid.h"
@@ -50,6 +51,7 @@ class Sweep {
 
  private:
   static constexpr int kBlock = 64;
+  static constexpr bool kIsRotated = Box::kColumns == 5;
 
   struct Visit {
     Hull hull;
@@ -62,6 +64,7 @@ class Sweep {
     list_.clear();
     list_.reserve(lesser(most, 512));
     rivals_.clear();
+    last_tested_with_.clear();
     rivals_.reserve(most);
     grid_.reset();
     work_ = 0;
@@ -78,7 +81,10 @@ class Sweep {
     constexpr int kBoxesForAThread = 4096;
     const double threads =
         at::in_parallel_region() ? 1 : lesser(at::get_num_threads(), total / kBoxesForAThread + 1);
-    return Box::kColumns == 5 ? lesser(240 / (threads * threads), 60.) : 3 + 36 / threads;
+    if (kIsRotated) return 4 + 56 / threads;
+    // A larger grid leaves the cache, whereas a tree is searched in order of place.
+    constexpr int kMostCached = 1 << 18;
+    return 3 + (total > kMostCached ? 18 : 36) / threads;
   }
 
   // Asked once a block. The work of a visit is a moving mean over the last few.
@@ -104,6 +110,7 @@ class Sweep {
   const Hull& as_rival(Visit& visit) {
     visit.hull.rank = static_cast<int>(rivals_.size());
     rivals_.push_back(visit.candidate);
+    if constexpr (kIsRotated) last_tested_with_.push_back(visit.id);
     return visit.hull;
   }
 
@@ -116,7 +123,17 @@ class Sweep {
   }
 
   bool joins_grid(Visit& visit) {
-    const auto ends_search = [&](int slot) { return suppresses(grid_->rank_at(slot), visit); };
+    const auto ends_search = [&](int slot) {
+      const int rival = grid_->rank_at(slot);
+      if constexpr (kIsRotated) {
+        // The test is slow, and a rival is met again in each cell that the two share.
+        if (std::exchange(last_tested_with_[rival], visit.id) == visit.id) return false;
+      }
+      if (suppresses(rival, visit)) return true;
+      // Tests that fail grow in number as the grid fills, so they count for more than they cost.
+      work_ += kIsRotated ? 24 : 1;
+      return false;
+    };
     if (search(grid_->view(), visit.cells, visit.hull, ends_search, work_)) return false;
     grid_->insert(as_rival(visit), visit.cells);
     return true;
@@ -127,6 +144,7 @@ class Sweep {
   HullList list_;
   std::optional<Grid> grid_;
   std::vector<Candidate<Box>> rivals_;
+  std::vector<int> last_tested_with_;  // An id for each rotated rival.
   int64_t work_ = 0;
   Visit block_[kBlock];
 };

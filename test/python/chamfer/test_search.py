@@ -1,5 +1,7 @@
 """Both operators, on each of their paths, against the oracle and against each other."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -49,8 +51,8 @@ def test_any_dimension(dims, norm, device):
         (33, 32),
         (256, 129),
         (257, 1999),
-        (255, 2000),
-        (256, 2000),
+        (599, 599),
+        (600, 600),
     ],
 )
 def test_sizes_with_ties(n, m, device):
@@ -70,6 +72,12 @@ def test_any_k_on_the_cpu_tree(k, dtype):
     """Each way to keep the best has its range of k, which depends on the vector width."""
     x, y = (scenes.spoilt(scenes.grid(1, n, 3, dtype=dtype)) for n in (600, 705))
     check("knn", "cpu", x, y, k)
+
+
+@pytest.mark.parametrize("offset", [math.nan, 1e9])
+def test_ties_whose_indices_fall_along_the_curve(offset, device):
+    line = torch.linspace(1, 0, 9000).view(1, -1, 1)
+    check("knn", device, torch.rand(1, 400, 1) + offset, line, 40)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)

@@ -42,15 +42,15 @@ def _filler(like, threshold, is_uneven):
     return (boxes if like.size(1) == 4 else samples.as_rotated(boxes)).to(like.dtype)
 
 
-def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False):
+def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False, size=TREE_SIZE):
     """Adds enough better boxes to call for the tree, or on the CPU, if they are even, the grid.
 
     `boxes` must keep clear of `_filler`'s.
     """
     n = len(boxes)
-    boxes = torch.cat([boxes, _filler(boxes, threshold, is_uneven)])
-    scores = torch.cat([scores, scores.new_full((TREE_SIZE,), math.inf)])
-    idxs = None if idxs is None else torch.cat([idxs, idxs[:1].expand(TREE_SIZE)])
+    boxes = torch.cat([boxes, _filler(boxes, threshold, is_uneven)[:size]])
+    scores = torch.cat([scores, scores.new_full((size,), math.inf)])
+    idxs = None if idxs is None else torch.cat([idxs, idxs[:1].expand(size)])
     kept = run_nms(boxes, scores, threshold, idxs)
     assert_kept(kept[kept >= n], torch.arange(n, len(boxes)), "among the filler")
     return kept[kept < n]

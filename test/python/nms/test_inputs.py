@@ -32,7 +32,7 @@ def test_layout(call, layout, device):
 
 @pytest.mark.parametrize("layout", BOX_LAYOUTS[:-1])
 @pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
-def test_layout_on_the_tree(is_rotated, layout, device):
+def test_layout_of_many_boxes(is_rotated, layout, device):
     scene = scenes.clusters(switches.TREE_SIZE, device, is_rotated, is_labelled=True)
     boxes, scores, idxs = (laid_out(x, layout) for x in (scene.boxes, scene.scores, scene.idxs))
     assert_kept(run_nms(boxes, scores, scene.threshold, idxs), scene.expected())

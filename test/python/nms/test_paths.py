@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from nms import oracle, samples, scenes, switches
-from nms.routes import as_one_image, assert_every_route_keeps, assert_kept, run_nms
+from nms.routes import as_one_image, assert_every_route_keeps, assert_kept, in_a_crowd, run_nms
 
-SWEEP_AND_TREE = [2500, 3 * switches.TREE_SIZE]
+FEW_AND_MANY = [2500, 3 * switches.TREE_SIZE]
 
 
 @pytest.mark.parametrize("n", switches.SIZES)
@@ -26,6 +26,15 @@ def test_cpu_list_gives_way_to_the_grid(n):
     assert_kept(run_nms(boxes, torch.ones(n), 0.5), torch.arange(len(first)))
 
 
+@pytest.mark.parametrize("n", switches.on_both_sides(*switches.CPU_TREE_LEVELS[2:]))
+@pytest.mark.parametrize("name", ["fans", "dense_chain", "mixed_sizes"])
+def test_levels_of_the_cpu_tree(name, n):
+    crowd = min(n - 100, switches.TREE_SIZE)
+    scene = scenes.HARD[name](n - crowd, "cpu")
+    kept = in_a_crowd(scene.boxes, scene.scores, scene.threshold, is_uneven=True, size=crowd)
+    assert_kept(kept, scene.expected())
+
+
 @pytest.mark.parametrize("wide", [1, 50, 3000])
 @pytest.mark.parametrize("start", [1, 1000])
 def test_boxes_that_span_the_cpu_grid(start, wide):
@@ -39,7 +48,7 @@ def test_boxes_that_span_the_cpu_grid(start, wide):
     assert_kept(run_nms(boxes, torch.ones(len(boxes)), 0.5), torch.arange(len(first)))
 
 
-@pytest.mark.parametrize("n", SWEEP_AND_TREE)
+@pytest.mark.parametrize("n", FEW_AND_MANY)
 @pytest.mark.parametrize("name", scenes.HARD)
 def test_hard_input(name, n, device):
     scene = scenes.HARD[name](n, device)
