@@ -55,7 +55,7 @@ class Grid {
 
     // Never falls as the position rises, whatever the rounding.
     int cell(float position) const {
-      constexpr float kReach = 1 << 28;
+      constexpr float kReach = 0x1p28F;
       return static_cast<int>(lesser(greater((position - origin) * scale, -kReach), kReach));
     }
   };

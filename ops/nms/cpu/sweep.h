@@ -30,8 +30,7 @@ class Sweep {
     int kept = 0;
     for (int first = 0; first < total; first += kBlock) {
       // Those that are left, or as many as the limit will take at the present rate.
-      const double visits =
-          lesser<double>(total - first, (limit - kept) * (first + 1.) / (kept + 1));
+      const auto visits = lesser<double>(total - first, (limit - kept) * (first + 1.) / (kept + 1));
       if (!grid_ && is_grid_cheaper(visits)) grid_.emplace(list_, lesser(total, limit));
       if (grid_ && (grid_->is_overgrown() || is_tree_cheaper(visits, total))) return std::nullopt;
 

@@ -16,7 +16,6 @@ SCENEOPS_INLINE simd::Vector<T, kCount> load_lanes(const void* source) {
 
 template <int kCount>
 SCENEOPS_INLINE simd::Vector<float, kCount> from_float16(simd::Vector<uint16_t, kCount> halves) {
-  using Floats = simd::Vector<float, kCount>;
 #ifdef __AVX2__
   // Every processor with AVX2 has this instruction, but its intrinsic needs a flag of its own.
   simd::Vector<uint16_t, greater(kCount, 8)> padded{};
@@ -25,6 +24,7 @@ SCENEOPS_INLINE simd::Vector<float, kCount> from_float16(simd::Vector<uint16_t, 
   asm("vcvtph2ps %1, %0" : "=x"(floats) : "x"(padded));
   return load_lanes<kCount, float>(&floats);
 #else
+  using Floats = simd::Vector<float, kCount>;
   using Bits = simd::Vector<int32_t, kCount>;
   const auto bits = __builtin_convertvector(halves, Bits);
   const Bits magnitude = bits & 0x7fff;
