@@ -118,16 +118,16 @@ def test_every_half_value_is_read_exactly(channels, layout, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
 @pytest.mark.parametrize("width", [7, 100, 1030, 2100])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_clusters_far_apart(threads, width, dtype):
+def test_clusters_far_apart(width, dtype):
     """The CPU stages only the strips of 16 pixels that rois read, and lists 64 strips in a word."""
     case = Case((1, 21, 60, width), 240, (4, 4), scale=1.0, dtype=dtype)
     input = case.tensors("cpu")[0]
     centres = torch.tensor([[0, 3], [min(1024, width / 2), 30], [width - 2, 57]]).repeat(80, 1)
     corners = [centres + sign * (1 + 9 * torch.rand(240, 2)) for sign in (-1, 1)]
     rois = torch.cat([torch.zeros(240, 1), *corners], 1).to(torch.promote_types(dtype, torch.float))
-    output = with_threads(threads, sceneops.roi_align, input, rois, *case.options)
-    assert_near(output, oracle.roi_align(input.double(), rois, *case.options))
+    expected = oracle.roi_align(input.double(), rois, *case.options)
+    for threads in (1, 3):
+        assert_near(with_threads(threads, sceneops.roi_align, input, rois, *case.options), expected)
 
 
 @pytest.mark.parametrize("channels", [2, 18])
