@@ -1,5 +1,6 @@
 // Builds the trees of both sides in one cooperative launch, around one sort by cloud and curve.
 
+#include "ops/chamfer/cuda/bounds.cuh"
 #include "ops/chamfer/cuda/launchers.h"
 #include "ops/common/cuda/sort.cuh"
 #include "ops/common/divider.h"
@@ -90,22 +91,9 @@ __device__ __forceinline__ Frame<T> frame_of(const Side& side, int cloud, int64_
 }
 
 template <class T>
-__device__ __forceinline__ Node<T> empty_node() {
-  return {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}, kNoPoint};
-}
-
-template <class T>
-__device__ __forceinline__ void store_bounds_of_warp(Node<T> node, Node<T>* target) {
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) {
-#pragma unroll
-    for (int axis = 0; axis < kTreeDims; ++axis) {
-      node.low[axis] = lesser(node.low[axis], from_lane(node.low[axis], lane_index() ^ step));
-      node.high[axis] = greater(node.high[axis], from_lane(node.high[axis], lane_index() ^ step));
-    }
-  }
-  node.least_index = static_cast<int>(least_in_warp(node.least_index));
-  if (lane_index() == 0) *target = node;
+__device__ __forceinline__ void store_bounds_of_warp(const Node<T>& own, Node<T>* target) {
+  const Node<T> bounds = bounds_of_warp(own);
+  if (lane_index() == 0) *target = bounds;
 }
 
 // The side's points start at `first` in the sorted order, as in the given one.
@@ -124,14 +112,12 @@ __device__ __forceinline__ void fill_leaf(const Side& side, const Forest<T>& for
                    : axis < dims     ? side.point<T>(cloud, index, dims)[axis]
                                      : 0;
   }
-  Node<T> node = empty_node<T>();
-  forest.leaves[leaf].indices[lane_index()] = node.least_index = index;
+  forest.leaves[leaf].indices[lane_index()] = index;
 #pragma unroll
   for (int axis = 0; axis < kTreeDims; ++axis) {
     forest.leaves[leaf].coordinates[axis][lane_index()] = values[axis];
-    if (values[axis] == values[axis]) node.low[axis] = node.high[axis] = values[axis];
   }
-  store_bounds_of_warp(node, forest.nodes_of(cloud) + own_leaf);
+  store_bounds_of_warp(node_of(values, index), forest.nodes_of(cloud) + own_leaf);
 }
 
 template <class T>

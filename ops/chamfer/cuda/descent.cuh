@@ -25,6 +25,12 @@ template <class T>
 struct Query {
   T point[kTreeDims];
 
+  // This lane's.
+  __device__ __forceinline__ static Query in(const Leaf<T>& leaf) {
+    const auto& [x, y, z] = leaf.coordinates;
+    return {{x[lane_index()], y[lane_index()], z[lane_index()]}};
+  }
+
   template <int kNorm>
   __device__ __forceinline__ Neighbour<T> bound(const Node<T>& node) const {
     const bool is_nan = (point[0] != point[0]) | (point[1] != point[1]) | (point[2] != point[2]);
@@ -53,8 +59,8 @@ using Trail = Child<T>[kMaxLevels][kWarpSize];
 // The searcher has:
 //   rate(node), the Child for it;
 //   reach(), the same in all lanes, before which a child's bound must come;
-//   wants(node), a closer test; and
-//   scan(leaf), which returns whether to go on.
+//   takers(node), the lanes that a closer test leaves; and
+//   scan(leaf, takers), which returns whether to go on.
 // Returns whether it came to the end.
 template <class T, class Searcher>
 __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trail<T>& trail,
@@ -84,9 +90,10 @@ __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trai
     }
     if (own.turn == turn) own.turn = Child<T>::kNever;
     const int index = parent * kFanOut + static_cast<int>(turn % kWarpSize);
-    if (!searcher.wants(nodes[index])) continue;
+    const unsigned takers = searcher.takers(nodes[index]);
+    if (takers == 0) continue;
     if (level == 0) {
-      if (!searcher.scan(leaves[index])) return false;
+      if (!searcher.scan(leaves[index], takers)) return false;
       continue;
     }
     trail[level][lane_index()] = own;

@@ -104,9 +104,9 @@ struct QuerySearcher {
   }
 
   __device__ __forceinline__ Neighbour<T> reach() const { return ranking.worst(); }
-  __device__ __forceinline__ bool wants(const Node<T>&) const { return true; }
+  __device__ __forceinline__ unsigned takers(const Node<T>&) const { return kWholeWarp; }
 
-  __device__ __forceinline__ bool scan(const Leaf<T>& leaf) {
+  __device__ __forceinline__ bool scan(const Leaf<T>& leaf, unsigned /*takers*/) {
     T sum = 0;
 #pragma unroll
     for (int axis = 0; axis < kTreeDims; ++axis) {

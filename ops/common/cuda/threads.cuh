@@ -19,6 +19,12 @@ __device__ __forceinline__ int warp_index() {
   return threadIdx.x / kWarpSize;
 }
 
+// The compiler takes a shuffled value to be the same in all lanes. It then keeps what follows from
+// it in uniform registers, and knows that branches on it leave the warp whole.
+__device__ __forceinline__ int uniform_warp_index() {
+  return __shfl_sync(kWholeWarp, warp_index(), 0);
+}
+
 __device__ __forceinline__ int64_t thread_in_grid() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
@@ -48,7 +54,8 @@ __device__ __forceinline__ int take_bit(unsigned& bits) {
 }
 
 // Over each aligned group of so many lanes, a power of two.
-__device__ __forceinline__ int sum_over_lanes(int value, int lanes = kWarpSize) {
+template <class T>
+__device__ __forceinline__ T sum_over_lanes(T value, int lanes = kWarpSize) {
   for (int step = 1; step < lanes; step *= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
   return value;
 }
@@ -73,6 +80,10 @@ __device__ __forceinline__ unsigned least_in_warp(unsigned value) {
   }
   return value;
 #endif
+}
+
+__device__ __forceinline__ unsigned greatest_in_warp(unsigned value) {
+  return ~least_in_warp(~value);
 }
 
 template <class T>

@@ -95,11 +95,11 @@ class Round {
 // All of a block's threads call this.
 __device__ __forceinline__ void extend_reach(Meta* meta, uint32_t probes) {
   __shared__ uint32_t most[kWarps];
-  const uint32_t in_warp = ~least_in_warp(~probes);
+  const uint32_t in_warp = greatest_in_warp(probes);
   if (lane_index() == 0) most[warp_index()] = in_warp;
   __syncthreads();
   if (warp_index() > 0) return;
-  const uint32_t in_block = ~least_in_warp(~most[lane_index()]);
+  const uint32_t in_block = greatest_in_warp(most[lane_index()]);
   if (lane_index() == 0) atomicMax(reinterpret_cast<unsigned long long*>(&meta->reach), in_block);
 }
 

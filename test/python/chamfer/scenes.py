@@ -35,6 +35,12 @@ def _two_clusters(points):
     return points + 1e5 * (torch.rand(len(points), 1) < 0.3)
 
 
+def _clumps(points):
+    """Groups of a few points each, some of which coincide, so that the curve jumps in each leaf."""
+    centres = points[torch.randint(len(points) // 7 + 1, (len(points),))]
+    return centres + 1e-4 * points * (centres[:, :1] > 0)
+
+
 def _plane(points):
     points[:, 0] = 1
     return points
@@ -55,6 +61,7 @@ SCENES = {
     "outlier": lambda x, y: (_with_outlier(x), y),
     "two_clusters": lambda x, y: (_two_clusters(x), _two_clusters(y)),
     "three_clusters": lambda x, y: (x + 1e5 * (x > 1), y + 1e3 * (y[:, :1] > 0.5) * y.sign()),
+    "clumps": lambda x, y: (_clumps(x), _clumps(y)),
     "tiny": lambda x, y: (1e-22 * x, 1e-22 * y),
     "not_finite": lambda x, y: (spoilt(x), spoilt(y)),
     "all_nan": lambda x, y: (x * math.nan, y),
