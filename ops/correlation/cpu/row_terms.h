@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "ops/correlation/cpu/correlation_kernels.h"
@@ -84,6 +85,11 @@ class RowTerms {
     if (!shift.taps.empty()) shifts_.push_back(std::move(shift));
   }
 
+  // In `first` and in `second`, from a tap in one window to the same in the next.
+  std::pair<int64_t, int64_t> window_steps() const {
+    return {first_.column_stride * columns_.stride, second_.column_stride * columns_.stride};
+  }
+
   // Vectors then run along the channels.
   bool is_channels_last() const {
     return first_.channel_stride == 1 && second_.channel_stride == 1 && channels_ >= 4;
@@ -119,8 +125,7 @@ class RowTerms {
                   T* __restrict sums) const {
     first += channel * first_.channel_stride;
     second += channel * second_.channel_stride;
-    const int64_t first_step = first_.column_stride * columns_.stride;
-    const int64_t second_step = second_.column_stride * columns_.stride;
+    const auto [first_step, second_step] = window_steps();
     for (int w = 0; w < windows; ++w) {
       T sum = sums[w];
       for (int c = 0; c < kCount; ++c) {
@@ -132,8 +137,7 @@ class RowTerms {
   }
 
   void add_tap_products(int windows, const T* first, const T* second, T* __restrict sums) const {
-    const int64_t first_step = first_.column_stride * columns_.stride;
-    const int64_t second_step = second_.column_stride * columns_.stride;
+    const auto [first_step, second_step] = window_steps();
     if (is_channels_last()) {
       for (int w = 0; w < windows; ++w) {
         sums[w] += kernels_.dot(first + w * first_step, second + w * second_step, channels_);
@@ -148,8 +152,7 @@ class RowTerms {
   }
 
   void add_tap_weighted(int windows, T* __restrict first, const T* weights, const T* second) const {
-    const int64_t first_step = first_.column_stride * columns_.stride;
-    const int64_t second_step = second_.column_stride * columns_.stride;
+    const auto [first_step, second_step] = window_steps();
     if (is_channels_last()) {
       for (int w = 0; w < windows; ++w) {
         kernels_.add_scaled(first + w * first_step, weights[w], second + w * second_step,

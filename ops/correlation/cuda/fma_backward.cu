@@ -288,7 +288,7 @@ cudaError_t launch_frame(const BackwardFrame<T, Source>& frame, int threads, con
       Divider(plan.tile_height / (pairs_rows ? 2 : 1)),
   };
   const size_t bytes = greater(sizeof(T) * frame.source_elements(),
-                               trade_bytes<T>(threads, plan.channels / plan.groups));
+                               trade_bytes(threads, plan.channels / plan.groups, sizeof(T)));
   return launch_tiles(kernel_for<T, Source>(plan), gpu, threads, bytes, job);
 }
 

@@ -263,7 +263,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const ShiftGrid shifts(stencil, plan, plan.spacing);
   const TileGrid grid(stencil, plan, shifts.blocks());
   const int threads = FmaForward::threads(plan);
-  const size_t exchange_bytes = trade_bytes<T>(threads, kSlots);  // Groups take no more.
+  const size_t exchange_bytes = trade_bytes(threads, kSlots, sizeof(T));  // Groups take no more.
   const bool can_trade = kBarrierBytes + exchange_bytes <= static_cast<size_t>(gpu.shared_bytes);
   const StoreMode store_mode = moves_runs<T>(task.output, stencil, grid) ? StoreMode::kRuns
                                : can_trade                               ? StoreMode::kTradedPixels

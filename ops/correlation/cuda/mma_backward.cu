@@ -5,6 +5,7 @@
 // A warp owns four rows of eight pixels in 32 channels. Each window of the other input that it
 // loads serves all four rows.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/correlation/cuda/backward.cuh"
 #include "ops/correlation/cuda/band.cuh"
 
@@ -153,7 +154,7 @@ class Warp {
 
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, Share share)
       : job_(job), share_(share) {
-    int index = warp_index();
+    int index = uniform_warp_index();
     column_ = job.bands.take_digit(index) * kBandPixels;
     row_ = job.row_sets.take_digit(index) * kWarpRows;
     channel_ = job.channel_sets.take_digit(index) * kWarpChannels;
@@ -277,8 +278,10 @@ template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
   const Stencil& stencil = task.stencil;
   const int threads = MmaBackward::threads(plan);
-  const auto make_box = [&](const Maps& maps, const TileGrid& grid, BoxSizes sizes) {
-    return Box<T>(maps, stencil, grid, sizes, BoxLayout::like<T>(maps, stencil, sizes), threads);
+  const auto make_box = [&](const Maps& maps, const TileGrid& grid, BoxSizes sizes,
+                            Direction direction = Direction::kLoad) {
+    return Box<T>(maps, stencil, grid, sizes, BoxLayout::like<T>(maps, stencil, sizes), threads,
+                  direction);
   };
   const auto frame = BackwardFrame<T, Box<T>>::make(task, plan, /*slot_points=*/1, make_box);
   int width = row_access_width<T>(task.grad, stencil, frame.grid);
@@ -292,10 +295,7 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
                                      plan.tile_width + side * kRunPixels, width);
   };
   const auto result = [&](int side) {
-    const Maps& maps = task.gradients[side];
-    const BoxSizes sizes = tile_sizes(plan);
-    return Box<T>(maps, stencil, frame.grid, sizes, BoxLayout::like<T>(maps, stencil, sizes),
-                  threads, Direction::kStore);
+    return make_box(task.gradients[side], frame.grid, tile_sizes(plan), Direction::kStore);
   };
   const Job<T> job{frame,
                    {weights(0), weights(1)},

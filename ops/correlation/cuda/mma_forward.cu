@@ -4,6 +4,7 @@
 // Each window of input2 that it loads serves both rows. The band then goes through shared memory,
 // so that the block writes whole rows of the output.
 
+#include "ops/common/cuda/threads.cuh"
 #include "ops/correlation/cuda/band.cuh"
 #include "ops/correlation/cuda/forward.cuh"
 
@@ -36,7 +37,7 @@ class Warp {
 
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, const ShiftBlock& shifts)
       : job_(job), tile_(tile), shifts_(shifts) {
-    int index = warp_index();
+    int index = uniform_warp_index();
     column_ = job.bands.take_digit(index) * kBandPixels;
     row_ = job.row_pairs.take_digit(index) * kWarpRows;
     chunk_ = job.chunks.take_digit(index);

@@ -47,13 +47,15 @@ struct Draft : Plan {
 
   int element_bytes() const { return request.scalar == Scalar::kFloat64 ? 8 : 4; }
 
+  int lattice_width() const { return ceil_div(stencil.width, stencil.horizontal.step / spacing); }
+  int lattice_height() const { return ceil_div(stencil.height, stencil.vertical.step); }
+
   // Not shared out evenly: tiles of the full width keep to whole cache lines and banks.
   void limit_width(int most, int multiple) {
-    const int width = ceil_div(stencil.width, stencil.horizontal.step / spacing);
-    tile_width = std::min(most, round_up(width, multiple));
+    tile_width = std::min(most, round_up(lattice_width(), multiple));
   }
   void limit_height(int most, int multiple) {
-    tile_height = even_share(ceil_div(stencil.height, stencil.vertical.step), most, multiple);
+    tile_height = even_share(lattice_height(), most, multiple);
   }
   void limit_shift_rows(int most) { shift_rows = even_share(stencil.vertical.count, most); }
   void limit_chunks(int most) { chunks = even_share(shift_grid().chunks(), most); }
@@ -71,6 +73,12 @@ struct Draft : Plan {
   }
   double forward_waves() const { return waves(shift_grid().blocks()); }
   double backward_waves() const { return waves(int64_t{request.sides} * channel_sets()); }
+
+  // The share of the tiles' points that lie on the map.
+  double filling() const {
+    const auto share = [](int size, int tile) { return 1.0 * size / round_up(size, tile); };
+    return share(lattice_width(), tile_width) * share(lattice_height(), tile_height);
+  }
 
   bool fits(int64_t bytes) const { return bytes + kSpareBytes <= request.shared_bytes; }
 };
@@ -183,7 +191,7 @@ Plan FmaBackward::plan(const PlanRequest& request) {
   plan.limit_height(std::min(512 / plan.tile_width, 16), /*multiple=*/plan.tile_width > 64 ? 2 : 4);
   const bool takes_two_bundles = plan.element_bytes() == 4 && stencil.channels > kBundleChannels;
   int thread_channels = plan.channels = (takes_two_bundles ? 2 : 1) * kBundleChannels;
-  const double threads_per_multiprocessor = plan.backward_waves() * threads(plan);
+  const double threads_per_multiprocessor = plan.backward_waves() * threads(plan) * plan.filling();
   if (threads_per_multiprocessor < 256) plan.limit_chunks(std::max(plan.chunks, 3));
   if (threads_per_multiprocessor < 100) {
     thread_channels = plan.channels = kBundleChannels;

@@ -34,6 +34,12 @@ struct Plan {
   }
 };
 
+// The shared memory through which a block's threads trade their results; see trade.cuh.
+inline constexpr int kOutletBytes = 16;
+inline size_t trade_bytes(int threads, int planes, size_t element_bytes) {
+  return threads * (kOutletBytes + element_bytes * planes * kRunPixels);
+}
+
 inline bool is_channels_last(const Maps& maps, const Stencil& stencil) {
   return maps.channel_stride == 1 && stencil.channels > 1 && maps.column_stride > 1;
 }

@@ -43,12 +43,6 @@ __device__ __forceinline__ Tile own_tile(const TileGrid& grid) {
   return grid.tile(blockIdx.x, blockIdx.y + blockIdx.z * TileGrid::kImagesPerLayer);
 }
 
-// The compiler takes a shuffled value to be the same in all lanes, and then keeps whatever follows
-// from it in uniform registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0);
-}
-
 // Calls visit(elements...) at each position of register arrays of one shape, of any rank.
 template <class Visit, class Array, class... Others>
 __device__ __forceinline__ void zip(Visit visit, Array& array, Others&... others) {

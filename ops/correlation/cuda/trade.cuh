@@ -16,15 +16,11 @@ struct alignas(16) Outlet {
   unsigned planes;  // A bit for each run that is wanted.
 };
 
-template <class T>
-size_t trade_bytes(int threads, int planes) {
-  return threads * (sizeof(Outlet<T>) + sizeof(T) * planes * kRunPixels);
-}
-
 // The whole block calls it. Threads whose runs are neighbours should have neighbouring `place`s.
 template <class T, int kPlanes>
 __device__ __forceinline__ void trade_and_store(const T (&runs)[kPlanes][kRunPixels], int place,
                                                 const Outlet<T>& own, const LatticeView<T>& view) {
+  static_assert(sizeof(own) == kOutletBytes);
   const int threads = blockDim.x;
   const int plane_pixels = threads * kRunPixels;
   Outlet<T>* const outlets = workspace<Outlet<T>>();

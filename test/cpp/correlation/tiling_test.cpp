@@ -59,6 +59,9 @@ TEST(Plans, StayWithinWhatTheMultiplyAddKernelsWereCompiledFor) {
     const int thread_channels = backward.channels / backward.groups;
     EXPECT_LE(thread_channels * bytes, 64);
     EXPECT_LE(FmaBackward::threads(backward), FmaBackward::max_threads(bytes, thread_channels));
+    // Unlike the forward kernel, it has no other way to write rows that are not aligned.
+    EXPECT_LE(trade_bytes(FmaBackward::threads(backward), thread_channels, bytes),
+              static_cast<size_t>(request.shared_bytes));
   }
 }
 
