@@ -7,7 +7,9 @@
 
 namespace sceneops::chamfer_ops::cpu {
 
+using simd::greatest;
 using simd::kLanes;
+using simd::least;
 using simd::load;
 using simd::Vector;
 
@@ -29,18 +31,6 @@ SCENEOPS_INLINE Keys<T> keys_of(Vector<T> distances) {
   const auto bits = reinterpret_cast<Vector<BitsOf<T>>>(distances);
   const auto nan = Vector<BitsOf<T>>{} + kNanKey<T>;
   return reinterpret_cast<Keys<T>>(bits < nan ? bits : nan);
-}
-
-// Both give `b` where either is NaN.
-
-template <class Lanes>
-SCENEOPS_INLINE Lanes least(Lanes a, Lanes b) {
-  return a < b ? a : b;
-}
-
-template <class Lanes>
-SCENEOPS_INLINE Lanes greatest(Lanes a, Lanes b) {
-  return a > b ? a : b;
 }
 
 }  // namespace sceneops::chamfer_ops::cpu

@@ -62,17 +62,9 @@ void CurveOrder<T>::sort(Item* items, Item* spare, int count, int rounds_left) c
   };
   if (end_of_cell(0) == count) return;
 
-  const int bits = dims_ * curve.axis_bits;
-  const int step = digit_bits(bits, std::clamp(bits_to_hold(count) - 1, 6, 11));
-  Item* source = items;
-  Item* target = spare;
-  for (int done = 0; done < bits; done += step, std::swap(source, target)) {
-    const auto digit_of = [shift = index_bits_ + done, mask = (1 << step) - 1](Item item) {
-      return static_cast<uint16_t>(item >> shift & mask);
-    };
-    sort_by_digit(source, count, 1 << step, digit_of, target);
-  }
-  if (source != items) std::copy_n(source, count, items);
+  const auto sorted =
+      sort_by_bits(std::span(items, count), spare, bits_from(index_bits_, dims_ * curve.axis_bits));
+  if (sorted.data() != items) std::ranges::copy(sorted, items);
 
   // A crowded cell, such as one of several distant clusters, gets a frame and a curve of its own.
   constexpr int kCrowd = 128;

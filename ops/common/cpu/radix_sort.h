@@ -2,7 +2,9 @@
 
 #pragma once
 
-#include <memory>
+#include <bit>
+#include <functional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -61,18 +63,37 @@ int sort_by_digit(const T* source, int size, int bins, const DigitOf& digit_of, 
   return total;
 }
 
-// Sorts by `bits` bits from `shift` up, swapping the arrays as it goes, and leaves out kNoItem.
-inline int sort_by_bits(std::unique_ptr<Item[]>& items, std::unique_ptr<Item[]>& spare, int size,
-                        int shift, int bits) {
-  const int step = digit_bits(bits, size < 1 << 14 ? 8 : 11);
-  for (int done = 0; done < greater(bits, 1); done += step) {
-    const auto digit_of = [lowest = shift + done, mask = (1 << step) - 1](Item item) {
-      return item == kNoItem ? -1 : static_cast<int>(item >> lowest) & mask;
+struct KeepAll {
+  bool operator()(const auto& /*item*/) const { return true; }
+};
+
+// A stable sort by those bits of key_of(item) that are set in `bits`. Returns the items that it
+// keeps, which lie in their own array or in the spare one.
+template <class T, class KeyOf = std::identity, class Keeps = KeepAll>
+std::span<T> sort_by_bits(std::span<T> items, T* spare, uint64_t bits, const KeyOf& key_of = {},
+                          const Keeps& keeps = {}) {
+  // A bin costs about as much as an item, so few items take short digits.
+  const int most_bits = greater(lesser(bits_to_hold(items.size()) - 1, 11), 4);
+  const auto lowest_of = [](uint64_t left) { return std::countr_zero(left) % 64; };
+  const int width = digit_bits(bits_to_hold(bits >> lowest_of(bits)), most_bits);
+  // Even with no bit to sort by, one pass leaves items out.
+  do {
+    const int shift = lowest_of(bits);
+    const uint64_t mask = bits >> shift & ((1 << width) - 1);
+    bits ^= mask << shift;
+    const auto digit_of = [=](const T& item) {
+      return keeps(item) ? static_cast<uint16_t>(key_of(item) >> shift & mask) : -1;
     };
-    size = sort_by_digit(items.get(), size, 1 << step, digit_of, spare.get());
-    std::swap(items, spare);
-  }
-  return size;
+    const int size =
+        sort_by_digit(items.data(), static_cast<int>(items.size()), 1 << width, digit_of, spare);
+    items = {std::exchange(spare, items.data()), static_cast<size_t>(size)};
+  } while (bits != 0);
+  return items;
+}
+
+// For sort_by_bits: fewer than 64 bits, from `lowest` up.
+inline uint64_t bits_from(int lowest, int count) {
+  return ((uint64_t{1} << count) - 1) << lowest;
 }
 
 }  // namespace sceneops

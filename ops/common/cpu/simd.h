@@ -43,6 +43,18 @@ SCENEOPS_INLINE Vector<T, 2> load_pair(const T* source) {
   return pair;
 }
 
+// Both give `b` where either is NaN.
+
+template <class Lanes>
+SCENEOPS_INLINE Lanes least(Lanes a, Lanes b) {
+  return a < b ? a : b;
+}
+
+template <class Lanes>
+SCENEOPS_INLINE Lanes greatest(Lanes a, Lanes b) {
+  return a > b ? a : b;
+}
+
 template <class T, int kCount = kLanes<T>>
 SCENEOPS_INLINE T sum_lanes(Vector<T, kCount> vector) {
   if constexpr (kCount == 2) {
@@ -61,7 +73,7 @@ SCENEOPS_INLINE T least_lane(Vector<T, kCount> vector) {
   } else {
     Vector<T, kCount / 2> halves[2];
     __builtin_memcpy(halves, &vector, sizeof(vector));
-    return least_lane<T, kCount / 2>(halves[0] < halves[1] ? halves[0] : halves[1]);
+    return least_lane<T, kCount / 2>(least(halves[0], halves[1]));
   }
 }
 

@@ -5,6 +5,8 @@
 namespace sceneops::nms_ops::cpu {
 namespace {
 
+using simd::greatest;
+using simd::least;
 using simd::load;
 using Floats = simd::Vector<float>;
 using Ints = simd::Vector<int32_t>;
@@ -32,13 +34,6 @@ class Screen {
   }
 
  private:
-  SCENEOPS_INLINE static Floats least(Floats a, Floats b) {
-    return a < b ? a : b;
-  }
-  SCENEOPS_INLINE static Floats greatest(Floats a, Floats b) {
-    return a > b ? a : b;
-  }
-
   SCENEOPS_INLINE unsigned passes(const HullPack& pack, int first) const {
     const Floats width = least(x2_, load(pack.x2 + first)) - greatest(x1_, load(pack.x1 + first));
     const Floats height = least(y2_, load(pack.y2 + first)) - greatest(y1_, load(pack.y1 + first));

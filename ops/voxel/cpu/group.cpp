@@ -72,7 +72,11 @@ class Grouper {
         if (items_[position] == kNoItem) job_.point_to_voxel[point] = -1;
       }
     });
-    size_ = sort_by_bits(items_, spare_, size_, format_.index_bits(), word_.bits);
+    const auto sorted = sort_by_bits(std::span(items_.get(), size_), spare_.get(),
+                                     bits_from(format_.index_bits(), word_.bits), std::identity(),
+                                     [](Item item) { return item != kNoItem; });
+    if (sorted.data() != items_.get()) std::swap(items_, spare_);
+    size_ = static_cast<int>(sorted.size());
   }
 
   bool starts_voxel(int position) const {
