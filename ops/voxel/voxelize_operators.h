@@ -125,7 +125,11 @@ class VoxelizeOperators {
 
   static at::Tensor positions_of(const at::Tensor& points) {
     if (points.scalar_type() == wide_type(points) && points.is_contiguous()) return points;
-    return packed_wide(points.narrow(-1, 0, kAxes));
+    // On the CPU, torch converts whole rows by vectors and parts of them value by value.
+    constexpr int64_t kMostColumnsToConvert = 16;
+    const bool takes_whole_rows =
+        points.is_cpu() && points.is_contiguous() && points.size(-1) <= kMostColumnsToConvert;
+    return packed_wide(takes_whole_rows ? points : points.narrow(-1, 0, kAxes));
   }
 
   static Clouds clouds_of(const at::Tensor& positions, const VoxelGrid& grid) {
