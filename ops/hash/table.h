@@ -49,8 +49,10 @@ constexpr uint32_t kFirstIndex = 2;
 template <int kInline>
 constexpr int kStored = greater(kInline, 1);
 
+constexpr int kMaxInline = 7;
+
 constexpr int inline_words(int64_t words) {
-  return words == 1 ? 1 : words <= 3 ? 3 : words <= 7 ? 7 : 0;
+  return words == 1 ? 1 : words <= 3 ? 3 : words <= kMaxInline ? kMaxInline : 0;
 }
 
 constexpr int slot_width(int64_t words) {
@@ -65,8 +67,8 @@ auto with_layout(int words, Run run) {
       return run(std::integral_constant<int, 1>());
     case 3:
       return run(std::integral_constant<int, 3>());
-    case 7:
-      return run(std::integral_constant<int, 7>());
+    case kMaxInline:
+      return run(std::integral_constant<int, kMaxInline>());
     default:
       return run(std::integral_constant<int, 0>());
   }

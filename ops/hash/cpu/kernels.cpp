@@ -27,13 +27,13 @@ void find(const Table& shared, const Batch& rows) {
 
 // Takes back the first `done` rows of an insert: backwards, so that each key is still where its
 // probes lead.
-template <int kInline>
+template <int kWords>
 void undo(const Table& table, const Batch& batch, int64_t done) {
+  const Searcher<kWords> map(table);
   for (int64_t row = done - 1; row >= 0; --row) {
     if (!batch.flag[row]) continue;
-    const auto key = table.key_of<kInline>(batch.rows + row * table.words);
-    const Hit hit = table.find(key, table.slot_count);
-    table.remove<kInline>(hit.slot, hit.index, kEmpty);
+    const Hit hit = map.find(map.hashed(batch.rows + row * table.words), table.slot_count);
+    table.remove<Searcher<kWords>::kInline>(hit.slot, hit.index, kEmpty);
   }
   for (int64_t row = 0; row < batch.count; ++row) batch.answer(row, kNoIndex);
 }
@@ -69,7 +69,7 @@ Outcome insert(const Table& shared, const Batch& rows) {
   if (outcome == Outcome::kDone) {
     *table.meta = meta;
   } else {
-    undo<Searcher<kWords>::kInline>(shared, rows, done);
+    undo<kWords>(shared, rows, done);
   }
   return outcome;
 }

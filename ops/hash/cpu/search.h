@@ -7,8 +7,6 @@
 
 namespace sceneops::hash_ops::cpu {
 
-constexpr int kMaxInline = 7;
-
 // Returns run(kWords): the keys' width as a constant, or 0 if slots hold tags in their place.
 template <int kWords = kMaxInline, class Run>
 auto with_width(int words, Run run) {
