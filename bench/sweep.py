@@ -73,17 +73,18 @@ def _maps(on_gpu: bool) -> Iterator[Sweep]:
 
 def _boxes(on_gpu: bool) -> Iterator[Sweep]:
     if on_gpu:
-        sizes = [31, 257, 1021, 4099, 8192, 8193, 32_771, 98_304, 98_305, 1_048_577]
+        # The sweep over all kept boxes ends at 8,192 of them, or at 5,120 with labels.
+        small, large = [31, 257, 1021], [32_771, 98_304, 98_305]
+        plain = [*small, 4099, 8192, 8193, *large, 1_048_577]
+        labelled, rotated = [*small, 5120, 5121, *large], [*small, 8192, 8193, *large]
     else:
-        sizes = [31, 127, 128, 255, 1021, 4099, 32_771]
+        plain = labelled = rotated = [31, 127, 128, 255, 1021, 4099, 32_771]
     # More boxes would need an image on which half types cannot tell their corners apart.
     fewer = [31, 1021, 32_771 if on_gpu else 4099]
     limits = {"eager": 300, "torchvision": 33_000 if on_gpu else 5000, "mmcv": 9000}
-    for job in (sized.NMS, sized.BATCHED_NMS, sized.NMS_ROTATED):
-        own = sizes if job is sized.NMS else [n for n in sizes if n not in (4099, 1_048_577)]
-        if on_gpu and job is sized.BATCHED_NMS:
-            own = [{8192: 5120, 8193: 5121}.get(n, n) for n in own]
-        yield Sweep(job, own, DTYPES, fewer, limits, ("torchvision", "mmcv", "eager"))
+    jobs = sized.NMS, sized.BATCHED_NMS, sized.NMS_ROTATED
+    for job, sizes in zip(jobs, (plain, labelled, rotated), strict=True):
+        yield Sweep(job, sizes, DTYPES, fewer, limits, ("torchvision", "mmcv", "eager"))
 
 
 def _voxels(on_gpu: bool) -> Iterator[Sweep]:
