@@ -108,7 +108,7 @@ def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
             (32, 16): [127, 768, 769, 8191],
         }
     else:
-        sizes = {(1, None): [31, 257, 599, 600, 2003, 32_771], (1, 16): [31, 257, 2003, 32_771]}
+        sizes = {(1, None): [31, 127, 299, 300, 2003, 32_771], (1, 16): [31, 257, 2003, 32_771]}
     # More points would mostly coincide in half types.
     fewer = [127, 4099, 131_071] if on_gpu else [31, 2000, 32_771]
     for (batch, k), counts in sizes.items():

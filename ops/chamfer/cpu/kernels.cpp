@@ -73,12 +73,13 @@ void walk_cloud(const Problem& problem, int64_t cloud, const Tree<T>& queries,
   const int64_t cost = kLeafPoints * (128 + 32 * int64_t{k});
   parallel_ranges(queries.leaf_count(), cost, [&](int64_t begin, int64_t end) {
     std::vector<Neighbour<T>> found(int64_t{kLeafPoints} * k);
+    int start = 0;
     for (int64_t index = begin; index < end; ++index) {
       const Leaf<T>& leaf = queries.view().leaves[index];
       // A collapsed cloud prunes little, but its leaves are all alike.
       const bool repeats =
           index > begin && have_equal_points(leaf, queries.view().leaves[index - 1]);
-      if (!repeats) walk(targets.view(), leaf, k, found.data());
+      if (!repeats) start = walk(targets.view(), leaf, k, found.data(), start);
       for (int64_t i = 0; i < kLeafPoints && leaf.indices[i] != kNoPoint; ++i) {
         write_row(problem, cloud, leaf.indices[i], &found[i * k], k);
       }
@@ -115,9 +116,10 @@ bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) 
   constexpr double kEachPointOfATree = 300;
   constexpr double kEachPlaceOfAHeap = 200;
   const auto places = static_cast<double>(lesser(problem.k, targets) - 1);
+  const double scans = problem.is_mutual() ? 2 : 1;
   // A walk pays for whole leaves of queries.
   return problem.dims <= kTreeDims && queries >= int64_t{2} * kLeafPoints &&
-         static_cast<double>(queries) *
+         scans * static_cast<double>(queries) *
                  (static_cast<double>(targets) + kEachPlaceOfAHeap * places) >=
              kEachPointOfATree * static_cast<double>(queries + targets);
 }

@@ -10,8 +10,8 @@ template <class T, int kNorm, class Best>
 class Walk {
  public:
   SCENEOPS_INLINE Walk(const TreeView<T>& tree, const Leaf<T>& queries, int first, int k,
-                       Neighbour<T>* found)
-      : best_(k, found), tree_(tree) {
+                       Neighbour<T>* found, int start)
+      : best_(k, found), tree_(tree), start_(start), next_start_(start) {
     Keys<T> is_nan{};
     for (int axis = 0; axis < kTreeDims; ++axis) {
       queries_[axis] = load(queries.coordinates[axis] + first);
@@ -21,9 +21,12 @@ class Walk {
         load(queries.indices + first) == kNoPoint ? Keys<T>{} + kNoChild<T> : is_nan & kNanKey<T>;
   }
 
-  SCENEOPS_INLINE void run() {
+  // Returns where the next queries along the curve should start.
+  SCENEOPS_INLINE int run() {
+    scan(tree_.leaves[start_]);
     visit(tree_.levels - 1, 0, simd::lanes_where(least_keys_ != kNoChild<T>));
     best_.finish();
+    return next_start_;
   }
 
  private:
@@ -71,6 +74,14 @@ class Walk {
       keys[i] = keys_of<T>(sums);
     }
     best_.offer(keys, leaf);
+  }
+
+  SCENEOPS_INLINE void enter_leaf(int index) {
+    if (index == start_) return;
+    constexpr int kLast = kLanes<T> - 1;
+    const Key<T> before = best_.worst().indices[kLast];
+    scan(tree_.leaves[index]);
+    if (best_.worst().indices[kLast] != before) next_start_ = index;
   }
 
   SCENEOPS_INLINE static int lowest_indexed(const Pack<T>& pack, unsigned children) {
@@ -121,7 +132,7 @@ class Walk {
         if (level > 0) {
           visit(level - 1, index * kFanOut + child, entering);
         } else {
-          scan(tree_.leaves[index * kFanOut + child]);
+          enter_leaf(index * kFanOut + child);
         }
       }
     }
@@ -132,32 +143,39 @@ class Walk {
   Keys<T> least_keys_;
   Best best_;
   const TreeView<T>& tree_;
+  int start_;
+  int next_start_;  // The leaf that last helped the last query.
 };
 
 template <class T, int kNorm, class Best>
-void walk_leaf(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found) {
+int walk_leaf(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found,
+              int start) {
   for (int first = 0; first < kLeafPoints && queries.indices[first] != kNoPoint;
        first += kLanes<T>) {
-    Walk<T, kNorm, Best>(targets, queries, first, k, found + int64_t{first} * k).run();
+    start =
+        Walk<T, kNorm, Best>(targets, queries, first, k, found + int64_t{first} * k, start).run();
   }
+  return start;
 }
 
 }  // namespace
 
 template <SimdLevel kLevel, class T, int kNorm>
-void walk_for(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found) {
-  if (k == 1) return walk_leaf<T, kNorm, BestOne<T>>(targets, queries, k, found);
-  if (k <= BestFew<T>::kMost) return walk_leaf<T, kNorm, BestFew<T>>(targets, queries, k, found);
-  walk_leaf<T, kNorm, BestMany<T>>(targets, queries, k, found);
+int walk_for(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found,
+             int start) {
+  if (k == 1) return walk_leaf<T, kNorm, BestOne<T>>(targets, queries, k, found, start);
+  if (k <= BestFew<T>::kMost)
+    return walk_leaf<T, kNorm, BestFew<T>>(targets, queries, k, found, start);
+  return walk_leaf<T, kNorm, BestMany<T>>(targets, queries, k, found, start);
 }
 
-template void walk_for<simd::kLevel, float, 1>(const TreeView<float>&, const Leaf<float>&, int,
-                                               Neighbour<float>*);
-template void walk_for<simd::kLevel, float, 2>(const TreeView<float>&, const Leaf<float>&, int,
-                                               Neighbour<float>*);
-template void walk_for<simd::kLevel, double, 1>(const TreeView<double>&, const Leaf<double>&, int,
-                                                Neighbour<double>*);
-template void walk_for<simd::kLevel, double, 2>(const TreeView<double>&, const Leaf<double>&, int,
-                                                Neighbour<double>*);
+template int walk_for<simd::kLevel, float, 1>(const TreeView<float>&, const Leaf<float>&, int,
+                                              Neighbour<float>*, int);
+template int walk_for<simd::kLevel, float, 2>(const TreeView<float>&, const Leaf<float>&, int,
+                                              Neighbour<float>*, int);
+template int walk_for<simd::kLevel, double, 1>(const TreeView<double>&, const Leaf<double>&, int,
+                                               Neighbour<double>*, int);
+template int walk_for<simd::kLevel, double, 2>(const TreeView<double>&, const Leaf<double>&, int,
+                                               Neighbour<double>*, int);
 
 }  // namespace sceneops::chamfer_ops::cpu

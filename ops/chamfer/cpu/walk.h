@@ -41,9 +41,11 @@ struct TreeView {
 };
 
 // Writes (kLeafPoints, k) neighbours, nearest first, but for the padding. k is at most the number
-// of targets.
+// of targets. The leaf of targets at `start` is tried first: a near one lets the walk prune from
+// the root on. Returns a good start for the next leaf of queries.
 template <SimdLevel kLevel, class T, int kNorm>
-void walk_for(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found);
+int walk_for(const TreeView<T>& targets, const Leaf<T>& queries, int k, Neighbour<T>* found,
+             int start);
 
 template <class T>
 auto walk_kernel(int norm) {
