@@ -63,9 +63,13 @@ struct Candidates {
         is_class_agnostic(problem.is_class_agnostic),
         rule(problem.iou_threshold) {}
 
+  SCENEOPS_INLINE const typename Box::Value* row(int64_t image, int id) const {
+    return rows + layout.box_index(image, id) * Box::kColumns;
+  }
+
   SCENEOPS_INLINE Candidate<Box> at(int64_t image, int id) const {
     const int64_t label = labels ? labels[id] : is_class_agnostic ? 0 : id % layout.classes;
-    return {Box::from_row(rows + layout.box_index(image, id) * Box::kColumns), label};
+    return {Box::from_row(row(image, id)), label};
   }
 
   Layout layout;

@@ -32,9 +32,19 @@ class Grid {
   void insert(const Hull& hull, const Cells& cells) {
     for (int row = 0; row < cells.rows; ++row) {
       for (int column = 0; column < cells.columns; ++column) {
-        const uint32_t bucket = (cells.first + row * stride_ + column) & mask_;
+        const uint32_t bucket = bucket_of(cells, row, column);
         if (free_slots_[bucket] % kFanOut == 0) extend(bucket);
         hulls_.set(free_slots_[bucket]++, hull);
+      }
+    }
+  }
+
+  // The first packs of the first few cells, which is all that most searches read.
+  void prefetch(const Cells& cells) const {
+    for (int row = 0; row < lesser(cells.rows, 2); ++row) {
+      for (int column = 0; column < lesser(cells.columns, 2); ++column) {
+        const int pack = first_packs_[bucket_of(cells, row, column)];
+        if (pack != kNoPack) hulls_.prefetch(pack);
       }
     }
   }
@@ -59,6 +69,10 @@ class Grid {
       return static_cast<int>(lesser(greater((position - origin) * scale, -kReach), kReach));
     }
   };
+
+  uint32_t bucket_of(const Cells& cells, int row, int column) const {
+    return (cells.first + row * stride_ + column) & mask_;
+  }
 
   static Outline core_of(const Hull& hull) {
     const Outline& box = hull.outline;

@@ -50,6 +50,13 @@ class HullList {
     return {outline, pack.quota[lane], pack.label[lane], pack.rank[lane], -kInfinity};
   }
 
+  void prefetch(int pack) const {
+    constexpr size_t kLine = alignof(HullPack);
+    for (size_t byte = 0; byte < sizeof(HullPack); byte += kLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(&packs_[pack]) + byte);
+    }
+  }
+
   int rank_at(int slot) const { return packs_[slot / kFanOut].rank[slot % kFanOut]; }
 
   int size() const { return size_; }

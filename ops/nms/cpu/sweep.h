@@ -36,8 +36,10 @@ class Sweep {
 
       // Apart from the searches, whose branches are hard to predict, these loads overlap.
       const int count = lesser(total - first, kBlock);
+      for (int i = 0; i < count; ++i) __builtin_prefetch(candidates_.row(image_, order[first + i]));
       for (int i = 0; i < count; ++i) prepare(order[first + i], block_[i]);
       for (int i = 0; i < count; ++i) {
+        if (grid_ && i + kAhead < count) grid_->prefetch(block_[i + kAhead].cells);
         Visit& visit = block_[i];
         if (!visit.hull.is_inert() && !(grid_ ? joins_grid(visit) : joins_list(visit))) continue;
         kept_ids[kept++] = visit.id;
@@ -50,6 +52,7 @@ class Sweep {
 
  private:
   static constexpr int kBlock = 64;
+  static constexpr int kAhead = 3;
   static constexpr bool kIsRotated = Box::kColumns == 5;
 
   struct Visit {
