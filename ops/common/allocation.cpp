@@ -1,6 +1,7 @@
 #include "ops/common/allocation.h"
 
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 
 #ifdef SCENEOPS_WITH_CUDA
@@ -10,11 +11,13 @@
 namespace sceneops {
 
 at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near) {
-#ifdef SCENEOPS_WITH_CUDA
   // The dispatcher adds most of a microsecond, which shows beside a short kernel. Fake tensors need
   // it, and so does deterministic mode, where it fills new memory.
-  if (near.is_cuda() && !near.unsafeGetTensorImpl()->is_python_dispatch() &&
-      !at::globalContext().deterministicAlgorithms()) {
+  const bool is_plain = !near.unsafeGetTensorImpl()->is_python_dispatch() &&
+                        !at::globalContext().deterministicAlgorithms();
+  if (is_plain && near.is_cpu()) return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), type);
+#ifdef SCENEOPS_WITH_CUDA
+  if (is_plain && near.is_cuda()) {
     return at::detail::empty_cuda(C10_AS_INTARRAYREF_SLOW(sizes), type, near.device(), {});
   }
 #endif
