@@ -125,8 +125,9 @@ class VoxelizeOperators {
 
   static at::Tensor positions_of(const at::Tensor& points) {
     if (points.scalar_type() == wide_type(points) && points.is_contiguous()) return points;
-    // On the CPU, torch converts whole rows by vectors and parts of them value by value.
-    constexpr int64_t kMostColumnsToConvert = 16;
+    // On the CPU, torch converts whole rows by vectors and parts of them value by value. Wider rows
+    // lose that gain to the size of the copy.
+    constexpr int64_t kMostColumnsToConvert = 8;
     const bool takes_whole_rows =
         points.is_cpu() && points.is_contiguous() && points.size(-1) <= kMostColumnsToConvert;
     return packed_wide(takes_whole_rows ? points : points.narrow(-1, 0, kAxes));
