@@ -113,7 +113,8 @@ void walk_pair(const Problem& problem, int64_t cloud) {
 
 // Costs are in the pairs that a scan meets in the same time.
 bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) {
-  constexpr double kEachPointOfATree = 300;
+  constexpr double kSetUp = 6e4;
+  constexpr double kEachPointOfATree = 200;
   constexpr double kEachPlaceOfAHeap = 200;
   const auto places = static_cast<double>(lesser(problem.k, targets) - 1);
   const double scans = problem.is_mutual() ? 2 : 1;
@@ -121,7 +122,7 @@ bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) 
   return problem.dims <= kTreeDims && queries >= int64_t{2} * kLeafPoints &&
          scans * static_cast<double>(queries) *
                  (static_cast<double>(targets) + kEachPlaceOfAHeap * places) >=
-             kEachPointOfATree * static_cast<double>(queries + targets);
+             kSetUp + kEachPointOfATree * static_cast<double>(queries + targets);
 }
 
 template <class T>

@@ -51,10 +51,11 @@ def test_any_dimension(dims, norm, device):
         (33, 32),
         (256, 129),
         (257, 1999),
+        # The CPU starts to prune: for chamfer, and then for knn.
         (299, 299),
         (300, 300),
-        (599, 599),
-        (600, 600),
+        (516, 516),
+        (517, 517),
     ],
 )
 def test_sizes_with_ties(n, m, device):
@@ -156,6 +157,20 @@ def test_pruning_with_lengths(dtype, device):
     for k in (1, 3):
         found = (sceneops.knn(*pair, k, x_lengths, y_lengths) for pair in ((x, y), plain))
         assert_identical(*found)
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_a_few_hard_queries_among_easy_ones(norm, device):
+    """At a sphere's centre, CUDA hands parts of a leaf to a whole block; some are one point."""
+    y = F.normalize(torch.randn(2, PRUNED, 3), p=norm, dim=2)
+    x = y[:, torch.randperm(PRUNED)] + 1e-3 * torch.randn_like(y)
+    x[:, 0:40] = 1e-7 * torch.randn(2, 5, 3).repeat(1, 8, 1)
+    x[:, 40:61] = 1e-7 * torch.randn(2, 21, 3)
+    x[:, 61:74] = 1e-3 * torch.randn(2, 1, 3)
+    x, y = x.to(device), y.to(device)
+    lengths = torch.tensor([[PRUNED - 7, 101], [PRUNED - 1, PRUNED - 333]], device=device)
+    pairs = (x, y), (over_all_pairs(x), over_all_pairs(y))
+    assert_identical(*(sceneops.chamfer(*pair, *lengths, norm=norm) for pair in pairs))
 
 
 def test_bunny_scans(data_dir, device):
