@@ -73,7 +73,7 @@ def _maps(on_gpu: bool) -> Iterator[Sweep]:
 
 def _boxes(on_gpu: bool) -> Iterator[Sweep]:
     if on_gpu:
-        # The sweep over all kept boxes ends at 8,192 of them, or at 5,120 with labels.
+        # NMS changes its method after 8,192 boxes, or after 5,120 with labels.
         small, large = [31, 257, 1021], [32_771, 98_304, 98_305]
         plain = [*small, 4099, 8192, 8193, *large, 1_048_577]
         labelled, rotated = [*small, 5120, 5121, *large], [*small, 8192, 8193, *large]

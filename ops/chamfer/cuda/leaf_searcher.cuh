@@ -16,7 +16,7 @@ struct Stage {
   Quad queries[kWarpSize];
 };
 
-// A budget counts the time that it takes to try one query against a leaf.
+// The unit of a budget is the time that it takes to try one query against a leaf.
 constexpr int kTestCost = 2;
 constexpr int kLoadCost = 2;
 constexpr int kWholeScanCost = 12;  // All queries at once.
@@ -77,6 +77,7 @@ class LeafSearcher {
     return ballot(query_.bound<kNorm>(Node<float>(node)) < best_);
   }
 
+  // The budget is tested last, so that each query has a neighbour for a later search to start from.
   __device__ __forceinline__ bool scan(const Leaf<float>& leaf, unsigned takers) {
     const int count = __popc(takers);
     budget_ -= kLoadCost + lesser(count, kWholeScanCost);
@@ -160,7 +161,7 @@ class LeafSearcher {
   int budget_;
   Node<float> box_;
   float middle_[kTreeDims];
-  int searching_lane_;  // For this lane's query.
+  int searching_lane_;  // For this lane's query. That of a lane not served is another, or -1.
   Found best_;
   int reach_;
 };

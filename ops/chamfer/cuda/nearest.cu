@@ -12,6 +12,7 @@ namespace sceneops::chamfer_ops::cuda {
 namespace {
 
 constexpr int kWarps = 4;
+constexpr int kResidentBlocks = 7;  // Leaves a thread 72 registers.
 constexpr int kHardWarps = 16;
 
 // A lane's query, and the tree that it searches.
@@ -70,14 +71,17 @@ __device__ __forceinline__ unsigned lanes_after_jumps(const Task& task) {
 }
 
 template <int kNorm>
-__global__ void __launch_bounds__(kWarps* kWarpSize, 7) nearest_kernel(const NearestJob job) {
+__global__ void __launch_bounds__(kWarps* kWarpSize, kResidentBlocks)
+    nearest_kernel(const NearestJob job) {
   __shared__ Stage stages[kWarps];
   __shared__ Trail<float> trails[kWarps];
   const int number = blockIdx.x * kWarps + uniform_warp_index();
   if (number >= job.tasks) return;
   const Task task = job.task(number);
-  // The parts share it. In a large cloud, other warps keep the GPU busy for longer.
-  int budget = greater(700, task.targets.nodes_at(0) / 16);
+  // The parts share one budget. In a large cloud, other warps keep the GPU busy for longer.
+  constexpr int kLeastBudget = 700;
+  constexpr int kLeavesPerUnit = 16;
+  int budget = greater(kLeastBudget, task.targets.nodes_at(0) / kLeavesPerUnit);
   unsigned starts = lanes_after_jumps(task) | 1;
   unsigned unfinished = 0;
   for (unsigned left = ballot(task.place >= 0); left != 0;) {

@@ -74,6 +74,7 @@ std::span<T> sort_by_bits(std::span<T> items, T* spare, uint64_t bits, const Key
                           const Keeps& keeps = {}) {
   // A bin costs about as much as an item, so few items take short digits.
   const int most_bits = greater(lesser(bits_to_hold(items.size()) - 1, 11), 4);
+  // With no bit left, the shift must still be below 64.
   const auto lowest_of = [](uint64_t left) { return std::countr_zero(left) % 64; };
   const int width = digit_bits(bits_to_hold(bits >> lowest_of(bits)), most_bits);
   // Even with no bit to sort by, one pass leaves items out.
