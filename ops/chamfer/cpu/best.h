@@ -10,6 +10,7 @@
 #include "ops/chamfer/cpu/lanes.h"
 #include "ops/chamfer/cpu/walk.h"
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): clang-format misreads the joined form.
 namespace sceneops::chamfer_ops::cpu {
 // Each vector width has classes of its own.
 inline namespace SCENEOPS_SIMD_LEVEL {

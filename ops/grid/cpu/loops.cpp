@@ -198,7 +198,8 @@ void scatter(const BlendJob& job, int owner, int owners) {
   const int corners = corners_of(job.mode);
   // The blocks in use have the low indices, so they are dealt out by a hash.
   const auto is_own = [&](int block) {
-    return uint64_t{static_cast<uint32_t>(block) * 0x9e3779b9U} * owners >> 32 == unsigned(owner);
+    return uint64_t{static_cast<uint32_t>(block) * 0x9e3779b9U} * owners >> 32 ==
+           static_cast<unsigned>(owner);
   };
   const auto find = [&](int64_t point) {
     bool has_own = false;
