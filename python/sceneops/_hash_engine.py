@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops import _hash_checkpoints as checkpoints
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 
 Device = torch.device | str | int
+
+# Looked up once, since a small find is mostly the host's time.
+_hash_find = torch.ops.sceneops.hash_find
 
 
 class ASHEngine(nn.Module):
@@ -99,7 +103,7 @@ class ASHEngine(nn.Module):
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each key's int64 index, 0 at a miss, and whether it was found."""
         slots, stored, _, _, meta = self._state()
-        indices, masks = torch.ops.sceneops.hash_find(slots, stored, meta, _query(keys, stored))
+        indices, masks = _hash_find(slots, stored, meta, _query(keys, stored))
         return indices, masks
 
     @torch.jit.export
