@@ -10,12 +10,30 @@ import torch
 from torch import Tensor
 
 from bench import workloads
-from bench.families import chamfer, correlation, grid, hash, nms, roi_align, voxel, warp
+from bench.families import (
+    chamfer,
+    correlation,
+    grid,
+    hash,
+    nms,
+    reconstruction,
+    roi_align,
+    voxel,
+    warp,
+)
 from bench.features import Features, describe
 from bench.row import Contest, Group, Row, Step
 
-# A count, or a shape. The work is taken to grow with its product.
-Size = int | tuple[int, ...]
+
+@dataclass(frozen=True)
+class Sphere:
+    """A grid's scene. Its camera has whole pixels if the radius is a multiple of 5."""
+
+    radius: int
+
+
+# A count, a shape or a scene. The work is taken to grow with the product, or with the area.
+Size = int | tuple[int, ...] | Sphere
 
 
 @dataclass(frozen=True)
@@ -35,14 +53,22 @@ class Job:
         self, size: Size, form: Format, group: Group, device: str, admits: Callable[[str], bool]
     ) -> Row:
         series = self.name + describe(form.dtype, form.channels_last)
-        label = f"{size:,}" if isinstance(size, int) else "x".join(map(str, size))
+        label = _label(size)
         timing = self.gpu_timing if device == "cuda" else "call"
         contest = partial(self.contest, size, form, device)
         step = Step(series, label, work(size))
         return Row(f"{series}: {label}", group, device, timing, contest, step=step, admits=admits)
 
 
+def _label(size: Size) -> str:
+    if isinstance(size, Sphere):
+        return f"radius {size.radius}"
+    return f"{size:,}" if isinstance(size, int) else "x".join(map(str, size))
+
+
 def work(size: Size) -> int:
+    if isinstance(size, Sphere):
+        return size.radius**2
     return size if isinstance(size, int) else math.prod(size)
 
 
@@ -141,3 +167,16 @@ def interpolate(with_backward: bool) -> Job:
         return grid.interpolation_contest(8, int(with_backward), device, scene, form.dtype)
 
     return Job("grid linear" + (" with backward" if with_backward else ""), contest)
+
+
+def _on_sphere(name: str, make: Callable[[bool, str, grid.Scene], Contest]) -> Job:
+    def contest(sphere: Sphere, _: Format, device: str) -> Contest:
+        points = grid.POINTS * sphere.radius**2 // grid.RADIUS**2
+        return make(False, device, grid.Scene(points, sphere.radius))
+
+    return Job(name, contest)
+
+
+RAYS = Job("ray_sample", lambda n, _, device: reconstruction.ray_contest(64, device, n))
+MESHING = _on_sphere("marching_cubes", reconstruction.mesh_contest)
+FUSION = _on_sphere("integrate_", reconstruction.fusion_contest)

@@ -12,7 +12,7 @@ import torch
 from bench import sized
 from bench.result import ALL_PAIRS
 from bench.row import OURS, Row
-from bench.sized import Format, Job, Size
+from bench.sized import Format, Job, Size, Sphere
 
 FLOATS = torch.float32, torch.float16, torch.bfloat16, torch.float64
 DTYPES = [Format(dtype) for dtype in FLOATS]
@@ -85,6 +85,8 @@ def _boxes(on_gpu: bool) -> Iterator[Sweep]:
     jobs = sized.NMS, sized.BATCHED_NMS, sized.NMS_ROTATED
     for job, sizes in zip(jobs, (plain, labelled, rotated), strict=True):
         yield Sweep(job, sizes, DTYPES, fewer, limits, ("torchvision", "mmcv", "eager"))
+    images = [1, 3, 17, 129] if on_gpu else [1, 3, 17]
+    yield Sweep(sized.NMS_PADDED, images, limits={"eager": 0, "torchvision": 17})
 
 
 def _voxels(on_gpu: bool) -> Iterator[Sweep]:
@@ -95,7 +97,7 @@ def _voxels(on_gpu: bool) -> Iterator[Sweep]:
     yield Sweep(sized.VOXELIZE, around_guess, DTYPES, fewer, {"mmcv": 10_000})
     yield Sweep(sized.VOXELIZE_DYNAMIC, sizes, DTYPES, fewer)
     yield Sweep(sized.scatter(5, "mean"), sizes, DTYPES, fewer)
-    yield Sweep(sized.scatter(64, "max"), fewer)
+    yield Sweep(sized.scatter(64, "max"), fewer, DTYPES)
 
 
 def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
@@ -103,9 +105,9 @@ def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
     if on_gpu:
         sizes = {
             (1, None): [127, 1021, 8191, 17_356, 17_357, 131_071, 1_048_577],
-            (32, None): [127, 2049, 3940, 3941, 6063],
+            (32, None): [31, 127, 2049, 3940, 3941, 6063, 32_771],
             (1, 16): [127, 1021, 3842, 3843, 131_071, 1_048_577],
-            (32, 16): [127, 768, 769, 8191],
+            (32, 16): [31, 127, 768, 769, 8191, 32_771],
         }
     else:
         sizes = {(1, None): [31, 127, 299, 300, 2003, 32_771], (1, 16): [31, 257, 2003, 32_771]}
@@ -113,9 +115,10 @@ def _neighbours(on_gpu: bool) -> Iterator[Sweep]:
     fewer = [127, 4099, 131_071] if on_gpu else [31, 2000, 32_771]
     for (batch, k), counts in sizes.items():
         limits = {"eager": 4099 // batch if on_gpu else 300, "pytorch3d": 10_000}
-        formats = DTYPES if batch == 1 else DTYPES[:1]
         peers = "eager", "pytorch3d", "scipy"
-        yield Sweep(sized.search(batch, k), counts, formats, fewer, limits, peers)
+        yield Sweep(
+            sized.search(batch, k), counts, DTYPES, fewer if batch == 1 else (), limits, peers
+        )
 
 
 def _maps_of_keys(on_gpu: bool) -> Iterator[Sweep]:
@@ -128,7 +131,15 @@ def _maps_of_keys(on_gpu: bool) -> Iterator[Sweep]:
         yield Sweep(sized.interpolate(with_backward), points, DTYPES, limits={"eager": 200_000})
 
 
+def _reconstruction(on_gpu: bool) -> Iterator[Sweep]:
+    rays = [1021, 16_381, 131_071, 1_048_577] if on_gpu else [31, 1021, 32_771]
+    yield Sweep(sized.RAYS, rays, limits={"eager": 200_000})
+    radii = [15, 35, 115, 475] if on_gpu else [15, 35, 115]
+    for job in (sized.MESHING, sized.FUSION):
+        yield Sweep(job, [Sphere(radius) for radius in radii])
+
+
 def rows(device: str) -> Iterator[Row]:
-    for sweeps in (_maps, _boxes, _voxels, _neighbours, _maps_of_keys):
+    for sweeps in (_maps, _boxes, _voxels, _neighbours, _maps_of_keys, _reconstruction):
         for sweep in sweeps(device == "cuda"):
             yield from sweep.rows(device)
