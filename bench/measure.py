@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from bench import timing
+from bench import memory, timing
 from bench.machine import Machine
 from bench.result import Result
 from bench.row import OURS, RatioTarget, Row, Run, TimeTarget, Unsupported
@@ -16,14 +16,15 @@ def measure(row: Row, machine: Machine, is_chosen: Callable[[str], bool]) -> Res
         row.name, row.group, row.device, row.timing, target_mib=row.target_mib, step=row.step
     )
     budget = timing.SHORT if row.group == "sweep" else timing.FULL
-    tests_scale = row.group == "scale" and row.device == "cuda"
+    tests_scale = row.group == "scale"
     # A row that breaks as a whole leaves ours unmeasured, which counts as our failure.
     with _recording_failure(result, OURS):
-        if tests_scale:  # Blocks cached for other sizes would crowd out the largest rows.
+        if tests_scale and row.device == "cuda":
+            # Blocks cached for other sizes would crowd out the largest rows.
             torch.cuda.empty_cache()
         runs = _checked_runs(row, machine, is_chosen, result)
         if (row.target_mib or tests_scale) and OURS in runs:
-            result.peak_mib = _peak_gpu_mib(runs[OURS])
+            result.peak_mib = memory.peak_mib(runs[OURS], row.device)
         if row.timing == "call":
             result.times = timing.call_ms(runs, row.device, budget)
         else:
@@ -58,13 +59,6 @@ def _checked_runs(
                 result.floor = machine.floor_ms(contest.cost(output))
             runs[name] = run
     return runs
-
-
-def _peak_gpu_mib(run: Run) -> float:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    run()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
 @contextmanager

@@ -153,7 +153,7 @@ def scaling(results: Iterable[Result]) -> str:
                 "Sizes": f"{small.size} → {large.size}",
                 "Time": f"{_time(a, OURS)} → {_time(b, OURS)}",
                 "Growth of time": growth(a.times.get(OURS), b.times.get(OURS)),
-                "MiB": f"{_mib(a.peak_mib)} → {_mib(b.peak_mib)}" if a.device == "cuda" else "",
+                "MiB": f"{_mib(a.peak_mib)} → {_mib(b.peak_mib)}" if a.peak_mib is not None else "",
                 "Growth of memory": growth(a.peak_mib, b.peak_mib),
             }
         )
