@@ -1,7 +1,8 @@
-"""examples/cpp, built against `cmake --install` as any other project would be."""
+"""examples/cpp and the manual's C++, built against `cmake --install` as any project would be."""
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,6 +14,12 @@ import sceneops
 from deploy.commands import CHECKOUT, cmake, error_of, output_of
 
 MOVED_RIGHT = "median flow: 3, 0 px"
+SAMPLE = re.compile(r"^```cpp\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SAMPLES = {
+    f"{page.stem}-{number}": code
+    for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+    for number, code in enumerate(SAMPLE.findall(page.read_text()))
+}
 
 
 class BlockMatcher(torch.nn.Module):
@@ -24,6 +31,14 @@ class BlockMatcher(torch.nn.Module):
         return torch.stack([best % 9 - 4, best // 9 - 4]).float().view(1, 2, 1, 1)
 
 
+def add_samples(source):
+    with (source / "CMakeLists.txt").open("a") as project:
+        for name, code in SAMPLES.items():
+            (source / f"{name}.cpp").write_text(code)
+            project.write(f"add_executable({name} {name}.cpp)\n")
+            project.write(f"target_link_libraries({name} PRIVATE sceneops::sceneops)\n")
+
+
 def build_example(folder):
     build = Path(sceneops.cmake_prefix_path).parents[1]
     if not (build / "cmake_install.cmake").is_file():
@@ -31,6 +46,7 @@ def build_example(folder):
     output_of(cmake(), "--install", build, "--prefix", folder / "first prefix")
     (folder / "first prefix").rename(folder / "moved prefix")
     shutil.copytree(CHECKOUT / "examples/cpp", folder / "source")
+    add_samples(folder / "source")
     output_of(
         *(cmake(), "-S", folder / "source", "-B", folder / "build"),
         f"-DCMAKE_PREFIX_PATH={folder / 'moved prefix'}",
@@ -62,6 +78,12 @@ def prefix(example):
 
 def test_an_operator_is_called_through_its_header(example):
     assert output_of(example / "build/suppress") == "kept [1, 2]"
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_manuals_samples_print_what_they_state(example, name):
+    stated = re.findall(r"// Prints: (.*)", SAMPLES[name])
+    assert output_of(example / "build" / name).splitlines() == stated
 
 
 def test_linking_keeps_the_operators(example):
