@@ -86,9 +86,6 @@ class Sweep {
     if (kIsRotated) return 4 + 56 / threads;
     // A larger grid leaves the cache, whereas a tree is searched in order of place.
     constexpr int kMostCached = 1 << 18;
-    // Beyond this nearly every read of the grid goes to memory.
-    constexpr int kMostPartlyCached = 1 << 20;
-    if (total > kMostPartlyCached) return 2 + 7 / threads;
     return 3 + (total > kMostCached ? 18 : 36) / threads;
   }
 
