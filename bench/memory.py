@@ -25,7 +25,8 @@ def _peak_on_gpu(run: Run) -> float:
 
 
 def _peak_resident(run: Run) -> float | None:
-    # Freed memory that stayed resident would serve the call unseen.
+    # Freed memory that stayed resident would serve the call unseen. The top of a worker thread's
+    # arena still can: one arena for all would mend that, but slows scipy's threads.
     if not allocator.release_freed_memory():
         return None
     try:

@@ -1,4 +1,4 @@
-"""The `sweep` group: series of awkward sizes over three decades, in each dtype and memory format.
+"""The `sweep` group: series of awkward sizes, most over three decades, in each dtype and layout.
 
 Sizes that differ by one lie on both sides of a change of method in ops/.
 """
