@@ -12,12 +12,13 @@ import torch
 
 import sceneops
 from deploy.commands import CHECKOUT, cmake, error_of, output_of
+from support.manual import PAGES
 
 MOVED_RIGHT = "median flow: 3, 0 px"
 SAMPLE = re.compile(r"^```cpp\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SAMPLES = {
     f"{page.stem}-{number}": code
-    for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+    for page in PAGES
     for number, code in enumerate(SAMPLE.findall(page.read_text()))
 }
 
