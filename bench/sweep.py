@@ -73,10 +73,11 @@ def _maps(on_gpu: bool) -> Iterator[Sweep]:
 
 def _boxes(on_gpu: bool) -> Iterator[Sweep]:
     if on_gpu:
-        # NMS changes its method after 8,192 boxes, or after 5,120 with labels.
+        # NMS changes its method after 12,288 boxes, or after 8,192 with labels.
         small, large = [31, 257, 1021], [32_771, 98_304, 98_305]
-        plain = [*small, 4099, 8192, 8193, *large, 1_048_577]
-        labelled, rotated = [*small, 5120, 5121, *large], [*small, 8192, 8193, *large]
+        plain = [*small, 4099, 12_288, 12_289, *large, 1_048_577]
+        labelled = [*small, 4099, 8192, 8193, *large]
+        rotated = plain[:-1]
     else:
         plain = labelled = rotated = [31, 127, 128, 255, 1021, 4099, 32_771]
     # More boxes would need an image on which half types cannot tell their corners apart.

@@ -60,6 +60,14 @@ __device__ __forceinline__ T sum_over_lanes(T value, int lanes = kWarpSize) {
   return value;
 }
 
+__device__ __forceinline__ unsigned sum_in_warp(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kWholeWarp, value);
+#else
+  return sum_over_lanes(value);
+#endif
+}
+
 // Over this lane and those before it.
 template <class Integer>
 __device__ __forceinline__ Integer running_sum(Integer value) {

@@ -19,6 +19,34 @@ struct Order {
   int capacity;
 };
 
+// line_up.cu and relay.cu: all pairs of a few thousand boxes, in one launch each.
+
+constexpr int kGroupSize = 32;
+
+// A group's kept boxes in the low half, and its dropped ones in the high half. Many blocks poll
+// these, so each has a cache line of its own.
+struct alignas(128) Verdicts {
+  uint64_t bits;
+};
+
+// The boxes of one image, by rank.
+struct Lineup {
+  int size;
+  int* ids;
+  Hull* hulls;
+  void* candidates;
+  Verdicts* verdicts;
+  int* started_blocks;
+
+  SCENEOPS_INLINE int groups() const { return ceil_div(size, kGroupSize); }
+};
+
+// Fills the lineup, with no verdict yet.
+cudaError_t line_up(const Gpu& gpu, const Problem& problem, const Lineup& lineup);
+// The count is written once, so it may be host memory. It comes before the ids.
+cudaError_t launch_relay(const Gpu& gpu, const Problem& problem, const Lineup& lineup,
+                         int64_t* kept_ids, int64_t* kept_count);
+
 // merge_sort.cu: one launch, and counts that only the device knows. `order` has counts if the
 // problem has a score threshold.
 

@@ -9,9 +9,32 @@ namespace sceneops::nms_ops::cuda {
 namespace {
 
 // The sizes up to which few launches matter more than little work.
-constexpr int kMostToSweep = 8192;
-constexpr int kMostToSweepWithLabels = 5120;  // More boxes are kept, and a tree parts the labels.
+constexpr int kMostToRelay = 12288;
+constexpr int kMostToRelayWithLabels = 8192;  // More boxes are kept, and a tree parts the labels.
+constexpr int kMostToSweep = 8192;            // Of the boxes that a pass of the tree defers.
 constexpr int kMostToMerge = 98304;
+
+size_t candidate_bytes(const Problem& problem) {
+  return with_candidates(problem, [](auto all) { return sizeof(all.at(0, 0)); });
+}
+
+int64_t relay(const Gpu& gpu, const Problem& problem, int64_t* kept) {
+  constexpr int64_t kUnknown = -1;
+  const Mailbox<int64_t> count(kUnknown);
+  const int size = problem.layout.rows;
+  with_carver([&](Carver& memory) {
+    const Lineup lineup{size,
+                        memory.take<int>(size),
+                        memory.take<Hull>(size),
+                        memory.take<std::byte>(size * candidate_bytes(problem)),
+                        memory.take<Verdicts>(ceil_div(size, kGroupSize)),
+                        memory.take<int>(1)};
+    if (memory.is_only_counting()) return;
+    check(line_up(gpu, problem, lineup));
+    check(launch_relay(gpu, problem, lineup, kept, count.on_device()));
+  });
+  return count.watch(gpu, kUnknown);
+}
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
   with_carver([&](Carver& memory) { check(merge_sort_scores(gpu, problem, order, memory)); });
@@ -78,8 +101,7 @@ class TreeNms {
         kept_(kept),
         size_(order.capacity),
         hulls_(size_),
-        candidates_(size_ *
-                    with_candidates(problem, [](auto all) { return sizeof(all.at(0, 0)); })),
+        candidates_(size_ * candidate_bytes(problem)),
         nodes_(size_ / (kFanOut - 1) + kTreeLevels),
         fates_(size_),
         tally_(1),
@@ -160,14 +182,12 @@ class TreeNms {
 }  // namespace
 
 int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept) {
+  const int size = problem.layout.rows;
+  if (size <= (problem.labels ? kMostToRelayWithLabels : kMostToRelay)) {
+    return relay(gpu, problem, kept);
+  }
   const Buffer<int> ids = visiting_order(gpu, problem);
-  const Order order{ids.get(), nullptr, problem.layout.rows};
-  if (order.capacity > (problem.labels ? kMostToSweepWithLabels : kMostToSweep))
-    return TreeNms(gpu, problem, order, kept).run();
-
-  const Mailbox<int64_t> count;
-  run_sweep(gpu, problem, {order, nullptr, order.capacity, kept, count.on_device()});
-  return count.wait(gpu);
+  return TreeNms(gpu, problem, {ids.get(), nullptr, size}, kept).run();
 }
 
 void detect(const Gpu& gpu, const Problem& problem, const DetectionRows& rows) {

@@ -6,7 +6,7 @@ import torch
 
 import sceneops
 from nms import samples
-from nms.switches import TREE_SIZE
+from nms.switches import CUDA_RELAY_WINDOW, TREE_SIZE
 
 
 def run_nms(boxes, scores, threshold, idxs=None):
@@ -30,9 +30,10 @@ def assert_kept(actual, expected, note=""):
 
 def _filler(like, threshold, is_uneven):
     """Disjoint boxes within [-256, -32] on both axes, where every dtype is exact."""
+    size = TREE_SIZE[like.device.type]
     if threshold < 0:  # Then only NaN is harmless.
-        return like.new_full((TREE_SIZE, like.size(1)), math.nan)
-    index, side = torch.arange(TREE_SIZE, device=like.device), math.isqrt(TREE_SIZE) + 1
+        return like.new_full((size, like.size(1)), math.nan)
+    index, side = torch.arange(size, device=like.device), math.isqrt(size) + 1
     corner = torch.stack([index % side, index // side], 1) - 256.0
     boxes = torch.cat([corner, corner + 1], 1)
     if is_uneven:
@@ -42,12 +43,12 @@ def _filler(like, threshold, is_uneven):
     return (boxes if like.size(1) == 4 else samples.as_rotated(boxes)).to(like.dtype)
 
 
-def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False, size=TREE_SIZE):
+def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False, size=None):
     """Adds enough better boxes to call for the tree, or on the CPU, if they are even, the grid.
 
     `boxes` must keep clear of `_filler`'s.
     """
-    n = len(boxes)
+    n, size = len(boxes), size or TREE_SIZE[boxes.device.type]
     boxes = torch.cat([boxes, _filler(boxes, threshold, is_uneven)[:size]])
     scores = torch.cat([scores, scores.new_full((size,), math.inf)])
     idxs = None if idxs is None else torch.cat([idxs, idxs[:1].expand(size)])
@@ -69,5 +70,8 @@ def assert_every_route_keeps(expected, device, boxes, scores, threshold, idxs=No
     if device == "cpu":
         kept = in_a_crowd(*arguments, idxs, is_uneven=True)
         assert_kept(kept, expected, f"in an uneven crowd, at {threshold}")
+    else:
+        kept = in_a_crowd(*arguments, idxs, size=CUDA_RELAY_WINDOW - 7)
+        assert_kept(kept, expected, f"across the end of the relay's window, at {threshold}")
     if idxs is None and boxes.size(1) == 4:
         assert_kept(as_one_image(*arguments), expected, f"by nms_padded, at {threshold}")

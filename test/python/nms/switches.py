@@ -5,9 +5,11 @@ CUDA_SORT_RUN = 256
 CUDA_CHUNK = 1024
 # Keys over all images at which the sweep's sort merges another number of runs at once.
 CUDA_MERGE_CHANGES = (32_768, 262_144)
-# The sweep serves up to this many boxes, and the tree more.
-CUDA_SWEEP_LIMIT = 8192
-CUDA_LABELLED_SWEEP_LIMIT = 5120
+# The relay serves up to this many boxes, and the tree more.
+CUDA_RELAY_LIMIT = 12_288
+CUDA_LABELLED_RELAY_LIMIT = 8192
+# The relay watches this many rivals at once.
+CUDA_RELAY_WINDOW = 2048
 CUDA_TREE_LEVELS = (1024, 32_768)
 CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304
@@ -20,8 +22,8 @@ CPU_LABEL_GROUPS = 128
 # So many kept boxes move from a list to a grid, if twice as many are still to come.
 CPU_LIST_LIMIT = 192
 
-# Past CUDA_SWEEP_LIMIT, and enough to crowd the cells of the CPU's grid.
-TREE_SIZE = 12_001
+# Enough to crowd the cells of the CPU's grid, and to pass the relay's limit.
+TREE_SIZE = {"cpu": 12_001, "cuda": CUDA_RELAY_LIMIT + 1001}
 
 # Below this threshold the screen passes any overlap.
 LEAST_SCREENED_THRESHOLD = 2**-8
@@ -46,8 +48,8 @@ SIZES = on_both_sides(
     CUDA_SORT_RUN,
     CUDA_CHUNK,
     2 * CUDA_CHUNK,
-    CUDA_SWEEP_LIMIT,
-    CUDA_LABELLED_SWEEP_LIMIT,
+    CUDA_RELAY_LIMIT,
+    CUDA_LABELLED_RELAY_LIMIT,
     CUDA_OWN_SORT_LIMIT,
     *CUDA_TREE_LEVELS,
     *CPU_TREE_LEVELS,

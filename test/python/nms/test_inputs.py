@@ -33,7 +33,7 @@ def test_layout(call, layout, device):
 @pytest.mark.parametrize("layout", BOX_LAYOUTS[:-1])
 @pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
 def test_layout_of_many_boxes(is_rotated, layout, device):
-    scene = scenes.clusters(switches.TREE_SIZE, device, is_rotated, is_labelled=True)
+    scene = scenes.clusters(switches.TREE_SIZE[device], device, is_rotated, is_labelled=True)
     boxes, scores, idxs = (laid_out(x, layout) for x in (scene.boxes, scene.scores, scene.idxs))
     assert_kept(run_nms(boxes, scores, scene.threshold, idxs), scene.expected())
 
@@ -97,5 +97,5 @@ def test_inputs_are_left_unchanged(call, device):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_any_number_of_threads(threads):
     with_threads(threads, scenes.clusters(40_000, "cpu", is_labelled=True).check)
-    with_threads(threads, scenes.fans(switches.TREE_SIZE, "cpu").check)
+    with_threads(threads, scenes.fans(switches.TREE_SIZE["cpu"], "cpu").check)
     with_threads(threads, calls.PADDED.check, calls.PADDED.tensors("cpu"))

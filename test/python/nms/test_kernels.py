@@ -29,8 +29,9 @@ def check_on_gpu(scene, dtype=torch.float32):
         (switches.CUDA_CHUNK, True, True, torch.float64),
         (2 * switches.CUDA_CHUNK + 1, False, True, torch.float64),
         (2 * switches.CUDA_CHUNK + 1, True, False, torch.float32),
-        (switches.CUDA_SWEEP_LIMIT + 1, False, True, torch.float64),
-        (switches.CUDA_SWEEP_LIMIT + 1, True, True, torch.float32),
+        (switches.CUDA_RELAY_LIMIT, False, False, torch.float32),
+        (switches.CUDA_RELAY_LIMIT + 1, False, True, torch.float64),
+        (switches.CUDA_RELAY_LIMIT + 1, True, True, torch.float32),
         (switches.CUDA_TREE_LEVELS[-1] + 1, False, False, torch.float32),
         (switches.CUDA_OWN_SORT_LIMIT + 1, False, True, torch.float32),
     ],
@@ -43,8 +44,15 @@ def test_clusters(n, is_rotated, is_labelled, dtype):
 @pytest.mark.parametrize(
     "name", ["pile", "fans", "sparse_chain", "dense_chain", "negative_threshold"]
 )
-def test_hard_input(name):
-    check_on_gpu(scenes.HARD[name](switches.TREE_SIZE, "cpu"))
+@pytest.mark.parametrize("n", [switches.CUDA_RELAY_WINDOW + 1001, switches.TREE_SIZE["cuda"]])
+def test_hard_input(name, n):
+    check_on_gpu(scenes.HARD[name](n, "cpu"))
+
+
+@pytest.mark.parametrize("n", [800, 2100])
+def test_rotated_boxes_that_the_tree_leaves_to_the_sweep(n):
+    scene = scenes.HARD["dense_chain"](n, "cpu").rotated()
+    assert_every_route_keeps(scene.expected(), "cuda", scene.boxes, scene.scores, scene.threshold)
 
 
 def test_special_coordinates():

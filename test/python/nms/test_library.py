@@ -29,8 +29,8 @@ torch.manual_seed(0)
 for call in calls.ALL.values():
     call.check(call.tensors("cpu"))
 for make in scenes.HARD.values():
-    make(switches.TREE_SIZE, "cpu").check()
-scenes.clusters(switches.TREE_SIZE, "cpu", is_rotated=True, is_labelled=True).check()
+    make(switches.TREE_SIZE["cpu"], "cpu").check()
+scenes.clusters(switches.TREE_SIZE["cpu"], "cpu", is_rotated=True, is_labelled=True).check()
 for dtype in (torch.float32, torch.float64):
     for threshold in edges.THRESHOLDS:
         for boxes in (edges.pairs_at(threshold, dtype), edges.special_boxes(dtype, 100)):

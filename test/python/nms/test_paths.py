@@ -8,7 +8,7 @@ import torch
 from nms import oracle, samples, scenes, switches
 from nms.routes import as_one_image, assert_every_route_keeps, assert_kept, in_a_crowd, run_nms
 
-FEW_AND_MANY = [2500, 3 * switches.TREE_SIZE]
+FEW_AND_MANY = [2500, 3 * switches.TREE_SIZE["cpu"]]
 
 
 @pytest.mark.parametrize("n", switches.SIZES)
@@ -29,7 +29,7 @@ def test_cpu_list_gives_way_to_the_grid(n):
 @pytest.mark.parametrize("n", switches.on_both_sides(*switches.CPU_TREE_LEVELS[2:]))
 @pytest.mark.parametrize("name", ["fans", "dense_chain", "mixed_sizes"])
 def test_levels_of_the_cpu_tree(name, n):
-    crowd = min(n - 100, switches.TREE_SIZE)
+    crowd = min(n - 100, switches.TREE_SIZE["cpu"])
     scene = scenes.HARD[name](n - crowd, "cpu")
     kept = in_a_crowd(scene.boxes, scene.scores, scene.threshold, is_uneven=True, size=crowd)
     assert_kept(kept, scene.expected())
@@ -70,7 +70,7 @@ def test_hard_input_of_rotated_boxes(name, device):
 
 @pytest.mark.parametrize("name", ["pile", "fans", "dense_chain", "negative_threshold"])
 def test_hard_input_twice_over_with_two_labels(name, device):
-    scene = scenes.HARD[name](switches.TREE_SIZE, device)
+    scene = scenes.HARD[name](switches.TREE_SIZE[device], device)
     twice = [torch.cat([part, part]) for part in (scene.boxes, scene.scores, scene.is_kept)]
     idxs = torch.arange(2, device=device).repeat_interleave(len(scene.boxes))
     scenes.Scene(*twice, idxs, scene.threshold).check()
