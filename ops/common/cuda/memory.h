@@ -56,7 +56,13 @@ class Mailbox {
   }
 
   T wait(const Gpu& gpu) const {
-    c10::cuda::stream_synchronize(gpu.stream);
+    try {
+      c10::cuda::stream_synchronize(gpu.stream);
+    } catch (...) {
+      // torch's sync debug mode raises without waiting, and the kernel would write to freed memory.
+      cudaStreamSynchronize(gpu.stream);
+      throw;
+    }
     return *static_cast<const T*>(memory_.get());
   }
 

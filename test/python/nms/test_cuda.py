@@ -1,5 +1,7 @@
 """Streams, graphs, several GPUs, and more boxes than a CPU test has time for."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -28,6 +30,33 @@ def test_side_stream_on_the_tree(name):
     scene = scenes.HARD[name](switches.CUDA_OWN_SORT_LIMIT + 1, "cuda")
     kept = on_a_side_stream(lambda *x: run_nms(*x, scene.threshold), [scene.boxes, scene.scores])
     assert_kept(kept, scene.expected())
+
+
+def test_calls_on_several_streams_at_once():
+    def check_on_a_new_stream(scene):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(5):
+                scene.check()
+
+    inputs = [scenes.clusters(n, "cuda") for n in (100, 1000, 3000, 5000)]
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(len(inputs)) as threads:
+        list(threads.map(check_on_a_new_stream, inputs))
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_refused_wait_leaves_no_kernel_to_answer_the_next_call():
+    refused, following = scenes.clusters(1000, "cuda"), scenes.piles(50, "cuda")
+    refused.check()
+    torch.cuda._sleep(50_000_000)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            refused.run()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.current_stream().query()
+    following.check()
 
 
 @pytest.mark.parametrize("n", [100, 15_000])
