@@ -43,7 +43,7 @@ struct Lineup {
 
 // Fills the lineup, with no verdict yet.
 cudaError_t line_up(const Gpu& gpu, const Problem& problem, const Lineup& lineup);
-// The count is written once, so it may be host memory. It comes before the ids.
+// The count is written once, so it may be host memory. It can arrive before the ids are written.
 cudaError_t launch_relay(const Gpu& gpu, const Problem& problem, const Lineup& lineup,
                          int64_t* kept_ids, int64_t* kept_count);
 
@@ -87,7 +87,7 @@ struct Sweep {
   const int* id_of_entry;  // Null if the order's entries are the ids themselves.
   int limit;
   int64_t* kept_entries;  // `limit` apart.
-  int64_t* kept_counts;   // Written once, so it may be host memory.
+  int64_t* kept_counts;
 };
 
 cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,

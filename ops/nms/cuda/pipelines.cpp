@@ -14,8 +14,8 @@ constexpr int kMostToRelayWithLabels = 8192;  // More boxes are kept, and a tree
 constexpr int kMostToSweep = 8192;            // Of the boxes that a pass of the tree defers.
 constexpr int kMostToMerge = 98304;
 
-size_t candidate_bytes(const Problem& problem) {
-  return with_candidates(problem, [](auto all) { return sizeof(all.at(0, 0)); });
+int64_t candidate_bytes(const Problem& problem) {
+  return with_candidates(problem, [](auto all) -> int64_t { return sizeof(all.at(0, 0)); });
 }
 
 int64_t relay(const Gpu& gpu, const Problem& problem, int64_t* kept) {

@@ -6,7 +6,7 @@
 
 namespace sceneops::nms_ops::cuda {
 
-// Writes the kept ids of the one image, and returns their number.
+// Returns the number of the one image's kept ids, which are written in the stream's order.
 int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept);
 
 void detect(const Gpu& gpu, const Problem& problem, const DetectionRows& rows);

@@ -239,7 +239,7 @@ __device__ void write_result(const RelayJob<Box>& job) {
 }
 
 template <class Box>
-__global__ void __launch_bounds__(kThreads, 1024 / kThreads) relay_kernel(const RelayJob<Box> job) {
+__global__ void __launch_bounds__(kThreads, 1) relay_kernel(const RelayJob<Box> job) {
   __shared__ Rows<Box> rows;
   take_group(job, rows);
 

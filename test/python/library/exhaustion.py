@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import sceneops
 from chamfer.scenes import PRUNED
 from library.table import TABLE, Call, frame, reals, strided
-from nms.switches import CUDA_OWN_SORT_LIMIT, CUDA_RELAY_LIMIT
+from nms.switches import CUDA_LABELLED_RELAY_LIMIT, CUDA_OWN_SORT_LIMIT, CUDA_RELAY_LIMIT
 from support.compare import assert_agree, assert_all, assert_identical
 from support.running import deterministic_algorithms
 
@@ -122,7 +122,7 @@ def operator_checks():
     checks = {}
     for name in TABLE:
         checks[f"{name}-strided"] = partial(_exhaust_call, name=name, rows=9, layout=strided)
-        rows = 50 if name == "grid_depth_blocks" else 8193
+        rows = 50 if name == "grid_depth_blocks" else CUDA_LABELLED_RELAY_LIMIT + 1
         checks[f"{name}-large"] = partial(_exhaust_call, name=name, rows=rows)
     for name in ("_warp_backward", "_knn_backward", "_grid_blend"):
         checks[f"{name}-deterministic"] = partial(checks[f"{name}-strided"], is_deterministic=True)

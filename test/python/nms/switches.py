@@ -8,8 +8,9 @@ CUDA_MERGE_CHANGES = (32_768, 262_144)
 # The relay serves up to this many boxes, and the tree more.
 CUDA_RELAY_LIMIT = 12_288
 CUDA_LABELLED_RELAY_LIMIT = 8192
-# The relay watches this many rivals at once.
-CUDA_RELAY_WINDOW = 2048
+# The relay meets this many rivals in a step, and watches those of two steps.
+CUDA_RELAY_STEP = 1024
+CUDA_RELAY_WINDOW = 2 * CUDA_RELAY_STEP
 CUDA_TREE_LEVELS = (1024, 32_768)
 CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304

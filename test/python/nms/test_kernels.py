@@ -26,9 +26,9 @@ def check_on_gpu(scene, dtype=torch.float32):
     [
         (switches.CUDA_TILE + 1, False, False, torch.float32),
         (switches.CUDA_TILE + 1, True, False, torch.float32),
-        (switches.CUDA_CHUNK, True, True, torch.float64),
-        (2 * switches.CUDA_CHUNK + 1, False, True, torch.float64),
-        (2 * switches.CUDA_CHUNK + 1, True, False, torch.float32),
+        (switches.CUDA_RELAY_STEP, True, True, torch.float64),
+        (switches.CUDA_RELAY_WINDOW + 1, False, True, torch.float64),
+        (switches.CUDA_RELAY_WINDOW + 1, True, False, torch.float32),
         (switches.CUDA_RELAY_LIMIT, False, False, torch.float32),
         (switches.CUDA_RELAY_LIMIT + 1, False, True, torch.float64),
         (switches.CUDA_RELAY_LIMIT + 1, True, True, torch.float32),
@@ -51,8 +51,16 @@ def test_hard_input(name, n):
 
 @pytest.mark.parametrize("n", [800, 2100])
 def test_rotated_boxes_that_the_tree_leaves_to_the_sweep(n):
+    """On an H100, warps share the tiles of the fewer boxes, and not of the others."""
     scene = scenes.HARD["dense_chain"](n, "cpu").rotated()
     assert_every_route_keeps(scene.expected(), "cuda", scene.boxes, scene.scores, scene.threshold)
+
+
+@pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
+def test_labelled_float64_boxes_that_the_tree_leaves_to_the_sweep(is_rotated):
+    n = switches.CUDA_LABELLED_RELAY_LIMIT + 1
+    scene = replace(scenes.HARD["dense_chain"](n, "cpu"), idxs=torch.full((n,), 7))
+    check_on_gpu(scene.rotated() if is_rotated else scene, torch.float64)
 
 
 def test_special_coordinates():

@@ -16,6 +16,9 @@ def test_size(n, device):
     for is_rotated in (False, True):
         for is_labelled in (False, True):
             scenes.clusters(n, device, is_rotated, is_labelled).check()
+    if n <= 2 * switches.CUDA_CHUNK + 1:
+        scene = scenes.clusters(n, device)
+        assert_kept(as_one_image(scene.boxes, scene.scores, scene.threshold), scene.expected())
 
 
 @pytest.mark.parametrize("n", [3 * switches.CPU_LIST_LIMIT + extra for extra in (0, 1, 100, 9000)])
@@ -80,6 +83,13 @@ def test_hard_input_twice_over_with_two_labels(name, device):
 def test_chain_that_fills_or_overflows_the_neighbour_lists(reach, device):
     scene = scenes.chain(2000, device, reach)
     assert_every_route_keeps(scene.expected(), device, scene.boxes, scene.scores, scene.threshold)
+
+
+def test_copies_of_a_chain_beyond_the_relays_window(device):
+    """The chain is still open when its copies have more rivals than they can watch."""
+    chain = scenes.chain(switches.CUDA_RELAY_WINDOW, device, reach=1)
+    boxes, scores = chain.boxes.repeat(2, 1), torch.cat([chain.scores, -chain.scores])
+    assert_kept(run_nms(boxes, scores, chain.threshold), chain.expected())
 
 
 @pytest.mark.parametrize("n", switches.on_both_sides(*switches.CUDA_MERGE_CHANGES))
