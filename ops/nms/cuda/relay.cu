@@ -75,13 +75,13 @@ struct Watch {
   }
 };
 
-struct Share {
+struct Prefix {
   int before;
   int total;
 };
 
 // Of the block's counts. A barrier must come between two calls.
-__device__ Share share_of(unsigned count) {
+__device__ Prefix prefix_sum(unsigned count) {
   __shared__ unsigned totals[kThreads / kWarpSize];
   const unsigned through = running_sum(count);
   if (lane_index() == kWarpSize - 1) totals[warp_index()] = through;
@@ -140,15 +140,15 @@ template <class Box>
 __device__ bool test_suspects(const RelayJob<Box>& job, Rows<Box>& rows, Watch& watch) {
   __shared__ int pairs[kThreads];
   __shared__ unsigned victims[kThreads];
-  const Share share = share_of(__popc(watch.suspects));
-  if (share.total == 0) return false;
-  for (int place = share.before; watch.suspects != 0 && place < kThreads; ++place) {
+  const Prefix prefix = prefix_sum(__popc(watch.suspects));
+  if (prefix.total == 0) return false;
+  for (int place = prefix.before; watch.suspects != 0 && place < kThreads; ++place) {
     pairs[place] = static_cast<int>(threadIdx.x) * kGroupSize + take_bit(watch.suspects);
   }
   victims[threadIdx.x] = 0;
   __syncthreads();
 
-  if (static_cast<int>(threadIdx.x) < share.total) {
+  if (static_cast<int>(threadIdx.x) < prefix.total) {
     const int owner = pairs[threadIdx.x] / kGroupSize;
     const int row = pairs[threadIdx.x] % kGroupSize;
     const int rival = watch.first_rival() + owner;
@@ -163,7 +163,7 @@ __device__ bool test_suspects(const RelayJob<Box>& job, Rows<Box>& rows, Watch& 
   }
   __syncthreads();
   watch.victims[0] |= victims[threadIdx.x];
-  return share.total > kThreads;
+  return prefix.total > kThreads;
 }
 
 // Looks up the watched rivals, and forgets those that are decided.
@@ -222,9 +222,9 @@ __device__ void write_result(const RelayJob<Box>& job) {
     if (const int group = first + threadIdx.x; group < groups) {
       while (fates.open() != 0) fates = Fates::read(job.lineup.verdicts[group]);
     }
-    const Share share = share_of(__popc(fates.kept));
-    kept_and_place[threadIdx.x] = make_uint2(fates.kept, count + share.before);
-    count += share.total;
+    const Prefix prefix = prefix_sum(__popc(fates.kept));
+    kept_and_place[threadIdx.x] = make_uint2(fates.kept, count + prefix.before);
+    count += prefix.total;
     if (threadIdx.x == 0 && first + kThreads >= groups) *job.kept_count = count;
     __syncthreads();
 
