@@ -3,7 +3,6 @@
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 import sceneops
 from chamfer import scenes
+from support.checkout import CHECKOUT
 from support.compare import assert_identical
 from support.running import (
     check_at_narrower_width,
@@ -19,7 +19,7 @@ from support.running import (
     saved_and_loaded,
 )
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "fit_sphere.py"
+EXAMPLE = CHECKOUT / "examples" / "fit_sphere.py"
 
 
 class Loss(nn.Module):

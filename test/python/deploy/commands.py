@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-CHECKOUT = Path(__file__).parents[3]
-
 
 def cmake() -> str:
     program = shutil.which("cmake", path=Path(sys.executable).parent) or shutil.which("cmake")

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import sceneops
-from deploy.commands import CHECKOUT, cmake, error_of, output_of
+from deploy.commands import cmake, error_of, output_of
+from support.checkout import CHECKOUT
 
 RELEASE = str(torch.__version__).partition("+")[0]
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import sceneops
-from deploy.commands import CHECKOUT
 from sceneops import doctor
 from sceneops._library import rebuild_command
 from sceneops.doctor import PROBES, Build, Gpu, Machine, has_code_for, run_doctor
+from support.checkout import CHECKOUT
 
 H100 = Gpu("cuda:0", "NVIDIA H100", (9, 0))
 

@@ -11,8 +11,9 @@ import torch
 
 import sceneops
 import sceneops_launcher
-from deploy.commands import CHECKOUT, run
+from deploy.commands import run
 from sceneops import _library
+from support.checkout import CHECKOUT
 
 PIP = "-m pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir"
 

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import sceneops
-from deploy.commands import CHECKOUT, cmake, error_of, output_of
+from deploy.commands import cmake, error_of, output_of
+from support.checkout import CHECKOUT
 from support.manual import PAGES
 
 MOVED_RIGHT = "median flow: 3, 0 px"

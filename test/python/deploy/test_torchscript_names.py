@@ -2,7 +2,7 @@
 
 import ast
 
-from deploy.commands import CHECKOUT
+from support.checkout import CHECKOUT
 from support.torchscript import PRIVATE_SINCE_2_16
 
 

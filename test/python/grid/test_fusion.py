@@ -4,7 +4,6 @@ import math
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +11,7 @@ from PIL import Image
 
 from grid.dense import CELL, camera, holed_grid
 from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from support.checkout import CHECKOUT
 from support.compare import assert_exact, assert_identical
 
 TRUNCATION = 0.6
@@ -241,7 +241,7 @@ def test_a_stray_depth_is_refused_before_it_fills_the_memory(device):
 
 
 def test_the_example_fuses_the_motorcycle(tmp_path):
-    example = Path(__file__).parents[3] / "examples/fuse_motorcycle.py"
+    example = CHECKOUT / "examples/fuse_motorcycle.py"
     folder = tmp_path / "new folder"
     command = [sys.executable, example, "--output", folder]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import sceneops
-from support.manual import PAGES, ROOT
+from support.checkout import CHECKOUT
+from support.manual import PAGES
 
 # Of a sample under "<!-- Not run: REASON -->", only the imports run.
 SAMPLE = re.compile(r"^(<!-- Not run: [^\n]+ -->\n)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -59,7 +60,7 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    linked = {ROOT / path for path, _ in LINK.findall(prose(PAGES[0]))}
+    linked = {CHECKOUT / path for path, _ in LINK.findall(prose(PAGES[0]))}
     assert not set(PAGES[1:]) - linked
 
 

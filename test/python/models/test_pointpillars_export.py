@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from support import lidar
+from support.checkout import CHECKOUT
 from support.running import saved_and_loaded
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "pointpillars.py"
+EXAMPLE = CHECKOUT / "examples" / "pointpillars.py"
 
 pytestmark = pytest.mark.usefixtures("no_tf32", "no_grad")
 

@@ -1,6 +1,5 @@
 """The pages of the manual, the README first."""
 
-from pathlib import Path
+from support.checkout import CHECKOUT
 
-ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
