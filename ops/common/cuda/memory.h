@@ -80,11 +80,6 @@ class Mailbox {
     return wait(gpu);
   }
 
-  T fetch(const Gpu& gpu, const T* source) const {
-    check(cudaMemcpyAsync(memory_.get(), source, sizeof(T), cudaMemcpyDeviceToHost, gpu.stream));
-    return wait(gpu);
-  }
-
  private:
   c10::DataPtr memory_;
 };

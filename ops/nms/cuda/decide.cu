@@ -17,44 +17,57 @@ struct DecideJob {
   const Suppressors* lists;
   int size;
   volatile Fate* fates;
-  Tally* tally;
+  const Round* earlier;  // Null for the first round.
+  Round* round;
 };
 
-// What a box knows of its suppressors.
+// What a box knows of its suppressors. Its list stays in registers, so an update is one trip to
+// memory.
 struct Watch {
+  int rivals[kListed];
   unsigned pending = 0;  // Entries of its list that are still open.
   unsigned peers = 0;    // Lanes of its own warp.
   int latest = -1;       // The worst rank among those entries, which is likely to be decided last.
   bool has_kept = false;
   bool has_unknown = false;
 
-  __device__ __forceinline__ void update(const DecideJob& job, const int* ranks, int warp_rank) {
-    // The loads of a batch are in flight together.
-    constexpr int kBatch = 8;
-    latest = -1;
-    for (int first = 0; first < kListed && pending >> first != 0; first += kBatch) {
-      const unsigned batch = pending >> first;
-      int rivals[kBatch];
-      Fate fates[kBatch];
+  __device__ __forceinline__ void load(const Suppressors& list, int warp_rank) {
+    const int count = list.count;
+    has_unknown = count > kListed;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) rivals[i] = has_bit(batch, i) ? ranks[first + i] : INT32_MAX;
+    for (int i = 0; i < kListed; ++i) rivals[i] = i < count ? list.ranks[i] : 0;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        fates[i] = Fate::kDropped;
-        if (rivals[i] < warp_rank) fates[i] = job.fates[rivals[i]];
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (is_inside(rivals[i] - warp_rank, kWarpSize)) peers |= 1U << (rivals[i] - warp_rank);
-        if (fates[i] == Fate::kOpen) {
-          latest = greater(latest, rivals[i]);
-        } else {
-          pending &= ~(1U << (first + i));
-        }
-        has_kept |= fates[i] == Fate::kKept;
-        has_unknown |= fates[i] == Fate::kDeferred;
+    for (int i = 0; i < kListed; ++i) {
+      if (i >= count) continue;
+      if (rivals[i] < warp_rank) {
+        pending |= 1U << i;
+      } else {
+        peers |= 1U << (rivals[i] - warp_rank);
       }
     }
+  }
+
+  __device__ __forceinline__ void update(const DecideJob& job) {
+    latest = -1;
+    if (pending == 0) return;
+    Fate fates[kListed];
+#pragma unroll
+    for (int i = 0; i < kListed; ++i) {
+      fates[i] = Fate::kDropped;
+      if (has_bit(pending, i)) fates[i] = job.fates[rivals[i]];
+    }
+    unsigned seen = 0;
+    pending = 0;
+#pragma unroll
+    for (int i = 0; i < kListed; ++i) {
+      seen |= 1U << static_cast<int>(fates[i]);
+      if (fates[i] == Fate::kOpen) {
+        latest = greater(latest, rivals[i]);
+        pending |= 1U << i;
+      }
+    }
+    has_kept |= has_bit(seen, static_cast<int>(Fate::kKept));
+    has_unknown |= has_bit(seen, static_cast<int>(Fate::kDeferred));
   }
 
   // Given the lanes that have each fate.
@@ -74,39 +87,40 @@ __device__ __forceinline__ void await_any(const DecideJob& job, int watched, int
 }
 
 __global__ void __launch_bounds__(kThreads) decide_kernel(const DecideJob job) {
+  if (job.earlier && job.earlier->deferred == 0) return;
   __shared__ int block;
-  if (threadIdx.x == 0) block = atomicAdd(&job.tally->started_blocks, 1);
+  if (threadIdx.x == 0) block = atomicAdd(&job.round->started_blocks, 1);
   __syncthreads();
   const int rank = block * kThreads + threadIdx.x;
 
   Fate fate = Fate::kDropped;
+  if (rank < job.size) fate = job.fates[rank];
   Watch watch;
-  if (rank < job.size && job.fates[rank] == Fate::kOpen) {
-    fate = Fate::kOpen;
-    const int count = job.lists[rank].count;
-    watch.pending = (1U << lesser(count, kListed)) - 1;
-    watch.has_unknown = count > kListed;
-  }
+  if (fate == Fate::kOpen) watch.load(job.lists[rank], rank - lane_index());
 
   unsigned open = ballot(fate == Fate::kOpen);
   unsigned kept = 0;
-  unsigned deferred = 0;
+  unsigned deferred = ballot(fate == Fate::kDeferred);
   constexpr int kMostPolls = 256;
   for (int polls = 0; open != 0; polls = lesser(2 * polls + 1, kMostPolls)) {
     await_any(job, fate == Fate::kOpen ? watch.latest : -1, polls);
-    if (fate == Fate::kOpen) watch.update(job, job.lists[rank].ranks, rank - lane_index());
+    const bool is_unpublished = fate == Fate::kOpen;
+    if (is_unpublished) watch.update(job);
     for (unsigned was_open = 0; open != was_open && open != 0;) {
       was_open = open;
-      if (fate == Fate::kOpen) {
-        fate = watch.fate(open, kept, deferred);
-        if (fate != Fate::kOpen) job.fates[rank] = fate;
-      }
+      if (fate == Fate::kOpen) fate = watch.fate(open, kept, deferred);
       open = ballot(fate == Fate::kOpen);
       kept = ballot(fate == Fate::kKept);
       deferred = ballot(fate == Fate::kDeferred);
     }
+    if (is_unpublished && fate != Fate::kOpen) job.fates[rank] = fate;
   }
-  if (lane_index() == 0 && deferred != 0) atomicAdd(&job.tally->deferred, __popc(deferred));
+  if (lane_index() == 0 && deferred != 0) atomicAdd(&job.round->deferred, __popc(deferred));
+}
+
+cudaError_t decide(const Gpu& gpu, const Pass& pass, const Round* earlier, Round* round) {
+  return launch(decide_kernel, gpu, ceil_div(pass.tree.size, kThreads), kThreads, 0,
+                DecideJob{pass.lists, pass.tree.size, pass.fates, earlier, round});
 }
 
 struct MarkJob {
@@ -120,16 +134,32 @@ __global__ void __launch_bounds__(kThreads) mark_kept_kernel(const MarkJob job) 
   }
 }
 
+struct ReportJob {
+  const Tally* tally;
+  uint64_t* report;
+};
+
+__global__ void report_kernel(const ReportJob job) {
+  *job.report = Report::of(*job.tally).bits;
+}
+
 }  // namespace
 
-cudaError_t decide(const Gpu& gpu, const Suppressors* lists, int size, Fate* fates, Tally* tally) {
-  return launch(decide_kernel, gpu, ceil_div(size, kThreads), kThreads, 0,
-                DecideJob{lists, size, fates, tally});
+cudaError_t decide_listed(const Gpu& gpu, const Pass& pass) {
+  return decide(gpu, pass, nullptr, &pass.tally->first);
+}
+
+cudaError_t decide_relisted(const Gpu& gpu, const Pass& pass) {
+  return decide(gpu, pass, &pass.tally->first, &pass.tally->second);
 }
 
 cudaError_t mark_kept(const Gpu& gpu, const Sweep& sweep_of_ranks, Fate* fates) {
   return launch(mark_kept_kernel, gpu, ceil_div(sweep_of_ranks.limit, kThreads), kThreads, 0,
                 MarkJob{sweep_of_ranks, fates});
+}
+
+cudaError_t post_report(const Gpu& gpu, const Tally* tally, uint64_t* report) {
+  return launch(report_kernel, gpu, 1, 1, 0, ReportJob{tally, report});
 }
 
 }  // namespace sceneops::nms_ops::cuda

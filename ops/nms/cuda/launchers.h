@@ -124,10 +124,29 @@ struct alignas(128) Suppressors {
   int ranks[kListed];
 };
 
-struct Tally {
+// Of one launch of decide.
+struct Round {
   int started_blocks;
   int deferred;
+};
+
+// Of one pass. Its second round has work only if the first defers a box.
+struct Tally {
+  Round first;
+  Round second;
   int kept;
+};
+
+// What the host learns of a pass. It is one word, so that it arrives whole.
+struct Report {
+  uint64_t bits;
+
+  SCENEOPS_INLINE static Report of(const Tally& tally) {
+    return {static_cast<uint64_t>(tally.second.deferred) << 32 | static_cast<uint32_t>(tally.kept)};
+  }
+
+  int kept() const { return static_cast<int>(bits & UINT32_MAX); }
+  int deferred() const { return static_cast<int>(bits >> 32); }
 };
 
 // Each also numbers its keys in `ids`, unless that is null.
@@ -140,15 +159,28 @@ cudaError_t fill_slots(const Gpu& gpu, const Problem& problem, const Order& orde
                        const int* rank_of_slot, const Tree& tree, Fate* fates);
 cudaError_t bound_boxes(const Gpu& gpu, const Tree& tree, const Fate* fates, Fate fate);
 
-// Lists the boxes in the tree that would suppress each open box.
-cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates,
-                             Suppressors* lists);
-// Drops the deferred boxes that a box in the tree suppresses, and opens the others.
-cudaError_t reopen_deferred(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates);
+struct Pass {
+  Tree tree;
+  Fate* fates;
+  Suppressors* lists;
+  Tally* tally;
+};
 
-// Leaves no box open. The tally starts at zero.
-cudaError_t decide(const Gpu& gpu, const Suppressors* lists, int size, Fate* fates, Tally* tally);
+// Lists the boxes in the tree that would suppress each open box, and clears the tally.
+cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Pass& pass);
+// Searches again for the deferred boxes, passing over dropped rivals. A box is dropped if a kept
+// one suppresses it, and opened if its list is now whole within `most_leaves` for its warp. A tree
+// of kept boxes needs no lists.
+cudaError_t relist_deferred(const Gpu& gpu, const Problem& problem, const Pass& pass,
+                            int most_leaves);
+
+// Each leaves no box open.
+cudaError_t decide_listed(const Gpu& gpu, const Pass& pass);
+cudaError_t decide_relisted(const Gpu& gpu, const Pass& pass);
+
 cudaError_t mark_kept(const Gpu& gpu, const Sweep& sweep_of_ranks, Fate* fates);
+// Writes a Report's bits once, so they may be host memory.
+cudaError_t post_report(const Gpu& gpu, const Tally* tally, uint64_t* report);
 
 // results.cu
 

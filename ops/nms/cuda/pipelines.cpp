@@ -13,6 +13,8 @@ constexpr int kMostToRelay = 12288;
 constexpr int kMostToRelayWithLabels = 8192;  // More boxes are kept, and a tree parts the labels.
 constexpr int kMostToSweep = 8192;            // Of the boxes that a pass of the tree defers.
 constexpr int kMostToMerge = 98304;
+// A warp that must go through more leaves is in a crowd, which a tree of the kept boxes leaves out.
+constexpr int kMostLeavesToRelist = 64;
 
 int64_t candidate_bytes(const Problem& problem) {
   return with_candidates(problem, [](auto all) -> int64_t { return sizeof(all.at(0, 0)); });
@@ -90,8 +92,9 @@ Buffer<int> visiting_order(const Gpu& gpu, const Problem& problem) {
 }
 
 // NMS in near-linear time. A pass lists each open box's suppressors and decides from the lists,
-// which usually settles all. Lists have a fixed length, so boxes in a crowd may be deferred. Those
-// that no kept box suppresses are a smaller NMS problem, for another pass or for the sweep.
+// which settles most. Lists have a fixed length, so boxes in a crowd may be deferred. They are
+// listed again without the dropped boxes, before the host learns of them. Of any that this leaves,
+// those that no kept box suppresses are a smaller NMS problem, for another pass or for the sweep.
 class TreeNms {
  public:
   TreeNms(const Gpu& gpu, const Problem& problem, const Order& order, int64_t* kept)
@@ -121,27 +124,32 @@ class TreeNms {
   int run() const {
     for (int deferred_before = INT32_MAX;;) {
       decide_open_boxes();
-      const Tally tally = collect_kept();
-      if (tally.deferred == 0) return tally.kept;
+      const Report report = collect_kept();
+      const int deferred = report.deferred();
+      if (deferred == 0) return report.kept();
 
       check(bound_boxes(gpu_, tree_, fates_.get(), Fate::kKept));
-      check(reopen_deferred(gpu_, problem_, tree_, fates_.get()));
+      check(relist_deferred(gpu_, problem_, pass_with(nullptr), INT32_MAX));
       // Passes gain little on a long chain of crowded boxes, which the sweep does not mind.
-      if (tally.deferred <= kMostToSweep || tally.deferred > deferred_before / 2) {
-        sweep_open_boxes(tally.deferred);
-        return collect_kept().kept;
+      if (deferred <= kMostToSweep || deferred > deferred_before / 2) {
+        sweep_open_boxes(deferred);
+        return collect_kept().kept();
       }
-      deferred_before = tally.deferred;
+      deferred_before = deferred;
     }
   }
 
  private:
+  Pass pass_with(Suppressors* lists) const { return {tree_, fates_.get(), lists, tally_.get()}; }
+
   void decide_open_boxes() const {
     const Buffer<Suppressors> lists(size_);
+    const Pass pass = pass_with(lists.get());
     check(bound_boxes(gpu_, tree_, fates_.get(), Fate::kOpen));
-    check(list_suppressors(gpu_, problem_, tree_, fates_.get(), lists.get()));
-    check(cudaMemsetAsync(tally_.get(), 0, sizeof(Tally), gpu_.stream));
-    check(decide(gpu_, lists.get(), size_, fates_.get(), tally_.get()));
+    check(list_suppressors(gpu_, problem_, pass));
+    check(decide_listed(gpu_, pass));
+    check(relist_deferred(gpu_, problem_, pass, kMostLeavesToRelist));
+    check(decide_relisted(gpu_, pass));
   }
 
   void sweep_open_boxes(int at_most) const {
@@ -157,12 +165,15 @@ class TreeNms {
     check(mark_kept(gpu_, sweep, fates_.get()));
   }
 
-  Tally collect_kept() const {
+  Report collect_kept() const {
     with_cub_scratch([&](void* scratch, size_t& bytes) {
       return select_kept_ids(gpu_, scratch, bytes, order_, fates_.get(), kept_,
                              &tally_.get()->kept);
     });
-    return mailbox_.fetch(gpu_, tally_.get());
+    constexpr uint64_t kUnknown = UINT64_MAX;
+    const Mailbox<uint64_t> report(kUnknown);
+    check(post_report(gpu_, tally_.get(), report.on_device()));
+    return {report.watch(gpu_, kUnknown)};
   }
 
   const Gpu& gpu_;
@@ -175,7 +186,6 @@ class TreeNms {
   Buffer<Node> nodes_;
   Buffer<Fate> fates_;
   Buffer<Tally> tally_;
-  Mailbox<Tally> mailbox_;
   Tree tree_;
 };
 

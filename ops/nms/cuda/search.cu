@@ -14,14 +14,15 @@ namespace {
 
 constexpr int kWarps = 4;
 static_assert(kFanOut == kWarpSize);
+// What a kept suppressor adds to a query's count: more than the others can before it retires.
+constexpr int kBeaten = 1 << 16;
 
 template <class Box>
 struct SearchJob {
   Rule<Box> rule;
-  Tree tree;
+  Pass pass;
   int queries_per_warp;
-  Fate* fates;
-  Suppressors* lists;  // Null to search for the deferred boxes, which need only one suppressor.
+  int most_leaves;  // Of a second search.
 };
 
 struct WarpMemory {
@@ -31,21 +32,23 @@ struct WarpMemory {
   int queued_queries[2 * kWarpSize];
 };
 
-// Sets of queries are bit masks.
-template <class Box>
+// Sets of queries are bit masks. A second search knows the fates of most rivals.
+template <class Box, bool kIsSecond>
 class WarpSearch {
  public:
   __device__ WarpSearch(const SearchJob<Box>& job, WarpMemory& memory, int first_slot,
                         unsigned queries)
       : job_(job), memory_(memory), first_slot_(first_slot), searching_(queries) {}
 
-  __device__ void run() {
+  // Returns the queries whose lists are whole.
+  __device__ unsigned run() {
     constexpr int kTop = kTreeLevels - 1;
-    const int roots = ceil_div(job_.tree.nodes_at(kTop), kFanOut);
+    const int roots = ceil_div(job_.pass.tree.nodes_at(kTop), kFanOut);
     for (int root = 0; root < roots && searching_ != 0; ++root) {
       visit_nodes<kTop>(root * kFanOut, searching_);
     }
     confirm_queued(queued_);
+    return searching_;
   }
 
  private:
@@ -66,9 +69,9 @@ class WarpSearch {
   __device__ __forceinline__ void visit_nodes(int first, unsigned queries) {
     Node node{Bounds::empty(), 0};
     unsigned passing = lane_index() == 0 ? queries : 0;
-    if (job_.tree.has_level(kLevel)) {
-      if (const int index = first + lane_index(); index < job_.tree.nodes_at(kLevel)) {
-        node = job_.tree.nodes[kLevel][index];
+    if (job_.pass.tree.has_level(kLevel)) {
+      if (const int index = first + lane_index(); index < job_.pass.tree.nodes_at(kLevel)) {
+        node = job_.pass.tree.nodes[kLevel][index];
       }
       passing = screened(node.bounds, queries);
     }
@@ -86,9 +89,14 @@ class WarpSearch {
   }
 
   __device__ __forceinline__ void visit_slots(int first, unsigned members, unsigned queries) {
+    if (kIsSecond && leaves_++ == job_.most_leaves) {
+      searching_ = 0;
+      return;
+    }
     const int slot = first + lane_index();
-    const Hull hull = has_bit(members, lane_index()) ? job_.tree.hulls[slot] : Hull::inert();
+    const Hull hull = has_bit(members, lane_index()) ? job_.pass.tree.hulls[slot] : Hull::inert();
     unsigned passing = screened(hull, queries);
+    if (kIsSecond && passing != 0 && job_.pass.fates[hull.rank] == Fate::kDropped) passing = 0;
     for (unsigned lanes; (lanes = ballot(passing != 0)) != 0;) {
       if (passing != 0) {
         const int place = queued_ + lanes_before(lanes);
@@ -105,23 +113,25 @@ class WarpSearch {
 
   // Tests the last `count` queued pairs, and retires the queries that have found enough.
   __device__ __forceinline__ void confirm_queued(int count) {
-    const int room = job_.lists ? kListed : 0;
     queued_ -= count;
     __syncwarp();
     if (lane_index() < count) {
       const int slot = memory_.queued_slots[queued_ + lane_index()];
       const int query = memory_.queued_queries[queued_ + lane_index()];
-      const auto* candidates = static_cast<const Candidate<Box>*>(job_.tree.candidates);
+      const auto* candidates = static_cast<const Candidate<Box>*>(job_.pass.tree.candidates);
       const Candidate<Box> rival = candidates[slot];
       const Candidate<Box> own = candidates[first_slot_ + query];
-      const int rank = job_.tree.hulls[slot].rank;
+      const int rank = job_.pass.tree.hulls[slot].rank;
       if (job_.rule.suppresses(rival, own)) {
-        const int place = atomicAdd(&memory_.found[query], 1);
-        if (place < room) job_.lists[memory_.queries[query].rank].ranks[place] = rank;
+        if (kIsSecond && job_.pass.fates[rank] == Fate::kKept) {
+          atomicAdd(&memory_.found[query], kBeaten);
+        } else if (const int place = atomicAdd(&memory_.found[query], 1); place < kListed) {
+          job_.pass.lists[memory_.queries[query].rank].ranks[place] = rank;
+        }
       }
     }
     __syncwarp();
-    searching_ &= ballot(memory_.found[lane_index()] <= room);
+    searching_ &= ballot(memory_.found[lane_index()] <= kListed);
   }
 
   const SearchJob<Box>& job_;
@@ -129,59 +139,65 @@ class WarpSearch {
   int first_slot_;
   unsigned searching_;
   int queued_ = 0;
+  int leaves_ = 0;
 };
 
-template <class Box>
+template <class Box, bool kIsSecond>
 __global__ void __launch_bounds__(kWarps* kWarpSize) search_kernel(const SearchJob<Box> job) {
+  const Pass& pass = job.pass;
+  if (kIsSecond && pass.tally->first.deferred == 0) return;
+  if (!kIsSecond && thread_in_grid() == 0) *pass.tally = {};
+
   __shared__ WarpMemory memories[kWarps];
   WarpMemory& memory = memories[warp_index()];
   const int first_slot = (blockIdx.x * kWarps + warp_index()) * job.queries_per_warp;
   const int slot = first_slot + lane_index();
-  const bool exists = lane_index() < job.queries_per_warp && slot < job.tree.size;
-  const Hull hull = exists ? job.tree.hulls[slot] : Hull::inert();
+  const bool exists = lane_index() < job.queries_per_warp && slot < pass.tree.size;
+  const Hull hull = exists ? pass.tree.hulls[slot] : Hull::inert();
   const bool is_query =
-      exists && job.fates[hull.rank] == (job.lists ? Fate::kOpen : Fate::kDeferred);
+      exists && pass.fates[hull.rank] == (kIsSecond ? Fate::kDeferred : Fate::kOpen);
+  const unsigned queries = ballot(is_query && !hull.is_inert());
+  if (kIsSecond && queries == 0) return;
   memory.queries[lane_index()] = hull;
   memory.found[lane_index()] = 0;
   __syncwarp();
 
-  WarpSearch<Box>(job, memory, first_slot, ballot(is_query && !hull.is_inert())).run();
+  const unsigned whole = WarpSearch<Box, kIsSecond>(job, memory, first_slot, queries).run();
 
   if (!is_query) return;
   const int found = memory.found[lane_index()];
-  if (job.lists) {
-    job.lists[hull.rank].count = found;
-  } else {
-    job.fates[hull.rank] = found > 0 ? Fate::kDropped : Fate::kOpen;
-  }
+  if (!kIsSecond || pass.lists) pass.lists[hull.rank].count = found;
+  if (kIsSecond && found >= kBeaten) pass.fates[hull.rank] = Fate::kDropped;
+  if (kIsSecond && has_bit(whole, lane_index())) pass.fates[hull.rank] = Fate::kOpen;
 }
 
-cudaError_t search(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates,
-                   Suppressors* lists) {
+template <bool kIsSecond>
+cudaError_t search(const Gpu& gpu, const Problem& problem, const Pass& pass, int most_leaves) {
   // A walk is a chain of dependent loads, so sharing less pays until the GPU is full of warps.
   constexpr int kWarpsToFillAMultiprocessor = 24;
   constexpr int kLeastQueries = 2;
+  const int size = pass.tree.size;
   int queries = kWarpSize;
   while (queries > kLeastQueries &&
-         tree.size / queries < gpu.multiprocessors * kWarpsToFillAMultiprocessor) {
+         size / queries < gpu.multiprocessors * kWarpsToFillAMultiprocessor) {
     queries /= 2;
   }
   return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) {
-    return launch(search_kernel<Box>, gpu, ceil_div(tree.size, kWarps * queries),
+    return launch(search_kernel<Box, kIsSecond>, gpu, ceil_div(size, kWarps * queries),
                   kWarps * kWarpSize, 0,
-                  SearchJob<Box>{candidates.rule, tree, queries, fates, lists});
+                  SearchJob<Box>{candidates.rule, pass, queries, most_leaves});
   });
 }
 
 }  // namespace
 
-cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates,
-                             Suppressors* lists) {
-  return search(gpu, problem, tree, fates, lists);
+cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Pass& pass) {
+  return search<false>(gpu, problem, pass, 0);
 }
 
-cudaError_t reopen_deferred(const Gpu& gpu, const Problem& problem, const Tree& tree, Fate* fates) {
-  return search(gpu, problem, tree, fates, nullptr);
+cudaError_t relist_deferred(const Gpu& gpu, const Problem& problem, const Pass& pass,
+                            int most_leaves) {
+  return search<true>(gpu, problem, pass, most_leaves);
 }
 
 }  // namespace sceneops::nms_ops::cuda

@@ -125,6 +125,13 @@ def chain(n, device, reach):
     return Scene(boxes, (n - index).float(), index % (reach + 1) == 0).shuffled()
 
 
+def chain_behind_a_fan(n, device, fan):
+    """A chain whose second box is there `fan` times, so that the third lists only dropped boxes."""
+    index = torch.arange(n, device=device)
+    link = torch.maximum(index.clamp(max=1), index - fan + 1)
+    return Scene(_row_of_boxes(link, 4), (n - index).float(), link % 2 == 0).shuffled()
+
+
 def mixed_sizes(n, device):
     """Layers on top of each other, each 16 times the last: too unlike to suppress one another."""
     layers = [clusters(len(part), device) for part in torch.empty(n).tensor_split(8)]

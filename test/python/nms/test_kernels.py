@@ -49,6 +49,13 @@ def test_hard_input(name, n):
     check_on_gpu(scenes.HARD[name](n, "cpu"))
 
 
+@pytest.mark.parametrize("fan", [40, 2 * switches.CUDA_SECOND_SEARCH_LIMIT])
+@pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
+def test_second_search(is_rotated, fan):
+    scene = scenes.chain_behind_a_fan(switches.TREE_SIZE["cuda"], "cpu", fan)
+    check_on_gpu(scene.rotated() if is_rotated else scene)
+
+
 @pytest.mark.parametrize("n", [800, 2100])
 def test_rotated_boxes_that_the_tree_leaves_to_the_sweep(n):
     """On an H100, warps share the tiles of the fewer boxes, and not of the others."""

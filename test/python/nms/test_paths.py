@@ -85,6 +85,12 @@ def test_chain_that_fills_or_overflows_the_neighbour_lists(reach, device):
     assert_every_route_keeps(scene.expected(), device, scene.boxes, scene.scores, scene.threshold)
 
 
+@pytest.mark.parametrize("extra", [-2 * switches.CUDA_TILE, -switches.CUDA_TILE, -1, 1, 5000])
+def test_chain_behind_a_fan_that_a_second_search_ends_or_gives_up(extra, device):
+    fan = switches.CUDA_SECOND_SEARCH_LIMIT + extra
+    scenes.chain_behind_a_fan(fan + switches.TREE_SIZE[device], device, fan).check()
+
+
 def test_copies_of_a_chain_beyond_the_relays_window(device):
     """The chain is still open when its copies have more rivals than they can watch."""
     chain = scenes.chain(switches.CUDA_RELAY_WINDOW, device, reach=1)
