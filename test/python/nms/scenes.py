@@ -9,7 +9,7 @@ import torch
 import sceneops
 from nms import oracle, samples
 from nms.routes import assert_kept, run_nms
-from nms.switches import NEIGHBOUR_COUNTS
+from nms.switches import CUDA_SECOND_SEARCH_LIMIT, CUDA_SWEEP_LIMIT, NEIGHBOUR_COUNTS
 
 THRESHOLD = 0.5
 # Wider than any pattern that is repeated.
@@ -129,7 +129,16 @@ def chain_behind_a_fan(n, device, fan):
     """A chain whose second box is there `fan` times, so that the third lists only dropped boxes."""
     index = torch.arange(n, device=device)
     link = torch.maximum(index.clamp(max=1), index - fan + 1)
-    return Scene(_row_of_boxes(link, 4), (n - index).float(), link % 2 == 0).shuffled()
+    boxes = _row_of_boxes(2 * link, 8)
+    boxes[0, 0] = 2  # Its smaller size puts it first in the tree, so that every copy lists it.
+    return Scene(boxes, (n - index).float(), link % 2 == 0).shuffled()
+
+
+def chains_that_outlast_passes(device):
+    """The first pass on CUDA defers both chains, and the second only the short, dense one."""
+    dense = chain(CUDA_SWEEP_LIMIT + 1000, device, reach=40)
+    sparse = chain_behind_a_fan(4 * CUDA_SWEEP_LIMIT, device, 2 * CUDA_SECOND_SEARCH_LIMIT)
+    return _joined([dense, replace(sparse, boxes=sparse.boxes + 4)])
 
 
 def mixed_sizes(n, device):

@@ -15,8 +15,10 @@ CUDA_TREE_LEVELS = (1024, 32_768)
 CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304
 CUDA_NEIGHBOURS = 31
-# A second search for a box's neighbours gives up after so many boxes.
+# A warp's second search gives up after the leaves that hold so many boxes.
 CUDA_SECOND_SEARCH_LIMIT = 64 * CUDA_TILE
+# So many deferred boxes go to the sweep, and more to another pass.
+CUDA_SWEEP_LIMIT = 8192
 
 CPU_TREE_LEVELS = (16, 256, 4096, 65_536)
 CPU_NEIGHBOURS = 15

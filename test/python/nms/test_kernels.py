@@ -56,6 +56,10 @@ def test_second_search(is_rotated, fan):
     check_on_gpu(scene.rotated() if is_rotated else scene)
 
 
+def test_third_pass():
+    check_on_gpu(scenes.chains_that_outlast_passes("cpu"))
+
+
 @pytest.mark.parametrize("n", [800, 2100])
 def test_rotated_boxes_that_the_tree_leaves_to_the_sweep(n):
     """On an H100, warps share the tiles of the fewer boxes, and not of the others."""
