@@ -1,5 +1,5 @@
 // Decides every open box from its list of suppressors, in one launch however deep they depend on
-// each other.
+// each other. The small kernels that end a pass are here too.
 //
 // Each thread watches its suppressors' fates until it knows its own. A box waits only for better
 // ones, and blocks take ranks in the order in which they start, so what it waits for is running.
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kThreads) decide_kernel(const DecideJob job) {
   if (fate == Fate::kOpen) watch.load(job.lists[rank], rank - lane_index());
 
   unsigned open = ballot(fate == Fate::kOpen);
-  unsigned kept = 0;
+  unsigned kept = 0;  // No list holds a box that was kept before this launch.
   unsigned deferred = ballot(fate == Fate::kDeferred);
   constexpr int kMostPolls = 256;
   for (int polls = 0; open != 0; polls = lesser(2 * polls + 1, kMostPolls)) {

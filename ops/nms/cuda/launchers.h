@@ -118,13 +118,14 @@ struct Tree {
   SCENEOPS_INLINE bool has_level(int level) const { return level == 0 || nodes_at(level) > 1; }
 };
 
-// A count above kListed says that there are more, which the search did not stay to find.
+// A count above kListed says that there are more, which the search did not stay to find. Only an
+// open box's list has a meaning.
 struct alignas(128) Suppressors {
   int count;
   int ranks[kListed];
 };
 
-// Of one launch of decide.
+// Of decide_listed or decide_relisted.
 struct Round {
   int started_blocks;
   int deferred;
@@ -162,15 +163,15 @@ cudaError_t bound_boxes(const Gpu& gpu, const Tree& tree, const Fate* fates, Fat
 struct Pass {
   Tree tree;
   Fate* fates;
-  Suppressors* lists;
+  Suppressors* lists;  // May be null if the tree holds only kept boxes.
   Tally* tally;
 };
 
 // Lists the boxes in the tree that would suppress each open box, and clears the tally.
 cudaError_t list_suppressors(const Gpu& gpu, const Problem& problem, const Pass& pass);
 // Searches again for the deferred boxes, passing over dropped rivals. A box is dropped if a kept
-// one suppresses it, and opened if its list is now whole within `most_leaves` for its warp. A tree
-// of kept boxes needs no lists.
+// one suppresses it, and opened if its list is now whole within `most_leaves` for its warp. Does
+// nothing unless the tally's first round deferred a box.
 cudaError_t relist_deferred(const Gpu& gpu, const Problem& problem, const Pass& pass,
                             int most_leaves);
 

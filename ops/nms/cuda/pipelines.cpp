@@ -13,7 +13,7 @@ constexpr int kMostToRelay = 12288;
 constexpr int kMostToRelayWithLabels = 8192;  // More boxes are kept, and a tree parts the labels.
 constexpr int kMostToSweep = 8192;            // Of the boxes that a pass of the tree defers.
 constexpr int kMostToMerge = 98304;
-// A warp that must go through more leaves is in a crowd, which a tree of the kept boxes leaves out.
+// A warp that needs more for its second search is in a crowd, which a tree of kept boxes avoids.
 constexpr int kMostLeavesToRelist = 64;
 
 int64_t candidate_bytes(const Problem& problem) {

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kWarps = 4;
 static_assert(kFanOut == kWarpSize);
-// What a kept suppressor adds to a query's count: more than the others can before it retires.
+// What a kept suppressor adds to a query's count: more than all other suppressors can add.
 constexpr int kBeaten = 1 << 16;
 
 template <class Box>
@@ -32,7 +32,8 @@ struct WarpMemory {
   int queued_queries[2 * kWarpSize];
 };
 
-// Sets of queries are bit masks. A second search knows the fates of most rivals.
+// Sets of queries are bit masks. A second search reads fates while other warps write them. Only
+// deferred ones change, so a stale fate can lengthen a list and do no other harm.
 template <class Box, bool kIsSecond>
 class WarpSearch {
  public:
@@ -40,7 +41,7 @@ class WarpSearch {
                         unsigned queries)
       : job_(job), memory_(memory), first_slot_(first_slot), searching_(queries) {}
 
-  // Returns the queries whose lists are whole.
+  // Returns the queries that found all their suppressors, none of which is known to be kept.
   __device__ unsigned run() {
     constexpr int kTop = kTreeLevels - 1;
     const int roots = ceil_div(job_.pass.tree.nodes_at(kTop), kFanOut);
