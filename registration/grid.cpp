@@ -8,6 +8,7 @@
 #include "ops/grid/autograd.h"
 #include "ops/grid/composed.h"
 #include "ops/grid/operators.h"
+#include "ops/grid/stored_geometry.h"
 #include "registration/devices.h"
 #include "registration/schemas.h"
 
@@ -50,6 +51,11 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "int grid_dim, str interpolation, float cell_size, float[] origin, bool[3] output_mask) "
       "-> (Tensor, Tensor, Tensor)",
       kCompilable);
+  // As having side effects, or TorchScript would delete the call.
+  m.def(
+      torch::schema("_check_stored_geometry(Tensor stored, float cell_size, float[] origin) -> ()",
+                    c10::AliasAnalysisKind::CONSERVATIVE),
+      &check_stored_geometry);
   // Lets the fake kernel in Python share the check.
   m.def(
       "_check_grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation, "

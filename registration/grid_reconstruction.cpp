@@ -20,6 +20,7 @@ void register_device(torch::Library& m) {
   m.impl("_grid_place_samples", &place_samples<kDevice>);
   m.impl("grid_convolution", &FilterOperators<kDevice>::convolution);
   m.impl("grid_gaussian_filter", &FilterOperators<kDevice>::gaussian_filter);
+  m.impl("grid_gaussian_filter_", &FilterOperators<kDevice>::gaussian_filter_in_place);
   m.impl("grid_integrate_", &FusionOperators<kDevice>::integrate);
   // Only Python can give a fake tensor a size that depends on data.
   if constexpr (kDevice != c10::DeviceType::Meta) {
@@ -68,6 +69,9 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(joined_schema("grid_gaussian_filter(Tensor inputs, ", grid,
                       ", int size, float sigma) -> Tensor"),
         kCompilable);
+  m.def(joined_schema("grid_gaussian_filter_(Tensor(a!) embeddings, ", grid,
+                      ", int size, float sigma) -> ()"),
+        kCompilable);
   m.def(joined_schema("grid_integrate_(Tensor(a!) embeddings, ", frame, grid,
                       ", float truncation, Tensor? color=None, float depth_scale=1.0", placed,
                       ") -> ()"),
@@ -97,9 +101,9 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
 SCENEOPS_REGISTER_DEVICES(register_device)
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  skip_autograd(
-      m, {"grid_ray_find_near_far", "grid_ray_sample", "_grid_place_samples", "grid_convolution",
-          "grid_gaussian_filter", "grid_marching_cubes", "grid_integrate_", "grid_depth_blocks"});
+  skip_autograd(m, {"grid_ray_find_near_far", "grid_ray_sample", "_grid_place_samples",
+                    "grid_convolution", "grid_gaussian_filter", "grid_gaussian_filter_",
+                    "grid_marching_cubes", "grid_integrate_", "grid_depth_blocks"});
 }
 
 }  // namespace sceneops::grid_ops::reconstruction

@@ -7,6 +7,8 @@
 
 #include <torch/library.h>
 
+#include "ops/hash/growth.h"
+#include "ops/hash/lookup.h"
 #include "ops/hash/operators.h"
 #include "registration/devices.h"
 #include "registration/schemas.h"
@@ -23,6 +25,8 @@ void register_device(torch::Library& m) {
   m.impl("hash_erase_", &Device::erase);
   m.impl("hash_erase_values_", &Device::erase_values);
 }
+
+const std::vector<at::Tag> kResizing{at::Tag::cudagraph_unsafe};
 
 }  // namespace
 
@@ -54,6 +58,37 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
                       ", Tensor query, Tensor(f!)[] storage) -> (Tensor index, Tensor erased)"),
         kCompilable);
   m.def(joined_schema("hash_clear_(", erasing, ") -> ()"), kCompilable);
+  m.def(joined_schema("hash_clear_values_(", erasing, ", Tensor(f!)[] storage) -> ()"),
+        kCompilable);
+  m.def(
+      "hash_lookup(Tensor slots, Tensor keys, Tensor meta, Tensor query, Tensor[] storage) "
+      "-> (Tensor index, Tensor found, Tensor[] values)",
+      kCompilable);
+  m.def(
+      "hash_embedding(Tensor weight, Tensor slots, Tensor keys, Tensor meta, Tensor query) -> "
+      "Tensor",
+      kCompilable);
+  m.def("hash_copy(Tensor keys, Tensor[] tensors) -> Tensor[]", kCompilable);
+  // These change their arguments' shapes. Each has a result, or compilers would assume a fake
+  // kernel that does nothing.
+  m.def(joined_schema("hash_insert_growing_(", erasing,
+                      ", Tensor query, Tensor[] values, Tensor(f!)[] storage, float deviation=0.0, "
+                      "bool check=True) -> (Tensor index, Tensor is_new, Tensor ok)"),
+        kResizing);
+  m.def(joined_schema("hash_reserve_(", erasing,
+                      ", int capacity, Tensor(f!)[] storage, float deviation=0.0) -> Tensor"),
+        kResizing);
+  m.def(joined_schema("hash_resize_(", erasing,
+                      ", int capacity, Tensor(f!)[] storage, Tensor[] old_values, "
+                      "Tensor(g!)[] new_values, float deviation=0.0) -> Tensor"),
+        kResizing);
+  m.def(
+      joined_schema("hash_assign_(", erasing, ", Tensor(f!)[] storage, Tensor[] source) -> Tensor"),
+      kResizing);
+  m.def(
+      "hash_entries(Tensor keys, Tensor live, Tensor[] storage) "
+      "-> (Tensor keys, Tensor index, Tensor[] values)",
+      kWaiting);
   m.def("hash_items(Tensor keys, Tensor live) -> (Tensor keys, Tensor index)", kWaiting);
   m.def("hash_counts(Tensor keys, Tensor meta) -> Tensor", kWaiting);
   m.def("hash_capacity_for(Tensor slots, Tensor keys, Tensor meta, Tensor query) -> Tensor",
@@ -77,8 +112,11 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
         kWaiting);
   m.def("hash_verify(Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta) -> Tensor",
         kWaiting);
-  // For scripted containers. There a missing `grad` is an undefined tensor, which breaks the
-  // optimiser as soon as any operator takes it.
+  // For the hooks around an optimizer's step.
+  m.def("_optimizer_parameters() -> int[]", &Guard::covered);
+  m.def("_optimizer_step_begins(Tensor parameter, Tensor[] state) -> ()", &step_begins);
+  m.def("_optimizer_step_ends(Tensor parameter, Tensor[] state) -> ()", &step_ends);
+  // Containers that were scripted with 0.1.0 call this.
   m.def("_has_gradient(Tensor tensor) -> bool",
         [](const at::Tensor& tensor) { return tensor.grad().defined(); });
 }
@@ -88,10 +126,19 @@ SCENEOPS_REGISTER_DEVICES(register_device)
 TORCH_LIBRARY_IMPL(sceneops, CompositeImplicitAutograd, m) {
   m.impl("hash_create", &whole_map::create);
   m.impl("hash_items", &whole_map::items);
+  m.impl("hash_entries", &whole_map::entries);
+  m.impl("hash_embedding", &embedding);
 }
 
 TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
   m.impl("hash_clear_", &whole_map::clear);
+  m.impl("hash_clear_values_", &whole_map::clear_values);
+  m.impl("hash_lookup", &lookup);
+  m.impl("hash_copy", &whole_map::copy);
+  m.impl("hash_insert_growing_", &growth::insert);
+  m.impl("hash_reserve_", &growth::reserve);
+  m.impl("hash_resize_", &growth::resize);
+  m.impl("hash_assign_", &growth::assign);
   m.impl("hash_counts", &whole_map::counts);
   m.impl("hash_capacity_for", &whole_map::capacity_for);
   m.impl("hash_resize", &whole_map::resize);
@@ -103,8 +150,10 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Keys and indices have no derivative, and stored values are copied without one.
-  skip_autograd(m, {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_",
-                    "hash_erase_values_", "hash_capacity_for", "hash_compact_values"});
+  skip_autograd(
+      m, {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_", "hash_erase_values_",
+          "hash_capacity_for", "hash_compact_values", "hash_clear_values_", "hash_lookup",
+          "hash_copy", "hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assign_"});
 }
 
 }  // namespace sceneops::hash_ops

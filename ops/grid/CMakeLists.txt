@@ -1,4 +1,5 @@
-target_sources(sceneops PRIVATE autograd.cpp checks.cpp composed.cpp grid.cpp cpu/kernels.cpp)
+target_sources(sceneops PRIVATE autograd.cpp checks.cpp composed.cpp grid.cpp
+  stored_geometry.cpp cpu/kernels.cpp)
 sceneops_add_simd_sources(cpu/loops.cpp)
 
 if(SCENEOPS_WITH_CUDA)

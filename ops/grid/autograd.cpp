@@ -4,6 +4,7 @@
 
 #include "ops/common/derivatives.h"
 #include "ops/common/tensor_maps.h"
+#include "ops/hash/guard.h"
 
 namespace sceneops::grid_ops::autograd {
 namespace {
@@ -35,6 +36,9 @@ struct Settings {
   TensorTriple blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                      const at::Tensor& grad, const std::optional<at::Tensor>& direction,
                      Wanted wanted, const std::optional<at::Tensor>& slopes = {}) const {
+    // The field may have grown since the forward pass, and must not until its gradient is stored.
+    const hash_ops::Guard guard(field);
+    guard.lease_to_backward_pass();
     return _grid_blend(field, x, blocks, grad, direction, slopes, grid_dim, interpolation,
                        cell_size, origin, wanted);
   }
@@ -150,6 +154,7 @@ GridTrace interpolate(const at::Tensor& embeddings, const at::Tensor& x, const a
                              origin, mask_all_corners, kept);
   };
   if (!is_recorded) return without_autograd(run);
+  const hash_ops::Guard guard(keys);  // Recording reads the shape of the embeddings.
   const Settings settings{grid_dim, std::string(interpolation), cell_size, origin.vec()};
   const variable_list results = InterpolateFunction::apply(embeddings, x, settings, run);
   const auto as_asked = [&](int place) {

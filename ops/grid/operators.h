@@ -50,6 +50,7 @@ class Operators {
     check.require(are_equal(embeddings.sym_size(0), keys.sym_size(0)), "embeddings",
                   embeddings.sym_sizes(), "have a block for each of the map's ", keys.sym_size(0),
                   " indices");
+    map.guard.cover(embeddings);
     const at::ScalarType type = embeddings.scalar_type();
     const at::Tensor features =
         allocate({x.sym_size(0), embeddings.sym_size(2)}, kIsCpu ? wide_type(embeddings) : type, x);

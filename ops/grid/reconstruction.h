@@ -60,6 +60,11 @@ SCENEOPS_API at::Tensor grid_gaussian_filter(const at::Tensor& inputs, const at:
                                              const at::Tensor& keys, const at::Tensor& live,
                                              const at::Tensor& meta, int64_t grid_dim, int64_t size,
                                              double sigma);
+// The same in place, as one step for the threads that share the grid.
+SCENEOPS_API void grid_gaussian_filter_(const at::Tensor& embeddings, const at::Tensor& slots,
+                                        const at::Tensor& keys, const at::Tensor& live,
+                                        const at::Tensor& meta, int64_t grid_dim, int64_t size,
+                                        double sigma);
 
 // The surface where (C, G^3) `tsdfs` cross `iso_value`, in the cubes whose 8 corners are finite and
 // have weights of `weight_thr` or more. Triangles face rising values. With `vertices_only` there

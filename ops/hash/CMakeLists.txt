@@ -1,5 +1,7 @@
-target_sources(sceneops PRIVATE checks.cpp engine.cpp hash.cpp whole_map.cpp cpu/kernels.cpp)
+target_sources(sceneops PRIVATE checks.cpp engine.cpp growth.cpp guard.cpp hash.cpp lookup.cpp
+  rows.cpp whole_map.cpp cpu/kernels.cpp)
 
 if(SCENEOPS_WITH_CUDA)
-  target_sources(sceneops PRIVATE cuda/kernels.cpp cuda/erase.cu cuda/insert.cu cuda/read.cu)
+  target_sources(sceneops PRIVATE cuda/kernels.cpp cuda/stream_order.cpp
+    cuda/erase.cu cuda/insert.cu cuda/read.cu)
 endif()

@@ -1,8 +1,11 @@
 #include "ops/hash/checks.h"
 
+#include <ATen/core/CachingHostAllocator.h>
+
 #include <cmath>
 
 #include "ops/common/tensor_maps.h"
+#include "ops/common/waiting.h"
 
 namespace sceneops::hash_ops {
 namespace {
@@ -35,7 +38,38 @@ T* address_in_place(const ArgumentChecker& check, std::string_view name, const a
   return address<T>(*part);
 }
 
+// One for the process, and never freed, since a CUDA graph may write to it at any time. Pinned
+// memory cannot be allocated during a capture, so until then it is null.
+const void* volatile* alarm_for(c10::Device device) {
+  static std::atomic<const void* volatile*> alarm = nullptr;
+  if (alarm == nullptr && may_wait(device)) {
+    static const auto* const memory =
+        new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(void*)));
+    static auto* const cleared = new (memory->get()) const void* volatile(nullptr);
+    alarm = cleared;
+  }
+  return alarm;
+}
+
+// Writers skip the version: a compiled graph raises it before each of their calls.
+void check_if_in_doubt(const ArgumentChecker& check, const State& state, const Table& table) {
+  std::atomic<int64_t>& sound_version = state.guard.ledger()->sound_version;
+  const int64_t version = version_of(*state.meta);
+  const bool has_alarm = table.alarm != nullptr && *table.alarm == table.meta;
+  const bool is_in_doubt = has_alarm || (!state.guard.writes() && version != sound_version);
+  if (!is_in_doubt || !may_wait(state.keys.device())) return;
+  checked_meta(check, state);
+  if (has_alarm) *table.alarm = nullptr;
+  sound_version = version;
+}
+
 }  // namespace
+
+State::~State() {
+  if (meta && guard.ledger() && guard.writes() && std::uncaught_exceptions() == 0) {
+    guard.ledger()->sound_version = version_of(*meta);
+  }
+}
 
 Table State::table(const ArgumentChecker& check) const {
   const Table table{address_in_place<void>(check, "slots", slots),
@@ -45,10 +79,15 @@ Table State::table(const ArgumentChecker& check) const {
                     address_in_place<Meta>(check, "meta", meta),
                     static_cast<uint32_t>(slots->size(0)),
                     static_cast<int>(keys.size(0)),
-                    static_cast<int>(keys.size(1) * keys.element_size() / kWordBytes)};
+                    static_cast<int>(keys.size(1) * keys.element_size() / kWordBytes),
+                    keys.is_cpu() ? nullptr : alarm_for(keys.device())};
   check.require(reinterpret_cast<uintptr_t>(table.slots) % kSlotAlignment == 0, "slots",
                 table.slots, "start at a multiple of ", kSlotAlignment, " bytes");
-  if (keys.is_cpu()) checked_meta(check, *this);
+  if (keys.is_cpu()) {
+    checked_meta(check, *this);
+  } else if (guard.ledger()) {
+    check_if_in_doubt(check, *this, table);
+  }
   return table;
 }
 
@@ -82,13 +121,19 @@ void check_query(const ArgumentChecker& check, const State& state, const at::Ten
   check.same_device("query", query, "keys", state.keys);
 }
 
-void check_storage(const ArgumentChecker& check, const State& state, at::TensorList storage) {
+void check_rows(const ArgumentChecker& check, const State& state, at::TensorList storage) {
   for (const at::Tensor& rows : storage) {
     check.require(rows.dim() >= 1 && are_equal(rows.sym_size(0), state.keys.sym_size(0)), "storage",
                   rows.sym_sizes(), "have a row for each of the ", state.keys.sym_size(0),
                   " indices");
-    check.require(rows.is_contiguous(), "storage", rows.sym_strides(), "be contiguous");
     check.same_device("storage", rows, "keys", state.keys);
+  }
+}
+
+void check_storage(const ArgumentChecker& check, const State& state, at::TensorList storage) {
+  check_rows(check, state, storage);
+  for (const at::Tensor& rows : storage) {
+    check.require(rows.is_contiguous(), "storage", rows.sym_strides(), "be contiguous");
   }
 }
 
@@ -115,9 +160,13 @@ Meta checked_meta(const ArgumentChecker& check, const State& state) {
   // Even a conversion that does nothing passes the dispatcher, which shows beside a short kernel.
   const at::Tensor held = (state.meta->is_cpu() ? *state.meta : state.meta->cpu()).contiguous();
   std::memcpy(&meta, held.const_data_ptr(), sizeof(meta));
-  TORCH_CHECK(meta.version == kFormatVersion, "sceneops::", check.operator_name(),
-              ": the map has format version ", meta.version, ", but this sceneops reads version ",
-              kFormatVersion, "; it is corrupt, or needs a later sceneops");
+  constexpr int64_t kMostVersions = 100;
+  const bool is_later = meta.version > kSealedVersion && meta.version < kSeal + kMostVersions;
+  TORCH_CHECK(!is_later, "sceneops::", check.operator_name(), ": the map has format version ",
+              meta.version - kSeal, ", but this sceneops reads up to version ", kFormatVersion);
+  require_intact(check, meta.has_known_version(),
+                 "its buffers were overwritten or averaged. A moving average must copy a map's "
+                 "integer buffers, as AveragedModel does without use_buffers");
   const int64_t capacity = state.keys.size(0);
   require_intact(check, meta.is_valid(capacity, slots_for(capacity)), "its counts are impossible");
   return meta;

@@ -29,13 +29,19 @@ ASHEngine::ASHEngine(int64_t dim, int64_t capacity, c10::Device device, at::Scal
                      bool grow)
     : ASHEngine(hash_create(dim, capacity, key_dtype, device), grow) {}
 
-ASHEngine::ASHEngine(HashState state, bool grow) : grow_(grow) {
-  adopt(std::move(state));
-  hash_ops::check_state(ArgumentChecker("ASHEngine"), {&slots_, keys_, &live_, &heap_, &meta_});
+ASHEngine::ASHEngine(HashState state, bool grow, std::vector<at::Tensor> rows)
+    : rows_(std::move(rows)), grow_(grow) {
+  std::tie(slots_, keys_, live_, heap_, meta_) = std::move(state);
+  const ArgumentChecker check("ASHEngine");
+  const hash_ops::State guarded{&slots_, keys_, &live_, &heap_, &meta_};
+  hash_ops::check_state(check, guarded);
+  hash_ops::check_storage(check, guarded, rows_);
+  dim_ = keys_.size(1);
 }
 
-void ASHEngine::adopt(HashState state) {
-  std::tie(slots_, keys_, live_, heap_, meta_) = std::move(state);
+int64_t ASHEngine::capacity() const {
+  const hash_ops::Guard guard(keys_);
+  return keys_.size(0);
 }
 
 void ASHEngine::insert_keys(const at::Tensor& keys, bool check) {
@@ -43,32 +49,31 @@ void ASHEngine::insert_keys(const at::Tensor& keys, bool check) {
 }
 
 HashInsertion ASHEngine::assign(const at::Tensor& keys, bool check) {
-  const at::Tensor query = keys.to(device());
-  if (grow_) reserve(capacity_for(query));
-  return hash_insert_(slots_, keys_, live_, heap_, meta_, query, check);
+  if (!grow_) return hash_insert_(slots_, keys_, live_, heap_, meta_, moved(keys), check);
+  return hash_insert_growing_(slots_, keys_, live_, heap_, meta_, moved(keys), {}, rows_, 0, check);
 }
 
 int64_t ASHEngine::capacity_for(const at::Tensor& keys) const {
-  return hash_capacity_for(slots_, keys_, meta_, keys.to(device())).item<int64_t>();
+  return hash_capacity_for(slots_, keys_, meta_, moved(keys)).item<int64_t>();
 }
 
 void ASHEngine::insert(const at::Tensor& keys, const Named& values, const Named& external_values,
                        bool check) {
   const PairedValues paired(ArgumentChecker("ASHEngine::insert"), values, external_values);
-  hash_insert_values_(slots_, keys_, live_, heap_, meta_, keys.to(device()), paired.sources,
+  hash_insert_values_(slots_, keys_, live_, heap_, meta_, moved(keys), paired.sources,
                       paired.targets, check);
 }
 
 HashLookup ASHEngine::find(const at::Tensor& keys) const {
-  return hash_find(slots_, keys_, meta_, keys.to(device()));
+  return hash_find(slots_, keys_, meta_, moved(keys));
 }
 
 void ASHEngine::erase(const at::Tensor& keys) {
-  hash_erase_(slots_, keys_, live_, heap_, meta_, keys.to(device()));
+  hash_erase_values_(slots_, keys_, live_, heap_, meta_, moved(keys), rows_);
 }
 
 void ASHEngine::clear() {
-  hash_clear_(slots_, keys_, live_, heap_, meta_);
+  hash_clear_values_(slots_, keys_, live_, heap_, meta_, rows_);
 }
 
 int64_t ASHEngine::size() const {
@@ -95,48 +100,65 @@ void ASHEngine::resize(int64_t capacity, const Named& old_external_values,
                        const Named& new_external_values) {
   const PairedValues paired(ArgumentChecker("ASHEngine::resize"), old_external_values,
                             new_external_values);
-  HashState resized = hash_resize(keys_, live_, heap_, meta_, capacity);
-  const std::vector<at::Tensor> moved =
-      hash_compact_values(keys_, live_, capacity, paired.sources, paired.targets);
-  for (size_t i = 0; i < moved.size(); ++i) paired.targets[i].detach().copy_(moved[i]);
-  adopt(std::move(resized));
+  hash_resize_(slots_, keys_, live_, heap_, meta_, capacity, rows_, paired.sources, paired.targets);
 }
 
 void ASHEngine::reserve(int64_t capacity) {
-  if (capacity > this->capacity()) adopt(hash_resize(keys_, live_, heap_, meta_, capacity, false));
+  hash_reserve_(slots_, keys_, live_, heap_, meta_, capacity, rows_);
 }
 
 ASHEngine ASHEngine::to(c10::Device device) const {
-  const auto copies = [&](const auto&... parts) {
-    return HashState{parts.to(device, parts.scalar_type(), false, true)...};
+  const hash_ops::Guard guard(keys_);
+  const auto copy = [&](const at::Tensor& part) {
+    return part.detach().to(device, part.scalar_type(), false, true);
   };
-  return ASHEngine(std::apply(copies, state()), grow_);
+  std::vector<at::Tensor> rows(rows_.size());
+  std::ranges::transform(rows_, rows.begin(), copy);
+  return ASHEngine({copy(slots_), copy(keys_), copy(live_), copy(heap_), copy(meta_)}, grow_, rows);
 }
 
 ASHEngine::Named ASHEngine::state_dict() const {
+  const hash_ops::Guard guard(keys_);
+  return {{"slots", slots_.detach()},
+          {"stored_keys", keys_.detach()},
+          {"live", live_.detach()},
+          {"heap", heap_.detach()},
+          {"meta", meta_.detach()}};
+}
+
+ASHEngine::Named ASHEngine::compact_state_dict() const {
   const auto [heap, keys, indices, size] = hash_pack(keys_, live_, heap_, meta_);
   return {{"_heap", heap},
           {"_keys", keys},
           {"_indices", indices},
           {"_size", size},
-          {"_version", at::full({1}, hash_ops::kFormatVersion, size.options())}};
+          {"_version", at::full({1}, hash_ops::kFirstVersion, size.options())}};
 }
 
 void ASHEngine::load_state_dict(const Named& entries) {
   const ArgumentChecker check("ASHEngine::load_state_dict");
   const auto entry = [&](const std::string& name) {
     check.require(entries.contains(name), "entries", "none", "hold ", name);
-    return entries.at(name).to(device());
+    return moved(entries.at(name)).contiguous();
   };
   if (entries.contains("_version")) {
     const auto version = entry("_version").item<int64_t>();
-    check.require(version == hash_ops::kFormatVersion, "_version", version, "be ",
-                  hash_ops::kFormatVersion);
+    check.require(version == hash_ops::kFirstVersion, "_version", version, "be ",
+                  hash_ops::kFirstVersion);
   }
-  const at::Tensor keys = entry("_keys");
+  const bool is_compact = !entries.contains("stored_keys");
+  const char* const name = is_compact ? "_keys" : "stored_keys";
+  const at::Tensor keys = entry(name);
   check.require(keys.dim() == 2 && keys.size(1) == dim() && (grow_ || keys.size(0) == capacity()),
-                "_keys", keys.sizes(), "have the map's shape, ", keys_.sizes());
-  adopt(hash_unpack(entry("_heap"), keys, entry("_indices"), entry("_size"), keys_.scalar_type()));
+                name, keys.sizes(), "have the map's shape, [", capacity(), ", ", dim(), "]");
+  const auto unpacked = [&](const auto&... parts) {
+    return hash_unpack(parts..., keys_.scalar_type());
+  };
+  const auto [slots, stored_keys, live, heap, meta] =
+      is_compact
+          ? unpacked(entry("_heap"), keys, entry("_indices"), entry("_size"))
+          : std::apply(unpacked, hash_pack(keys, entry("live"), entry("heap"), entry("meta")));
+  hash_assign_(slots_, keys_, live_, heap_, meta_, rows_, {slots, stored_keys, live, heap, meta});
 }
 
 }  // namespace sceneops

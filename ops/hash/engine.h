@@ -7,8 +7,9 @@
 
 namespace sceneops {
 
-// Owns the state of a hash map, with the methods of the Python class. Keys on another device are
-// moved to the map's. It can be moved but not copied; `to` gives an independent map.
+// Owns the state of a hash map, with the methods of the Python class. Any threads may share one.
+// Keys on another device are moved to the map's. It can be moved but not copied; `to` gives an
+// independent map.
 class SCENEOPS_API ASHEngine {
  public:
   using Named = std::map<std::string, at::Tensor>;
@@ -16,14 +17,15 @@ class SCENEOPS_API ASHEngine {
   // With `grow`, insert_keys enlarges the map as needed, and indices stay.
   ASHEngine(int64_t dim, int64_t capacity, c10::Device device = c10::kCPU,
             at::ScalarType key_dtype = at::kInt, bool grow = false);
-  // Shares these tensors, such as the buffers of a loaded model.
-  explicit ASHEngine(HashState state, bool grow = false);
+  // Shares these tensors, such as the buffers of a loaded model. `rows` are the (capacity, ...)
+  // tensors that go with them, which then grow, move and are zeroed with their keys.
+  explicit ASHEngine(HashState state, bool grow = false, std::vector<at::Tensor> rows = {});
 
   ASHEngine(ASHEngine&&) = default;
   ASHEngine& operator=(ASHEngine&&) = default;
 
-  int64_t dim() const { return keys_.size(1); }
-  int64_t capacity() const { return keys_.size(0); }
+  int64_t dim() const { return dim_; }
+  int64_t capacity() const;
   c10::Device device() const { return keys_.device(); }
   HashState state() const { return {slots_, keys_, live_, heap_, meta_}; }
 
@@ -55,18 +57,23 @@ class SCENEOPS_API ASHEngine {
   int64_t capacity_for(const at::Tensor& keys) const;
   ASHEngine to(c10::Device device) const;
 
-  // The entries of the Python class's checkpoint. Loading takes torch-ash's too.
+  // The map's own five tensors, by the names of the Python class's buffers.
   Named state_dict() const;
+  // A copy of one moment, in the form that torch-ash has too.
+  Named compact_state_dict() const;
+  // Takes either form. It refuses an engine with `rows`, which the entries lack.
   void load_state_dict(const Named& entries);
 
  private:
-  void adopt(HashState state);
+  at::Tensor moved(const at::Tensor& keys) const { return keys.to(device()); }
 
   at::Tensor slots_;
   at::Tensor keys_;
   at::Tensor live_;
   at::Tensor heap_;
   at::Tensor meta_;
+  std::vector<at::Tensor> rows_;
+  int64_t dim_;
   bool grow_;
 };
 

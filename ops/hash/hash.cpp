@@ -17,6 +17,23 @@ HashLookup hash_find(const at::Tensor& slots, const at::Tensor& keys, const at::
   return op.call(slots, keys, meta, query);
 }
 
+HashEntries hash_lookup(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& meta,
+                        const at::Tensor& query, at::TensorList storage) {
+  static const auto op = find_operator("sceneops::hash_lookup", hash_lookup);
+  return op.call(slots, keys, meta, query, storage);
+}
+
+at::Tensor hash_embedding(const at::Tensor& weight, const at::Tensor& slots, const at::Tensor& keys,
+                          const at::Tensor& meta, const at::Tensor& query) {
+  static const auto op = find_operator("sceneops::hash_embedding", hash_embedding);
+  return op.call(weight, slots, keys, meta, query);
+}
+
+std::vector<at::Tensor> hash_copy(const at::Tensor& keys, at::TensorList tensors) {
+  static const auto op = find_operator("sceneops::hash_copy", hash_copy);
+  return op.call(keys, tensors);
+}
+
 HashInsertion hash_insert_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
                            const at::Tensor& heap, const at::Tensor& meta, const at::Tensor& query,
                            bool check) {
@@ -52,9 +69,52 @@ void hash_clear_(const at::Tensor& slots, const at::Tensor& keys, const at::Tens
   op.call(slots, keys, live, heap, meta);
 }
 
+void hash_clear_values_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                        const at::Tensor& heap, const at::Tensor& meta, at::TensorList storage) {
+  static const auto op = find_operator("sceneops::hash_clear_values_", hash_clear_values_);
+  op.call(slots, keys, live, heap, meta, storage);
+}
+
+HashInsertion hash_insert_growing_(const at::Tensor& slots, const at::Tensor& keys,
+                                   const at::Tensor& live, const at::Tensor& heap,
+                                   const at::Tensor& meta, const at::Tensor& query,
+                                   at::TensorList values, at::TensorList storage, double deviation,
+                                   bool check) {
+  static const auto op = find_operator("sceneops::hash_insert_growing_", hash_insert_growing_);
+  return op.call(slots, keys, live, heap, meta, query, values, storage, deviation, check);
+}
+
+at::Tensor hash_reserve_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                         const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
+                         at::TensorList storage, double deviation) {
+  static const auto op = find_operator("sceneops::hash_reserve_", hash_reserve_);
+  return op.call(slots, keys, live, heap, meta, capacity, storage, deviation);
+}
+
+at::Tensor hash_resize_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                        const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
+                        at::TensorList storage, at::TensorList old_values,
+                        at::TensorList new_values, double deviation) {
+  static const auto op = find_operator("sceneops::hash_resize_", hash_resize_);
+  return op.call(slots, keys, live, heap, meta, capacity, storage, old_values, new_values,
+                 deviation);
+}
+
+at::Tensor hash_assign_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                        const at::Tensor& heap, const at::Tensor& meta, at::TensorList storage,
+                        at::TensorList source) {
+  static const auto op = find_operator("sceneops::hash_assign_", hash_assign_);
+  return op.call(slots, keys, live, heap, meta, storage, source);
+}
+
 HashItems hash_items(const at::Tensor& keys, const at::Tensor& live) {
   static const auto op = find_operator("sceneops::hash_items", hash_items);
   return op.call(keys, live);
+}
+
+HashEntries hash_entries(const at::Tensor& keys, const at::Tensor& live, at::TensorList storage) {
+  static const auto op = find_operator("sceneops::hash_entries", hash_entries);
+  return op.call(keys, live, storage);
 }
 
 at::Tensor hash_counts(const at::Tensor& keys, const at::Tensor& meta) {

@@ -7,6 +7,7 @@
 #include "ops/common/waiting.h"
 #include "ops/hash/checks.h"
 #include "ops/hash/kernels.h"
+#include "ops/hash/rows.h"
 #include "ops/hash/whole_map.h"
 
 namespace sceneops::hash_ops {
@@ -31,27 +32,28 @@ class Operators {
 
   static HashInsertion insert(Part slots, Part keys, Part live, Part heap, Part meta,
                               const at::Tensor& query, bool is_checked) {
-    return insert_into(ArgumentChecker("hash_insert_"), {&slots, keys, &live, &heap, &meta}, query,
-                       {}, {}, is_checked);
+    const State state(&slots, keys, &live, &heap, &meta, Access::kWrite);
+    return insert_into(ArgumentChecker("hash_insert_"), state, query, {}, {}, is_checked);
   }
 
   static HashInsertion insert_values(Part slots, Part keys, Part live, Part heap, Part meta,
                                      const at::Tensor& query, at::TensorList values,
                                      at::TensorList storage, bool is_checked) {
-    return insert_into(ArgumentChecker("hash_insert_values_"), {&slots, keys, &live, &heap, &meta},
-                       query, values, storage, is_checked);
+    const State state(&slots, keys, &live, &heap, &meta, Access::kWrite);
+    return insert_into(ArgumentChecker("hash_insert_values_"), state, query, values, storage,
+                       is_checked);
   }
 
   static HashLookup erase(Part slots, Part keys, Part live, Part heap, Part meta,
                           const at::Tensor& query) {
-    return erase_from(ArgumentChecker("hash_erase_"), {&slots, keys, &live, &heap, &meta}, query,
-                      {});
+    const State state(&slots, keys, &live, &heap, &meta, Access::kWrite);
+    return erase_from(ArgumentChecker("hash_erase_"), state, query, {});
   }
 
   static HashLookup erase_values(Part slots, Part keys, Part live, Part heap, Part meta,
                                  const at::Tensor& query, at::TensorList storage) {
-    return erase_from(ArgumentChecker("hash_erase_values_"), {&slots, keys, &live, &heap, &meta},
-                      query, storage);
+    const State state(&slots, keys, &live, &heap, &meta, Access::kWrite);
+    return erase_from(ArgumentChecker("hash_erase_values_"), state, query, storage);
   }
 
  private:
@@ -148,12 +150,14 @@ class Operators {
     const Answers freed(query);
     if constexpr (kComputes) {
       const Query rows = converted(check, query, state.keys, true);
-      announce_writes({state.slots, &state.keys, state.live, state.heap, state.meta}, storage);
+      const std::vector<at::Tensor> targets = with_training_state(check, state, storage);
+      announce_writes({state.slots, &state.keys, state.live, state.heap, state.meta}, targets);
+      count_eviction(state);
       const Table table = state.table(check);
       const Batch batch = freed.batch(rows);
       if (batch.count > 0) Device::erase(query.device(), table, batch);
       if (query.is_cpu()) checked_meta(check, state);  // A rebuild may have found damage.
-      for (const at::Tensor& target : storage) write_rows(batch, nullptr, target);
+      for (const at::Tensor& target : targets) write_rows(batch, nullptr, target);
     }
     return {freed.index, freed.flag};
   }

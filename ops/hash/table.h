@@ -11,7 +11,13 @@
 
 namespace sceneops::hash_ops {
 
-constexpr int64_t kFormatVersion = 1;
+// `meta` starts with the format version under a seal. Averaging it, in floats or in integers,
+// breaks the seal, and so shows that the other buffers have met the same arithmetic.
+constexpr int64_t kFormatVersion = 2;
+constexpr int64_t kSeal = int64_t{0x5ce9e0b5} << 32;
+constexpr int64_t kSealedVersion = kSeal + kFormatVersion;
+// The same table without the seal. The compact form has this version too.
+constexpr int64_t kFirstVersion = 1;
 constexpr int64_t kMaxCapacity = (int64_t{1} << 31) - 3;
 constexpr int64_t kMaxDim = 1 << 24;
 
@@ -28,8 +34,12 @@ struct Meta {
   int64_t reach;  // No key needs more probes than this, so no search makes more.
   int64_t failed_inserts;
 
+  SCENEOPS_INLINE bool has_known_version() const {
+    return version == kSealedVersion || version == kFirstVersion;
+  }
+
   SCENEOPS_INLINE bool is_valid(int64_t capacity, int64_t slots) const {
-    return version == kFormatVersion && is_inside(size, capacity + 1) &&
+    return has_known_version() && is_inside(size, capacity + 1) &&
            is_inside(tombstones, slots / 4 + 1) && is_inside(reach, slots + 1);
   }
 };
@@ -124,6 +134,8 @@ struct Table {
   uint32_t slot_count;
   int capacity;
   int words;
+  // Null, or host memory where a kernel that finds `meta` corrupt leaves its address.
+  const void* volatile* alarm;
 
   template <int kInline>
   SCENEOPS_INLINE Slot<kInline>* slot_at(uint32_t slot) const {
@@ -141,10 +153,16 @@ struct Table {
     return is_inside(ref - kFirstIndex, capacity) ? static_cast<int>(ref - kFirstIndex) : kNoIndex;
   }
 
+  SCENEOPS_INLINE bool accepts(const Meta& now) const {
+    const bool is_valid = now.is_valid(capacity, slot_count);
+    if (!is_valid && alarm != nullptr) *alarm = meta;
+    return is_valid;
+  }
+
   // Zero for a corrupt state or a later format, in which nothing is then found.
   SCENEOPS_INLINE uint32_t reach() const {
     const Meta now = *meta;
-    return now.is_valid(capacity, slot_count) ? static_cast<uint32_t>(now.reach) : 0;
+    return accepts(now) ? static_cast<uint32_t>(now.reach) : 0;
   }
 
   template <int kInline>

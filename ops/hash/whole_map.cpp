@@ -10,7 +10,7 @@
 #include <ATen/ops/zeros_like.h>
 #include <sys/mman.h>
 
-#include "ops/hash/checks.h"
+#include "ops/hash/rows.h"
 
 namespace sceneops::hash_ops::whole_map {
 namespace {
@@ -74,6 +74,20 @@ void prefer_huge_pages(const at::Tensor& slots) {
   }
 }
 
+void clear_all(const ArgumentChecker& check, const State& state, at::TensorList storage) {
+  check_state(check, state);
+  check_storage(check, state, storage);
+  if (state.keys.is_meta()) return;
+  const at::NoGradGuard no_grad;
+  const std::vector<at::Tensor> targets = with_training_state(check, state, storage);
+  count_eviction(state);
+  for (const at::Tensor* part : {state.slots, &state.keys, state.live, state.meta}) part->zero_();
+  at::Tensor free_indices = *state.heap;
+  at::arange_out(free_indices, free_indices.size(0));
+  (*state.meta)[0].fill_(kSealedVersion);
+  for (const at::Tensor& rows : targets) rows.zero_();
+}
+
 }  // namespace
 
 HashState create(int64_t dim, int64_t capacity, at::ScalarType dtype, c10::Device device) {
@@ -91,18 +105,43 @@ HashState create(int64_t dim, int64_t capacity, at::ScalarType dtype, c10::Devic
 }
 
 void clear(Part slots, Part keys, Part live, Part heap, Part meta) {
-  check_state(ArgumentChecker("hash_clear_"), {&slots, keys, &live, &heap, &meta});
-  if (keys.is_meta()) return;
-  for (const at::Tensor* part : {&slots, &keys, &live, &meta}) part->zero_();
-  at::Tensor free_indices = heap;
-  at::arange_out(free_indices, heap.size(0));
-  meta[0].fill_(kFormatVersion);
+  clear_all(ArgumentChecker("hash_clear_"), {&slots, keys, &live, &heap, &meta, Access::kWrite},
+            {});
+}
+
+void clear_values(Part slots, Part keys, Part live, Part heap, Part meta, at::TensorList storage) {
+  clear_all(ArgumentChecker("hash_clear_values_"),
+            {&slots, keys, &live, &heap, &meta, Access::kWrite}, storage);
 }
 
 HashItems items(Part keys, Part live) {
-  check_state(ArgumentChecker("hash_items"), {nullptr, keys, &live, nullptr, nullptr});
+  const State state{nullptr, keys, &live, nullptr, nullptr};
+  check_state(ArgumentChecker("hash_items"), state);
   const at::Tensor indices = live.nonzero().squeeze(1);
   return {keys.index_select(0, indices), indices};
+}
+
+HashEntries entries(Part keys, Part live, at::TensorList storage) {
+  const ArgumentChecker check("hash_entries");
+  const State state{nullptr, keys, &live, nullptr, nullptr};
+  check_state(check, state);
+  check_rows(check, state, storage);
+  const auto [held, indices] = items(keys, live);
+  std::vector<at::Tensor> values;
+  for (const at::Tensor& rows : storage) values.push_back(rows.detach().index_select(0, indices));
+  return {held, indices, values};
+}
+
+std::vector<at::Tensor> copy(Part keys, at::TensorList tensors) {
+  const ArgumentChecker check("hash_copy");
+  const State state{nullptr, keys, nullptr, nullptr, nullptr};
+  check_state(check, state);
+  std::vector<at::Tensor> copies;
+  for (const at::Tensor& tensor : tensors) {
+    check.same_device("tensors", tensor, "keys", keys);
+    copies.push_back(tensor.detach().clone(at::MemoryFormat::Contiguous));
+  }
+  return copies;
 }
 
 at::Tensor distinct(const at::Tensor& rows, at::ScalarType dtype) {
@@ -117,6 +156,14 @@ int64_t count_new(Part slots, Part keys, Part meta, const at::Tensor& query) {
   return distinct(query.index_select(0, missing.nonzero().squeeze(1)), keys.scalar_type()).size(0);
 }
 
+int64_t capacity_needed(const ArgumentChecker& check, const State& state, const at::Tensor& query) {
+  const int64_t capacity = state.keys.size(0);
+  const int64_t room = capacity - checked_meta(check, state).size;
+  if (query.size(0) <= room) return capacity;
+  const int64_t lacking = count_new(*state.slots, state.keys, *state.meta, query) - room;
+  return lacking > 0 ? lesser(capacity + greater(lacking, capacity), kMaxCapacity) : capacity;
+}
+
 at::Tensor counts(Part keys, Part meta) {
   const ArgumentChecker check("hash_counts");
   const State state{nullptr, keys, nullptr, nullptr, &meta};
@@ -129,12 +176,7 @@ at::Tensor capacity_for(Part slots, Part keys, Part meta, const at::Tensor& quer
   const ArgumentChecker check("hash_capacity_for");
   const State state{&slots, keys, nullptr, nullptr, &meta};
   check_query(check, state, query);
-  if (keys.is_meta()) return count_tensor(0, keys);
-  const int64_t capacity = keys.size(0);
-  const int64_t room = capacity - checked_meta(check, state).size;
-  const int64_t lacking = query.size(0) <= room ? 0 : count_new(slots, keys, meta, query) - room;
-  const int64_t added = lacking > 0 ? greater(lacking, capacity) : 0;
-  return count_tensor(lesser(capacity + added, kMaxCapacity), keys);
+  return count_tensor(keys.is_meta() ? 0 : capacity_needed(check, state, query), keys);
 }
 
 HashState resize(Part keys, Part live, Part heap, Part meta, int64_t capacity, bool compact) {

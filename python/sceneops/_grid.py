@@ -7,15 +7,12 @@ from torch import Tensor, nn
 
 from sceneops._grid_reconstruction import Reconstruction
 from sceneops._hash_engine import ASHEngine, Device
-from sceneops._hash_module import gradient_of
 
 Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 class SparseDenseGrid(Reconstruction):
     """Dense blocks of learned cells, allocated through a hash map. World units are cells.
-
-    Growth changes the shape of `embeddings`, so an optimizer with state must then be made anew.
 
     Args:
         in_dim: Must be 3.
@@ -51,6 +48,7 @@ class SparseDenseGrid(Reconstruction):
         self.engine = ASHEngine(3, num_embeddings, device, key_dtype)
         shape = num_embeddings, self.num_cells_per_grid, embedding_dim
         self.embeddings = nn.Parameter(torch.zeros(shape, device=device))
+        self._store_geometry()
 
     def _place(self, cell_size: float, origin: list[float], extent: int) -> None:
         """`extent` is the number of blocks along each side of a bounded grid, and else 0."""
@@ -93,14 +91,14 @@ class SparseDenseGrid(Reconstruction):
             interpolation: "nearest" (the cell that floor selects), "linear" or "smooth_step".
             mask_all_corners: Whether the mask is to tell that every corner exists.
         """
-        engine = self.engine
+        slots, keys, _, meta, grid_dim = self._map()
         features, masks = torch.ops.sceneops.grid_interpolate(
             self.embeddings,
-            engine.moved(x),
-            engine.slots,
-            engine.stored_keys,
-            engine.meta,
-            self.grid_dim,
+            self.engine.moved(x),
+            slots,
+            keys,
+            meta,
+            grid_dim,
             interpolation,
             self.cell_size,
             self.origin,
@@ -171,26 +169,14 @@ class SparseDenseGrid(Reconstruction):
     def _allocate(self, blocks: Tensor) -> Blocks:
         # Whatever may run out of memory comes before the insert.
         cell_coords, cell_indices = self.cell_coords[None], self.cell_indices[None]
-        self._make_room(blocks)
-        return blocks[:, None], cell_coords, self.engine.assign(blocks)[0][:, None], cell_indices
+        self._check_geometry()
+        return blocks[:, None], cell_coords, self._assign(blocks)[:, None], cell_indices
 
     @torch.jit.export
     def prune_(self, grid_coords: Tensor) -> None:
-        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells and those cells' gradient."""
-        engine = self.engine
-        storage, grad = [self.embeddings.detach()], gradient_of(self.embeddings)
-        if grad is not None and not torch.jit.is_tracing():
-            storage.append(grad.detach())
+        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells and their training state."""
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
-        torch.ops.sceneops.hash_erase_values_(
-            engine.slots,
-            engine.stored_keys,
-            engine.live,
-            engine.heap,
-            engine.meta,
-            engine.moved(blocks),
-            storage,
-        )
+        self.engine._erase(self.engine.moved(blocks), self._rows())
 
     @torch.jit.export
     def items(self) -> Blocks:
@@ -207,7 +193,9 @@ class SparseDenseGrid(Reconstruction):
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The corners of the box around the present blocks, or zeros if there are none."""
-        blocks, live = self.engine.stored_keys.long(), self.engine.live[:, None]
+        _, keys, live, _, _ = self.engine._state()
+        keys, live = torch.ops.sceneops.hash_copy(keys, [keys, live])
+        blocks, live = keys.long(), live[:, None]
         low = torch.where(live, blocks, blocks.amax()).amin(0)
         high = torch.where(live, blocks, blocks.amin()).amax(0) + 1
         box = torch.stack([low, high]) * live.any()
@@ -224,10 +212,6 @@ class SparseDenseGrid(Reconstruction):
     @torch.jit.export
     def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
         """Does nothing: interpolation searches the map itself, so no table can go stale."""
-
-    @torch.jit.export
-    def reserve(self, capacity: int) -> None:
-        self._reserve_with(self.embeddings, capacity, 0.0)
 
     def extra_repr(self) -> str:
         return (
@@ -346,8 +330,7 @@ class BoundedSparseDenseGrid(_PlacedGrid):
     def dense_init_(self) -> None:
         """Allocates every block."""
         blocks = _cube(self.sparse_grid_dim, self.device).to(self.engine.stored_keys.dtype)
-        self._make_room(blocks)
-        self.engine.insert_keys(blocks)
+        self._assign(blocks)
 
 
 def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:

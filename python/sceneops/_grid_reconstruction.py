@@ -4,27 +4,26 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sceneops._hash_module import ASHModule
+from sceneops._grid_state import GridState
+from sceneops._hash_rows import writable
 from sceneops._mesh import Mesh
 
 AtVertices = Callable[[Tensor], Tensor]
 
 
-class Reconstruction(ASHModule):
+class Reconstruction(GridState):
     """A base of `SparseDenseGrid`. No result has a gradient."""
 
     if TYPE_CHECKING:
-        embeddings: nn.Parameter
         grid_dim: int
-        cell_size: float
-        origin: list[float]
 
     def _map(self) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
         """The arguments that all of the operators share."""
-        engine = self.engine
-        return engine.slots, engine.stored_keys, engine.live, engine.meta, self.grid_dim
+        self._check_geometry()
+        slots, keys, live, _, meta = self.engine._state()
+        return slots, keys, live, meta, self.grid_dim
 
     def _position_dtype(self) -> torch.dtype:
         return torch.promote_types(self.embeddings.dtype, torch.float32)
@@ -106,8 +105,9 @@ class Reconstruction(ASHModule):
 
         `sigma` is a cut-off, not a width: the window spans so many deviations either way.
         """
-        values = self.embeddings.detach()
-        values.copy_(torch.ops.sceneops.grid_gaussian_filter(values, *self._map(), size, sigma))
+        torch.ops.sceneops.grid_gaussian_filter_(
+            writable(self.embeddings), *self._map(), size, sigma
+        )
 
     @torch.jit.export
     def integrate_(
@@ -132,7 +132,7 @@ class Reconstruction(ASHModule):
             depth_scale: What `depth` is divided by to give world units.
         """
         torch.ops.sceneops.grid_integrate_(
-            self.embeddings.detach(),
+            writable(self.embeddings),
             self.engine.moved(depth),
             intrinsics,
             world_to_camera,

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 
 import sceneops._library  # noqa: F401 - defines the operators.
 
-FORMAT_VERSION = 1
-# What scripted and exported modules expose, so these names are part of the format.
+FORMAT_VERSION = 2
+# What `meta` starts with. ops/hash/table.h says why.
+SEALED_VERSION = (0x5CE9E0B5 << 32) + FORMAT_VERSION
+# A state dict holds these, so the names are part of the format.
 BUFFERS = ("slots", "stored_keys", "live", "heap", "meta")
-# torch-ash's entries. Ours add the version.
+# The compact form, which is format version 1: torch-ash's entries, to which ours add the version.
+PACKED_VERSION = 1
 PACKED = ("_heap", "_keys", "_indices", "_size")
 VERSION = "_version"
 LOADED_BY_OWNER = "_is_loaded_by_owner"
@@ -50,14 +53,23 @@ class Load(NamedTuple):
         self.error_msgs.append(f"cannot load {self.prefix[:-1] or 'the map'}: {reason}")
 
 
-def entries_of(state: State) -> dict[str, Tensor]:
-    packed = torch.ops.sceneops.hash_pack(*state[1:])
-    version = torch.full_like(packed[-1], FORMAT_VERSION)
-    return dict(zip((*PACKED, VERSION), (*packed, version), strict=True))
+def packed(state: State) -> dict[str, Tensor]:
+    parts = torch.ops.sceneops.hash_pack(*state[1:])
+    version = torch.full_like(parts[-1], PACKED_VERSION)
+    return dict(zip((*PACKED, VERSION), (*parts, version), strict=True))
+
+
+def is_sealed(meta: Any) -> bool:
+    """Whether this entry is the `meta` of format version 2."""
+    return (
+        isinstance(meta, Tensor)
+        and not meta.is_meta
+        and meta.flatten()[:1].tolist() == [SEALED_VERSION]
+    )
 
 
 def _required_names(entries: Entries) -> tuple[str, ...]:
-    return BUFFERS if entries.keys() & BUFFERS else PACKED
+    return PACKED if entries.keys() & PACKED and not entries.keys() >= {*BUFFERS} else BUFFERS
 
 
 def missing_names(entries: Entries) -> list[str]:
@@ -81,11 +93,9 @@ def state_from(
     for name in names:
         if not isinstance(entries[name], Tensor):
             raise TypeError(f"{name} must be a tensor, but is {type(entries[name]).__name__}")
-    version = torch.as_tensor(entries.get(VERSION, FORMAT_VERSION)).flatten().tolist()
-    if version != [FORMAT_VERSION]:
-        raise ValueError(
-            f"it has format version {version}, but this sceneops reads version {FORMAT_VERSION}"
-        )
+    version = torch.as_tensor(entries.get(VERSION, PACKED_VERSION)).flatten().tolist()
+    if version != [PACKED_VERSION]:
+        raise ValueError(f"its compact form has format version {version}, not {PACKED_VERSION}")
 
     parts = [entries[name] for name in names]
     shape = parts[1].shape
@@ -97,6 +107,9 @@ def state_from(
     if names == BUFFERS:
         parts = [part.clone(memory_format=torch.contiguous_format) for part in parts]
         torch.ops.sceneops.hash_verify(*parts)
+        if parts[1].dtype == like.dtype:
+            parts[4][0] = SEALED_VERSION
+            return parts[0], parts[1], parts[2], parts[3], parts[4]
         parts = torch.ops.sceneops.hash_pack(*parts[1:])
     state: State = torch.ops.sceneops.hash_unpack(*parts, like.dtype)
     return state

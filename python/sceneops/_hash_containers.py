@@ -7,8 +7,8 @@ from typing import Any, Final
 import torch
 from torch import Tensor, nn
 
-from sceneops._hash_engine import ASHEngine, Device
-from sceneops._hash_module import ASHModule, replace_rows, with_rows
+from sceneops._hash_engine import ASHEngine, Device, converted, paired
+from sceneops._hash_module import ASHModule
 
 
 class HashSet(ASHModule):
@@ -29,8 +29,7 @@ class HashSet(ASHModule):
 
     @torch.jit.export
     def insert(self, keys: Tensor, check: bool = True) -> None:
-        self._make_room(keys)
-        self.engine.insert_keys(keys, check)
+        self._assign(keys, check)
 
     @torch.jit.export
     def find(self, keys: Tensor) -> Tensor:
@@ -95,7 +94,7 @@ class HashMap(ASHModule):
 
     @property
     def values(self) -> dict[str, Tensor]:
-        """Views of the (capacity, width) storage, by name. A resize leaves them behind."""
+        """Views of the (capacity, width) storage, by name. A resize leaves them the old memory."""
         return {name: rows.detach() for name, rows in self._storage().items()}
 
     def _storage(self) -> dict[str, Tensor]:
@@ -104,6 +103,9 @@ class HashMap(ASHModule):
             if name in self.row_names:
                 storage[name] = rows
         return storage
+
+    def _rows(self) -> list[Tensor]:
+        return list(self._storage().values())
 
     @torch.jit.export
     def insert(
@@ -117,8 +119,11 @@ class HashMap(ASHModule):
                 named[f"default_{place}"] = rows
         else:
             named = values
-        self._make_room(keys)
-        self.engine.insert(keys, named, self.values, check)
+        sources, rows = paired(named, self._storage())
+        if self.grow:
+            self.engine._insert_growing(keys, sources, rows, check)
+        else:
+            self.engine._insert_values(keys, sources, rows, check)
 
     def find(self, keys: Tensor, return_indices: bool = True, return_values: bool = False) -> Any:
         """(masks[, indices][, values]), with zeros at a miss. Scripts call `lookup`."""
@@ -141,34 +146,34 @@ class HashMap(ASHModule):
     @torch.jit.export
     def lookup(self, keys: Tensor):  # type: ignore[no-untyped-def]
         """(masks, indices, values)"""
-        indices, masks = self.engine.find(keys)
-        found = {name: _rows_or_zeros(rows, indices, masks) for name, rows in self.values.items()}
-        return masks, indices, self._in_own_form(found)
+        slots, stored, _, _, meta = self.engine._state()
+        indices, masks, values = torch.ops.sceneops.hash_lookup(
+            slots, stored, meta, converted(keys, stored), self._rows()
+        )
+        return masks, indices, self._in_own_form(values)
 
     @torch.jit.export
     def entries(self):  # type: ignore[no-untyped-def]
         """(keys, indices, values)"""
-        keys, indices = self.engine.items()
-        held = {name: rows.index_select(0, indices) for name, rows in self.values.items()}
-        return keys, indices, self._in_own_form(held)
+        _, stored, live, _, _ = self.engine._state()
+        keys, indices, values = torch.ops.sceneops.hash_entries(stored, live, self._rows())
+        return keys, indices, self._in_own_form(values)
 
-    def _in_own_form(self, named: dict[str, Tensor]):  # type: ignore[no-untyped-def]
+    def _in_own_form(self, values: list[Tensor]):  # type: ignore[no-untyped-def]
         if self.is_single:
-            return named["default"]
+            return values[0]
         elif self.is_list:
-            return list(named.values())
+            return values
         else:
-            return named
+            return {name: values[place] for place, name in enumerate(self.row_names)}
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        self.engine.erase(keys)
+        self.engine._erase(converted(keys, self.engine.stored_keys), self._rows())
 
     @torch.jit.export
     def clear(self) -> None:
-        self.engine.clear()
-        for rows in self.values.values():
-            rows.zero_()
+        self.engine._clear(self._rows())
 
     @torch.jit.export
     def size(self) -> int:
@@ -180,23 +185,7 @@ class HashMap(ASHModule):
 
     @torch.jit.export
     def resize(self, new_capacity: int) -> None:
-        old = self.values
-        # The engine is the one to refuse a bad capacity.
-        count = max(new_capacity, 0)
-        new = {name: rows.new_zeros(count, rows.size(1)) for name, rows in old.items()}
-        self.engine.resize(new_capacity, old, new)
-        self._adopt(new)
-
-    @torch.jit.export
-    def reserve(self, capacity: int) -> None:
-        if capacity > self.capacity:
-            new = {name: with_rows(rows, capacity) for name, rows in self.values.items()}
-            self.engine.reserve(capacity)
-            self._adopt(new)
-
-    def _adopt(self, storage: dict[str, Tensor]) -> None:
-        for name, rows in self._storage().items():
-            replace_rows(rows, storage[name])
+        self.engine._resize(new_capacity, self._rows(), [], [])
 
 
 def _named_widths(value_dims: Any) -> dict[str, int]:
@@ -218,15 +207,10 @@ def _require_either(return_indices: bool, return_values: bool) -> None:
         raise ValueError("return_indices or return_values must be true")
 
 
-def _rows_or_zeros(rows: Tensor, indices: Tensor, masks: Tensor) -> Tensor:
-    return torch.where(masks.unsqueeze(1), nn.functional.embedding(indices, rows), 0.0)
-
-
 class HashEmbedding(ASHModule):
-    """A learned row for each key, standard normal at first. A miss gives zeros and no gradient.
+    """A learned row for each key, standard normal at first. A miss gives zeros and no gradient."""
 
-    Growth changes the shape of `embedding`, so an optimizer with state must then be made anew.
-    """
+    _deviation = 1.0
 
     def __init__(
         self,
@@ -252,13 +236,14 @@ class HashEmbedding(ASHModule):
 
     @torch.jit.export
     def spatial_init_(self, keys: Tensor) -> None:
-        self._make_room(keys)
-        self.engine.insert_keys(keys)
+        self._assign(keys)
 
     def forward(self, keys: Tensor) -> Tensor:
-        indices, masks = self.engine.find(keys)
-        return _rows_or_zeros(self.embedding, indices, masks)
+        slots, stored, _, _, meta = self.engine._state()
+        features: Tensor = torch.ops.sceneops.hash_embedding(
+            self.embedding, slots, stored, meta, converted(keys, stored)
+        )
+        return features
 
-    @torch.jit.export
-    def reserve(self, capacity: int) -> None:
-        self._reserve_with(self.embedding, capacity, 1.0)
+    def _rows(self) -> list[Tensor]:
+        return [self.embedding]

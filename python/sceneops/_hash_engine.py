@@ -9,6 +9,7 @@ from torch import Tensor, nn
 import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops import _hash_checkpoints as checkpoints
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
+from sceneops._hash_rows import RowsOfOwner, erasable, writable
 
 Device = torch.device | str | int
 
@@ -20,7 +21,7 @@ class ASHEngine(nn.Module):
     """Maps distinct (dim,) integer rows to distinct indices in [0, capacity).
 
     New keys take indices in order of first occurrence, the same on every run and device. The whole
-    state is five buffers, which `docs/hash.md` describes.
+    state is five buffers, which `docs/hash.md` describes. Any threads and streams may share it.
 
     Args:
         dim: The width of a key.
@@ -35,6 +36,10 @@ class ASHEngine(nn.Module):
     live: Tensor
     heap: Tensor
     meta: Tensor
+    # Those of the container that holds the engine, if any.
+    rows: list[Tensor] = RowsOfOwner()  # type: ignore[assignment]
+    __jit_ignored_attributes__ = ["_owner"]  # noqa: RUF012
+    _version = checkpoints.FORMAT_VERSION
 
     def __init__(
         self,
@@ -51,6 +56,13 @@ class ASHEngine(nn.Module):
             self.register_buffer(name, part)
         self.dim = int(dim)
         self.grow = bool(grow)
+        self.rows = None  # type: ignore[assignment]
+        self.deviation = 0.0  # Of the rows that growth adds.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"rows": None, "_owner": None, "deviation": 0.0} | state)
+        if "rows" not in state:  # Format version 1.
+            self.meta[0] = checkpoints.SEALED_VERSION
 
     @property
     def capacity(self) -> int:
@@ -71,10 +83,12 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def assign(self, keys: Tensor, check: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
-        if self.grow and not torch.jit.is_tracing():
-            self.reserve(self.capacity_for(keys))
+        if self.grow:
+            return self._insert_growing(keys, [], self.rows, check)
         state = self._state()
-        indices, is_new, ok = torch.ops.sceneops.hash_insert_(*state, _query(keys, state[1]), check)
+        indices, is_new, ok = torch.ops.sceneops.hash_insert_(
+            *state, converted(keys, state[1]), check
+        )
         return indices, is_new, ok
 
     @torch.jit.export
@@ -90,30 +104,24 @@ class ASHEngine(nn.Module):
         A key that is present keeps its values. This never grows the map, since the caller owns the
         rows.
         """
-        sources, targets = _paired(values, external_values)
-        torch.ops.sceneops.hash_insert_values_(
-            *self._state(),
-            _query(keys, self.stored_keys),
-            [self.moved(source) for source in sources],
-            targets,
-            check,
-        )
+        sources, targets = paired(values, external_values)
+        self._insert_values(keys, sources, targets, check)
 
     @torch.jit.export
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each key's int64 index, 0 at a miss, and whether it was found."""
         slots, stored, _, _, meta = self._state()
-        indices, masks = _hash_find(slots, stored, meta, _query(keys, stored))
+        indices, masks = _hash_find(slots, stored, meta, converted(keys, stored))
         return indices, masks
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
         """Absent and repeated keys are harmless. Freed indices are the next to be used."""
-        torch.ops.sceneops.hash_erase_(*self._state(), _query(keys, self.stored_keys))
+        self._erase(converted(keys, self.stored_keys), self.rows)
 
     @torch.jit.export
     def clear(self) -> None:
-        torch.ops.sceneops.hash_clear_(*self._state())
+        self._clear(self.rows)
 
     @torch.jit.export
     def size(self) -> int:
@@ -149,29 +157,18 @@ class ASHEngine(nn.Module):
         new_external_values: dict[str, Tensor] | None = None,
     ) -> None:
         """Indices become 0 to size - 1, in their old order. Each key's values move with it."""
-        state = torch.ops.sceneops.hash_resize(
-            self.stored_keys, self.live, self.heap, self.meta, capacity
-        )
         if old_external_values is not None and new_external_values is not None:
-            sources, targets = _paired(old_external_values, new_external_values)
-            moved = torch.ops.sceneops.hash_compact_values(
-                self.stored_keys, self.live, capacity, sources, targets
-            )
-            for place, target in enumerate(targets):
-                target.detach().copy_(moved[place])
+            sources, targets = paired(old_external_values, new_external_values)
+            self._resize(capacity, self.rows, sources, targets)
         elif old_external_values is not None or new_external_values is not None:
             raise ValueError("give both old_external_values and new_external_values, or neither")
-        self._adopt(state)
+        else:
+            self._resize(capacity, self.rows, [], [])
 
     @torch.jit.export
     def reserve(self, capacity: int) -> None:
         """Raises the capacity to at least this. Indices stay."""
-        if capacity > self.capacity:
-            self._adopt(
-                torch.ops.sceneops.hash_resize(
-                    self.stored_keys, self.live, self.heap, self.meta, capacity, False
-                )
-            )
+        self._reserve(capacity, self.rows)
 
     @torch.jit.export
     def capacity_for(self, keys: Tensor) -> int:
@@ -185,20 +182,56 @@ class ASHEngine(nn.Module):
         """The tensor on the map's device."""
         if not isinstance(tensor, Tensor):
             raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
-        return _beside(tensor, self.slots)
+        return _beside(tensor, self._state()[0])
 
-    def _adopt(self, state: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]) -> None:
-        # In place: a scripted copy shares these tensors, and inference mode must not taint them.
-        old = list(self._state())
-        for place, part in enumerate(list(state)):
-            old[place].set_(part)  # type: ignore[call-overload]
+    def compact_state_dict(self) -> dict[str, Tensor]:
+        """A copy of one moment in torch-ash's form, which is the same on every run and device."""
+        return checkpoints.packed(self._state())
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, capacity={self.capacity}, key_dtype={self.stored_keys.dtype}"
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
-        for name, entry in checkpoints.entries_of(self._state()).items():
-            destination[prefix + name] = entry
+    # A container calls these with its rows. Each is one operator, and so atomic.
+
+    def _insert_values(
+        self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
+    ) -> None:
+        torch.ops.sceneops.hash_insert_values_(
+            *self._state(),
+            converted(keys, self.stored_keys),
+            [self.moved(source.detach()) for source in values],
+            [writable(target) for target in rows],
+            check,
+        )
+
+    def _insert_growing(
+        self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        indices, is_new, ok = torch.ops.sceneops.hash_insert_growing_(
+            *self._state(),
+            converted(keys, self.stored_keys),
+            [self.moved(source.detach()) for source in values],
+            rows,
+            self.deviation,
+            check,
+        )
+        return indices, is_new, ok
+
+    def _erase(self, query: Tensor, rows: list[Tensor]) -> None:
+        torch.ops.sceneops.hash_erase_values_(*self._state(), query, erasable(rows))
+
+    def _clear(self, rows: list[Tensor]) -> None:
+        torch.ops.sceneops.hash_clear_values_(*self._state(), erasable(rows))
+
+    def _resize(
+        self, capacity: int, rows: list[Tensor], sources: list[Tensor], targets: list[Tensor]
+    ) -> None:
+        torch.ops.sceneops.hash_resize_(
+            *self._state(), capacity, rows, sources, targets, self.deviation
+        )
+
+    def _reserve(self, capacity: int, rows: list[Tensor]) -> None:
+        torch.ops.sceneops.hash_reserve_(*self._state(), capacity, rows, self.deviation)
 
     def _state(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         if not torch.jit.is_scripting():
@@ -213,8 +246,8 @@ class ASHEngine(nn.Module):
             return
         load = Load(state_dict, prefix, *rest)
         state = self._read(load, self.grow)
-        if state is not None:
-            self._take(state, load.assigns)
+        if state is not None and self._may_leave_rows(load, state):
+            self._take(load, state, [], [])
 
     def _read(self, load: Load, has_any_capacity: bool) -> State | None:
         """The checkpoint's state, checked. None if it has none, or after reporting an error."""
@@ -228,15 +261,26 @@ class ASHEngine(nn.Module):
             load.refuse(str(error))
             return None
 
-    def _take(self, state: State, assigns: bool) -> None:
-        if assigns:
+    def _may_leave_rows(self, load: Load, state: State) -> bool:
+        """Whether these keys can load while the container's rows stay. Otherwise it reports why."""
+        is_harmless = (
+            not self.rows
+            or self.live.is_meta
+            or (len(state[2]) == self.capacity and not self.live.any())
+            or (
+                self.stored_keys.equal(self.moved(state[1]))
+                and self.live.equal(self.moved(state[2]))
+            )
+        )
+        if not is_harmless:
+            load.refuse("its keys would get other keys' rows. Load both, or clear the map first")
+        return is_harmless
+
+    def _take(self, load: Load, state: State, rows: list[Tensor], loaded: list[Tensor]) -> None:
+        if load.assigns:
             self.slots, self.stored_keys, self.live, self.heap, self.meta = state
-        elif len(state[1]) != self.capacity:
-            self._adopt(state)
-        else:
-            # In the same memory, so that a captured CUDA graph sees the loaded keys.
-            for part, loaded in zip(self._state(), state, strict=True):
-                part.copy_(loaded)
+        elif not self.live.is_meta:
+            torch.ops.sceneops.hash_assign_(*self._state(), rows, [*state, *loaded])
 
 
 def _beside(tensor: Tensor, other: Tensor) -> Tensor:
@@ -244,13 +288,14 @@ def _beside(tensor: Tensor, other: Tensor) -> Tensor:
     return tensor if tensor.device == other.device else tensor.to(other.device)
 
 
-def _query(keys: Tensor, stored: Tensor) -> Tensor:
+def converted(keys: Tensor, stored: Tensor) -> Tensor:
+    """Keys on the device of the stored ones, with a warning if the operator will convert them."""
     if keys.dtype != stored.dtype and not torch.compiler.is_compiling():
         warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
     return _beside(keys, stored)
 
 
-def _paired(
+def paired(
     sources: dict[str, Tensor], targets: dict[str, Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     if sorted(sources.keys()) != sorted(targets.keys()):
@@ -258,6 +303,4 @@ def _paired(
             f"the values must have the same names, but got {list(sources.keys())} "
             f"and {list(targets.keys())}"
         )
-    return [sources[name].detach() for name in targets], [
-        targets[name].detach() for name in targets
-    ]
+    return [sources[name] for name in targets], list(targets.values())

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from sceneops._hash_checkpoints import LOADED_BY_OWNER, Load
+from sceneops._hash_checkpoints import BUFFERS, FORMAT_VERSION, LOADED_BY_OWNER, Load, packed
 from sceneops._hash_engine import ASHEngine
+from sceneops._hash_rows import Owner
 
 
 class ASHModule(nn.Module):
@@ -17,12 +18,28 @@ class ASHModule(nn.Module):
     if TYPE_CHECKING:  # TorchScript would take the annotation for an interface.
         engine: ASHEngine
     row_names: list[str]
+    _version = FORMAT_VERSION
+    _deviation = 0.0  # Of the rows that growth adds.
 
     def __init__(self, *, grow: bool = False, row_names: Iterable[str] = ()) -> None:
         super().__init__()
         self.engine = None  # type: ignore[assignment]
         self.grow = bool(grow)
         self.row_names = list(row_names)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "engine":
+            self._own_engine()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._own_engine()
+
+    def _own_engine(self) -> None:
+        if isinstance(self.engine, ASHEngine) and self.row_names:
+            self.engine.rows = Owner(self, self.row_names)  # type: ignore[assignment]
+            self.engine.deviation = self._deviation
 
     @property
     def capacity(self) -> int:
@@ -35,29 +52,33 @@ class ASHModule(nn.Module):
     @torch.jit.export
     def reserve(self, capacity: int) -> None:
         """Raises the capacity to at least this. Indices and rows stay."""
-        self.engine.reserve(capacity)
+        self.engine._reserve(capacity, self._rows())
 
-    def _make_room(self, keys: Tensor) -> None:
-        if self.grow and not torch.jit.is_tracing():
-            self.reserve(self.engine.capacity_for(keys))
+    def compact_state_dict(self) -> dict[str, Tensor]:
+        """A copy of one moment, with the keys in torch-ash's form. `load_state_dict` takes it."""
+        engine = self.engine
+        copies = torch.ops.sceneops.hash_copy(engine.stored_keys, [*engine._state(), *engine.rows])
+        entries = self.state_dict()
+        for name in BUFFERS:
+            del entries[f"engine.{name}"]
+        entries.update(zip(self.row_names, copies[len(BUFFERS) :], strict=True))
+        entries.update({f"engine.{k}": x for k, x in packed(copies[: len(BUFFERS)]).items()})
+        return entries
 
-    def _reserve_with(self, parameter: Tensor, capacity: int, deviation: float) -> None:
-        """The parameter's new rows are normal, with that deviation."""
-        held = parameter.size(0)
-        if capacity <= held:
-            return
-        rows = with_rows(parameter.detach(), capacity)
-        if deviation > 0:
-            rows[held:].normal_(0.0, deviation)
-        # Whatever may run out of memory comes before the first change.
-        grad = _gradient_with_rows(parameter, capacity)
-        self.engine.reserve(capacity)
-        _adopt_rows(parameter, rows, grad)
+    def _rows(self) -> list[Tensor]:
+        """Containers name theirs, since moving a scripted one leaves the engine's list behind."""
+        return self.engine.rows
+
+    def _assign(self, keys: Tensor, check: bool = True) -> Tensor:
+        """Inserts the keys, and gives their indices."""
+        if self.grow:
+            return self.engine._insert_growing(keys, [], self._rows(), check)[0]
+        return self.engine.assign(keys, check)[0]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         load = Load(state_dict, prefix, *rest)
         load.run_hooks(self)
-        if isinstance(self.engine, ASHEngine) and not self._load_engine(load):
+        if isinstance(self.engine, ASHEngine) and not self._load_keys_and_rows(load):
             return
         hooks, self._load_state_dict_pre_hooks = self._load_state_dict_pre_hooks, OrderedDict()
         try:
@@ -65,11 +86,15 @@ class ASHModule(nn.Module):
         finally:
             self._load_state_dict_pre_hooks = hooks
 
-    def _load_engine(self, load: Load) -> bool:
-        """Keys and rows belong together: if either is bad, this reports it and loads neither."""
-        errors = len(load.error_msgs)
-        state = self.engine._read(load._replace(prefix=f"{load.prefix}engine."), self.grow)
-        self.engine.__dict__[LOADED_BY_OWNER] = True
+    def _check_entries(self, load: Load) -> None:
+        """For a container to report entries of its own that must keep the map from loading."""
+
+    def _load_keys_and_rows(self, load: Load) -> bool:
+        """They belong together: if either is bad, this reports it and loads neither."""
+        errors, engine = len(load.error_msgs), self.engine
+        state = engine._read(load._replace(prefix=f"{load.prefix}engine."), self.grow)
+        engine.__dict__[LOADED_BY_OWNER] = True
+        self._check_entries(load)
         capacity = self.capacity if state is None else len(state[1])
         entries, resizes = load.entries(), capacity != self.capacity
         for name in self.row_names:
@@ -77,42 +102,20 @@ class ASHModule(nn.Module):
             found = getattr(entries.get(name), "shape", None)
             if found != shape and (name in entries or resizes):
                 load.refuse(f"size mismatch for {name}: expected {list(shape)}, but got {found}")
+        rows = {name: getattr(self, name) for name in self.row_names if name in entries}
+        if state is not None and len(load.error_msgs) == errors and len(rows) < len(self.row_names):
+            engine._may_leave_rows(load, state)
         if len(load.error_msgs) > errors:
             return False
-        for name in self.row_names if resizes else []:
-            rows = getattr(self, name)
-            replace_rows(rows, rows.new_zeros(capacity, *rows.shape[1:]))
-        if state is not None:
-            self.engine._take(state, load.assigns)
+        if state is None:
+            return True
+        if load.assigns:
+            engine._take(load, state, [], [])
+            for name, own in rows.items() if resizes else ():  # Torch compares the shapes first.
+                own.data = own.new_empty(entries[name].shape)
+        else:
+            loaded = [entries[name].detach().to(own) for name, own in rows.items()]
+            engine._take(load, state, list(rows.values()), loaded)
+            # Torch then copies them onto themselves, and so not over what another thread has added.
+            load.state_dict.update({load.prefix + name: own for name, own in rows.items()})
         return True
-
-
-def with_rows(rows: Tensor, count: int) -> Tensor:
-    """A copy with zeros up to that many rows."""
-    longer = rows.new_zeros([count] + list(rows.shape[1:]))  # noqa: RUF005 - for TorchScript.
-    longer[: rows.size(0)] = rows
-    return longer
-
-
-def gradient_of(tensor: Tensor) -> Tensor | None:
-    if torch.jit.is_scripting() and not torch.ops.sceneops._has_gradient(tensor):
-        return None
-    return tensor.grad
-
-
-def replace_rows(tensor: Tensor, rows: Tensor) -> None:
-    """Gives the tensor other memory and keeps its identity. Its gradient follows the new shape."""
-    _adopt_rows(tensor, rows, _gradient_with_rows(tensor, rows.size(0)))
-
-
-def _gradient_with_rows(tensor: Tensor, count: int) -> Tensor | None:
-    grad = gradient_of(tensor)
-    return None if grad is None else with_rows(grad.detach()[:count], count)
-
-
-def _adopt_rows(tensor: Tensor, rows: Tensor, grad_rows: Tensor | None) -> None:
-    grad = gradient_of(tensor)
-    with torch.no_grad():
-        tensor.set_(rows)  # type: ignore[call-overload]
-        if grad is not None and grad_rows is not None:
-            grad.set_(grad_rows)  # type: ignore[call-overload]

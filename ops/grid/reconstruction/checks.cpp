@@ -61,8 +61,8 @@ void check_frame(const ArgumentChecker& check, Part depth, Part intrinsics, Part
 }  // namespace
 
 Grid::Grid(std::string_view operator_name, Part slots, Part keys, Part live, Part meta,
-           const Geometry& geometry)
-    : check(operator_name), map_{&slots, keys, &live, nullptr, &meta}, geometry_(geometry) {
+           const Geometry& geometry, hash_ops::Access access)
+    : check(operator_name), map_{&slots, keys, &live, nullptr, &meta, access}, geometry_(geometry) {
   check_geometry(check, geometry);
   check_map(check, map_);
 }

@@ -9,11 +9,11 @@ namespace sceneops::grid_ops::reconstruction {
 
 using Part = const at::Tensor&;
 
-// A grid's map and geometry, checked, while a call lasts.
+// A grid's map and geometry, checked and guarded, while a call lasts.
 class Grid {
  public:
   Grid(std::string_view operator_name, Part slots, Part keys, Part live, Part meta,
-       const Geometry& geometry);
+       const Geometry& geometry, hash_ops::Access access = hash_ops::Access::kRead);
 
   Volume volume() const { return {geometry_.lattice(), map_.table(check)}; }
   const at::Tensor& keys() const { return map_.keys; }

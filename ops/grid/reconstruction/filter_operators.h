@@ -38,6 +38,13 @@ class FilterOperators {
     });
   }
 
+  static void gaussian_filter_in_place(Part embeddings, Part slots, Part keys, Part live, Part meta,
+                                       int64_t grid_dim, int64_t size, double sigma) {
+    const hash_ops::Guard guard(keys, hash_ops::Access::kWrite);
+    embeddings.detach().copy_(
+        gaussian_filter(embeddings, slots, keys, live, meta, grid_dim, size, sigma));
+  }
+
  private:
   static at::Tensor in_wide_type(Part tensor, Part inputs) {
     return packed(tensor.detach(), wide_type(inputs));

@@ -23,7 +23,8 @@ class FusionOperators {
                         Part slots, Part keys, Part live, Part meta, int64_t grid_dim,
                         double truncation, const std::optional<at::Tensor>& color,
                         double depth_scale, double cell_size, at::ArrayRef<double> origin) {
-    const Grid grid("grid_integrate_", slots, keys, live, meta, {grid_dim, cell_size, origin});
+    const Grid grid("grid_integrate_", slots, keys, live, meta, {grid_dim, cell_size, origin},
+                    hash_ops::Access::kWrite);
     const at::Tensor colours = color.value_or(at::Tensor());
     check_integrate(grid, embeddings, depth, intrinsics, world_to_camera, truncation, colours,
                     depth_scale);

@@ -50,6 +50,13 @@ at::Tensor grid_gaussian_filter(const at::Tensor& inputs, const at::Tensor& slot
   return op.call(inputs, slots, keys, live, meta, grid_dim, size, sigma);
 }
 
+void grid_gaussian_filter_(const at::Tensor& embeddings, const at::Tensor& slots,
+                           const at::Tensor& keys, const at::Tensor& live, const at::Tensor& meta,
+                           int64_t grid_dim, int64_t size, double sigma) {
+  static const auto op = find_operator("sceneops::grid_gaussian_filter_", grid_gaussian_filter_);
+  op.call(embeddings, slots, keys, live, meta, grid_dim, size, sigma);
+}
+
 GridMesh grid_marching_cubes(const at::Tensor& tsdfs, const at::Tensor& weights,
                              const at::Tensor& slots, const at::Tensor& keys,
                              const at::Tensor& live, const at::Tensor& meta, int64_t grid_dim,

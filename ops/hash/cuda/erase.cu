@@ -95,7 +95,7 @@ template <int kInline>
 __global__ void __launch_bounds__(kCooperativeThreads) erase_kernel(const EraseJob job) {
   const Table& table = job.table;
   const Meta meta = *table.meta;
-  if (!meta.is_valid(table.capacity, table.slot_count)) {
+  if (!table.accepts(meta)) {
     for (int64_t row = thread_in_grid(); row < job.batch.count; row += threads_in_grid()) {
       job.batch.answer(row, kNoIndex);
     }

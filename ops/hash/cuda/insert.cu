@@ -29,7 +29,7 @@ class Inserter {
     if (thread_in_grid() == 0) *job_.signals = {};
     Round<kInline>(job_, 0).for_each_position([&](int at) { job_.is_outbid[at] = false; });
     sync_grid();
-    if (!meta.is_valid(table_.capacity, table_.slot_count)) return fail(0, Outcome::kCorrupt);
+    if (!table_.accepts(meta)) return fail(0, Outcome::kCorrupt);
     if (!job_.batch.is_usable(0)) return fail(0, Outcome::kDoesNotFit);
     size_ = static_cast<int>(meta.size);
     tombstones_ = static_cast<uint32_t>(meta.tombstones);

@@ -58,7 +58,28 @@ def train_all():
     }
 
 
+def misuse(fault, broadcasts):
+    """The error, or None, and whether this rank still has its own block."""
+    grid = UnBoundedSparseDenseGrid(3, 1 if fault == "growth" else 8, 1, 2, 1.0, grow=True)
+    own = torch.full((1, 3), 10.0 * dist.get_rank())
+    try:
+        if fault == "own points before wrapping" or (fault == "none" and dist.get_rank() == 0):
+            grid.spatial_init_(own, 0)
+        model = DistributedDataParallel(grid, broadcast_buffers=broadcasts)
+        if fault in ("growth", "own points"):
+            grid.spatial_init_(all_gather_rows(own) if fault == "growth" else own, 0)
+        model(own)[0].sum().backward()
+    except RuntimeError as error:
+        return str(error), grid(own)[1].item()
+    return None, grid(own)[1].item()
+
+
+FAULTS = ["growth", "own points", "own points before wrapping", "none"]
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    torch.save(train_all(), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
+    errors = {
+        (x, broadcasts): misuse(x, broadcasts) for x in FAULTS for broadcasts in (False, True)
+    }
+    torch.save((train_all(), errors), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
     dist.destroy_process_group()

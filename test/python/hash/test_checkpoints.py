@@ -12,7 +12,7 @@ from sceneops import ASHEngine, HashMap
 from support.compare import assert_identical
 from support.running import saved_and_loaded
 
-PACKED = ["_heap", "_keys", "_indices", "_size"]
+BUFFERS = ["slots", "stored_keys", "live", "heap", "meta"]
 
 
 def used_engine(device, dim=2, dtype=torch.int32):
@@ -38,10 +38,12 @@ def through_a_file(value):
 
 
 @pytest.mark.parametrize(("dim", "dtype"), LAYOUTS)
-@pytest.mark.parametrize("form", ["eager", "torch-ash", "buffers"])
+@pytest.mark.parametrize("form", ["eager", "scripted", "compact", "torch-ash"])
 def test_loading_replaces_the_keys(device, dim, dtype, form):
     original = used_engine(device, dim, dtype)
-    entries = (torch.jit.script(original) if form == "buffers" else original).state_dict()
+    entries = (torch.jit.script(original) if form == "scripted" else original).state_dict()
+    if form in ("compact", "torch-ash"):
+        entries = original.compact_state_dict()
     if form == "torch-ash":
         del entries["_version"]
     engine = ASHEngine(dim, 20, device, dtype)
@@ -50,11 +52,11 @@ def test_loading_replaces_the_keys(device, dim, dtype, form):
     assert_same_future(engine, original)
 
 
-def test_stored_form(device):
+def test_compact_form(device):
     engine = ASHEngine(1, 4, device)
     engine.insert_keys(column(7, 8, 9))
     engine.erase(column(8))
-    entries = engine.state_dict()
+    entries = engine.compact_state_dict()
     assert {name: (entry.dtype, entry.tolist()) for name, entry in entries.items()} == {
         "_heap": (torch.int32, [0, 2, 1, 3]),
         "_keys": (torch.int32, [[7], [9], [0], [0]]),
@@ -62,7 +64,7 @@ def test_stored_form(device):
         "_size": (torch.int32, [2]),
         "_version": (torch.int32, [1]),
     }
-    assert list(dict(engine.named_buffers())) == ["slots", "stored_keys", "live", "heap", "meta"]
+    assert list(engine.state_dict()) == BUFFERS
 
 
 def home_slot(words, slots):
@@ -85,7 +87,7 @@ def test_slots_keep_the_format_that_saved_models_hold(device, dim, dtype):
     words += [0] * (inline - len(words))
     slot, tag = home_slot(words, 10_000)
     assert engine.slots[slot].view(torch.uint32).tolist() == [2, *(words if inline < 8 else [tag])]
-    assert engine.meta.tolist() == [1, 1, 0, 1, 0]
+    assert engine.meta.tolist() == [0x5CE9E0B5_00000002, 1, 0, 1, 0]
 
 
 def test_keys_that_all_collide_fill_the_capacity(device):
@@ -170,7 +172,7 @@ DAMAGE = {
 def test_damaged_checkpoint_is_refused_and_changes_nothing(device, fault):
     table = HashMap(1, 1, 8, device)
     table.insert(column(1, 2, 3), torch.randn(3, 1))
-    before, entries = buffers(table), table.state_dict()
+    before, entries = buffers(table), table.compact_state_dict()
     name, damage, message = DAMAGE[fault]
     entries[f"engine.{name}"] = damage(entries[f"engine.{name}"])
     entries["default"] = entries["default"] + 1
@@ -181,12 +183,12 @@ def test_damaged_checkpoint_is_refused_and_changes_nothing(device, fault):
 
 def test_missing_and_unexpected_entries(device):
     engine = used_engine(device)
-    assert engine.load_state_dict({"other": 1}, strict=False) == (PACKED, ["other"])
+    assert engine.load_state_dict({"other": 1}, strict=False) == (BUFFERS, ["other"])
     assert engine.size() == 12
-    entries = engine.state_dict()
-    del entries["_heap"]
-    with pytest.raises(RuntimeError, match="lacks _heap"):
-        engine.load_state_dict(entries, strict=False)
+    for entries, name in ((engine.state_dict(), "heap"), (engine.compact_state_dict(), "_heap")):
+        del entries[name]
+        with pytest.raises(RuntimeError, match=f"lacks {name}"):
+            engine.load_state_dict(entries, strict=False)
 
 
 @pytest.mark.kernels
@@ -230,14 +232,27 @@ def test_damaged_rows_leave_the_keys_too(device):
     with pytest.raises(RuntimeError, match="size mismatch for default"):
         table.load_state_dict(entries)
     assert_identical(buffers(table), before)
-    table.engine.load_state_dict(other.engine.state_dict())
-    assert table.size() == 0
+
+
+def test_keys_never_load_over_the_rows_of_other_keys(device):
+    table, other = HashMap(1, 1, 8, device), HashMap(1, 1, 8, device)
+    table.insert(column(7), torch.ones(1, 1))
+    other.insert(column(8), torch.ones(1, 1))
+    keys_alone = other.engine.state_dict(prefix="engine.")
+    with pytest.raises(RuntimeError, match="would get other keys' rows"):
+        table.engine.load_state_dict(other.engine.state_dict())
+    with pytest.raises(RuntimeError, match="would get other keys' rows"):
+        table.load_state_dict(keys_alone, strict=False)
+    assert lists(table.entries()) == ([[7]], [0], [[1]])
+    table.clear()
+    table.load_state_dict(keys_alone, strict=False)
+    assert lists(table.entries()) == ([[8]], [0], [[0]])
 
 
 def test_hooks_run_once_and_before_the_checks(device):
     original, table = HashMap(1, 1, 8, device), HashMap(1, 1, 2, device, grow=True)
     original.insert(column(7), torch.full((1, 1), 5.0))
-    entries = original.state_dict()
+    entries = original.compact_state_dict()
     entries["old"], entries["engine.count"] = entries.pop("default"), entries.pop("engine._size")
 
     def rename(old, new):

@@ -75,7 +75,7 @@ def test_large_batches_agree_with_the_cpu_across_moves(dim, dtype):
         for holder in (engine, expected):
             holder.erase(keys[: 900_000 if step else 400_000])
         assert_identical(engine.find(pool), expected.find(pool))
-        assert_identical(engine.cpu().state_dict().values(), expected.state_dict().values())
+        assert_identical(*(x.cpu().compact_state_dict().values() for x in (engine, expected)))
         assert_identical(engine.find(pool), expected.find(pool))
 
 
@@ -123,3 +123,39 @@ def test_soak_of_a_billion_operations_near_full_capacity():
             operations += 2 * batch + possible
     assert fullest > 0.99 * capacity
     engine.verify()
+
+
+def test_growth_raises_while_a_graph_refers_to_the_map():
+    table, keys = HashMap(1, 1, 4000, "cuda", grow=True), diagonal(4000, 1, "cuda")
+    table.insert(keys, keys.float())
+    graph, (found, _, values) = capture(table.lookup, keys)
+    for grow in (lambda: table.insert(keys + 4000, keys.float()), lambda: table.resize(4000)):
+        with pytest.raises(RuntimeError, match="while a CUDA graph refers"):
+            grow()
+    table.insert(keys, keys.float())
+    table.load_state_dict(table.compact_state_dict())
+    graph.replay()
+    assert found.all()
+    assert values.equal(keys.float())
+    del graph
+    table.insert(keys + 4000, keys.float())
+    assert table.size() == 8000
+
+
+@pytest.mark.parametrize("default_at", [None, 0, 1, 2, 3])
+def test_calls_keep_their_order_across_streams(default_at):
+    """Each stream is held up for less time than the one before, so unordered work would reverse."""
+    engine, keys = ASHEngine(1, 1000, "cuda"), diagonal(1000, 1, "cuda")
+    calls = [lambda x: engine.insert_keys(x, check=False), engine.find, engine.erase, engine.find]
+    for call in calls:  # Loading a kernel would wait for the device.
+        call(keys)
+    torch.cuda.synchronize()
+    results = []
+    for place, call in enumerate(calls):
+        stream = torch.cuda.default_stream() if place == default_at else torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep((3 - place) * 30_000_000)
+            results.append(call(keys))
+    torch.cuda.synchronize()
+    assert results[1][1].all()
+    assert not results[3][1].any()

@@ -71,7 +71,7 @@ def test_bad_call(device, message):
 
 def test_later_format_is_named(device):
     engine = ASHEngine(1, 4, device)
-    engine.meta[0] = 2
+    engine.meta[0] += 1
     for call in (engine.size, lambda: engine.insert_keys(column(1))):
-        with pytest.raises(RuntimeError, match="format version 2, but this sceneops reads"):
+        with pytest.raises(RuntimeError, match="format version 3, but this sceneops reads"):
             call()

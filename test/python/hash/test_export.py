@@ -127,3 +127,37 @@ def test_values_move_with_every_scripted_resize(device):
         table.erase(keys[:first])
         table.resize(9 + first)
         assert torch.equal(table.default[table.engine.find(keys[first:])[0]], keys[first:].float())
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("way", ["trace", "freeze", "compile"])
+def test_growth_in_other_forms(device, way):
+    module, keys = Numbering(1, device, grow=True), column(5, 6, 7, 8, device=device)
+    module = torch.compile(module) if way == "compile" else WAYS[way](module, keys[:1], keys[1:])
+    for count in (2, 3, 4):
+        assert module(keys[:count], keys[:1] + 9).tolist() == list(range(count))
+
+
+def test_an_export_refuses_growth(device):
+    keys = column(5, 6, 7, device=device)
+    with pytest.raises(Exception, match="hash_insert_growing_"):
+        exported(Numbering(1, device, grow=True), keys, keys + 9)
+
+
+class TwoValues(nn.Module):
+    """Its two tensors of rows start equal, which tempts freezing to merge them."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.table = HashMap(1, [1, 1], 2, device, grow=True)
+
+    def forward(self, keys):
+        self.table.insert(keys, [keys.float(), -keys.float()])
+        return torch.cat(self.table.lookup(keys)[2], 1)
+
+
+def test_a_frozen_map_keeps_its_values_apart(device):
+    module = WAYS["freeze"](TwoValues(device))
+    for count in range(1, 6):
+        keys = column(*range(1, count + 1), device=device)
+        assert module(keys).equal(torch.cat([keys, -keys], 1).float())

@@ -1,6 +1,7 @@
 """Writes what users of this release may have stored, for `test_stored.py` to open ever after.
 
-Run it once for a release that adds operators or changes a format, and never rewrite an older file:
+Run it after adding an operator or changing a format. It writes `unreleased.zip`, which a release
+renames to its version. Never rewrite a release's file.
 
     PYTHONPATH=test/python .venv/bin/python -m library.store
 """
@@ -78,7 +79,6 @@ def files():
 if __name__ == "__main__":
     torch.manual_seed(0)
     contents = list(files())
-    path = FOLDER / f"{sceneops.__version__}.zip"
-    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(FOLDER / "unreleased.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in contents:
             archive.writestr(name, content)

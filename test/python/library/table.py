@@ -11,7 +11,9 @@ from support.tensors import moved
 
 ops = torch.ops.sceneops
 # Tensors that a map or a grid owns, and that operators read and write where they lie.
-OWNED = {"slots", "keys", "live", "heap", "meta", "storage"}
+OWNED = {"slots", "keys", "live", "heap", "meta", "storage", "source"}
+# These change their arguments' shapes, which no compiler can follow.
+RESIZING = {"hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assign_"}
 VOXELS = [1.0, 1.0, 1.0], [-2.0, -2.0, -2.0, 2.0, 2.0, 2.0]
 CAPACITY, SIDE = 80, 2
 PLACED = 0.5, [0.25, 0.0, 0.0]
@@ -138,6 +140,26 @@ TABLE = {
     "hash_erase_": lambda n: (*filled_map(), whole(3, n, 3)),
     "hash_erase_values_": lambda n: (*filled_map(), whole(3, n, 3), [cells()]),
     "hash_clear_": lambda _: filled_map(),
+    "hash_clear_values_": lambda _: (*filled_map(), [cells()]),
+    "hash_lookup": lambda n: (*searched(), whole(3, n, 3), [cells(), cells(2)]),
+    "hash_embedding": lambda n: (cells(), *searched(), whole(3, n, 3)),
+    "hash_copy": lambda _: (*some(1), [cells()]),
+    "hash_entries": lambda _: (*some(1, 2), [cells()]),
+    "hash_insert_growing_": lambda n: (
+        *filled_map(),
+        whole(9, 4 * n, 3),
+        [reals(4 * n, 8)],
+        [cells()],
+    ),
+    "hash_reserve_": lambda n: (*filled_map(), CAPACITY + n, [cells()]),
+    "hash_resize_": lambda n: (
+        *filled_map(),
+        CAPACITY + n,
+        [cells()],
+        [cells()],
+        [reals(CAPACITY + n, 8)],
+    ),
+    "hash_assign_": lambda _: (*filled_map(), [cells()], [*filled_map(), cells()]),
     "hash_items": lambda _: some(1, 2),
     "hash_counts": lambda _: some(1, 4),
     "hash_capacity_for": lambda n: (*searched(), whole(99, 9 * n, 3)),
@@ -170,10 +192,13 @@ TABLE = {
     ),
     "grid_convolution": lambda n: (cells(n), reals(3, 3, 3, n), *grid()),
     "grid_gaussian_filter": lambda n: (cells(n), *grid(), 3, 1.0),
+    "grid_gaussian_filter_": lambda n: (cells(n), *grid(), 3, 1.0),
     "grid_marching_cubes": lambda n: (cells(), cells() + 2, *grid(), 0.0625, 0.25 if n else 9.0),
     "grid_integrate_": lambda n: (cells(5), *frame(n), *grid(), 0.5, reals(n, 6, 3), 1.0, *PLACED),
     "grid_depth_blocks": lambda n: (*frame(n), SIDE, torch.int32, 0.5),
 }
+
+COMPILABLE = [name for name in TABLE if name not in RESIZING]
 
 
 class Call:

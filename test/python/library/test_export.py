@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import sceneops
 from correlation.cases import GENERAL_OPTIONS
-from library.table import TABLE, Call, OneCall, boxes, images, ops, reals, whole
+from library.table import COMPILABLE, TABLE, Call, OneCall, boxes, images, ops, reals, whole
 from support.compare import assert_agree, assert_all
 from support.tensors import LAYOUTS
 
@@ -51,7 +51,7 @@ WITHOUT_GRADIENTS = {"_warp_backward", "_grid_blend", "grid_query"}
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("label", [*TABLE, *VARIANTS])
+@pytest.mark.parametrize("label", [*COMPILABLE, *VARIANTS])
 def test_opcheck(device, label):
     name = label.split("-")[0]
     call = Call(name, table=TABLE | ONE_KEY)
@@ -68,7 +68,7 @@ def permuted(tensor):
     return LAYOUTS["channels_last"](tensor) if tensor.dim() > 2 else tensor.t().contiguous().t()
 
 
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", COMPILABLE)
 def test_fake_results_have_the_real_strides_for_permuted_inputs(device, name):
     call = Call(name, device=device)
     arguments = call.changed(permuted)
@@ -76,7 +76,7 @@ def test_fake_results_have_the_real_strides_for_permuted_inputs(device, name):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", COMPILABLE)
 def test_export_at_one_size_runs_at_another(device, name):
     seen, unseen = (OneCall(Call(name, rows, device)) for rows in (7, 30))
     sizes = tuple(

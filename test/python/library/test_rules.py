@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from library.table import TABLE, Call, OneCall, strided
+from library.table import COMPILABLE, TABLE, Call, OneCall, strided
 from support.compare import assert_agree, assert_all
 from support.cuda import (
     capture,
@@ -25,7 +25,9 @@ REFUSALS = ValueError, TypeError, RuntimeError
 def test_the_table_is_complete():
     names = {schema.name for schema in torch._C._jit_get_all_schemas()}
     ours = {name.removeprefix("sceneops::") for name in names if name.startswith("sceneops::")}
-    computing = {name for name in ours if not name.startswith(("_check_", "_built_", "_has_"))}
+    computing = {
+        name for name in ours if not name.startswith(("_check_", "_built_", "_has_", "_optimizer_"))
+    }
     assert computing == set(TABLE)
 
 
@@ -70,7 +72,7 @@ def test_dtypes_agree(device, name, dtype):
         assert_all(assert_agree, call.outcome(arguments), call.outcome())
 
 
-@every_operator
+@pytest.mark.parametrize("name", COMPILABLE)
 @pytest.mark.parametrize("rows", [0, 1, 9])
 def test_fake_results_have_the_real_ones_form(device, name, rows):
     call = Call(name, rows, device)

@@ -1,0 +1,70 @@
+#include "ops/grid/stored_geometry.h"
+
+#include <charconv>
+#include <mutex>
+
+#include "ops/common/argument_checker.h"
+#include "ops/common/waiting.h"
+#include "ops/hash/storage_table.h"
+
+namespace sceneops::grid_ops {
+namespace {
+
+// The cell size and the origin.
+using StoredNumbers = std::array<double, 4>;
+
+StoredNumbers numbers_in(const at::Tensor& stored) {
+  StoredNumbers numbers{};
+  const at::Tensor held = (stored.is_cpu() ? stored : stored.cpu()).contiguous();
+  std::memcpy(numbers.data(), held.const_data_ptr(), sizeof(numbers));
+  return numbers;
+}
+
+std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
+  struct Reading {
+    int64_t version = -1;
+    int64_t offset = 0;
+    StoredNumbers numbers{};
+  };
+  static std::mutex mutex;
+  static StorageTable<Reading> readings;
+  const int64_t version = version_of(stored);
+  const std::lock_guard lock(mutex);
+  Reading& last = readings[stored];
+  if (last.version != version || last.offset != stored.storage_offset()) {
+    if (!may_wait(stored.device())) return std::nullopt;
+    last = {version, stored.storage_offset(), numbers_in(stored)};
+  }
+  return last.numbers;
+}
+
+// With the fewest digits that give the same doubles back.
+std::string described(const StoredNumbers& numbers) {
+  const auto text = [&](int place) {
+    std::array<char, 32> digits{};
+    return std::string(digits.data(),
+                       std::to_chars(digits.begin(), digits.end(), numbers[place]).ptr);
+  };
+  return c10::str("cell_size ", text(0), " and origin (", text(1), ", ", text(2), ", ", text(3),
+                  ")");
+}
+
+}  // namespace
+
+void check_stored_geometry(const at::Tensor& stored, double cell_size,
+                           at::ArrayRef<double> origin) {
+  const ArgumentChecker check("grid");
+  check.require(stored.dim() == 1 && stored.sym_size(0) == 4, "geometry", stored.sym_sizes(),
+                "have shape (4,)");
+  check.dtype("geometry", stored, at::kLong);
+  check.require(origin.size() == 3, "origin", origin, "be three numbers");
+  if (!has_own_memory(stored)) return;
+  const StoredNumbers expected{cell_size, origin[0], origin[1], origin[2]};
+  const StoredNumbers found =
+      stored.is_cpu() ? numbers_in(stored) : numbers_on_gpu(stored).value_or(expected);
+  TORCH_CHECK(found == expected, "sceneops: this state is of a grid with ", described(found),
+              ", but the grid has ", described(expected),
+              ". Build the grid with the geometry of its state, and never average that buffer");
+}
+
+}  // namespace sceneops::grid_ops

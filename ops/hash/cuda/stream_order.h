@@ -1,0 +1,50 @@
+// The device's side of a map's reader-writer lock. A call returns before its kernels end, so a read
+// makes its stream wait for the last write, and a write for everything before it.
+
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace sceneops::hash_ops::cuda {
+
+class StreamOrder {
+ public:
+  // A call's work on the current stream. The caller holds the lock while this lives.
+  class Turn {
+   public:
+    Turn(StreamOrder& order, c10::Device device, bool writes);
+    ~Turn();
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+   private:
+    StreamOrder& order_;
+    std::optional<c10::Stream> stream_to_record_;
+    unsigned long long stream_id_ = 0;
+  };
+
+  // Whether a CUDA graph that captured a call still exists.
+  bool is_captured() const { return graph_token_.use_count() > 1; }
+
+ private:
+  // A stream that has used the map since the last write, and the end of its last call.
+  struct Lane {
+    unsigned long long stream_id;
+    c10::Event end;
+  };
+
+  std::vector<Lane>::iterator lane_of(unsigned long long stream_id);
+  void enter(c10::Stream stream, unsigned long long stream_id, bool writes);
+
+  std::mutex mutex_;
+  std::vector<Lane> lanes_;  // The last writer's is the first.
+  std::shared_ptr<char> graph_token_ = std::make_shared<char>();
+};
+
+}  // namespace sceneops::hash_ops::cuda

@@ -1,0 +1,98 @@
+// What makes a map safe to share: a reader-writer lock for its threads, and on CUDA an order among
+// its streams. A map is only tensors, so the lock is found by their storage.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <mutex>
+#include <shared_mutex>
+#include <span>
+#include <thread>
+
+#include "ops/hash/storage_table.h"
+
+#ifdef SCENEOPS_WITH_CUDA
+#include "ops/hash/cuda/stream_order.h"
+#endif
+
+namespace sceneops::hash_ops {
+
+// kReplace is a write that gives tensors other memory.
+enum class Access : uint8_t { kRead, kWrite, kReplace };
+
+// While a thread holds one, other threads wait to replace the map's tensors. It covers the work of
+// torch's own on them, which takes no lock: a backward pass, or an optimizer's step.
+using Lease = std::shared_ptr<const std::thread::id>;
+
+// What the process knows of one map.
+struct Ledger {
+  // A waiting writer holds it, so that a stream of readers cannot starve it.
+  std::mutex turnstile;
+  std::shared_mutex access;
+#ifdef SCENEOPS_WITH_CUDA
+  cuda::StreamOrder streams;
+#endif
+  std::mutex leases_mutex;
+  std::vector<std::weak_ptr<const std::thread::id>> leases;
+  // The version counter of `meta` when it was last known to be sound, or -1.
+  std::atomic<int64_t> sound_version{-1};
+
+  // Only writers change the rest.
+
+  // The calls that took rows from their keys: erasures, renumberings and loads.
+  int64_t evictions = 0;
+  std::vector<int64_t> past_capacities;
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> optimizer_state;
+};
+
+struct Replacement {
+  at::Tensor tensor;
+  at::Tensor contents;
+};
+
+// Nothing of a map's tensors, not even a size, may be read without one. A thread may nest them, but
+// not to gain access. For tensors without memory it does nothing.
+class Guard {
+ public:
+  // `tensor` is the map's keys, or rows that a guard has covered.
+  explicit Guard(const at::Tensor& tensor, Access access = Access::kRead);
+  ~Guard();
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+
+  // Null for tensors without memory.
+  Ledger* ledger() const { return ledger_.get(); }
+  bool writes() const { return access_ != Access::kRead; }
+
+  // Makes known that these rows, if they are a parameter, are this map's.
+  void cover(const at::Tensor& rows) const;
+  // The addresses of the covered parameters.
+  static std::vector<int64_t> covered();
+
+  Lease lease() const;
+  // Leases the map until the running backward pass ends.
+  void lease_to_backward_pass() const;
+
+  // Raises if a CUDA graph refers to the map's memory.
+  void require_uncaptured(std::string_view operator_name) const;
+  // Gives each tensor the memory and shape of its contents, and keeps its identity. Aliases keep
+  // the old memory, and so the map as it was.
+  void replace(std::span<const Replacement> replacements) const;
+
+ private:
+  void lock();
+  void lock_without_leases();
+
+  std::shared_ptr<Ledger> ledger_;
+  Access access_;
+  const Guard* outer_ = nullptr;
+  std::shared_lock<std::shared_mutex> reading_;
+  std::unique_lock<std::shared_mutex> writing_;
+#ifdef SCENEOPS_WITH_CUDA
+  std::optional<cuda::StreamOrder::Turn> turn_;
+#endif
+};
+
+}  // namespace sceneops::hash_ops

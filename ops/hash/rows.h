@@ -1,0 +1,24 @@
+// What training keeps beside a parameter that has a row for each index: its gradient, and the state
+// of its optimizers. These must go wherever the rows go.
+
+#pragma once
+
+#include "ops/hash/checks.h"
+
+namespace sceneops::hash_ops {
+
+// `storage`, followed by its training state. It needs a guard that writes.
+std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const State& state,
+                                            at::TensorList storage);
+
+// For a call that takes rows from their keys.
+void count_eviction(const State& state);
+
+// A copy, cut or padded with zeros to so many rows.
+at::Tensor with_rows(const at::Tensor& rows, int64_t count);
+
+// An optimizer calls these around its step, with its state for a covered parameter.
+void step_begins(const at::Tensor& parameter, at::TensorList state);
+void step_ends(const at::Tensor& parameter, at::TensorList state);
+
+}  // namespace sceneops::hash_ops

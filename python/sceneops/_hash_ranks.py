@@ -1,0 +1,105 @@
+"""Raises if the ranks of a DistributedDataParallel hold different maps.
+
+It would add up the gradients of rows that belong to different keys, or overwrite their keys.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.parallel import DistributedDataParallel
+
+import sceneops._library  # noqa: F401 - It defines the operators.
+
+# Odd, with well-mixed bits.
+_MULTIPLIER = 0x2545F4914F6CDD1D
+
+
+def _engines(model: nn.Module) -> dict[str, Any]:
+    """By their buffers, since a scripted engine is no `ASHEngine`."""
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if "stored_keys" in module._buffers and "live" in module._buffers
+    }
+
+
+def _fingerprint(engine: Any) -> Tensor:
+    """The number of keys, and a hash of which index each has."""
+    keys, live = torch.ops.sceneops.hash_copy(engine.stored_keys, [engine.stored_keys, engine.live])
+    mixed = torch.arange(1, len(live) + 1, device=live.device)
+    for column in keys.unbind(1):
+        mixed = (mixed * _MULTIPLIER + column) * _MULTIPLIER
+        mixed ^= mixed >> 29
+    return torch.stack([live.sum(), (mixed * live).sum()])
+
+
+def _compare(wrapper: Any, engines: dict[str, Any], is_broadcast: bool) -> None:
+    """Every rank raises, or none. An empty map loses nothing by a broadcast from rank 0."""
+    group = wrapper.process_group
+    if not engines or dist.get_world_size(group) == 1:
+        return
+    device = next(iter(wrapper._module_parameters)).device
+    own = torch.stack([_fingerprint(engine).to(device) for engine in engines.values()])
+    gathered = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(gathered, own, group=group)
+    first, *others = torch.stack(gathered).tolist()
+    for rank, fingerprints in enumerate(others, 1):
+        for name, expected, found in zip(engines, first, fingerprints, strict=True):
+            if found != expected and not (is_broadcast and found[0] == 0):
+                raise RuntimeError(
+                    f"sceneops: the map {name!r} differs between rank 0 ({expected[0]} keys) and "
+                    f"rank {rank} ({found[0]} keys). Under DistributedDataParallel all ranks must "
+                    "insert and erase the same keys: see sceneops.distributed.all_gather_rows"
+                )
+
+
+# These compare only where the wrapper has all ranks meet anyway, so that they add no deadlock.
+
+
+@torch._disable_dynamo
+def _before_forward(wrapper: Any, *_: Any) -> None:
+    if wrapper.will_sync_module_buffers() and not wrapper._join_config.enable:
+        _compare(wrapper, _broadcast(wrapper), True)
+
+
+@torch._disable_dynamo
+def _after_forward(wrapper: Any, *_: Any) -> None:
+    reduces = torch.is_grad_enabled() and wrapper.require_backward_grad_sync
+    if reduces and not wrapper._join_config.enable:
+        _compare(wrapper, _trained(wrapper, wrapper.module), False)
+
+
+def _broadcast(wrapper: Any) -> dict[str, Any]:
+    engines, ignored = _engines(wrapper.module), wrapper.parameters_to_ignore
+    return {name: x for name, x in engines.items() if f"{name}.live".lstrip(".") not in ignored}
+
+
+def _trained(wrapper: Any, model: nn.Module) -> dict[str, Any]:
+    """Those whose container has a parameter that the wrapper reduces. Others may differ."""
+    reduced = {id(parameter) for parameter in wrapper._module_parameters if parameter.requires_grad}
+    return {
+        name: engine
+        for name, engine in _engines(model).items()
+        if any(id(rows) in reduced for rows in _rows_beside(model, name, engine))
+    }
+
+
+def _rows_beside(model: nn.Module, name: str, engine: Any) -> list[Tensor]:
+    container = model.get_submodule(name.rpartition(".")[0])
+    return [x for x in container.parameters(recurse=False) if x.shape[:1] == engine.live.shape]
+
+
+def _watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if not (isinstance(parent, DistributedDataParallel) and name == "module" and child is not None):
+        return
+    if _engines(child):
+        parent.register_forward_pre_hook(_before_forward)
+        parent.register_forward_hook(_after_forward)
+        # The constructor is about to overwrite every rank's rows with those of rank 0.
+        _compare(parent, _trained(parent, child), True)
+
+
+register_module_module_registration_hook(_watch)
