@@ -13,6 +13,18 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+at::Tensor rows_or_zeros(const at::Tensor& rows, const at::Tensor& index,
+                         const at::Tensor& is_missing) {
+  if (rows.is_meta()) {  // There index_select takes no symbolic sizes.
+    c10::SymDimVector sizes(rows.sym_sizes());
+    sizes[0] = index.sym_size(0);
+    return rows.new_empty_symint(sizes);
+  }
+  at::DimVector column(rows.dim(), 1);
+  column[0] = index.size(0);
+  return rows.index_select(0, index).masked_fill_(is_missing.view(column), 0);
+}
+
 int64_t evictions_of(const Guard& guard) {
   return guard.ledger() ? guard.ledger()->evictions : 0;
 }
@@ -68,9 +80,7 @@ HashEntries lookup(const at::Tensor& slots, const at::Tensor& keys, const at::Te
   std::vector<at::Tensor> values;
   for (const at::Tensor& rows : storage) {
     state.guard.cover(rows);
-    c10::SymDimVector column(rows.dim(), 1);
-    column[0] = index.sym_size(0);
-    values.push_back(rows.index_select(0, index).masked_fill_(is_missing.view_symint(column), 0));
+    values.push_back(rows_or_zeros(rows, index, is_missing));
   }
   return {index, found, values};
 }

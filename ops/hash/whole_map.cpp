@@ -202,7 +202,7 @@ std::vector<at::Tensor> compact_values(Part keys, Part live, int64_t capacity,
   const ArgumentChecker check("hash_compact_values");
   const State state{nullptr, keys, &live, nullptr, nullptr};
   check_state(check, state);
-  check_storage(check, state, storage);
+  check_rows(check, state, storage);
   check_rows_like(check, "new_storage", new_storage, capacity, storage);
   std::vector<at::Tensor> results;
   for (const at::Tensor& rows : new_storage) results.push_back(rows.detach().clone());

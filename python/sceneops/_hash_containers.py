@@ -98,6 +98,9 @@ class HashMap(ASHModule):
         return {name: rows.detach() for name, rows in self._storage().items()}
 
     def _storage(self) -> dict[str, Tensor]:
+        if not torch.jit.is_scripting():
+            held: dict[str, Any] = self._buffers  # Far quicker, beside a short kernel.
+            return {name: held[name] for name in self.row_names}
         storage: dict[str, Tensor] = {}
         for name, rows in self.named_buffers():
             if name in self.row_names:
@@ -169,7 +172,8 @@ class HashMap(ASHModule):
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        self.engine._erase(converted(keys, self.engine.stored_keys), self._rows())
+        engine = self.engine
+        engine._erase(converted(keys, engine._state()[1]), self._rows())
 
     @torch.jit.export
     def clear(self) -> None:

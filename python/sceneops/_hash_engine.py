@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops import _hash_checkpoints as checkpoints
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
-from sceneops._hash_rows import RowsOfOwner, erasable, writable
+from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, writable
 
 Device = torch.device | str | int
 
@@ -117,7 +117,7 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
         """Absent and repeated keys are harmless. Freed indices are the next to be used."""
-        self._erase(converted(keys, self.stored_keys), self.rows)
+        self._erase(converted(keys, self._state()[1]), self.rows)
 
     @torch.jit.export
     def clear(self) -> None:
@@ -198,7 +198,7 @@ class ASHEngine(nn.Module):
     ) -> None:
         torch.ops.sceneops.hash_insert_values_(
             *self._state(),
-            converted(keys, self.stored_keys),
+            converted(keys, self._state()[1]),
             [self.moved(source.detach()) for source in values],
             [writable(target) for target in rows],
             check,
@@ -209,16 +209,21 @@ class ASHEngine(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         indices, is_new, ok = torch.ops.sceneops.hash_insert_growing_(
             *self._state(),
-            converted(keys, self.stored_keys),
+            converted(keys, self._state()[1]),
             [self.moved(source.detach()) for source in values],
             rows,
             self.deviation,
             check,
         )
+        if not torch.jit.is_scripting():
+            announce_resize(self)
         return indices, is_new, ok
 
     def _erase(self, query: Tensor, rows: list[Tensor]) -> None:
-        torch.ops.sceneops.hash_erase_values_(*self._state(), query, erasable(rows))
+        if len(rows) == 0:
+            torch.ops.sceneops.hash_erase_(*self._state(), query)
+        else:
+            torch.ops.sceneops.hash_erase_values_(*self._state(), query, erasable(rows))
 
     def _clear(self, rows: list[Tensor]) -> None:
         torch.ops.sceneops.hash_clear_values_(*self._state(), erasable(rows))
@@ -229,9 +234,13 @@ class ASHEngine(nn.Module):
         torch.ops.sceneops.hash_resize_(
             *self._state(), capacity, rows, sources, targets, self.deviation
         )
+        if not torch.jit.is_scripting():
+            announce_resize(self)
 
     def _reserve(self, capacity: int, rows: list[Tensor]) -> None:
         torch.ops.sceneops.hash_reserve_(*self._state(), capacity, rows, self.deviation)
+        if not torch.jit.is_scripting():
+            announce_resize(self)
 
     def _state(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         if not torch.jit.is_scripting():
@@ -281,6 +290,7 @@ class ASHEngine(nn.Module):
             self.slots, self.stored_keys, self.live, self.heap, self.meta = state
         elif not self.live.is_meta:
             torch.ops.sceneops.hash_assign_(*self._state(), rows, [*state, *loaded])
+            announce_resize(self)
 
 
 def _beside(tensor: Tensor, other: Tensor) -> Tensor:

@@ -36,6 +36,21 @@ class RowsOfOwner:
         engine.__dict__.update(_owner=owner, rows=None)
 
 
+def announce_resize(engine: Any) -> None:
+    """torch.compile looks at a tensor's shape again only if its module's dictionary has changed."""
+    (_touch_outside_the_graph if torch.compiler.is_compiling() else _touch)(engine)
+
+
+def _touch(engine: Any) -> None:
+    owner = engine._owner
+    for tensors in (engine._buffers, *((owner.parameters, owner.buffers) if owner else ())):
+        for name, tensor in list(tensors.items())[:1]:
+            tensors.update([(name, None), (name, tensor)])  # One step, for other threads.
+
+
+_touch_outside_the_graph = torch._disable_dynamo(_touch)
+
+
 def writable(rows: Tensor) -> Tensor:
     """Rows for an operator to write to. A compiler refuses that for a parameter.
 

@@ -9,7 +9,7 @@ import torch
 
 from grid.oracle import scene
 from hash.oracle import lists
-from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
+from sceneops import ASHEngine, BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from support.compare import assert_identical
 
 
@@ -130,8 +130,8 @@ def test_checkpoint_keeps_indices_features_and_the_free_order(device):
     grid.embeddings.data.normal_()
     grid.engine.erase(coords[[4, 20, 9], 0])
     entries = grid.state_dict()
-    names = ["_heap", "_keys", "_indices", "_size", "_version"]
-    assert list(entries) == ["embeddings", *(f"engine.{name}" for name in names)]
+    names = ["slots", "stored_keys", "live", "heap", "meta"]
+    assert list(entries) == ["embeddings", "geometry", *(f"engine.{name}" for name in names)]
     reloaded.load_state_dict(entries)
     x, fresh = torch.rand(200, 3) * 6 - 2, torch.tensor([[20.0, 0, 0], [30, 0, 0], [40, 0, 0]])
     for copy in (reloaded, pickle.loads(pickle.dumps(grid))):
@@ -191,7 +191,10 @@ BAD = {
     ),
     "dilation must lie between 0": lambda grid: grid.spatial_init_(torch.zeros(1, 3), -1),
     "fit the keys' dtype": lambda grid: grid.spatial_init_(torch.full((1, 3), 1e12)),
-    "a block for each of the map's 99": lambda g: (g.engine.resize(99), g(torch.zeros(1, 3))),
+    "a block for each of the map's 99": lambda g: (
+        setattr(g, "engine", ASHEngine(3, 99, g.device)),
+        g(torch.zeros(1, 3)),
+    ),
 }
 
 

@@ -162,13 +162,19 @@ def test_int64_blocks_far_from_the_origin(device):
     assert grid(low + 0.25, "linear")[0].tolist() == [[0.75]]
 
 
-def test_backward_ignores_later_changes_to_the_map(device):
+def test_backward_ignores_later_inserts_and_refuses_pruning(device):
     grid, x = scene(device)
     z = torch.randn(len(x), 4, device=device)
     expected = torch.autograd.grad(grid(x.requires_grad_())[0], [grid.embeddings, x], z)
     features, _ = grid(x)
+    grid.reserve(1000)
+    grid.spatial_init_(x)
+    to_cells, to_x = torch.autograd.grad(features, [grid.embeddings, x], z, retain_graph=True)
+    assert_all(assert_near, [to_cells[: len(expected[0])], to_x], expected)
+    assert not to_cells[len(expected[0]) :].any()
     grid.engine.clear()
-    assert_all(assert_near, torch.autograd.grad(features, [grid.embeddings, x], z), expected)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        features.backward(z)
 
 
 @pytest.mark.kernels

@@ -134,7 +134,7 @@ def test_averaging_that_evades_the_version_counter_raises_too(device):
     table = filled("embedding", KEYS, 200, device)
     for buffer in table.buffers():
         buffer.data.copy_(ARITHMETIC["float32"](buffer))
-    with pytest.raises(RuntimeError, match="overwritten or averaged"):
+    with pytest.raises(RuntimeError, match="overwritten or averaged"):  # noqa: PT012
         for _ in range(1 if device == "cpu" else 2):  # A kernel cannot fail the call that ran it.
             table(KEYS).tolist()
 

@@ -177,3 +177,18 @@ def test_bad_values_do_not_grow_the_map(device):
     with pytest.raises(ValueError, match="values must have 2 rows"):
         table.insert(column(1, 2), torch.ones(3, 1))
     assert table.capacity == 1
+
+
+@every_kind
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_compiled_model_follows_growth_and_pruning(device, kind):
+    model = learner(kind, 2, device)
+    compiled = torch.compile(read, backend="aot_eager", fullgraph=True)
+    for count in (2, 2, 3):
+        keys = column(*range(count), device=device)
+        add(model, keys)
+        compiled(model, keys).sum().backward()
+    assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [3, 3, 1, 0]
+    torch.compile(remove, backend="aot_eager", fullgraph=True)(model, keys[:1])
+    assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [0, 3, 1, 0]
+    assert not rows_of(model)[0].any()

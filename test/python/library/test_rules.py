@@ -107,7 +107,7 @@ def test_nan_and_inf_give_one_answer_on_every_device(device, name):
 @every_operator
 def test_a_wrong_rank_is_refused(device, name):
     call = Call(name, device=device)
-    for argument in call.tensor_names(with_owned=True):
+    for argument in set(call.tensor_names(with_owned=True)) - {"tensors"}:  # hash_copy takes any.
         for reshape in (lambda x: x[None, None, None], lambda x: x.flatten()[0]):
             with pytest.raises(REFUSALS, match="sceneops::"):
                 call.outcome(call.changed(reshape, [argument]))
