@@ -7,8 +7,8 @@
 
 #include <torch/library.h>
 
+#include "ops/hash/embedding.h"
 #include "ops/hash/growth.h"
-#include "ops/hash/lookup.h"
 #include "ops/hash/operators.h"
 #include "registration/devices.h"
 #include "registration/schemas.h"
@@ -20,6 +20,7 @@ template <c10::DeviceType kDevice>
 void register_device(torch::Library& m) {
   using Device = Operators<kDevice>;
   m.impl("hash_find", &Device::find);
+  m.impl("hash_lookup", &Device::lookup);
   m.impl("hash_insert_", &Device::insert);
   m.impl("hash_insert_values_", &Device::insert_values);
   m.impl("hash_erase_", &Device::erase);
@@ -133,7 +134,6 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeImplicitAutograd, m) {
 TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
   m.impl("hash_clear_", &whole_map::clear);
   m.impl("hash_clear_values_", &whole_map::clear_values);
-  m.impl("hash_lookup", &lookup);
   m.impl("hash_copy", &whole_map::copy);
   m.impl("hash_insert_growing_", &growth::insert);
   m.impl("hash_reserve_", &growth::reserve);

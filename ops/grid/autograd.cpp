@@ -4,7 +4,7 @@
 
 #include "ops/common/derivatives.h"
 #include "ops/common/tensor_maps.h"
-#include "ops/hash/guard.h"
+#include "ops/hash/rows.h"
 
 namespace sceneops::grid_ops::autograd {
 namespace {
@@ -38,7 +38,7 @@ struct Settings {
                      Wanted wanted, const std::optional<at::Tensor>& slopes = {}) const {
     // The field may have grown since the forward pass, and must not until its gradient is stored.
     const hash_ops::Guard guard(field);
-    guard.lease_to_backward_pass();
+    hash_ops::backward_begins(guard, field);
     return _grid_blend(field, x, blocks, grad, direction, slopes, grid_dim, interpolation,
                        cell_size, origin, wanted);
   }

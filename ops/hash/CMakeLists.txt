@@ -1,4 +1,4 @@
-target_sources(sceneops PRIVATE checks.cpp engine.cpp growth.cpp guard.cpp hash.cpp lookup.cpp
+target_sources(sceneops PRIVATE checks.cpp embedding.cpp engine.cpp growth.cpp guard.cpp hash.cpp
   rows.cpp whole_map.cpp cpu/kernels.cpp)
 
 if(SCENEOPS_WITH_CUDA)

@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/function.h>
 
 #include "ops/common/tensor_maps.h"
@@ -88,6 +89,7 @@ class Resizing {
     for (const at::Tensor& rows : storage_) {
       // Autograd would sum the new rows' gradient into the shape that it knows.
       if (const auto accumulator = try_get_grad_accumulator(rows)) {
+        const c10::OptionalStreamGuard same_stream(accumulator->stream());
         accumulator->clear_input_metadata();
         accumulator->add_input_metadata(rows);
       }

@@ -1,7 +1,6 @@
 #include "ops/hash/guard.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <torch/csrc/autograd/engine.h>
 
 #include <chrono>
 
@@ -47,7 +46,7 @@ bool comes_true(std::chrono::milliseconds patience, const Condition& condition) 
 }
 
 bool is_leased_to_others(Ledger& ledger) {
-  const std::lock_guard lock(ledger.leases_mutex);
+  const std::lock_guard lock(ledger.training_mutex);
   return std::ranges::any_of(ledger.leases, [](const auto& weak) {
     const Lease lease = weak.lock();
     return lease && *lease != std::this_thread::get_id();
@@ -96,7 +95,7 @@ void Guard::lock_without_leases() {
     return writing_.owns_lock();
   });
   TORCH_CHECK(is_locked,
-              "sceneops: the map cannot be resized, because another thread's backward pass or "
+              "sceneops: the map cannot be changed, because another thread's backward pass or "
               "optimizer step has used it for 30 s. Nothing was changed");
 }
 
@@ -118,17 +117,10 @@ std::vector<int64_t> Guard::covered() {
 Lease Guard::lease() const {
   if (!ledger_) return nullptr;
   Lease lease = std::make_shared<const std::thread::id>(std::this_thread::get_id());
-  const std::lock_guard lock(ledger_->leases_mutex);
+  const std::lock_guard lock(ledger_->training_mutex);
   std::erase_if(ledger_->leases, [](const auto& weak) { return weak.expired(); });
   ledger_->leases.push_back(lease);
   return lease;
-}
-
-void Guard::lease_to_backward_pass() const {
-  if (!ledger_ || torch::autograd::get_current_graph_task_id() < 0) return;
-  // A pass that fails runs no callback, but destroys it.
-  torch::autograd::Engine::get_default_engine().queue_callback(
-      [held = lease()]() mutable { held.reset(); });
 }
 
 void Guard::require_uncaptured([[maybe_unused]] std::string_view operator_name) const {

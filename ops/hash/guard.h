@@ -19,12 +19,21 @@
 
 namespace sceneops::hash_ops {
 
-// kReplace is a write that gives tensors other memory.
+// kReplace is a write that may give tensors other memory, or takes rows from a parameter.
 enum class Access : uint8_t { kRead, kWrite, kReplace };
 
 // While a thread holds one, other threads wait to replace the map's tensors. It covers the work of
 // torch's own on them, which takes no lock: a backward pass, or an optimizer's step.
 using Lease = std::shared_ptr<const std::thread::id>;
+
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+// A trainer may clear or clip its gradient at any time, so other threads leave it alone. They move
+// the rows of `origins` instead, and the trainer catches up.
+struct Gradient {
+  WeakTensor last_seen{at::Tensor().getIntrusivePtr()};
+  at::Tensor origins;  // For each index, 1 + its row in that gradient, or 0 for none.
+};
 
 // What the process knows of one map.
 struct Ledger {
@@ -34,17 +43,22 @@ struct Ledger {
 #ifdef SCENEOPS_WITH_CUDA
   cuda::StreamOrder streams;
 #endif
-  std::mutex leases_mutex;
-  std::vector<std::weak_ptr<const std::thread::id>> leases;
   // The version counter of `meta` when it was last known to be sound, or -1.
   std::atomic<int64_t> sound_version{-1};
+
+  // For the next three, which backward passes change as readers.
+  std::mutex training_mutex;
+  std::vector<std::weak_ptr<const std::thread::id>> leases;
+  // The thread that last trained the rows, as autograd numbers threads, or 0.
+  uint64_t trainer = 0;
+  std::unordered_map<const c10::TensorImpl*, Gradient> gradients;  // By parameter.
 
   // Only writers change the rest.
 
   // The calls that took rows from their keys: erasures, renumberings and loads.
   int64_t evictions = 0;
   std::vector<int64_t> past_capacities;
-  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> optimizer_state;
+  std::vector<WeakTensor> optimizer_state;
 };
 
 struct Replacement {
@@ -72,8 +86,6 @@ class Guard {
   static std::vector<int64_t> covered();
 
   Lease lease() const;
-  // Leases the map until the running backward pass ends.
-  void lease_to_backward_pass() const;
 
   // Raises if a CUDA graph refers to the map's memory.
   void require_uncaptured(std::string_view operator_name) const;

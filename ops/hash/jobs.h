@@ -32,12 +32,16 @@ struct Insertion {
   bool is_checked;  // The host waits for the outcome; otherwise a failure is counted.
 };
 
-// Writes the rows of `storage` that a batch flagged: from `values`, or zeros if that is null.
-struct RowWrites {
+enum class Direction : uint8_t { kScatter, kGather };
+
+// Copies between a batch's flagged rows of `values` and their indices in `storage`. A scatter of
+// null values writes zeros, and a gather gives zeros for the other rows.
+struct RowCopies {
   Batch batch;
-  const void* values;
+  void* values;
   void* storage;
   int64_t row_bytes;
+  Direction direction;
 };
 
 }  // namespace sceneops::hash_ops

@@ -15,7 +15,7 @@ struct Kernels {
   // On CUDA, an insert that is not checked returns kDone at once.
   static Outcome insert(c10::Device device, const Table& table, const Insertion& insertion);
   static void erase(c10::Device device, const Table& table, const Batch& batch);
-  static void write_rows(c10::Device device, const RowWrites& writes);
+  static void copy_rows(c10::Device device, const RowCopies& copies);
 };
 
 using CpuKernels = Kernels<c10::DeviceType::CPU>;

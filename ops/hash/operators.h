@@ -18,16 +18,15 @@ class Operators {
   using Part = const at::Tensor&;
 
   static HashLookup find(Part slots, Part keys, Part meta, const at::Tensor& query) {
-    const ArgumentChecker check("hash_find");
-    const State state{&slots, keys, nullptr, nullptr, &meta};
-    check_query(check, state, query);
-    const Answers found(query);
-    if constexpr (kComputes) {
-      const Table table = state.table(check);
-      const Query rows = converted(check, query, keys, true);
-      if (query.size(0) > 0) Device::find(keys.device(), table, found.batch(rows));
-    }
-    return {found.index, found.flag};
+    const auto [index, found, values] =
+        find_in(ArgumentChecker("hash_find"), {&slots, keys, nullptr, nullptr, &meta}, query, {});
+    return {index, found};
+  }
+
+  static HashEntries lookup(Part slots, Part keys, Part meta, const at::Tensor& query,
+                            at::TensorList storage) {
+    return find_in(ArgumentChecker("hash_lookup"), {&slots, keys, nullptr, nullptr, &meta}, query,
+                   storage);
   }
 
   static HashInsertion insert(Part slots, Part keys, Part live, Part heap, Part meta,
@@ -52,7 +51,7 @@ class Operators {
 
   static HashLookup erase_values(Part slots, Part keys, Part live, Part heap, Part meta,
                                  const at::Tensor& query, at::TensorList storage) {
-    const State state(&slots, keys, &live, &heap, &meta, Access::kWrite);
+    const State state(&slots, keys, &live, &heap, &meta, access_to_erase(storage));
     return erase_from(ArgumentChecker("hash_erase_values_"), state, query, storage);
   }
 
@@ -88,10 +87,36 @@ class Operators {
     for (const at::Tensor& rows : storage) announce_write(rows);
   }
 
-  static void write_rows(const Batch& batch, const void* values, const at::Tensor& storage) {
+  static void copy_rows(Direction direction, const Batch& batch, const at::Tensor& values,
+                        const at::Tensor& storage) {
     if (batch.count == 0 || storage.numel() == 0) return;
     const auto row_bytes = static_cast<int64_t>(storage.nbytes()) / storage.size(0);
-    Device::write_rows(storage.device(), {batch, values, storage.mutable_data_ptr(), row_bytes});
+    Device::copy_rows(storage.device(),
+                      {batch, address<void>(values), address<void>(storage), row_bytes, direction});
+  }
+
+  static HashEntries find_in(const ArgumentChecker& check, const State& state,
+                             const at::Tensor& query, at::TensorList storage) {
+    check_query(check, state, query);
+    check_rows(check, state, storage);
+    const Answers found(query);
+    std::vector<at::Tensor> values;
+    for (const at::Tensor& rows : storage) {
+      c10::SymDimVector sizes(rows.sym_sizes());
+      sizes[0] = query.sym_size(0);
+      values.push_back(allocate(sizes, rows.scalar_type(), query));
+    }
+    if constexpr (kComputes) {
+      const Table table = state.table(check);
+      const Query rows = converted(check, query, state.keys, true);
+      const Batch batch = found.batch(rows);
+      if (batch.count > 0) Device::find(query.device(), table, batch);
+      for (size_t i = 0; i < storage.size(); ++i) {
+        state.guard.cover(storage[i]);
+        copy_rows(Direction::kGather, batch, values[i], storage[i].contiguous());
+      }
+    }
+    return {found.index, found.flag, std::move(values)};
   }
 
   static HashInsertion insert_into(const ArgumentChecker& check, const State& state,
@@ -115,7 +140,7 @@ class Operators {
                                              {batch, ok.mutable_data_ptr<bool>(), is_checked});
       if (is_checked && outcome != Outcome::kDone) refuse(check, state, rows.rows, outcome);
       for (size_t i = 0; i < sources.size(); ++i) {
-        write_rows(batch, sources[i].const_data_ptr(), storage[i]);
+        copy_rows(Direction::kScatter, batch, sources[i], storage[i]);
       }
     }
     return {placed.index, placed.flag, ok};
@@ -157,7 +182,7 @@ class Operators {
       const Batch batch = freed.batch(rows);
       if (batch.count > 0) Device::erase(query.device(), table, batch);
       if (query.is_cpu()) checked_meta(check, state);  // A rebuild may have found damage.
-      for (const at::Tensor& target : targets) write_rows(batch, nullptr, target);
+      for (const at::Tensor& target : targets) copy_rows(Direction::kScatter, batch, {}, target);
     }
     return {freed.index, freed.flag};
   }

@@ -1,6 +1,10 @@
 #include "ops/hash/rows.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
+#include <ATen/record_function.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/engine.h>
 
 namespace sceneops::hash_ops {
 namespace {
@@ -28,6 +32,49 @@ void remember(Ledger& ledger, const at::Tensor& parameter, at::TensorList state)
   }
 }
 
+at::Tensor as_column(const at::Tensor& flags, const at::Tensor& rows) {
+  at::DimVector sizes(rows.dim(), 1);
+  sizes[0] = flags.size(0);
+  return flags.view(sizes);
+}
+
+// These three need the ledger's training mutex.
+
+// On the trainer's behalf, applies to the gradient what other threads have done to the rows.
+void settle_gradient(Ledger& ledger, const at::Tensor& parameter) {
+  Gradient& known = ledger.gradients[parameter.unsafeGetTensorImpl()];
+  const at::Tensor& grad = parameter.grad();
+  const at::NoGradGuard no_grad;
+  const bool is_known =
+      grad.defined() && known.last_seen._unsafe_get_target() == grad.unsafeGetTensorImpl();
+  if (is_known && known.origins.defined()) {
+    const at::Tensor moved = grad.index_select(0, known.origins.sub(1).clamp_min_(0));
+    grad.set_(moved.masked_fill_(as_column(known.origins.eq(0), grad), 0));
+  } else if (grad.defined() && grad.size(0) != parameter.size(0)) {
+    grad.set_(with_rows(grad, parameter.size(0)));
+  }
+  known = {WeakTensor(grad.getIntrusivePtr()), {}};
+}
+
+void train_here(Ledger& ledger, const at::Tensor& parameter, uint64_t thread) {
+  ledger.trainer = thread;
+  settle_gradient(ledger, parameter);
+}
+
+// What to move or zero with the parameter's rows for its gradient's sake, if anything.
+at::Tensor gradient_or_origins(Ledger& ledger, const at::Tensor& parameter) {
+  if (ledger.trainer == 0 || ledger.trainer == at::RecordFunction::currentThreadId()) {
+    settle_gradient(ledger, parameter);
+    return parameter.grad();
+  }
+  Gradient& known = ledger.gradients[parameter.unsafeGetTensorImpl()];
+  if (!known.origins.defined()) {
+    const c10::InferenceMode writable_later(false);
+    known.origins = at::arange(1, parameter.size(0) + 1, parameter.options().dtype(at::kLong));
+  }
+  return known.origins;
+}
+
 // State that was loaded from a checkpoint has missed the growth and pruning since.
 void catch_up(const Ledger& ledger, const at::Tensor& parameter, const at::Tensor& state) {
   const at::NoGradGuard no_grad;
@@ -37,24 +84,31 @@ void catch_up(const Ledger& ledger, const at::Tensor& parameter, const at::Tenso
   }
   if (ledger.evictions > 0 && has_a_row_for_each(state, parameter)) {
     // A pruned row is all zeros, and a trained one all but never.
-    at::DimVector column(state.dim(), 1);
-    column[0] = -1;
-    state.masked_fill_(parameter.flatten(1).any(1).logical_not().view(column), 0);
+    state.masked_fill_(as_column(parameter.flatten(1).any(1).logical_not(), state), 0);
   }
 }
 
 }  // namespace
 
+Access access_to_erase(at::TensorList storage) {
+  return std::ranges::any_of(storage, &at::Tensor::requires_grad) ? Access::kReplace
+                                                                  : Access::kWrite;
+}
+
 std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const State& state,
                                             at::TensorList storage) {
   std::vector<at::Tensor> all = storage.vec();
-  if (storage.empty() || !state.guard.ledger()) return all;
+  Ledger* const ledger = state.guard.ledger();
+  if (storage.empty() || !ledger) return all;
   for (const at::Tensor& rows : storage) {
+    if (!rows.is_leaf()) continue;
     state.guard.cover(rows);
-    if (rows.is_leaf() && rows.grad().defined()) all.push_back(rows.grad());
+    const std::lock_guard lock(ledger->training_mutex);
+    const at::Tensor grad = rows.requires_grad() ? gradient_or_origins(*ledger, rows) : rows.grad();
+    if (grad.defined()) all.push_back(grad);
   }
-  check_storage(check, state, all);
-  for (const auto& known : state.guard.ledger()->optimizer_state) {
+  check_storage(check, state, at::TensorList(all).slice(storage.size()));
+  for (const WeakTensor& known : ledger->optimizer_state) {
     const at::Tensor tensor(known.lock());
     if (tensor.defined() && has_a_row_for_each(tensor, state.keys)) all.push_back(tensor);
   }
@@ -75,6 +129,23 @@ at::Tensor with_rows(const at::Tensor& rows, int64_t count) {
   return result;
 }
 
+void backward_begins(const Guard& guard, const at::Tensor& rows) {
+  const auto node = torch::autograd::get_current_node();
+  if (!guard.ledger() || !node || !rows.requires_grad() || !rows.is_leaf()) return;
+  // On CUDA this is another thread than the trainer, which waits for it.
+  const auto train = [rows, thread = node->thread_id()](const Guard& held) {
+    const std::lock_guard lock(held.ledger()->training_mutex);
+    train_here(*held.ledger(), rows, thread);
+  };
+  train(guard);
+  // A pass that fails runs no callback, but destroys it.
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [rows, train, lease = guard.lease()]() mutable {
+        train(Guard(rows));
+        lease.reset();
+      });
+}
+
 void step_begins(const at::Tensor& parameter, at::TensorList state) {
   const Guard guard(parameter, Access::kWrite);
   Ledger* const ledger = guard.ledger();
@@ -84,6 +155,8 @@ void step_begins(const at::Tensor& parameter, at::TensorList state) {
   }
   remember(*ledger, parameter, state);
   step_leases[parameter.unsafeGetTensorImpl()] = guard.lease();
+  const std::lock_guard lock(ledger->training_mutex);
+  train_here(*ledger, parameter, at::RecordFunction::currentThreadId());
 }
 
 void step_ends(const at::Tensor& parameter, at::TensorList state) {

@@ -7,6 +7,9 @@
 
 namespace sceneops::hash_ops {
 
+// What a call needs in order to zero rows of this storage.
+Access access_to_erase(at::TensorList storage);
+
 // `storage`, followed by its training state. It needs a guard that writes.
 std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const State& state,
                                             at::TensorList storage);
@@ -16,6 +19,10 @@ void count_eviction(const State& state);
 
 // A copy, cut or padded with zeros to so many rows.
 at::Tensor with_rows(const at::Tensor& rows, int64_t count);
+
+// A backward pass calls this, under a guard, before it makes a gradient for these rows. It leases
+// the map until the pass ends.
+void backward_begins(const Guard& guard, const at::Tensor& rows);
 
 // An optimizer calls these around its step, with its state for a covered parameter.
 void step_begins(const at::Tensor& parameter, at::TensorList state);

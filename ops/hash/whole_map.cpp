@@ -111,7 +111,7 @@ void clear(Part slots, Part keys, Part live, Part heap, Part meta) {
 
 void clear_values(Part slots, Part keys, Part live, Part heap, Part meta, at::TensorList storage) {
   clear_all(ArgumentChecker("hash_clear_values_"),
-            {&slots, keys, &live, &heap, &meta, Access::kWrite}, storage);
+            {&slots, keys, &live, &heap, &meta, access_to_erase(storage)}, storage);
 }
 
 HashItems items(Part keys, Part live) {

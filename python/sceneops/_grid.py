@@ -176,7 +176,7 @@ class SparseDenseGrid(Reconstruction):
     def prune_(self, grid_coords: Tensor) -> None:
         """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells and their training state."""
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
-        self.engine._erase(self.engine.moved(blocks), self._rows())
+        self.engine._erase(blocks, self._rows(), False)
 
     @torch.jit.export
     def items(self) -> Blocks:

@@ -172,8 +172,7 @@ class HashMap(ASHModule):
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        engine = self.engine
-        engine._erase(converted(keys, engine._state()[1]), self._rows())
+        self.engine._erase(keys, self._rows())
 
     @torch.jit.export
     def clear(self) -> None:

@@ -13,8 +13,10 @@ from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, writable
 
 Device = torch.device | str | int
 
-# Looked up once, since a small find is mostly the host's time.
+# Looked up once, since a small call is mostly the host's time.
 _hash_find = torch.ops.sceneops.hash_find
+_hash_erase = torch.ops.sceneops.hash_erase_
+_hash_erase_values = torch.ops.sceneops.hash_erase_values_
 
 
 class ASHEngine(nn.Module):
@@ -117,7 +119,7 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
         """Absent and repeated keys are harmless. Freed indices are the next to be used."""
-        self._erase(converted(keys, self._state()[1]), self.rows)
+        self._erase(keys, self.rows)
 
     @torch.jit.export
     def clear(self) -> None:
@@ -219,11 +221,13 @@ class ASHEngine(nn.Module):
             announce_resize(self)
         return indices, is_new, ok
 
-    def _erase(self, query: Tensor, rows: list[Tensor]) -> None:
+    def _erase(self, keys: Tensor, rows: list[Tensor], warns: bool = True) -> None:
+        state = self._state()
+        query = converted(keys, state[1]) if warns else self.moved(keys)
         if len(rows) == 0:
-            torch.ops.sceneops.hash_erase_(*self._state(), query)
+            _hash_erase(*state, query)
         else:
-            torch.ops.sceneops.hash_erase_values_(*self._state(), query, erasable(rows))
+            _hash_erase_values(*state, query, erasable(rows))
 
     def _clear(self, rows: list[Tensor]) -> None:
         torch.ops.sceneops.hash_clear_values_(*self._state(), erasable(rows))

@@ -134,15 +134,22 @@ void CpuKernels::erase(c10::Device /*device*/, const Table& table, const Batch& 
 }
 
 template <>
-void CpuKernels::write_rows(c10::Device /*device*/, const RowWrites& writes) {
-  const int64_t bytes = writes.row_bytes;
-  const auto* values = static_cast<const std::byte*>(writes.values);
-  parallel_ranges(writes.batch.count, 4 + bytes / 8, [&](int64_t begin, int64_t end) {
+void CpuKernels::copy_rows(c10::Device /*device*/, const RowCopies& copies) {
+  const int64_t bytes = copies.row_bytes;
+  auto* const values = static_cast<std::byte*>(copies.values);
+  const auto copy = [&](void* target, const void* source) {
+    source ? std::memcpy(target, source, bytes) : std::memset(target, 0, bytes);
+  };
+  parallel_ranges(copies.batch.count, 4 + bytes / 8, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      if (!writes.batch.flag[row]) continue;
-      void* const target =
-          static_cast<std::byte*>(writes.storage) + writes.batch.index[row] * bytes;
-      values ? std::memcpy(target, values + row * bytes, bytes) : std::memset(target, 0, bytes);
+      void* const stored =
+          static_cast<std::byte*>(copies.storage) + copies.batch.index[row] * bytes;
+      void* const given = values ? values + row * bytes : nullptr;
+      if (copies.direction == Direction::kGather) {
+        copy(given, copies.batch.flag[row] ? stored : nullptr);
+      } else if (copies.batch.flag[row]) {
+        copy(stored, given);
+      }
     }
   });
 }

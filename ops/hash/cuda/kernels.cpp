@@ -40,9 +40,9 @@ void CudaKernels::erase(c10::Device device, const Table& table, const Batch& bat
 }
 
 template <>
-void CudaKernels::write_rows(c10::Device device, const RowWrites& writes) {
+void CudaKernels::copy_rows(c10::Device device, const RowCopies& copies) {
   const DeviceScope scope(device);
-  check(cuda::launch_row_writes(scope.gpu(), writes));
+  check(cuda::launch_row_copies(scope.gpu(), copies));
 }
 
 }  // namespace sceneops::hash_ops

@@ -11,7 +11,7 @@ namespace sceneops::hash_ops::cuda {
 // read.cu
 
 cudaError_t launch_find(const Gpu& gpu, const Table& table, const Batch& batch);
-cudaError_t launch_row_writes(const Gpu& gpu, const RowWrites& writes);
+cudaError_t launch_row_copies(const Gpu& gpu, const RowCopies& copies);
 
 // insert.cu and erase.cu. `outcome` is null or written once, so it may be host memory.
 

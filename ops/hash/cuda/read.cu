@@ -24,22 +24,26 @@ __global__ void __launch_bounds__(kFindThreads) find_kernel(const FindJob job) {
 }
 
 template <class Unit>
-struct WriteUnit {
-  RowWrites writes;
+struct CopyUnit {
+  RowCopies copies;
   int64_t units;
 
   __device__ __forceinline__ void operator()(int64_t row, int64_t unit) const {
-    if (!writes.batch.flag[row]) return;
-    const auto* const values = static_cast<const Unit*>(writes.values);
-    static_cast<Unit*>(writes.storage)[writes.batch.index[row] * units + unit] =
-        values ? values[row * units + unit] : Unit{};
+    auto* const values = static_cast<Unit*>(copies.values);
+    const bool is_flagged = copies.batch.flag[row];
+    Unit& stored = static_cast<Unit*>(copies.storage)[copies.batch.index[row] * units + unit];
+    if (copies.direction == Direction::kGather) {
+      values[row * units + unit] = is_flagged ? stored : Unit{};
+    } else if (is_flagged) {
+      stored = values ? values[row * units + unit] : Unit{};
+    }
   }
 };
 
 template <class Unit>
-cudaError_t write_units(const Gpu& gpu, const RowWrites& writes) {
-  const int64_t units = writes.row_bytes / sizeof(Unit);
-  return for_each_unit(gpu, writes.batch.count, units, WriteUnit<Unit>{writes, units});
+cudaError_t copy_units(const Gpu& gpu, const RowCopies& copies) {
+  const int64_t units = copies.row_bytes / sizeof(Unit);
+  return for_each_unit(gpu, copies.batch.count, units, CopyUnit<Unit>{copies, units});
 }
 
 }  // namespace
@@ -51,11 +55,11 @@ cudaError_t launch_find(const Gpu& gpu, const Table& table, const Batch& batch) 
   });
 }
 
-cudaError_t launch_row_writes(const Gpu& gpu, const RowWrites& writes) {
-  const int bytes = access_bytes(writes.row_bytes, {writes.values, writes.storage});
-  return bytes == 16  ? write_units<uint4>(gpu, writes)
-         : bytes >= 4 ? write_units<uint32_t>(gpu, writes)
-                      : write_units<uint8_t>(gpu, writes);
+cudaError_t launch_row_copies(const Gpu& gpu, const RowCopies& copies) {
+  const int bytes = access_bytes(copies.row_bytes, {copies.values, copies.storage});
+  return bytes == 16  ? copy_units<uint4>(gpu, copies)
+         : bytes >= 4 ? copy_units<uint32_t>(gpu, copies)
+                      : copy_units<uint8_t>(gpu, copies);
 }
 
 }  // namespace sceneops::hash_ops::cuda

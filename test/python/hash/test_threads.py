@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sceneops
-from hash.containers import KINDS, add, filled, read, rows_of
+from hash.containers import KINDS, add, filled, read, remove, rows_of
 from hash.oracle import column
 from library.table import frame
 from support.running import saved_and_loaded
@@ -95,10 +95,11 @@ def test_one_thread_trains_while_others_grow_and_read(device, kind):
             if thread == 0:
                 read(model, trained).sum().backward()
                 optimizer.step()
-                optimizer.zero_grad()
+                optimizer.zero_grad(set_to_none=turn % 2 == 0)
             elif thread == 1:
                 model.reserve(100 + 5000 * turn)
-                add(model, column(1000 + turn))
+                add(model, column(1000 + turn, 2000))
+                remove(model, column(2000))
             else:
                 with torch.no_grad():
                     assert read(model, fixed).equal(before[50:])
@@ -108,6 +109,25 @@ def test_one_thread_trains_while_others_grow_and_read(device, kind):
     side_by_side(device, work, 4)
     torch.testing.assert_close(read(model, trained), before[:50] - 0.25 * steps)
     assert len(rows_of(model)) == model.capacity
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("then", ["step", "backward"])
+def test_a_gradient_follows_what_another_thread_did(device, kind, then):
+    model = filled(kind, column(0, 1, 2), 3, device)
+    read(model, column(0, 1, 2, 2)).sum().backward()
+
+    def rearrange(_):
+        remove(model, column(0))
+        model.engine.resize(2)
+        add(model, column(3))
+
+    side_by_side(device, rearrange, 1)
+    if then == "step":
+        torch.optim.SGD(model.parameters(), 0.1).step()
+    else:
+        read(model, column(9)).sum().backward()
+    assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [1, 2, 0, 0]
 
 
 def test_threads_fuse_into_one_growing_grid(device):

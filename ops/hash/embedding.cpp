@@ -1,29 +1,17 @@
-#include "ops/hash/lookup.h"
+#include "ops/hash/embedding.h"
 
 #include <ATen/ops/embedding_dense_backward.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/common/derivatives.h"
 #include "ops/common/tensor_maps.h"
-#include "ops/hash/checks.h"
+#include "ops/hash/rows.h"
 
 namespace sceneops::hash_ops {
 namespace {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-
-at::Tensor rows_or_zeros(const at::Tensor& rows, const at::Tensor& index,
-                         const at::Tensor& is_missing) {
-  if (rows.is_meta()) {  // There index_select takes no symbolic sizes.
-    c10::SymDimVector sizes(rows.sym_sizes());
-    sizes[0] = index.sym_size(0);
-    return rows.new_empty_symint(sizes);
-  }
-  at::DimVector column(rows.dim(), 1);
-  column[0] = index.size(0);
-  return rows.index_select(0, index).masked_fill_(is_missing.view(column), 0);
-}
 
 int64_t evictions_of(const Guard& guard) {
   return guard.ledger() ? guard.ledger()->evictions : 0;
@@ -50,7 +38,7 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
     const auto& [weight, slots, keys, meta, query] =
         std::tie(held[0], held[1], held[2], held[3], held[4]);
     const Guard guard(keys);
-    guard.lease_to_backward_pass();
+    backward_begins(guard, weight);
     variable_list saved = ctx->get_saved_variables();
     if (evictions_of(guard) != ctx->saved_data["evictions"].toInt()) {
       TORCH_CHECK(
@@ -67,23 +55,6 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
 };
 
 }  // namespace
-
-HashEntries lookup(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& meta,
-                   const at::Tensor& query, at::TensorList storage) {
-  const ArgumentChecker check("hash_lookup");
-  const State state{&slots, keys, nullptr, nullptr, &meta};
-  check_query(check, state, query);
-  check_rows(check, state, storage);
-  const auto [index, found] = hash_find(slots, keys, meta, query);
-  const at::Tensor is_missing = found.logical_not();
-  const at::NoGradGuard no_grad;
-  std::vector<at::Tensor> values;
-  for (const at::Tensor& rows : storage) {
-    state.guard.cover(rows);
-    values.push_back(rows_or_zeros(rows, index, is_missing));
-  }
-  return {index, found, values};
-}
 
 at::Tensor embedding(const at::Tensor& weight, const at::Tensor& slots, const at::Tensor& keys,
                      const at::Tensor& meta, const at::Tensor& query) {

@@ -1,4 +1,4 @@
-// Finding keys and reading their rows as one step, for any device.
+// The lookup that has a gradient, for any device.
 
 #pragma once
 
@@ -6,8 +6,6 @@
 
 namespace sceneops::hash_ops {
 
-HashEntries lookup(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& meta,
-                   const at::Tensor& query, at::TensorList storage);
 at::Tensor embedding(const at::Tensor& weight, const at::Tensor& slots, const at::Tensor& keys,
                      const at::Tensor& meta, const at::Tensor& query);
 
