@@ -1,4 +1,5 @@
 target_sources(sceneops PRIVATE common/allocation.cpp common/cpu/simd_level.cpp common/waiting.cpp)
+target_sources(sceneops PRIVATE common/result_size.cpp)
 
 add_subdirectory(chamfer)
 add_subdirectory(correlation)

@@ -5,6 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <string_view>
 
 namespace sceneops {
@@ -77,8 +78,8 @@ class ArgumentChecker {
 
   void shape(std::string_view argument, const at::Tensor& tensor, c10::SymIntArrayRef expected,
              std::string_view whose) const {
-    require(tensor.sym_sizes() == expected, argument, tensor.sym_sizes(), "have the shape of ",
-            whose, ", ", expected);
+    require(std::ranges::equal(tensor.sym_sizes(), expected, are_equal), argument,
+            tensor.sym_sizes(), "have the shape of ", whose, ", ", expected);
   }
 
   void rows(std::string_view argument, const at::Tensor& tensor, const c10::SymInt& count,
