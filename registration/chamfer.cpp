@@ -32,7 +32,7 @@ struct Autocast {
     return sceneops::chamfer(cast.to_float32(x), cast.to_float32(y), x_lengths, y_lengths, norm);
   }
 
-  static TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+  static TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                         Lengths query_lengths, Lengths point_lengths, int64_t norm) {
     const Autocaster<kDevice> cast;
     return sceneops::knn(cast.to_float32(query), cast.to_float32(points), k, query_lengths,
@@ -54,7 +54,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "-> (Tensor dist1, Tensor dist2, Tensor idx1, Tensor idx2)",
       kCompilable);
   m.def(
-      "knn(Tensor query, Tensor points, int k, Tensor? query_lengths=None, "
+      "knn(Tensor query, Tensor points, SymInt k, Tensor? query_lengths=None, "
       "Tensor? point_lengths=None, int norm=2) -> (Tensor dist, Tensor idx)",
       kCompilable);
   m.def(

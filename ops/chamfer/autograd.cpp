@@ -57,7 +57,7 @@ ChamferResult chamfer(const at::Tensor& x, const at::Tensor& y,
   return {results[0], results[1], results[2], results[3]};
 }
 
-TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                const std::optional<at::Tensor>& query_lengths,
                const std::optional<at::Tensor>& point_lengths, int64_t norm) {
   const auto run = [&] {

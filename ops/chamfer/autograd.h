@@ -10,7 +10,7 @@ namespace sceneops::chamfer_ops::autograd {
 ChamferResult chamfer(const at::Tensor& x, const at::Tensor& y,
                       const std::optional<at::Tensor>& x_lengths,
                       const std::optional<at::Tensor>& y_lengths, int64_t norm);
-TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                const std::optional<at::Tensor>& query_lengths,
                const std::optional<at::Tensor>& point_lengths, int64_t norm);
 TensorPair knn_backward(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& points,

@@ -13,7 +13,7 @@ ChamferResult chamfer(const at::Tensor& x, const at::Tensor& y,
   return op.call(x, y, x_lengths, y_lengths, norm);
 }
 
-TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                const std::optional<at::Tensor>& query_lengths,
                const std::optional<at::Tensor>& point_lengths, int64_t norm) {
   static const auto op = find_operator("sceneops::knn", knn);

@@ -2,7 +2,7 @@
 //
 // A distance is the sum of squared differences for `norm` 2, and of absolute ones for 1. Neighbours
 // go by distance and then by index, with NaN last. Where there is none, or past a cloud's length,
-// the distance is 0 and the index -1. Every device gives the same bits.
+// the distance is -0.0, which no real one is, and the index -1. Every device gives the same bits.
 
 #pragma once
 
@@ -27,7 +27,7 @@ SCENEOPS_API ChamferResult chamfer(const at::Tensor& x, const at::Tensor& y,
                                    int64_t norm = 2);
 
 // The (B, N, k) distances and indices of each query's k nearest points, nearest first.
-SCENEOPS_API TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+SCENEOPS_API TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                             const std::optional<at::Tensor>& query_lengths = std::nullopt,
                             const std::optional<at::Tensor>& point_lengths = std::nullopt,
                             int64_t norm = 2);

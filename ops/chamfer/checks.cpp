@@ -4,6 +4,7 @@
 
 #include "ops/chamfer/problem.h"
 #include "ops/common/argument_checker.h"
+#include "ops/common/result_size.h"
 #include "ops/common/tensor_maps.h"
 
 namespace sceneops::chamfer_ops {
@@ -25,7 +26,7 @@ void check_arguments(const Arguments& arguments) {
   const auto& [first, second] = arguments.sides;
   const at::Tensor& x = first.points;
   const at::Tensor& y = second.points;
-  check.require(x.dim() == 3 && x.sym_size(2) > 0, first.name, x.sym_sizes(),
+  check.require(x.dim() == 3 && is_at_least(x.sym_size(2), 1), first.name, x.sym_sizes(),
                 "have shape (B, N, D), with D at least 1");
   check.floating(first.name, x);
   check.require(y.dim() == 3 && are_equal(y.sym_size(0), x.sym_size(0)) &&
@@ -44,7 +45,12 @@ void check_arguments(const Arguments& arguments) {
     if (side.lengths.defined()) check_lengths(check, side);
   }
   check.require(arguments.norm == 1 || arguments.norm == 2, "norm", arguments.norm, "be 1 or 2");
-  check.require(arguments.k >= 0, "k", arguments.k, "not be negative");
+  const c10::SymInt& k = arguments.k;
+  check.require(is_at_least(k, 0), "k", k, "not be negative");
+  check.require(is_at_most(k, kMaxPoints), "k", k, "be at most ", kMaxPoints);
+  const auto neighbour_bytes =
+      static_cast<int64_t>(c10::elementSize(wide_type(x)) + sizeof(int64_t));
+  require_result_fits(check, "k", k, {in_x, k}, neighbour_bytes, x.device());
 }
 
 void check_length_values(const Arguments& arguments) {

@@ -21,7 +21,7 @@ struct Arguments {
   std::string_view operator_name;
   std::array<Clouds, 2> sides;
   int64_t norm;
-  int64_t k;
+  c10::SymInt k;
 };
 
 void check_arguments(const Arguments& arguments);

@@ -32,7 +32,7 @@ class Operators {
     return {from_x.distances, from_y.distances, from_x.indices, from_y.indices};
   }
 
-  static TensorPair knn(const at::Tensor& query, const at::Tensor& points, int64_t k,
+  static TensorPair knn(const at::Tensor& query, const at::Tensor& points, c10::SymInt k,
                         const std::optional<at::Tensor>& query_lengths,
                         const std::optional<at::Tensor>& point_lengths, int64_t norm) {
     const Arguments arguments{
@@ -117,18 +117,19 @@ class Operators {
     const c10::Device device = queries.points.device();
     const bool is_ragged = queries.lengths.defined() || targets.lengths.defined();
     if (is_ragged && may_wait(device)) check_length_values(arguments);
+    const int64_t k = arguments.k.expect_int();
     const bool is_empty = of_queries.indices.numel() == 0 || targets.points.numel() == 0;
-    if (is_ragged || is_empty || arguments.k > targets.points.size(1)) {
+    if (is_ragged || is_empty || k > targets.points.size(1)) {
       for (const Found& found : {of_queries, of_targets}) {
         if (!found.indices.defined()) continue;
-        found.distances.zero_();
+        found.distances.fill_(-0.0);
         found.indices.fill_(-1);
       }
     }
     if (is_empty) return;
-    Device::search(device, problem_of({queries.points, queries.lengths}, of_queries,
-                                      {targets.points, targets.lengths}, of_targets, arguments.norm,
-                                      arguments.k));
+    Device::search(device,
+                   problem_of({queries.points, queries.lengths}, of_queries,
+                              {targets.points, targets.lengths}, of_targets, arguments.norm, k));
   }
 };
 

@@ -69,11 +69,12 @@ struct GradientJob {
     T total = 0;
     for (int64_t place = query * problem.k; place < (query + 1) * problem.k; ++place) {
       const int64_t index = problem.queries.indices[place];
-      if (!is_inside(index, problem.targets.size)) continue;
+      const T grad = static_cast<const T*>(problem.queries.distances)[place];
+      // A distance that the loss leaves out adds nothing, even if its points are not finite.
+      if (!is_inside(index, problem.targets.size) || grad == 0) continue;
       const int64_t target = (cloud * problem.targets.size + index) * dims + axis;
       const T share =
-          static_cast<const T*>(problem.queries.distances)[place] *
-          slope(problem.norm, own - static_cast<const T*>(problem.targets.points)[target]);
+          grad * slope(problem.norm, own - static_cast<const T*>(problem.targets.points)[target]);
       total += share;
       add(static_cast<T*>(grad_targets) + target, -share);
     }

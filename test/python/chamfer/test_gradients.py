@@ -88,3 +88,22 @@ def test_inference_mode(device):
     with torch.inference_mode():
         x, y = torch.randn(2, 2, 9, 3, device=device)
         assert_identical(sceneops.chamfer(x, y), oracle.chamfer(x, y))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("name", ["chamfer", "knn"])
+def test_a_row_left_out_of_the_loss_spoils_no_gradient(name, value, dtype, create_graph, device):
+    def gradients(x, y):
+        leaves = x.clone().requires_grad_(), y.clone().requires_grad_()
+        found = sceneops.chamfer(*leaves)[:2] if name == "chamfer" else sceneops.knn(*leaves, 2)[:1]
+        total = sum(dist[dist.isfinite()].sum() for dist in found)
+        return torch.autograd.grad(total, leaves, create_graph=create_graph)
+
+    x, y = (scenes.grid(1, n, 3).to(device, dtype) for n in (6, 5))
+    x[0, 0, 1] = value
+    (of_x, of_y), (expected_x, expected_y) = gradients(x, y), gradients(x[:, 1:], y)
+    assert not of_x[:, 0].any()
+    assert torch.equal(of_x[:, 1:], expected_x)
+    assert torch.equal(of_y, expected_y)
