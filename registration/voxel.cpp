@@ -35,7 +35,8 @@ void register_device(torch::Library& m) {
 // Points take float32. Features keep their dtype, since half types are summed in float32 anyway.
 template <c10::DeviceType kDevice, auto kVoxelize>
 auto autocast_points(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                     at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
+                     at::ArrayRef<double> point_range, c10::SymInt max_points,
+                     c10::SymInt max_voxels) {
   const Autocaster<kDevice> cast;
   return kVoxelize(cast.to_float32(points), voxel_size, point_range, max_points, max_voxels);
 }
@@ -47,8 +48,8 @@ void register_autocast(torch::Library& m) {
 }
 
 void check_voxelize_for_fakes(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                              at::ArrayRef<double> point_range, int64_t max_points,
-                              int64_t max_voxels) {
+                              at::ArrayRef<double> point_range, c10::SymInt max_points,
+                              c10::SymInt max_voxels) {
   check_voxelize(points, voxel_size, point_range, max_points, max_voxels, false);
 }
 
@@ -58,8 +59,8 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def("voxelize_dynamic(Tensor points, float[] voxel_size, float[] point_range) -> Tensor",
         kCompilable);
   m.def(
-      "voxelize_padded(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
-      "int max_voxels) "
+      "voxelize_padded(Tensor points, float[] voxel_size, float[] point_range, SymInt max_points, "
+      "SymInt max_voxels) "
       "-> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel, Tensor count)",
       kCompilable);
   m.def(R"(reduce_groups(Tensor feats, Tensor[] grouping, str reduce="max") -> Tensor)",
@@ -75,8 +76,8 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def("_scatter_pillars_backward(Tensor grad, Tensor coors) -> Tensor", kCompilable);
   // Let the fake kernels in Python share the checks.
   m.def(
-      "_check_voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
-      "int max_voxels) -> ()",
+      "_check_voxelize(Tensor points, float[] voxel_size, float[] point_range, SymInt max_points, "
+      "SymInt max_voxels) -> ()",
       &check_voxelize_for_fakes);
   m.def("_check_group_points(Tensor coors) -> ()", &check_group_points);
 
@@ -85,8 +86,9 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
         &autograd::dynamic_scatter, kSizedByData);
   m.set_python_module("sceneops._voxel");
   m.def(
-      "voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, "
-      "int max_voxels) -> (Tensor voxels, Tensor coors, Tensor num_points, Tensor point_to_voxel)",
+      "voxelize(Tensor points, float[] voxel_size, float[] point_range, SymInt max_points, "
+      "SymInt max_voxels) -> (Tensor voxels, Tensor coors, Tensor num_points, Tensor "
+      "point_to_voxel)",
       kSizedByData);
   m.def(
       "group_points(Tensor coors) -> (Tensor voxel_coors, Tensor num_points, "

@@ -138,7 +138,7 @@ struct CanvasFunction : torch::autograd::Function<CanvasFunction> {
 }  // namespace
 
 Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
+                at::ArrayRef<double> point_range, c10::SymInt max_points, c10::SymInt max_voxels) {
   const auto run = [&] {
     return sceneops::voxelize(points, voxel_size, point_range, max_points, max_voxels);
   };
@@ -148,8 +148,8 @@ Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
 }
 
 PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                             at::ArrayRef<double> point_range, int64_t max_points,
-                             int64_t max_voxels) {
+                             at::ArrayRef<double> point_range, c10::SymInt max_points,
+                             c10::SymInt max_voxels) {
   const auto run = [&] {
     return sceneops::voxelize_padded(points, voxel_size, point_range, max_points, max_voxels);
   };

@@ -11,10 +11,10 @@ using GroupingTuple = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor,
 namespace autograd {
 
 Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels);
+                at::ArrayRef<double> point_range, c10::SymInt max_points, c10::SymInt max_voxels);
 PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                             at::ArrayRef<double> point_range, int64_t max_points,
-                             int64_t max_voxels);
+                             at::ArrayRef<double> point_range, c10::SymInt max_points,
+                             c10::SymInt max_voxels);
 
 // Made of the next two, so it serves every device.
 Voxels dynamic_scatter(const at::Tensor& feats, const at::Tensor& coors, std::string_view reduce);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/common/argument_checker.h"
+#include "ops/common/result_size.h"
 
 namespace sceneops::voxel_ops {
 namespace {
@@ -25,31 +26,40 @@ void check_points(const ArgumentChecker& check, const at::Tensor& points, bool i
   check_point_limit(check, "points", points);
 }
 
-VoxelGrid checked_grid(const ArgumentChecker& check, at::ArrayRef<double> voxel_size,
-                       at::ArrayRef<double> point_range) {
-  check.require(voxel_size.size() == kAxes, "voxel_size", voxel_size, "have 3 values: x, y, z");
-  check.require(point_range.size() == size_t{2} * kAxes, "point_range", point_range,
-                "have 6 values: the low x, y, z, then the high x, y, z");
-  VoxelGrid grid{};
+template <class T>
+Lattice<T> checked_lattice(const ArgumentChecker& check, at::ArrayRef<double> voxel_size,
+                           at::ArrayRef<double> point_range) {
+  const std::string_view type = ArgumentChecker::dtype_name(c10::CppTypeToScalarType<T>::value);
+  Lattice<T> lattice{};
   for (int axis = 0; axis < kAxes; ++axis) {
-    const auto size = static_cast<float>(voxel_size[axis]);
-    const auto low = static_cast<float>(point_range[axis]);
-    const auto high = static_cast<float>(point_range[kAxes + axis]);
+    const auto size = static_cast<T>(voxel_size[axis]);
+    const auto low = static_cast<T>(point_range[axis]);
+    const auto high = static_cast<T>(point_range[kAxes + axis]);
     check.require(size > 0 && std::isfinite(size), "voxel_size", voxel_size,
-                  "be positive and finite in float32");
+                  "be positive and finite in ", type);
     check.require(std::isfinite(low) && std::isfinite(high), "point_range", point_range,
-                  "be finite in float32");
-    const float cells = std::round((high - low) / size);
+                  "be finite in ", type);
+    const T cells = std::round((high - low) / size);
     check.require(cells >= 1, "point_range", point_range,
                   "not be empty: each high end must lie at least half of voxel_size, ", voxel_size,
                   ", above its low end");
-    check.require(cells < 0x1p31F, "point_range", point_range,
+    check.require(cells < T{0x1p31}, "point_range", point_range,
                   "span fewer than 2^31 cells of voxel_size, ", voxel_size, ", along each axis");
-    grid.low[axis] = low;
-    grid.size[axis] = size;
-    grid.cells[axis] = cells;
+    lattice.low[axis] = low;
+    lattice.size[axis] = size;
+    lattice.cells[axis] = cells;
   }
-  return grid;
+  return lattice;
+}
+
+VoxelGrid checked_grid(const ArgumentChecker& check, const at::Tensor& points,
+                       at::ArrayRef<double> voxel_size, at::ArrayRef<double> point_range) {
+  check.require(voxel_size.size() == kAxes, "voxel_size", voxel_size, "have 3 values: x, y, z");
+  check.require(point_range.size() == size_t{2} * kAxes, "point_range", point_range,
+                "have 6 values: the low x, y, z, then the high x, y, z");
+  if (points.scalar_type() == at::kDouble)
+    return {{}, checked_lattice<double>(check, voxel_size, point_range)};
+  return {checked_lattice<float>(check, voxel_size, point_range), {}};
 }
 
 void check_integers(const ArgumentChecker& check, const at::Tensor& coors) {
@@ -105,18 +115,20 @@ VoxelGrid check_voxelize_dynamic(const at::Tensor& points, at::ArrayRef<double> 
                                  at::ArrayRef<double> point_range) {
   const ArgumentChecker check("voxelize_dynamic");
   check_points(check, points, false);
-  return checked_grid(check, voxel_size, point_range);
+  return checked_grid(check, points, voxel_size, point_range);
 }
 
 VoxelGrid check_voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                         at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels,
-                         bool is_padded) {
+                         at::ArrayRef<double> point_range, const c10::SymInt& max_points,
+                         const c10::SymInt& max_voxels, bool is_padded) {
   const ArgumentChecker check(is_padded ? "voxelize_padded" : "voxelize");
   check_points(check, points, is_padded);
-  check.require(max_points > 0 && max_points <= kMaxPoints, "max_points", max_points,
-                "be positive and at most ", kMaxPoints);
-  check.require(max_voxels > 0, "max_voxels", max_voxels, "be positive");
-  return checked_grid(check, voxel_size, point_range);
+  check.require(is_at_least(max_points, 1) && is_at_most(max_points, kMaxPoints), "max_points",
+                max_points, "be positive and at most ", kMaxPoints);
+  check.require(is_at_least(max_voxels, 1), "max_voxels", max_voxels, "be positive");
+  check.require(!is_padded || is_at_most(max_voxels, kMaxPoints), "max_voxels", max_voxels,
+                "be at most ", kMaxPoints);
+  return checked_grid(check, points, voxel_size, point_range);
 }
 
 void check_dynamic_scatter(const at::Tensor& feats, const at::Tensor& coors,
@@ -166,6 +178,22 @@ Reduction reduction_named(std::string_view name, std::string_view reduce) {
   return Reduction::kMax;
 }
 
+at::Tensor prepare_voxels(const at::Tensor& points, int64_t count, int64_t max_points) {
+  const c10::SymDimVector shape{count, max_points, points.sym_size(1)};
+  require_result_fits(ArgumentChecker("voxelize"), "max_points", max_points, shape,
+                      points.element_size(), points.device());
+  return at::empty_symint(shape, points.options());
+}
+
+at::Tensor prepare_padded_voxels(const at::Tensor& points, const c10::SymInt& max_points,
+                                 const c10::SymInt& max_voxels) {
+  const c10::SymDimVector shape{points.sym_size(0), max_voxels, max_points, points.sym_size(2)};
+  require_result_fits(ArgumentChecker("voxelize_padded"), "max_voxels and max_points",
+                      c10::SymIntArrayRef(shape).slice(1, 2), shape, points.element_size(),
+                      points.device());
+  return at::empty_symint(shape, points.options());
+}
+
 at::Tensor prepare_reduce_groups(const at::Tensor& feats, const Grouping& grouping) {
   check_point_features(ArgumentChecker("reduce_groups"), feats, grouping);
   return at::empty_symint({grouping.num_points.sym_size(0), feats.sym_size(1)}, feats.options());
@@ -194,16 +222,25 @@ at::Tensor prepare_scatter_pillars(const at::Tensor& features, const at::Tensor&
                                    const c10::SymInt& batch_size, const c10::SymInt& height,
                                    const c10::SymInt& width, bool channels_last) {
   const ArgumentChecker check("scatter_pillars");
-  check.require(is_at_least(batch_size, 0), "batch_size", batch_size, "not be negative");
-  check.require(is_at_least(height, 0), "height", height, "not be negative");
-  check.require(is_at_least(width, 0), "width", width, "not be negative");
+  const auto check_side = [&](std::string_view name, const c10::SymInt& size) {
+    check.require(is_at_least(size, 0), name, size, "not be negative");
+    check.require(is_at_most(size, INT32_MAX), name, size, "be at most ", INT32_MAX,
+                  " for a canvas");
+  };
+  check_side("batch_size", batch_size);
+  check_side("height", height);
+  check_side("width", width);
   check_pillar_coors(check, coors, batch_size);
   check.require(features.dim() == coors.dim() && has_rows_of(features, coors), "features",
                 features.sym_sizes(), "have a row for each of coors, ", coors.sym_sizes());
   check.floating("features", features);
   check.same_device("features", features, "coors", coors);
+  const c10::SymDimVector shape{batch_size, features.sym_size(-1), height, width};
+  require_result_fits(check, "the canvas's batch_size, height and width",
+                      c10::SymIntArrayRef({batch_size, height, width}), shape,
+                      features.element_size(), features.device());
   return at::empty_symint(
-      {batch_size, features.sym_size(-1), height, width}, features.options(),
+      shape, features.options(),
       channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
 }
 

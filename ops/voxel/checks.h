@@ -13,8 +13,8 @@ namespace sceneops::voxel_ops {
 VoxelGrid check_voxelize_dynamic(const at::Tensor& points, at::ArrayRef<double> voxel_size,
                                  at::ArrayRef<double> point_range);
 VoxelGrid check_voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                         at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels,
-                         bool is_padded);
+                         at::ArrayRef<double> point_range, const c10::SymInt& max_points,
+                         const c10::SymInt& max_voxels, bool is_padded);
 
 void check_dynamic_scatter(const at::Tensor& feats, const at::Tensor& coors,
                            std::string_view reduce);
@@ -26,6 +26,9 @@ Reduction reduction_named(std::string_view name, std::string_view reduce);
 
 // These also allocate the result.
 
+at::Tensor prepare_voxels(const at::Tensor& points, int64_t count, int64_t max_points);
+at::Tensor prepare_padded_voxels(const at::Tensor& points, const c10::SymInt& max_points,
+                                 const c10::SymInt& max_voxels);
 at::Tensor prepare_reduce_groups(const at::Tensor& feats, const Grouping& grouping);
 at::Tensor prepare_gather_voxels(const at::Tensor& voxel_feats, const Grouping& grouping);
 at::Tensor prepare_max_backward(const at::Tensor& grad, const at::Tensor& feats,

@@ -1,5 +1,5 @@
-// Which cell a point is in. This is mmcv's arithmetic: a reciprocal, a fused operation or a wider
-// type would move points of real sweeps into other cells.
+// Which cell a point is in. For float32 this is mmcv's arithmetic: a reciprocal, a fused operation
+// or a wider type would move points of real sweeps into other cells.
 
 #pragma once
 
@@ -19,10 +19,11 @@ struct Cell {
 };
 
 // Each array is x, y, z.
-struct VoxelGrid {
-  float low[kAxes];
-  float size[kAxes];
-  float cells[kAxes];  // Whole numbers below 2^31.
+template <class T>
+struct Lattice {
+  T low[kAxes];
+  T size[kAxes];
+  T cells[kAxes];  // Whole numbers below 2^31.
 
   // Turns a position into numbers that truncate to its cell. Value is a scalar or a vector.
   template <class Value>
@@ -35,12 +36,26 @@ struct VoxelGrid {
     for (Value& value : position) value = is_inside ? value : Value{} - 1;
   }
 
-  template <class T>
   SCENEOPS_INLINE Cell cell_of(const T* point) const {
     T position[kAxes] = {point[0], point[1], point[2]};
     locate(position);
     return {static_cast<int>(position[2]), static_cast<int>(position[1]),
             static_cast<int>(position[0])};
+  }
+};
+
+// Only the lattice in the points' type is filled.
+struct VoxelGrid {
+  Lattice<float> float32;
+  Lattice<double> float64;
+
+  template <class T>
+  SCENEOPS_INLINE const Lattice<T>& as() const {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return float32;
+    } else {
+      return float64;
+    }
   }
 };
 

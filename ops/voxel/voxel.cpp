@@ -17,14 +17,14 @@ at::Tensor voxelize_dynamic(const at::Tensor& points, at::ArrayRef<double> voxel
 }
 
 Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
+                at::ArrayRef<double> point_range, c10::SymInt max_points, c10::SymInt max_voxels) {
   static const auto op = find_operator("sceneops::voxelize", voxelize);
   return op.call(points, voxel_size, point_range, max_points, max_voxels);
 }
 
 PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                             at::ArrayRef<double> point_range, int64_t max_points,
-                             int64_t max_voxels) {
+                             at::ArrayRef<double> point_range, c10::SymInt max_points,
+                             c10::SymInt max_voxels) {
   static const auto op = find_operator("sceneops::voxelize_padded", voxelize_padded);
   return op.call(points, voxel_size, point_range, max_points, max_voxels);
 }

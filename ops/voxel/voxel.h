@@ -25,8 +25,8 @@ using Voxels = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 // The first `max_voxels` cells that the points reach, each with its first `max_points` points, as
 // (M, max_points, C). Waits for the device.
 SCENEOPS_API Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                             at::ArrayRef<double> point_range, int64_t max_points,
-                             int64_t max_voxels);
+                             at::ArrayRef<double> point_range, c10::SymInt max_points,
+                             c10::SymInt max_voxels);
 
 // The four of Voxels with a leading batch axis and `max_voxels` rows, and the (B,) rows in use.
 using PaddedVoxels = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
@@ -34,8 +34,8 @@ using PaddedVoxels = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, 
 // `voxelize` on each cloud of (B, N, C) points; pad shorter clouds with NaN. Spare rows hold zeros
 // and the cell -1. Never waits, so a CUDA graph can capture it.
 SCENEOPS_API PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                                          at::ArrayRef<double> point_range, int64_t max_points,
-                                          int64_t max_voxels);
+                                          at::ArrayRef<double> point_range, c10::SymInt max_points,
+                                          c10::SymInt max_voxels);
 
 // The "sum", "mean" or "max" of (N, C) features over each distinct row of (N, D) coordinates, in
 // lexicographic order. Rows with a negative entry are left out. Waits for the device.

@@ -3,8 +3,6 @@
 
 #pragma once
 
-#include <ATen/ops/empty.h>
-
 #include "ops/voxel/checks.h"
 #include "ops/voxel/kernels.h"
 #include "ops/voxel/tensor_matrix.h"
@@ -27,26 +25,27 @@ class VoxelizeOperators {
   }
 
   static Voxels voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                         at::ArrayRef<double> point_range, int64_t max_points, int64_t max_voxels) {
+                         at::ArrayRef<double> point_range, c10::SymInt max_points,
+                         c10::SymInt max_voxels) {
     const VoxelGrid grid =
         check_voxelize(points, voxel_size, point_range, max_points, max_voxels, false);
-    const int64_t room = lesser(max_voxels, points.size(0));
+    const int64_t slots = max_points.expect_int();
+    const int64_t room = lesser(max_voxels.expect_int(), points.size(0));
     const at::Tensor values = points.contiguous();
     const Assigned assigned({room}, values);
     at::Tensor voxels;
     const auto fill = [&](int64_t count) {
-      voxels = at::empty({count, max_points, points.size(1)}, points.options());
+      voxels = prepare_voxels(points, count, slots);
       if (count > 0) assigned.place(values, voxels);
     };
     // Up to this size, zeroing spare voxels takes less time than launching after the wait.
     constexpr int64_t kMostBytesToGuess = 16 << 20;
-    const bool guesses =
-        kDevice == c10::DeviceType::CUDA &&
-        room * max_points <= kMostBytesToGuess / points.size(1) / points.element_size();
+    const bool guesses = kDevice == c10::DeviceType::CUDA &&
+                         room * slots <= kMostBytesToGuess / points.size(1) / points.element_size();
     int count = 0;
     if (room > 0) {
       count = Device::assign_one(points.device(), clouds_of(positions_of(values), grid),
-                                 assigned.job(max_points, nullptr), [&] {
+                                 assigned.job(slots, nullptr), [&] {
                                    if (guesses) fill(room);
                                  });
     }
@@ -56,13 +55,12 @@ class VoxelizeOperators {
   }
 
   static PaddedVoxels voxelize_padded(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                                      at::ArrayRef<double> point_range, int64_t max_points,
-                                      int64_t max_voxels) {
+                                      at::ArrayRef<double> point_range, c10::SymInt max_points,
+                                      c10::SymInt max_voxels) {
     [[maybe_unused]] const VoxelGrid grid =
         check_voxelize(points, voxel_size, point_range, max_points, max_voxels, true);
     const c10::SymInt clouds = points.sym_size(0);
-    const at::Tensor voxels =
-        at::empty_symint({clouds, max_voxels, max_points, points.sym_size(2)}, points.options());
+    const at::Tensor voxels = prepare_padded_voxels(points, max_points, max_voxels);
     const Assigned assigned({clouds, max_voxels}, points);
     const at::Tensor counts = allocate({clouds}, at::kInt, points);
     if constexpr (kComputes) {
@@ -72,7 +70,7 @@ class VoxelizeOperators {
       } else {
         const at::Tensor values = points.contiguous();
         Device::assign(points.device(), clouds_of(positions_of(values), grid),
-                       assigned.job(max_points, counts.mutable_data_ptr<int>()));
+                       assigned.job(max_points.expect_int(), counts.mutable_data_ptr<int>()));
         assigned.place(values, voxels);
       }
     }

@@ -10,7 +10,7 @@ using simd::Vector;
 
 template <class T>
 void locate(const Clouds& clouds, int64_t begin, int64_t end, Cell* cells) {
-  const VoxelGrid grid = clouds.grid;
+  const Lattice<T> grid = clouds.grid.as<T>();
   const int64_t columns = clouds.points.columns;
   for (; begin + kLanes<T> <= end; begin += kLanes<T>, cells += kLanes<T>) {
     const T* points = clouds.points.row<const T>(begin);

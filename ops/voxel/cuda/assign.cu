@@ -18,7 +18,7 @@ struct LocateJob {
 template <class T>
 __global__ void __launch_bounds__(kLocateThreads) locate_kernel(const LocateJob job) {
   if (const int64_t point = thread_in_grid(); point < job.clouds.points.rows) {
-    job.cells[point] = job.clouds.grid.cell_of(job.clouds.points.row<const T>(point));
+    job.cells[point] = job.clouds.grid.as<T>().cell_of(job.clouds.points.row<const T>(point));
   }
 }
 
@@ -44,13 +44,13 @@ struct CellKeys {
         length(clouds.length),
         last{clouds.count() - 1, {last_along(2), last_along(1), last_along(0)}} {}
 
-  int last_along(int axis) const { return static_cast<int>(clouds.grid.cells[axis]) - 1; }
+  int last_along(int axis) const { return static_cast<int>(clouds.grid.as<T>().cells[axis]) - 1; }
 
   SCENEOPS_INLINE int64_t columns() const { return 1 + kAxes; }
   SCENEOPS_INLINE uint64_t largest(int64_t column) const { return last[column]; }
 
   SCENEOPS_INLINE Row row(int point) const {
-    return {length.divide(point), clouds.grid.cell_of(clouds.points.row<const T>(point))};
+    return {length.divide(point), clouds.grid.as<T>().cell_of(clouds.points.row<const T>(point))};
   }
 
   Clouds clouds;

@@ -9,7 +9,8 @@ import torch
 def cells(points, voxel_size, point_range):
     dtype = torch.promote_types(points.dtype, torch.float32)
     positions = points.detach().cpu()[:, :3].to(dtype).numpy()
-    size, (low, high) = np.float32(voxel_size), np.float32(point_range).reshape(2, 3)
+    size = np.array(voxel_size, positions.dtype)
+    low, high = np.array(point_range, positions.dtype).reshape(2, 3)
     grid = np.floor(((high - low) / size).astype(np.float64) + 0.5)
     with np.errstate(invalid="ignore", over="ignore"):
         found = np.floor((positions - low) / size)

@@ -175,3 +175,17 @@ def test_each_kept_point_gets_its_slots_gradient(name, device):
     grad = torch.randn_like(expected)
     getattr(sceneops, name)(moved, *COARSE, 3, 25)[0].backward(grad.to(device))
     assert_exact(moved.grad, torch.autograd.grad(expected, points, grad)[0])
+
+
+@pytest.mark.parametrize("span", [0.2, 100])
+def test_float64_points_far_from_the_origin(span, device):
+    low = [500000.3, 5400000.3, 0]
+    grid = [0.1, 0.1, 4], [*low, low[0] + span, low[1] + span, 4]
+    rows = [[500000.35, 5400000.35, 1], [500000.45, 5400000.35, 1], [500000.35, 5400000.29, 1]]
+    points = torch.tensor(rows, dtype=torch.float64, device=device).repeat(7, 1)
+    cells = [[0, 0, 0], [0, 0, 1], [-1, -1, -1]]
+    assert sceneops.voxelize_dynamic(points, *grid).tolist() == cells * 7
+    assert sceneops.voxelize_padded(points[None], *grid, 2, 3)[1].tolist() == [cells]
+    module = sceneops.Voxelization(*grid, 2)
+    assert module(points)[1].tolist() == cells[:2]
+    assert module.grid_size.tolist() == [round(10 * span), round(10 * span), 1]
