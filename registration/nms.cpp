@@ -32,7 +32,7 @@ void register_device(torch::Library& m) {
 template <c10::DeviceType kDevice>
 struct Autocast {
   static Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
-                               double iou_threshold, int64_t max_output,
+                               double iou_threshold, c10::SymInt max_output,
                                std::optional<double> score_threshold, bool class_agnostic) {
     const Autocaster<kDevice> cast;
     return sceneops::nms_padded(cast.to_float32(boxes), cast.to_float32(scores), iou_threshold,
@@ -56,7 +56,7 @@ void register_autocast(torch::Library& m) {
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
-      "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, int max_output, "
+      "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, "
       "float? score_threshold=None, bool class_agnostic=False) "
       "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)",
       kCompilable);

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "ops/common/argument_checker.h"
+#include "ops/common/result_size.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -71,13 +72,19 @@ c10::SymDimVector correlation_shape(const ArgumentChecker& check, const at::Tens
                   kMaxExtent, " pixels");
     const c10::SymInt size = input1.sym_size(2 + axis);
     const c10::SymInt padded = size + 2 * along(options.padding, axis);
-    check.require(padded > 0 || size == 0, "padding", options.padding, "leave some of the ",
-                  axis == kRowAxis ? "height" : "width", ", ", size);
-    check.require(padded >= span || size == 0, "kernel_size with dilation", span,
+    const auto holds_unless_empty = [&](const c10::SymBool& condition) {
+      return condition.sym_or(size.sym_eq(0)).expect_true(__FILE__, __LINE__);
+    };
+    check.require(holds_unless_empty(padded.sym_gt(0)), "padding", options.padding,
+                  "leave some of the ", axis == kRowAxis ? "height" : "width", ", ", size);
+    check.require(holds_unless_empty(padded.sym_ge(span)), "kernel_size with dilation", span,
                   "span at most the ", axis == kRowAxis ? "height" : "width", " with padding, ",
                   padded);
     shape.push_back(window_count(size, options, axis));
   }
+  require_result_fits(check, "patch_size and padding",
+                      c10::ArrayRef<at::IntArrayRef>({options.patch_size, options.padding}), shape,
+                      input1.element_size(), input1.device());
   return shape;
 }
 
@@ -91,7 +98,10 @@ c10::SymDimVector cost_volume_shape(const ArgumentChecker& check, const at::Tens
                 "be at most ", kMaxExtent / 2 / options.step, " with this step");
   check_finite(check, "negative_slope", options.negative_slope);
   const int64_t side = 2 * options.radius + 1;
-  return {input1.sym_size(0), side * side, input1.sym_size(2), input1.sym_size(3)};
+  c10::SymDimVector shape{input1.sym_size(0), side * side, input1.sym_size(2), input1.sym_size(3)};
+  require_result_fits(check, "radius", options.radius, shape, input1.element_size(),
+                      input1.device());
+  return shape;
 }
 
 void check_warp_inputs(const ArgumentChecker& check, const at::Tensor& input,
@@ -116,8 +126,17 @@ void check_like_output(const ArgumentChecker& check, std::string_view name,
   check.same_dtype_and_device(name, tensor, "the forward result", input);
 }
 
+at::MemoryFormat format_of(const at::Tensor& tensor) {
+  if (std::ranges::all_of(tensor.sym_sizes(), &c10::SymInt::has_hint))
+    return tensor.suggest_memory_format();
+  // torch's rule compares sizes, which it cannot do with those that depend on data.
+  const bool is_channels_last = TORCH_GUARD_OR_FALSE(tensor.sym_stride(1).sym_eq(1)) &&
+                                TORCH_GUARD_OR_FALSE(tensor.sym_stride(3).sym_gt(1));
+  return is_channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+}
+
 at::Tensor empty_in_format_of(const at::Tensor& tensor) {
-  return at::empty_symint(tensor.sym_sizes(), tensor.options(), tensor.suggest_memory_format());
+  return at::empty_symint(tensor.sym_sizes(), tensor.options(), format_of(tensor));
 }
 
 Gradients empty_gradients(const at::Tensor& first, const at::Tensor& second, GradientMask mask) {

@@ -25,7 +25,7 @@ Windows make_windows(const at::Tensor& input, const CorrelationOptions& options,
           static_cast<int>(along(options.stride, axis)),
           static_cast<int>(along(options.padding, axis)),
           static_cast<int>(along(options.dilation, axis)),
-          static_cast<int>(window_count(input.size(2 + axis), options, axis))};
+          static_cast<int>(window_count(input.size(2 + axis), options, axis).expect_int())};
 }
 
 }  // namespace

@@ -36,11 +36,14 @@ inline int64_t window_span(const CorrelationOptions& options, int axis) {
   return along(options.dilation, axis) * (along(options.kernel_size, axis) - 1) + 1;
 }
 
-// Size is int64_t or SymInt. Only an empty image may be smaller than the window.
-template <class Size>
-Size window_count(const Size& size, const CorrelationOptions& options, int axis) {
-  const Size room = size + (2 * along(options.padding, axis) - window_span(options, axis));
-  return room < 0 ? Size(0) : room / along(options.stride, axis) + 1;
+// Only an empty image may be smaller than the window.
+inline c10::SymInt window_count(const c10::SymInt& size, const CorrelationOptions& options,
+                                int axis) {
+  const int64_t stride = along(options.stride, axis);
+  const c10::SymInt room = size + (2 * along(options.padding, axis) - window_span(options, axis));
+  // A size that depends on data cannot choose a branch. For others, one keeps the formula simple.
+  if (!room.has_hint()) return (room + stride).max(0) / stride;
+  return room < 0 ? c10::SymInt(0) : room / stride + 1;
 }
 
 // What the kernels need to know of arguments that have passed their check.

@@ -1,5 +1,7 @@
 #include "ops/nms/autograd.h"
 
+#include <ATen/ops/constant_pad_nd.h>
+
 #include "ops/common/derivatives.h"
 
 namespace sceneops::nms_ops::autograd {
@@ -7,16 +9,16 @@ namespace {
 
 // Selects `kept` again, from (B, M, K) values at (B, max_output) places, where autograd sees it.
 at::Tensor reselected(const at::Tensor& kept, const at::Tensor& values, const at::Tensor& places) {
-  // An empty sum keeps the graph connected.
-  if (TORCH_GUARD_OR_FALSE(values.sym_size(1).sym_eq(0))) return kept.add(values.sum());
-  const at::Tensor index = places.unsqueeze(-1).expand_symint({-1, -1, values.sym_size(2)});
-  return values.gather(1, index.clamp_min(0)).masked_fill(index.lt(0), 0).view_as(kept);
+  // Spare rows read a first row of zeros, which exists even if there are no values.
+  const at::Tensor index =
+      places.add(1).clamp_min(0).unsqueeze(-1).expand_symint({-1, -1, values.sym_size(2)});
+  return at::constant_pad_nd(values, {0, 0, 1, 0}).gather(1, index).view_as(kept);
 }
 
 }  // namespace
 
 Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
-                      int64_t max_output, std::optional<double> score_threshold,
+                      c10::SymInt max_output, std::optional<double> score_threshold,
                       bool class_agnostic) {
   Detections detections = without_autograd([&] {
     return sceneops::nms_padded(boxes, scores, iou_threshold, max_output, score_threshold,

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/common/argument_checker.h"
+#include "ops/common/result_size.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/nms/problem.h"
 
@@ -43,7 +44,8 @@ void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor&
   }
 }
 
-Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores, int64_t max_output,
+Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                              const c10::SymInt& max_output,
                               std::optional<double> score_threshold) {
   const ArgumentChecker check("nms_padded");
   check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), 4), "boxes",
@@ -58,12 +60,16 @@ Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
                     is_at_most(scores.sym_size(2), kMaxCandidates) &&
                     is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates),
                 "scores", scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
-  check.require(max_output >= 0 && max_output <= kMaxCandidates, "max_output", max_output,
-                "be between 0 and ", kMaxCandidates);
+  check.require(is_at_least(max_output, 0) && is_at_most(max_output, kMaxCandidates), "max_output",
+                max_output, "be between 0 and ", kMaxCandidates);
   check.require(!std::isnan(score_threshold.value_or(0)), "score_threshold",
                 score_threshold.value_or(0), "be a number or None");
 
   const c10::SymInt images = boxes.sym_size(0);
+  const int64_t row_bytes =
+      4 * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
+  require_result_fits(check, "max_output", max_output, {images, max_output}, row_bytes,
+                      boxes.device());
   const at::TensorOptions integers = boxes.options().dtype(at::kLong);
   return {at::empty_symint({images, max_output, 4}, boxes.options()),
           at::empty_symint({images, max_output}, scores.options()),
@@ -78,7 +84,12 @@ at::Tensor prepare_box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& b
   check_boxes(check, "boxes2", boxes2, true);
   check.same_dtype_and_device("boxes2", boxes2, "boxes1", boxes1);
   const at::TensorOptions options = boxes1.options().dtype(wide_type(boxes1));
-  if (!aligned) return at::empty_symint({boxes1.sym_size(0), boxes2.sym_size(0)}, options);
+  if (!aligned) {
+    const c10::SymDimVector shape{boxes1.sym_size(0), boxes2.sym_size(0)};
+    require_result_fits(check, "the rows of boxes1 and boxes2", c10::SymIntArrayRef(shape), shape,
+                        static_cast<int64_t>(options.dtype().itemsize()), boxes1.device());
+    return at::empty_symint(shape, options);
+  }
   check.require(are_equal(boxes1.sym_size(0), boxes2.sym_size(0)), "boxes2", boxes2.sym_sizes(),
                 "have the shape of boxes1, ", boxes1.sym_sizes(), ", when aligned");
   return at::empty_symint({boxes1.sym_size(0)}, options);

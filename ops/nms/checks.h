@@ -12,8 +12,8 @@ namespace sceneops::nms_ops {
 void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                const std::optional<at::Tensor>& idxs);
 
-Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores, int64_t max_output,
-                              std::optional<double> score_threshold);
+Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                              const c10::SymInt& max_output, std::optional<double> score_threshold);
 
 at::Tensor prepare_box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
                                    bool aligned);

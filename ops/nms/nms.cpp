@@ -24,7 +24,7 @@ at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores, double
 }
 
 Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
-                      int64_t max_output, std::optional<double> score_threshold,
+                      c10::SymInt max_output, std::optional<double> score_threshold,
                       bool class_agnostic) {
   static const auto op = find_operator("sceneops::nms_padded", nms_padded);
   return op.call(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic);

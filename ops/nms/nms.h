@@ -36,7 +36,7 @@ using Detections = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at
 // (B, N, C). Each (box, class) pair above `score_threshold` is a candidate. Spare boxes and scores
 // are 0, spare labels and indices -1. Never waits, so a CUDA graph can capture it.
 SCENEOPS_API Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
-                                   double iou_threshold, int64_t max_output,
+                                   double iou_threshold, c10::SymInt max_output,
                                    std::optional<double> score_threshold = std::nullopt,
                                    bool class_agnostic = false);
 

@@ -26,12 +26,12 @@ class Operators {
   }
 
   static Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
-                               double iou_threshold, int64_t max_output,
+                               double iou_threshold, c10::SymInt max_output,
                                std::optional<double> score_threshold, bool class_agnostic) {
     Detections detections = prepare_nms_padded(boxes, scores, max_output, score_threshold);
     if constexpr (kDevice != c10::DeviceType::Meta) {
       const auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
-      if (scores.numel() == 0 || max_output == 0) {
+      if (scores.numel() == 0 || indices.numel() == 0) {
         for (const at::Tensor& zeros : {kept_boxes, kept_scores, counts}) zeros.zero_();
         for (const at::Tensor& spares : {labels, indices}) spares.fill_(-1);
         return detections;
@@ -50,7 +50,7 @@ class Operators {
            .iou_threshold = iou_threshold,
            .is_class_agnostic = class_agnostic,
            .score_threshold = score_threshold},
-          {layout, static_cast<int>(max_output), copier(given_boxes, kept_boxes),
+          {layout, static_cast<int>(indices.size(1)), copier(given_boxes, kept_boxes),
            copier(given_scores, kept_scores), labels.mutable_data_ptr<int64_t>(),
            indices.mutable_data_ptr<int64_t>(), counts.mutable_data_ptr<int64_t>()});
     }

@@ -1,6 +1,7 @@
 // The warp on the CPU: each row's samples are located once and then serve every channel.
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
@@ -36,8 +37,14 @@ class Warp {
       kernels_.add_corner_products(describe(row, 0, sizes_.channels), grad + offset(image, y, 0),
                                    input + offset(image, 0, 0), products.data());
       for (int x = 0; x < sizes_.width; ++x) {
-        *gradient.at<T>(image, 0, y, x) = scale * row.samples[x].slope_x(products[x].values);
-        *gradient.at<T>(image, 1, y, x) = scale * row.samples[x].slope_y(products[x].values);
+        const Sample<T>& sample = row.samples[x];
+        T slope_x = sample.slope_x(products[x].values);
+        if (std::isnan(slope_x)) [[unlikely]] {
+          products[x] = nonzero_products(sample, grad + offset(image, y, x), input, image);
+          slope_x = sample.slope_x(products[x].values);
+        }
+        *gradient.at<T>(image, 0, y, x) = scale * slope_x;
+        *gradient.at<T>(image, 1, y, x) = scale * sample.slope_y(products[x].values);
       }
     });
   }
@@ -74,6 +81,21 @@ class Warp {
   int64_t offset(int64_t image, int64_t y, int64_t x) const {
     return image * sizes_.channels * sizes_.height * sizes_.width +
            (y * sizes_.width + x) * column_stride_;
+  }
+
+  // A value that the loss leaves out adds nothing, even if it is not finite.
+  CornerValues<T> nonzero_products(const Sample<T>& sample, const T* grad, const T* input,
+                                   int64_t image) const {
+    CornerValues<T> products{};
+    for (int corner = 0; corner < 4; ++corner) {
+      if (!sample.has(corner)) continue;
+      const T* values = input + offset(image, sample.y + corner / 2, sample.x + corner % 2);
+      for (int64_t channel = 0; channel < sizes_.channels; ++channel) {
+        const int64_t place = channel * channel_stride_;
+        if (grad[place] != 0) products.values[corner] += grad[place] * values[place];
+      }
+    }
+    return products;
   }
 
   void locate(int64_t image, int y, Row& row) const {

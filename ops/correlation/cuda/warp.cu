@@ -191,7 +191,10 @@ __global__ void __launch_bounds__(kThreads) warp_backward(const Job job) {
         const bool wanted = wants_flow && sample.has(corner);
         const auto values = load_wide<kWidth>(input[corner], wanted);
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) products[corner] += wanted ? grad[i] * values[i] : 0;
+        for (int i = 0; i < kWidth; ++i) {
+          // A value that the loss leaves out adds nothing, even if it is not finite.
+          products[corner] += wanted && grad[i] != 0 ? grad[i] * values[i] : 0;
+        }
       }
 #pragma unroll
       for (int corner = 0; corner < 4; ++corner) {

@@ -105,3 +105,16 @@ def test_every_pixel_may_sample_the_same_place(dtype, device):
     grad = torch.ones_like(features)
     results = output_and_gradients(sceneops.warp, [features, flow], grad)
     assert_all(assert_exact, results, oracle.warp(features, flow, grad))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_hole_left_out_of_the_loss_spoils_no_gradient(value, layout, device):
+    whole = integers((2, 19, 5, 6), device=device).contiguous(memory_format=layout)
+    holed, flow = whole.clone(), uniform_flow(whole, 0.25, 0.5)
+    holed[1, 4, 2, 3] = value
+    grad = sceneops.warp(holed, flow).isfinite().float()
+    actual, expected = (
+        output_and_gradients(sceneops.warp, [x, flow], grad) for x in (holed, whole)
+    )
+    assert_all(assert_exact, actual[1:], expected[1:])
