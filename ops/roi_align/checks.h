@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "ops/common/argument_checker.h"
+#include "ops/common/result_size.h"
 #include "ops/roi_align/sampling.h"
 
 namespace sceneops::roi_align_ops {
@@ -43,8 +44,8 @@ inline void require_features_and_rois(const ArgumentChecker& check, std::string_
                                       const at::Tensor& features, const at::Tensor& rois) {
   check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
   check.floating(name, features);
-  check.require(rois.dim() == 2 && rois.sym_size(1) == kRoiValues, "rois", rois.sym_sizes(),
-                "have shape (K, 5)");
+  check.require(rois.dim() == 2 && are_equal(rois.sym_size(1), kRoiValues), "rois",
+                rois.sym_sizes(), "have shape (K, 5)");
   check.same_device("rois", rois, name, features);
   const at::ScalarType type = features.scalar_type();
   const bool half = c10::isReducedFloatingType(type);
@@ -62,15 +63,18 @@ inline void require_options(const ArgumentChecker& check, const Options& options
                 options.sampling_ratio, "be at most ", kMaxSamplingRatio);
 }
 
-inline at::Tensor check_forward(const at::Tensor& input, const at::Tensor& rois,
-                                const Options& options) {
-  const ArgumentChecker check("roi_align");
+// `bin_bytes` is what the operator stores for each element of its output.
+inline at::Tensor check_forward(std::string_view name, const at::Tensor& input,
+                                const at::Tensor& rois, const Options& options, int64_t bin_bytes) {
+  const ArgumentChecker check(name);
   require_features_and_rois(check, "input", input, rois);
   require_map_sizes(check, input.sym_sizes());
   require_options(check, options);
-  return at::empty_symint(
-      {rois.sym_size(0), input.sym_size(1), options.pooled_height, options.pooled_width},
-      input.options());
+  const c10::SymDimVector shape{rois.sym_size(0), input.sym_size(1), options.pooled_height,
+                                options.pooled_width};
+  require_result_fits(check, "pooled_height and pooled_width", c10::SymIntArrayRef(shape).slice(2),
+                      shape, bin_bytes, input.device());
+  return at::empty_symint(shape, input.options());
 }
 
 inline at::Tensor check_backward(const at::Tensor& grad, const at::Tensor& rois,

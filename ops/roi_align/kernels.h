@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "ops/roi_align/sampling.h"
+#include "ops/roi_align/maximum.h"
 
 namespace sceneops::roi_align_ops {
 
@@ -16,6 +16,8 @@ struct Kernels {
                       const at::Tensor& output);
   static void backward(const Pooling& pooling, const at::Tensor& grad, const at::Tensor& rois,
                        const at::Tensor& grad_input);
+  // For float32 or float64.
+  static void maximum(c10::Device device, Scalar scalar, const MaximumParams& params);
 };
 
 using CpuKernels = Kernels<c10::DeviceType::CPU>;

@@ -17,6 +17,22 @@ at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spa
                  sampling_ratio, aligned);
 }
 
+at::Tensor roi_align_max(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                         c10::SymInt pooled_height, c10::SymInt pooled_width,
+                         int64_t sampling_ratio, bool aligned) {
+  static const auto op = find_operator("sceneops::roi_align_max", roi_align_max);
+  return op.call(input, rois, spatial_scale, std::move(pooled_height), std::move(pooled_width),
+                 sampling_ratio, aligned);
+}
+
+RoiMaxima _roi_align_max(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                         c10::SymInt pooled_height, c10::SymInt pooled_width,
+                         int64_t sampling_ratio, bool aligned) {
+  static const auto op = find_operator("sceneops::_roi_align_max", _roi_align_max);
+  return op.call(input, rois, spatial_scale, std::move(pooled_height), std::move(pooled_width),
+                 sampling_ratio, aligned);
+}
+
 at::Tensor _roi_align_backward(const at::Tensor& grad, const at::Tensor& rois, double spatial_scale,
                                c10::SymInt pooled_height, c10::SymInt pooled_width,
                                c10::SymInt batch_size, c10::SymInt channels, c10::SymInt height,

@@ -1,12 +1,14 @@
 // RoIAlign: pools each region of a feature map into a fixed grid of bins.
 //
 // Runs on CPU and CUDA, in float16, bfloat16, float32 and float64, with any strides. Half types
-// multiply and sum in float32. Values and gradients repeat bit for bit. Nothing waits for the
-// device, so a CUDA graph can capture both passes.
+// multiply and sum in float32. Nothing waits for the device, so a CUDA graph can capture both
+// passes.
 
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
+#include <tuple>
 
 #include "ops/common/export.h"
 
@@ -17,12 +19,29 @@ namespace sceneops {
 //
 // Corners are multiplied by `spatial_scale`, then moved by -0.5 if `aligned`. A bin is the mean of
 // `sampling_ratio` bilinear samples along each axis, or of about one a pixel if that is not
-// positive. A roi that is not finite, or whose image index is out of range, gives zeros.
+// positive. A roi that is not finite, or whose image index is out of range, gives zeros. Values and
+// gradients repeat bit for bit.
 SCENEOPS_API at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois,
                                   double spatial_scale, c10::SymInt pooled_height,
                                   c10::SymInt pooled_width, int64_t sampling_ratio, bool aligned);
 
-// The gradient of `input`: a contiguous (batch_size, channels, height, width).
+// The same with the largest of a bin's samples, which skips NaN, in place of their mean. The first
+// such sample gets the gradient. On CUDA that uses atomics, unless deterministic algorithms are on.
+SCENEOPS_API at::Tensor roi_align_max(const at::Tensor& input, const at::Tensor& rois,
+                                      double spatial_scale, c10::SymInt pooled_height,
+                                      c10::SymInt pooled_width, int64_t sampling_ratio,
+                                      bool aligned);
+
+// The maxima, and where their samples lie: the int64 index of the upper left pixel in the flattened
+// input, or -1 off the map; and along a last axis the distances from it, down and to the right.
+using RoiMaxima = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+SCENEOPS_API RoiMaxima _roi_align_max(const at::Tensor& input, const at::Tensor& rois,
+                                      double spatial_scale, c10::SymInt pooled_height,
+                                      c10::SymInt pooled_width, int64_t sampling_ratio,
+                                      bool aligned);
+
+// The gradient of `roi_align`'s `input`: a contiguous (batch_size, channels, height, width).
 SCENEOPS_API at::Tensor _roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
                                             double spatial_scale, c10::SymInt pooled_height,
                                             c10::SymInt pooled_width, c10::SymInt batch_size,

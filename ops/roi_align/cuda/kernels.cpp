@@ -54,4 +54,10 @@ void CudaKernels::backward(const Pooling& pooling, const at::Tensor& grad, const
                         grad_input.mutable_data_ptr(), gpu));
 }
 
+template <>
+void CudaKernels::maximum(c10::Device device, Scalar scalar, const MaximumParams& params) {
+  const DeviceScope scope(device);
+  check(launch_maximum(scalar, params, scope.gpu()));
+}
+
 }  // namespace sceneops::roi_align_ops

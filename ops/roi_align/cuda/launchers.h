@@ -7,7 +7,7 @@
 #include "ops/common/cuda/gpu.h"
 #include "ops/common/maps.h"
 #include "ops/roi_align/cuda/layout.h"
-#include "ops/roi_align/sampling.h"
+#include "ops/roi_align/maximum.h"
 
 namespace sceneops::roi_align_ops {
 
@@ -23,5 +23,8 @@ int64_t backward_scratch_bytes(Scalar scalar, const Pooling& pooling);
 // `grad` is a staged copy. Every element of `grad_input` is written.
 cudaError_t launch_backward(Scalar scalar, const Pooling& pooling, const ChunkedMaps& grad,
                             const void* rois, void* scratch, void* grad_input, const Gpu& gpu);
+
+// For float32 or float64.
+cudaError_t launch_maximum(Scalar scalar, const MaximumParams& params, const Gpu& gpu);
 
 }  // namespace sceneops::roi_align_ops

@@ -153,7 +153,7 @@ def warp(draw):
     return [], results + grads
 
 
-def roi_align(draw):
+def roi_align(draw, pool=sceneops.roi_align):
     pooled = draw.size("pooled_height", 20, [7, 14]), draw.size("pooled_width", 70, [7, 14])
     # A sum of more than some hundred terms, either way, would outgrow the tolerance.
     height, width = (
@@ -173,11 +173,15 @@ def roi_align(draw):
     dtype, rois = draw.dtype(), case.random_rois()
     rois = draw.put((rois.round() if draw.flag("whole_corners") else rois).to(dtype))
     results, grads = draw.with_gradients(
-        lambda maps: sceneops.roi_align(maps, rois, *case.options),
+        lambda maps: pool(maps, rois, *case.options),
         torch.rand(case.shape).to(dtype),
         weights=torch.rand,
     )
     return [], results + grads
+
+
+def roi_align_max(draw):
+    return roi_align(draw, sceneops.roi_align_max)
 
 
 def _boxes(draw, n, is_rotated=False):
@@ -440,6 +444,6 @@ def fusion_and_meshes(draw):
 
 FAMILIES = [
     *(patch_correlation, windowed_correlation, cost_volume, warp, roi_align, nms, nms_padded),
-    *(voxelize, scatter, pillars, neighbours, hash_map),
+    *(roi_align_max, voxelize, scatter, pillars, neighbours, hash_map),
     *(interpolation, filters, rays, fusion_and_meshes),
 ]

@@ -116,6 +116,8 @@ TABLE = {
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
     "roi_align": lambda n: (images(2), rois(n), 1.0, 2, 3, 2, True),
+    "roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
+    "_roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_backward": lambda n: (reals(n, 3, 2, 3), rois(n), 1.0, 2, 3, 2, 3, 5, 6, 2, True),
     "voxelize_dynamic": lambda n: (reals(n, 4), *VOXELS),
     "voxelize": lambda n: (reals(n, 4), *VOXELS, 2, 5),

@@ -35,6 +35,21 @@ def cells(*shape):
     return huge(*shape, dtype=torch.int32)
 
 
+# Within every stated limit, but the result would take 200 GiB or more.
+TOO_LARGE = [
+    ("knn", {"k": 10**9, "query": huge(2, 99, 3)}),
+    ("voxelize", {"max_points": 2**30, "points": torch.zeros(1, 999)}),
+    ("voxelize_padded", {"max_voxels": 10**9, "max_points": 32}),
+    ("scatter_pillars", {"height": 10**6, "width": 10**6}),
+    ("nms_padded", {"max_output": 10**9, "boxes": huge(99, 1, 4), "scores": huge(99, 1, 1)}),
+    ("roi_align", {"pooled_height": 32768, "pooled_width": 32768, "rois": huge(99, 5)}),
+    ("roi_align_max", {"pooled_height": 32768, "pooled_width": 32768}),
+    ("correlation", {"patch_size": 10**5}),
+    ("correlation", {"padding": 10**6}),
+    ("cost_volume", {"radius": 10**5}),
+    ("box_iou_rotated", {"boxes1": huge(10**6, 5), "boxes2": huge(10**6, 5)}),
+]
+
 # An operator, the arguments that replace the table's, and what the message says.
 LIMITS = [
     ("correlation", pair(OVER_28, 1, 1, 1), f"at most {2**28}"),
@@ -60,7 +75,7 @@ LIMITS = [
     ("nms_padded", {"score_threshold": math.nan}, "score_threshold must be a number"),
     *(
         (name, {option: 32769}, f"{option} must .* 32768")
-        for name in ("roi_align", "_roi_align_backward")
+        for name in ("roi_align", "roi_align_max", "_roi_align_backward")
         for option in ("pooled_height", "pooled_width", "sampling_ratio")
     ),
     ("roi_align", {"input": huge(1, 1, 1, OVER_30)}, f"width must .* {2**30}"),
@@ -79,6 +94,13 @@ LIMITS = [
     ("chamfer", {"x": huge(9, 2**30 // 9, 3)}, f"at most {2**30}"),
     ("knn", {"query": huge(1, 2**29, 3), "points": huge(1, 2**29 + 1, 3)}, f"at most {2**30}"),
     ("knn", {"query": huge(1, 2**62, 1), "points": huge(1, 2**62, 1)}, f"at most {2**30}"),
+    ("knn", {"k": OVER_30}, f"k must be at most {2**30}"),
+    ("voxelize_padded", {"max_voxels": OVER_30}, f"max_voxels must be at most {2**30}"),
+    ("scatter_pillars", {"width": 2**31}, f"width must be at most {2**31 - 1}"),
+    *(
+        (name, options, f"{next(iter(options))}.* must give a result that fits the .* GiB")
+        for name, options in TOO_LARGE
+    ),
     ("hash_create", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_resize", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_unpack", {"keys": cells(2**31 - 2, 3)}, f"{2**31 - 3}"),
@@ -99,6 +121,8 @@ NEGATIVE = -(2**31), 1 - 2**32, -(2**63)
 # Options without a limit, and a modest value that must give the same result.
 SATURATING = {
     ("roi_align", "sampling_ratio"): -1,
+    ("roi_align_max", "sampling_ratio"): -1,
+    ("_roi_align_max", "sampling_ratio"): -1,
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,
     ("grid_blocks", "extent"): 1000,
@@ -106,10 +130,6 @@ SATURATING = {
 }
 # Sizes of the result, for which torch's allocator has the last word.
 RESULT_SIZES = {
-    ("voxelize_padded", "max_voxels"),
-    ("scatter_pillars", "height"),
-    ("scatter_pillars", "width"),
-    ("knn", "k"),
     ("grid_uniform_sample", "num_samples"),
 }
 
@@ -174,3 +194,13 @@ test_limits.check_absurd_options()
 
 def test_refusals_need_little_memory():
     run_python(UNDER_A_CAP)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "options"), TOO_LARGE, ids=[name for name, _ in TOO_LARGE])
+def test_a_result_larger_than_the_gpu_is_refused_by_name(name, options):
+    call = Call(name)
+    call.arguments |= options
+    call.move("cuda")
+    with pytest.raises(ValueError, match=f"{next(iter(options))}.* GiB of memory on cuda"):
+        call.outcome()
