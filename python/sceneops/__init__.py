@@ -27,7 +27,7 @@ from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, 
 from sceneops._mesh import Mesh
 from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
 from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
-from sceneops._roi_align import roi_align
+from sceneops._roi_align import roi_align, roi_align_max
 from sceneops._voxel import (
     Grouping,
     dynamic_scatter,
@@ -80,6 +80,7 @@ __all__ = [
     "nms_rotated",
     "reduce_groups",
     "roi_align",
+    "roi_align_max",
     "runner_path",
     "scatter_pillars",
     "spatial_correlation_sample",

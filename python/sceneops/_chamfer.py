@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 import sceneops._library  # noqa: F401 - It defines the operators.
+from sceneops._numbers import takes_numbers
 
 
+@takes_numbers
 def chamfer(
     x: Tensor,
     y: Tensor,
@@ -24,7 +26,7 @@ def chamfer(
 
     Returns:
         dist1 (B, N), dist2 (B, M), and the int64 idx1 (B, N) and idx2 (B, M). Padding, and a point
-        whose other cloud is empty, has the distance 0 and the index -1.
+        whose other cloud is empty, has the distance -0.0 and the index -1.
     """
     found: tuple[Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.chamfer(
         x, y, x_lengths, y_lengths, norm
@@ -32,6 +34,7 @@ def chamfer(
     return found
 
 
+@takes_numbers
 def knn(
     query: Tensor,
     points: Tensor,
@@ -46,7 +49,7 @@ def knn(
 
     Returns:
         dist (B, N, k) and the int64 idx (B, N, k). Padding, and the places past a cloud's last
-        point, have the distance 0 and the index -1.
+        point, have the distance -0.0 and the index -1.
     """
     found: tuple[Tensor, Tensor] = torch.ops.sceneops.knn(
         query, points, k, query_lengths, point_lengths, norm
@@ -58,11 +61,16 @@ def fscore(dist1: Tensor, dist2: Tensor, threshold: float = 0.001) -> tuple[Tens
     """The (B,) F-score, precision and recall of `chamfer`'s distances.
 
     Precision is the share of `dist1` below `threshold`, and recall that of `dist2`. The threshold
-    is on the distances as given, so for `norm=2` it is a squared one.
+    is on the distances as given, so for `norm=2` it is a squared one. Padding, which
+    `chamfer` marks as -0.0, is left out, and the share of no points is 0.
     """
-    precision = (dist1 < threshold).float().mean(dim=1)
-    recall = (dist2 < threshold).float().mean(dim=1)
+    precision, recall = _share(dist1 < threshold, dist1), _share(dist2 < threshold, dist2)
     return (2 * precision * recall / (precision + recall)).nan_to_num(nan=0.0), precision, recall
+
+
+def _share(is_matched: Tensor, dist: Tensor) -> Tensor:
+    is_point = ~(dist.signbit() & (dist == 0))
+    return (is_matched & is_point).sum(dim=1).float() / is_point.sum(dim=1).clamp(min=1)
 
 
 class _FixedDimensionChamfer(nn.Module):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sceneops._numbers import plain, takes_numbers
+
 # One value for both axes, or (height, width).
 IntOrPair = int | tuple[int, int] | list[int]
 
@@ -19,6 +21,7 @@ def _as_list(value: IntOrPair) -> list[int]:
     return [value, value]
 
 
+@takes_numbers
 def correlation(
     input1: Tensor,
     input2: Tensor,
@@ -63,6 +66,7 @@ def correlation(
     return output
 
 
+@takes_numbers
 def cost_volume(
     input1: Tensor,
     input2: Tensor,
@@ -90,6 +94,7 @@ def cost_volume(
     return output
 
 
+@takes_numbers
 def warp(
     input: Tensor, flow: Tensor, flow_scale: float = 1.0, mask_threshold: float = 0.9999
 ) -> Tensor:
@@ -131,12 +136,12 @@ class SpatialCorrelationSampler(nn.Module):
         dilation_patch: IntOrPair = 1,
     ) -> None:
         super().__init__()
-        self.kernel_size = kernel_size
-        self.patch_size = patch_size
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.dilation_patch = dilation_patch
+        self.kernel_size = plain(kernel_size)
+        self.patch_size = plain(patch_size)
+        self.stride = plain(stride)
+        self.padding = plain(padding)
+        self.dilation = plain(dilation)
+        self.dilation_patch = plain(dilation_patch)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return correlation(

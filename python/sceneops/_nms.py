@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
+from sceneops._numbers import takes_numbers
 
 
+@takes_numbers
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """Keeps each box unless a better box that was kept overlaps it by more than `iou_threshold`.
 
@@ -24,6 +26,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return kept
 
 
+@takes_numbers
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`nms` in which a box suppresses only boxes with its own label.
 
@@ -40,6 +43,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return kept
 
 
+@takes_numbers
 def nms_padded(
     boxes: Tensor,
     scores: Tensor,
@@ -72,6 +76,7 @@ def nms_padded(
     return detections
 
 
+@takes_numbers
 def nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
@@ -90,6 +95,7 @@ def nms_rotated(
     return kept
 
 
+@takes_numbers
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
     """The intersection over union of rotated boxes. It is not differentiable.
 

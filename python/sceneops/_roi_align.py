@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from sceneops._numbers import takes_numbers
 
+
+@takes_numbers
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -34,5 +37,25 @@ def roi_align(
         A contiguous (K, C, pooled_height, pooled_width) tensor in the dtype of `input`.
     """
     return torch.ops.sceneops.roi_align(
+        input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned
+    )
+
+
+@takes_numbers
+def roi_align_max(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """`roi_align` with the largest of each bin's samples in place of their mean.
+
+    NaN samples are skipped, and the first of equal ones gets the gradient. On CUDA the gradient
+    repeats bit for bit only under `torch.use_deterministic_algorithms(True)`.
+    """
+    return torch.ops.sceneops.roi_align_max(
         input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned
     )

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
+from sceneops._numbers import takes_numbers
 
 
+@takes_numbers
 def voxelize_dynamic(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
-    """Finds each point's cell, exactly as mmcv does on the CPU.
+    """Finds each point's cell, as mmcv does on the CPU, but wholly in float64 for such points.
 
     Args:
         points: (N, 3 or more) rows that start with x, y, z.
@@ -23,6 +25,7 @@ def voxelize_dynamic(points: Tensor, voxel_size: list[float], point_range: list[
     return coors
 
 
+@takes_numbers
 def voxelize(
     points: Tensor,
     voxel_size: list[float],
@@ -46,6 +49,7 @@ def voxelize(
     return voxels
 
 
+@takes_numbers
 def voxelize_padded(
     points: Tensor,
     voxel_size: list[float],
@@ -122,6 +126,7 @@ def gather_voxels(voxel_feats: Tensor, grouping: Grouping) -> Tensor:
     return feats
 
 
+@takes_numbers
 def scatter_pillars(
     features: Tensor,
     coors: Tensor,

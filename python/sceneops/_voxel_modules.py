@@ -1,29 +1,36 @@
 """The modules that stand in for mmcv's, with its arguments."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from typing import Final
 
 import torch
 from torch import Tensor, nn
 
+from sceneops._numbers import fixed, plain
 from sceneops._voxel import dynamic_scatter, voxelize, voxelize_dynamic
 
 UNLIMITED = -1
 
 
-def as_floats(values: Iterable[float]) -> list[float]:
+def _as_floats(name: str, values: Iterable[float]) -> list[float]:
     """TorchScript takes no ints, tuples or arrays for a list of floats."""
-    return [float(value) for value in values]
+    return [float(value) for value in fixed(name, values)]
 
 
 def cells_along_axes(voxel_size: list[float], point_range: list[float]) -> Tensor:
-    """The grid's int64 size along x, y and z, as the operators reckon it."""
-    with torch.device("cpu"):
-        voxelize_dynamic(torch.empty(0, 3), voxel_size, point_range)  # Checks the two.
-        low, high = torch.tensor(point_range, dtype=torch.float32).view(2, 3)
-        cells = (high - low) / torch.tensor(voxel_size, dtype=torch.float32)
-    return (cells.double() + 0.5).long()
+    """The grid's int64 size along x, y and z, as the operators reckon it.
+
+    It is that of float32 points, except where float32 cannot hold the range to a tenth of a cell.
+    """
+
+    def cells_in(dtype: torch.dtype) -> Tensor:
+        low, high = torch.tensor(point_range, dtype=dtype, device="cpu").view(2, 3)
+        return ((high - low) / torch.tensor(voxel_size, dtype=dtype, device="cpu")).double()
+
+    no_points = torch.empty(0, 3, dtype=torch.float64, device="cpu")
+    voxelize_dynamic(no_points, voxel_size, point_range)  # Checks the two.
+    narrow, wide = cells_in(torch.float32), cells_in(torch.float64)
+    return (torch.where((narrow - wide).abs() < 0.1, narrow, wide) + 0.5).long()
 
 
 class Voxelization(nn.Module):
@@ -51,10 +58,10 @@ class Voxelization(nn.Module):
         deterministic: bool = True,
     ) -> None:
         super().__init__()
-        self.voxel_size = as_floats(voxel_size)
-        self.point_cloud_range = as_floats(point_cloud_range)
-        self.max_num_points = int(max_num_points)
-        self.max_voxels = _pair_of_limits(max_voxels)
+        self.voxel_size = _as_floats("voxel_size", voxel_size)
+        self.point_cloud_range = _as_floats("point_cloud_range", point_cloud_range)
+        self.max_num_points = int(fixed("max_num_points", max_num_points))
+        self.max_voxels = _pair_of_limits(fixed("max_voxels", max_voxels))
         self.deterministic = deterministic
         self.is_dynamic = self.max_num_points == UNLIMITED or self.max_voxels == (UNLIMITED,) * 2
         if not self.is_dynamic and min(self.max_num_points, *self.max_voxels) < 1:
@@ -85,7 +92,7 @@ class Voxelization(nn.Module):
 
 
 def _pair_of_limits(max_voxels: int | Sequence[int]) -> tuple[int, int]:
-    limits = [max_voxels] * 2 if isinstance(max_voxels, int | Integral) else list(max_voxels)
+    limits = list(max_voxels) if isinstance(max_voxels, Iterable) else [max_voxels] * 2
     if len(limits) != 2:
         raise ValueError(f"max_voxels must be an int or a pair, but got {max_voxels}")
     return int(limits[0]), int(limits[1])
@@ -106,8 +113,8 @@ class DynamicScatter(nn.Module):
         self, voxel_size: Iterable[float], point_cloud_range: Iterable[float], average_points: bool
     ) -> None:
         super().__init__()
-        self.voxel_size = voxel_size
-        self.point_cloud_range = point_cloud_range
+        self.voxel_size = plain(voxel_size)
+        self.point_cloud_range = plain(point_cloud_range)
         self.average_points = bool(average_points)
 
     def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sceneops._correlation import cost_volume
+from sceneops._numbers import fixed
 
 __all__ = ["Correlation"]
 
@@ -26,22 +27,22 @@ class Correlation(nn.Module):
         corr_multiply: int = 1,
     ) -> None:
         super().__init__()
-        if max_displacement < 0:
+        self.pad_size = fixed("pad_size", pad_size)
+        self.kernel_size = fixed("kernel_size", kernel_size)
+        self.max_displacement = fixed("max_displacement", max_displacement)
+        self.stride1 = fixed("stride1", stride1)
+        self.stride2 = fixed("stride2", stride2)
+        self.corr_multiply = fixed("corr_multiply", corr_multiply)
+        if self.max_displacement < 0:
             raise ValueError(f"max_displacement must not be negative, but got {max_displacement}")
-        if stride1 < 1 or stride2 < 1:
+        if self.stride1 < 1 or self.stride2 < 1:
             raise ValueError(f"stride1 and stride2 must be positive, but got {stride1}, {stride2}")
-        if kernel_size != 0 and (kernel_size < 0 or kernel_size % 2 == 0):
+        if self.kernel_size != 0 and (self.kernel_size < 0 or self.kernel_size % 2 == 0):
             raise ValueError(f"kernel_size must be positive and odd, but got {kernel_size}")
-        if corr_multiply != 1:
+        if self.corr_multiply != 1:
             raise ValueError(
                 f"corr_multiply must be 1 (products, not differences), but got {corr_multiply}"
             )
-        self.pad_size = pad_size
-        self.kernel_size = kernel_size
-        self.max_displacement = max_displacement
-        self.stride1 = stride1
-        self.stride2 = stride2
-        self.corr_multiply = corr_multiply
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         if self.kernel_size == 0:  # The original's default, with which it cannot run either.
@@ -51,7 +52,7 @@ class Correlation(nn.Module):
         padding = self.pad_size - self.max_displacement
         if self.kernel_size == 1 and self.stride1 == 1 and padding == 0:
             return costs
-        if not torch.jit.is_tracing():
+        if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
             side = min(costs.size(2), costs.size(3)) + 2 * padding
             if side < self.kernel_size:
                 raise ValueError(

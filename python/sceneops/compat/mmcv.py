@@ -6,19 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sceneops import _nms, _voxel
+from sceneops import _nms, _roi_align, _voxel
 from sceneops._correlation import IntOrPair, correlation
-from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization, as_floats
+from sceneops._numbers import passes_numbers, plain, takes_numbers
+from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization
+from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
 
 __all__ = [
     "Correlation",
     "DynamicScatter",
+    "RoIAlign",
     "Voxelization",
     "batched_nms",
     "box_iou_rotated",
     "dynamic_scatter",
     "nms",
     "nms_rotated",
+    "roi_align",
     "voxelization",
 ]
 
@@ -36,14 +40,15 @@ class Correlation(nn.Module):
         dilation_patch: IntOrPair = 1,
     ) -> None:
         super().__init__()
+        max_displacement = plain(max_displacement)
         if max_displacement < 0:
             raise ValueError(f"max_displacement must not be negative, but got {max_displacement}")
-        self.kernel_size = kernel_size
+        self.kernel_size = plain(kernel_size)
         self.max_displacement = max_displacement
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.dilation_patch = dilation_patch
+        self.stride = plain(stride)
+        self.padding = plain(padding)
+        self.dilation = plain(dilation)
+        self.dilation_patch = plain(dilation_patch)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return correlation(
@@ -65,29 +70,44 @@ class Correlation(nn.Module):
         )
 
 
+@takes_numbers
 def nms(
     boxes: Tensor,
     scores: Tensor,
-    iou_threshold: float,
+    iou_threshold: float | None = None,
     offset: int = 0,
     score_threshold: float = 0.0,
     max_num: int = -1,
+    iou_thr: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`sceneops.nms`, giving the kept boxes with their scores as (K, 5), and their indices.
 
     `offset`, 0 or 1, is added to every width and height. A positive `score_threshold` leaves only
     the scores above it, and a positive `max_num` cuts the result. NumPy boxes give NumPy results.
+    `iou_thr` is the older name of `iou_threshold`.
     """
+    if iou_threshold is None:
+        iou_threshold = iou_thr
+    elif iou_thr is not None:
+        raise TypeError("nms takes iou_threshold or its older name, iou_thr, but got both")
+    if iou_threshold is None:
+        raise TypeError("nms needs iou_threshold")
+    is_numpy = not isinstance(boxes, Tensor)
     if not torch.jit.is_scripting():
-        scores = scores if isinstance(scores, Tensor) else torch.tensor(scores.copy())
-        if not isinstance(boxes, Tensor):
-            options = iou_threshold, offset, score_threshold, max_num
-            dets, kept = nms(torch.tensor(boxes.copy()), scores, *options)
-            return dets.detach().numpy(), kept.numpy()
+        boxes, scores = _as_tensor(boxes), _as_tensor(scores)
     kept = _select(_grown(boxes, offset), scores, None, iou_threshold, score_threshold, max_num)
-    return _detections(boxes, scores, kept)
+    dets, kept = _detections(boxes, scores, kept)
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
+        if is_numpy:
+            return dets.detach().numpy(), kept.numpy()  # type: ignore[return-value]
+    return dets, kept
 
 
+def _as_tensor(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.tensor(values.copy())
+
+
+@takes_numbers
 def nms_rotated(
     dets: Tensor,
     scores: Tensor,
@@ -96,10 +116,13 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """`sceneops.nms_rotated`, giving the kept boxes and scores as (K, 6), and their indices."""
+    if dets.dim() == 1 and dets.numel() == 0:  # What an empty list gives.
+        dets = dets.reshape(0, 5)
     kept = _nms.nms_rotated(_clockwise(dets, clockwise), scores, iou_threshold, labels)
     return _detections(dets, scores, kept)
 
 
+@passes_numbers
 def batched_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -119,7 +142,8 @@ def batched_nms(
     options.pop("split_thr", None)
     if "iou_thr" in options and "iou_threshold" not in options:  # Its name in older configurations.
         options["iou_threshold"] = options.pop("iou_thr")
-    labels = None if options.pop("class_agnostic", class_agnostic) else idxs
+    is_agnostic = plain(options.pop("class_agnostic", class_agnostic))
+    labels = None if is_agnostic or idxs is None else on_device_of(boxes, idxs)
 
     kind = options.pop("type", "nms")
     if kind in ("nms", nms):
@@ -136,6 +160,7 @@ def batched_nms(
     return _detections(boxes, scores, kept)
 
 
+@takes_numbers
 def box_iou_rotated(
     bboxes1: Tensor,
     bboxes2: Tensor,
@@ -143,10 +168,16 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
-    """`sceneops.box_iou_rotated`; with mode "iof", the covered share of each of `bboxes1`."""
+    """`sceneops.box_iou_rotated`; with mode "iof", the covered share of each of `bboxes1`.
+
+    Columns past the fifth, such as a score, are ignored.
+    """
     if mode not in ["iou", "iof"]:
         raise ValueError(f"mode must be 'iou' or 'iof', but got '{mode}'")
     bboxes1, bboxes2 = _clockwise(bboxes1, clockwise), _clockwise(bboxes2, clockwise)
+    if bboxes1.dtype != bboxes2.dtype:
+        dtype = torch.promote_types(bboxes1.dtype, bboxes2.dtype)
+        bboxes1, bboxes2 = bboxes1.to(dtype), bboxes2.to(dtype)
     if mode == "iou":
         return _nms.box_iou_rotated(bboxes1, bboxes2, aligned)
 
@@ -159,6 +190,84 @@ def box_iou_rotated(
     return _like_widened(iof.clamp(max=1), bboxes1)
 
 
+@takes_numbers
+def roi_align(
+    input: Tensor,
+    rois: Tensor,
+    output_size: IntOrPair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Tensor:
+    """`sceneops.roi_align`, or with `pool_mode` "max" `sceneops.roi_align_max`."""
+    _check_pool_mode(pool_mode)
+    height, width = height_and_width(output_size)
+    arguments = input, rois, spatial_scale, height, width, sampling_ratio, aligned
+    if pool_mode == "max":
+        return _roi_align.roi_align_max(*arguments)
+    return _roi_align.roi_align(*arguments)
+
+
+def _check_pool_mode(pool_mode: str) -> None:
+    if pool_mode not in ["avg", "max"]:
+        raise ValueError(f"pool_mode must be 'avg' or 'max', but got '{pool_mode}'")
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` as a module.
+
+    As in mmcv, `use_torchvision` gives the mean whatever `pool_mode` says, and `out_size` and
+    `sample_num` are the older names of `output_size` and `sampling_ratio`.
+    """
+
+    def __init__(
+        self,
+        output_size: IntOrPair | None = None,
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        pool_mode: str = "avg",
+        aligned: bool = True,
+        use_torchvision: bool = False,
+        *,
+        out_size: IntOrPair | None = None,
+        sample_num: int | None = None,
+    ) -> None:
+        super().__init__()
+        if (output_size is None) == (out_size is None):
+            raise TypeError("RoIAlign needs either output_size or its older name, out_size")
+        if sample_num is not None and sampling_ratio != 0:
+            raise TypeError("RoIAlign takes sampling_ratio or its older name, sample_num, not both")
+        _check_pool_mode(pool_mode)
+        self.output_size = height_and_width(plain(output_size if out_size is None else out_size))
+        self.spatial_scale = as_scale(spatial_scale)
+        ratio = plain(sampling_ratio if sample_num is None else sample_num)
+        self.sampling_ratio = int(ratio) if isinstance(ratio, float) else ratio
+        self.pool_mode = pool_mode
+        self.aligned = plain(aligned)
+        self.use_torchvision = bool(use_torchvision)
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        mode = "avg" if self.use_torchvision else self.pool_mode
+        return roi_align(
+            input,
+            rois,
+            self.output_size,
+            self.spatial_scale,
+            self.sampling_ratio,
+            mode,
+            self.aligned,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, pool_mode={self.pool_mode}, "
+            f"aligned={self.aligned}, use_torchvision={self.use_torchvision}"
+        )
+
+
+@passes_numbers
 def voxelization(
     points: Tensor,
     voxel_size: Iterable[float],
@@ -167,9 +276,9 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-    """`Voxelization` as a function. The limits decide its result's type, so it is eager only."""
-    grid = as_floats(voxel_size), as_floats(coors_range)
-    if UNLIMITED in (max_points, max_voxels):
+    """`Voxelization` as a function. The limits decide its result's type, so no script takes it."""
+    grid = list(plain(voxel_size)), list(plain(coors_range))
+    if _is_unlimited(max_points) or _is_unlimited(max_voxels):
         return _voxel.voxelize_dynamic(points, *grid)
     return _voxel.voxelize(points, *grid, max_points, max_voxels)[:3]
 
@@ -182,10 +291,16 @@ def dynamic_scatter(
     return voxel_feats, voxel_coors
 
 
+def _is_unlimited(limit: int) -> bool:
+    # A limit that a trace follows is handed on, and the operator refuses it should it become -1.
+    return not (torch.jit.is_tracing() and isinstance(limit, Tensor)) and limit == UNLIMITED
+
+
 def _like_widened(values: Tensor, boxes: Tensor) -> Tensor:
     return values.to(torch.promote_types(boxes.dtype, torch.float32))
 
 
+@takes_numbers
 def _grown(boxes: Tensor, offset: int) -> Tensor:
     if offset not in [0, 1]:
         raise ValueError(f"offset must be 0 or 1, but got {offset}")
@@ -194,10 +309,13 @@ def _grown(boxes: Tensor, offset: int) -> Tensor:
     return torch.cat([boxes[..., :2], _like_widened(boxes[..., 2:], boxes) + 1], -1)
 
 
+@takes_numbers
 def _clockwise(boxes: Tensor, is_clockwise: bool) -> Tensor:
-    return boxes if is_clockwise else torch.cat([boxes[..., :4], -boxes[..., 4:]], -1)
+    """The five columns of a rotated box, with the angle as sceneops takes it."""
+    return boxes[..., :5] if is_clockwise else torch.cat([boxes[..., :4], -boxes[..., 4:5]], -1)
 
 
+@takes_numbers
 def _select(
     boxes: Tensor,
     scores: Tensor,

@@ -1,5 +1,6 @@
 """Stands in for PyTorch3D's `ops.knn_points`, `ops.knn_gather` and `loss.chamfer_distance`."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -7,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sceneops._chamfer import chamfer, knn
+from sceneops._numbers import passes_numbers
+from sceneops.compat._arguments import are_equal, at_least_one
 
 __all__ = ["chamfer_distance", "knn_gather", "knn_points"]
 
@@ -20,6 +23,7 @@ class KNN(NamedTuple):
     knn: Tensor | None
 
 
+@passes_numbers
 def knn_points(
     p1: Tensor,
     p2: Tensor,
@@ -42,19 +46,24 @@ def knn_points(
         if lengths2 is None:
             lengths2 = idx.new_full([p2.size(0)], p2.size(1))
         neighbours = knn_gather(p2, idx, lengths2)
-    return KNN(dists, idx, neighbours)
+    return KNN(_unmarked(dists), idx, neighbours)
+
+
+def _unmarked(distances: Tensor) -> Tensor:
+    return distances + 0.0  # Padding becomes the original's +0.0.
 
 
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     """The (B, N, K, U) rows `x[b, idx[b, i, k]]`, with zeros where k is past the cloud's length."""
-    if x.dim() != 3 or idx.dim() != 3 or x.size(0) != idx.size(0):
+    if x.dim() != 3 or idx.dim() != 3 or not are_equal(x.size(0), idx.size(0)):
         raise ValueError(
             "x and idx must have shapes (B, M, U) and (B, N, K), "
             f"but got {list(x.shape)} and {list(idx.shape)}"
         )
-    if lengths is not None and lengths.shape != x.shape[:1]:
+    if lengths is not None and not (lengths.dim() == 1 and are_equal(lengths.size(0), x.size(0))):
         raise ValueError(f"lengths must have shape [{x.size(0)}], but got {list(lengths.shape)}")
-    gathered = _rows_at(F.pad(x, [0, 0, 0, 1]) if x.size(1) == 0 else x, idx.flatten(1))
+    padded = F.pad(x, [0, 0, 0, at_least_one(x.size(1)) - x.size(1)])
+    gathered = _rows_at(padded, idx.flatten(1))
     gathered = gathered.view(idx.size(0), idx.size(1), idx.size(2), x.size(2))
     ranks = torch.arange(idx.size(2), device=x.device)
     is_spare = (ranks >= x.size(1))[None] if lengths is None else ranks >= lengths[:, None]
@@ -72,6 +81,7 @@ class _Clouds(NamedTuple):
     normals: Tensor | None
 
 
+@passes_numbers
 def chamfer_distance(
     x: Any,
     y: Any,
@@ -126,7 +136,11 @@ def _clouds(name: str, given: Any, lengths: Tensor | None, normals: Tensor | Non
         raise ValueError(f"{name} must be a tensor or Pointclouds, but got {type(given).__name__}")
     if given.dim() != 3:
         raise ValueError(f"{name} must have shape (B, N, D), but got {list(given.shape)}")
-    if normals is not None and (normals.dim() != 3 or normals.shape[:2] != given.shape[:2]):
+    if normals is not None and not (
+        normals.dim() == 3
+        and are_equal(normals.size(0), given.size(0))
+        and are_equal(normals.size(1), given.size(1))
+    ):
         raise ValueError(
             f"{name}_normals must have a row for each point of {name}, {list(given.shape)}, "
             f"but got {list(normals.shape)}"
@@ -149,7 +163,7 @@ def _check_reductions(
 
 def _check_weights(weights: Tensor, batch: int) -> bool:
     """Returns whether all are zero. A captured graph does not look at their values."""
-    if weights.shape != (batch,):
+    if weights.dim() != 1 or not are_equal(weights.size(0), batch):
         raise ValueError(f"weights must have shape [{batch}], but got {list(weights.shape)}")
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
@@ -167,7 +181,10 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
     # A half type could not hold the sum of the terms.
     wide = torch.promote_types(own.normals.dtype, torch.float32)
     normals, met = own.normals.to(wide).masked_fill((idx < 0)[..., None], 0), met.to(wide)
-    cosines = F.cosine_similarity(normals, met, dim=2, eps=1e-6)
+    # A pair that is not finite gives NaN, but must not reach the gradients of the other pairs.
+    is_void = ~(normals.isfinite() & met.isfinite()).all(dim=2, keepdim=True)
+    pair = normals.masked_fill(is_void, 0), met.masked_fill(is_void, 0)
+    cosines = F.cosine_similarity(*pair, dim=2, eps=1e-6).masked_fill(is_void[..., 0], math.nan)
     terms = 1 - (cosines.abs() if abs_cosine else cosines)
     if own.lengths is None:
         return terms
@@ -176,11 +193,12 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
 
 
 def _reduce_points(values: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
-    if reduction == "max" and values.size(1) > 0:
-        return values.max(dim=1).values
-    if reduction != "mean" or values.size(1) == 0:
+    if reduction == "max":  # The last zero stands for a cloud of no points.
+        return _unmarked(F.pad(values, (0, 1)).max(dim=1).values)
+    if reduction == "sum":
         return values.sum(dim=1)
-    return values.mean(dim=1) if lengths is None else values.sum(dim=1) / lengths.clamp(min=1)
+    count = at_least_one(values.size(1)) if lengths is None else lengths.clamp(min=1)
+    return values.sum(dim=1) / count
 
 
 def _reduce(
@@ -204,6 +222,6 @@ def _reduce(
     if batch_reduction == "sum":
         return losses.sum()
     if weights is None:
-        return losses.mean() if losses.size(0) > 0 else losses.sum()
+        return losses.sum() / at_least_one(losses.size(0))
     total = weights.sum()
     return losses.sum() / total.masked_fill(total == 0, 1)

@@ -5,20 +5,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sceneops import _nms
-from sceneops._correlation import IntOrPair, _as_list
+from sceneops._correlation import IntOrPair
 from sceneops._nms import nms
+from sceneops._numbers import plain, takes_numbers
 from sceneops._roi_align import roi_align as _roi_align
+from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
 
 __all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """`sceneops.batched_nms`, which also takes the (0,) tensor that an empty list gives."""
-    if boxes.dim() == 1 and boxes.numel() == 0:
-        boxes = boxes.reshape(0, 4)
-    return _nms.batched_nms(boxes, scores, idxs, iou_threshold)
+    """`sceneops.batched_nms`, with `idxs` on any device.
+
+    Empty boxes may have any shape, and then None will do for the other arguments.
+    """
+    is_incomplete = scores is None or idxs is None or iou_threshold is None
+    if (is_incomplete or boxes.dim() != 2) and boxes.numel() == 0:
+        return boxes.new_empty([0], dtype=torch.int64)
+    return _nms.batched_nms(boxes, scores, on_device_of(boxes, idxs), iou_threshold)
 
 
+@takes_numbers
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
@@ -31,11 +38,9 @@ def roi_align(
 
     `boxes` is (K, 5) with the image's index first, or a list with one (L, 4) tensor for each image.
     """
-    size = _as_list(output_size)
-    if len(size) != 2:
-        raise ValueError(f"output_size must be an int or a pair, but got {size}")
+    height, width = height_and_width(output_size)
     rois = boxes if isinstance(boxes, Tensor) else _numbered(boxes, input)
-    return _roi_align(input, rois, spatial_scale, size[0], size[1], sampling_ratio, aligned)
+    return _roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
 
 
 def _numbered(boxes_of_images: list[Tensor], input: Tensor) -> Tensor:
@@ -65,10 +70,10 @@ class RoIAlign(nn.Module):
         aligned: bool = False,
     ) -> None:
         super().__init__()
-        self.output_size = output_size
-        self.spatial_scale = float(spatial_scale)  # TorchScript would not take an int for it.
-        self.sampling_ratio = sampling_ratio
-        self.aligned = aligned
+        self.output_size = plain(output_size)
+        self.spatial_scale = as_scale(spatial_scale)
+        self.sampling_ratio = plain(sampling_ratio)
+        self.aligned = plain(aligned)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_align(

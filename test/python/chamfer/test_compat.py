@@ -159,3 +159,37 @@ def test_chamfer_distance_takes_pointclouds():
 def test_chamfer_distance_refuses(options, message, device):
     with pytest.raises(ValueError, match=message):
         loss(device, **options)
+
+
+def test_fscore_leaves_padding_out(device):
+    x = torch.rand(2, 100, 3, device=device)
+    lengths = torch.tensor([10, 40], device=device)
+    far = sceneops.chamfer(x, x + 50, lengths, lengths)[:2]
+    assert not torch.cat(sceneops.fscore(*far)).any()
+    far = chamfer_distance(x, x + 50, lengths, lengths, **UNREDUCED)[0]
+    assert not torch.cat(sceneops.fscore(*far)).any()
+
+    y = torch.cat([x[:, :5], x[:, 5:] + 50], 1)
+    _, precision, recall = sceneops.fscore(*sceneops.chamfer(x, y, lengths, 2 * lengths)[:2], 1e-9)
+    assert_all(assert_exact, (precision, recall), ([5 / 10, 5 / 40], [5 / 20, 5 / 80]))
+    alone = sceneops.chamfer(x, x, lengths, 0 * lengths)[:2]
+    assert not torch.cat(sceneops.fscore(*alone)).any()
+
+
+def test_pytorch3d_pads_with_a_positive_zero(device):
+    x, y = scenes.worked_example(device)
+    assert not knn_points(x, y, K=4).dists.signbit().any()
+    assert not loss(device, y_lengths=[0], point_reduction="max")[0].signbit()
+
+
+def test_a_nan_normal_left_out_of_the_loss_spoils_no_gradient(device):
+    x, y, x_normals, y_normals = torch.rand(4, 1, 6, 3, device=device)
+
+    def gradient(rows):
+        leaf = y_normals.clone().requires_grad_()
+        arguments = x[:, rows], y, None, None, x_normals[:, rows], leaf
+        terms = chamfer_distance(*arguments, single_directional=True, **UNREDUCED)[1]
+        return torch.autograd.grad(terms.nansum(), leaf)[0]
+
+    x_normals[0, 0, 1] = torch.nan
+    torch.testing.assert_close(gradient(slice(None)), gradient(slice(1, None)))

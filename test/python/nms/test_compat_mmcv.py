@@ -65,6 +65,16 @@ def test_numpy_boxes_give_numpy_results():
     assert_all(assert_exact, mmcv.nms(boxes, scores.numpy(), 0.5), mmcv.nms(boxes, scores, 0.5))
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_numpy_boxes_under_the_compiler(fullgraph):
+    boxes, scores = calls.NMS.make(40)
+    compiled = torch.compile(mmcv.nms, fullgraph=fullgraph, backend="eager")
+    outputs = compiled(boxes.numpy(), scores.numpy(), 0.5)
+    assert [type(x) for x in outputs] == [np.ndarray] * 2
+    assert_all(assert_exact, mmcv.nms(boxes, scores, 0.5), outputs)
+
+
 def test_empty_inputs(device):
     upright, rotated, none = (torch.empty(s, device=device) for s in [(0, 4), (0, 5), (0,)])
     assert [x.shape for x in mmcv.nms(upright, none, 0.5)] == [(0, 5), (0,)]
@@ -184,3 +194,32 @@ def test_script_and_trace(device):
     inputs = [x.to(device) for x in head_inputs(60)]
     for captured in (torch.jit.script(Head()), torch.jit.trace(Head(), head_inputs(20))):
         assert_all(assert_exact, saved_and_loaded(captured)(*inputs), Head()(*inputs))
+
+
+@pytest.mark.parametrize("clockwise", [True, False])
+def test_a_score_column_is_ignored(clockwise, device):
+    scored = torch.tensor([[5, 5, 4, 2, 0, 0.9]], device=device)
+    truth = torch.tensor([[6.0, 5, 4, 2, 0]], device=device)
+    for mode, expected in [("iou", 0.6), ("iof", 0.75)]:
+        for pair in [(scored, truth), (truth, scored), (scored, truth.double())]:
+            iou = mmcv.box_iou_rotated(*pair, mode, clockwise=clockwise)
+            assert iou.item() == pytest.approx(expected)
+    boxes, scores, _ = calls.ROTATED.tensors(device)
+    kept = mmcv.nms_rotated(torch.column_stack([boxes, scores]), scores, 0.3, None, clockwise)[1]
+    assert_exact(kept, mmcv.nms_rotated(boxes, scores, 0.3, None, clockwise)[1])
+
+
+def test_nms_takes_the_older_name_of_its_threshold():
+    boxes, scores = calls.NMS.make(40)
+    assert_all(assert_exact, mmcv.nms(boxes, scores, iou_thr=0.3), mmcv.nms(boxes, scores, 0.3))
+    with pytest.raises(TypeError, match="got both"):
+        mmcv.nms(boxes, scores, 0.3, iou_thr=0.3)
+    with pytest.raises(TypeError, match="needs iou_threshold"):
+        mmcv.nms(boxes, scores)
+
+
+@pytest.mark.cuda
+def test_batched_nms_takes_labels_made_on_the_cpu():
+    boxes, scores, idxs = calls.BATCHED.make(300)
+    outputs = mmcv.batched_nms(boxes.cuda(), scores.cuda(), idxs, {"iou_threshold": 0.4})
+    assert_detections(outputs, boxes, scores, oracle.nms(boxes, scores, 0.4, idxs))

@@ -115,3 +115,23 @@ def test_the_peers_are_never_imported():
         "print({'mmcv', 'torchvision'} & set(sys.modules))"
     )
     assert run_python(code) == "set()"
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 4), (0, 0)], ids=str)
+def test_batched_nms_of_empty_boxes_needs_nothing_else(shape, theirs, device):
+    boxes = torch.empty(shape, device=device)
+    kept, expected = (module.batched_nms(boxes, None, None, None) for module in (ours, theirs))
+    assert (kept.shape, kept.dtype, kept.device) == (expected.shape, expected.dtype, boxes.device)
+
+
+def test_batched_nms_is_scriptable():
+    arguments = *calls.BATCHED.make(30), 0.4
+    assert_exact(torch.jit.script(ours.batched_nms)(*arguments), ours.batched_nms(*arguments))
+
+
+@pytest.mark.cuda
+def test_batched_nms_takes_labels_made_on_the_cpu():
+    boxes, scores, idxs = calls.BATCHED.make(300)
+    kept = ours.batched_nms(boxes.cuda(), scores.cuda(), idxs, 0.45)
+    assert kept.is_cuda
+    assert_exact(kept, ours.batched_nms(boxes, scores, idxs, 0.45))

@@ -1,0 +1,128 @@
+"""Lets a function take its numbers in any spelling, also while it is compiled or traced.
+
+In eager mode torch converts NumPy values and tensors where a schema asks for numbers.
+`torch.compile` refuses them, and `torch.jit.trace`, under which every size is a tensor, would
+record the example's values as constants.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._C import _is_tracing
+from torch.compiler import is_dynamo_compiling
+
+from sceneops._live_numbers import call_with_live_numbers, holds_tensor
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class _Number(NamedTuple):
+    """A parameter that takes a number, or with `is_list` possibly several."""
+
+    type: type
+    is_list: bool
+
+
+def takes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a scriptable function. Its annotations say which of its parameters are numbers."""
+    return _wrapped(function, is_scriptable=True)
+
+
+def passes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that cannot be scripted, and hands sizes on to one that `takes_numbers`."""
+    return _wrapped(function, is_scriptable=False)
+
+
+def plain(value: Any) -> Any:
+    """Python's own numbers for those of NumPy and torch. What a trace follows stays a tensor."""
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    if isinstance(value, (tuple, range)):
+        return tuple([plain(each) for each in value])
+    if isinstance(value, Tensor) and torch.jit.is_tracing():
+        return value
+    if not isinstance(value, (Tensor, np.ndarray, np.generic)):
+        return value
+    if is_dynamo_compiling():
+        from sceneops._guarded_numbers import guarded_values  # It imports the compiler.
+
+        return guarded_values(value if isinstance(value, Tensor) else torch.as_tensor(value))
+    return value.tolist()
+
+
+def fixed(name: str, value: Any) -> Any:
+    """`plain`, for an option that decides what a module does, which a trace cannot follow."""
+    value = plain(value)
+    if holds_tensor(value):
+        raise TypeError(
+            f"{name} must not be a tensor or a tensor's size in a module that is built during a "
+            "trace, which would keep the example's value; call the function instead of the module"
+        )
+    return value
+
+
+def _types_in(annotation: Any) -> Iterator[Any]:
+    yield get_origin(annotation) or annotation
+    for argument in get_args(annotation):
+        yield from _types_in(argument)
+
+
+def _number_of(parameter: inspect.Parameter) -> _Number | None:
+    types = list(_types_in(parameter.annotation))
+    found = [kind for kind in (float, int, bool) if kind in types]
+    is_list = list in types or Iterable in types
+    return _Number(found[0], is_list) if found else None
+
+
+def _plain_argument(value: Any, number: _Number | None) -> Any:
+    if number is None:
+        return value
+    value = plain(value)
+    if not isinstance(value, (list, tuple)):
+        return value
+    return value[0] if len(value) == 1 and not number.is_list else list(value)
+
+
+def _plain_arguments(
+    numbers: dict[str, _Number | None], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    in_order = [_plain_argument(*pair) for pair in zip(args, numbers.values(), strict=False)]
+    by_name = {name: _plain_argument(value, numbers.get(name)) for name, value in kwargs.items()}
+    return [*in_order, *args[len(numbers) :]], by_name
+
+
+def _wrapped(function: Callable[..., Any], is_scriptable: bool) -> Any:
+    signature = inspect.signature(function)
+    numbers = {name: _number_of(parameter) for name, parameter in signature.parameters.items()}
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        taken = {name: number for name in given if (number := numbers[name]) is not None}
+        if not any(holds_tensor(given[name]) for name in taken):
+            return function(*args, **kwargs)
+        for name, number in taken.items():
+            value = given[name]
+            is_vector = number.is_list and isinstance(value, Tensor) and value.dim() > 0
+            given[name] = _plain_argument(value.unbind() if is_vector else value, number)
+        types = {name: number.type for name, number in taken.items()}
+        return call_with_live_numbers(function, given, types)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            # No loop here: at a graph break inside one, the compiler would skip this frame.
+            in_order, by_name = _plain_arguments(numbers, args, kwargs)
+            return function(*in_order, **by_name)
+        if is_scriptable and _is_tracing():
+            return traced(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    # The compiler keeps its graphs, and its limit on their number, with the code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    call.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
+    return functools.wraps(function)(call)

@@ -1,0 +1,45 @@
+"""The forms of arguments that several of the originals take."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sceneops._correlation import IntOrPair, _as_list
+from sceneops._numbers import plain
+
+
+def height_and_width(output_size: IntOrPair) -> tuple[int, int]:
+    size = _as_list(output_size)
+    if len(size) != 2:
+        raise ValueError(f"output_size must be an int or a pair, but got {size}")
+    return size[0], size[1]
+
+
+def as_scale(value: float) -> Any:
+    """For a module's attribute: TorchScript would not take an int for a float."""
+    return plain(value) * 1.0
+
+
+def on_device_of(boxes: Tensor, labels: Tensor) -> Tensor:
+    # A trace would record the device of a move, even of one that does nothing.
+    return labels if labels.device == boxes.device else labels.to(boxes.device)
+
+
+def are_equal(size: int, other: int) -> bool:
+    """Sizes that depend on data, such as those left by a mask, become an assertion in the graph."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
+        if torch.compiler.is_compiling():
+            torch._check(size == other)
+            return True
+    return size == other
+
+
+def at_least_one(size: int) -> int:
+    """Without a branch, which a trace would freeze and a size that depends on data cannot take."""
+    if not torch.jit.is_scripting():
+        if isinstance(size, Tensor):
+            return size.clamp(min=1)
+        if isinstance(size, torch.SymInt):
+            return torch.sym_max(size, 1)
+    return max(size, 1)

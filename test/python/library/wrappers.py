@@ -1,0 +1,125 @@
+"""A call of each Python function that takes numbers, with those numbers apart from its tensors."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import sceneops
+from library.table import VOXELS, boxes, images, reals, rois, rotated, whole
+from sceneops.compat import mmcv, pytorch3d, torchvision
+
+
+class Wrapper(NamedTuple):
+    function: Callable
+    make: Callable  # The tensors, for a number of rows.
+    numbers: tuple
+    axes: tuple = (0, 0, 0)  # Along which each tensor has those rows; None if it has none.
+
+    def results(self, tensors, numbers=None):
+        results = self.function(*tensors, *(self.numbers if numbers is None else numbers))
+        return tuple(x for x in tree_leaves(results) if x is not None)
+
+
+def scored(n):
+    return boxes(n), reals(n)
+
+
+def labelled(n):
+    return boxes(n), reals(n), whole(2, n)
+
+
+def pair(n):
+    return images(n), images(n)
+
+
+def pooled(n):
+    return images(2), rois(n)
+
+
+def clouds(n):
+    return reals(2, n, 3), reals(2, n, 3)
+
+
+def knn(x, y, k, norm):
+    return sceneops.knn(x, y, k, norm=norm)
+
+
+def knn_points(x, y, k, return_nn):
+    return pytorch3d.knn_points(x, y, K=k, return_nn=return_nn)
+
+
+def chamfer_distance(x, y, norm, single_directional):
+    options = {"norm": norm, "single_directional": single_directional}
+    return [
+        pytorch3d.chamfer_distance(x, y, None, None, x, y, **options),
+        pytorch3d.chamfer_distance(x, y, point_reduction="max", **options),
+    ]
+
+
+def mmcv_batched_nms(boxes, scores, idxs, iou_threshold, max_num):
+    config = {"iou_threshold": iou_threshold, "max_num": max_num}
+    return mmcv.batched_nms(boxes, scores, idxs, config)
+
+
+def mmcv_roi_align(input, rois, size, scale, ratio, aligned):
+    return mmcv.RoIAlign(size, scale, ratio, "max", aligned)(input, rois)
+
+
+def mmcv_iou(first, second, aligned, clockwise):
+    return mmcv.box_iou_rotated(first, second, "iof", aligned, clockwise)
+
+
+def mmcv_correlation(first, second, *options):
+    return mmcv.Correlation(*options)(first, second)
+
+
+WRAPPERS = {
+    "correlation": Wrapper(sceneops.correlation, pair, (2, [3, 2], 1, 1)),
+    "cost_volume": Wrapper(sceneops.cost_volume, pair, (2, 1, False, 0.25)),
+    "warp": Wrapper(sceneops.warp, lambda n: (images(n), images(n, 2)), (2.0, 0.5)),
+    "nms": Wrapper(sceneops.nms, scored, (0.25,)),
+    "batched_nms": Wrapper(sceneops.batched_nms, labelled, (0.25,)),
+    "nms_padded": Wrapper(
+        sceneops.nms_padded, lambda n: (boxes(2, n), reals(2, n, 3)), (0.25, 5, 0.5, True), (1, 1)
+    ),
+    "nms_rotated": Wrapper(sceneops.nms_rotated, lambda n: (rotated(n), reals(n)), (0.25,)),
+    "box_iou_rotated": Wrapper(
+        sceneops.box_iou_rotated, lambda n: (rotated(n), rotated(n)), (True,)
+    ),
+    "roi_align": Wrapper(sceneops.roi_align, pooled, (1.0, 2, 3, 2, True), (None, 0)),
+    "roi_align_max": Wrapper(sceneops.roi_align_max, pooled, (1.0, 2, 3, 2, True), (None, 0)),
+    "voxelize_dynamic": Wrapper(sceneops.voxelize_dynamic, lambda n: (reals(n, 4),), VOXELS),
+    "voxelize": Wrapper(sceneops.voxelize, lambda n: (reals(n, 4),), (*VOXELS, 2, 5)),
+    "voxelize_padded": Wrapper(
+        sceneops.voxelize_padded, lambda n: (reals(2, n, 4),), (*VOXELS, 2, 5), (1,)
+    ),
+    "scatter_pillars": Wrapper(
+        sceneops.scatter_pillars, lambda n: (reals(n, 4), whole(3, n, 4)), (2, 3, 3, True)
+    ),
+    "knn": Wrapper(knn, clouds, (3, 1), (1, 1)),
+    "knn_points": Wrapper(knn_points, clouds, (3, True), (1, 1)),
+    "chamfer_distance": Wrapper(chamfer_distance, clouds, (1, False), (1, 1)),
+    "torchvision.batched_nms": Wrapper(torchvision.batched_nms, labelled, (0.25,)),
+    "torchvision.roi_align": Wrapper(
+        torchvision.roi_align, pooled, ([2, 3], 0.5, 2, True), (None, 0)
+    ),
+    "mmcv.Correlation": Wrapper(mmcv_correlation, pair, (1, 2)),
+    "mmcv.nms": Wrapper(mmcv.nms, scored, (0.25, 1, 0.5, 3)),
+    "mmcv.batched_nms": Wrapper(mmcv_batched_nms, labelled, (0.25, 3)),
+    "mmcv.box_iou_rotated": Wrapper(mmcv_iou, lambda n: (rotated(n), rotated(n)), (False, False)),
+    "mmcv.RoIAlign": Wrapper(mmcv_roi_align, pooled, ([2, 3], 0.5, 2, False), (None, 0)),
+    "mmcv.voxelization": Wrapper(mmcv.voxelization, lambda n: (reals(n, 4),), (*VOXELS, 2, 5)),
+}
+
+
+class Function(torch.nn.Module):
+    """For `torch.export`, which takes only modules."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
