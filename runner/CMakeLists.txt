@@ -27,6 +27,7 @@ add_library(sceneops_runner STATIC
   results.cpp
   run.cpp
   signature.cpp
+  staging.cpp
   torchscript.cpp
   workers.cpp
   zip_directory.cpp
@@ -34,11 +35,11 @@ add_library(sceneops_runner STATIC
 find_package(Threads REQUIRED)
 target_link_libraries(sceneops_runner
   PUBLIC sceneops_torch
-  PRIVATE sceneops_warnings Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE sceneops::sceneops sceneops_warnings Threads::Threads ${CMAKE_DL_LIBS})
 sceneops_group_all(sceneops_runner)
 
-# The program names no symbol of the operators or of torch's CUDA backend. Both register themselves
-# as they load, and these targets keep them linked.
+# The operators and torch's CUDA backend register themselves as they load, and these targets keep
+# them linked.
 add_executable(sceneops-run main.cpp)
 target_link_libraries(sceneops-run PRIVATE
   sceneops_runner

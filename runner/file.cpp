@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -79,6 +80,23 @@ void File::write(std::span<const char> bytes) const {
 
 void File::sync() const {
   checked([&] { return ::fsync(descriptor_); });
+}
+
+std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+bool is_among(const std::filesystem::path& path, std::span<const std::filesystem::path> others) {
+  return std::any_of(others.begin(), others.end(), [&](const std::filesystem::path& other) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(path, other, ignored);
+  });
 }
 
 }  // namespace sceneops::runner

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace sceneops::runner {
 
@@ -39,5 +40,11 @@ class File {
 
   int descriptor_;
 };
+
+/// The entries of `directory`, as far as it can be read.
+std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory);
+
+/// Whether `path` leads to the same file as one of the `others`.
+bool is_among(const std::filesystem::path& path, std::span<const std::filesystem::path> others);
 
 }  // namespace sceneops::runner

@@ -1,8 +1,6 @@
 #include "runner/output.h"
 
-#include <algorithm>
-#include <cerrno>
-#include <cstdlib>
+#include <charconv>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -11,6 +9,7 @@
 #include "runner/error.h"
 #include "runner/file.h"
 #include "runner/npy.h"
+#include "runner/staging.h"
 
 namespace sceneops::runner {
 namespace {
@@ -35,8 +34,8 @@ class Transaction {
         return;  // The staging folder stays: it holds the only copy of the earlier files.
       }
     }
-    if (!staging_.empty()) {
-      fs::remove_all(staging_, error);
+    if (staging_) {
+      staging_->remove();
     }
     for (; !created_.empty(); created_.pop_back()) {
       fs::remove(created_.back(), error);
@@ -45,14 +44,10 @@ class Transaction {
 
   void begin(const fs::path& directory) {
     create_directories(directory);
-    std::string name = directory / ".sceneops-run-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr) {
-      fail(std::generic_category().message(errno));
-    }
-    staging_ = name;
+    staging_.emplace(directory);
   }
 
-  [[nodiscard]] fs::path staged(const std::string& name) const { return staging_ / name; }
+  [[nodiscard]] const StagingFolder& staging() const { return *staging_; }
 
   void rename(const fs::path& from, const fs::path& to) {
     std::error_code error;
@@ -82,34 +77,20 @@ class Transaction {
     }
   }
 
-  fs::path staging_;
+  std::optional<StagingFolder> staging_;
   std::vector<fs::path> created_;
   std::vector<std::pair<fs::path, fs::path>> renames_;
 };
-
-bool is_among(const fs::path& path, std::span<const fs::path> others) {
-  return std::any_of(others.begin(), others.end(), [&](const fs::path& other) {
-    std::error_code ignored;
-    return fs::equivalent(path, other, ignored);
-  });
-}
 
 // The existing files that must go when `count` results are written.
 std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
                                        std::span<const fs::path> inputs) {
   std::vector<fs::path> files;
-  for (size_t i = 0;; ++i) {
+  std::error_code ignored;
+  for (size_t i = 0; i < count; ++i) {
     const fs::path path = directory / output_name(i);
-    std::error_code ignored;
     const fs::file_status status = fs::symlink_status(path, ignored);
-    if (i >= count) {
-      if (!fs::is_regular_file(status) || !is_from_write_npy(path)) {
-        return files;
-      }
-      if (!is_among(path, inputs)) {
-        files.push_back(path);
-      }
-    } else if (fs::is_directory(status)) {
+    if (fs::is_directory(status)) {
       fail(path.string(), ": is a directory, where a result should go");
     } else if (is_among(path, inputs)) {
       fail(path.string(), ": is an input, and a result would replace it; choose another --output");
@@ -117,6 +98,14 @@ std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
       files.push_back(path);
     }
   }
+  for (const fs::path& path : list_directory(directory)) {
+    const std::optional<size_t> index = output_index(path.filename());
+    if (index && *index >= count && fs::is_regular_file(fs::symlink_status(path, ignored)) &&
+        is_from_write_npy(path) && !is_among(path, inputs)) {
+      files.push_back(path);
+    }
+  }
+  return files;
 }
 
 }  // namespace
@@ -125,32 +114,38 @@ std::string output_name(size_t index) {
   return std::to_string(index) + ".npy";
 }
 
+std::optional<size_t> output_index(const std::string& name) {
+  size_t index = 0;
+  std::from_chars(name.data(), name.data() + name.size(), index);
+  return name == output_name(index) ? std::optional(index) : std::nullopt;
+}
+
 void write_outputs(const fs::path& directory, std::span<const at::Tensor> arrays,
                    std::span<const fs::path> inputs) {
   const DeferredSignals until_transaction_ends;
+  remove_leftovers(directory, inputs, Displaced::kKeep);  // First, in case they fill the disk.
   Transaction transaction;
   with_context(directory.string(), [&] { transaction.begin(directory); });
-  const std::vector<fs::path> superseded = superseded_files(directory, arrays.size(), inputs);
+  const StagingFolder& staging = transaction.staging();
 
   for (size_t i = 0; i < arrays.size(); ++i) {
     with_context((directory / output_name(i)).string(), [&] {
-      const File file = File::create(transaction.staged(output_name(i)));
+      const File file = File::create(staging.staged(output_name(i)));
       write_npy(file, arrays[i]);
       file.sync();
     });
   }
   // All old files leave before any new one arrives, so not even a crash mixes two runs.
-  for (const fs::path& path : superseded) {
-    with_context(path.string(), [&] {
-      transaction.rename(path, transaction.staged("old-" + path.filename().string()));
-    });
+  for (const fs::path& path : superseded_files(directory, arrays.size(), inputs)) {
+    with_context(path.string(),
+                 [&] { transaction.rename(path, staging.displaced(path.filename())); });
   }
   for (size_t i = 0; i < arrays.size(); ++i) {
     const fs::path path = directory / output_name(i);
-    with_context(path.string(),
-                 [&] { transaction.rename(transaction.staged(output_name(i)), path); });
+    with_context(path.string(), [&] { transaction.rename(staging.staged(output_name(i)), path); });
   }
   transaction.commit();
+  remove_leftovers(directory, inputs, Displaced::kRemove);
 }
 
 }  // namespace sceneops::runner

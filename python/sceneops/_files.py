@@ -1,19 +1,25 @@
 """Writes a file whole or not at all."""
 
+import errno
+import fcntl
 import os
-import secrets
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+# Writers that finished leave gaps among the numbers of the hidden files.
+_LONGEST_GAP = 16
 
 
 @contextmanager
 def open_whole(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream that replaces the file at `path` when the block ends.
 
-    A failure leaves the file as it was, and an `OSError` names it.
+    A failure leaves the file as it was, and an `OSError` names it. What a killed writer left in
+    the same folder is removed.
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -42,12 +48,66 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
-    staged = target.with_name(f".{secrets.token_hex(8)}.partial")
+    _remove_leftovers(target.parent)
+    staged, descriptor = _stage(target.parent)
     try:
-        with open(staged, "wb") as stream:
+        # The lock outlives the stream, whose closing may report a full disk.
+        with open(os.dup(descriptor), "wb") as stream:
             yield stream
+        if not _is_at(descriptor, staged):
+            raise FileNotFoundError(errno.ENOENT, "its hidden file was removed while being written")
         if target.exists():
             shutil.copymode(target, staged)
         staged.replace(target)
+    except BaseException:
+        if _is_at(descriptor, staged):
+            staged.unlink()
+        raise
     finally:
-        staged.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def _staging_path(folder: Path, number: int) -> Path:
+    # Numbered, so that leftovers are found without listing a folder of many thousand files.
+    return folder / f".sceneops-{number}.partial"
+
+
+def _stage(folder: Path) -> tuple[Path, int]:
+    """A new hidden file and its descriptor, whose lock tells other writers that it is in use."""
+    number = 0
+    while True:
+        path = _staging_path(folder, number)
+        number += 1
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        except FileExistsError:
+            continue
+        # Where a file system has no locks, nobody can take the file for a leftover either.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if _is_at(descriptor, path):  # Another writer may have removed it before the lock.
+            return path, descriptor
+        os.close(descriptor)
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Removes the hidden files of writers that were killed, and so hold no lock."""
+    number, last = 0, _LONGEST_GAP
+    while number <= last:
+        path = _staging_path(folder, number)
+        with suppress(OSError):
+            mode = os.lstat(path).st_mode
+            last = number + _LONGEST_GAP
+            if stat.S_ISREG(mode):
+                with open(path, "r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if _is_at(file.fileno(), path):
+                        path.unlink()
+        number += 1
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
+    except FileNotFoundError:
+        return False

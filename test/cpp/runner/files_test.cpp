@@ -21,6 +21,7 @@
 #include "runner/npy.h"
 #include "runner/npy_header.h"
 #include "runner/output.h"
+#include "runner/staging.h"
 
 namespace sceneops::runner {
 namespace {
@@ -321,6 +322,47 @@ TEST_F(RunnerOutput, RemovesItsOwnStaleResultsAndNothingElse) {
   write(".", {7}, {"2.npy"});
   EXPECT_EQ(listing("."), (Names{"0.npy", "2.npy", "4.npy", "notes.txt"}));
   EXPECT_EQ(read_npy("0.npy").numel(), 7);
+}
+
+TEST_F(RunnerOutput, RemovesStaleResultsBeyondAGap) {
+  write(".", {1, 1, 1, 1, 1, 1});
+  fs::remove("2.npy");
+  put("4.npy", "mine");
+  fs::copy_file("3.npy", "03.npy");
+  write(".", {7});
+  EXPECT_EQ(listing("."), (Names{"0.npy", "03.npy", "4.npy"}));
+}
+
+TEST_F(RunnerOutput, RemovesADeadRunsFolderButNotALiveOnes) {
+  put(StagingFolder(".").staged("0.npy"), "cut off");
+  const StagingFolder live(".");
+  put(live.staged("0.npy"), "under way");
+  write(".", {7});
+  EXPECT_EQ(listing("."), (Names{"0.npy", live.staged("0.npy").parent_path().filename()}));
+  EXPECT_EQ(contents(live.staged("0.npy")), "under way");
+}
+
+TEST_F(RunnerOutput, KeepsDisplacedFilesUntilARunSucceeds) {
+  const fs::path displaced = StagingFolder(".").displaced("0.npy");
+  put(displaced, "the only copy");
+  EXPECT_EQ(write_to_full_disk("."), "./1.npy: File too large");
+  EXPECT_EQ(contents(displaced), "the only copy");
+  write(".", {7});
+  EXPECT_EQ(listing("."), Names{"0.npy"});
+}
+
+TEST_F(RunnerOutput, LeavesFoldersThatOnlyResembleItsOwn) {
+  const std::vector<fs::path> files = {".sceneops-run-abcdef/notes.txt", ".sceneops-run-mine/0.npy",
+                                       "linked/0.npy", ".sceneops-run-inputs/0.npy"};
+  for (const fs::path& file : files) {
+    fs::create_directory(file.parent_path());
+    put(file, "mine");
+  }
+  fs::create_directory_symlink("linked", ".sceneops-run-linked");
+  write(".", {7}, {files.back()});
+  for (const fs::path& file : files) {
+    EXPECT_EQ(listing(file.parent_path()), Names{file.filename()});
+  }
 }
 
 TEST_F(RunnerOutput, ReplacesALinkRatherThanItsTarget) {
