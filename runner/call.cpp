@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "ops/image/image.h"
 #include "runner/device.h"
 #include "runner/error.h"
 #include "runner/npy.h"
@@ -38,6 +39,11 @@ Call call_between_waits(const Model& model, std::span<const Input> inputs, const
 
 Call timed_call(const Model& model, std::span<const Input> inputs, c10::Device device) {
   return call_between_waits(model, inputs, [&] { synchronize(device); });
+}
+
+Call first_call(const Model& model, std::span<const Input> inputs, c10::Device device) {
+  const WaitForImageChecks wait;
+  return timed_call(model, inputs, device);
 }
 
 Call timed_call(const Model& model, std::span<const Input> inputs, c10::Stream stream) {

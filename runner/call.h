@@ -18,7 +18,11 @@ struct Call {
 /// finished. Throws an Error that lists the inputs.
 Call timed_call(const Model& model, std::span<const Input> inputs, c10::Device device);
 
-/// The same on `stream`, which must be the current one. It waits for no other.
+/// The same, but a bundled model refuses images outside its range on a GPU too, at the cost of a
+/// wait. Later calls have the same inputs, and need not pay it.
+Call first_call(const Model& model, std::span<const Input> inputs, c10::Device device);
+
+/// As timed_call on `stream`, which must be the current one. It waits for no other.
 Call timed_call(const Model& model, std::span<const Input> inputs, c10::Stream stream);
 
 }  // namespace sceneops::runner

@@ -24,7 +24,8 @@ Expectation run_alone(const Model& model, std::span<const Input> inputs, c10::De
                       size_t calls) {
   const auto next = [&] { return flatten_results(timed_call(model, inputs, device).returned); };
   const size_t initial_state = model.digest_state();
-  Expectation expectation{.first = next(), .digests = {}};
+  Expectation expectation{.first = flatten_results(first_call(model, inputs, device).returned),
+                          .digests = {}};
 
   if (model.assigns_attributes || model.digest_state() != initial_state) {
     expectation.digests.push_back(digest_results(expectation.first));

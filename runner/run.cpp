@@ -43,7 +43,7 @@ std::vector<Input> read_inputs(const Options& options) {
 // writes.
 Outcome measure(const Model& model, std::span<const Input> inputs, const Options& options) {
   const auto call = [&] { return timed_call(model, inputs, options.device); };
-  Call first = call();
+  Call first = first_call(model, inputs, options.device);
   std::vector<Result> results = flatten_results(first.returned);
   first.returned = {};  // Frees the device's memory for the calls to come.
 

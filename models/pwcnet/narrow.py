@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..images import nan_unless
 from . import checkpoints
 from .layers import (
     COST_CHANNELS,
@@ -58,9 +59,13 @@ class NarrowPWCNet(nn.Module):
         self._initialise()
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
-        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames in 0..1, RGB or BGR."""
-        flows = self.estimate(stack_frames(frame1, frame2), detach_levels=False)
-        return resize_flow(flows[-1], frame1)
+        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames, in 0..1 or uint8.
+
+        They may be RGB or BGR.
+        """
+        frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
+        flows = self.estimate(frames, detach_levels=False)
+        return resize_flow(nan_unless(in_range, flows[-1]), frame1)
 
     def estimate(self, frames: Tensor, detach_levels: bool = True) -> list[Tensor]:
         """Returns the flow at 1/64 to 1/4 size, then refined; each counts its own pixels.

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..images import nan_unless
 from . import checkpoints
 from .layers import (
     COST_CHANNELS,
@@ -59,12 +60,13 @@ class PWCNet(nn.Module):
         self.context = ContextNetwork(decoder.outputs, _CONTEXT_WIDTHS)
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
-        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames with values in 0..1.
+        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames, in 0..1 or uint8.
 
         Channel 0 points right and channel 1 down. Half types give float32 flow. Published weights
         expect BGR frames.
         """
-        pyramid = self.pyramid(stack_frames(frame1, frame2))
+        frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
+        pyramid = self.pyramid(frames)
         features1, features2 = pyramid[0].chunk(2)
         cost = self.cost_volume(features1, features2)
         flow, hidden = self.coarsest(concatenate([cost], like=features1))
@@ -76,7 +78,8 @@ class PWCNet(nn.Module):
             cost = self.cost_volume(features1, self.warp(features2, widen(flow), pixels_per_unit))
             inputs = concatenate([cost, features1, flow, hidden], like=features1)
             flow, hidden = level.decoder(inputs)
-        return resize_flow((widen(flow) + self.context(hidden)) * pixels_per_unit, frame1)
+        flow = (widen(flow) + self.context(hidden)) * pixels_per_unit
+        return resize_flow(nan_unless(in_range, flow), frame1)
 
     @staticmethod
     def pretrained() -> NarrowPWCNet:

@@ -7,19 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..images import check_range, to_floating
+
 
 @torch.jit.script_if_tracing
-def stack_frames(frame1: Tensor, frame2: Tensor) -> Tensor:
-    """Joins two (N,3,H,W) batches into one of 2N, resized up to multiples of 64."""
+def stack_frames(frame1: Tensor, frame2: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Joins two (N,3,H,W) batches into one of 2N, resized up to multiples of 64.
+
+    uint8 takes the dtype of `weight`. The second result says whether each pair is in range.
+    """
     if frame1.dim() != 4 or frame1.size(1) != 3 or frame1.shape != frame2.shape:
         raise ValueError(
             "PWCNet: expected frame1 and frame2 of one shape (N, 3, H, W), "
             f"got {list(frame1.shape)} and {list(frame2.shape)}"
         )
-    if not (frame1.is_floating_point() and frame2.is_floating_point()):
-        raise TypeError("PWCNet: expected floating-point frames with values in 0..1, got integers")
+    in_range = check_range("PWCNet: frame1", frame1) & check_range("PWCNet: frame2", frame2)
+    frames = torch.cat([to_floating(frame1, weight), to_floating(frame2, weight)])
     size = [(side + 63) // 64 * 64 for side in frame1.shape[2:]]
-    return F.interpolate(torch.cat([frame1, frame2]), size, mode="bilinear", align_corners=False)
+    return F.interpolate(frames, size, mode="bilinear", align_corners=False), in_range
 
 
 @torch.jit.script_if_tracing

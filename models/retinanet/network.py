@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sceneops import nms_padded
 
+from ..images import nan_unless
 from .boxes import decode, lay_anchors, widen
 from .builders import build_network, check_network
 from .candidates import best_candidates, take_rows
@@ -83,7 +84,7 @@ class RetinaNet(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Detects objects in (B,3,H,W) RGB images with values in 0..1.
+        """Detects objects in (B,3,H,W) RGB images, in 0..1 or uint8.
 
         Returns boxes (B,M,4) as x1, y1, x2, y2 in the images' pixels, scores (B,M), labels (B,M)
         and count (B,), where M is `detections_per_img`. An image's first `count` rows are its
@@ -91,7 +92,8 @@ class RetinaNet(nn.Module):
         """
         if not isinstance(images, Tensor):
             raise TypeError("RetinaNet: expected images in one (B,3,H,W) tensor; use torch.stack")
-        resized = self._resize(normalize(images, self.mean, self.std))
+        normalized, in_range = normalize(images, self.mean, self.std)
+        resized = self._resize(normalized)
         padded = pad_to_multiple(resized, self.size_divisible)
         features = self._features(padded)
         outputs = self.head(features)
@@ -110,7 +112,8 @@ class RetinaNet(nn.Module):
         boxes, scores, labels, _, count = nms_padded(
             boxes, scores, self.nms_thresh, self.detections_per_img, self.score_thresh
         )
-        return rescale_boxes(boxes, resized, images), scores, labels, count
+        boxes = nan_unless(in_range, rescale_boxes(boxes, resized, images))
+        return boxes, nan_unless(in_range, scores), labels, torch.where(in_range, count, -1)
 
     def _resize(self, images: Tensor) -> Tensor:
         size = self.fixed_size

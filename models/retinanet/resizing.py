@@ -7,21 +7,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..images import check_range, to_floating
+
 
 @torch.jit.script_if_tracing
-def normalize(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """Checks a (B,3,H,W) batch and standardises it, in the dtype of `mean`."""
+def normalize(images: Tensor, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+    """Checks a (B,3,H,W) batch and standardises it, in the dtype of `mean`.
+
+    The second result says whether each image is in range.
+    """
     channels = mean.size(0)
     if images.dim() != 4 or images.size(1) != channels or images.numel() == 0:
         raise ValueError(
             f"RetinaNet: expected images of a non-empty shape (B, {channels}, H, W), "
             f"got {list(images.shape)}"
         )
-    if not images.is_floating_point():
-        raise TypeError(
-            "RetinaNet: expected floating-point images with values in 0..1, got integers"
-        )
-    return (images.to(mean.dtype) - mean) / std
+    in_range = check_range("RetinaNet: images", images)
+    return (to_floating(images, mean).to(mean.dtype) - mean) / std, in_range
 
 
 @torch.jit.script_if_tracing
@@ -33,7 +35,11 @@ def resize_within(images: Tensor, min_size: int, max_size: int) -> Tensor:
     if torch.jit.is_scripting():
         size = [int(side * min(least, most)) for side in [height, width]]
     else:  # `min` and `int` would hold a program from torch.export to its example's sizes.
-        size = [torch.sym_int(side * torch.sym_min(least, most)) for side in [height, width]]
+        # Inductor's C++ truncates the arguments of a minimum, so it gets integers.
+        size = [
+            torch.sym_min(torch.sym_int(side * least), torch.sym_int(side * most))
+            for side in [height, width]
+        ]
     size = [max(side, 1) for side in size]
     return F.interpolate(images, size, mode="bilinear", align_corners=False)
 

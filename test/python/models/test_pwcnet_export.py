@@ -129,8 +129,8 @@ def test_bad_frames_are_refused_even_after_tracing(model):
     for first, second in [(frame, frame[..., 1:]), (frame[:, :1],) * 2, (frame[0],) * 2]:
         with pytest.raises(ValueError, match=r"frame1 and frame2 of one shape \(N, 3, H, W\)"):
             model(first, second)
-    with pytest.raises(TypeError, match="floating-point frames"):
-        model(frame.byte(), frame.byte())
+    with pytest.raises(TypeError, match=r"frame1 must be floating point .* uint8, but got int64"):
+        model(frame.long(), frame.long())
     traced = torch.jit.trace(model, (frame, frame), check_trace=False)
     with pytest.raises(torch.jit.Error, match=r"got \[1, 3, 64, 64\] and \[1, 3, 64, 63\]"):
         traced(frame, frame[..., 1:])

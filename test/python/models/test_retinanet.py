@@ -139,5 +139,5 @@ def test_bad_images():
             model(torch.zeros(shape))
     with pytest.raises(TypeError, match=r"use torch\.stack"):
         model([torch.zeros(3, 8, 8)])
-    with pytest.raises(TypeError, match="floating-point images"):
-        model(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))
+    with pytest.raises(TypeError, match=r"images must be floating point .* uint8, but got int64"):
+        model(torch.zeros(1, 3, 8, 8, dtype=torch.int64))

@@ -1,0 +1,1 @@
+target_sources(sceneops PRIVATE has_unit_range.cpp)
