@@ -9,8 +9,8 @@
 
 namespace sceneops::runner {
 
-/// Makes packages check the dtypes and sizes of their inputs, where they would read past the end of
-/// a small one. It sets an environment variable, so call it before any thread starts.
+/// Makes unguarded packages check the dtypes and sizes of their inputs, where they would read past
+/// the end of a small one. It sets an environment variable, so call it before any thread starts.
 void enable_package_checks();
 
 /// The names of the models that AOTInductor compiled into an archive; none for any other archive.

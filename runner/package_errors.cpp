@@ -8,6 +8,11 @@
 
 #include "runner/error.h"
 
+#if __has_include(<torch/csrc/shim_exception_state.h>)
+#include <torch/csrc/shim_exception_state.h>
+#define SCENEOPS_TORCH_KEEPS_FAILURES
+#endif
+
 namespace sceneops::runner {
 namespace {
 
@@ -46,6 +51,19 @@ class HoldingBuffer : public std::streambuf {
   std::streambuf* original_;
 };
 
+// Takes the message of this thread's last failed call from a package into torch, where torch keeps
+// it and does not print it.
+std::string take_kept_failure() {
+#ifdef SCENEOPS_TORCH_KEEPS_FAILURES
+  namespace state = torch::csrc::shim::details;
+  std::string message = state::get_torch_exception_what_without_backtrace();
+  state::set_torch_exception_what_without_backtrace("");
+  return message;
+#else
+  return "";
+#endif
+}
+
 std::optional<std::string> cause_after(std::string_view text, std::string_view mark) {
   const size_t start = text.find(mark);
   if (start == std::string_view::npos) {
@@ -79,6 +97,9 @@ void with_package_errors(const std::function<void()>& action) {
   held_text = nullptr;
 
   // The first failure is the cause of any others.
+  if (const std::string kept = take_kept_failure(); !kept.empty()) {
+    fail(cause_line(kept));
+  }
   if (const auto cause = cause_after(text, "Exception in aoti_torch: ")) {
     fail(*cause);
   }

@@ -1,5 +1,6 @@
 #include "runner/signature.h"
 
+#include <algorithm>
 #include <cctype>
 #include <map>
 #include <sstream>
@@ -21,11 +22,13 @@ std::string describe_parameter(const TensorParameter& parameter, const KnownSize
   for (const std::string& size : parameter.sizes) {
     sizes.push_back(known.contains(size) ? size + "=" + known.at(size) : size);
   }
-  return c10::str(parameter.dtype, " (", c10::Join(", ", sizes), sizes.size() == 1 ? ",)" : ")");
+  return c10::str(c10::Join(" or ", parameter.dtypes), " (", c10::Join(", ", sizes),
+                  sizes.size() == 1 ? ",)" : ")");
 }
 
 bool fits(const TensorParameter& parameter, const at::Tensor& array, KnownSizes& known) {
-  if (dtype_name(array.scalar_type()) != parameter.dtype ||
+  const std::vector<std::string>& dtypes = parameter.dtypes;
+  if (std::find(dtypes.begin(), dtypes.end(), dtype_name(array.scalar_type())) == dtypes.end() ||
       array.sizes().size() != parameter.sizes.size()) {
     return false;
   }
@@ -56,7 +59,12 @@ std::vector<TensorParameter> parse_signature(std::string_view text) {
   for (std::string entry; std::getline(entries, entry, ';');) {
     TensorParameter& parameter = parameters.emplace_back();
     std::istringstream words(entry);
-    words >> parameter.name >> parameter.dtype;
+    std::string dtypes;
+    words >> parameter.name >> dtypes;
+    std::istringstream choices(dtypes);
+    for (std::string dtype; std::getline(choices, dtype, '|');) {
+      parameter.dtypes.push_back(dtype);
+    }
     for (std::string size; words >> size;) {
       parameter.sizes.push_back(size);
     }

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from sceneops import _torchscript
 from sceneops._files import write_whole
 
-from .signature import METADATA_KEY, describe_inputs
+from .signature import METADATA_KEY, Input, describe_inputs, find_inputs
 
 _COMPILER_OPTIONS = {
     # Otherwise the package keeps the number of threads that it was compiled with.
@@ -38,24 +39,44 @@ def save_package(
 ) -> None:
     """Compiles `program` with AOTInductor, for the device that it is on, and writes it to `path`.
 
-    The package records its inputs' names, dtypes and shapes, which `sceneops-run` checks.
+    Under any loader, the package takes inputs of any strides, and raises for one of the wrong
+    shape, dtype or device, or if an operator fails.
     `options` are Inductor's, as for `torch.compile`.
     """
-    from torch._inductor import aoti_compile_and_package  # Late, because it takes seconds.
+    # Late, because they take seconds.
+    from torch._inductor import aoti_compile_and_package
 
+    from .guard import guarding
+
+    inputs = find_inputs(program)
+    _require_distinct_examples(program, inputs)
     settings = {**_COMPILER_OPTIONS, **(options or {})}
     settings["aot_inductor.metadata"] = {
         **settings.get("aot_inductor.metadata", {}),
-        METADATA_KEY: describe_inputs(program),
+        METADATA_KEY: describe_inputs(inputs),
     }
     values = (node.meta.get("val") for node in program.graph.nodes)
     find_compilers(any(isinstance(value, Tensor) and value.is_cuda for value in values))
     content = io.BytesIO()
+    tries_small_sizes = settings.get("aot_inductor.check_lowerbound", True)
     with torch.no_grad(), warnings.catch_warnings():
         # Torch warns of its own use of this class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
+        with guarding(program, inputs, tries_small_sizes):
+            aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
     write_whole(path, content.getvalue())
+
+
+def _require_distinct_examples(program: torch.export.ExportedProgram, inputs: list[Input]) -> None:
+    """Given one tensor for two inputs, torch.export reads the last wherever it meant either."""
+    examples = [x for x in tree_leaves(program.example_inputs) if isinstance(x, Tensor)]
+    readers = {id(example): x for example, x in zip(examples, inputs, strict=False) if x.node.users}
+    for example, x in zip(examples, inputs, strict=False):
+        if not x.node.users and (reader := readers.get(id(example))):
+            raise ValueError(
+                f"'{x.name}' and '{reader.name}' were exported with one example tensor, so the "
+                f"program ignores '{x.name}'; export it with a tensor for each"
+            )
 
 
 def find_compilers(for_cuda: bool) -> None:

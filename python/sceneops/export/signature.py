@@ -1,7 +1,9 @@
-"""States a program's inputs in the form that runner/signature.cpp reads.
+"""A program's inputs, and the form of them that runner/signature.cpp reads.
 
 A package knows neither its inputs' names nor their ranks, nor which of their sizes must agree.
 """
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,22 +11,49 @@ from torch import Tensor
 METADATA_KEY = "sceneops.inputs"
 
 
-def describe_inputs(program: torch.export.ExportedProgram) -> str:
-    """Such as "points float32 N0 4;count int64": a name, a dtype and the sizes of each tensor.
+@dataclass(frozen=True)
+class Input:
+    """A tensor that a package takes."""
 
-    A size that may vary is a name, the same wherever the sizes must be equal.
-    """
-    values = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+    node: torch.fx.Node
+    dtypes: list[str]  # Its own, and then uint8 if it is an image.
+    sizes: list[str]  # One that may vary is a name, the same wherever the sizes must be equal.
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def tensor(self) -> Tensor:
+        """The fake tensor that the program was traced with."""
+        return self.node.meta["val"]
+
+
+def find_inputs(program: torch.export.ExportedProgram) -> list[Input]:
+    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     variables: dict[str, str] = {}
 
     def describe_size(size: int | torch.SymInt) -> str:
         text = str(size)
         return text if text.isdigit() else variables.setdefault(text, f"N{len(variables)}")
 
-    entries = []
+    inputs = []
     for name in program.graph_signature.user_inputs:
-        tensor = values.get(name) if isinstance(name, str) else None
-        if isinstance(tensor, Tensor):  # Other arguments are compiled in.
-            dtype = str(tensor.dtype).removeprefix("torch.")
-            entries.append(" ".join([str(name), dtype, *map(describe_size, tensor.shape)]))
-    return ";".join(entries)
+        node = nodes.get(name) if isinstance(name, str) else None
+        # Other arguments are compiled in.
+        if node is not None and isinstance(tensor := node.meta["val"], Tensor):
+            dtypes = [str(tensor.dtype).removeprefix("torch.")]
+            if tensor.is_floating_point() and _is_image(node):
+                dtypes.append("uint8")
+            inputs.append(Input(node, dtypes, [describe_size(size) for size in tensor.shape]))
+    return inputs
+
+
+def describe_inputs(inputs: list[Input]) -> str:
+    """Such as "points float32 N0 4;image float32|uint8 1 3 64 64"."""
+    return ";".join(" ".join([x.name, "|".join(x.dtypes), *x.sizes]) for x in inputs)
+
+
+def _is_image(node: torch.fx.Node) -> bool:
+    """Whether a model takes it as it is, and so would take uint8 in its place."""
+    return any(user.target is torch.ops.sceneops._has_unit_range.default for user in node.users)

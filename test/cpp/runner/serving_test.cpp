@@ -82,6 +82,18 @@ TEST(RunnerSignature, ChecksDtypeRankAndSizes) {
   EXPECT_EQ(verdict(at::zeros({5, 5, 2}, at::kDouble)), misfit + ", got float64 (5, 5, 2)");
 }
 
+TEST(RunnerSignature, AnImageMayHaveEitherDtype) {
+  const auto verdict = [](at::ScalarType dtype) {
+    const std::vector<NamedArray> arrays = {{"x.npy", at::zeros({2}, dtype)}};
+    return complaint([&] { check_signature(parse_signature("x float32|uint8 2"), arrays); });
+  };
+  EXPECT_EQ(verdict(at::kFloat), "none");
+  EXPECT_EQ(verdict(at::kByte), "none");
+  EXPECT_EQ(
+      verdict(at::kChar),
+      "argument 'x': x.npy: the package was compiled for float32 or uint8 (2,), got int8 (2,)");
+}
+
 TEST(RunnerJson, ReadsNestedValuesAndRefusesACutOffText) {
   const std::string text = R"([1, {"a": null, "b": ["x\"]\\", []]}])";
   const Json json = parse_json(text);

@@ -5,7 +5,9 @@ import torch
 from sceneops.models import RetinaNet
 from sceneops.models.retinanet.resizing import resize_within
 
+from sceneops.export import save_package
 from support import detectors
+from support.runner import QUICK_COMPILATION, slow
 from support.running import saved_and_loaded
 
 pytestmark = [
@@ -63,13 +65,22 @@ def test_export_with_dynamic_sizes():
     assert_follows_sizes(program.module(), network)
 
 
+class Resize(torch.nn.Module):
+    def forward(self, images):
+        return resize_within(images, 128, 224)
+
+
+@slow
+def test_a_package_resizes_as_eager_does(tmp_path):
+    program = torch.export.export(Resize(), (torch.rand(2, 3, 40, 50),), dynamic_shapes=DYNAMIC)
+    save_package(program, tmp_path / "resize.pt2", QUICK_COMPILATION)
+    resize = torch._inductor.aoti_load_package(str(tmp_path / "resize.pt2"))
+    for images in (torch.rand(1, 3, 98, 98), torch.rand(3, 3, 20, 448)):
+        torch.testing.assert_close(resize(images), Resize()(images), rtol=0, atol=1e-4)
+
+
 def test_exported_size_arithmetic_can_be_saved(tmp_path):
     """Saving knows few operations on floats. The whole model takes too long to try it on."""
-
-    class Resize(torch.nn.Module):
-        def forward(self, images):
-            return resize_within(images, 128, 224)
-
     program = torch.export.export(Resize(), (torch.rand(2, 3, 40, 50),), dynamic_shapes=DYNAMIC)
     torch.export.save(program, tmp_path / "resize.pt2")
     resize = torch.export.load(tmp_path / "resize.pt2").module()

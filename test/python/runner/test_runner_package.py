@@ -1,24 +1,16 @@
 """sceneops-run takes AOTInductor packages, and explains what is wrong with one."""
 
 import json
-import os
 import platform
 import zipfile
 
 import pytest
 import torch
-from filelock import FileLock
 from torch import nn
 
 import sceneops
 from sceneops.export import save_package
-from support.runner import slow
-
-QUICK_COMPILATION = {
-    "aot_inductor.compile_wrapper_opt_level": "O0",
-    "aot_inductor.precompile_headers": False,
-    "cpp.vec_isa_ok": False,
-}
+from support.runner import QUICK_COMPILATION, compiled_once, slow
 
 
 class Nearest(nn.Module):
@@ -42,18 +34,15 @@ def clouds(batch=2, points=5):
     return torch.rand(batch, points, 3), torch.rand(batch, 7, 3), torch.full((batch,), points)
 
 
-@pytest.fixture(scope="session")
+def export_nearest():
+    batch, points = torch.export.Dim("batch"), torch.export.Dim("points")
+    shapes = [{0: batch, 1: points}, {0: batch}, {0: batch}]
+    return torch.export.export(Nearest(), clouds(), dynamic_shapes=shapes)
+
+
+@pytest.fixture
 def package(tmp_path_factory):
-    """Compiled once, however many processes run the tests."""
-    folder = tmp_path_factory.getbasetemp()
-    path = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "nearest.pt2"
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            batch, points = torch.export.Dim("batch"), torch.export.Dim("points")
-            shapes = [{0: batch, 1: points}, {0: batch}, {0: batch}]
-            program = torch.export.export(Nearest(), clouds(), dynamic_shapes=shapes)
-            save_package(program, path, QUICK_COMPILATION)
-    return path
+    return compiled_once(tmp_path_factory, "nearest", export_nearest)
 
 
 @pytest.fixture
@@ -120,8 +109,12 @@ def test_inputs_that_do_not_fit_are_named(runner, package):
 
 
 @slow
-def test_a_package_from_torch_alone_checks_its_inputs_too(runner, package):
-    plain = altered(package, runner, {"sceneops.inputs": None})
+@pytest.mark.filterwarnings("ignore:.*LeafSpec")
+def test_a_package_from_torch_alone_is_checked_and_gives_an_operators_cause(runner):
+    plain = runner.folder / "plain.pt2"
+    torch._inductor.aoti_compile_and_package(
+        export_nearest(), package_path=str(plain), inductor_configs=dict(QUICK_COMPILATION)
+    )
     x, y, lengths = inputs = clouds()
     assert runner.error(plain, x, y[:, :6], lengths).startswith(
         "forward failed: input 2: unmatched dim value at 1, expected: 7, but got: 6 (inputs: "
@@ -129,16 +122,11 @@ def test_a_package_from_torch_alone_checks_its_inputs_too(runner, package):
     assert runner.error(plain, x, y).startswith(
         "forward failed: expected inputs vector size to be 3, but got 2 (inputs: "
     )
-    assert_nearest(runner(plain, *inputs), inputs)
-
-
-@slow
-def test_a_failing_operator_gives_its_cause(runner, package):
-    x, y, lengths = clouds()
     with pytest.raises(ValueError, match="x_lengths") as eager:
         sceneops.chamfer(x, y, lengths + 1)
-    message = runner.error(package, x, y, lengths + 1)
+    message = runner.error(plain, x, y, lengths + 1)
     assert message.startswith(f"forward failed: {eager.value} (inputs: input1.npy")
+    assert_nearest(runner(plain, *inputs), inputs)
 
 
 def test_a_package_for_other_hardware_is_refused(runner, hollow_package):

@@ -7,12 +7,30 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 
 import sceneops
+from sceneops.export import save_package
 
 slow = pytest.mark.skipif(
     not os.environ.get("SCENEOPS_SLOW_TESTS"), reason="set SCENEOPS_SLOW_TESTS=1 to compile this"
 )
+
+QUICK_COMPILATION = {
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.precompile_headers": False,
+    "cpp.vec_isa_ok": False,
+}
+
+
+def compiled_once(tmp_path_factory, name: str, export) -> Path:
+    """The package of the program that `export` gives, however many processes run the tests."""
+    folder = tmp_path_factory.getbasetemp()
+    path = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / f"{name}.pt2"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            save_package(export(), path, QUICK_COMPILATION)
+    return path
 
 
 class Runner:
