@@ -4,6 +4,10 @@
 # 9.0, so that PTX serves every later GPU, those between the listed ones too.
 function(sceneops_default_architectures result cuda_version)
   set(architectures "7.5 8.0 8.6 9.0+PTX")
+  # Jetson Orin runs neither 8.0 nor 8.6 code, and the PTX is too new for it.
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(architectures "7.5 8.0 8.6 8.7 9.0+PTX")
+  endif()
   if(cuda_version VERSION_GREATER_EQUAL 12.8)
     string(APPEND architectures " 10.0 12.0")
   endif()

@@ -18,6 +18,8 @@ else()
     set(obstacle "no CUDA toolkit was found")
   elseif(NOT CUDAToolkit_VERSION_MAJOR EQUAL torch_cuda_major)
     set(obstacle "the toolkit is CUDA ${CUDAToolkit_VERSION}, but torch uses ${TORCH_CUDA_VERSION}")
+  elseif(CUDAToolkit_VERSION VERSION_LESS 12.5) # It brought cudaGetDriverEntryPointByVersion.
+    set(obstacle "the toolkit is CUDA ${CUDAToolkit_VERSION}, but sceneops needs 12.5 or later")
   endif()
 endif()
 

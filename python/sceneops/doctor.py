@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _PACKAGE = Path(__file__).parent
 _COOPERATIVE_CAPABILITY = (6, 0)
+# Jetson GPUs run no other GPU's machine code, and no other GPU runs theirs.
+_TEGRA_CAPABILITIES = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 
 
 class Probe(NamedTuple):
@@ -137,6 +139,8 @@ def has_code_for(architectures: str, capability: tuple[int, int]) -> bool:
             serves = capability == built
         elif (only_ptx or also_ptx) and not variant:
             serves = capability >= built
+        elif _TEGRA_CAPABILITIES & {built, capability}:
+            serves = capability == built
         else:
             serves = capability >= built and capability[0] == built[0]
         if serves:
@@ -194,8 +198,8 @@ def _check_gpus(package: Any, build: Build, gpus: Sequence[Gpu], rebuild: str) -
         if not build.cuda:
             problems.append(
                 f"{gpu.name} cannot be used: sceneops was built for the CPU only "
-                f"({build.why_no_cuda}). With a toolkit of torch's CUDA major version on PATH, "
-                f"run: CMAKE_ARGS=-DSCENEOPS_CUDA=ON {rebuild}"
+                f"({build.why_no_cuda}). With a toolkit on PATH that has torch's CUDA major "
+                f"version and is 12.5 or later, run: CMAKE_ARGS=-DSCENEOPS_CUDA=ON {rebuild}"
             )
         elif not has_code_for(build.architectures, gpu.capability):
             problems.append(

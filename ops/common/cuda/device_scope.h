@@ -5,6 +5,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "ops/common/cuda/check.h"
+#include "ops/common/cuda/driver.h"
 #include "ops/common/cuda/gpu.h"
 
 namespace sceneops {
@@ -18,7 +19,8 @@ class DeviceScope {
   Gpu gpu() const {
     const c10::DeviceIndex index = guard_.current_device().index();
     const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(index);
-    return {c10::cuda::getCurrentCUDAStream(index), properties.multiProcessorCount,
+    cudaStream_t stream = c10::cuda::getCurrentCUDAStream(index);
+    return {stream, multiprocessors_of(stream, properties.multiProcessorCount),
             static_cast<int>(properties.sharedMemPerBlockOptin)};
   }
 

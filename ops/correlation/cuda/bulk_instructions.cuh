@@ -6,6 +6,7 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
+#include "ops/common/cuda/driver.h"
 #include "ops/correlation/cuda/instructions.cuh"
 
 // Lets a kernel hand the engine the address of one of its parameters.
@@ -13,6 +14,14 @@
 #define SCENEOPS_GRID_CONSTANT __grid_constant__
 #else
 #define SCENEOPS_GRID_CONSTANT
+#endif
+
+// On sm_120, a copy to `shared::cluster` compiles to a call into the driver, which reserves memory
+// for its stack. Toolkits before 12.8 know no other destination.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define SCENEOPS_BULK_DESTINATION "shared::cta"
+#else
+#define SCENEOPS_BULK_DESTINATION "shared::cluster"
 #endif
 
 namespace sceneops::correlation_ops {
@@ -23,15 +32,8 @@ constexpr int kBulkArchitecture = 90;
 inline bool describe_float_tensor(CUtensorMap& map, void* data, const cuuint64_t* extents,
                                   const cuuint64_t* outer_strides, const cuuint32_t* box,
                                   const cuuint32_t* steps) {
-  // Looked up at run time, so that the library loads on machines with no driver.
-  static const auto encode = [] {
-    void* function = nullptr;
-    if (cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault) != cudaSuccess) {
-      cudaGetLastError();
-    }
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
+  static const auto encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", 12000);
   return encode != nullptr && encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 4, data, extents,
                                      outer_strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                                      CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -85,11 +87,11 @@ __device__ __forceinline__ void start_bulk_copy([[maybe_unused]] float* shared,
                                                 [[maybe_unused]] int image,
                                                 [[maybe_unused]] CopyBarrier& barrier) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(x), "r"(y), "r"(channel), "r"(image), "r"(shared_address(&barrier))
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.4d." SCENEOPS_BULK_DESTINATION
+               ".global.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(shared)),
+               "l"(&map), "r"(x), "r"(y), "r"(channel), "r"(image), "r"(shared_address(&barrier))
+               : "memory");
 #endif
 }
 

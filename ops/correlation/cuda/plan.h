@@ -3,6 +3,8 @@
 
 #pragma once
 
+#include <cstddef>
+
 #include "ops/common/maps.h"
 #include "ops/correlation/geometry.h"
 

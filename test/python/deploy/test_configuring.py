@@ -30,14 +30,19 @@ def test_a_build_without_torch_says_what_to_do(tmp_path):
     assert "pip install --no-build-isolation" in message
 
 
+def make_nvcc(folder):
+    nvcc = folder / "nvcc"
+    nvcc.write_text("#!/bin/sh\nprintf 'compute_%s\\n' 75 80 86 87 90 120 100\n")
+    nvcc.chmod(0o755)
+
+
 @pytest.fixture
 def choosing(tmp_path):
     """The command that prints CMake's architectures for a list, or for a toolkit's default."""
-    nvcc = tmp_path / "nvcc"
-    nvcc.write_text("#!/bin/sh\nprintf 'compute_%s\\n' 75 80 86 90 120 100\n")
-    nvcc.chmod(0o755)
+    make_nvcc(tmp_path)
     body = """
 include("${CHECKOUT}/cmake/Architectures.cmake")
+set(CMAKE_SYSTEM_PROCESSOR ${PROCESSOR})
 if(DEFINED CUDA)
   sceneops_default_architectures(LIST ${CUDA})
 endif()
@@ -58,14 +63,53 @@ message(STATUS "<${chosen}>")
     ],
 )
 def test_architectures(choosing, option, expected):
-    assert f"<{expected}>" in output_of(*choosing, option)
+    assert f"<{expected}>" in output_of(*choosing, option, "-DPROCESSOR=x86_64")
+
+
+def test_the_default_on_arm_serves_jetson_orin(choosing):
+    output = output_of(*choosing, "-DCUDA=12.6.68", "-DPROCESSOR=aarch64")
+    assert "<75-real;80-real;86-real;87-real;90>" in output
+
+
+@pytest.fixture
+def with_cuda_12(tmp_path):
+    """The command that decides on CUDA for a described toolkit, and prints the decision."""
+    (tmp_path / "FindCUDAToolkit.cmake").write_text("""
+set(CUDAToolkit_FOUND ON)
+set(CUDAToolkit_VERSION_MAJOR 12)
+set(CUDAToolkit_NVCC_EXECUTABLE "${CMAKE_SOURCE_DIR}/nvcc")
+""")
+    body = """
+set(CMAKE_MODULE_PATH "${CMAKE_SOURCE_DIR}")
+set(TORCH_CUDA_VERSION 12.6)
+add_library(sceneops_torch_cuda INTERFACE)
+macro(enable_language)
+endmacro()
+include("${CHECKOUT}/cmake/Cuda.cmake")
+message(STATUS "<${SCENEOPS_BUILD_SUMMARY}>")
+"""
+    make_nvcc(tmp_path)
+    return *project(tmp_path, body), "-DTORCH_CUDA_ARCH_LIST=8.0"
+
+
+@pytest.mark.parametrize("version", ["12.0.140", "12.4.131"])
+def test_a_toolkit_that_is_too_old_is_refused_by_name(with_cuda_12, version):
+    command = *with_cuda_12, f"-DCUDAToolkit_VERSION={version}"
+    reason = f"the toolkit is CUDA {version}, but sceneops needs 12.5 or later"
+    assert f"<for the CPU only ({reason})>" in output_of(*command)
+    assert reason in error_of(*command, "-DSCENEOPS_CUDA=ON")
+
+
+def test_the_oldest_toolkit_that_serves(with_cuda_12):
+    output = output_of(*with_cuda_12, "-DCUDAToolkit_VERSION=12.5.40")
+    assert "<with CUDA 12.5.40 for 8.0>" in output
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("8.0 Hopper", "expected entries like 8.0, 9.0+PTX or compute_75, got 'Hopper'"),
-        ("6.1", "cannot compile for 6.1, only for 7.5 8.0 8.6 9.0 10.0 12.0"),
+        ("6.1", "cannot compile for 6.1, only for 7.5 8.0 8.6 8.7 9.0 10.0 12.0"),
         (",", "names no architecture"),
     ],
 )
