@@ -5,6 +5,7 @@ if(NOT TARGET GTest::gtest_main)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/test/cpp/launch/[^/]+$")
 add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources}
   # The library hides these, and they need neither torch nor a GPU.
   "${PROJECT_SOURCE_DIR}/ops/correlation/route.cpp"
@@ -14,3 +15,8 @@ target_link_libraries(sceneops-tests PRIVATE
 sceneops_group_all(sceneops-tests)
 # Optimising test bodies would only lengthen the build.
 target_compile_options(sceneops-tests PRIVATE -O0)
+
+if(SCENEOPS_WITH_CUDA)
+  add_subdirectory(launch)
+  add_dependencies(sceneops-tests sceneops-launch-tests)
+endif()
