@@ -10,7 +10,7 @@ import sceneops
 from sceneops.convert import convert_file
 from sceneops.doctor import run_doctor
 
-_DEMO_PACKAGES = ("PIL", "skimage")
+_DEMO_PACKAGES = ("PIL", "skimage", "tifffile")
 _STILL_NEEDS_TORCHVISION = 3  # An exit status; argparse has taken 2.
 
 
@@ -79,7 +79,7 @@ def _add_export_options(export: argparse.ArgumentParser) -> None:
     export.add_argument(
         "--weights",
         metavar="FILE",
-        help="a state dict (default: the shipped weights for pwcnet, random ones for the others)",
+        help="a checkpoint (default: the shipped weights for pwcnet, random ones for the others)",
     )
     export.add_argument(
         "--device",

@@ -15,7 +15,7 @@ import sceneops
 from sceneops import _torchscript
 from sceneops._files import would_replace, write_whole
 from sceneops.flow import end_point_error, to_colour, write_flo
-from sceneops.flow.frames import Array, motorcycle_pair, read_frame
+from sceneops.flow.frames import Array, motorcycle_pair, read_pair
 from sceneops.models import PWCNet
 
 _TIMED_CALLS = {"cpu": 2, "cuda": 20}
@@ -26,7 +26,7 @@ def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> N
     device = _choose_device(device)
     truth = None
     if frame_paths:
-        frame1, frame2 = _read_pair(*frame_paths)
+        frame1, frame2 = read_pair(*frame_paths)
     else:
         frame1, frame2, truth = motorcycle_pair()
     model_path, flo_path, picture_path = (output / x for x in ("pwcnet.pt", "flow.flo", "flow.png"))
@@ -56,16 +56,6 @@ def _choose_device(requested: str | None) -> str:
         )
         raise ValueError(f"cannot use CUDA: {reason}")
     return requested or ("cuda" if has_cuda else "cpu")
-
-
-def _read_pair(path1: Path, path2: Path) -> tuple[Array, Array]:
-    frame1, frame2 = read_frame(path1), read_frame(path2)
-    if frame1.shape != frame2.shape:
-        raise ValueError(
-            f"the frames must have one size, but {path1} is {_size(frame1)} "
-            f"and {path2} is {_size(frame2)}"
-        )
-    return frame1, frame2
 
 
 def _refuse_to_overwrite(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:

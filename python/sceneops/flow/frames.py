@@ -1,30 +1,57 @@
 """Frames to estimate flow on, as (H,W,3) float32 RGB in 0..1. Needs the `demo` extra."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import skimage.data
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 
 from .field import UNKNOWN
+from .images import decode
 
 Array = NDArray[np.float32]
 
+_WHITE_16 = 65535
+# Cameras put samples of so many bits into 16-bit files as they are.
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+# Two frames of one scene are closer than this in brightness.
+_MOST_GAIN = 8
+
 
 def read_frame(path: str | os.PathLike[str]) -> Array:
-    """Reads an image the way a viewer shows it, without its alpha channel.
+    """Reads an image the way a viewer shows it, with every level and without its alpha channel.
 
     Float and 32-bit images state no range, so theirs must plainly be 0..1, 0..255 or 0..65535.
     Raises `OSError` if the file cannot be opened, and `ValueError` if it cannot be decoded.
     """
-    with open(path, "rb") as file:
-        try:
-            return _to_rgb(Image.open(file))
-        except UnidentifiedImageError as error:
-            raise ValueError(f"{path}: not an image in a known format") from error
-        except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-            raise ValueError(f"{path}: cannot decode the image: {error}") from error
+    return _to_frame(*_read(path))
+
+
+def read_pair(path1: str | os.PathLike[str], path2: str | os.PathLike[str]) -> tuple[Array, Array]:
+    """As `read_frame`, for two frames of one size.
+
+    Data of 8, 10, 12 or 14 bits in 16-bit files is stretched to 0..1, alike in both frames.
+    """
+    images = _read(path1), _read(path2)
+    sizes = [f"{samples.shape[1]}x{samples.shape[0]}" for samples, _ in images]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"the frames must have one size, but {path1} is {sizes[0]} and {path2} is {sizes[1]}"
+        )
+    depths = [_bits_in_use(samples) for samples, white in images if white == _WHITE_16]
+    frame1, frame2 = (
+        _to_frame(samples, 2 ** max(depths) - 1 if white == _WHITE_16 else white)
+        for samples, white in images
+    )
+    darker, brighter = sorted([frame1.mean(), frame2.mean()])
+    if len(set(depths)) > 1 and brighter > _MOST_GAIN * darker:
+        raise ValueError(
+            f"{path1} holds {depths[0]}-bit values and {path2} {depths[1]}-bit ones; "
+            "save both frames with one scale"
+        )
+    return frame1, frame2
 
 
 def motorcycle_pair() -> tuple[Array, Array, Array]:
@@ -36,21 +63,32 @@ def motorcycle_pair() -> tuple[Array, Array, Array]:
     return left / np.float32(255), right / np.float32(255), flow
 
 
-def _to_rgb(image: Image.Image) -> Array:
-    # Pillow widens the 16-bit greys of some formats to its 32-bit mode.
-    is_16_bit = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        # Pillow would clip deep greys at 255 instead of scaling them.
-        grey = np.asarray(image, np.float32)
-        white = 65535 if is_16_bit and image.mode != "F" else _infer_white(grey)
-        return np.repeat(np.nan_to_num(grey / white).clip(0, 1)[..., None], 3, axis=2)
-    # Going through RGBA suits palettes with transparency too.
-    return np.asarray(image.convert("RGBA"))[..., :3] / np.float32(255)
+def _read(path: str | os.PathLike[str]) -> tuple[Array, int]:
+    """The samples, and the value that a viewer shows as white."""
+    content = Path(path).read_bytes()
+    try:
+        samples, white = decode(content)
+        values = samples.astype(np.float32)
+        return values, white or _infer_white(values)
+    except UnidentifiedImageError as error:
+        raise ValueError(f"{path}: not an image in a known format") from error
+    except Exception as error:  # The decoders raise many types for a damaged file.
+        raise ValueError(f"{path}: cannot decode the image: {error}") from error
 
 
-def _infer_white(grey: Array) -> int:
-    values = grey[np.isfinite(grey)]
+def _to_frame(samples: Array, white: int) -> Array:
+    frame = np.nan_to_num(samples / np.float32(white)).clip(0, 1)
+    return np.repeat(frame, 3 // frame.shape[2], axis=2)
+
+
+def _bits_in_use(samples: Array) -> int:
+    # At any depth, the highest value may mark dead or saturated pixels.
+    highest = samples.max(initial=0, where=samples < _WHITE_16)
+    return next(bits for bits in _SENSOR_BITS if highest < 2**bits)
+
+
+def _infer_white(samples: Array) -> int:
+    values = samples[np.isfinite(samples)]
     low, high = (values.min(), values.max()) if values.size else (0, 0)
     for white in (1, 255, 65535):
         # Resampling overshoots a little. A nearly black result means that the guess is wrong.

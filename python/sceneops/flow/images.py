@@ -1,0 +1,72 @@
+"""Decodes an image file without losing any of its levels."""
+
+import io
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+_TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_BIT_DEPTH = 24  # Its offset in the file.
+
+Samples = NDArray[np.integer | np.floating]
+
+
+def decode(content: bytes) -> tuple[Samples, int | None]:
+    """Returns upright (H,W,3) RGB or (H,W,1) grey samples, and white if the file states it."""
+    # Pillow keeps only 8 bits of a colour channel.
+    if content.startswith(_TIFF_MAGICS) and (samples := _deep_colour_tiff(content)) is not None:
+        return samples, 65535 if samples.dtype == np.uint16 else None
+    image = Image.open(io.BytesIO(content))
+    if image.mode == "F" or image.mode.startswith("I"):
+        # Pillow widens the 16-bit greys of some formats to its 32-bit mode.
+        is_16_bit = image.mode != "F" and (image.mode != "I" or image.format in ("PNG", "PPM"))
+        return np.asarray(ImageOps.exif_transpose(image))[..., None], 65535 if is_16_bit else None
+    if (white := _stated_white(image, content)) > 255:
+        image.load()  # It says more than OpenCV about a damaged file.
+        return _with_opencv(content), white
+    # Going through RGBA suits palettes with transparency too.
+    return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3], 255
+
+
+def _stated_white(image: Image.Image, content: bytes) -> int:
+    if image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
+        return 65535
+    if image.format == "PPM" and image.mode == "RGB":
+        ((decoder, _, _, arguments),) = image.tile  # type: ignore[attr-defined]
+        return 255 if decoder == "raw" else arguments[1]
+    return 255
+
+
+def _deep_colour_tiff(content: bytes) -> Samples | None:
+    with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+        page = tiff.pages.first
+        if page.photometric != tifffile.PHOTOMETRIC.RGB or np.max(page.bitspersample) <= 8:
+            return None
+        # tifffile needs a further package for LZW, and OpenCV scrambles separate planes.
+        if page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
+            return _with_opencv(content)
+        planes = page.asarray()[:3]
+        orientation = page.tags.valueof("Orientation", 1)
+    if orientation > 4:
+        planes = planes.swapaxes(1, 2)
+    flips = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}.get(orientation, ())
+    return np.flip(planes, flips).transpose(1, 2, 0)
+
+
+def _with_opencv(content: bytes) -> Samples:
+    try:
+        import cv2  # Late, because no other image needs it.
+    except ImportError:
+        raise ValueError(
+            "colour of more than 8 bits needs OpenCV: pip install opencv-python-headless"
+        ) from None
+    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    try:
+        bgr = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    finally:
+        cv2.utils.logging.setLogLevel(level)
+    if bgr is None:
+        raise ValueError("it is damaged, or OpenCV does not know its type of samples")
+    return bgr[..., ::-1]
