@@ -2,14 +2,14 @@
 
 import argparse
 import math
-import pickle
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
-from sceneops.models import PointPillars
+from sceneops.models import PointPillars, load_checkpoint
 from torch import Tensor
 
 import sceneops
@@ -19,14 +19,47 @@ PIXELS_PER_PILLAR = 3
 CLASS_COLOURS = ("#ff5d8f", "#ffd23f", "#3ddc84")
 # A pillar's colour runs from the first to the second with the height of its highest point.
 LOW_COLOUR, HIGH_COLOUR = (30, 70, 150), (235, 245, 255)
-ROW_BYTES = 16
+KITTI_COLUMNS = 4
+# In metres, the range in which the largest value of any sweep lies.
+LEAST_REACH, MOST_REACH = 1e-2, 1e7
 
 
-def read_sweep(path: Path) -> Tensor:
+def read_sweep(path: Path, columns: int | None) -> Tensor:
+    """The first four values of each row. The file does not say how long its rows are."""
     content = path.read_bytes()
-    if len(content) % ROW_BYTES:
-        raise ValueError(f"{path}: is not made of float32 rows of x, y, z and reflectance")
-    return torch.from_numpy(np.frombuffer(content, "<f4").reshape(-1, 4).copy())
+    values = np.frombuffer(content, "<f4", count=len(content) // 4)
+    reach = np.abs(values[np.isfinite(values)]).max(initial=0)
+    if reach > MOST_REACH or 0 < reach < LEAST_REACH:
+        raise ValueError(f"{path}: is not raw float32; save it with .astype('float32').tofile()")
+    if columns is None and (apparent := apparent_columns(values)) != KITTI_COLUMNS:
+        raise ValueError(
+            f"{path}: seems to have {apparent} columns, not KITTI's x, y, z and reflectance; "
+            "give their number with --columns"
+        )
+    columns = columns or KITTI_COLUMNS
+    if len(content) % (4 * columns):
+        raise ValueError(f"{path}: is not made of float32 rows of {columns}")
+    return torch.from_numpy(values.reshape(-1, columns)[:, :KITTI_COLUMNS].copy())
+
+
+def apparent_columns(values: NDArray[np.float32]) -> int:
+    """The shortest row length under which columns differ clearly more than under KITTI's.
+
+    With a wrong length, each column is a like mixture of the true ones.
+    """
+    if values.size < 100:  # Too few to tell.
+        return KITTI_COLUMNS
+    sizes = np.abs(np.nan_to_num(values))
+    ranks = np.searchsorted(np.sort(sizes), sizes)  # These mind neither units nor outliers.
+    spreads = {
+        columns: ranks[: ranks.size // columns * columns].reshape(-1, columns).mean(0).var()
+        for columns in range(3, 9)
+    }
+    widest = max(spreads.values())
+    by_chance = 30 * ranks.var() / ranks.size
+    if spreads[KITTI_COLUMNS] >= 0.9 * widest - by_chance:
+        return KITTI_COLUMNS
+    return min(columns for columns, spread in spreads.items() if spread >= 0.9 * widest)
 
 
 def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
@@ -38,18 +71,7 @@ def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
             if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
                 torch.nn.init.kaiming_normal_(layer.weight)
         return model
-    try:
-        state = torch.load(checkpoint, map_location="cpu")
-        model.load_state_dict(state.get("state_dict", state))
-    except pickle.UnpicklingError:
-        raise ValueError(
-            f"{checkpoint}: is not a state dict, or holds more than tensors; if you trust it, load "
-            'it with weights_only=False and save its "state_dict" alone'
-        ) from None
-    except (RuntimeError, EOFError, AttributeError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise ValueError(f"{checkpoint}: is not a state dict of this model: {reason}") from None
-    return model
+    return load_checkpoint(model, checkpoint)
 
 
 def draw_pillars(points: Tensor, model: PointPillars) -> tuple[Image.Image, int]:
@@ -84,7 +106,9 @@ def run(options: argparse.Namespace) -> None:
     for path in filter(None, (options.sweep, options.checkpoint)):
         if would_replace(options.output, path):
             raise ValueError(f"{options.output}: is an input; name another file for the picture")
-    points = read_sweep(options.sweep)
+    if options.columns is not None and options.columns < KITTI_COLUMNS:
+        raise ValueError(f"expected --columns of 4 or more, got {options.columns}")
+    points = read_sweep(options.sweep, options.columns)
     model = load_model(options.checkpoint, options.dynamic)
     with torch.inference_mode():
         boxes, _, labels, count = (result[0] for result in model(points))
@@ -104,6 +128,7 @@ def run(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweep", type=Path, help="a .bin file of float32 x, y, z, reflectance")
+    parser.add_argument("--columns", type=int, help="the values in a row: 5 for nuScenes")
     parser.add_argument("--checkpoint", type=Path, help="weights in mmdetection3d's KITTI layout")
     parser.add_argument("--dynamic", action="store_true", help="use the dynamic encoder")
     parser.add_argument("--output", type=Path, default=Path("pillars.png"), help="the picture")

@@ -1,11 +1,8 @@
 """Translates the published checkpoint layouts into the parameter names of `PWCNet`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 
 @dataclass(frozen=True)
@@ -29,26 +26,6 @@ class Layout:
             elif layer not in self.unused_layers:
                 translated[key] = value
         return translated
-
-
-def read(path: str | os.PathLike[str]) -> Any:
-    """Loads a checkpoint file without running any code that it may hold."""
-    with open(path, "rb") as file:
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise ValueError(
-                f"PWCNet: {path} is not a PyTorch checkpoint of tensors that this torch reads"
-            ) from error
-
-
-def unwrap(checkpoint: object) -> dict[str, Any]:
-    """Takes the weights out of a `state_dict` entry and drops DataParallel's prefix."""
-    if not isinstance(checkpoint, Mapping):
-        raise TypeError(f"PWCNet: expected a state dict, got {type(checkpoint).__name__}")
-    if "state_dict" in checkpoint:
-        return unwrap(checkpoint["state_dict"])
-    return {str(key).removeprefix("module."): value for key, value in checkpoint.items()}
 
 
 def find_layout(weights: Mapping[str, Any]) -> Layout | None:

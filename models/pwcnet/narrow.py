@@ -1,5 +1,6 @@
 """A narrow PWC-Net, arranged to learn in minutes."""
 
+import io
 import os
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sceneops._files import write_whole
+
+from ..checkpoint import read_checkpoint
 from ..images import nan_unless
 from . import checkpoints
 from .layers import (
@@ -90,9 +94,9 @@ class NarrowPWCNet(nn.Module):
 
     @classmethod
     def from_weights(cls, path: str | os.PathLike[str]) -> "NarrowPWCNet":
-        """Reads a file that `save_weights` wrote; the network is in float32 and eval mode."""
+        """Builds the network, in float32 and eval mode, from a checkpoint file."""
         model = cls()
-        weights = checkpoints.unwrap(checkpoints.read(path))
+        weights = read_checkpoint(path)
         if not checkpoints.is_narrow(weights):
             raise ValueError(
                 f"NarrowPWCNet: {path} does not hold the narrow network's weights; "
@@ -101,12 +105,18 @@ class NarrowPWCNet(nn.Module):
         model.load_state_dict(weights)
         return model.eval()
 
-    def save_weights(self, path: Path) -> None:
-        """Writes the weights in float16. An interruption leaves the previous file whole."""
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Writes the weights in float16. A failure leaves the previous file whole."""
         weights = {name: x.half().cpu().contiguous() for name, x in self.state_dict().items()}
-        partial = path.with_name(f"{path.name}.partial")
-        torch.save(weights, partial)
-        partial.replace(path)
+        for name, values in weights.items():
+            if not values.isfinite().all():
+                raise ValueError(
+                    f"NarrowPWCNet: {name} is not finite in float16, so training has diverged; "
+                    f"{path} is left as it was"
+                )
+        content = io.BytesIO()
+        torch.save(weights, content)
+        write_whole(path, content.getvalue())
 
     def _cosines(self, features1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
         # What all pixels have in common would push every cosine towards 1.

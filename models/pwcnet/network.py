@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from ..checkpoint import find_state_dict, read_checkpoint
 from ..images import nan_unless
 from . import checkpoints
 from .layers import (
@@ -93,9 +95,9 @@ class PWCNet(nn.Module):
         The layout may be NVlabs', sniklaus' or this class's own.
         """
         if isinstance(checkpoint, str | os.PathLike):
-            checkpoint = checkpoints.read(checkpoint)
+            checkpoint = read_checkpoint(checkpoint)
         model = cls()
-        weights = checkpoints.unwrap(checkpoint)
+        weights = find_state_dict(checkpoint)
         if checkpoints.is_narrow(weights):
             raise ValueError(
                 "PWCNet: these are the narrow network's weights; "
@@ -115,10 +117,23 @@ class PWCNet(nn.Module):
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
         """As `torch.nn.Module.load_state_dict`, and takes the NVlabs and sniklaus layouts too."""
-        weights = checkpoints.unwrap(state_dict)
+        weights = find_state_dict(state_dict)
         layout = checkpoints.find_layout(weights)
         if layout is None:
             return super().load_state_dict(weights, strict, assign)
         mismatches = super().load_state_dict(layout.translate(weights), strict, assign)
         self.warp.mask_threshold = layout.mask_threshold
         return mismatches
+
+    # The weights go with their mask. It is no buffer, which `.half()` would round.
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        threshold = getattr(self.warp, "mask_threshold", None)  # `warp` may have been replaced.
+        if threshold not in (None, checkpoints.NVLABS.mask_threshold):
+            destination[f"{prefix}mask_threshold"] = torch.tensor(threshold, dtype=torch.float64)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        if (threshold := state_dict.pop(f"{prefix}mask_threshold", None)) is not None:
+            self.warp.mask_threshold = float(threshold)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)

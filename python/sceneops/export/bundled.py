@@ -9,9 +9,10 @@ from torch import nn
 
 import sceneops
 from sceneops._files import would_replace
+from sceneops.models import read_checkpoint
 
 from .formats import find_compilers, save_package, save_torchscript
-from .weights import build_pointpillars, build_pwcnet, build_retinanet, read_weights
+from .weights import build_pointpillars, build_pwcnet, build_retinanet
 
 MODELS = ("pwcnet", "retinanet", "pointpillars")
 SUFFIXES = (".pt", ".pt2")
@@ -69,8 +70,8 @@ def build_model(
     name: str, weights: str | os.PathLike[str] | None, resize: tuple[int, int] | None = None
 ) -> nn.Module:
     """The eager model that `export_model` writes, on the CPU."""
+    state = None if weights is None else read_checkpoint(weights)
     try:
-        state = None if weights is None else read_weights(weights)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             if name == "retinanet":

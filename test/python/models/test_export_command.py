@@ -64,7 +64,7 @@ def test_the_weights_choose_retinanets_version_and_classes():
         ("pwcnet absent/new.pt2", "absent/new.pt2: No such file or directory"),
         ("pwcnet old.pt --weights old.pt", "old.pt: is the file of weights; choose another name"),
         ("pwcnet old.pt --weights absent", "absent: No such file or directory"),
-        ("pwcnet new.pt --weights old.pt", "old.pt: is not a state dict that holds only tensors"),
+        ("pwcnet new.pt --weights old.pt", "old.pt: is not a PyTorch checkpoint"),
         ("pwcnet old.pt --size 0 9", "expected size to be two positive integers, got (0, 9)"),
         ("pwcnet old.pt --batch 0", "expected batch to be positive, got 0"),
         ("retinanet old.pt --resize 9 8", "expected resize to give the short side first"),
@@ -87,7 +87,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(words, message, capsys, mon
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        ({}, r"it lacks voxel_encoder\S+ and \d+ more$"),
+        ({"fc.weight": torch.ones(2)}, r"it lacks voxel_encoder\S+ and \d+ more$"),
         ({"bbox_head.conv_cls.bias": torch.ones(2)}, "size mismatch for bbox_head.conv_cls.bias"),
     ],
 )

@@ -85,7 +85,8 @@ def test_the_example_draws_pillars_and_boxes(example, capsys):
     [
         (["absent.bin"], "No such file"),
         (["cut.bin"], "cut.bin: is not made of float32 rows"),
-        (["sweep.bin", "--checkpoint", "cut.bin"], "cut.bin: is not a state dict"),
+        (["sweep.bin", "--checkpoint", "cut.bin"], "cut.bin: is not a PyTorch checkpoint"),
+        (["sweep.bin", "--columns", "3"], "expected --columns of 4 or more"),
         (["sweep.bin", "--output", "sweep.bin"], "sweep.bin: is an input"),
     ],
 )
@@ -93,3 +94,40 @@ def test_the_example_explains_bad_files(example, words, message):
     Path("cut.bin").write_bytes(bytes(20))
     with pytest.raises(SystemExit, match=message):
         example(*words)
+
+
+def scattered(columns):
+    """Points in no order, with a reflectance and then a ring, a time and a label."""
+    low, high = [-50, -50, -2, 0, 0, 0, 0], [50, 50, 1, 1, 32, 0.1, 10]
+    return np.random.default_rng(0).uniform(low, high, (840, 7))[:, :columns].astype(np.float32)
+
+
+@pytest.mark.parametrize("columns", [3, 5, 6, 7])
+def test_the_example_notices_other_columns(example, columns):
+    scattered(columns).tofile("other.bin")
+    with pytest.raises(SystemExit, match=f"other.bin: seems to have {columns} columns.*--columns"):
+        example("other.bin")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [np.save, np.savetxt, lambda file, x: x.astype(np.float64).tofile(file)],
+    ids=["npy", "text", "float64"],
+)
+def test_the_example_notices_other_formats(example, write):
+    with open("other.bin", "wb") as file:
+        write(file, scattered(4))
+    with pytest.raises(SystemExit, match=r"other\.bin: is not raw float32"):
+        example("other.bin")
+
+
+def test_the_example_reads_real_sweeps_or_asks_for_their_columns(data_dir):
+    read_sweep = runpy.run_path(str(EXAMPLE))["read_sweep"]
+    for name in ("kitti_000000", "kitti_000008"):
+        points = read_sweep(data_dir / f"points/{name}.bin", None)
+        assert points.equal(lidar.kitti_sweep(data_dir, name))
+    path = data_dir / "points/nuscenes_sweep.bin"
+    with pytest.raises(ValueError, match="seems to have 5 columns"):
+        read_sweep(path, None)
+    rows = np.fromfile(path, np.float32).reshape(34_688, 5)
+    np.testing.assert_array_equal(read_sweep(path, 5), rows[:, :4])

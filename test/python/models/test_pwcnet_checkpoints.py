@@ -1,7 +1,6 @@
 """The full-width network against a plain restatement of the published one."""
 
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -113,7 +112,8 @@ def reference_flow(weights, frame1, frame2):
 
 
 def assert_same_weights(model, other):
-    torch.testing.assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)
+    actual, expected = dict(model.named_parameters()), dict(other.named_parameters())
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 def test_the_test_weights_have_the_published_sizes(published):
@@ -142,13 +142,6 @@ def test_reads_a_nested_data_parallel_file_in_the_old_format(published, tmp_path
     nvlabs, _ = published
     nested = {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in nvlabs.items()}}
     torch.save(nested, tmp_path / "pwc_net.pth.tar", _use_new_zipfile_serialization=False)
-    try:
-        torch.load(tmp_path / "pwc_net.pth.tar", weights_only=True)
-    except pickle.UnpicklingError:
-        # torch 2.16 reads this format only by running the file's code, which must not happen.
-        with pytest.raises(ValueError, match=r"pwc_net\.pth\.tar"):
-            PWCNet.from_checkpoint(tmp_path / "pwc_net.pth.tar")
-        torch.save(nested, tmp_path / "pwc_net.pth.tar")
     model = PWCNet.from_checkpoint(tmp_path / "pwc_net.pth.tar")
     assert not model.training
     assert_same_weights(model, PWCNet.from_checkpoint(nvlabs))
@@ -167,6 +160,33 @@ def test_load_state_dict_sets_each_layouts_mask(published):
     assert model.warp(ones, flow, 1.0).item() == pytest.approx(0.9995)
     model.load_state_dict({"state_dict": nvlabs})
     assert model.warp(ones, flow, 1.0).item() == 0
+
+
+def test_its_own_state_dict_keeps_the_mask(published, tmp_path):
+    model = PWCNet.from_checkpoint(published[1]).half()
+    torch.save(model.state_dict(), tmp_path / "tuned.pt")
+    reloaded = PWCNet.from_checkpoint(tmp_path / "tuned.pt")
+    assert reloaded.warp.mask_threshold == 0.999 + 2**-24
+    holder = torch.nn.ModuleDict({"flow": PWCNet()})
+    holder.load_state_dict(torch.nn.ModuleDict({"flow": model}).state_dict())
+    assert holder.flow.warp.mask_threshold == 0.999 + 2**-24
+
+    frames = tuple(torch.rand(2, 1, 3, 64, 64))
+    with torch.no_grad():
+        traced = torch.jit.trace(reloaded, frames, check_trace=False)
+        exported = torch.export.export(reloaded, frames).module()
+        for saved in (torch.jit.script(reloaded), traced, exported):
+            torch.testing.assert_close(saved(*frames), reloaded(*frames))
+
+
+def test_diverged_weights_do_not_replace_the_file(tmp_path):
+    model, path = NarrowPWCNet(), tmp_path / "narrow.pt"
+    model.save_weights(path)
+    before = path.read_bytes()
+    model.decoder.head.bias.data[0] = 1e5
+    with pytest.raises(ValueError, match=r"decoder\.head\.bias is not finite in float16"):
+        model.save_weights(path)
+    assert path.read_bytes() == before
 
 
 def test_reports_missing_and_unknown_layers(published):
@@ -188,7 +208,7 @@ def test_each_loader_points_to_the_other(published, tmp_path):
 
 def test_the_narrow_network_refuses_a_file_of_another_kind(tmp_path):
     np.save(tmp_path / "x.npy", np.zeros(3))
-    with pytest.raises(ValueError, match=r"x\.npy is not a PyTorch checkpoint"):
+    with pytest.raises(ValueError, match=r"x\.npy: is not a PyTorch checkpoint"):
         NarrowPWCNet.from_weights(tmp_path / "x.npy")
 
 
@@ -202,5 +222,7 @@ def test_refuses_other_checkpoints(tmp_path):
     with pytest.raises(ValueError, match="not a PyTorch checkpoint"):
         PWCNet.from_checkpoint(path)
     torch.save(torch.zeros(1), path)
-    with pytest.raises(TypeError, match="expected a state dict, got Tensor"):
+    with pytest.raises(ValueError, match="holds no state dict"):
         PWCNet.from_checkpoint(path)
+    with pytest.raises(TypeError, match="expected a state dict, got Tensor"):
+        PWCNet.from_checkpoint(torch.zeros(1))

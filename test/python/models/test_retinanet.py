@@ -7,6 +7,7 @@ import torch
 from sceneops.models import RetinaNet
 from torch import nn
 
+from sceneops.export.weights import build_retinanet
 from support import detectors
 from support.running import run_python
 
@@ -141,3 +142,47 @@ def test_bad_images():
         model([torch.zeros(3, 8, 8)])
     with pytest.raises(TypeError, match=r"images must be floating point .* uint8, but got int64"):
         model(torch.zeros(1, 3, 8, 8, dtype=torch.int64))
+
+
+def frozen_network(epsilon):
+    """As torchvision builds it for trained weights, with variances for which epsilon matters."""
+    detection = torchvision.models.detection
+    backbone = detection.backbone_utils.resnet_fpn_backbone(
+        backbone_name="resnet50",
+        weights=None,
+        returned_layers=[2, 3, 4],
+        extra_blocks=torchvision.ops.feature_pyramid_network.LastLevelP6P7(256, 256),
+    )
+    for layer in backbone.modules():
+        if isinstance(layer, torchvision.ops.FrozenBatchNorm2d):
+            layer.eps = epsilon
+            layer.running_var.fill_(1e-4)
+            layer.weight.fill_(5e-3)
+    return detection.RetinaNet(backbone, num_classes=3).eval()
+
+
+def epsilons(model):
+    return {layer.eps for layer in model.modules() if hasattr(layer, "running_var")}
+
+
+def test_coco_weights_get_the_epsilon_that_they_were_trained_with():
+    network, images = frozen_network(epsilon=0.0), detectors.photos(1, 64, 64)
+    weights = network.state_dict()
+    exported = build_retinanet(weights, resize=None)
+    torch.testing.assert_close(exported.backbone(images), network.backbone(images))
+
+    model = RetinaNet(num_classes=3)
+    trainable = model.state_dict()
+    model.load_state_dict(exported.state_dict())
+    assert epsilons(model) == {0}
+    model.load_state_dict(trainable)
+    assert epsilons(model) == {1e-5}
+    weights["backbone.body.bn1.running_var"][0] = 0
+    model.load_state_dict(weights)
+    assert epsilons(model) == {1e-5}
+
+
+def test_a_given_network_keeps_its_epsilon():
+    model = RetinaNet(frozen_network(epsilon=1e-5))
+    model.load_state_dict(model.state_dict())
+    assert epsilons(model) == {1e-5}
