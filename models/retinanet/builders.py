@@ -25,6 +25,25 @@ def check_network(network: nn.Module) -> None:
             "RetinaNet: expected network to be a name or a torchvision RetinaNet, "
             f"got {type(network).__name__}"
         )
+    _check_methods(network)
+
+
+def _check_methods(network: Any) -> None:
+    """`RetinaNet` does these steps its own way, so it would pass over any change to them."""
+    detection = _detection()
+    transform_steps = "forward", "normalize", "resize", "batch_images", "postprocess"
+    for part, original, names in (
+        (network, detection.RetinaNet, ("forward", "postprocess_detections")),
+        (network.transform, detection.transform.GeneralizedRCNNTransform, transform_steps),
+        (network.anchor_generator, detection.rpn.AnchorGenerator, ("forward", "grid_anchors")),
+        (network.box_coder, detection._utils.BoxCoder, ("decode_single",)),
+    ):
+        for name in names:
+            if getattr(getattr(part, name, None), "__func__", None) is not getattr(original, name):
+                raise ValueError(
+                    f"RetinaNet: expected torchvision's own {original.__name__}.{name}, but "
+                    f"{type(part).__name__} replaces it; script the network and convert the file"
+                )
 
 
 def _match_batch_norms(

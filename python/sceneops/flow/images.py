@@ -9,6 +9,8 @@ from PIL import Image, ImageOps
 
 _TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_BIT_DEPTH = 24  # Its offset in the file.
+_CODESTREAM_MAGIC = b"\xff\x4f\xff\x51"
+_CODESTREAM_BIT_DEPTH = 42
 
 Samples = NDArray[np.integer | np.floating]
 
@@ -33,6 +35,9 @@ def decode(content: bytes) -> tuple[Samples, int | None]:
 def _stated_white(image: Image.Image, content: bytes) -> int:
     if image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
         return 65535
+    if image.format == "JPEG2000":
+        last_bit = content[content.index(_CODESTREAM_MAGIC) + _CODESTREAM_BIT_DEPTH] & 0x7F
+        return (2 << last_bit) - 1
     if image.format == "PPM" and image.mode == "RGB":
         ((decoder, _, _, arguments),) = image.tile  # type: ignore[attr-defined]
         return 255 if decoder == "raw" else arguments[1]

@@ -60,6 +60,12 @@ def test_16_bit_colour_keeps_every_level(name, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_16_bit_jpeg_2000_keeps_every_level():
+    rgb = np.tile(TEN_BITS, (4, 1, 1))  # The encoder takes no smaller picture.
+    assert cv2.imwrite("a.jp2", rgb[..., ::-1], [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000])
+    np.testing.assert_array_equal(np.rint(1023 * read_pair("a.jp2", "a.jp2")[0]), rgb)
+
+
 def test_other_deep_colour():
     Path("stated.ppm").write_bytes(b"P6 64 16 1023\n" + TEN_BITS.astype(">u2").tobytes())
     write_tiff()("float.tif", TEN_BITS / np.float32(1023))

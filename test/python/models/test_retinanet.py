@@ -186,3 +186,21 @@ def test_a_given_network_keeps_its_epsilon():
     model = RetinaNet(frozen_network(epsilon=1e-5))
     model.load_state_dict(model.state_dict())
     assert epsilons(model) == {1e-5}
+
+
+@pytest.mark.parametrize(
+    ("part", "method"),
+    [
+        ("", "postprocess_detections"),
+        ("transform", "normalize"),
+        ("anchor_generator", "grid_anchors"),
+    ],
+)
+def test_a_step_that_a_subclass_overrides_is_not_passed_over(part, method):
+    network = detectors.retinanet()
+    module = network.get_submodule(part)
+    module.__class__ = type("Custom", (type(module),), {"compute_loss": lambda *_: None})
+    RetinaNet(network)
+    setattr(type(module), method, lambda *_: None)
+    with pytest.raises(ValueError, match=f"{method}, but Custom replaces it"):
+        RetinaNet(network)
