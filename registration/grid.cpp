@@ -19,6 +19,7 @@ template <c10::DeviceType kDevice>
 void register_device(torch::Library& m) {
   m.impl("_grid_locate", &Operators<kDevice>::locate);
   m.impl("_grid_interpolate", &Operators<kDevice>::interpolate);
+  m.impl("grid_cell_to_world", &composed::cell_to_world);
   m.impl("_grid_blend", &Operators<kDevice>::blend);
   // Only Python can give a fake tensor a size that depends on data.
   if constexpr (kDevice != c10::DeviceType::Meta) m.impl("grid_blocks", &composed::blocks);
@@ -56,23 +57,28 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       torch::schema("_check_stored_geometry(Tensor stored, float cell_size, float[] origin) -> ()",
                     c10::AliasAnalysisKind::CONSERVATIVE),
       &check_stored_geometry);
+  m.def(
+      "grid_cell_to_world(Tensor cells, ScalarType dtype, float cell_size=1.0, float[] origin=[]) "
+      "-> Tensor",
+      kWaiting);
   // Lets the fake kernel in Python share the check.
   m.def(
       "_check_grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation, "
-      "float cell_size, float[] origin, int extent) -> ()",
+      "float cell_size, float[] origin, int extent, int[3] extents=[], int max_blocks=0) -> ()",
       &check_grid_blocks);
 
   m.set_python_module("sceneops._grid_fakes");
   m.def(
       "grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation=1, "
-      "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0) -> Tensor",
+      "bool bidirectional=False, float cell_size=1.0, float[] origin=[], int extent=0, "
+      "int[3] extents=[], int max_blocks=0) -> Tensor",
       kSizedByData);
 }
 
 SCENEOPS_REGISTER_DEVICES(register_device)
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
-  skip_autograd(m, {"grid_blocks", "_grid_locate"});
+  skip_autograd(m, {"grid_blocks", "grid_cell_to_world", "_grid_locate"});
   m.impl("_grid_interpolate", &autograd::interpolate);
   m.impl("_grid_blend", &autograd::blend);
 }

@@ -56,11 +56,16 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   const std::string frame = "Tensor depth, Tensor intrinsics, Tensor world_to_camera, ";
 
   m.def(joined_schema("grid_ray_find_near_far(Tensor rays_o, Tensor rays_d, ", grid,
-                      ", float t_min, float t_max", placed, ") -> (Tensor near, Tensor far)"),
+                      ", float t_min, float t_max", placed,
+                      ", bool tight=False) -> (Tensor near, Tensor far)"),
         kCompilable);
-  m.def(joined_schema("grid_uniform_sample(SymInt num_samples, ", grid, ", ScalarType dtype",
-                      placed, ") -> Tensor"),
-        &uniform_sample, {at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded});
+  // TorchScript heeds the tag only on torch's own operators. It would merge or fold these calls
+  // unless it took them to have side effects.
+  c10::FunctionSchema random = joined_schema("grid_uniform_sample(SymInt num_samples, ", grid,
+                                             ", ScalarType dtype", placed, ") -> Tensor");
+  random.setAliasAnalysis(c10::AliasAnalysisKind::CONSERVATIVE);
+  m.def(std::move(random), &uniform_sample,
+        {at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded});
   m.def(joined_schema("_grid_place_samples(Tensor picks, Tensor fractions, ", grid,
                       ", float cell_size, float[] origin) -> Tensor"),
         kWaiting);
@@ -74,7 +79,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
         kCompilable);
   m.def(joined_schema("grid_integrate_(Tensor(a!) embeddings, ", frame, grid,
                       ", float truncation, Tensor? color=None, float depth_scale=1.0", placed,
-                      ") -> ()"),
+                      ", float? depth_max=None) -> ()"),
         kWaiting);
 
   const std::string ray_sample =
@@ -83,9 +88,10 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   const std::string marching_cubes =
       "grid_marching_cubes(Tensor tsdfs, Tensor weights, " + grid +
       ", float iso_value=0.0, float weight_thr=1.0, bool vertices_only=False" + placed + ") -> ";
-  const std::string depth_blocks =
-      "grid_depth_blocks(" + frame + "int grid_dim, ScalarType dtype, float truncation, " +
-      "float depth_scale=1.0, float? depth_max=None" + placed + ", int extent=0) -> ";
+  const std::string depth_blocks = "grid_depth_blocks(" + frame +
+                                   "int grid_dim, ScalarType dtype, float truncation, " +
+                                   "float depth_scale=1.0, float? depth_max=None" + placed +
+                                   ", int extent=0, int[3] extents=[], int max_blocks=0) -> ";
   m.def(joined_schema("_check_", ray_sample, "()"), &only_check_ray_sample);
   m.def(joined_schema("_check_", marching_cubes, "()"), &only_check_marching_cubes);
   m.def(joined_schema("_check_", depth_blocks, "()"), &check_depth_blocks);

@@ -4,16 +4,9 @@
 #include <cfloat>
 
 #include "ops/common/tensor_maps.h"
+#include "ops/grid/blocks.h"
 
 namespace sceneops::grid_ops {
-namespace {
-
-void check_positions(const ArgumentChecker& check, std::string_view name, const at::Tensor& x) {
-  check_vectors(check, name, x);
-  if (!c10::isIntegralType(x.scalar_type(), false)) check.floating(name, x);
-}
-
-}  // namespace
 
 Lattice Geometry::lattice() const {
   Lattice lattice{Divider(static_cast<int>(grid_dim)), Constant::of(cell_size), {}};
@@ -33,6 +26,22 @@ void check_positive(const ArgumentChecker& check, std::string_view name, double 
 void check_vectors(const ArgumentChecker& check, std::string_view name, const at::Tensor& vectors) {
   check.require(vectors.dim() == 2 && are_equal(vectors.sym_size(1), kAxes), name,
                 vectors.sym_sizes(), "have shape (N, 3)");
+}
+
+void check_positions(const ArgumentChecker& check, std::string_view name, const at::Tensor& x) {
+  check_vectors(check, name, x);
+  if (!c10::isIntegralType(x.scalar_type(), false)) check.floating(name, x);
+}
+
+void check_position_dtype(const ArgumentChecker& check, at::ScalarType dtype) {
+  check.require(dtype == at::kFloat || dtype == at::kDouble, "dtype",
+                ArgumentChecker::dtype_name(dtype), "be float32 or float64");
+}
+
+void require_float32_reach(const ArgumentChecker& check, bool is_within_reach) {
+  TORCH_CHECK_VALUE(is_within_reach, "sceneops::", check.operator_name(),
+                    ": float32 cannot tell cells apart ", static_cast<int64_t>(kFloat32Reach),
+                    " cells or more from the world's origin; use float64, as with grid.double()");
 }
 
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation) {
@@ -96,7 +105,7 @@ void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at
 
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                        int64_t dilation, double cell_size, at::ArrayRef<double> origin,
-                       int64_t extent) {
+                       int64_t extent, at::IntArrayRef extents, int64_t max_blocks) {
   // One point's dilation beyond this would not fit the largest map.
   constexpr int64_t kMaxDilation = 512;
   const ArgumentChecker check("grid_blocks");
@@ -104,7 +113,7 @@ void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarTyp
   check_geometry(check, {grid_dim, cell_size, origin});
   hash_ops::check_sizes(check, kAxes, 1, dtype);
   check.between("dilation", dilation, 0, kMaxDilation);
-  check.require(extent >= 0, "extent", extent, "not be negative");
+  BlockLimits::check(check, extent, extents, max_blocks);
 }
 
 }  // namespace sceneops::grid_ops

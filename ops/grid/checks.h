@@ -20,6 +20,11 @@ bool fits_float32(double value);
 void check_positive(const ArgumentChecker& check, std::string_view name, double value);
 // (N, 3), of any dtype.
 void check_vectors(const ArgumentChecker& check, std::string_view name, const at::Tensor& vectors);
+// (N, 3), floating or integer.
+void check_positions(const ArgumentChecker& check, std::string_view name, const at::Tensor& x);
+void check_position_dtype(const ArgumentChecker& check, at::ScalarType dtype);
+// Raises unless the float32 positions of a result are within kFloat32Reach.
+void require_float32_reach(const ArgumentChecker& check, bool is_within_reach);
 
 Mode checked_mode(const ArgumentChecker& check, std::string_view interpolation);
 void check_geometry(const ArgumentChecker& check, const Geometry& geometry);
@@ -35,6 +40,6 @@ void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at
                  const at::Tensor& slopes, Mode mode);
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                        int64_t dilation, double cell_size, at::ArrayRef<double> origin,
-                       int64_t extent);
+                       int64_t extent, at::IntArrayRef extents, int64_t max_blocks);
 
 }  // namespace sceneops::grid_ops

@@ -14,6 +14,9 @@ GridSamples interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part 
                         double cell_size, at::ArrayRef<double> origin, bool mask_all_corners);
 at::Tensor blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                   int64_t dilation, bool bidirectional, double cell_size,
-                  at::ArrayRef<double> origin, int64_t extent);
+                  at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,
+                  int64_t max_blocks);
+at::Tensor cell_to_world(const at::Tensor& cells, at::ScalarType dtype, double cell_size,
+                         at::ArrayRef<double> origin);
 
 }  // namespace sceneops::grid_ops::composed

@@ -24,9 +24,17 @@ GridSamples grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
 
 at::Tensor grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                        int64_t dilation, bool bidirectional, double cell_size,
-                       at::ArrayRef<double> origin, int64_t extent) {
+                       at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,
+                       int64_t max_blocks) {
   static const auto op = find_operator("sceneops::grid_blocks", grid_blocks);
-  return op.call(points, grid_dim, dtype, dilation, bidirectional, cell_size, origin, extent);
+  return op.call(points, grid_dim, dtype, dilation, bidirectional, cell_size, origin, extent,
+                 extents, max_blocks);
+}
+
+at::Tensor grid_cell_to_world(const at::Tensor& cells, at::ScalarType dtype, double cell_size,
+                              at::ArrayRef<double> origin) {
+  static const auto op = find_operator("sceneops::grid_cell_to_world", grid_cell_to_world);
+  return op.call(cells, dtype, cell_size, origin);
 }
 
 TensorTriple _grid_locate(const at::Tensor& x, const at::Tensor& slots, const at::Tensor& keys,

@@ -30,22 +30,31 @@ SCENEOPS_API GridQuery grid_query(const at::Tensor& x, const at::Tensor& slots,
                                   const at::Tensor& keys, const at::Tensor& meta, int64_t grid_dim);
 
 // "nearest" reads the cell that floor selects; "linear" and "smooth_step" blend the 8 corners. A
-// row is zero, with no gradient, unless all that it reads exists. The mask tells whether the
-// position's own block does, or with `mask_all_corners` whether all do. It never waits.
+// row is zero, with no gradient, unless all that it reads exists. The mask tells whether it all
+// does, or without `mask_all_corners` only whether the position's own block does. It never waits.
 SCENEOPS_API GridSamples grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
                                           const at::Tensor& slots, const at::Tensor& keys,
                                           const at::Tensor& meta, int64_t grid_dim,
                                           std::string_view interpolation = "smooth_step",
                                           double cell_size = 1.0, at::ArrayRef<double> origin = {},
-                                          bool mask_all_corners = false);
+                                          bool mask_all_corners = true);
 
 // The distinct (B, 3) blocks that hold the points or lie up to `dilation` blocks after them, or if
 // `bidirectional` on either side, in order of first occurrence. A positive `extent` keeps only
-// blocks in [0, extent)^3, before and after the dilation. It waits for the device up to 13 times.
+// blocks in [0, extent)^3, before and after the dilation; three `extents` take its place, one for
+// each axis. A positive `max_blocks` is the grid's capacity: a job far beyond it is refused early.
+// It waits for the device up to 13 times, and more for such a check.
 SCENEOPS_API at::Tensor grid_blocks(const at::Tensor& points, int64_t grid_dim,
                                     at::ScalarType dtype, int64_t dilation = 1,
                                     bool bidirectional = false, double cell_size = 1.0,
-                                    at::ArrayRef<double> origin = {}, int64_t extent = 0);
+                                    at::ArrayRef<double> origin = {}, int64_t extent = 0,
+                                    at::IntArrayRef extents = {}, int64_t max_blocks = 0);
+
+// The world positions of (N, 3) positions in cells, rounded once to float32 or float64. For float32
+// it waits, to raise for one that is 2^22 cells or more from the world's origin.
+SCENEOPS_API at::Tensor grid_cell_to_world(const at::Tensor& cells, at::ScalarType dtype,
+                                           double cell_size = 1.0,
+                                           at::ArrayRef<double> origin = {});
 
 // The parts of the above. Their positions are float32 or float64.
 

@@ -16,6 +16,8 @@ constexpr int kAxes = 3;
 constexpr int kCorners = 8;
 // So that a block's cells can be counted in 32 bits.
 constexpr int64_t kMaxGridDim = 1024;
+// So many cells from the world's origin, float32 positions lie up to half a cell apart.
+constexpr double kFloat32Reach = 0x1p22;
 
 enum class Mode : uint8_t { kNearest, kLinear, kSmoothStep };
 

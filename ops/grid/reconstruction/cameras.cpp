@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <cfloat>
 
 #include "ops/grid/checks.h"
 
@@ -41,6 +42,20 @@ void check_entries(const ArgumentChecker& check, std::string_view name,
     check.require(std::abs(last_row[i] - (i + 1 == columns ? 1 : 0)) <= kSlack, name, last_row,
                   "have a last row of zeros and then 1");
   }
+}
+
+// The greatest value of an integer type.
+double no_reading_in(at::ScalarType type) {
+  const int bits = 8 * static_cast<int>(c10::elementSize(type)) - (c10::isSignedType(type) ? 1 : 0);
+  return std::ldexp(1.0, bits) - 1;
+}
+
+// For the integer types that kernels do not read: float64, with zeros where there is no reading.
+at::Tensor readable(const at::Tensor& depth) {
+  const at::ScalarType type = depth.scalar_type();
+  if (depth.is_floating_point() || type == at::kByte || type == at::kUInt16) return depth;
+  const at::Tensor wide = depth.to(at::kDouble);
+  return wide.masked_fill_(wide.eq(no_reading_in(type)).logical_or_(wide.eq(UINT16_MAX)), 0);
 }
 
 }  // namespace
@@ -106,6 +121,15 @@ Image Pixels::image() const {
           static_cast<int>(tensor.size(0)),
           static_cast<int>(tensor.size(1)),
           {tensor.stride(0), tensor.stride(1), tensor.dim() == 3 ? tensor.stride(2) : 0}};
+}
+
+Depths::Depths(const at::Tensor& depth, double depth_scale, std::optional<double> depth_max)
+    : pixels(readable(depth)) {
+  const at::Tensor& read = pixels.tensor;
+  const double greatest =
+      read.is_floating_point() ? FLT_MAX : no_reading_in(read.scalar_type()) - 1;
+  image = {pixels.image(),
+           static_cast<float>(std::min(greatest, depth_max.value_or(INFINITY) * depth_scale))};
 }
 
 }  // namespace sceneops::grid_ops::reconstruction

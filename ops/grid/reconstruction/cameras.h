@@ -24,4 +24,13 @@ struct Pixels {
   at::Tensor tensor;
 };
 
+// The tensor behind a DepthImage. Sensors write their integers' greatest value for no reading, and
+// 65535 is that too in any wider integer type, which is how many readers hand over 16-bit images.
+struct Depths {
+  Depths(const at::Tensor& depth, double depth_scale, std::optional<double> depth_max);
+
+  Pixels pixels;
+  DepthImage image;
+};
+
 }  // namespace sceneops::grid_ops::reconstruction

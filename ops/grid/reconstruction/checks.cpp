@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/common/waiting.h"
+#include "ops/grid/blocks.h"
 #include "ops/grid/reconstruction/filter.h"
 #include "ops/grid/reconstruction/fusion.h"
 
@@ -36,7 +37,7 @@ void check_rays(const Grid& grid, Part rays_o, Part rays_d) {
 }
 
 void check_frame(const ArgumentChecker& check, Part depth, Part intrinsics, Part world_to_camera,
-                 double truncation, double depth_scale) {
+                 double truncation, double depth_scale, std::optional<double> depth_max) {
   // Float32 counts this many pixels exactly.
   constexpr int64_t kMaxSide = 1 << 24;
   check.require(depth.dim() == 2 && is_at_most(depth.sym_size(0), kMaxSide) &&
@@ -56,6 +57,7 @@ void check_frame(const ArgumentChecker& check, Part depth, Part intrinsics, Part
   check_matrix("world_to_camera", world_to_camera, kAxes + 1, "(4, 4) or (3, 4)");
   check_positive(check, "truncation", truncation);
   check_positive(check, "depth_scale", depth_scale);
+  if (depth_max) check.require(*depth_max > 0, "depth_max", *depth_max, "be positive");
 }
 
 }  // namespace
@@ -150,7 +152,8 @@ void check_marching_cubes(const Grid& grid, Part tsdfs, Part weights, double iso
 }
 
 void check_integrate(const Grid& grid, Part embeddings, Part depth, Part intrinsics,
-                     Part world_to_camera, double truncation, Part color, double depth_scale) {
+                     Part world_to_camera, double truncation, Part color, double depth_scale,
+                     std::optional<double> depth_max) {
   const ArgumentChecker& check = grid.check;
   grid.check_cells("embeddings", embeddings, true);
   check.floating("embeddings", embeddings);
@@ -159,7 +162,7 @@ void check_integrate(const Grid& grid, Part embeddings, Part depth, Part intrins
                 color.defined() ? "5 channels, for distance, weight and RGB"
                                 : "2 channels, for distance and weight");
   grid.check_device("depth", depth);
-  check_frame(check, depth, intrinsics, world_to_camera, truncation, depth_scale);
+  check_frame(check, depth, intrinsics, world_to_camera, truncation, depth_scale, depth_max);
   if (!color.defined()) return;
   check.shape("color", color, {depth.sym_size(0), depth.sym_size(1), 3}, "depth with 3 channels");
   check.require_dtype(color.scalar_type() == at::kByte || color.is_floating_point(), "color", color,
@@ -167,16 +170,27 @@ void check_integrate(const Grid& grid, Part embeddings, Part depth, Part intrins
   grid.check_device("color", color);
 }
 
+void require_room_in_means(const Grid& grid, Part embeddings, Part live) {
+  if (embeddings.element_size() > 2 || !may_wait(embeddings.device())) return;
+  // An eighth of what each type can count. Later samples' shares would mostly round away.
+  const int most = embeddings.scalar_type() == at::kHalf ? 256 : 32;
+  const at::Tensor is_full = embeddings.detach().select(2, kWeightChannel).ge(most).any(1);
+  grid.check.require(!is_full.logical_and(live).any().item<bool>(), "embeddings",
+                     ArgumentChecker::dtype_name(embeddings.scalar_type()),
+                     "be float32 or float64, as with grid.float(), to average more than ", most,
+                     " frames in a cell");
+}
+
 void check_depth_blocks(Part depth, Part intrinsics, Part world_to_camera, int64_t grid_dim,
                         at::ScalarType dtype, double truncation, double depth_scale,
                         std::optional<double> depth_max, double cell_size,
-                        at::ArrayRef<double> origin, int64_t extent) {
+                        at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,
+                        int64_t max_blocks) {
   const ArgumentChecker check("grid_depth_blocks");
-  check_frame(check, depth, intrinsics, world_to_camera, truncation, depth_scale);
+  check_frame(check, depth, intrinsics, world_to_camera, truncation, depth_scale, depth_max);
   check_geometry(check, {grid_dim, cell_size, origin});
   hash_ops::check_sizes(check, kAxes, 1, dtype);
-  if (depth_max) check.require(*depth_max > 0, "depth_max", *depth_max, "be positive");
-  check.require(extent >= 0, "extent", extent, "not be negative");
+  BlockLimits::check(check, extent, extents, max_blocks);
 }
 
 }  // namespace sceneops::grid_ops::reconstruction

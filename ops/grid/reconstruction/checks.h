@@ -41,10 +41,14 @@ void check_gaussian_filter(const Grid& grid, Part inputs, int64_t size, double s
 void check_marching_cubes(const Grid& grid, Part tsdfs, Part weights, double iso_value,
                           double weight_thr);
 void check_integrate(const Grid& grid, Part embeddings, Part depth, Part intrinsics,
-                     Part world_to_camera, double truncation, Part color, double depth_scale);
+                     Part world_to_camera, double truncation, Part color, double depth_scale,
+                     std::optional<double> depth_max);
+// Raises if half-precision means have taken all the samples that they can. It waits once for those.
+void require_room_in_means(const Grid& grid, Part embeddings, Part live);
 void check_depth_blocks(Part depth, Part intrinsics, Part world_to_camera, int64_t grid_dim,
                         at::ScalarType dtype, double truncation, double depth_scale,
                         std::optional<double> depth_max, double cell_size,
-                        at::ArrayRef<double> origin, int64_t extent);
+                        at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,
+                        int64_t max_blocks);
 
 }  // namespace sceneops::grid_ops::reconstruction

@@ -12,6 +12,17 @@ constexpr int kWeightChannel = 1;
 constexpr int kPlainChannels = 2;
 constexpr int kColouredChannels = 5;
 
+// A cell that has samples, but none with a colour, holds -0.0 in its place.
+template <class Real>
+SCENEOPS_INLINE bool is_uncoloured(Real value) {
+  return bits_of(value) == bits_of(-Real{});
+}
+
+template <class Real>
+SCENEOPS_INLINE Real uncoloured_if_zero(Real value) {
+  return value == 0 ? -Real{} : value;
+}
+
 // An affine map of three coordinates.
 struct Affine {
   double rows[kAxes][kAxes + 1];
@@ -65,10 +76,16 @@ struct Image {
   }
 };
 
-template <class Real>
-SCENEOPS_INLINE bool is_valid_depth(Real depth) {
-  return (depth > 0) & is_finite_number(depth);
-}
+struct DepthImage : Image {
+  // In the image's units, and finite. Compared in float32, so that every precision keeps the same
+  // pixels.
+  float greatest_reading;
+
+  template <class Real>
+  SCENEOPS_INLINE bool is_reading(Real value) const {
+    return (value > 0) & (static_cast<float>(value) <= greatest_reading);
+  }
+};
 
 // A projection from one block's cells. Its offset is found in double, so a block far from the
 // world's origin loses nothing.
@@ -113,7 +130,8 @@ struct FusionJob {
   void* embeddings;
   Scalar scalar;
   int64_t strides[3];
-  Image depth;
+  bool has_colour_channels;
+  DepthImage depth;
   Image color;  // Its data is null if there is none.
   Constant truncation;
   Constant depth_scale;
@@ -141,7 +159,7 @@ struct FusionJob {
     const auto row = static_cast<int>(v);
     const auto column = static_cast<int>(u);
     const Real reading = depth.at<Real>(row, column);
-    if (!is_valid_depth(reading)) return {};
+    if (!depth.is_reading(reading)) return {};
     const Real gap = reading / depth_scale.as<Real>() - ahead;
     if (gap < -truncation.as<Real>()) return {};
     return {true, row, column, lesser(gap / truncation.as<Real>(), Real{1})};
@@ -155,8 +173,10 @@ struct FusionJob {
 
     SCENEOPS_INLINE Real applied(int channel, Real old) const {
       const Real sample = samples[channel];
-      if (!is_finite_number(sample)) return old;
-      return channel == kWeightChannel || share == 1 ? sample : old + (sample - old) * share;
+      const bool is_colour = channel >= kPlainChannels;
+      if (!is_finite_number(sample)) return is_colour && share == 1 ? uncoloured_if_zero(old) : old;
+      const bool is_first = share == 1 || (is_colour && is_uncoloured(old));
+      return channel == kWeightChannel || is_first ? sample : old + (sample - old) * share;
     }
   };
 
@@ -167,7 +187,8 @@ struct FusionJob {
     Update<Real, kChannels> result{{sighting.distance, weight}, 1 / weight};
     for (int channel = kPlainChannels; channel < kChannels; ++channel) {
       const Real value = color.at<Real>(sighting.row, sighting.column, channel - kPlainChannels);
-      result.samples[channel] = color.pixel == Image::Pixel::kUInt8 ? value / 255 : value;
+      // Adding zero turns -0.0 into black.
+      result.samples[channel] = color.pixel == Image::Pixel::kUInt8 ? value / 255 : value + 0;
     }
     return result;
   }
@@ -177,6 +198,16 @@ struct FusionJob {
     return static_cast<T*>(
         embeddings)[block * strides[0] + cell * strides[1] + channel * strides[2]];
   }
+
+  // For a cell whose first sample comes from a frame without colours.
+  template <class T, class Real>
+  SCENEOPS_INLINE void mark_uncoloured(int block, int cell) const {
+    if (!has_colour_channels) return;
+    for (int channel = kPlainChannels; channel < kColouredChannels; ++channel) {
+      T& value = value_at<T>(block, cell, channel);
+      if (static_cast<Real>(value) == 0) value = static_cast<T>(-Real{});
+    }
+  }
 };
 
 // The box of blocks around the piece of each pixel's pyramid that lies within the truncation.
@@ -184,21 +215,21 @@ struct CoverJob {
   // Keeps the sizes of boxes within int64.
   static constexpr double kFurthestBlock = 0x1p61;
 
-  Image depth;
+  DepthImage depth;
   Affine unprojection;
   int grid_dim;
   double truncation;
   double depth_scale;
-  double depth_max;
-  int64_t extent;
-  int64_t* boxes;  // For each pixel, its first block and its sizes; zeros if it has none.
+  int64_t extents[kAxes];  // Zeros if there are no bounds.
+  int64_t* boxes;          // For each pixel, its first block and its sizes; zeros if it has none.
 
   template <class Real>
   SCENEOPS_INLINE void run(int64_t pixel) const {
     const auto row = static_cast<int>(pixel / depth.width);
     const auto column = static_cast<int>(pixel % depth.width);
-    const double middle = depth.at<double>(row, column) / depth_scale;
-    bool is_kept = is_valid_depth(middle) && middle <= depth_max;
+    const auto reading = depth.at<double>(row, column);
+    const double middle = reading / depth_scale;
+    bool is_kept = depth.is_reading(reading);
     int64_t box[2 * kAxes] = {};
     for (int axis = 0; axis < kAxes && is_kept; ++axis) {
       double low = HUGE_VAL;
@@ -216,9 +247,9 @@ struct CoverJob {
       };
       int64_t first = block_of(floor(low));
       int64_t end = block_of(ceil(high)) + 1;
-      if (extent > 0) {
+      if (extents[axis] > 0) {
         first = greater<int64_t>(first, 0);
-        end = lesser(end, extent);
+        end = lesser(end, extents[axis]);
       }
       box[axis] = first;
       box[kAxes + axis] = end - first;

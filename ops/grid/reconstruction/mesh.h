@@ -75,7 +75,8 @@ struct MeshJob {
   uint16_t* classes;   // For each run, a byte of the cells inside and one of those usable.
   Marks* marks;        // This and the next are written only for tiles with something in them.
   Counts* run_starts;  // Within the tile.
-  // Zero, each tile's vertices, and each tile's triangles; later their running sum.
+  // A flag, each tile's vertices, and each tile's triangles; later their running sum. The flag is 1
+  // if the vertices' type cannot hold some vertex, and else 0.
   int64_t* sums;
   void* vertices;
   int64_t* triangles;
@@ -85,6 +86,7 @@ struct MeshJob {
   SCENEOPS_INLINE void link(int64_t entry) const {
     const auto block = static_cast<int>(entry / kNeighbours);
     const auto which = static_cast<int>(entry % kNeighbours);
+    if (entry == 0) sums[0] = 0;
     if (!volume.is_live(block)) return;
     neighbours[entry] = BlockFinder(volume).find(
         volume.place_of(block).moved(which % 3 - 1, which / 3 % 3 - 1, which / 9 - 1));
@@ -141,6 +143,9 @@ struct MeshJob {
       }
     }
     const Marks edges = along_x | along_y << kRunCells | along_z << 2 * kRunCells;
+    if (edges != 0 && !is_double && !volume.is_within_float32_reach(volume.place_of(run.block))) {
+      sums[0] = 1;
+    }
     Counts counts = count_bits(edges);
     for (uint32_t rest = cubes; rest != 0; rest &= rest - 1) {
       counts += cases.of[signs.case_of(lowest_bit(rest))].triangles() << kTrianglesShift;
@@ -149,7 +154,6 @@ struct MeshJob {
   }
 
   SCENEOPS_INLINE void record_tile(int64_t tile, Counts counts) const {
-    if (tile == 0) sums[0] = 0;
     sums[1 + tile] = counts & kVerticesMask;
     sums[1 + tiles + tile] = counts >> kTrianglesShift;
   }

@@ -53,11 +53,12 @@ GridMesh marching_cubes(Part tsdfs, Part weights, Part slots, Part keys, Part li
               nullptr};
   Kernels<kDevice>::count_mesh(keys.device(), job);
 
-  const at::Tensor ends = sums.cumsum_(0).slice(0, tiles, std::nullopt, tiles).cpu();
-  const int64_t vertex_count = ends[0].item().toLong();
+  const at::Tensor ends = sums.cumsum_(0).slice(0, 0, std::nullopt, tiles).cpu();
+  require_float32_reach(grid.check, ends[0].item().toLong() == 0);
+  const int64_t vertex_count = ends[1].item().toLong();
   const at::Tensor vertices = allocate({vertex_count, kAxes}, real, keys);
   const at::Tensor triangles =
-      allocate({ends[1].item().toLong() - vertex_count, 3}, at::kLong, keys);
+      allocate({ends[2].item().toLong() - vertex_count, 3}, at::kLong, keys);
   job.vertices = address<void>(vertices);
   job.triangles = address<int64_t>(triangles);
   if (vertex_count + triangles.size(0) > 0) Kernels<kDevice>::write_mesh(keys.device(), job);

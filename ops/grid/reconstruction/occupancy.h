@@ -1,5 +1,5 @@
-// Whether a block is live, from one bit. A march asks at every step, and searches of the map, whose
-// lengths differ from lane to lane, would take most of its time.
+// Whether a block is live, from one bit. A traversal asks at every step, and searches of the map,
+// whose lengths differ from lane to lane, would take most of its time.
 
 #pragma once
 
@@ -26,9 +26,17 @@ struct Occupancy {
     return static_cast<int64_t>(limits[limit] ^ code_of(limit));
   }
 
+  // A coordinate's share of a bit's number. The axes' two low bits come first, so that a word holds
+  // 4 x 4 x 2 blocks, and a ray in any direction stays in it for some steps.
+  SCENEOPS_INLINE static constexpr uint32_t bits_along(int axis, int64_t coordinate) {
+    static_assert(kSide == 4 << 5);
+    const uint32_t wrapped = static_cast<uint32_t>(coordinate) % kSide;
+    return wrapped % 4 << 2 * axis | wrapped / 4 << (2 * kAxes + 5 * axis);
+  }
+
   SCENEOPS_INLINE static uint32_t bit_of(const BlockPlace& place) {
-    const auto wrapped = [&](int axis) { return static_cast<uint32_t>(place.block[axis]) % kSide; };
-    return (wrapped(2) * kSide + wrapped(1)) * kSide + wrapped(0);
+    return bits_along(0, place.block[0]) | bits_along(1, place.block[1]) |
+           bits_along(2, place.block[2]);
   }
 
  private:
@@ -54,6 +62,9 @@ class LiveBlocks {
   }
 
   SCENEOPS_INLINE bool are_none() const { return least.block[0] > greatest.block[0]; }
+  // Whether, inside the box around them, a set bit means a live block.
+  SCENEOPS_INLINE bool are_bits_exact() const { return are_bits_exact_; }
+  SCENEOPS_INLINE uint32_t word(uint32_t index) const { return words_[index]; }
 
   SCENEOPS_INLINE bool contain(const BlockPlace& place) const {
     const uint32_t bit = Occupancy::bit_of(place);

@@ -7,6 +7,8 @@
 namespace sceneops::grid_ops::reconstruction {
 
 struct PlaceJob {
+  enum Fault : int { kNone, kNoBlocks, kBeyondFloat32 };
+
   Volume volume;
   const int* ranks;  // The inclusive running count of live blocks.
   const int64_t* picks;
@@ -14,6 +16,7 @@ struct PlaceJob {
   bool is_double;
   int64_t count;
   void* positions;
+  int* fault;  // It starts as kNone. A sample that has one is NaN.
 
   template <class Real>
   SCENEOPS_INLINE void run(int64_t sample) const {
@@ -29,10 +32,14 @@ struct PlaceJob {
       }
     }
     const BlockPlace place = volume.place_of(index);
+    const Fault own_fault = blocks == 0                                          ? kNoBlocks
+                            : is_double || volume.is_within_float32_reach(place) ? kNone
+                                                                                 : kBeyondFloat32;
+    if (own_fault != kNone) *fault = own_fault;
     const Real* const fraction = static_cast<const Real*>(fractions) + sample * kAxes;
     const auto position_at = [&](int axis, double part) {
-      return static_cast<Real>(blocks > 0 ? volume.in_world(place, axis, part * volume.side())
-                                          : NAN);
+      return static_cast<Real>(
+          own_fault == kNone ? volume.in_world(place, axis, part * volume.side()) : NAN);
     };
     Real position[kAxes];
     for (int axis = 0; axis < kAxes; ++axis) position[axis] = position_at(axis, fraction[axis]);

@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
 
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
@@ -25,11 +26,14 @@ at::Tensor place_samples(Part picks, Part fractions, Part slots, Part keys, Part
     if (picks.size(0) == 0) return positions;
     const at::Tensor inputs[] = {live.cumsum(0, at::kInt), picks.contiguous(),
                                  fractions.contiguous()};
+    const at::Tensor fault = at::zeros({}, keys.options().dtype(at::kInt));
     Kernels<kDevice>::place_samples(
-        keys.device(),
-        {volume, address<int>(inputs[0]), address<int64_t>(inputs[1]), address<void>(inputs[2]),
-         fractions.scalar_type() == at::kDouble, picks.size(0), address<void>(positions)});
-    TORCH_CHECK_VALUE(!may_wait(keys.device()) || inputs[0][-1].item().toInt() > 0,
+        keys.device(), {volume, address<int>(inputs[0]), address<int64_t>(inputs[1]),
+                        address<void>(inputs[2]), fractions.scalar_type() == at::kDouble,
+                        picks.size(0), address<void>(positions), address<int>(fault)});
+    const int found = may_wait(keys.device()) ? fault.item().toInt() : PlaceJob::kNone;
+    require_float32_reach(grid.check, found != PlaceJob::kBeyondFloat32);
+    TORCH_CHECK_VALUE(found != PlaceJob::kNoBlocks,
                       "sceneops::grid_uniform_sample: the grid has no blocks to sample");
   }
   return positions;
@@ -41,8 +45,7 @@ inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys,
                                  double cell_size, at::ArrayRef<double> origin) {
   const ArgumentChecker check("grid_uniform_sample");
   check.require(is_at_least(num_samples, 0), "num_samples", num_samples, "not be negative");
-  check.require(dtype == at::kFloat || dtype == at::kDouble, "dtype",
-                ArgumentChecker::dtype_name(dtype), "be float32 or float64");
+  check_position_dtype(check, dtype);
   const at::Tensor picks =
       at::randint_symint(int64_t{1} << 62, {num_samples}, keys.options().dtype(at::kLong));
   const at::Tensor fractions = at::rand_symint({num_samples, kAxes}, keys.options().dtype(dtype));

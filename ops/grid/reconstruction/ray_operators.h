@@ -16,28 +16,20 @@ class RayOperators {
  public:
   static RaySpans find_near_far(Part rays_o, Part rays_d, Part slots, Part keys, Part live,
                                 Part meta, int64_t grid_dim, double t_min, double t_max,
-                                double cell_size, at::ArrayRef<double> origin) {
+                                double cell_size, at::ArrayRef<double> origin, bool tight) {
     const Grid grid("grid_ray_find_near_far", slots, keys, live, meta,
                     {grid_dim, cell_size, origin});
     check_near_far(grid, rays_o, rays_d, t_min, t_max);
-    const at::Tensor nears = allocate({rays_o.sym_size(0)}, at::kFloat, rays_o);
-    const at::Tensor fars = allocate({rays_o.sym_size(0)}, at::kFloat, rays_o);
+    const at::ScalarType real = type_of_times(rays_o, rays_d);
+    const at::Tensor nears = allocate({rays_o.sym_size(0)}, real, rays_o);
+    const at::Tensor fars = allocate({rays_o.sym_size(0)}, real, rays_o);
     if constexpr (kComputes) {
       const Occupied occupied(grid);
       if (rays_o.size(0) == 0) return {nears, fars};
       const PackedRays packed(rays_o, rays_d);
-      const double step = 0.5 * static_cast<double>(grid_dim) * cell_size;
-      const auto steps = std::min(std::ceil((t_max - t_min) / step), NearFarJob::kMostSteps);
-      NearFarJob job{occupied.job,
-                     packed.rays(),
-                     t_min,
-                     t_max,
-                     step,
-                     static_cast<int64_t>(steps),
-                     address<float>(nears),
-                     address<float>(fars)};
-      if (job.steps > 0 && job.time(job.steps - 1) >= static_cast<float>(t_max)) --job.steps;
-      Device::find_near_far(keys.device(), job);
+      const double far_step = tight ? 0 : 0.5 * static_cast<double>(grid_dim) * cell_size;
+      Device::find_near_far(keys.device(), {occupied.job, packed.rays(), t_min, t_max, far_step,
+                                            address<void>(nears), address<void>(fars)});
     }
     return {nears, fars};
   }
@@ -46,7 +38,6 @@ class RayOperators {
                            Part keys, Part live, Part meta, int64_t grid_dim,
                            int64_t max_samples_per_ray, double cell_size,
                            at::ArrayRef<double> origin) {
-    constexpr double kLeastStepInCells = 0.7;
     const Grid grid("grid_ray_sample", slots, keys, live, meta, {grid_dim, cell_size, origin});
     check_ray_sample(grid, rays_o, rays_d, rays_near, rays_far, max_samples_per_ray);
     require_waiting(grid.check, keys.device());
@@ -55,13 +46,17 @@ class RayOperators {
     const at::Tensor fars = packed.in_their_type(rays_far);
     const at::TensorOptions of_indices = rays_o.options().dtype(at::kLong);
     const at::Tensor prefix = at::empty({rays_o.size(0)}, of_indices);
+    const int64_t segment_bytes =
+        packed.type == at::kDouble ? sizeof(Segment<double>) : sizeof(Segment<float>);
+    const at::Tensor segments =
+        allocate({SampleJob::kKeptSegments, rays_o.size(0), segment_bytes}, at::kByte, rays_o);
     const Occupied occupied(grid);
     SampleJob job{occupied.job,
                   packed.rays(),
                   address<void>(nears),
                   address<void>(fars),
                   static_cast<int>(max_samples_per_ray),
-                  Constant::of(kLeastStepInCells * cell_size),
+                  address<void>(segments),
                   address<int64_t>(prefix),
                   nullptr,
                   nullptr,
@@ -85,22 +80,29 @@ class RayOperators {
   using Device = Kernels<kDevice>;
   static constexpr bool kComputes = kDevice != c10::DeviceType::Meta;
 
-  // The tensors behind Rays: float64 if either is, and else float32.
+  static at::ScalarType type_of_times(Part rays_o, Part rays_d) {
+    const bool is_double =
+        rays_o.scalar_type() == at::kDouble || rays_d.scalar_type() == at::kDouble;
+    return is_double ? at::kDouble : at::kFloat;
+  }
+
+  // The tensors behind Rays.
   struct PackedRays {
     PackedRays(Part rays_o, Part rays_d)
-        : is_double(rays_o.scalar_type() == at::kDouble || rays_d.scalar_type() == at::kDouble),
+        : type(type_of_times(rays_o, rays_d)),
           origins(in_their_type(rays_o)),
           directions(in_their_type(rays_d)) {}
 
     at::Tensor in_their_type(const at::Tensor& tensor) const {
-      return packed(tensor.detach(), is_double ? at::kDouble : at::kFloat);
+      return packed(tensor.detach(), type);
     }
 
     Rays rays() const {
-      return {origins.const_data_ptr(), directions.const_data_ptr(), is_double, origins.size(0)};
+      return {origins.const_data_ptr(), directions.const_data_ptr(), type == at::kDouble,
+              origins.size(0)};
     }
 
-    bool is_double;
+    at::ScalarType type;
     at::Tensor origins;
     at::Tensor directions;
   };

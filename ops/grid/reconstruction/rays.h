@@ -1,9 +1,9 @@
-// Marching along rays. Both devices share this, so they agree on every count. A time is reckoned
-// from its step's number, so rounding does not add up along a ray.
+// Where rays meet live blocks, for both devices. A stretch is a range of t in which a ray never
+// leaves them.
 
 #pragma once
 
-#include "ops/grid/reconstruction/occupancy.h"
+#include "ops/grid/reconstruction/traversal.h"
 
 namespace sceneops::grid_ops::reconstruction {
 
@@ -16,210 +16,255 @@ struct Rays {
 };
 
 template <class Real>
-struct Ray {
-  struct Passage {
-    Real enters;
-    Real leaves;
-  };
-
-  Real origin[kAxes];
-  Real direction[kAxes];
-
-  SCENEOPS_INLINE Ray(const Rays& rays, int64_t ray) {
-    for (int axis = 0; axis < kAxes; ++axis) {
-      origin[axis] = static_cast<const Real*>(rays.origins)[ray * kAxes + axis];
-      direction[axis] = static_cast<const Real*>(rays.directions)[ray * kAxes + axis];
-    }
-  }
-
-  SCENEOPS_INLINE BlockPlace place_at(const Lattice& lattice, Real t) const {
-    Real position[kAxes];
-    for (int axis = 0; axis < kAxes; ++axis) position[axis] = origin[axis] + t * direction[axis];
-    return BlockPlace::holding(lattice, position);
-  }
-
-  // Through the box around the live blocks, widened by more than a position can round. A ray that
-  // misses it leaves before it enters.
-  SCENEOPS_INLINE Passage passage(const Volume& volume, const LiveBlocks& blocks) const {
-    Passage passage{-INFINITY, INFINITY};
-    bool misses = blocks.are_none();
+class Ray {
+ public:
+  SCENEOPS_INLINE Ray(const OccupancyJob& job, const Rays& rays, int64_t ray,
+                      TimeRange<double> limits)
+      : volume_(job.volume), blocks_(job) {
+    const double block_size = volume_.cell_size.wide * volume_.side();
+    const double scale = 1 / block_size;
+    bool is_usable = !blocks_.are_none();
+    bool has_still_axis = false;
     SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
-      const Real start = origin[axis];
-      const Real speed = direction[axis];
-      const auto low = static_cast<Real>(volume.in_world(blocks.least, axis));
-      const auto high = static_cast<Real>(volume.in_world(blocks.greatest, axis, volume.side()));
-      const Real margin = Real{0x1p-20} * (magnitude(start) + magnitude(low) + magnitude(high) +
-                                           magnitude(volume.origin[axis].as<Real>()));
-      const Real to_low = low - margin - start;
-      const Real to_high = high + margin - start;
-      misses |= !is_finite_number(start) || !is_finite_number(speed);
-      if (speed != 0) {
-        passage.enters = greater(passage.enters, (speed > 0 ? to_low : to_high) / speed);
-        passage.leaves = lesser((speed > 0 ? to_high : to_low) / speed, passage.leaves);
-      } else {
-        misses |= to_low > 0 || to_high < 0;
+      origin_[axis] = static_cast<const Real*>(rays.origins)[ray * kAxes + axis];
+      direction_[axis] = static_cast<const Real*>(rays.directions)[ray * kAxes + axis];
+      const double period = block_size / direction_[axis];
+      const bool moves = magnitude(period) < Line::kLongestPeriod;
+      line_.origin[axis] = (origin_[axis] - volume_.origin[axis].wide) / block_size;
+      line_.direction[axis] = moves ? direction_[axis] * scale : 0;
+      line_.period[axis] = moves ? period : HUGE_VAL;
+      has_still_axis |= !moves;
+      is_usable &=
+          is_finite_number(line_.origin[axis]) && magnitude(period) > 1 / Line::kLongestPeriod;
+    }
+    if (has_still_axis) {
+      // A ray in the plane of a face is in the blocks in which a query would find it.
+      const BlockPlace place = BlockPlace::holding(volume_, origin_);
+      SCENEOPS_UNROLL
+      for (int axis = 0; axis < kAxes; ++axis) {
+        if (line_.direction[axis] != 0) continue;
+        line_.origin[axis] = static_cast<double>(place.block[axis]) + 0.5;
       }
     }
-    return misses ? Passage{INFINITY, -INFINITY} : passage;
+    if (is_usable) range_ = line_.clipped(limits, blocks_.least, blocks_.greatest);
+  }
+
+  // The part of its limits that lies in the box around the live blocks.
+  SCENEOPS_INLINE TimeRange<double> range() const { return range_; }
+
+  SCENEOPS_INLINE double blocks_per_unit() const {
+    const auto square = [&](int axis) { return line_.direction[axis] * line_.direction[axis]; };
+    return sqrt(square(0) + square(1) + square(2));
+  }
+
+  // Calls visit(stretch) in order, until that returns false. It finds kBatch at a time, which keeps
+  // a warp's lanes together.
+  template <int kBatch, class Visit>
+  SCENEOPS_INLINE void for_each_stretch(const Visit& visit) const {
+    if (range_.is_empty()) return;
+    const bool moves = is_finite_number(line_.least_period());
+    Traversal traversal(volume_, blocks_, line_, range_);
+    double times[2 * kBatch];
+    times[0] = range_.begin;
+    times[1] = range_.end;
+    for (bool has_more = true; has_more;) {
+      const int count = moves ? traversal.find_crossings(times, 2 * kBatch) : 2;
+      for (int i = 0; i < count; i += 2) {
+        const TimeRange<Real> stretch = rounded(times[i], times[i + 1]);
+        if (!stretch.is_empty() && !visit(stretch)) return;
+      }
+      has_more = moves && count == 2 * kBatch;
+    }
+  }
+
+  // When it last leaves a live block, or `after` if that is later.
+  SCENEOPS_INLINE Real last_exit(Real after) const {
+    double time = -static_cast<double>(after);
+    if (after < static_cast<Real>(range_.end)) {
+      Traversal(volume_, blocks_, line_.reversed(), {-range_.end, time}).find_crossings(&time, 1);
+    }
+    return static_cast<Real>(-time);
   }
 
  private:
-  SCENEOPS_INLINE static Real magnitude(Real value) { return greater(value, -value); }
+  // An entry lies on a face, where the position may round to either side. It moves on until a query
+  // would find a live block there. That leaves nothing of a stretch that only rounding made.
+  SCENEOPS_INLINE TimeRange<Real> rounded(double entry, double exit) const {
+    constexpr Real kEpsilon = sizeof(Real) == sizeof(float) ? 0x1p-23 : 0x1p-52;
+    const auto first = static_cast<Real>(entry);
+    TimeRange<Real> stretch{first, static_cast<Real>(exit)};
+    Real slack = greater(kEpsilon * greater(magnitude(first), stretch.end - first), Real{0x1p-126});
+    for (; !stretch.is_empty() && !is_live_at(stretch.begin); slack *= 4) {
+      stretch.begin = first + slack;
+    }
+    return stretch;
+  }
+
+  SCENEOPS_INLINE bool is_live_at(Real t) const {
+    Real position[kAxes];
+    for (int axis = 0; axis < kAxes; ++axis) position[axis] = origin_[axis] + t * direction_[axis];
+    return blocks_.contain(BlockPlace::holding(volume_, position));
+  }
+
+  const Volume& volume_;
+  LiveBlocks blocks_;
+  Real origin_[kAxes];
+  Real direction_[kAxes];
+  Line line_;
+  TimeRange<double> range_{};
 };
 
-struct NearFarJob : OccupancyJob {
-  // Doubles count this many exactly.
-  static constexpr double kMostSteps = 0x1p52;
+// A near of -cell_size marks a miss, in whichever precision it is kept.
+template <class Real>
+SCENEOPS_INLINE bool marks_a_miss(const Lattice& lattice, Real near) {
+  return static_cast<float>(near) == -lattice.cell_size.narrow;
+}
 
+struct NearFarJob : OccupancyJob {
   Rays rays;
   double t_min;
   double t_max;
-  double step;
-  int64_t steps;  // Those before `t_max`.
-  float* nears;
-  float* fars;
-
-  SCENEOPS_INLINE float time(int64_t k) const {
-    return static_cast<float>(t_min + static_cast<double>(k) * step);
-  }
+  double far_step;  // Unless it is zero, far is rounded up to t_min plus a multiple of it.
+  void* nears;
+  void* fars;
 
   template <class Real>
   SCENEOPS_INLINE void run(int64_t index) const {
-    const Ray<Real> ray(rays, index);
-    const LiveBlocks blocks(*this);
-    const auto [enters, leaves] = ray.passage(volume, blocks);
-    const int64_t begin = step_at(enters);
-    const int64_t last = lesser(step_at(leaves) + 1, steps - 1);
-    const int64_t first = begin <= last ? first_hit(ray, blocks, begin, last) : kNoHit;
-    const auto end = static_cast<float>(t_max);
-    const float miss = -volume.cell_size.narrow;
-    const float near = first == kNoHit ? miss : time(first);
-    // A hit at that very time moves on by the least amount, or it would pass for a miss.
-    nears[index] = first != kNoHit && near == miss ? from_bits<float>(bits_of(near) - 1) : near;
-    fars[index] =
-        first == kNoHit ? end : lesser(time(first_hit(ray, blocks, last, first) + 1), end);
-  }
-
- private:
-  static constexpr int64_t kNoHit = -1;
-
-  SCENEOPS_INLINE int64_t step_at(double t) const {
-    return static_cast<int64_t>(lesser(greater((t - t_min) / step, 0.0), double{kMostSteps}));
-  }
-
-  // The first step in a live block, going either way from `k` to `end`, both included.
-  template <class Real>
-  SCENEOPS_INLINE int64_t first_hit(const Ray<Real>& ray, const LiveBlocks& blocks, int64_t k,
-                                    int64_t end) const {
-    // A ray never comes back to a block, so two steps in one vouch for all between them. Strides
-    // grow while that holds, or a short direction would take without end.
-    constexpr int kPlainSteps = 4;
-    BlockPlace place = ray.place_at(volume, time(k));
-    for (int stays = 0; !blocks.contain(place);) {
-      if (k == end) return kNoHit;
-      const int64_t stride = int64_t{1} << greater(stays - kPlainSteps, 0);
-      const int64_t next = end > k ? lesser(k + stride, end) : greater(k - stride, end);
-      const BlockPlace reached = ray.place_at(volume, time(next));
-      stays = reached.is(place) ? stays + 1 : 0;
-      if (stays > 0 || stride == 1) {
-        k = next;
-        place = reached;
+    const Ray<Real> ray(*this, rays, index, {t_min, t_max});
+    TimeRange<Real> hit{};
+    ray.template for_each_stretch<1>([&](TimeRange<Real> first) {
+      hit = first;
+      return false;
+    });
+    if (hit.is_empty()) {
+      hit = {-volume.cell_size.as<Real>(), static_cast<Real>(t_max)};
+    } else {
+      hit.end = ray.last_exit(hit.end);
+      if (far_step > 0) {
+        const double steps = ceil((hit.end - t_min) / far_step);
+        hit.end = static_cast<Real>(lesser(t_min + steps * far_step, t_max));
+      }
+      // A hit at that very time moves on by the least amount.
+      if (marks_a_miss(volume, hit.begin)) {
+        hit.begin = from_bits<float>(bits_of(-volume.cell_size.narrow) - 1);
       }
     }
-    return k;
+    static_cast<Real*>(nears)[index] = hit.begin;
+    static_cast<Real*>(fars)[index] = hit.end;
+  }
+};
+
+// A range of t, cut into equal intervals.
+template <class Real>
+struct Segment {
+  Real begin;
+  Real end;
+  int count;
+
+  SCENEOPS_INLINE Real at(int k) const {
+    const Real step = (end - begin) / static_cast<Real>(count);
+    return k == count ? end : lesser(begin + static_cast<Real>(k) * step, end);
   }
 };
 
 struct SampleJob : OccupancyJob {
+  // Counting keeps so many of each ray's segments, so that few rays are traversed again.
+  static constexpr int kKeptSegments = 8;
+  static constexpr double kLeastStepInCells = 0.7;
+
   Rays rays;
   const void* nears;
   const void* fars;
   int most_samples;
-  Constant least_step;
+  void* segments;   // (kKeptSegments, N)
   int64_t* prefix;  // Each ray's count, and later their running sum.
   int64_t* ray_indices;
   void* t_nears;
   void* t_fars;
 
-  template <class Real>
-  struct Times {
-    Real near;
-    Real step;
-
-    SCENEOPS_INLINE Real at(int k) const { return near + static_cast<Real>(k) * step; }
-  };
-
-  template <class Real>
-  class March {
-   public:
-    SCENEOPS_INLINE March(const SampleJob& job, int64_t ray)
-        : volume_(job.volume), blocks_(job), ray_(job.rays, ray) {
-      const Real near = static_cast<const Real*>(job.nears)[ray];
-      const Real far = static_cast<const Real*>(job.fars)[ray];
-      const auto most = static_cast<Real>(job.most_samples);
-      const Real even_step = (far - near) / most;
-      times_ = {near, greater(job.least_step.as<Real>(), even_step)};
-      const bool is_a_miss = static_cast<float>(near) == -volume_.cell_size.narrow;
-      if (is_a_miss || !is_finite_number(even_step)) return;
-      steps_ = job.most_samples;
-
-      // Outside the box every step is a long one, so those can be taken at once.
-      const auto [enters, leaves] = ray_.passage(volume_, blocks_);
-      end_ = lesser(far, leaves);
-      const Real outside = lesser(greater((enters - near) / times_.step, Real{}), most);
-      const int leap = volume_.grid_dim.divide(static_cast<int>(outside)) * volume_.side();
-      if (times_.at(leap) <= enters) k_ = leap;
-    }
-
-    SCENEOPS_INLINE Times<Real> times() const { return times_; }
-    SCENEOPS_INLINE bool goes_on() const { return (k_ < steps_) & (times_.at(k_) < end_); }
-
-    // Returns whether the step was an interval.
-    SCENEOPS_INLINE bool take_step() {
-      const bool is_live = blocks_.contain(ray_.place_at(volume_, times_.at(k_)));
-      k_ += is_live ? 1 : volume_.side();
-      return is_live;
-    }
-
-    // Up to so many more steps in a row that are intervals; none once the ray has ended.
-    SCENEOPS_INLINE Span next_run(int64_t most) {
-      int length = 0;
-      int end = 0;
-      for (bool is_open = most > 0; is_open && goes_on();) {
-        const bool is_live = take_step();
-        length += is_live ? 1 : 0;
-        end = is_live ? k_ : end;
-        is_open = is_live ? length < most : length == 0;
-      }
-      return {end - length, end};
-    }
-
-   private:
-    const Volume& volume_;
-    LiveBlocks blocks_;
-    Ray<Real> ray_;
-    Times<Real> times_{};
-    Real end_ = 0;
-    int steps_ = 0;
-    int k_ = 0;
-  };
-
   // Counts a ray's intervals.
   template <class Real>
   SCENEOPS_INLINE void run(int64_t ray) const {
     int count = 0;
-    for (March<Real> march(*this, ray); march.goes_on();) count += march.take_step() ? 1 : 0;
+    int number = 0;
+    for_each_segment<Real>(ray, [&](const Segment<Real>& segment) {
+      if (number < kKeptSegments) kept<Real>(ray, number++) = segment;
+      count += segment.count;
+    });
     prefix[ray] = count;
   }
 
   SCENEOPS_INLINE int64_t first_row(int64_t ray) const { return ray > 0 ? prefix[ray - 1] : 0; }
 
   template <class Real>
-  SCENEOPS_INLINE void write(int64_t row, int64_t ray, Times<Real> times, int k) const {
+  SCENEOPS_INLINE Segment<Real>& kept(int64_t ray, int number) const {
+    return static_cast<Segment<Real>*>(segments)[number * rays.count + ray];
+  }
+
+  template <class Real>
+  SCENEOPS_INLINE void write(int64_t row, int64_t ray, const Segment<Real>& segment, int k) const {
     ray_indices[row] = ray;
-    static_cast<Real*>(t_nears)[row] = times.at(k);
-    static_cast<Real*>(t_fars)[row] = times.at(k + 1);
+    static_cast<Real*>(t_nears)[row] = segment.at(k);
+    static_cast<Real*>(t_fars)[row] = segment.at(k + 1);
+  }
+
+  // Writes the intervals of a ray's segments that were not kept, and if asked of the others too.
+  template <class Real>
+  SCENEOPS_INLINE void write_ray(int64_t ray, bool with_kept) const {
+    int64_t row = first_row(ray);
+    const int64_t end = prefix[ray];
+    const auto write_all = [&](const Segment<Real> segment) {
+      for (int k = 0; k < segment.count && row < end; ++k) write(row++, ray, segment, k);
+    };
+    for (int number = 0; number < kKeptSegments && row < end; ++number) {
+      if (with_kept) {
+        write_all(kept<Real>(ray, number));
+      } else {
+        row += kept<Real>(ray, number).count;
+      }
+    }
+    if (row == end) return;
+    int number = 0;
+    for_each_segment<Real>(ray, [&](const Segment<Real>& segment) {
+      if (number++ >= kKeptSegments) write_all(segment);
+    });
+  }
+
+ private:
+  // Each stretch is a segment, except that the last interval that a ray may have takes in all the
+  // stretches that are left.
+  template <class Real, class Use>
+  SCENEOPS_INLINE void for_each_segment(int64_t index, const Use& use) const {
+    const Real near = static_cast<const Real*>(nears)[index];
+    if (marks_a_miss(volume, near)) return;
+    const Ray<Real> ray(*this, rays, index, {near, static_cast<const Real*>(fars)[index]});
+    const TimeRange<double> range = ray.range();
+    // Intervals to a unit of t.
+    const double density = lesser(ray.blocks_per_unit() * volume.side() / kLeastStepInCells,
+                                  most_samples / (range.end - range.begin));
+    int left = most_samples;
+    TimeRange<Real> pending{};
+    const auto cut_pending = [&](int most) {
+      const double length = static_cast<double>(pending.end) - pending.begin;
+      if (!is_finite_number(pending.end - pending.begin)) return;
+      // Short stretches take more than their share, which the later ones make up for.
+      const double wanted = ceil(length * lesser(left / (range.end - pending.begin), density));
+      const int count = wanted >= most ? most : wanted > 1 ? static_cast<int>(wanted) : 1;
+      use(Segment<Real>{pending.begin, pending.end, count});
+      left -= count;
+    };
+    ray.template for_each_stretch<kKeptSegments>([&](TimeRange<Real> stretch) {
+      if (pending.is_empty()) {
+        pending.begin = stretch.begin;
+      } else if (left > 1) {
+        cut_pending(left - 1);
+        pending.begin = stretch.begin;
+      }
+      pending.end = stretch.end;
+      return true;
+    });
+    if (!pending.is_empty()) cut_pending(left);
   }
 };
 

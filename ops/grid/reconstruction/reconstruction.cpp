@@ -10,10 +10,10 @@ RaySpans grid_ray_find_near_far(const at::Tensor& rays_o, const at::Tensor& rays
                                 const at::Tensor& slots, const at::Tensor& keys,
                                 const at::Tensor& live, const at::Tensor& meta, int64_t grid_dim,
                                 double t_min, double t_max, double cell_size,
-                                at::ArrayRef<double> origin) {
+                                at::ArrayRef<double> origin, bool tight) {
   static const auto op = find_operator("sceneops::grid_ray_find_near_far", grid_ray_find_near_far);
-  return op.call(rays_o, rays_d, slots, keys, live, meta, grid_dim, t_min, t_max, cell_size,
-                 origin);
+  return op.call(rays_o, rays_d, slots, keys, live, meta, grid_dim, t_min, t_max, cell_size, origin,
+                 tight);
 }
 
 RaySamples grid_ray_sample(const at::Tensor& rays_o, const at::Tensor& rays_d,
@@ -72,20 +72,21 @@ void grid_integrate_(const at::Tensor& embeddings, const at::Tensor& depth,
                      const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
                      const at::Tensor& meta, int64_t grid_dim, double truncation,
                      const std::optional<at::Tensor>& color, double depth_scale, double cell_size,
-                     at::ArrayRef<double> origin) {
+                     at::ArrayRef<double> origin, std::optional<double> depth_max) {
   static const auto op = find_operator("sceneops::grid_integrate_", grid_integrate_);
   op.call(embeddings, depth, intrinsics, world_to_camera, slots, keys, live, meta, grid_dim,
-          truncation, color, depth_scale, cell_size, origin);
+          truncation, color, depth_scale, cell_size, origin, depth_max);
 }
 
 at::Tensor grid_depth_blocks(const at::Tensor& depth, const at::Tensor& intrinsics,
                              const at::Tensor& world_to_camera, int64_t grid_dim,
                              at::ScalarType dtype, double truncation, double depth_scale,
                              std::optional<double> depth_max, double cell_size,
-                             at::ArrayRef<double> origin, int64_t extent) {
+                             at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,
+                             int64_t max_blocks) {
   static const auto op = find_operator("sceneops::grid_depth_blocks", grid_depth_blocks);
   return op.call(depth, intrinsics, world_to_camera, grid_dim, dtype, truncation, depth_scale,
-                 depth_max, cell_size, origin, extent);
+                 depth_max, cell_size, origin, extent, extents, max_blocks);
 }
 
 at::Tensor _grid_place_samples(const at::Tensor& picks, const at::Tensor& fractions,

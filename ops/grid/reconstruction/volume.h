@@ -17,11 +17,6 @@ struct BlockPlace {
     return {{site.block[0], site.block[1], site.block[2]}, site.is_finite};
   }
 
-  SCENEOPS_INLINE bool is(const BlockPlace& other) const {
-    return (block[0] == other.block[0]) & (block[1] == other.block[1]) &
-           (block[2] == other.block[2]) & (is_finite == other.is_finite);
-  }
-
   // A place beyond the range of int64 is not finite.
   SCENEOPS_INLINE BlockPlace moved(int x, int y, int z) const {
     const int steps[kAxes] = {x, y, z};
@@ -57,6 +52,14 @@ struct Volume : Lattice {
 
   SCENEOPS_INLINE double in_world(const BlockPlace& place, int axis, double offset = 0) const {
     return in_cells(place, axis, offset) * cell_size.wide + origin[axis].wide;
+  }
+
+  SCENEOPS_INLINE bool is_within_float32_reach(const BlockPlace& place) const {
+    bool is_within = true;
+    for (int axis = 0; axis < kAxes; ++axis) {
+      is_within &= fabs(in_world(place, axis)) < kFloat32Reach * cell_size.wide;
+    }
+    return is_within;
   }
 };
 

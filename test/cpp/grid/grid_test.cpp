@@ -26,6 +26,19 @@ TEST(Grid, InterpolatesAcrossBlocksWithGradients) {
   EXPECT_FLOAT_EQ(x.grad()[0][2].item<float>(), 4);
 }
 
+TEST(Grid, MasksARowWithAnAbsentCornerAndTraversesExactly) {
+  const at::Tensor x = at::full({1, 3}, 0.75);
+  ASHEngine engine(3, 1);
+  engine.insert_keys(grid_blocks(x, 1, at::kInt, 0));
+  const auto [slots, keys, live, heap, meta] = engine.state();
+  const auto [features, masks] = grid_interpolate(at::zeros({1, 1, 1}), x, slots, keys, meta, 1);
+  EXPECT_FALSE(masks.item<bool>());
+  const auto [near, far] =
+      grid_ray_find_near_far(x.neg(), x.mul(4), slots, keys, live, meta, 1, 0, 9);
+  EXPECT_FLOAT_EQ(near.item<float>(), 0.25F);
+  EXPECT_FLOAT_EQ(far.item<float>(), 1.75F / 3);
+}
+
 TEST(Grid, FusesAWallIntoAMesh) {
   const at::Tensor depth = at::full({4, 4}, 4.5);
   const at::Tensor intrinsics = at::eye(3);

@@ -126,7 +126,9 @@ SATURATING = {
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,
     ("grid_blocks", "extent"): 1000,
+    ("grid_blocks", "extents"): 1000,
     ("grid_depth_blocks", "extent"): 1000,
+    ("grid_depth_blocks", "extents"): 1000,
 }
 # Sizes of the result, for which torch's allocator has the last word.
 RESULT_SIZES = {

@@ -29,6 +29,8 @@ void fuse_slices(const FusionJob& shared, int64_t begin, int64_t end) {
           T& value = job.value_at<T>(block, cell, channel);
           value = update.applied(channel, value);
         }
+        if (kChannels == kPlainChannels && update.share == 1)
+          job.mark_uncoloured<T, Real>(block, cell);
       }
     }
   }

@@ -31,15 +31,7 @@ void CpuKernels::count_samples(c10::Device /*device*/, const SampleJob& job) {
 template <>
 void CpuKernels::write_samples(c10::Device /*device*/, const SampleJob& job) {
   cpu::for_each_item(job.rays.count, job.most_samples, job.rays.is_double,
-                     [&]<class Real>(int64_t ray) {
-                       SampleJob::March<Real> march(job, ray);
-                       for (int64_t row = job.first_row(ray); row < job.prefix[ray];) {
-                         const Span run = march.next_run(job.prefix[ray] - row);
-                         if (run.size() == 0) break;
-                         for (int k = run.begin; k < run.end; ++k)
-                           job.write(row++, ray, march.times(), k);
-                       }
-                     });
+                     [&]<class Real>(int64_t ray) { job.write_ray<Real>(ray, true); });
 }
 
 template <>

@@ -57,7 +57,10 @@ __global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJo
       if (seen == 0) continue;
       if (is_seen) {
         const auto weight = static_cast<Real>(job.value_at<T>(block, cell, kWeightChannel));
-        updates[lane_index()] = job.update<kChannels>(sighting, weight);
+        const Update update = job.update<kChannels>(sighting, weight);
+        updates[lane_index()] = update;
+        if (kChannels == kPlainChannels && update.share == 1)
+          job.mark_uncoloured<T, Real>(block, cell);
       }
       __syncwarp();
       const auto for_each_value = [&](const auto& use) {

@@ -27,35 +27,32 @@ __global__ void __launch_bounds__(kItemThreads) occupy_kernel(const Items<Occupa
   });
 }
 
-// Each lane marches a ray to its next run of intervals, and the warp writes the runs one by one, so
-// that neighbouring lanes write neighbouring rows.
+// A warp takes 32 rays, whose rows lie together. Neighbouring lanes write neighbouring rows of the
+// kept segments, and then each lane writes the rest of one ray.
 template <class Real>
 __global__ void __launch_bounds__(kItemThreads) write_samples_kernel(const Items<SampleJob> items) {
-  struct Found {
-    int64_t row;
-    Span run;
-    SampleJob::Times<Real> times;
-  };
   const SampleJob& job = items.job;
   items.by_warp([&](int64_t group) {
     const int64_t first_ray = group * kWarpSize;
-    const int64_t ray = lesser(first_ray + lane_index(), job.rays.count - 1);
-    const int64_t end = job.prefix[ray];
-    int64_t row = ray == first_ray + lane_index() ? job.first_row(ray) : end;
-    SampleJob::March<Real> march(job, ray);
-    for (;;) {
-      const Found own{row, march.next_run(end - row), march.times()};
-      row += own.run.size();
-      unsigned lanes = ballot(own.run.size() > 0);
-      if (lanes == 0) break;
-      while (lanes != 0) {
-        const int lane = take_bit(lanes);
-        const Found found = from_lane(own, lane);
-        for (int i = lane_index(); i < found.run.size(); i += kWarpSize) {
-          job.write(found.row + i, first_ray + lane, found.times, found.run.begin + i);
+    const int64_t last_ray = lesser<int64_t>(first_ray + kWarpSize, job.rays.count) - 1;
+    const int64_t end = job.prefix[last_ray];
+    for (int64_t row = job.first_row(first_ray) + lane_index(); row < end; row += kWarpSize) {
+      int64_t ray = first_ray;
+#pragma unroll
+      for (int step = kWarpSize / 2; step > 0; step /= 2) {
+        ray += job.prefix[lesser<int64_t>(ray + step - 1, last_ray)] <= row ? step : 0;
+      }
+      auto k = static_cast<int>(row - job.first_row(ray));
+      for (int number = 0; number < SampleJob::kKeptSegments; ++number) {
+        const Segment<Real> segment = job.kept<Real>(ray, number);
+        if (k < segment.count) {
+          job.write(row, ray, segment, k);
+          break;
         }
+        k -= segment.count;
       }
     }
+    if (first_ray + lane_index() <= last_ray) job.write_ray<Real>(first_ray + lane_index(), false);
   });
 }
 
