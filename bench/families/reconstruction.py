@@ -17,6 +17,7 @@ CONTENDERS = (OURS, "eager")
 CHANNELS = 8
 TRUNCATION = 4.0
 FAR = 800.0
+CHECKED_RAYS = 50_000
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,38 @@ def mesh_contest(is_packed: bool, device: str, scene: Scene = SCENE) -> Contest:
 
 
 def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int) -> list[Tensor]:
-    """All rays march in step, from 0 to FAR."""
-    step = max(0.7, FAR / most)
-    steps, found = torch.zeros_like(origins[:, 0]), []
-    while (is_marching := steps < min(most, FAR / step)).any():
-        blocks = (origins + (steps * step)[:, None] * directions).floor().long() // SIDE
-        is_live = table[(blocks + REACH).clamp(0, 2 * REACH - 1).unbind(1)] >= 0
-        found.append(torch.where(is_live & is_marching, steps, -1))
-        steps += torch.where(is_live, 1, SIDE)
-    taken = torch.stack(found, 1)
-    starts = taken[taken >= 0]
-    counts = (taken >= 0).sum(1)
-    return [torch.repeat_interleave(counts), starts * step, (starts + 1) * step, counts.cumsum(0)]
+    """All rays cross a block at a time, in step. It lets a ray pass `most` by a few."""
+    live = (table >= 0).nonzero() - REACH
+    faces = (torch.stack([live.amin(0), live.amax(0) + 1])[:, None] * SIDE - origins) / directions
+    t, far = faces.amin(0).amax(1).clamp(min=0), faces.amax(0).amin(1).clamp(max=FAR)
+    steps = ((far - t) / most).clamp(min=0.7)
+    blocks = ((origins + t[:, None] * directions) / SIDE).floor()
+    was_live, rays, times = torch.zeros_like(t, dtype=torch.bool), [], []
+    while (t < far).any() or was_live.any():
+        places = (blocks.long() + REACH).clamp(0, 2 * REACH - 1)
+        is_live = (table[places.unbind(1)] >= 0) & (t < far)
+        rays.append((is_live != was_live).nonzero()[:, 0])
+        times.append(t[rays[-1]])
+        faces = ((blocks + (directions >= 0)) * SIDE - origins) / directions
+        t, was_live = faces.amin(1), is_live
+        blocks += (faces == t[:, None]) * directions.sign()
+    crossing_rays, order = torch.cat(rays).sort(stable=True)
+    owners, (begins, ends) = crossing_rays[::2], torch.cat(times)[order].view(-1, 2).unbind(1)
+    counts = ((ends - begins) / steps[owners]).ceil().long().clamp(min=0)
+    cut = torch.repeat_interleave(counts)
+    numbers = torch.arange(len(cut), device=cut.device) - (counts.cumsum(0) - counts)[cut]
+    lengths = ((ends - begins) / counts)[cut]
+    starts = begins[cut] + numbers * lengths
+    prefix = owners[cut].bincount(minlength=len(origins)).cumsum(0)
+    return [owners[cut], starts, starts + lengths, prefix]
+
+
+def _counts_and_lengths(samples: Sequence[Tensor], rays: int) -> tuple[Tensor, Tensor]:
+    """Of the first rays' intervals."""
+    prefix = samples[3][:rays]
+    indices, starts, ends = (part[: prefix[-1]] for part in samples[:3])
+    lengths = starts.new_zeros(len(prefix)).index_add_(0, indices, ends - starts)
+    return prefix.diff(prepend=prefix.new_zeros(1)), lengths
 
 
 def ray_contest(most: int | None, device: str, rays: int = POINTS) -> Contest:
@@ -102,14 +123,16 @@ def ray_contest(most: int | None, device: str, rays: int = POINTS) -> Contest:
     run = partial(grid.ray_sample, origins, directions, near, near + FAR, most)
     table = block_table(grid)
     eager = partial(_plain_samples, table, origins, directions, most)
-    # Only the first rays of a larger job are marched in plain PyTorch.
-    expected = _plain_samples(table, origins[:POINTS], directions[:POINTS], most)
+    first = _plain_samples(table, origins[:CHECKED_RAYS], directions[:CHECKED_RAYS], most)
+    expected_counts, expected_lengths = _counts_and_lengths(first, CHECKED_RAYS)
 
     def check(samples: Sequence[Tensor]) -> None:
         assert len(samples[3]) == rays
         assert all(len(part) == samples[3][-1] for part in samples[:3])
-        first = [part[: len(known)] for part, known in zip(samples, expected, strict=True)]
-        plain.assert_close(first, expected, tolerance=0)
+        counts, lengths = _counts_and_lengths(samples, CHECKED_RAYS)
+        # Rounding decides whether a ray grazes a block, and a few stretches' number of intervals.
+        assert (counts != expected_counts).sum() <= 1 + len(counts) // 100
+        assert (lengths - expected_lengths).abs().max() < 0.1
 
     cost = traffic.reading(origins, directions, 2 * near.nbytes)
     return Contest({OURS: lambda: run, "eager": lambda: eager}, check, cost=cost)

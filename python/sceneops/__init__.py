@@ -19,6 +19,7 @@ from sceneops._correlation import (
     spatial_correlation_sample,
     warp,
 )
+from sceneops._dot_dict import DotDict
 from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
 from sceneops._hash_engine import ASHEngine
@@ -47,6 +48,7 @@ __all__ = [
     "ASHEngine",
     "ASHModule",
     "BoundedSparseDenseGrid",
+    "DotDict",
     "DynamicScatter",
     "Grouping",
     "HashEmbedding",

@@ -1,10 +1,12 @@
 """The sparse-dense grids, with torch-ash's arguments."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from sceneops import _grid_operators as operators
 from sceneops._grid_reconstruction import Reconstruction
 from sceneops._hash_engine import ASHEngine, Device
 
@@ -69,7 +71,7 @@ class SparseDenseGrid(Reconstruction):
 
     @property
     def cell_coords(self) -> Tensor:
-        return _cube(self.grid_dim, self.device).int()
+        return _box([self.grid_dim] * 3, self.device).int()
 
     @torch.jit.export
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
@@ -80,29 +82,31 @@ class SparseDenseGrid(Reconstruction):
         return x
 
     def forward(
-        self, x: Tensor, interpolation: str = "smooth_step", mask_all_corners: bool = False
+        self, x: Tensor, interpolation: str = "smooth_step", mask_all_corners: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """The (N, F) features at (N, 3) world positions, and whether each one's block exists.
+        """The (N, F) features at (N, 3) world positions, and whether each row was read.
 
         A row is zero, with no gradient, unless every corner that it reads exists.
 
         Args:
             x: The positions.
             interpolation: "nearest" (the cell that floor selects), "linear" or "smooth_step".
-            mask_all_corners: Whether the mask is to tell that every corner exists.
+            mask_all_corners: If False, the mask tells only whether the position's block exists.
         """
-        slots, keys, _, meta, grid_dim = self._map()
-        features, masks = torch.ops.sceneops.grid_interpolate(
+        engine = self.engine
+        slots, keys, _, _, meta = engine._state()
+        features, masks = operators.grid_interpolate(
             self.embeddings,
-            self.engine.moved(x),
+            engine.moved(x),
             slots,
             keys,
             meta,
-            grid_dim,
+            self.grid_dim,
             interpolation,
             self.cell_size,
             self.origin,
             mask_all_corners,
+            self.geometry,
         )
         return features, masks
 
@@ -124,7 +128,7 @@ class SparseDenseGrid(Reconstruction):
         It adds the blocks up to `dilation` after each, or if `bidirectional` on either side. Points
         that are not finite are skipped.
         """
-        blocks = torch.ops.sceneops.grid_blocks(
+        blocks = operators.grid_blocks(
             self.engine.moved(points).detach(),
             self.grid_dim,
             self.engine.stored_keys.dtype,
@@ -133,6 +137,8 @@ class SparseDenseGrid(Reconstruction):
             self.cell_size,
             self.origin,
             self.extent,
+            self._extents(),
+            self._max_blocks(),
         )
         return self._allocate(blocks)
 
@@ -148,10 +154,9 @@ class SparseDenseGrid(Reconstruction):
     ) -> Blocks:
         """Allocates the blocks within `truncation` of a depth image, and lists them like `items`.
 
-        The arguments are those of `integrate_`. Depths beyond `depth_max`, in world units, are
-        skipped.
+        The arguments are those of `integrate_`, and it skips the same depths.
         """
-        blocks = torch.ops.sceneops.grid_depth_blocks(
+        blocks = operators.grid_depth_blocks(
             self.engine.moved(depth),
             intrinsics,
             world_to_camera,
@@ -163,8 +168,18 @@ class SparseDenseGrid(Reconstruction):
             self.cell_size,
             self.origin,
             self.extent,
+            self._extents(),
+            self._max_blocks(),
         )
         return self._allocate(blocks)
+
+    def _extents(self) -> list[int]:
+        """The blocks along each side of a bounded grid. Any other has none."""
+        return []
+
+    def _max_blocks(self) -> int:
+        """What the grid can hold, or 0 for no limit. A trace would keep today's capacity."""
+        return 0 if self.grow or torch.jit.is_tracing() else self.capacity
 
     def _allocate(self, blocks: Tensor) -> Blocks:
         # Whatever may run out of memory comes before the insert.
@@ -188,7 +203,13 @@ class SparseDenseGrid(Reconstruction):
     def cell_to_world(self, grid_coords: Tensor, cell_coords: Tensor) -> Tensor:
         """The (B * M, 3) world positions of the cells that `items` lists."""
         cells = (grid_coords.long() * self.grid_dim + cell_coords).reshape(-1, 3)
-        return self.transform_cell_to_world(cells.to(self._position_dtype()))
+        return self._rounded_to_world(cells)
+
+    def _rounded_to_world(self, cells: Tensor) -> Tensor:
+        positions: Tensor = torch.ops.sceneops.grid_cell_to_world(
+            cells, self._position_dtype(), self.cell_size, self.origin
+        )
+        return positions
 
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
@@ -199,7 +220,7 @@ class SparseDenseGrid(Reconstruction):
         low = torch.where(live, blocks, blocks.amax()).amin(0)
         high = torch.where(live, blocks, blocks.amin()).amax(0) + 1
         box = torch.stack([low, high]) * live.any()
-        corners = self.transform_cell_to_world((box * self.grid_dim).to(self._position_dtype()))
+        corners = self._rounded_to_world(box * self.grid_dim)
         return corners[0], corners[1]
 
     @torch.jit.export
@@ -207,7 +228,10 @@ class SparseDenseGrid(Reconstruction):
         """The rows that a bounded grid can hold; all of them in any other."""
         if self.extent == 0:
             return grid_coords
-        return grid_coords[((grid_coords >= 0) & (grid_coords < self.extent)).all(-1)]
+        is_inside = (grid_coords >= 0).all(-1)
+        for axis, extent in enumerate(self._extents()):
+            is_inside = is_inside & (grid_coords.select(-1, axis) < extent)
+        return grid_coords[is_inside]
 
     @torch.jit.export
     def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
@@ -237,7 +261,9 @@ class _PlacedGrid(SparseDenseGrid):
 
     @torch.jit.export
     def transform_cell_to_world(self, x: Tensor) -> Tensor:
-        scaled = x * self.cell_size
+        if not x.is_floating_point():
+            return self._rounded_to_world(x.reshape(-1, 3)).view_as(x)
+        scaled = x.to(torch.promote_types(x.dtype, self._least_position_dtype())) * self.cell_size
         return scaled + torch.tensor(self.origin, dtype=scaled.dtype, device=x.device)
 
 
@@ -275,10 +301,10 @@ class UnBoundedSparseDenseGrid(_PlacedGrid):
 
 
 class BoundedSparseDenseGrid(_PlacedGrid):
-    """A `SparseDenseGrid` of at most `sparse_grid_dim` blocks along each side of a box.
+    """A `SparseDenseGrid` over a box, with `sparse_grid_dim` blocks along its shortest side.
 
-    The box defaults to [-1, 1]^3. Cells are cubes, and the first and last along its shortest side
-    lie on its faces, so a longer side is only partly covered.
+    The box defaults to [-1, 1]^3. Cells are cubes, and the first and last along the shortest side
+    lie on its faces. A longer side has as many blocks as cover it.
     """
 
     far_corner: list[float]
@@ -326,10 +352,26 @@ class BoundedSparseDenseGrid(_PlacedGrid):
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         return self.bbox_min, self.bbox_max
 
+    def _extents(self) -> list[int]:
+        sides = [self.far_corner[axis] - self.origin[axis] for axis in range(3)]
+        steps = self.sparse_grid_dim * self.grid_dim - 1
+        # The slack is for sides that differ only by rounding; the cap keeps within int64.
+        last_cells = [math.ceil(min(side / min(sides) * steps - 1e-3, 4e18)) for side in sides]
+        return [last // self.grid_dim + 1 for last in last_cells]
+
     @torch.jit.export
     def dense_init_(self) -> None:
         """Allocates every block."""
-        blocks = _cube(self.sparse_grid_dim, self.device).to(self.engine.stored_keys.dtype)
+        extents = self._extents()
+        # Listing the blocks takes time and memory, so whatever refuses them comes first.
+        count = float(extents[0]) * extents[1] * extents[2]
+        if count > self.capacity and not self.grow:
+            raise RuntimeError(
+                f"the grid has capacity {self.capacity}, but dense_init_ needs "
+                f"{extents[0]} x {extents[1]} x {extents[2]} blocks"
+            )
+        self.reserve(int(min(count, 4e18)))
+        blocks = _box(extents, self.device).to(self.engine.stored_keys.dtype)
         self._assign(blocks)
 
 
@@ -343,7 +385,8 @@ def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -
     return corner.flatten().to(torch.promote_types(corner.dtype, torch.float32))
 
 
-def _cube(side: int, device: torch.device) -> Tensor:
-    """Every row of [0, side)^3, with x fastest."""
-    index = torch.arange(side * side * side, device=device)
-    return torch.stack([index % side, index // side % side, index // (side * side)], 1)
+def _box(sides: list[int], device: torch.device) -> Tensor:
+    """Every row of three coordinates from 0 and below `sides`, with x fastest."""
+    width, height, depth = sides
+    index = torch.arange(width * height * depth, device=device)
+    return torch.stack([index % width, index // width % height, index // (width * height)], 1)

@@ -25,8 +25,9 @@ def _blocks(
     cell_size: float = 1.0,
     origin: Sequence[float] = (),
     extent: int = 0,
+    *limits: Any,
 ) -> Tensor:
-    _ops._check_grid_blocks(points, grid_dim, dtype, dilation, cell_size, origin, extent)
+    _ops._check_grid_blocks(points, grid_dim, dtype, dilation, cell_size, origin, extent, *limits)
     return points.new_empty((_new_size(), 3), dtype=dtype)
 
 

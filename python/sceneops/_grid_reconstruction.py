@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch import Tensor
 
+from sceneops import _grid_operators as operators
 from sceneops._grid_state import GridState
 from sceneops._hash_rows import writable
 from sceneops._mesh import Mesh
@@ -26,18 +27,23 @@ class Reconstruction(GridState):
         return slots, keys, live, meta, self.grid_dim
 
     def _position_dtype(self) -> torch.dtype:
-        return torch.promote_types(self.embeddings.dtype, torch.float32)
+        return torch.promote_types(self.embeddings.dtype, self._least_position_dtype())
+
+    def _least_position_dtype(self) -> torch.dtype:
+        """float32, unless that cannot tell cells apart even at the grid's own origin."""
+        furthest = max([abs(coordinate) for coordinate in self.origin])
+        return torch.float32 if furthest < 4194304 * self.cell_size else torch.float64  # 2^22
 
     @torch.jit.export
     def ray_find_near_far(
         self, rays_o: Tensor, rays_d: Tensor, t_min: float, t_max: float, t_step: float = 0.0
     ) -> tuple[Tensor, Tensor]:
-        """The float32 (near, far) between which (N, 3) rays meet live blocks.
+        """(near, far): where (N, 3) rays first enter a live block, and last leave one.
 
-        It tries `rays_o + t * rays_d` from `t_min` in steps of half a block, and ignores `t_step`.
-        A miss has near `-cell_size` and far `t_max`.
+        Both are a t of `rays_o + t * rays_d` from `t_min` to `t_max`. A miss has near `-cell_size`
+        and far `t_max`. The traversal is exact, so it ignores `t_step`.
         """
-        near, far = torch.ops.sceneops.grid_ray_find_near_far(
+        near, far = operators.grid_ray_find_near_far(
             self.engine.moved(rays_o),
             self.engine.moved(rays_d),
             *self._map(),
@@ -45,6 +51,7 @@ class Reconstruction(GridState):
             t_max,
             self.cell_size,
             self.origin,
+            True,
         )
         return near, far
 
@@ -57,11 +64,11 @@ class Reconstruction(GridState):
         rays_far: Tensor,
         max_samples_per_ray: int,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """(ray_indices, t_nears, t_fars, prefix): the intervals that start in live blocks.
+        """(ray_indices, t_nears, t_fars, prefix): intervals that cover the rays' live blocks.
 
         They are in order of ray and then of t, and `prefix` is their inclusive running count.
         """
-        ray_indices, t_nears, t_fars, prefix = torch.ops.sceneops.grid_ray_sample(
+        ray_indices, t_nears, t_fars, prefix = operators.grid_ray_sample(
             self.engine.moved(rays_o),
             self.engine.moved(rays_d),
             self.engine.moved(rays_near),
@@ -80,7 +87,7 @@ class Reconstruction(GridState):
             raise NotImplementedError("only the occupied space can be sampled")
         if space != "occupied":
             raise ValueError(f"space must be occupied, but got {space}")
-        positions: Tensor = torch.ops.sceneops.grid_uniform_sample(
+        positions: Tensor = operators.grid_uniform_sample(
             num_samples, *self._map(), self._position_dtype(), self.cell_size, self.origin
         )
         return positions
@@ -105,9 +112,7 @@ class Reconstruction(GridState):
 
         `sigma` is a cut-off, not a width: the window spans so many deviations either way.
         """
-        torch.ops.sceneops.grid_gaussian_filter_(
-            writable(self.embeddings), *self._map(), size, sigma
-        )
+        operators.grid_gaussian_filter_(writable(self.embeddings), *self._map(), size, sigma)
 
     @torch.jit.export
     def integrate_(
@@ -118,20 +123,23 @@ class Reconstruction(GridState):
         truncation: float,
         color: Tensor | None = None,
         depth_scale: float = 1.0,
+        depth_max: float | None = None,
     ) -> None:
         """Fuses a depth image into the live blocks. `depth_init_` allocates those that it needs.
 
         The first channels are running means: signed distance over truncation, weight, and RGB.
 
         Args:
-            depth: (H, W), along the camera's z. Those not finite and positive are skipped.
+            depth: (H, W), along the camera's z. Those not finite and positive are skipped, as are
+                an integer dtype's greatest value and the integer 65535, which mean no reading.
             intrinsics: (3, 3), for x right and y down, with pixel centres on whole numbers.
             world_to_camera: (4, 4) or (3, 4). Both matrices are best left on the CPU.
             truncation: In world units. Cells further than this behind the surface stay as they are.
             color: (H, W, 3). uint8 is scaled to run from 0 to 1.
             depth_scale: What `depth` is divided by to give world units.
+            depth_max: In world units. Depths beyond it are skipped.
         """
-        torch.ops.sceneops.grid_integrate_(
+        operators.grid_integrate_(
             writable(self.embeddings),
             self.engine.moved(depth),
             intrinsics,
@@ -142,6 +150,7 @@ class Reconstruction(GridState):
             depth_scale,
             self.cell_size,
             self.origin,
+            depth_max,
         )
 
     @torch.jit.export
@@ -154,7 +163,9 @@ class Reconstruction(GridState):
         vertices_only: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """The (vertices, triangles) of `marching_cubes`, for scripts and compilers."""
-        vertices, triangles = torch.ops.sceneops.grid_marching_cubes(
+        if tsdfs.dim() == 3 and weights.dim() == 3:
+            tsdfs, weights = tsdfs.squeeze(2), weights.squeeze(2)
+        vertices, triangles = operators.grid_marching_cubes(
             self.engine.moved(tsdfs),
             self.engine.moved(weights),
             *self._map(),
@@ -180,7 +191,8 @@ class Reconstruction(GridState):
 
         Args:
             tsdfs: The (C, M) field, such as a channel of `embeddings`.
-            weights: (C, M). A cube is used if all 8 corners have at least `weight_thr`.
+            weights: (C, M). A cube is used if all 8 corners have at least `weight_thr`. Both
+                fields may be (C, M, 1) instead.
             color_fn: From (V, 3) vertices to their colours.
             normal_fn: From (V, 3) vertices to their normals.
             iso_value: Values below it are inside.

@@ -63,7 +63,7 @@ class Mesh:
         try:
             import open3d
         except ImportError as error:
-            raise ImportError(f"to_open3d needs Open3D (pip install open3d): {error}") from error
+            raise ImportError(f"this needs Open3D (pip install open3d): {error}") from error
 
         def copied(tensor: Tensor) -> Any:
             return open3d.core.Tensor(tensor.detach().cpu().contiguous().numpy())
@@ -79,6 +79,10 @@ class Mesh:
         if self.normals is not None:
             attributes.normals = copied(self.normals.to(self.vertices.dtype))
         return geometry
+
+    def to_legacy(self) -> Any:
+        """A copy as an `open3d.geometry.TriangleMesh`, or for points a `PointCloud`."""
+        return self.to_open3d().to_legacy()
 
     def _check(self) -> None:
         count = len(self.vertices)

@@ -56,6 +56,21 @@ def to_world(grid, dense_places):
     return cells * grid.cell_size + torch.tensor(grid.origin).double()
 
 
+def wall_camera(x=0.0):
+    """For 48 x 64 images, along z from that x."""
+    pose = torch.eye(4, dtype=torch.float64)
+    pose[0, 3] = -x
+    return torch.tensor([[52.0, 0, 32], [0, 52, 24], [0, 0, 1]]), pose
+
+
+def wall(grid, depth, color=None, x=0.0, **options):
+    """The grid, with the frame allocated and fused."""
+    frame = depth, *wall_camera(x), 4 * grid.cell_size
+    grid.depth_init_(*frame, **options)
+    grid.integrate_(*frame, color, **options)
+    return grid
+
+
 def camera(width=40, height=30, distance=5.0):
     """Intrinsics with a skew, and a pose that looks askance at the world's origin."""
     intrinsics = torch.tensor(

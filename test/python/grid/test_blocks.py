@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 
+from grid.dense import wall
 from grid.oracle import scene
 from hash.oracle import lists
 from sceneops import ASHEngine, BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
@@ -157,7 +158,7 @@ def test_neighbours_and_box_follow_the_map(device):
 
 
 def test_bounded_grid(device):
-    low, high = torch.tensor([1.0, 2, 3]), torch.tensor([6.5, 20, 30])
+    low, high = torch.tensor([1.0, 2, 3]), torch.tensor([6.5, 7.5, 8.5])
     grid = BoundedSparseDenseGrid(3, 27, 3, 4, 3, low, high, device)
     assert grid.cell_size == 0.5
     assert lists(grid.get_bbox()) == lists([low, high])
@@ -174,6 +175,59 @@ def test_bounded_grid(device):
     far = BoundedSparseDenseGrid(3, 1, 1, bbox_min=[5e6 + 0.2] * 3, bbox_max=[6e6] * 3).double()
     assert far.bbox_min.tolist() == [5e6 + 0.2] * 3
     assert BoundedSparseDenseGrid(3, 1, 1).cell_size == pytest.approx(2 / 1023)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1], [1, 2, 0]])
+def test_a_bounded_grid_holds_all_of_its_box(device, order):
+    low, sides = torch.tensor([-1.0, 0.3, 7]), torch.tensor([10, 7, 2.5])[order]
+    extents = torch.tensor([16, 11, 4])[order]
+    grid = BoundedSparseDenseGrid(3, 16 * 11 * 4, 3, 4, 4, low, low + sides, device)
+    assert grid.cell_size == pytest.approx(2.5 / 15)
+    points = low + sides * torch.rand(5000, 3)
+    blocks = grid.spatial_init_(torch.cat([points, points + sides]))[0][:, 0].cpu()
+    assert grid(points)[1].all()
+    assert (blocks.amax(0) + 1).tolist() == extents.tolist()
+    rim = extents - 1 + torch.cat([torch.zeros(1, 3), torch.eye(3)]).long()
+    assert grid.grids_in_bound(rim).tolist() == rim[:1].tolist()
+    grid.engine.clear()
+    grid.dense_init_()
+    coords, cells, *_ = grid.items()
+    grid.embeddings.data.copy_(grid.cell_to_world(coords, cells).view_as(grid.embeddings))
+    torch.testing.assert_close(grid(points, "linear")[0].cpu(), points)
+
+
+def test_depth_reaches_the_long_sides_of_a_box(device):
+    grid = BoundedSparseDenseGrid(3, 999, 2, 4, 4, [-5, -5, 0], [5, 5, 2.5], device)
+    vertices = wall(grid, torch.full((48, 64), 2.05)).extract_surface(*grid.embeddings.unbind(2))[0]
+    assert vertices[:, 0].min() < -1 < 1 < vertices[:, 0].max()
+
+
+def test_positions_are_not_narrowed(device):
+    low = [5_400_000.3, 0, 0]
+    grid = BoundedSparseDenseGrid(3, 8, 1, 2, 2, low, [low[0] + 0.03, 0.03, 0.03], device)
+    grid.dense_init_()
+    cells = torch.tensor([[1, 2, 3]], device=device)
+    for given in (cells, cells.half(), cells.float()):
+        positions = grid.transform_cell_to_world(given).tolist()
+        assert positions == [pytest.approx([low[0] + 0.01, 0.02, 0.03], rel=0, abs=1e-8)]
+    assert grid.get_bbox()[0].tolist() == low
+    assert len(grid.cell_to_world(*grid.items()[:2]).unique(dim=0)) == 64
+    assert grid(grid.uniform_sample(100), "nearest")[1].all()
+    near_grid = UnBoundedSparseDenseGrid(3, 1, 1, 2, 0.01, device)
+    assert near_grid.transform_cell_to_world(cells.bfloat16()).dtype == torch.float32
+    assert near_grid.double().transform_cell_to_world(cells).tolist() == [[0.01, 0.02, 0.03]]
+
+
+def test_what_cannot_fit_is_refused_before_it_is_listed(device):
+    grid = BoundedSparseDenseGrid(3, 1000, 1, 2, 2**20, device=device)
+    with pytest.raises(RuntimeError, match=f"capacity 1000, but dense_init_ needs {2**20} x "):
+        grid.dense_init_()
+    with pytest.raises(RuntimeError, match=r"capacity 1000, .* at least \d{4,5} blocks .*dilation"):
+        grid.spatial_init_(torch.zeros(1, 3), 512, True)
+    assert (grid.engine.size(), grid.capacity) == (0, 1000)
+    grid.grow = True
+    with pytest.raises((RuntimeError, ValueError), match=r"overflowed|capacity"):
+        grid.dense_init_()
 
 
 BAD = {

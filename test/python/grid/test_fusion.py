@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from grid.dense import CELL, camera, holed_grid
+from grid.dense import CELL, camera, holed_grid, wall, wall_camera
 from sceneops import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from support.checkout import CHECKOUT
 from support.compare import assert_exact, assert_identical
@@ -177,6 +177,113 @@ def test_a_colour_that_is_not_finite_leaves_the_mean(device):
     ]
 
 
+def coarse_grid(device, channels=2, dtype=torch.float32):
+    return UnBoundedSparseDenseGrid(3, 1, channels, 4, 0.1, device, grow=True).to(dtype)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("dtype", "blank"),
+    [
+        *[
+            (getattr(torch, name), torch.iinfo(getattr(torch, name)).max)
+            for name in ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
+        ],
+        *[(dtype, 65535) for dtype in (torch.uint32, torch.int32, torch.int64)],
+    ],
+    ids=str,
+)
+def test_no_reading_leaves_the_wall(device, dtype, blank):
+    grid = wall(coarse_grid(device), torch.full((48, 64), 75).to(dtype), depth_scale=50)
+    before = [tensor.clone() for tensor in (grid.embeddings, *grid.items())]
+    assert before[0].any()
+    wall(grid, torch.tensor(blank, dtype=dtype).expand(48, 64), depth_scale=50)
+    assert_identical((grid.embeddings, *grid.items()), before)
+
+
+def test_the_greatest_reading_counts(device):
+    depth = torch.full((48, 64), 65534).to(torch.uint16)
+    grid = wall(coarse_grid(device), depth, depth_scale=40_000)
+    vertices = grid.extract_surface(*grid.embeddings.unbind(2))[0]
+    assert (vertices[:, 2] - 65534 / 40_000).abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_depth_max(device, dtype):
+    depth = torch.full((48, 64), 1.1)
+    depth[:, 32:] = 1.2
+    expected = wall(coarse_grid(device, 2, dtype), depth.where(depth < 1.15, 0)).embeddings
+    assert_exact(wall(coarse_grid(device, 2, dtype), depth, depth_max=1.1).embeddings, expected)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("colors", "expected"),
+    [
+        ([math.nan, 1], 1),
+        ([None, None, math.inf, 1, math.nan, None], 1),
+        ([[math.nan, 1, 1], 1], 1),
+        ([0, 1], 0.5),
+        ([-0.0, 1], 0.5),
+        ([None, 0, None, 1], 0.25),
+    ],
+    ids=str,
+)
+def test_frames_without_colour_do_not_darken(device, colors, expected, dtype):
+    grid = coarse_grid(device, 5, dtype)
+    for color in colors:
+        image = None if color is None else torch.tensor(color).float().expand(48, 64, 3)
+        wall(grid, torch.full((48, 64), 1.5), image)
+    cells = grid.embeddings[grid.embeddings[..., 1] > 0]
+    assert cells[:, 1].unique().tolist() == [len(colors)]
+    assert cells[:, 2:].unique().tolist() == [expected]
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(torch.bfloat16, 32), (torch.float16, 256)])
+def test_half_means_refuse_a_frame_that_they_would_lose(device, dtype, most):
+    depth = torch.full((48, 64), 1.5)
+    grid, frame = wall(coarse_grid(device, 2, dtype), depth), (depth, *wall_camera(), 0.4)
+    for _ in range(most - 1):
+        grid.integrate_(*frame)
+    with pytest.raises(ValueError, match=f"float32 or float64.* more than {most} frames"):
+        grid.integrate_(*frame)
+    assert grid.embeddings[..., 1].max() == most
+    grid.float().integrate_(*frame)
+    assert grid.embeddings[..., 1].max() == most + 1
+
+
+def test_far_from_the_origin_float32_raises_and_float64_is_right(device):
+    x, depth = 5_400_000.0, torch.full((48, 64), 1.55)
+    grid, home = (wall(coarse_grid(device), depth, x=place) for place in (x, 0.0))
+    positions = {
+        "grid_marching_cubes": lambda g: g.marching_cubes(*g.embeddings.unbind(2)).vertices,
+        "grid_cell_to_world": lambda g: g.cell_to_world(*g.items()[:2]),
+        "grid_uniform_sample": lambda g: g.uniform_sample(1000),
+    }
+    for name, function in positions.items():
+        with pytest.raises(ValueError, match=rf"{name}: float32 cannot .* grid\.double"):
+            function(grid)
+    grid.double()
+    for function in positions.values():
+        points = function(grid)
+        assert len(points.unique(dim=0)) == len(points) > 100
+        assert (points[:, 0] - x).abs().max() < 2
+    assert grid(grid.uniform_sample(1000), "nearest")[1].all()
+    # The rays start 5,400,000 before the wall too.
+    origin, direction = torch.tensor([[[x, 0, -x]], [[0, 0, 1]]], dtype=torch.float64)
+    near, far = grid.ray_find_near_far(origin, direction, 0.0, math.inf)
+    expected = home.ray_find_near_far(0 * origin, direction, 0.0, math.inf)
+    torch.testing.assert_close((near - x, far - x), expected, rtol=0, atol=1e-8)
+
+
+def test_a_far_block_without_a_surface_does_not_stop_the_mesh(device):
+    grid = wall(coarse_grid(device), torch.full((48, 64), 1.55))
+    expected = grid.extract_surface(*grid.embeddings.unbind(2))
+    grid.spatial_init_(torch.full((1, 3), 1e7))
+    assert_identical(grid.extract_surface(*grid.embeddings.unbind(2)), expected)
+
+
 def test_autograd_notices_the_write(device):
     grid = holed_grid(device, 2, 2)
     loss = grid.embeddings.square().sum()
@@ -203,6 +310,7 @@ INTRINSICS, POSE = camera()
         ("world_to_camera", torch.zeros(3, 4), "have an inverse"),
         ("truncation", 0.0, "be positive"),
         ("depth_scale", math.nan, "be positive"),
+        ("depth_max", 0.0, "be positive"),
     ],
 )
 def test_a_bad_frame_changes_nothing(device, method, name, value, message):
@@ -238,6 +346,23 @@ def test_a_stray_depth_is_refused_before_it_fills_the_memory(device):
     with pytest.raises(ValueError, match="set depth_max"):
         grid.depth_init_(depth, intrinsics, pose, TRUNCATION)
     assert grid.engine.size() == 0
+
+
+@pytest.mark.parametrize("scale", [1, 10], ids=["large pixels", "small pixels"])
+def test_centimetres_are_refused_before_their_blocks_are_listed(device, scale):
+    grid, (intrinsics, pose) = UnBoundedSparseDenseGrid(3, 1000, 2, 8, 0.01, device), wall_camera()
+    intrinsics[:2] *= scale
+    depth = torch.full((48 * scale, 64 * scale), 150.0)
+    with pytest.raises(RuntimeError, match=r"capacity 1000, .* at least \d{4,5} blocks .*depth_sc"):
+        grid.depth_init_(depth, intrinsics, pose, 0.04)
+    assert grid.engine.size() == 0
+
+
+def test_many_repeats_of_few_blocks_are_not_refused(device):
+    frame = 1 + torch.rand(48, 64), *wall_camera(), 1.0
+    expected = UnBoundedSparseDenseGrid(3, 1, 2, 1, 0.1, device, grow=True).depth_init_(*frame)
+    grid = UnBoundedSparseDenseGrid(3, len(expected[0]), 2, 1, 0.1, device)
+    assert_identical(grid.depth_init_(*frame), expected)
 
 
 def test_the_example_fuses_the_motorcycle(tmp_path):

@@ -49,8 +49,8 @@ def test_masks_and_block_sizes(device, key_dtype, side, mode):
     features, own, is_whole = oracle.interpolate(grid, grid.embeddings.cpu(), x.cpu(), mode)
     assert 0 < is_whole.sum() <= own.sum() < len(x)
     assert_near(grid(x, mode)[0], features)
-    assert_exact(grid(x, mode)[1], own)
-    assert_exact(grid(x, mode, mask_all_corners=True)[1], is_whole)
+    assert_exact(grid(x, mode, mask_all_corners=False)[1], own)
+    assert_exact(grid(x, mode)[1], is_whole)
 
 
 @pytest.mark.kernels
@@ -121,6 +121,14 @@ def test_cells_that_hold_their_position_give_the_query(device, side):
     torch.testing.assert_close(features, x, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_name)
+def test_a_half_gradient_is_rounded_once(device, dtype):
+    grid = SparseDenseGrid(3, 1, 1, 2, device).to(dtype)
+    grid.spatial_init_(torch.zeros(1, 3), dilation=0)
+    grid(torch.zeros(5000, 3))[0].sum().backward()
+    assert_exact(grid.embeddings.grad[0, 0, 0], 5000)
+
+
 def test_missing_corner_zeroes_the_row_even_with_no_weight(device):
     grid = SparseDenseGrid(3, 1, 1, 4, device)
     grid.spatial_init_(torch.zeros(1, 3), dilation=0)
@@ -128,7 +136,7 @@ def test_missing_corner_zeroes_the_row_even_with_no_weight(device):
     x = torch.tensor([[3.0, 0, 0], [9, 9, 9]], device=device, requires_grad=True)
     features, masks = grid(x, "linear")
     features.backward(torch.full_like(features, math.nan))
-    assert masks.tolist() == [True, False]
+    assert masks.tolist() == [False, False]
     assert not (features.any())
     assert not (x.grad.any())
     assert not (grid.embeddings.grad.any())

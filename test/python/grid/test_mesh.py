@@ -67,10 +67,11 @@ def test_a_bad_mesh_leaves_the_file(tmp_path, changes):
     assert path.read_text() == "old"
 
 
-def test_open3d_is_optional(monkeypatch):
+@pytest.mark.parametrize("method", ["to_open3d", "to_legacy"])
+def test_open3d_is_optional(monkeypatch, method):
     monkeypatch.setitem(sys.modules, "open3d", None)
     with pytest.raises(ImportError, match="pip install open3d"):
-        tetrahedron().to_open3d()
+        getattr(tetrahedron(), method)()
 
 
 def test_open3d_takes_the_mesh_and_its_file(tmp_path):
@@ -78,7 +79,7 @@ def test_open3d_takes_the_mesh_and_its_file(tmp_path):
     mesh = tetrahedron()
     mesh.save_ply(tmp_path / "mesh.ply")
     read = open3d.io.read_triangle_mesh(str(tmp_path / "mesh.ply"))
-    for geometry in (mesh.to_open3d().to_legacy(), read):
+    for geometry in (mesh.to_open3d().to_legacy(), mesh.to_legacy(), read):
         assert geometry.get_volume() == pytest.approx(1 / 6)
         assert geometry.has_vertex_colors()
         assert np.array_equal(geometry.vertex_normals, mesh.normals)

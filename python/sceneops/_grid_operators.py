@@ -1,0 +1,63 @@
+"""The grid's operators that take options, which may be NumPy values, tensors or traced sizes.
+
+`takes_numbers` does this for functions, but TorchScript cannot compile a method that it wraps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.jit._builtins import _register_builtin
+
+import sceneops._library  # noqa: F401 - It defines the operators.
+from sceneops._live_numbers import call_with_live_numbers, holds_tensor
+from sceneops._numbers import plain
+
+_NUMBER_TYPES = {"int": int, "float": float, "Optional[float]": float, "bool": bool}
+
+
+def _plain_number(value: Any) -> Any:
+    value = plain(value)
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _for_script(value: Any, kind: type | None) -> Any:
+    if isinstance(value, torch.dtype):  # TorchScript knows it by its number.
+        return torch.ops.prim.dtype(torch.empty(0, dtype=value))
+    # TorchScript would optimise float(size) into the int, which fits no schema.
+    return value.double() if kind is float and isinstance(value, torch.Tensor) else value
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    """It takes its arguments by position. To TorchScript it is the operator itself."""
+    operator = getattr(torch.ops.sceneops, name)
+    declared = {entry.name: str(entry.type) for entry in operator.default._schema.arguments}
+    types = {name: _NUMBER_TYPES[kind] for name, kind in declared.items() if kind in _NUMBER_TYPES}
+    are_numbers = [name in types for name in declared]
+
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            pairs = zip(arguments, are_numbers, strict=False)
+            return operator(*[_plain_number(x) if is_number else x for x, is_number in pairs])
+        if torch._C._is_tracing():
+            given = dict(zip(declared, arguments, strict=False))
+            if any(holds_tensor(given.get(name)) for name in types):
+                given = {name: _for_script(x, types.get(name)) for name, x in given.items()}
+                return call_with_live_numbers(operator, given, types)
+        return operator(*arguments)
+
+    # The compiler keeps its graphs, and its limit on their number, with the code object.
+    call.__code__ = call.__code__.replace(co_name=name)
+    _register_builtin(call, f"sceneops::{name}")
+    return call
+
+
+grid_blocks = _operator("grid_blocks")
+grid_depth_blocks = _operator("grid_depth_blocks")
+grid_gaussian_filter_ = _operator("grid_gaussian_filter_")
+grid_integrate_ = _operator("grid_integrate_")
+grid_interpolate = _operator("grid_interpolate")
+grid_marching_cubes = _operator("grid_marching_cubes")
+grid_ray_find_near_far = _operator("grid_ray_find_near_far")
+grid_ray_sample = _operator("grid_ray_sample")
+grid_uniform_sample = _operator("grid_uniform_sample")
