@@ -35,7 +35,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       "grid_interpolate(Tensor embeddings, Tensor x, Tensor slots, Tensor keys, Tensor meta, "
       R"(int grid_dim, str interpolation="smooth_step", float cell_size=1.0, float[] origin=[], )"
-      "bool mask_all_corners=False) -> (Tensor features, Tensor masks)",
+      "bool mask_all_corners=False, Tensor? geometry=None) -> (Tensor features, Tensor masks)",
       &composed::interpolate, kCompilable);
   m.def(
       "_grid_locate(Tensor x, Tensor slots, Tensor keys, Tensor meta, int grid_dim) "

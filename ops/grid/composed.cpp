@@ -8,6 +8,7 @@
 #include "ops/common/waiting.h"
 #include "ops/grid/blocks.h"
 #include "ops/grid/checks.h"
+#include "ops/grid/stored_geometry.h"
 #include "ops/hash/whole_map.h"
 
 namespace sceneops::grid_ops::composed {
@@ -49,7 +50,9 @@ GridQuery query(const at::Tensor& x, Part slots, Part keys, Part meta, int64_t g
 
 GridSamples interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part slots, Part keys,
                         Part meta, int64_t grid_dim, std::string_view interpolation,
-                        double cell_size, at::ArrayRef<double> origin, bool mask_all_corners) {
+                        double cell_size, at::ArrayRef<double> origin, bool mask_all_corners,
+                        const std::optional<at::Tensor>& geometry) {
+  if (geometry) check_stored_geometry(*geometry, cell_size, origin);
   const at::Tensor positions = checked_positions(ArgumentChecker("grid_interpolate"), "x", x);
   // Autograd asks for what it needs to keep.
   const auto [features, masks, blocks, slopes] = _grid_interpolate(

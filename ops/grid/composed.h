@@ -11,7 +11,8 @@ using Part = const at::Tensor&;
 GridQuery query(const at::Tensor& x, Part slots, Part keys, Part meta, int64_t grid_dim);
 GridSamples interpolate(const at::Tensor& embeddings, const at::Tensor& x, Part slots, Part keys,
                         Part meta, int64_t grid_dim, std::string_view interpolation,
-                        double cell_size, at::ArrayRef<double> origin, bool mask_all_corners);
+                        double cell_size, at::ArrayRef<double> origin, bool mask_all_corners,
+                        const std::optional<at::Tensor>& geometry);
 at::Tensor blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,
                   int64_t dilation, bool bidirectional, double cell_size,
                   at::ArrayRef<double> origin, int64_t extent, at::IntArrayRef extents,

@@ -16,10 +16,11 @@ GridSamples grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
                              const at::Tensor& slots, const at::Tensor& keys,
                              const at::Tensor& meta, int64_t grid_dim,
                              std::string_view interpolation, double cell_size,
-                             at::ArrayRef<double> origin, bool mask_all_corners) {
+                             at::ArrayRef<double> origin, bool mask_all_corners,
+                             const std::optional<at::Tensor>& geometry) {
   static const auto op = find_operator("sceneops::grid_interpolate", grid_interpolate);
   return op.call(embeddings, x, slots, keys, meta, grid_dim, interpolation, cell_size, origin,
-                 mask_all_corners);
+                 mask_all_corners, geometry);
 }
 
 at::Tensor grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,

@@ -32,12 +32,15 @@ SCENEOPS_API GridQuery grid_query(const at::Tensor& x, const at::Tensor& slots,
 // "nearest" reads the cell that floor selects; "linear" and "smooth_step" blend the 8 corners. A
 // row is zero, with no gradient, unless all that it reads exists. The mask tells whether it all
 // does, or without `mask_all_corners` only whether the position's own block does. It never waits.
+// `geometry` is a grid module's buffer of that name, with which the cell size and origin must
+// agree.
 SCENEOPS_API GridSamples grid_interpolate(const at::Tensor& embeddings, const at::Tensor& x,
                                           const at::Tensor& slots, const at::Tensor& keys,
                                           const at::Tensor& meta, int64_t grid_dim,
                                           std::string_view interpolation = "smooth_step",
                                           double cell_size = 1.0, at::ArrayRef<double> origin = {},
-                                          bool mask_all_corners = true);
+                                          bool mask_all_corners = true,
+                                          const std::optional<at::Tensor>& geometry = std::nullopt);
 
 // The distinct (B, 3) blocks that hold the points or lie up to `dilation` blocks after them, or if
 // `bidirectional` on either side, in order of first occurrence. A positive `extent` keeps only

@@ -1,6 +1,7 @@
 #include "ops/hash/checks.h"
 
 #include <ATen/core/CachingHostAllocator.h>
+#include <ATen/core/Formatting.h>
 
 #include <cmath>
 
@@ -40,27 +41,34 @@ T* address_in_place(const ArgumentChecker& check, std::string_view name, const a
 
 // One for the process, and never freed, since a CUDA graph may write to it at any time. Pinned
 // memory cannot be allocated during a capture, so until then it is null.
-const void* volatile* alarm_for(c10::Device device) {
-  static std::atomic<const void* volatile*> alarm = nullptr;
-  if (alarm == nullptr && may_wait(device)) {
+volatile Alarms* alarms_for(c10::Device device) {
+  static std::atomic<Alarms*> alarms = nullptr;
+  if (alarms == nullptr && may_wait(device)) {
     static const auto* const memory =
-        new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(void*)));
-    static auto* const cleared = new (memory->get()) const void* volatile(nullptr);
-    alarm = cleared;
+        new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(Alarms)));
+    static auto* const silent = new (memory->get()) Alarms{};
+    alarms = silent;
   }
-  return alarm;
+  return alarms;
 }
 
 // Writers skip the version: a compiled graph raises it before each of their calls.
 void check_if_in_doubt(const ArgumentChecker& check, const State& state, const Table& table) {
   std::atomic<int64_t>& sound_version = state.guard.ledger()->sound_version;
   const int64_t version = version_of(*state.meta);
-  const bool has_alarm = table.alarm != nullptr && *table.alarm == table.meta;
-  const bool is_in_doubt = has_alarm || (!state.guard.writes() && version != sound_version);
-  if (!is_in_doubt || !may_wait(state.keys.device())) return;
-  checked_meta(check, state);
-  if (has_alarm) *table.alarm = nullptr;
+  const bool is_corrupt = table.alarms != nullptr && table.alarms->corrupt == table.meta;
+  const bool has_overflowed = table.alarms != nullptr && table.alarms->overflowed == table.meta;
+  const bool is_stale = !state.guard.writes() && version != sound_version;
+  if (!(is_corrupt || has_overflowed || is_stale) || !may_wait(state.keys.device())) return;
+  const Meta meta = checked_meta(check, state);
   sound_version = version;
+  if (is_corrupt) table.alarms->corrupt = nullptr;
+  if (has_overflowed) table.alarms->overflowed = nullptr;
+  // A new map may have the address of the one that overflowed.
+  TORCH_CHECK(!has_overflowed || meta.failed_inserts == 0, "sceneops::", check.operator_name(),
+              ": an insert in a CUDA graph did not fit the capacity of ", table.capacity,
+              ", and inserted nothing. Reserve more and capture again, or pass check=False and "
+              "watch failed_inserts()");
 }
 
 }  // namespace
@@ -80,7 +88,7 @@ Table State::table(const ArgumentChecker& check) const {
                     static_cast<uint32_t>(slots->size(0)),
                     static_cast<int>(keys.size(0)),
                     static_cast<int>(keys.size(1) * keys.element_size() / kWordBytes),
-                    keys.is_cpu() ? nullptr : alarm_for(keys.device())};
+                    keys.is_cpu() ? nullptr : alarms_for(keys.device())};
   check.require(reinterpret_cast<uintptr_t>(table.slots) % kSlotAlignment == 0, "slots",
                 table.slots, "start at a multiple of ", kSlotAlignment, " bytes");
   if (keys.is_cpu()) {

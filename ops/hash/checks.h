@@ -23,7 +23,7 @@ struct State {
   const at::Tensor* meta;
 
   // Once the shapes are checked. This checks `meta` too: always on the CPU, and on CUDA, where it
-  // takes a wait, if something else has written to it or a kernel has found it corrupt.
+  // takes a wait, if something else has written to it or a kernel has left an alarm.
   Table table(const ArgumentChecker& check) const;
 };
 

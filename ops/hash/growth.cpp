@@ -5,6 +5,7 @@
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/function.h>
 
+#include "ops/common/result_size.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
 #include "ops/hash/rows.h"
@@ -104,10 +105,20 @@ class Resizing {
   std::vector<Replacement> replacements_;
 };
 
+void check_capacity(const ArgumentChecker& check, const State& state, int64_t capacity,
+                    at::TensorList storage) {
+  check.between("capacity", capacity, 1, kMaxCapacity);
+  size_t bytes = state.slots->nbytes() + state.keys.nbytes();
+  for (const at::Tensor& rows : storage) bytes += rows.nbytes();
+  require_result_fits(check, "capacity", capacity, {capacity},
+                      static_cast<int64_t>(bytes) / state.keys.size(0), state.keys.device());
+}
+
 void grow(const ArgumentChecker& check, const State& state, int64_t capacity,
           at::TensorList storage, double deviation) {
   const int64_t held = state.keys.size(0);
   if (capacity <= held) return;
+  check_capacity(check, state, capacity, storage);
   Resizing resizing(check, state, storage);
   resizing.prepare(hash_resize(state.keys, *state.live, *state.heap, *state.meta, capacity, false),
                    [&](const at::Tensor& rows, size_t) { return with_rows(rows, capacity); });
@@ -164,6 +175,7 @@ at::Tensor resize(Part slots, Part keys, Part live, Part heap, Part meta, int64_
   const State state(&slots, keys, &live, &heap, &meta, Access::kReplace);
   check_call(check, state, storage);
   check_deviation(check, deviation);
+  check_capacity(check, state, capacity, storage);
   Resizing resizing(check, state, storage);
   const HashState resized = hash_resize(keys, live, heap, meta, capacity);
   const std::vector<at::Tensor> moved =

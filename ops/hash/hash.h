@@ -61,7 +61,8 @@ SCENEOPS_API std::vector<at::Tensor> hash_copy(const at::Tensor& keys, at::Tenso
 
 // New keys take free indices in order of first occurrence. If they do not all fit, none is
 // inserted. With `check` that waits for the device and raises. Without, or while a CUDA graph is
-// captured, it gives zeros and counts a failed insert in `meta`.
+// captured, it gives zeros and counts a failed insert in `meta`. After such a replay of an insert
+// with `check`, the next call that searches the map raises, once.
 SCENEOPS_API HashInsertion hash_insert_(const at::Tensor& slots, const at::Tensor& keys,
                                         const at::Tensor& live, const at::Tensor& heap,
                                         const at::Tensor& meta, const at::Tensor& query,

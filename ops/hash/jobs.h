@@ -29,7 +29,8 @@ enum class Outcome : uint8_t { kDone, kDoesNotFit, kCorrupt, kPending };
 struct Insertion {
   Batch batch;
   bool* ok;
-  bool is_checked;  // The host waits for the outcome; otherwise a failure is counted.
+  bool is_checked;    // The host waits for the outcome; otherwise a failure is counted.
+  bool raises_later;  // The caller asked for a check, but a CUDA graph is captured.
 };
 
 enum class Direction : uint8_t { kScatter, kGather };

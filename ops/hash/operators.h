@@ -129,15 +129,17 @@ class Operators {
     const at::Tensor ok = allocate({}, at::kBool, query);
     if constexpr (kComputes) {
       const c10::Device device = query.device();
-      is_checked = is_checked && may_wait(device);
+      const bool raises_later = is_checked && !may_wait(device);
+      is_checked = is_checked && !raises_later;
       Query rows = converted(check, query, state.keys, is_checked);
       if (rows.fits.defined()) rows.fits = rows.fits.all();
       // Whatever may run out of memory comes before the first write.
       const std::vector<at::Tensor> sources = apart_from(storage, values);
       announce_writes({state.slots, &state.keys, state.live, state.meta}, storage);
       const Batch batch = placed.batch(rows);
-      const Outcome outcome = Device::insert(device, state.table(check),
-                                             {batch, ok.mutable_data_ptr<bool>(), is_checked});
+      const Outcome outcome =
+          Device::insert(device, state.table(check),
+                         {batch, ok.mutable_data_ptr<bool>(), is_checked, raises_later});
       if (is_checked && outcome != Outcome::kDone) refuse(check, state, rows.rows, outcome);
       for (size_t i = 0; i < sources.size(); ++i) {
         copy_rows(Direction::kScatter, batch, sources[i], storage[i]);

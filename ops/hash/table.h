@@ -124,6 +124,13 @@ struct Hit {
   int index;
 };
 
+// Host memory, where a kernel that nobody waits for leaves its map's `meta`, so that the next call
+// on that map raises.
+struct Alarms {
+  const Meta* corrupt;
+  const Meta* overflowed;
+};
+
 // The map's memory. Only `slots`, `keys` and `meta` are needed to find keys.
 struct Table {
   void* slots;
@@ -134,8 +141,7 @@ struct Table {
   uint32_t slot_count;
   int capacity;
   int words;
-  // Null, or host memory where a kernel that finds `meta` corrupt leaves its address.
-  const void* volatile* alarm;
+  volatile Alarms* alarms;  // May be null.
 
   template <int kInline>
   SCENEOPS_INLINE Slot<kInline>* slot_at(uint32_t slot) const {
@@ -155,7 +161,7 @@ struct Table {
 
   SCENEOPS_INLINE bool accepts(const Meta& now) const {
     const bool is_valid = now.is_valid(capacity, slot_count);
-    if (!is_valid && alarm != nullptr) *alarm = meta;
+    if (!is_valid && alarms != nullptr) alarms->corrupt = meta;
     return is_valid;
   }
 

@@ -1,12 +1,13 @@
 """The sparse-dense grids, with torch-ash's arguments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sceneops import _grid_operators as operators
+from sceneops import _method_operators as operators
 from sceneops._grid_reconstruction import Reconstruction
 from sceneops._hash_engine import ASHEngine, Device
 
@@ -51,6 +52,15 @@ class SparseDenseGrid(Reconstruction):
         shape = num_embeddings, self.num_cells_per_grid, embedding_dim
         self.embeddings = nn.Parameter(torch.zeros(shape, device=device))
         self._store_geometry()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__ != __name__ and cls.forward is SparseDenseGrid.forward:
+            _refuse_transforms(vars(cls))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refuse_transforms([name])
+        super().__setattr__(name, value)
 
     def _place(self, cell_size: float, origin: list[float], extent: int) -> None:
         """`extent` is the number of blocks along each side of a bounded grid, and else 0."""
@@ -373,6 +383,15 @@ class BoundedSparseDenseGrid(_PlacedGrid):
         self.reserve(int(min(count, 4e18)))
         blocks = _box(extents, self.device).to(self.engine.stored_keys.dtype)
         self._assign(blocks)
+
+
+def _refuse_transforms(names: Container[str]) -> None:
+    for name in ("transform_world_to_cell", "transform_cell_to_world"):
+        if name in names:
+            raise TypeError(
+                f"the kernels would ignore another {name}: set cell_size and origin, or transform "
+                "the positions before the grid gets them"
+            )
 
 
 def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -> Tensor:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch import Tensor
 
-from sceneops import _grid_operators as operators
+from sceneops import _method_operators as operators
 from sceneops._grid_state import GridState
 from sceneops._hash_rows import writable
 from sceneops._mesh import Mesh

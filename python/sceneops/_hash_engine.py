@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops import _hash_checkpoints as checkpoints
+from sceneops import _method_operators as operators
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, writable
 
@@ -127,12 +128,12 @@ class ASHEngine(nn.Module):
 
     @torch.jit.export
     def size(self) -> int:
-        return int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
+        return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
 
     @torch.jit.export
     def failed_inserts(self) -> int:
         """The inserts that did not fit and could not raise: unchecked, or in a CUDA graph."""
-        return int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
+        return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
 
     @torch.jit.export
     def keys(self) -> Tensor:
@@ -176,7 +177,7 @@ class ASHEngine(nn.Module):
     def capacity_for(self, keys: Tensor) -> int:
         """The present capacity if these keys fit it, and else at least twice as much."""
         query = self.moved(keys)
-        return int(
+        return _number(
             torch.ops.sceneops.hash_capacity_for(self.slots, self.stored_keys, self.meta, query)
         )
 
@@ -235,14 +236,12 @@ class ASHEngine(nn.Module):
     def _resize(
         self, capacity: int, rows: list[Tensor], sources: list[Tensor], targets: list[Tensor]
     ) -> None:
-        torch.ops.sceneops.hash_resize_(
-            *self._state(), capacity, rows, sources, targets, self.deviation
-        )
+        operators.hash_resize_(*self._state(), capacity, rows, sources, targets, self.deviation)
         if not torch.jit.is_scripting():
             announce_resize(self)
 
     def _reserve(self, capacity: int, rows: list[Tensor]) -> None:
-        torch.ops.sceneops.hash_reserve_(*self._state(), capacity, rows, self.deviation)
+        operators.hash_reserve_(*self._state(), capacity, rows, self.deviation)
         if not torch.jit.is_scripting():
             announce_resize(self)
 
@@ -295,6 +294,12 @@ class ASHEngine(nn.Module):
         elif not self.live.is_meta:
             torch.ops.sceneops.hash_assign_(*self._state(), rows, [*state, *loaded])
             announce_resize(self)
+
+
+def _number(scalar: Tensor) -> int:
+    if not torch.jit.is_scripting() and torch.jit.is_tracing():
+        return scalar.cpu()  # type: ignore[return-value]  # As a traced size is, it stays live.
+    return int(scalar)
 
 
 def _beside(tensor: Tensor, other: Tensor) -> Tensor:

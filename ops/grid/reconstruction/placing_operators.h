@@ -7,6 +7,7 @@
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
 
+#include "ops/common/result_size.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/common/waiting.h"
 #include "ops/grid/reconstruction.h"
@@ -46,6 +47,8 @@ inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys,
   const ArgumentChecker check("grid_uniform_sample");
   check.require(is_at_least(num_samples, 0), "num_samples", num_samples, "not be negative");
   check_position_dtype(check, dtype);
+  require_result_fits(check, "num_samples", num_samples, {num_samples, kAxes},
+                      static_cast<int64_t>(c10::elementSize(dtype)), keys.device());
   const at::Tensor picks =
       at::randint_symint(int64_t{1} << 62, {num_samples}, keys.options().dtype(at::kLong));
   const at::Tensor fractions = at::rand_symint({num_samples, kAxes}, keys.options().dtype(dtype));

@@ -15,6 +15,7 @@ struct InsertJob : MutationJob {
   bool* ok;
   Outcome* outcome;
   Signals* signals;
+  bool raises_later;
   bool* is_outbid;  // For each position of a round. It spares reading the slots again.
 };
 
@@ -142,7 +143,11 @@ class Inserter {
       }
       job_.batch.answer(row, kNoIndex);
     }
-    if (thread_in_grid() == 0 && !job_.outcome) ++table_.meta->failed_inserts;
+    if (thread_in_grid() == 0 && !job_.outcome) {
+      ++table_.meta->failed_inserts;
+      const bool rings = job_.raises_later && outcome == Outcome::kDoesNotFit;
+      if (rings && table_.alarms != nullptr) table_.alarms->overflowed = table_.meta;
+    }
     report(outcome);
   }
 
@@ -174,7 +179,11 @@ cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& i
                           Outcome* outcome, Carver& memory) {
   const int blocks = cooperative_blocks(gpu, greater<int64_t>(insertion.batch.count, 1));
   const MutationJob mutation = mutation_of(table, insertion.batch, blocks, memory);
-  const InsertJob job{mutation, insertion.ok, outcome, memory.take<Signals>(1),
+  const InsertJob job{mutation,
+                      insertion.ok,
+                      outcome,
+                      memory.take<Signals>(1),
+                      insertion.raises_later,
                       memory.take<bool>(mutation.round_rows)};
   if (memory.is_only_counting()) return cudaSuccess;
   return with_layout(table.words, [&](auto words) {

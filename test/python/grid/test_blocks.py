@@ -256,3 +256,10 @@ BAD = {
 def test_bad_input(device, message):
     with pytest.raises((ValueError, TypeError), match=message):
         BAD[message](scene(device)[0])
+
+
+def test_a_transform_that_the_kernels_would_ignore_is_refused():
+    with pytest.raises(TypeError, match="would ignore another transform_world_to_cell"):
+        SparseDenseGrid(3, 1, 1, 2).transform_world_to_cell = torch.neg
+    with pytest.raises(TypeError, match="would ignore another transform_cell_to_world"):
+        type("Scaled", (SparseDenseGrid,), {"transform_cell_to_world": torch.neg})

@@ -49,6 +49,9 @@ def test_graph_capture(dtype):
     graph.replay()
     assert table.engine.failed_inserts() == 1
     assert lists(table.entries()) == lists(expected.entries())
+    with pytest.raises(RuntimeError, match="insert in a CUDA graph did not fit the capacity of 6"):
+        table.lookup(keys)
+    assert not table.lookup(keys)[0].any()
 
 
 @needs_two_gpus

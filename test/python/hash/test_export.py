@@ -161,3 +161,21 @@ def test_a_frozen_map_keeps_its_values_apart(device):
     for count in range(1, 6):
         keys = column(*range(1, count + 1), device=device)
         assert module(keys).equal(torch.cat([keys, -keys], 1).float())
+
+
+class Counting(nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.members = HashSet(1, 1, device)
+
+    def forward(self, keys):
+        self.members.reserve(self.members.engine.capacity_for(keys))
+        self.members.insert(keys)
+        self.members.resize(self.members.size() + keys.size(0))
+        return torch.zeros(self.members.size(), self.members.capacity)
+
+
+def test_a_trace_freezes_no_count(device):
+    keys = column(*range(9), device=device)
+    module = saved_and_loaded(torch.jit.trace(Counting(device), keys[:2], check_trace=False))
+    assert module(keys[2:]).shape == (9, 16)

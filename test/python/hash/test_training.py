@@ -192,3 +192,10 @@ def test_a_compiled_model_follows_growth_and_pruning(device, kind):
     torch.compile(remove, backend="aot_eager", fullgraph=True)(model, keys[:1])
     assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [0, 3, 1, 0]
     assert not rows_of(model)[0].any()
+
+
+def test_an_absurd_capacity_is_refused_by_name(device):
+    table = HashEmbedding(1, 1, 100_000, device)
+    for change in (table.reserve, table.engine.resize):
+        with pytest.raises(ValueError, match="capacity must give a result that fits"):
+            change(10**9)

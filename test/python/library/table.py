@@ -181,6 +181,7 @@ TABLE = {
         *(cells(3), reals(n, 3), whole(CAPACITY, n, 8), reals(n, 3), reals(n, 3), None),
         *(SIDE, "linear", *PLACED, [True] * 3),
     ),
+    "grid_cell_to_world": lambda n: (whole(99, n, 3), torch.float32, *PLACED),
     "grid_blocks": lambda n: (reals(n, 3), SIDE, torch.int32),
     "grid_ray_find_near_far": lambda n: (reals(n, 3), reals(n, 3), *grid(), 0.0, 4.0, *PLACED),
     "grid_ray_sample": lambda n: (

@@ -79,5 +79,33 @@ def test_saved_containers(device, folder, form):
     else:
         container = torch.jit.load(file, device)
     assert_identical(container.engine.items(), items)
-    actual = getattr(container, method)(queries.to(device))
+    # 0.1.0 stored a grid's masks as this option gives them.
+    is_old_grid = folder.root.filename.endswith("0.1.0.zip") and hasattr(container, "embeddings")
+    options = {"mask_all_corners": False} if is_old_grid and form != "script" else {}
+    actual = getattr(container, method)(queries.to(device), **options)
     assert_all(assert_same, tree_leaves(actual), tree_leaves(expected))
+
+
+@pytest.mark.parametrize("form", ["pickle", "script"])
+@pytest.mark.parametrize("folder", folders("containers"))
+def test_saved_containers_grow_and_carry_over_to_new_ones(device, folder, form):
+    queries, _, items = torch.load(opened(folder, "values.pt"))
+    (fresh, method), file = containers()[folder.name], opened(folder, f"{form}.pt")
+    old = (
+        torch.jit.load(file, device)
+        if form == "script"
+        else torch.load(file, device, weights_only=False)
+    )
+    fresh.to(device).load_state_dict(old.state_dict())
+    assert fresh.engine.meta[0] == 0x5CE9E0B5_00000002
+    assert_identical(fresh.engine.items(), items)
+    if form == "pickle":
+        assert_identical(old.state_dict().values(), fresh.state_dict().values())
+    old.reserve(50) if form == "script" else old.engine.resize(50)
+    options = {"mask_all_corners": True} if hasattr(fresh, "embeddings") else {}
+    actual, expected = (
+        tree_leaves(getattr(x, method)(queries.to(device), **options)) for x in (old, fresh)
+    )
+    renumbered = 1 if method == "lookup" else len(actual)
+    del actual[renumbered : renumbered + 1], expected[renumbered : renumbered + 1]
+    assert_identical(actual, expected)

@@ -1,4 +1,4 @@
-"""The grid's operators that take options, which may be NumPy values, tensors or traced sizes.
+"""The containers' operators that take numbers, which may be NumPy values, tensors or traced sizes.
 
 `takes_numbers` does this for functions, but TorchScript cannot compile a method that it wraps.
 """
@@ -61,3 +61,5 @@ grid_marching_cubes = _operator("grid_marching_cubes")
 grid_ray_find_near_far = _operator("grid_ray_find_near_far")
 grid_ray_sample = _operator("grid_ray_sample")
 grid_uniform_sample = _operator("grid_uniform_sample")
+hash_reserve_ = _operator("hash_reserve_")
+hash_resize_ = _operator("hash_resize_")
