@@ -181,6 +181,9 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**
 void** __cudaRegisterFatBinary(void* /*binary*/) {
   return nullptr;
 }
+char __cudaInitModule(void** /*handle*/) {
+  return 1;
+}
 void __cudaRegisterFatBinaryEnd(void** /*handle*/) {}
 void __cudaRegisterFunction(void** /*handle*/, ...) {}
 void __cudaRegisterVar(void** /*handle*/, ...) {}

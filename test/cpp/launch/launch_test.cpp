@@ -198,7 +198,6 @@ TEST_P(Launches, Voxels) {
     Clouds clouds{};
     clouds.length = up_to(1 << 20);
     clouds.points = {address(), int64_t{clouds.length} * up_to(8), 4, real_bytes()};
-    for (auto& cells : clouds.grid.cells) cells = 400;
     Assignment assignment{};
     assignment.max_points = up_to(100);
     assignment.max_voxels = up_to(40000);
