@@ -298,7 +298,8 @@ class ASHEngine(nn.Module):
 
 def _number(scalar: Tensor) -> int:
     if not torch.jit.is_scripting() and torch.jit.is_tracing():
-        return scalar.cpu()  # type: ignore[return-value]  # As a traced size is, it stays live.
+        # As a traced size is, it stays live.
+        return scalar.cpu()  # type: ignore[return-value]
     return int(scalar)
 
 
