@@ -4,7 +4,7 @@
 
 #include "ops/common/derivatives.h"
 #include "ops/common/tensor_maps.h"
-#include "ops/hash/rows.h"
+#include "ops/hash/pending_rows.h"
 
 namespace sceneops::grid_ops::autograd {
 namespace {
@@ -47,9 +47,12 @@ struct Settings {
 struct InterpolateFunction : torch::autograd::Function<InterpolateFunction> {
   template <class Run>
   static variable_list forward(AutogradContext* ctx, const at::Tensor& embeddings,
-                               const at::Tensor& x, const Settings& settings, const Run& run) {
+                               const at::Tensor& x, const Settings& settings,
+                               const at::Tensor* keys, const Run& run) {
     const auto [features, masks, blocks, slopes] = without_autograd(run);
-    ctx->save_for_backward({embeddings, x, blocks, slopes});
+    ctx->save_for_backward({x, blocks, slopes});
+    hash_ops::PendingRows::save(ctx, *keys, embeddings);
+    ctx->saved_data["version"] = version_of(embeddings);
     ctx->mark_non_differentiable({slopes});
     ctx->set_materialize_grads(false);
     settings.save(ctx);
@@ -57,12 +60,22 @@ struct InterpolateFunction : torch::autograd::Function<InterpolateFunction> {
   }
 
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
-    if (!grads[0].defined()) return variable_list(4);
+    if (!grads[0].defined()) return variable_list(5);
     const variable_list saved = ctx->get_saved_variables();
+    const hash_ops::PendingRows pending(ctx);
+    // The slopes stand in for the cells' values, which only a second derivative reads.
+    at::Tensor field = pending.rows();
+    const bool has_changed =
+        pending.have_moved() || version_of(field) != ctx->saved_data["version"].toInt();
+    TORCH_CHECK(!has_changed || !at::GradMode::is_enabled(),
+                "sceneops::grid_interpolate: create_graph needs the cells as the forward pass read "
+                "them, but they have been changed or pruned");
+    if (pending.have_moved())
+      field = field.new_zeros_symint({pending.count(), field.size(1), field.size(2)});
     const auto [values, grad_embeddings, grad_x] = Settings::saved_in(ctx).blend(
-        saved[0], saved[1], saved[2], widened(grads[0]), {},
-        {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)}, saved[3]);
-    return {grad_embeddings, grad_x, {}, {}};
+        field, saved[0], saved[1], widened(grads[0]), {},
+        {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)}, saved[2]);
+    return {pending.deliver(grad_embeddings), grad_x, {}, {}, {}};
   }
 };
 
@@ -156,7 +169,7 @@ GridTrace interpolate(const at::Tensor& embeddings, const at::Tensor& x, const a
   if (!is_recorded) return without_autograd(run);
   const hash_ops::Guard guard(keys);  // Recording reads the shape of the embeddings.
   const Settings settings{grid_dim, std::string(interpolation), cell_size, origin.vec()};
-  const variable_list results = InterpolateFunction::apply(embeddings, x, settings, run);
+  const variable_list results = InterpolateFunction::apply(embeddings, x, settings, &keys, run);
   const auto as_asked = [&](int place) {
     const at::Tensor& result = results[2 + place];
     c10::SymDimVector none(result.sym_sizes());

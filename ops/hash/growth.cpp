@@ -83,7 +83,6 @@ class Resizing {
     for (size_t i = 0; i < (moves_rows ? replacements_.size() : kParts); ++i) {
       replacements_[i].tensor.unsafeGetTensorImpl()->bump_version();
     }
-    if (moves_rows) count_eviction(state_);
     std::vector<int64_t>& past = state_.guard.ledger()->past_capacities;
     if (std::ranges::count(past, state_.keys.size(0)) == 0) past.push_back(state_.keys.size(0));
     state_.guard.replace(replacements_);
@@ -176,6 +175,7 @@ at::Tensor resize(Part slots, Part keys, Part live, Part heap, Part meta, int64_
   check_call(check, state, storage);
   check_deviation(check, deviation);
   check_capacity(check, state, capacity, storage);
+  announce_eviction(state);
   Resizing resizing(check, state, storage);
   const HashState resized = hash_resize(keys, live, heap, meta, capacity);
   const std::vector<at::Tensor> moved =
@@ -211,11 +211,11 @@ at::Tensor assign(Part slots, Part keys, Part live, Part heap, Part meta, at::Te
   if (capacity == keys.size(0)) {
     const at::NoGradGuard no_grad;
     const auto parts = parts_of(state);
-    count_eviction(state);
     for (size_t i = 0; i < copies.size(); ++i) {
       (i < kParts ? parts[i] : storage[i - kParts]).copy_(copies[i]);
     }
   } else {
+    announce_eviction(state);
     Resizing resizing(check, state, storage);
     resizing.prepare(loaded, [&](const at::Tensor& rows, size_t place) {
       return place < storage.size() ? loaded_rows[place] : with_rows(rows, capacity);

@@ -123,15 +123,20 @@ Lease Guard::lease() const {
   return lease;
 }
 
-void Guard::require_uncaptured([[maybe_unused]] std::string_view operator_name) const {
+bool Guard::is_captured() const {
 #ifdef SCENEOPS_WITH_CUDA
+  return ledger_->streams.is_captured();
+#else
+  return false;
+#endif
+}
+
+void Guard::require_uncaptured(std::string_view operator_name) const {
   // The driver reports a graph's end a little after it, from a thread of its own.
-  TORCH_CHECK(comes_true(250ms, [&] { return !ledger_->streams.is_captured(); }),
-              "sceneops::", operator_name,
+  TORCH_CHECK(comes_true(250ms, [&] { return !is_captured(); }), "sceneops::", operator_name,
               ": the map cannot be resized while a CUDA graph refers to its memory. Nothing was "
               "changed: delete the graph first (for a compiled model, torch.compiler.reset()), or "
               "reserve the capacity before capturing");
-#endif
 }
 
 void Guard::replace(std::span<const Replacement> replacements) const {

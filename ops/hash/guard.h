@@ -28,11 +28,14 @@ using Lease = std::shared_ptr<const std::thread::id>;
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
+// "Origins" move with a map's rows, and so tell for each index 1 + the index that its key had at
+// some earlier time, or 0 for none.
+
 // A trainer may clear or clip its gradient at any time, so other threads leave it alone. They move
 // the rows of `origins` instead, and the trainer catches up.
 struct Gradient {
   WeakTensor last_seen{at::Tensor().getIntrusivePtr()};
-  at::Tensor origins;  // For each index, 1 + its row in that gradient, or 0 for none.
+  at::Tensor origins;
 };
 
 // What the process knows of one map.
@@ -46,19 +49,22 @@ struct Ledger {
   // The version counter of `meta` when it was last known to be sound, or -1.
   std::atomic<int64_t> sound_version{-1};
 
-  // For the next three, which backward passes change as readers.
+  // For the next four, which forward and backward passes change as readers.
   std::mutex training_mutex;
   std::vector<std::weak_ptr<const std::thread::id>> leases;
   // The thread that last trained the rows, as autograd numbers threads, or 0.
   uint64_t trainer = 0;
   std::unordered_map<const c10::TensorImpl*, Gradient> gradients;  // By parameter.
+  // Shared by the forward passes since the last eviction, which fills it.
+  WeakTensor pending_origins{at::Tensor().getIntrusivePtr()};
 
   // Only writers change the rest.
 
-  // The calls that took rows from their keys: erasures, renumberings and loads.
-  int64_t evictions = 0;
+  bool has_evicted = false;
   std::vector<int64_t> past_capacities;
-  std::vector<WeakTensor> optimizer_state;
+  std::vector<WeakTensor> followers;  // Optimizer state and origins.
+  // What a CUDA graph zeros beside the rows must last as long as the graph.
+  std::vector<c10::Storage> captured;
 };
 
 struct Replacement {
@@ -87,6 +93,7 @@ class Guard {
 
   Lease lease() const;
 
+  bool is_captured() const;
   // Raises if a CUDA graph refers to the map's memory.
   void require_uncaptured(std::string_view operator_name) const;
   // Gives each tensor the memory and shape of its contents, and keeps its identity. Aliases keep

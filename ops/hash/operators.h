@@ -177,9 +177,9 @@ class Operators {
     const Answers freed(query);
     if constexpr (kComputes) {
       const Query rows = converted(check, query, state.keys, true);
+      announce_eviction(state);
       const std::vector<at::Tensor> targets = with_training_state(check, state, storage);
       announce_writes({state.slots, &state.keys, state.live, state.heap, state.meta}, targets);
-      count_eviction(state);
       const Table table = state.table(check);
       const Batch batch = freed.batch(rows);
       if (batch.count > 0) Device::erase(query.device(), table, batch);

@@ -6,6 +6,9 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "ops/common/allocation.h"
+#include "ops/common/waiting.h"
+
 namespace sceneops::hash_ops {
 namespace {
 
@@ -18,16 +21,16 @@ bool has_a_row_for_each(const at::Tensor& tensor, const at::Tensor& rows) {
 }
 
 bool is_known(const Ledger& ledger, const at::Tensor& state) {
-  return std::ranges::any_of(ledger.optimizer_state, [&](const auto& known) {
+  return std::ranges::any_of(ledger.followers, [&](const auto& known) {
     return known._unsafe_get_target() == state.unsafeGetTensorImpl();
   });
 }
 
-void remember(Ledger& ledger, const at::Tensor& parameter, at::TensorList state) {
-  std::erase_if(ledger.optimizer_state, [](const auto& known) { return known.expired(); });
+void remember(Ledger& ledger, const at::Tensor& rows, at::TensorList state) {
+  std::erase_if(ledger.followers, [](const auto& known) { return known.expired(); });
   for (const at::Tensor& tensor : state) {
-    if (has_a_row_for_each(tensor, parameter) && !is_known(ledger, tensor)) {
-      ledger.optimizer_state.emplace_back(tensor.getIntrusivePtr());
+    if (has_a_row_for_each(tensor, rows) && !is_known(ledger, tensor)) {
+      ledger.followers.emplace_back(tensor.getIntrusivePtr());
     }
   }
 }
@@ -36,6 +39,11 @@ at::Tensor as_column(const at::Tensor& flags, const at::Tensor& rows) {
   at::DimVector sizes(rows.dim(), 1);
   sizes[0] = flags.size(0);
   return flags.view(sizes);
+}
+
+at::Tensor unmoved_origins(const at::Tensor& rows) {
+  const c10::InferenceMode writable_later(false);
+  return at::arange(1, rows.size(0) + 1, rows.options().dtype(at::kLong));
 }
 
 // These three need the ledger's training mutex.
@@ -48,8 +56,7 @@ void settle_gradient(Ledger& ledger, const at::Tensor& parameter) {
   const bool is_known =
       grad.defined() && known.last_seen._unsafe_get_target() == grad.unsafeGetTensorImpl();
   if (is_known && known.origins.defined()) {
-    const at::Tensor moved = grad.index_select(0, known.origins.sub(1).clamp_min_(0));
-    grad.set_(moved.masked_fill_(as_column(known.origins.eq(0), grad), 0));
+    grad.set_(rows_from(known.origins, grad));
   } else if (grad.defined() && grad.size(0) != parameter.size(0)) {
     grad.set_(with_rows(grad, parameter.size(0)));
   }
@@ -68,10 +75,7 @@ at::Tensor gradient_or_origins(Ledger& ledger, const at::Tensor& parameter) {
     return parameter.grad();
   }
   Gradient& known = ledger.gradients[parameter.unsafeGetTensorImpl()];
-  if (!known.origins.defined()) {
-    const c10::InferenceMode writable_later(false);
-    known.origins = at::arange(1, parameter.size(0) + 1, parameter.options().dtype(at::kLong));
-  }
+  if (!known.origins.defined()) known.origins = unmoved_origins(parameter);
   return known.origins;
 }
 
@@ -82,7 +86,7 @@ void catch_up(const Ledger& ledger, const at::Tensor& parameter, const at::Tenso
       std::ranges::count(ledger.past_capacities, state.size(0)) > 0) {
     state.set_(with_rows(state, parameter.size(0)));
   }
-  if (ledger.evictions > 0 && has_a_row_for_each(state, parameter)) {
+  if (ledger.has_evicted && has_a_row_for_each(state, parameter)) {
     // A pruned row is all zeros, and a trained one all but never.
     state.masked_fill_(as_column(parameter.flatten(1).any(1).logical_not(), state), 0);
   }
@@ -99,7 +103,7 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
                                             at::TensorList storage) {
   std::vector<at::Tensor> all = storage.vec();
   Ledger* const ledger = state.guard.ledger();
-  if (storage.empty() || !ledger) return all;
+  if (!ledger) return all;
   for (const at::Tensor& rows : storage) {
     if (!rows.is_leaf()) continue;
     state.guard.cover(rows);
@@ -108,15 +112,42 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
     if (grad.defined()) all.push_back(grad);
   }
   check_storage(check, state, at::TensorList(all).slice(storage.size()));
-  for (const WeakTensor& known : ledger->optimizer_state) {
+  for (const WeakTensor& known : ledger->followers) {
     const at::Tensor tensor(known.lock());
     if (tensor.defined() && has_a_row_for_each(tensor, state.keys)) all.push_back(tensor);
+  }
+  if (!state.guard.is_captured()) {
+    ledger->captured.clear();
+  } else if (!may_wait(state.keys.device())) {
+    for (size_t i = storage.size(); i < all.size(); ++i)
+      ledger->captured.push_back(all[i].storage());
   }
   return all;
 }
 
-void count_eviction(const State& state) {
-  if (Ledger* const ledger = state.guard.ledger()) ++ledger->evictions;
+void announce_eviction(const State& state) {
+  Ledger* const ledger = state.guard.ledger();
+  if (!ledger) return;
+  ledger->has_evicted = true;
+  const at::Tensor origins(ledger->pending_origins.lock());
+  if (!origins.defined() || origins.numel() > 0) return;
+  origins.set_(unmoved_origins(state.keys));
+  remember(*ledger, state.keys, origins);
+}
+
+at::Tensor origins_from_now(Ledger& ledger, const at::Tensor& keys) {
+  const std::lock_guard lock(ledger.training_mutex);
+  at::Tensor origins(ledger.pending_origins.lock());
+  if (!origins.defined() || origins.numel() > 0) {
+    origins = allocate({0}, at::kLong, keys);
+    ledger.pending_origins = WeakTensor(origins.getIntrusivePtr());
+  }
+  return origins;
+}
+
+at::Tensor rows_from(const at::Tensor& origins, const at::Tensor& rows) {
+  const at::Tensor sources = origins.clamp(1, rows.size(0));
+  return rows.index_select(0, sources.sub(1)).masked_fill(as_column(sources.ne(origins), rows), 0);
 }
 
 at::Tensor with_rows(const at::Tensor& rows, int64_t count) {

@@ -14,8 +14,13 @@ Access access_to_erase(at::TensorList storage);
 std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const State& state,
                                             at::TensorList storage);
 
-// For a call that takes rows from their keys.
-void count_eviction(const State& state);
+// A call that takes rows from their keys, by erasing or renumbering, starts with this.
+void announce_eviction(const State& state);
+
+// Origins that stay empty until the next eviction.
+at::Tensor origins_from_now(Ledger& ledger, const at::Tensor& keys);
+// Each index's row of a tensor that has the earlier numbering, or zeros.
+at::Tensor rows_from(const at::Tensor& origins, const at::Tensor& rows);
 
 // A copy, cut or padded with zeros to so many rows.
 at::Tensor with_rows(const at::Tensor& rows, int64_t count);

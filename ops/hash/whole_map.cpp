@@ -79,8 +79,8 @@ void clear_all(const ArgumentChecker& check, const State& state, at::TensorList 
   check_storage(check, state, storage);
   if (state.keys.is_meta()) return;
   const at::NoGradGuard no_grad;
+  announce_eviction(state);
   const std::vector<at::Tensor> targets = with_training_state(check, state, storage);
-  count_eviction(state);
   for (const at::Tensor* part : {state.slots, &state.keys, state.live, state.meta}) part->zero_();
   at::Tensor free_indices = *state.heap;
   at::arange_out(free_indices, free_indices.size(0));

@@ -170,7 +170,7 @@ def test_int64_blocks_far_from_the_origin(device):
     assert grid(low + 0.25, "linear")[0].tolist() == [[0.75]]
 
 
-def test_backward_ignores_later_inserts_and_refuses_pruning(device):
+def test_backward_follows_later_changes_to_the_map(device):
     grid, x = scene(device)
     z = torch.randn(len(x), 4, device=device)
     expected = torch.autograd.grad(grid(x.requires_grad_())[0], [grid.embeddings, x], z)
@@ -181,8 +181,11 @@ def test_backward_ignores_later_inserts_and_refuses_pruning(device):
     assert_all(assert_near, [to_cells[: len(expected[0])], to_x], expected)
     assert not to_cells[len(expected[0]) :].any()
     grid.engine.clear()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        features.backward(z)
+    to_cells, to_x = torch.autograd.grad(features, [grid.embeddings, x], z, retain_graph=True)
+    assert_near(to_x, expected[1])
+    assert not to_cells.any()
+    with pytest.raises(RuntimeError, match="create_graph needs the cells"):
+        torch.autograd.grad(features, x, z, create_graph=True)
 
 
 @pytest.mark.kernels

@@ -50,8 +50,8 @@ def test_graph_capture(dtype):
     assert table.engine.failed_inserts() == 1
     assert lists(table.entries()) == lists(expected.entries())
     with pytest.raises(RuntimeError, match="insert in a CUDA graph did not fit the capacity of 6"):
-        table.lookup(keys)
-    assert not table.lookup(keys)[0].any()
+        table.lookup(column(50))
+    assert not table.lookup(column(50))[0].any()
 
 
 @needs_two_gpus

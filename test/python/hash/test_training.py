@@ -126,14 +126,18 @@ def test_reads_on_both_sides_of_a_growth_share_a_backward_pass(device, kind, for
     assert grad.flatten(1).tolist() == [[1, 1], [1, 1]]
 
 
-def test_a_pending_gradient_follows_its_key(device):
-    table = filled("embedding", column(1, 2, 3), 3, device)
-    features = table(column(1, 3, 3))
-    table.engine.erase(column(1))
-    table.engine.resize(3)
-    table.spatial_init_(column(9))
-    features.sum().backward()
-    assert table.embedding.grad[:, 0].tolist() == [0, 2, 0]
+@every_kind
+@pytest.mark.parametrize("capacity", [2, 3, 9])
+def test_a_pending_gradient_follows_its_key(device, kind, capacity):
+    model = filled(kind, column(1, 2, 3), 3, device)
+    loss = read(model, column(1, 3, 3)).sum()
+    model.reserve(4)
+    remove(model, column(1))
+    loss = loss + read(model, column(2)).sum()
+    model.engine.resize(capacity)
+    add(model, column(9))
+    loss.backward()
+    assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [1, 2] + [0] * (model.capacity - 2)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

@@ -120,7 +120,8 @@ def _exhaust_call(device, name, rows, layout=torch.clone, is_deterministic=False
 def operator_checks():
     """Strided inputs need copies, and large ones take the kernels' other methods."""
     checks = {}
-    for name in TABLE:
+    # That one may grow before its insert fails, which the containers' checks allow for.
+    for name in TABLE.keys() - {"hash_insert_growing_"}:
         checks[f"{name}-strided"] = partial(_exhaust_call, name=name, rows=9, layout=strided)
         rows = 50 if name == "grid_depth_blocks" else CUDA_LABELLED_RELAY_LIMIT + 1
         checks[f"{name}-large"] = partial(_exhaust_call, name=name, rows=rows)

@@ -350,7 +350,7 @@ def hash_map(draw):
         results += table.lookup(keys)
     table.engine.verify()
     failed = torch.tensor(table.engine.failed_inserts())
-    return [*results, *table.entries(), *table.state_dict().values(), failed], []
+    return [*results, *table.entries(), *table.compact_state_dict().values(), failed], []
 
 
 def _grid(draw, channels, cell_size):
