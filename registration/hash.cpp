@@ -69,6 +69,9 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "hash_embedding(Tensor weight, Tensor slots, Tensor keys, Tensor meta, Tensor query) -> "
       "Tensor",
       kCompilable);
+  m.def(
+      "_hash_embedding_backward(Tensor grad, Tensor index, Tensor found, Tensor weight) -> Tensor",
+      kCompilable);
   m.def("hash_copy(Tensor keys, Tensor[] tensors) -> Tensor[]", kCompilable);
   // These change their arguments' shapes. Each has a result, or compilers would assume a fake
   // kernel that does nothing.
@@ -115,8 +118,8 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
         kWaiting);
   // For the hooks around an optimizer's step.
   m.def("_optimizer_parameters() -> int[]", &Guard::covered);
-  m.def("_optimizer_step_begins(Tensor parameter, Tensor[] state) -> ()", &step_begins);
-  m.def("_optimizer_step_ends(Tensor parameter, Tensor[] state) -> ()", &step_ends);
+  m.def("_optimizer_step_begins(Tensor parameter, Tensor[] state) -> Tensor", &step_begins);
+  m.def("_optimizer_attach(Tensor rows, Tensor[] state) -> ()", &attach_optimizer_state);
   // Containers that were scripted with 0.1.0 call this.
   m.def("_has_gradient(Tensor tensor) -> bool",
         [](const at::Tensor& tensor) { return tensor.grad().defined(); });
@@ -134,6 +137,7 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeImplicitAutograd, m) {
 TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
   m.impl("hash_clear_", &whole_map::clear);
   m.impl("hash_clear_values_", &whole_map::clear_values);
+  m.impl("_hash_embedding_backward", &embedding_backward);
   m.impl("hash_copy", &whole_map::copy);
   m.impl("hash_insert_growing_", &growth::insert);
   m.impl("hash_reserve_", &growth::reserve);
@@ -150,10 +154,10 @@ TORCH_LIBRARY_IMPL(sceneops, CompositeExplicitAutograd, m) {
 
 TORCH_LIBRARY_IMPL(sceneops, Autograd, m) {
   // Keys and indices have no derivative, and stored values are copied without one.
-  skip_autograd(
-      m, {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_", "hash_erase_values_",
-          "hash_capacity_for", "hash_compact_values", "hash_clear_values_", "hash_lookup",
-          "hash_copy", "hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assign_"});
+  skip_autograd(m, {"hash_find", "hash_insert_", "hash_insert_values_", "hash_erase_",
+                    "hash_erase_values_", "hash_capacity_for", "hash_compact_values",
+                    "hash_clear_values_", "_hash_embedding_backward", "hash_lookup", "hash_copy",
+                    "hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assign_"});
 }
 
 }  // namespace sceneops::hash_ops

@@ -1,6 +1,7 @@
 #include "ops/grid/stored_geometry.h"
 
 #include <charconv>
+#include <cmath>
 #include <mutex>
 
 #include "ops/common/argument_checker.h"
@@ -38,6 +39,14 @@ std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
   return last.numbers;
 }
 
+// A box that is given in float32 and in float64 differs by this much.
+bool are_alike(const StoredNumbers& found, const StoredNumbers& expected) {
+  const auto is_within = [&](int place, double cells) {
+    return std::abs(found[place] - expected[place]) <= cells * expected[0];
+  };
+  return is_within(0, 1e-6) && is_within(1, 1e-3) && is_within(2, 1e-3) && is_within(3, 1e-3);
+}
+
 // With the fewest digits that give the same doubles back.
 std::string described(const StoredNumbers& numbers) {
   const auto text = [&](int place) {
@@ -62,8 +71,8 @@ void check_stored_geometry(const at::Tensor& stored, double cell_size,
   const StoredNumbers expected{cell_size, origin[0], origin[1], origin[2]};
   const StoredNumbers found =
       stored.is_cpu() ? numbers_in(stored) : numbers_on_gpu(stored).value_or(expected);
-  TORCH_CHECK(found == expected, "sceneops: this state is of a grid with ", described(found),
-              ", but the grid has ", described(expected),
+  TORCH_CHECK(are_alike(found, expected), "sceneops: this state is of a grid with ",
+              described(found), ", but the grid has ", described(expected),
               ". Build the grid with the geometry of its state, and never average that buffer");
 }
 

@@ -39,17 +39,21 @@ T* address_in_place(const ArgumentChecker& check, std::string_view name, const a
   return address<T>(*part);
 }
 
-// One for the process, and never freed, since a CUDA graph may write to it at any time. Pinned
-// memory cannot be allocated during a capture, so until then it is null.
-volatile Alarms* alarms_for(c10::Device device) {
-  static std::atomic<Alarms*> alarms = nullptr;
-  if (alarms == nullptr && may_wait(device)) {
+// A table for the process, by the address of `meta`. It is never freed, since a CUDA graph may
+// write to it at any time. Pinned memory cannot be allocated during a capture, so until then it is
+// null.
+volatile Alarms* alarms_for(const at::Tensor& meta) {
+  constexpr size_t kEntries = 4093;  // A prime, since addresses are multiples of a power of two.
+  using AlarmTable = std::array<Alarms, kEntries>;
+  static std::atomic<AlarmTable*> table = nullptr;
+  if (table == nullptr && may_wait(meta.device())) {
     static const auto* const memory =
-        new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(Alarms)));
-    static auto* const silent = new (memory->get()) Alarms{};
-    alarms = silent;
+        new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(AlarmTable)));
+    static auto* const silent = new (memory->get()) AlarmTable{};
+    table = silent;
   }
-  return alarms;
+  if (table == nullptr) return nullptr;
+  return &(*table)[reinterpret_cast<uintptr_t>(meta.const_data_ptr()) % kEntries];
 }
 
 // Writers skip the version: a compiled graph raises it before each of their calls.
@@ -88,7 +92,7 @@ Table State::table(const ArgumentChecker& check) const {
                     static_cast<uint32_t>(slots->size(0)),
                     static_cast<int>(keys.size(0)),
                     static_cast<int>(keys.size(1) * keys.element_size() / kWordBytes),
-                    keys.is_cpu() ? nullptr : alarms_for(keys.device())};
+                    keys.is_cpu() ? nullptr : alarms_for(*meta)};
   check.require(reinterpret_cast<uintptr_t>(table.slots) % kSlotAlignment == 0, "slots",
                 table.slots, "start at a multiple of ", kSlotAlignment, " bytes");
   if (keys.is_cpu()) {

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/common/derivatives.h"
+#include "ops/common/find_operator.h"
 #include "ops/common/tensor_maps.h"
 #include "ops/hash/pending_rows.h"
 
@@ -12,6 +13,17 @@ namespace {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
+
+void check_weight(const ArgumentChecker& check, const at::Tensor& weight) {
+  check.require(weight.dim() == 2, "weight", weight.sym_sizes(), "have shape (capacity, F)");
+  check.floating("weight", weight);
+}
+
+at::Tensor sums_by_row(const at::Tensor& grad, const at::Tensor& index, const at::Tensor& found,
+                       const c10::SymInt& rows) {
+  const at::Tensor shares = widened(grad).where(found.unsqueeze(1), 0);
+  return at::embedding_dense_backward_symint(shares, index, rows, -1, false).to(grad.scalar_type());
+}
 
 struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
   static at::Tensor forward(AutogradContext* ctx, const at::Tensor& weight, const State& state,
@@ -26,21 +38,39 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
     const variable_list saved = ctx->get_saved_variables();
     const PendingRows pending(ctx);
-    const at::Tensor shares = widened(grads[0]).where(saved[1].unsqueeze(1), 0);
-    const at::Tensor sums =
-        at::embedding_dense_backward_symint(shares, saved[0], pending.count(), -1, false);
-    return {pending.deliver(sums.to(grads[0].scalar_type())), {}, {}};
+    if (!has_own_memory(pending.rows())) {
+      static const auto op =
+          find_operator("sceneops::_hash_embedding_backward", embedding_backward);
+      return {op.call(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
+    }
+    return {pending.deliver(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
   }
 };
 
 }  // namespace
 
+at::Tensor embedding_backward(const at::Tensor& grad, const at::Tensor& index,
+                              const at::Tensor& found, const at::Tensor& weight) {
+  const ArgumentChecker check("_hash_embedding_backward");
+  check_weight(check, weight);
+  check.require(index.dim() == 1, "index", index.sym_sizes(), "have shape (N,)");
+  check.rows("grad", grad, index.sym_size(0), weight.sym_sizes().slice(1));
+  check.same_dtype_and_device("grad", grad, "weight", weight);
+  check.rows("found", found, index.sym_size(0), {});
+  check.dtype("index", index, at::kLong);
+  check.dtype("found", found, at::kBool);
+  check.same_device("index", index, "weight", weight);
+  check.same_device("found", found, "weight", weight);
+  if (weight.is_meta()) return allocate(weight.sym_sizes(), weight.scalar_type(), weight);
+  const at::NoGradGuard no_grad;
+  return sums_by_row(grad, index.clamp(0, weight.size(0) - 1), found, weight.size(0));
+}
+
 at::Tensor embedding(const at::Tensor& weight, const at::Tensor& slots, const at::Tensor& keys,
                      const at::Tensor& meta, const at::Tensor& query) {
   const ArgumentChecker check("hash_embedding");
   const State state{&slots, keys, nullptr, nullptr, &meta};
-  check.require(weight.dim() == 2, "weight", weight.sym_sizes(), "have shape (capacity, F)");
-  check.floating("weight", weight);
+  check_weight(check, weight);
   if (needs_derivative(weight)) return EmbeddingFunction::apply(weight, state, query.detach());
   return std::get<2>(hash_lookup(slots, keys, meta, query, weight))[0];
 }

@@ -78,13 +78,13 @@ class Resizing {
     }
   }
 
-  // Unless rows move, what a pending backward pass has saved of them is still true.
+  // A pending backward pass may still use rows that have only grown. One row would broadcast
+  // against the new ones, though, and give them a gradient.
   void commit(bool moves_rows) const {
-    for (size_t i = 0; i < (moves_rows ? replacements_.size() : kParts); ++i) {
+    const bool outdates_rows = moves_rows || state_.keys.size(0) == 1;
+    for (size_t i = 0; i < (outdates_rows ? replacements_.size() : kParts); ++i) {
       replacements_[i].tensor.unsafeGetTensorImpl()->bump_version();
     }
-    std::vector<int64_t>& past = state_.guard.ledger()->past_capacities;
-    if (std::ranges::count(past, state_.keys.size(0)) == 0) past.push_back(state_.keys.size(0));
     state_.guard.replace(replacements_);
     for (const at::Tensor& rows : storage_) {
       // Autograd would sum the new rows' gradient into the shape that it knows.

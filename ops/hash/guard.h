@@ -60,8 +60,6 @@ struct Ledger {
 
   // Only writers change the rest.
 
-  bool has_evicted = false;
-  std::vector<int64_t> past_capacities;
   std::vector<WeakTensor> followers;  // Optimizer state and origins.
   // What a CUDA graph zeros beside the rows must last as long as the graph.
   std::vector<c10::Storage> captured;

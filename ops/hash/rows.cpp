@@ -2,8 +2,10 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include "ops/common/allocation.h"
@@ -11,9 +13,6 @@
 
 namespace sceneops::hash_ops {
 namespace {
-
-// By parameter. A step that raises leaves its lease until the thread's next.
-thread_local std::unordered_map<const c10::TensorImpl*, Lease> step_leases;
 
 bool has_a_row_for_each(const at::Tensor& tensor, const at::Tensor& rows) {
   return tensor.dim() >= 1 && tensor.size(0) == rows.size(0) && tensor.device() == rows.device() &&
@@ -79,19 +78,6 @@ at::Tensor gradient_or_origins(Ledger& ledger, const at::Tensor& parameter) {
   return known.origins;
 }
 
-// State that was loaded from a checkpoint has missed the growth and pruning since.
-void catch_up(const Ledger& ledger, const at::Tensor& parameter, const at::Tensor& state) {
-  const at::NoGradGuard no_grad;
-  if (state.size(0) != parameter.size(0) &&
-      std::ranges::count(ledger.past_capacities, state.size(0)) > 0) {
-    state.set_(with_rows(state, parameter.size(0)));
-  }
-  if (ledger.has_evicted && has_a_row_for_each(state, parameter)) {
-    // A pruned row is all zeros, and a trained one all but never.
-    state.masked_fill_(as_column(parameter.flatten(1).any(1).logical_not(), state), 0);
-  }
-}
-
 }  // namespace
 
 Access access_to_erase(at::TensorList storage) {
@@ -128,7 +114,6 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
 void announce_eviction(const State& state) {
   Ledger* const ledger = state.guard.ledger();
   if (!ledger) return;
-  ledger->has_evicted = true;
   const at::Tensor origins(ledger->pending_origins.lock());
   if (!origins.defined() || origins.numel() > 0) return;
   origins.set_(unmoved_origins(state.keys));
@@ -146,6 +131,9 @@ at::Tensor origins_from_now(Ledger& ledger, const at::Tensor& keys) {
 }
 
 at::Tensor rows_from(const at::Tensor& origins, const at::Tensor& rows) {
+  if (origins.is_cuda()) {  // Another stream may have allocated them.
+    origins.record_stream(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(origins.device()));
+  }
   const at::Tensor sources = origins.clamp(1, rows.size(0));
   return rows.index_select(0, sources.sub(1)).masked_fill(as_column(sources.ne(origins), rows), 0);
 }
@@ -177,23 +165,27 @@ void backward_begins(const Guard& guard, const at::Tensor& rows) {
       });
 }
 
-void step_begins(const at::Tensor& parameter, at::TensorList state) {
-  const Guard guard(parameter, Access::kWrite);
-  Ledger* const ledger = guard.ledger();
-  if (!ledger) return;
-  for (const at::Tensor& tensor : state) {
-    if (!is_known(*ledger, tensor)) catch_up(*ledger, parameter, tensor);
-  }
-  remember(*ledger, parameter, state);
-  step_leases[parameter.unsafeGetTensorImpl()] = guard.lease();
-  const std::lock_guard lock(ledger->training_mutex);
-  train_here(*ledger, parameter, at::RecordFunction::currentThreadId());
+void attach_optimizer_state(const at::Tensor& rows, at::TensorList state) {
+  const Guard guard(rows, Access::kWrite);
+  if (guard.ledger()) remember(*guard.ledger(), rows, state);
 }
 
-void step_ends(const at::Tensor& parameter, at::TensorList state) {
+at::Tensor step_begins(const at::Tensor& parameter, at::TensorList state) {
   const Guard guard(parameter, Access::kWrite);
-  step_leases.erase(parameter.unsafeGetTensorImpl());
-  if (guard.ledger()) remember(*guard.ledger(), parameter, state);
+  for (const at::Tensor& tensor : state) {
+    // A fused optimizer would not notice, and would write past the end.
+    TORCH_CHECK(tensor.size(0) == parameter.size(0), "sceneops: the optimizer's state has ",
+                tensor.size(0), " rows, but the map's capacity is ", parameter.size(0),
+                ". Load the optimizer before the map grows, and with the map's own checkpoint");
+  }
+  if (Ledger* const ledger = guard.ledger()) {
+    remember(*ledger, parameter, state);
+    const std::lock_guard lock(ledger->training_mutex);
+    train_here(*ledger, parameter, at::RecordFunction::currentThreadId());
+  }
+  static bool nothing = false;
+  return at::from_blob(
+      &nothing, {0}, [lease = guard.lease()](void*) {}, at::kBool);
 }
 
 }  // namespace sceneops::hash_ops

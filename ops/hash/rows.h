@@ -29,8 +29,9 @@ at::Tensor with_rows(const at::Tensor& rows, int64_t count);
 // the map until the pass ends.
 void backward_begins(const Guard& guard, const at::Tensor& rows);
 
-// An optimizer calls these around its step, with its state for a covered parameter.
-void step_begins(const at::Tensor& parameter, at::TensorList state);
-void step_ends(const at::Tensor& parameter, at::TensorList state);
+// Makes an optimizer's state move with `rows`, which are the map's keys or a covered parameter.
+void attach_optimizer_state(const at::Tensor& rows, at::TensorList state);
+// The same before a step. The result is empty, and leases the map while it lives.
+at::Tensor step_begins(const at::Tensor& parameter, at::TensorList state);
 
 }  // namespace sceneops::hash_ops

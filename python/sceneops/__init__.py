@@ -1,7 +1,6 @@
 """Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
 
 from sceneops import _grid_fakes as _grid_fakes
-from sceneops import _hash_optimizers as _hash_optimizers
 from sceneops import _hash_ranks as _hash_ranks
 from sceneops._chamfer import (
     chamfer,

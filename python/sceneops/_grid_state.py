@@ -32,6 +32,13 @@ class GridState(ASHModule):
         if "geometry" not in self._buffers:  # Format version 1.
             self._store_geometry()
 
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        had_no_values = self.geometry.is_meta
+        super()._apply(*arguments, **options)
+        if had_no_values:  # As after `to_empty`.
+            self._store_geometry()
+        return self
+
     def _store_geometry(self) -> None:
         self.register_buffer("geometry", self._geometry_bits(self.embeddings.device))
 

@@ -10,6 +10,7 @@ import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops import _hash_checkpoints as checkpoints
 from sceneops import _method_operators as operators
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
+from sceneops._hash_optimizers import attach_optimizers
 from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, writable
 
 Device = torch.device | str | int
@@ -210,6 +211,8 @@ class ASHEngine(nn.Module):
     def _insert_growing(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
+        if not torch.jit.is_scripting():
+            attach_optimizers(self._state()[1], rows)
         indices, is_new, ok = torch.ops.sceneops.hash_insert_growing_(
             *self._state(),
             converted(keys, self._state()[1]),
@@ -228,19 +231,27 @@ class ASHEngine(nn.Module):
         if len(rows) == 0:
             _hash_erase(*state, query)
         else:
+            if not torch.jit.is_scripting():
+                attach_optimizers(state[1], rows)
             _hash_erase_values(*state, query, erasable(rows))
 
     def _clear(self, rows: list[Tensor]) -> None:
+        if not torch.jit.is_scripting():
+            attach_optimizers(self._state()[1], rows)
         torch.ops.sceneops.hash_clear_values_(*self._state(), erasable(rows))
 
     def _resize(
         self, capacity: int, rows: list[Tensor], sources: list[Tensor], targets: list[Tensor]
     ) -> None:
+        if not torch.jit.is_scripting():
+            attach_optimizers(self._state()[1], rows)
         operators.hash_resize_(*self._state(), capacity, rows, sources, targets, self.deviation)
         if not torch.jit.is_scripting():
             announce_resize(self)
 
     def _reserve(self, capacity: int, rows: list[Tensor]) -> None:
+        if not torch.jit.is_scripting():
+            attach_optimizers(self._state()[1], rows)
         operators.hash_reserve_(*self._state(), capacity, rows, self.deviation)
         if not torch.jit.is_scripting():
             announce_resize(self)
@@ -292,6 +303,7 @@ class ASHEngine(nn.Module):
         if load.assigns:
             self.slots, self.stored_keys, self.live, self.heap, self.meta = state
         elif not self.live.is_meta:
+            attach_optimizers(self.stored_keys, rows)
             torch.ops.sceneops.hash_assign_(*self._state(), rows, [*state, *loaded])
             announce_resize(self)
 

@@ -28,6 +28,9 @@ class ASHModule(nn.Module):
         self.row_names = list(row_names)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        owner = getattr(value, "_owner", None) if name == "engine" else None
+        if owner is not None and self.row_names and owner.buffers is not self._buffers:
+            raise ValueError("this engine moves another container's rows, and cannot be shared")
         super().__setattr__(name, value)
         if name == "engine":
             self._own_engine()
@@ -111,6 +114,8 @@ class ASHModule(nn.Module):
             return True
         if load.assigns:
             engine._take(load, state, [], [])
+            # The keys are a copy, so the rows must not stay shared with the source either.
+            load.state_dict.update({load.prefix + x: entries[x].detach().clone() for x in rows})
             for name, own in rows.items() if resizes else ():  # Torch compares the shapes first.
                 own.data = own.new_empty(entries[name].shape)
         else:

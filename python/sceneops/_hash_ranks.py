@@ -3,6 +3,8 @@
 It would add up the gradients of rows that belong to different keys, or overwrite their keys.
 """
 
+import sys
+import traceback
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_leaves
 
 import sceneops._library  # noqa: F401 - It defines the operators.
 
@@ -62,18 +65,24 @@ def _compare(wrapper: Any, engines: dict[str, Any], is_broadcast: bool) -> None:
 @torch._disable_dynamo
 def _before_forward(wrapper: Any, *_: Any) -> None:
     if wrapper.will_sync_module_buffers() and not wrapper._join_config.enable:
-        _compare(wrapper, _broadcast(wrapper), True)
+        _compare(wrapper, _broadcast(wrapper, wrapper.module), True)
 
 
 @torch._disable_dynamo
-def _after_forward(wrapper: Any, *_: Any) -> None:
-    reduces = torch.is_grad_enabled() and wrapper.require_backward_grad_sync
-    if reduces and not wrapper._join_config.enable:
-        _compare(wrapper, _trained(wrapper, wrapper.module), False)
+def _after_forward(wrapper: Any, _: Any, results: Any) -> None:
+    def before_reducing(_: Any) -> None:
+        if (
+            torch.autograd._is_checkpoint_valid()
+        ):  # Not under `autograd.grad`, which reduces nothing.
+            _compare(wrapper, _trained(wrapper, wrapper.module), False)
+
+    outputs = [x for x in tree_leaves(results) if isinstance(x, Tensor) and x.grad_fn is not None]
+    if outputs and wrapper.require_backward_grad_sync and not wrapper._join_config.enable:
+        torch.autograd.graph.register_multi_grad_hook(outputs, before_reducing, mode="any")
 
 
-def _broadcast(wrapper: Any) -> dict[str, Any]:
-    engines, ignored = _engines(wrapper.module), wrapper.parameters_to_ignore
+def _broadcast(wrapper: Any, model: nn.Module) -> dict[str, Any]:
+    engines, ignored = _engines(model), wrapper.parameters_to_ignore
     return {name: x for name, x in engines.items() if f"{name}.live".lstrip(".") not in ignored}
 
 
@@ -89,17 +98,28 @@ def _trained(wrapper: Any, model: nn.Module) -> dict[str, Any]:
 
 def _rows_beside(model: nn.Module, name: str, engine: Any) -> list[Tensor]:
     container = model.get_submodule(name.rpartition(".")[0])
-    return [x for x in container.parameters(recurse=False) if x.shape[:1] == engine.live.shape]
+    holders = [container, *(x for x in container.children() if isinstance(x, nn.Embedding))]
+    parameters = [x for holder in holders for x in holder.parameters(recurse=False)]
+    return [x for x in parameters if x.shape[:1] == engine.live.shape]
+
+
+def _constructor_arguments() -> dict[str, Any]:
+    """The wrapper registers its module before it stores them."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((dict(x.f_locals) for x in frames if "init_sync" in x.f_code.co_varnames), {})
 
 
 def _watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     if not (isinstance(parent, DistributedDataParallel) and name == "module" and child is not None):
         return
-    if _engines(child):
-        parent.register_forward_pre_hook(_before_forward)
-        parent.register_forward_hook(_after_forward)
-        # The constructor is about to overwrite every rank's rows with those of rank 0.
-        _compare(parent, _trained(parent, child), True)
+    if not _engines(child):
+        return
+    parent.register_forward_pre_hook(_before_forward)
+    parent.register_forward_hook(_after_forward)
+    given = _constructor_arguments()
+    if given.get("init_sync"):  # It is about to overwrite every rank's state with that of rank 0.
+        overwritten = _trained if given.get("broadcast_buffers") is False else _broadcast
+        _compare(parent, overwritten(parent, child), True)
 
 
 register_module_module_registration_hook(_watch)

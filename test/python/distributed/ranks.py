@@ -8,7 +8,7 @@ import torch.distributed as dist
 from sceneops.models import NarrowPWCNet, PWCNet
 from torch.nn.parallel import DistributedDataParallel
 
-from sceneops import UnBoundedSparseDenseGrid
+from sceneops import HashSet, UnBoundedSparseDenseGrid
 from sceneops.distributed import all_gather_rows
 
 RANKS, STEPS = 2, 2
@@ -74,6 +74,25 @@ def misuse(fault, broadcasts):
     return None, grid(own)[1].item()
 
 
+def wrap_own_tables(broadcasts):
+    """The same for a map without parameters, which may be a rank's own unless it is broadcast."""
+    model, own = torch.nn.Linear(1, 1), torch.tensor([[dist.get_rank()]]).int()
+    model.seen = HashSet(1, 4)
+    model.seen.insert(own)
+    try:
+        DistributedDataParallel(model, broadcast_buffers=broadcasts)(own.float()).sum().backward()
+    except RuntimeError as error:
+        return str(error), model.seen.find(own).item()
+    return None, model.seen.find(own).item()
+
+
+def take_normals_on_one_rank():
+    model = DistributedDataParallel(UnBoundedSparseDenseGrid(3, 8, 1, 2), broadcast_buffers=False)
+    if dist.get_rank() == 0:
+        points = torch.zeros(1, 3, requires_grad=True)
+        torch.autograd.grad(model(points)[0].sum(), points)
+
+
 FAULTS = ["growth", "own points", "own points before wrapping", "none"]
 
 if __name__ == "__main__":
@@ -81,5 +100,7 @@ if __name__ == "__main__":
     errors = {
         (x, broadcasts): misuse(x, broadcasts) for x in FAULTS for broadcasts in (False, True)
     }
+    errors |= {("table", x): wrap_own_tables(x) for x in (False, True)}
+    take_normals_on_one_rank()
     torch.save((train_all(), errors), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
     dist.destroy_process_group()

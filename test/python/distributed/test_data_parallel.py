@@ -40,3 +40,6 @@ def test_what_would_train_the_wrong_rows_raises_on_every_rank(outcomes):
         # Only rank 0 has keys. A broadcast hands them on, as it does any module's state.
         assert errors["none", True][0] is None
         assert "rank 1 (0 keys)" in errors["none", False][0]
+        assert errors["table", False] == (None, True)
+        assert "differs between" in errors["table", True][0]
+        assert errors["table", True][1]

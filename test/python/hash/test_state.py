@@ -183,3 +183,26 @@ def test_geometry_follows_the_attributes_and_survives_a_cast():
     entries = grid.state_dict()
     del entries["geometry"]
     assert grid.load_state_dict(entries, strict=False).missing_keys == ["geometry"]
+
+
+def test_a_box_in_another_spelling_is_the_same_geometry():
+    default = sceneops.BoundedSparseDenseGrid(3, 8, 1)
+    spelled = sceneops.BoundedSparseDenseGrid(3, 8, 1, bbox_min=[-1] * 3, bbox_max=[1] * 3)
+    default.spatial_init_(torch.zeros(1, 3))
+    spelled.load_state_dict(default.state_dict())
+    assert spelled(torch.zeros(1, 3))[1].all()
+
+
+def test_a_grid_made_on_meta_keeps_its_geometry(device):
+    grid = grid_with(device="meta").to_empty(device=device)
+    grid.engine.clear()
+    grid.spatial_init_(torch.zeros(1, 3))
+    assert grid(torch.zeros(1, 3))[0].tolist() == [[0, 0]]
+
+
+@every_kind
+def test_assigning_shares_no_rows_with_the_source(device, kind):
+    source, target = filled(kind, KEYS, 200, device), learner(kind, 200, device)
+    target.load_state_dict(source.state_dict(), assign=True)
+    remove(target, KEYS)
+    assert read(source, KEYS).all()

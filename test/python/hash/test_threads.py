@@ -130,6 +130,15 @@ def test_a_gradient_follows_what_another_thread_did(device, kind, then):
     assert rows_of(model).grad.flatten(1)[:, 0].tolist() == [1, 2, 0, 0]
 
 
+def test_a_step_that_raised_holds_no_thread_up(device):
+    model = filled("embedding", column(0), 1, device)
+    read(model, column(0))
+    with pytest.raises(ZeroDivisionError):
+        torch.optim.SGD(model.parameters()).step(lambda: 1 / 0)
+    side_by_side(device, lambda _: model.reserve(5), 1)
+    assert model.capacity == 5
+
+
 def test_threads_fuse_into_one_growing_grid(device):
     grid, image = sceneops.UnBoundedSparseDenseGrid(3, 1, 2, 2, 0.25, device, grow=True), frame(9)
     coords, _, indices, _ = grid.depth_init_(*image, 0.5)

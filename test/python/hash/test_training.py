@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from hash.containers import KINDS, add, filled, learner, own_keys, read, remove, rows_of
 from hash.oracle import column, lists
 from sceneops import HashEmbedding, HashMap
-from support.compare import assert_identical
 from support.running import saved_and_loaded
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -19,6 +19,8 @@ OPTIMIZERS = {
     "fused Adam": partial(torch.optim.Adam, lr=0.1, fused=True),
     "fused SGD": partial(torch.optim.SGD, lr=0.1, momentum=0.9, fused=True),
     "AMSGrad": partial(torch.optim.AdamW, lr=0.1, amsgrad=True, foreach=True),
+    "Rprop": torch.optim.Rprop,
+    "Adagrad": partial(torch.optim.Adagrad, initial_accumulator_value=100),
     "RMSprop": partial(torch.optim.RMSprop, centered=True, momentum=0.5),
 }
 
@@ -54,9 +56,8 @@ CHANGES = {
 
 
 @every_kind
-@every_form
 @pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize("resumes", [False, True], ids=["running", "resumed"])
+@pytest.mark.parametrize(("form", "resumes"), [("eager", False), ("eager", True), ("saved", False)])
 def test_a_reused_row_has_nothing_of_its_last_key(device, kind, form, change, resumes):
     model = FORMS[form](filled(kind, column(1, 2), 2, device))
     optimizer = torch.optim.Adam(model.parameters(), 0.1)
@@ -77,30 +78,90 @@ def test_a_reused_row_has_nothing_of_its_last_key(device, kind, form, change, re
 
 
 @every_kind
-def test_state_saved_before_a_growth_loads_after_it(device, kind):
+def test_state_of_another_capacity_is_refused(device, kind):
     model = filled(kind, column(1, 2), 2, device)
     optimizer = OPTIMIZERS["fused Adam"](model.parameters())
     step(model, optimizer, column(1, 2))
     saved = copy.deepcopy(optimizer.state_dict())
     model.reserve(5000)
-    outcomes = []
-    for state in (copy.deepcopy(optimizer.state_dict()), saved):
-        before = rows_of(model).detach().clone()
-        optimizer.load_state_dict(state)
+    optimizer.load_state_dict(saved)
+    with pytest.raises(RuntimeError, match="state has 2 rows, but the map's capacity is 5000"):
         step(model, optimizer, column(1, 2))
-        outcomes.append(rows_of(model).detach().clone())
-        rows_of(model).data.copy_(before)
-    assert_identical(outcomes[:1], outcomes[1:])
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_compiled_step_follows_growth_and_erasure(device):
+    model = filled("embedding", column(1, 2), 2, device)
+    optimizer = OPTIMIZERS["fused Adam"](model.parameters())
+    compiled = torch.compile(lambda: optimizer.step(), backend="aot_eager")
+    for capacity in (2, 2, 5000):
+        model.reserve(capacity)
+        read(model, column(1, 2)).sum().backward()
+        compiled()
+    remove(model, column(1))
+    compiled()
+    assert optimizer.state[model.embedding]["exp_avg"].shape == (5000, 2)
+    assert not model.embedding[0].any()
+
+
+def test_lbfgs_starts_again_after_a_change(device):
+    model = filled("embedding", column(1, 2), 2, device)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
+
+    def fit(keys):
+        def loss():
+            optimizer.zero_grad()
+            value = (read(model, keys) - 3).pow(4).sum()
+            value.backward()
+            return value
+
+        optimizer.step(loss)
+
+    fit(column(1, 2))
+    add(model, column(3))
+    fit(column(1, 2, 3))
+    remove(model, column(1))
+    fit(column(2, 3))
+    assert not model.embedding[0].any()
+
+
+def test_a_compiled_embedding_gives_no_gradient_to_the_next_key_in_a_row(device, fresh_compiler):
+    model = filled("embedding", column(1), 2, device)
+    loss = torch.compile(model, backend="aot_eager")(column(1, device=device)).sum()
+    remove(model, column(1))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 @every_kind
-def test_renumbering_moves_gradients_and_optimizer_state(device, kind):
+def test_a_checkpointed_function_may_insert(device, kind):
+    model = learner(kind, 1, device)
+
+    def total(keys):
+        add(model, keys)
+        return read(model, keys).sum()
+
+    checkpoint(total, column(4, 5), use_reentrant=False).backward()
+    assert rows_of(model).grad.flatten(1).tolist() == [[1, 1], [1, 1]]
+
+
+def test_an_engine_has_one_container():
+    first, second = HashMap(1, 1, 4), HashMap(1, 1, 4)
+    with pytest.raises(ValueError, match="cannot be shared"):
+        second.engine = first.engine
+
+
+@every_kind
+@pytest.mark.parametrize("resumes", [False, True])
+def test_renumbering_moves_gradients_and_optimizer_state(device, kind, resumes):
     outcomes = []
     for renumbers in (False, True):
         torch.manual_seed(0)
         model, keys = filled(kind, column(0, 1, 2, 3), 4, device), column(1, 2, 3)
         optimizer = torch.optim.Adam(model.parameters(), 0.1)
         step(model, optimizer, column(0, 1, 1, 3))
+        if resumes:
+            model, optimizer = copy.deepcopy((model, optimizer))
         remove(model, column(0))
         if renumbers:
             model.engine.resize(3)

@@ -28,7 +28,7 @@ def whole(high, *shape, dtype=torch.int32):
 
 
 def strided(tensor):
-    return torch.stack([tensor + 1, tensor], -1)[..., 1]
+    return torch.stack([(tensor + 1).to(tensor.dtype), tensor], -1)[..., 1]
 
 
 def images(n, channels=3):
@@ -145,6 +145,11 @@ TABLE = {
     "hash_clear_values_": lambda _: (*filled_map(), [cells()]),
     "hash_lookup": lambda n: (*searched(), whole(3, n, 3), [cells(), cells(2)]),
     "hash_embedding": lambda n: (cells(), *searched(), whole(3, n, 3)),
+    "_hash_embedding_backward": lambda n: (
+        reals(n, 8),
+        *ops.hash_find(*searched(), whole(3, n, 3)),
+        cells(),
+    ),
     "hash_copy": lambda _: (*some(1), [cells()]),
     "hash_entries": lambda _: (*some(1, 2), [cells()]),
     "hash_insert_growing_": lambda n: (
