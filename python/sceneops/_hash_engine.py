@@ -11,7 +11,7 @@ from sceneops import _hash_checkpoints as checkpoints
 from sceneops import _method_operators as operators
 from sceneops._hash_checkpoints import BUFFERS, LOADED_BY_OWNER, Load, State
 from sceneops._hash_optimizers import attach_optimizers
-from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, writable
+from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, prepare_eviction, writable
 
 Device = torch.device | str | int
 
@@ -228,23 +228,23 @@ class ASHEngine(nn.Module):
     def _erase(self, keys: Tensor, rows: list[Tensor], warns: bool = True) -> None:
         state = self._state()
         query = converted(keys, state[1]) if warns else self.moved(keys)
+        if not torch.jit.is_scripting():
+            prepare_eviction(self, rows)
         if len(rows) == 0:
             _hash_erase(*state, query)
         else:
-            if not torch.jit.is_scripting():
-                attach_optimizers(state[1], rows)
             _hash_erase_values(*state, query, erasable(rows))
 
     def _clear(self, rows: list[Tensor]) -> None:
         if not torch.jit.is_scripting():
-            attach_optimizers(self._state()[1], rows)
+            prepare_eviction(self, rows)
         torch.ops.sceneops.hash_clear_values_(*self._state(), erasable(rows))
 
     def _resize(
         self, capacity: int, rows: list[Tensor], sources: list[Tensor], targets: list[Tensor]
     ) -> None:
         if not torch.jit.is_scripting():
-            attach_optimizers(self._state()[1], rows)
+            prepare_eviction(self, rows)
         operators.hash_resize_(*self._state(), capacity, rows, sources, targets, self.deviation)
         if not torch.jit.is_scripting():
             announce_resize(self)

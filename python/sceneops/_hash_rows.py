@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sceneops._hash_optimizers import attach_optimizers
+
 
 class Owner:
     """A container's rows. They are looked up anew, since moving or loading may replace them.
@@ -34,6 +36,18 @@ class RowsOfOwner:
     def __set__(self, engine: Any, owner: Owner | None) -> None:
         # TorchScript looks for attributes by the names in `__dict__`.
         engine.__dict__.update(_owner=owner, rows=None)
+
+
+def prepare_eviction(engine: Any, rows: list[Tensor]) -> None:
+    """Before a call that zeros or renumbers rows."""
+    owner = engine._owner
+    for name in owner.names if owner else ():
+        if name not in owner.parameters and name not in owner.buffers:
+            raise RuntimeError(
+                f"{name} is computed from other tensors, whose rows would stay behind: remove its "
+                "parametrization before erasing or resizing"
+            )
+    attach_optimizers(engine._buffers["stored_keys"], rows)
 
 
 def announce_resize(engine: Any) -> None:

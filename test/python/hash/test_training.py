@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from hash.containers import KINDS, add, filled, learner, own_keys, read, remove, rows_of
@@ -143,6 +144,14 @@ def test_a_checkpointed_function_may_insert(device, kind):
 
     checkpoint(total, column(4, 5), use_reentrant=False).backward()
     assert rows_of(model).grad.flatten(1).tolist() == [[1, 1], [1, 1]]
+
+
+def test_parametrized_rows_are_not_left_behind():
+    table = filled("embedding", column(1), 1)
+    parametrize.register_parametrization(table, "embedding", torch.nn.Tanh())
+    with pytest.raises(RuntimeError, match="embedding is computed from other tensors"):
+        table.engine.clear()
+    assert table(column(1)).all()
 
 
 def test_an_engine_has_one_container():
