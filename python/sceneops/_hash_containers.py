@@ -122,11 +122,11 @@ class HashMap(ASHModule):
                 named[f"default_{place}"] = rows
         else:
             named = values
-        sources, rows = paired(named, self._storage())
+        sources, targets = paired(named, self._storage())
         if self.grow:
-            self.engine._insert_growing(keys, sources, rows, check)
+            self.engine._insert_growing(keys, sources, targets, check)
         else:
-            self.engine._insert_values(keys, sources, rows, check)
+            self.engine._insert_values(keys, sources, targets, check)
 
     def find(self, keys: Tensor, return_indices: bool = True, return_values: bool = False) -> Any:
         """(masks[, indices][, values]), with zeros at a miss. Scripts call `lookup`."""
