@@ -84,14 +84,14 @@ std::string_view array_bytes(const at::Tensor& array) {
   return {static_cast<const char*>(array.const_data_ptr()), array.nbytes()};
 }
 
-void write_npy(const File& file, const at::Tensor& array) {
-  file.write(encode_npy_header({.dtype = array.scalar_type(), .shape = array.sizes().vec()}));
+void write_npy(const File& file, const at::Tensor& array, size_t mark) {
+  file.write(encode_npy_header({.dtype = array.scalar_type(), .shape = array.sizes().vec()}, mark));
   file.write(array_bytes(array));
 }
 
-bool is_from_write_npy(const std::filesystem::path& path) {
+bool is_from_write_npy(const std::filesystem::path& path, size_t mark) {
   try {
-    const std::string expected = encode_npy_header(read_npy_header(File::open(path)));
+    const std::string expected = encode_npy_header(read_npy_header(File::open(path)), mark);
     std::string actual(expected.size(), '\0');
     return File::open(path).read(actual) == actual.size() && actual == expected;
   } catch (const Error&) {

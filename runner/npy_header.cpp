@@ -290,10 +290,11 @@ NpyHeader read_npy_header(const File& file) {
   return parse_npy_header(read_header_bytes(file, dict_size));
 }
 
-std::string encode_npy_header(const NpyHeader& header) {
-  std::string dict = c10::str("{'descr': '", encode_descr(header),
-                              "', 'fortran_order': ", header.fortran_order ? "True" : "False",
-                              ", 'shape': ", format_shape(header.shape), "}");
+std::string encode_npy_header(const NpyHeader& header, size_t mark) {
+  std::string dict =
+      c10::str("{'descr': '", encode_descr(header),
+               "', 'fortran_order': ", header.fortran_order ? "True" : "False",
+               ", 'shape': ", format_shape(header.shape), std::string(mark, ' '), "}");
   const size_t major = dict.size() + kDataAlignment <= std::numeric_limits<uint16_t>::max() ? 1 : 2;
 
   std::string bytes(kMagic);

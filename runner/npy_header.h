@@ -34,9 +34,9 @@ NpyHeader parse_npy_header(std::string_view dict);
 /// Reads a header of version 1.0, 2.0 or 3.0, and leaves `file` at the first byte of data.
 NpyHeader read_npy_header(const File& file);
 
-/// All the bytes that precede the data. The dict has no trailing comma, where NumPy's has one:
-/// every reader takes both, and the difference tells our files from NumPy's.
-std::string encode_npy_header(const NpyHeader& header);
+/// All the bytes that precede the data. Where NumPy's dict has a trailing comma, this one has
+/// `mark` spaces: every reader takes both, and the difference tells our files from NumPy's.
+std::string encode_npy_header(const NpyHeader& header, size_t mark = 0);
 
 /// NumPy's name for a dtype, such as "float32"; torch's own name where NumPy has none.
 std::string dtype_name(c10::ScalarType dtype);

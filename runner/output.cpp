@@ -82,6 +82,41 @@ class Transaction {
   std::vector<std::pair<fs::path, fs::path>> renames_;
 };
 
+// A result's header holds its index, so that a file that the user has renamed can be told from a
+// stale one. NumPy refuses long headers, so there is a limit.
+constexpr size_t kNoIndex = 0;
+constexpr size_t kMarkedIndices = 4096;
+
+size_t mark_of(size_t index) {
+  return index < kMarkedIndices ? index + 1 : kNoIndex;
+}
+
+bool is_result(const fs::path& path, size_t mark) {
+  std::error_code ignored;
+  return fs::is_regular_file(fs::symlink_status(path, ignored)) && is_from_write_npy(path, mark);
+}
+
+// What an earlier run wrote as its results from `first` up. Where the header holds no index, only
+// an unbroken series of names shows that.
+std::vector<fs::path> stale_results(const fs::path& directory, size_t first) {
+  std::vector<fs::path> files;
+  for (size_t i = first;; ++i) {
+    const fs::path path = directory / output_name(i);
+    if (is_result(path, kNoIndex)) {
+      files.push_back(path);
+    } else if (!is_result(path, mark_of(i))) {
+      break;
+    }
+  }
+  for (const fs::path& path : list_directory(directory)) {
+    const std::optional<size_t> index = output_index(path.filename());
+    if (index && *index >= first && *index < kMarkedIndices && is_result(path, mark_of(*index))) {
+      files.push_back(path);
+    }
+  }
+  return files;
+}
+
 // The existing files that must go when `count` results are written.
 std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
                                        std::span<const fs::path> inputs) {
@@ -98,10 +133,8 @@ std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
       files.push_back(path);
     }
   }
-  for (const fs::path& path : list_directory(directory)) {
-    const std::optional<size_t> index = output_index(path.filename());
-    if (index && *index >= count && fs::is_regular_file(fs::symlink_status(path, ignored)) &&
-        is_from_write_npy(path) && !is_among(path, inputs)) {
+  for (const fs::path& path : stale_results(directory, count)) {
+    if (!is_among(path, inputs)) {
       files.push_back(path);
     }
   }
@@ -131,7 +164,7 @@ void write_outputs(const fs::path& directory, std::span<const at::Tensor> arrays
   for (size_t i = 0; i < arrays.size(); ++i) {
     with_context((directory / output_name(i)).string(), [&] {
       const File file = File::create(staging.staged(output_name(i)));
-      write_npy(file, arrays[i]);
+      write_npy(file, arrays[i], mark_of(i));
       file.sync();
     });
   }

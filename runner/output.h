@@ -20,8 +20,8 @@ std::optional<size_t> output_index(const std::string& name);
 /// terminate takes effect only afterwards.
 ///
 /// Higher-numbered files of an earlier run are removed, lest they pass for results of this one,
-/// and so is what a killed run left. Files that this program did not write are replaced only where
-/// a result needs the name, and `inputs` never: that is an error.
+/// and so is what a killed run left. Files that this program did not write under their name are
+/// replaced only where a result needs that name, and `inputs` never: that is an error.
 void write_outputs(const std::filesystem::path& directory, std::span<const at::Tensor> arrays,
                    std::span<const std::filesystem::path> inputs);
 

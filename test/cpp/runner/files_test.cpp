@@ -333,6 +333,24 @@ TEST_F(RunnerOutput, RemovesStaleResultsBeyondAGap) {
   EXPECT_EQ(listing("."), (Names{"0.npy", "03.npy", "4.npy"}));
 }
 
+TEST_F(RunnerOutput, KeepsResultsThatWereRenamed) {
+  write(".", {1, 2, 3, 4});
+  fs::rename("0.npy", "100.npy");
+  fs::rename("2.npy", "1.npy");
+  fs::copy_file("3.npy", "20240101123456.npy");
+  write(".", {7});
+  EXPECT_EQ(listing("."), (Names{"0.npy", "1.npy", "100.npy", "20240101123456.npy"}));
+  EXPECT_EQ(read_npy("1.npy").numel(), 3);
+}
+
+TEST_F(RunnerOutput, RemovesResultsThatHoldNoIndexUpToTheFirstGap) {
+  for (const char* name : {"0.npy", "1.npy", "2.npy", "4.npy"}) {
+    write_npy(File::create(name), at::arange(1));
+  }
+  write(".", {7});
+  EXPECT_EQ(listing("."), (Names{"0.npy", "4.npy"}));
+}
+
 TEST_F(RunnerOutput, RemovesADeadRunsFolderButNotALiveOnes) {
   put(StagingFolder(".").staged("0.npy"), "cut off");
   const StagingFolder live(".");
