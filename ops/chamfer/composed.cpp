@@ -23,9 +23,12 @@ TensorPair composed_gradients(const at::Tensor& grad, const at::Tensor& query,
       widened(query).unsqueeze(2).sub(neighbours).masked_fill(is_missing.unsqueeze(3), 0);
   const at::Tensor slopes =
       norm == 2 ? differences.mul(2) : differences.gt(0).to(grad.scalar_type()).mul(2).sub(1);
-  const at::Tensor weights = grad.masked_fill(is_missing, 0).unsqueeze(3);
-  // A distance that the loss leaves out adds nothing, even if its points are not finite. Finite
-  // slopes stay, for the derivative by `grad`.
+  // A distance that the loss leaves out adds nothing, even if its points are not finite. Its
+  // gradient is 0, or NaN if a function such as a root came between.
+  const at::Tensor is_left_out =
+      grad.isnan().logical_and(differences.isfinite().all(3).logical_not());
+  const at::Tensor weights = grad.masked_fill(is_missing.logical_or(is_left_out), 0).unsqueeze(3);
+  // Finite slopes stay, for the derivative by `grad`.
   const at::Tensor is_void = weights.eq(0).logical_and(slopes.isfinite().logical_not());
   const at::Tensor shares = weights.mul(slopes.masked_fill(is_void, 0));
   const at::Tensor sums = at::zeros_like(padded).scatter_add(1, places, shares.flatten(1, 2));

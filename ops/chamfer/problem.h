@@ -61,6 +61,16 @@ struct GradientJob {
   void* grad_queries;
   void* grad_targets;
 
+  template <class T>
+  SCENEOPS_INLINE bool is_finite_pair(int64_t query, int64_t target) const {
+    const T* own = static_cast<const T*>(problem.queries.points) + query * problem.dims;
+    const T* other = static_cast<const T*>(problem.targets.points) + target * problem.dims;
+    for (int64_t axis = 0; axis < problem.dims; ++axis) {
+      if ((own[axis] - other[axis]) * 0 != 0) return false;
+    }
+    return true;
+  }
+
   // Calls add(address, value) for the targets' share of one coordinate of one query.
   template <class T, class Add>
   SCENEOPS_INLINE void spread(int64_t cloud, int64_t query, int64_t axis, Add add) const {
@@ -70,9 +80,12 @@ struct GradientJob {
     for (int64_t place = query * problem.k; place < (query + 1) * problem.k; ++place) {
       const int64_t index = problem.queries.indices[place];
       const T grad = static_cast<const T*>(problem.queries.distances)[place];
-      // A distance that the loss leaves out adds nothing, even if its points are not finite.
-      if (!is_inside(index, problem.targets.size) || grad == 0) continue;
-      const int64_t target = (cloud * problem.targets.size + index) * dims + axis;
+      if (!is_inside(index, problem.targets.size)) continue;
+      const int64_t neighbour = cloud * problem.targets.size + index;
+      // A distance that the loss leaves out adds nothing, even if its points are not finite. Its
+      // gradient is 0, or NaN if a function such as a root came between.
+      if (grad == 0 || (grad != grad && !is_finite_pair<T>(query, neighbour))) continue;
+      const int64_t target = neighbour * dims + axis;
       const T share =
           grad * slope(problem.norm, own - static_cast<const T*>(problem.targets.points)[target]);
       total += share;

@@ -94,16 +94,28 @@ def test_inference_mode(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("name", ["chamfer", "knn"])
-def test_a_row_left_out_of_the_loss_spoils_no_gradient(name, value, dtype, create_graph, device):
+@pytest.mark.parametrize("then", [torch.clone, torch.sqrt, torch.square], ids=lambda f: f.__name__)
+def test_a_row_left_out_of_the_loss_spoils_no_gradient(then, name, value, dtype, create_graph, device):
     def gradients(x, y):
         leaves = x.clone().requires_grad_(), y.clone().requires_grad_()
         found = sceneops.chamfer(*leaves)[:2] if name == "chamfer" else sceneops.knn(*leaves, 2)[:1]
-        total = sum(dist[dist.isfinite()].sum() for dist in found)
+        total = sum(then(dist + 1)[dist.isfinite()].sum() for dist in found)
         return torch.autograd.grad(total, leaves, create_graph=create_graph)
 
     x, y = (scenes.grid(1, n, 3).to(device, dtype) for n in (6, 5))
     x[0, 0, 1] = value
     (of_x, of_y), (expected_x, expected_y) = gradients(x, y), gradients(x[:, 1:], y)
     assert not of_x[:, 0].any()
-    assert torch.equal(of_x[:, 1:], expected_x)
-    assert torch.equal(of_y, expected_y)
+    # Roots are not exact, so the order of a GPU's sums shows.
+    exact = {} if then is torch.sqrt else {"rtol": 0, "atol": 0}
+    torch.testing.assert_close((of_x[:, 1:], of_y), (expected_x, expected_y), **exact)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_nan_gradient_of_a_finite_distance_shows(create_graph, device):
+    clouds = scenes.worked_example(device)
+    dist = sceneops.chamfer(*clouds)[0]
+    grad = torch.tensor([[torch.nan, 1]], device=device)
+    of_x, of_y = torch.autograd.grad(dist, clouds, grad, create_graph=create_graph)
+    assert of_x.isnan().all(2).tolist() == [[True, False]]
+    assert of_y.isnan().all(2).tolist() == [[True, False, False]]
