@@ -46,11 +46,7 @@ def knn_points(
         if lengths2 is None:
             lengths2 = idx.new_full([p2.size(0)], p2.size(1))
         neighbours = knn_gather(p2, idx, lengths2)
-    return KNN(_unmarked(dists), idx, neighbours)
-
-
-def _unmarked(distances: Tensor) -> Tensor:
-    return distances + 0.0  # Padding becomes the original's +0.0.
+    return KNN(dists, idx, neighbours)
 
 
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
@@ -194,7 +190,7 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
 
 def _reduce_points(values: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
     if reduction == "max":  # The last zero stands for a cloud of no points.
-        return _unmarked(F.pad(values, (0, 1)).max(dim=1).values)
+        return F.pad(values, (0, 1)).max(dim=1).values + 0.0  # A loss of zero has no sign.
     if reduction == "sum":
         return values.sum(dim=1)
     count = at_least_one(values.size(1)) if lengths is None else lengths.clamp(min=1)

@@ -67,6 +67,14 @@ def test_knn_points(is_scripted, device):
     assert y.grad.tolist() == [[[0, 2, 2], [0, 0, 0], [0, 0, 0]]]
 
 
+def test_fscore_leaves_out_the_padding_of_knn_points(device):
+    x = torch.rand(1, 100, 3, device=device)
+    lengths = torch.tensor([10], device=device)
+    there, back = (knn_points(a, b, lengths, lengths).dists for a, b in ((x, x + 50), (x + 50, x)))
+    assert not there[:, 10:].any()
+    assert torch.cat(sceneops.fscore(there[..., 0], back[..., 0])).tolist() == [0, 0, 0]
+
+
 def test_knn_gather(device):
     x = torch.arange(6.0, device=device).view(2, 3, 1).requires_grad_()
     idx = torch.tensor([[[2, 0]], [[1, 0]]], device=device)
@@ -176,9 +184,7 @@ def test_fscore_leaves_padding_out(device):
     assert not torch.cat(sceneops.fscore(*alone)).any()
 
 
-def test_pytorch3d_pads_with_a_positive_zero(device):
-    x, y = scenes.worked_example(device)
-    assert not knn_points(x, y, K=4).dists.signbit().any()
+def test_a_pytorch3d_loss_of_zero_has_no_sign(device):
     assert not loss(device, y_lengths=[0], point_reduction="max")[0].signbit()
 
 
