@@ -20,7 +20,7 @@ CLASS_COLOURS = ("#ff5d8f", "#ffd23f", "#3ddc84")
 # A pillar's colour runs from the first to the second with the height of its highest point.
 LOW_COLOUR, HIGH_COLOUR = (30, 70, 150), (235, 245, 255)
 KITTI_COLUMNS = 4
-# In metres, the range in which the largest value of any sweep lies.
+# In metres, the range in which the far coordinates of any sweep lie.
 LEAST_REACH, MOST_REACH = 1e-2, 1e7
 
 
@@ -28,18 +28,28 @@ def read_sweep(path: Path, columns: int | None) -> Tensor:
     """The first four values of each row. The file does not say how long its rows are."""
     content = path.read_bytes()
     values = np.frombuffer(content, "<f4", count=len(content) // 4)
-    reach = np.abs(values[np.isfinite(values)]).max(initial=0)
-    if reach > MOST_REACH or 0 < reach < LEAST_REACH:
+    width = columns or apparent_columns(values)
+    rows = values[: values.size // width * width].reshape(-1, width)
+    if content.startswith(np.lib.format.MAGIC_PREFIX) or not are_coordinates(rows[:, :3]):
         raise ValueError(f"{path}: is not raw float32; save it with .astype('float32').tofile()")
-    if columns is None and (apparent := apparent_columns(values)) != KITTI_COLUMNS:
+    if columns is None and width != KITTI_COLUMNS:
         raise ValueError(
-            f"{path}: seems to have {apparent} columns, not KITTI's x, y, z and reflectance; "
+            f"{path}: seems to have {width} columns, not KITTI's x, y, z and reflectance; "
             "give their number with --columns"
         )
-    columns = columns or KITTI_COLUMNS
-    if len(content) % (4 * columns):
-        raise ValueError(f"{path}: is not made of float32 rows of {columns}")
-    return torch.from_numpy(values.reshape(-1, columns)[:, :KITTI_COLUMNS].copy())
+    if len(content) % (4 * width):
+        raise ValueError(f"{path}: is not made of float32 rows of {width}")
+    return torch.from_numpy(rows[:, :KITTI_COLUMNS].copy())
+
+
+def are_coordinates(values: NDArray[np.float32]) -> bool:
+    """Whether they have a sweep's extent, apart from strays and the marks for no return."""
+    sizes = np.abs(values)
+    sizes = sizes[(sizes > 0) & (sizes < np.finfo(np.float32).max)]
+    return (
+        not sizes.size
+        or LEAST_REACH <= float(np.quantile(sizes, 0.99, method="lower")) <= MOST_REACH
+    )
 
 
 def apparent_columns(values: NDArray[np.float32]) -> int:

@@ -121,6 +121,25 @@ def test_the_example_notices_other_formats(example, write):
         example("other.bin")
 
 
+@pytest.mark.parametrize(
+    ("columns", "place", "value"),
+    [
+        (5, np.s_[:, 4], 1.6e9),
+        (4, np.s_[::3], np.finfo(np.float32).max),
+        (4, np.s_[5], 1e30),
+        (4, np.s_[:, 3], np.uint32(0xFF408040).view(np.float32)),
+    ],
+    ids=["timestamps", "no return", "a stray", "packed colour"],
+)
+def test_the_example_takes_huge_values_in_a_valid_sweep(tmp_path, columns, place, value):
+    read_sweep = runpy.run_path(str(EXAMPLE))["read_sweep"]
+    rows = scattered(columns)
+    rows[place] = value
+    rows.tofile(tmp_path / "sweep.bin")
+    for given in (4, None) if columns == 4 else (columns,):
+        np.testing.assert_array_equal(read_sweep(tmp_path / "sweep.bin", given), rows[:, :4])
+
+
 def test_the_example_reads_real_sweeps_or_asks_for_their_columns(data_dir):
     read_sweep = runpy.run_path(str(EXAMPLE))["read_sweep"]
     for name in ("kitti_000000", "kitti_000008"):
