@@ -18,21 +18,16 @@ _WHITE_16 = 65535
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 # Two frames of one scene are closer than this in brightness.
 _MOST_GAIN = 8
-
-
-def read_frame(path: str | os.PathLike[str]) -> Array:
-    """Reads an image the way a viewer shows it, with every level and without its alpha channel.
-
-    Float and 32-bit images state no range, so theirs must plainly be 0..1, 0..255 or 0..65535.
-    Raises `OSError` if the file cannot be opened, and `ValueError` if it cannot be decoded.
-    """
-    return _to_frame(*_read(path))
+# So many of a frame's samples may be hot pixels, which say nothing of its range.
+_HOT_SHARE = 0.001
 
 
 def read_pair(path1: str | os.PathLike[str], path2: str | os.PathLike[str]) -> tuple[Array, Array]:
-    """As `read_frame`, for two frames of one size.
+    """Reads two images of one size, upright, with every level and without their alpha channels.
 
-    Data of 8, 10, 12 or 14 bits in 16-bit files is stretched to 0..1, alike in both frames.
+    Data of 8, 10, 12 or 14 bits in 16-bit files is stretched to 0..1, alike in both frames. Float
+    and 32-bit images state no range, so theirs must plainly be 0..1, 0..255 or 0..65535.
+    Raises `OSError` if a file cannot be opened, and `ValueError` if it cannot be decoded.
     """
     images = _read(path1), _read(path2)
     sizes = [f"{samples.shape[1]}x{samples.shape[0]}" for samples, _ in images]
@@ -81,15 +76,20 @@ def _to_frame(samples: Array, white: int) -> Array:
     return np.repeat(frame, 3 // frame.shape[2], axis=2)
 
 
+def _highest(values: Array) -> float:
+    lit = values[values > 0]  # Else small things on a black ground would pass for hot pixels.
+    return float(np.quantile(lit, 1 - _HOT_SHARE, method="inverted_cdf")) if lit.size else 0
+
+
 def _bits_in_use(samples: Array) -> int:
     # At any depth, the highest value may mark dead or saturated pixels.
-    highest = samples.max(initial=0, where=samples < _WHITE_16)
+    highest = _highest(samples[samples < _WHITE_16])
     return next(bits for bits in _SENSOR_BITS if highest < 2**bits)
 
 
 def _infer_white(samples: Array) -> int:
     values = samples[np.isfinite(samples)]
-    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    low, high = values.min() if values.size else 0, _highest(values)
     for white in (1, 255, 65535):
         # Resampling overshoots a little. A nearly black result means that the guess is wrong.
         if -white / 4 <= low and high <= 1.25 * white and (white == 1 or high >= white / 16):

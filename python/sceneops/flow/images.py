@@ -17,14 +17,24 @@ Samples = NDArray[np.integer | np.floating]
 
 def decode(content: bytes) -> tuple[Samples, int | None]:
     """Returns upright (H,W,3) RGB or (H,W,1) grey samples, and white if the file states it."""
-    # Pillow keeps only 8 bits of a colour channel.
-    if content.startswith(_TIFF_MAGICS) and (samples := _deep_colour_tiff(content)) is not None:
-        return samples, 65535 if samples.dtype == np.uint16 else None
+    is_min_white = False  # Pillow heeds this only up to 8 bits.
+    if content.startswith(_TIFF_MAGICS):
+        with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+            _check_channels(tiff)
+            page = tiff.pages.first
+            is_min_white = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+            # Pillow keeps only 8 bits of a colour channel.
+            if page.photometric == tifffile.PHOTOMETRIC.RGB and np.max(page.bitspersample) > 8:
+                samples = _deep_colour_tiff(page, content)
+                return samples, 65535 if samples.dtype == np.uint16 else None
     image = Image.open(io.BytesIO(content))
     if image.mode == "F" or image.mode.startswith("I"):
         # Pillow widens the 16-bit greys of some formats to its 32-bit mode.
         is_16_bit = image.mode != "F" and (image.mode != "I" or image.format in ("PNG", "PPM"))
-        return np.asarray(ImageOps.exif_transpose(image))[..., None], 65535 if is_16_bit else None
+        grey = np.asarray(ImageOps.exif_transpose(image))[..., None]
+        if is_min_white and not is_16_bit:
+            raise ValueError("it has 0 for white, but states no black; save it with 0 for black")
+        return 65535 - grey if is_min_white else grey, 65535 if is_16_bit else None
     if (white := _stated_white(image, content)) > 255:
         image.load()  # It says more than OpenCV about a damaged file.
         return _with_opencv(content), white
@@ -44,16 +54,22 @@ def _stated_white(image: Image.Image, content: bytes) -> int:
     return 255
 
 
-def _deep_colour_tiff(content: bytes) -> Samples | None:
-    with tifffile.TiffFile(io.BytesIO(content)) as tiff:
-        page = tiff.pages.first
-        if page.photometric != tifffile.PHOTOMETRIC.RGB or np.max(page.bitspersample) <= 8:
-            return None
-        # tifffile needs a further package for LZW, and OpenCV scrambles separate planes.
-        if page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
-            return _with_opencv(content)
-        planes = page.asarray()[:3]
-        orientation = page.tags.valueof("Orientation", 1)
+def _check_channels(tiff: tifffile.TiffFile) -> None:
+    """Pillow would give the first of the channels that ImageJ and microscopes store."""
+    channels = tiff.series[0].sizes.get("channel", 1)
+    page = tiff.pages.first
+    if page.photometric <= tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel > 2:
+        channels *= page.samplesperpixel
+    if channels > 1:
+        raise ValueError(f"it has {channels} separate channels; save it as RGB, or one as grey")
+
+
+def _deep_colour_tiff(page: tifffile.TiffPage, content: bytes) -> Samples:
+    # tifffile needs a further package for LZW, and OpenCV scrambles separate planes.
+    if page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
+        return _with_opencv(content)
+    planes = page.asarray()[:3]
+    orientation = page.tags.valueof("Orientation", 1)
     if orientation > 4:
         planes = planes.swapaxes(1, 2)
     flips = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}.get(orientation, ())

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from sceneops.cli import main
 from sceneops.flow import end_point_error, read_flo
-from sceneops.flow.frames import read_frame, read_pair
+from sceneops.flow.frames import read_pair
 
 TEN_BITS = np.random.default_rng(0).permutation(np.arange(3 * 1024) % 1024).reshape(16, 64, 3)
 TEN_BITS = TEN_BITS.astype(np.uint16)
@@ -55,7 +55,6 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_16_bit_colour_keeps_every_level(name, capfd):
     WRITERS[name](name, TEN_BITS)
-    np.testing.assert_array_equal(np.rint(65535 * read_frame(name)), TEN_BITS)
     np.testing.assert_array_equal(np.rint(1023 * read_pair(name, name)[0]), TEN_BITS)
     assert capfd.readouterr().err == ""
 
@@ -70,7 +69,7 @@ def test_other_deep_colour():
     Path("stated.ppm").write_bytes(b"P6 64 16 1023\n" + TEN_BITS.astype(">u2").tobytes())
     write_tiff()("float.tif", TEN_BITS / np.float32(1023))
     for name in ("stated.ppm", "float.tif"):
-        np.testing.assert_array_equal(np.rint(1023 * read_frame(name)), TEN_BITS)
+        np.testing.assert_array_equal(np.rint(1023 * read_pair(name, name)[0]), TEN_BITS)
 
 
 @pytest.mark.parametrize("write", [write_planes, lambda *x, **options: write_tiff(**options)(*x)])
@@ -81,7 +80,7 @@ def test_a_deep_tiff_is_turned_upright(write, orientation):
     image = Image.fromarray(picture)
     image.getexif()[274] = orientation
     np.testing.assert_array_equal(
-        np.rint(255 * read_frame("turned.tif")), ImageOps.exif_transpose(image)
+        np.rint(255 * read_pair("turned.tif", "turned.tif")[0]), ImageOps.exif_transpose(image)
     )
 
 
@@ -97,6 +96,41 @@ def test_both_frames_get_the_scale_of_the_brighter(bits, channels):
     for frame, samples in zip(read_pair("dim.png", "bright.png"), (dim, bright), strict=True):
         expected = np.broadcast_to(np.minimum(samples / white, 1), TEN_BITS.shape)
         np.testing.assert_allclose(frame, expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("samples", "white", "hot"),
+    [(TEN_BITS, 1023, 60000), (TEN_BITS, 1023, 4095), (TEN_BITS / np.float32(1023), 1, 200)],
+)
+def test_a_hot_pixel_does_not_darken_the_frames(samples, white, hot):
+    samples = samples.copy()
+    samples[0, 0] = hot
+    write_tiff()("hot.tif", samples)
+    frame, _ = read_pair("hot.tif", "hot.tif")
+    np.testing.assert_allclose(frame, np.minimum(samples / white, 1), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_tiff_with_zero_for_white(dtype):
+    grey, white = TEN_BITS[..., 0] // 4, np.iinfo(dtype).max
+    tifffile.imwrite(
+        "a.tif", (white - grey * (white // 255)).astype(dtype), photometric="miniswhite"
+    )
+    np.testing.assert_allclose(read_pair("a.tif", "a.tif")[0][..., 0], grey / 255, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "cause"),
+    [
+        (TEN_BITS.transpose(2, 0, 1), {"imagej": True}, "3 separate channels"),
+        (TEN_BITS, {"photometric": "minisblack", "planarconfig": "contig"}, "3 separate channels"),
+        (np.float32([[0, 1]]), {"photometric": "miniswhite"}, "0 for white"),
+    ],
+)
+def test_a_tiff_that_is_neither_rgb_nor_plain_grey_is_refused(samples, options, cause):
+    tifffile.imwrite("a.tif", samples, **options)
+    with pytest.raises(ValueError, match=f"a.tif: cannot decode the image: it has {cause}"):
+        read_pair("a.tif", "a.tif")
 
 
 def test_a_dark_8_bit_frame_is_not_stretched():
@@ -125,9 +159,9 @@ def test_without_opencv_only_deep_colour_is_refused(monkeypatch):
     write_with_opencv("deep.png", TEN_BITS)
     write_with_opencv("plain.tif", TEN_BITS.astype(np.uint8))
     monkeypatch.setitem(sys.modules, "cv2", None)
-    assert read_frame("plain.tif").shape == TEN_BITS.shape
+    assert read_pair("plain.tif", "plain.tif")[0].shape == TEN_BITS.shape
     with pytest.raises(ValueError, match="pip install opencv-python-headless"):
-        read_frame("deep.png")
+        read_pair("deep.png", "deep.png")
 
 
 def test_the_demo_gives_the_flow_of_the_8_bit_picture():

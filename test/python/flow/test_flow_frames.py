@@ -5,10 +5,14 @@ import pytest
 from PIL import ExifTags, Image
 
 from sceneops.flow import end_point_error, is_known
-from sceneops.flow.frames import motorcycle_pair, read_frame
+from sceneops.flow.frames import motorcycle_pair, read_pair
 
 GREY = np.array([[0, 51, 102], [153, 204, 255]], np.uint8)
 COLOUR = np.stack([GREY, 255 - GREY, GREY[::-1]], axis=2)
+
+
+def read_frame(path):
+    return read_pair(path, path)[0]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +29,7 @@ COLOUR = np.stack([GREY, 255 - GREY, GREY[::-1]], axis=2)
         ("float-65535.tif", Image.fromarray(GREY * np.float32(257)), GREY),
         ("int32-255.tif", Image.fromarray(GREY.astype(np.int32)), GREY),
         ("int32-65535.tif", Image.fromarray(GREY * np.int32(257)), GREY),
-        ("dark-16-bit.pgm", Image.fromarray(GREY.astype(np.uint16)), GREY / 257),
+        ("dark-16-bit.pgm", Image.fromarray(GREY.astype(np.uint16)), GREY),
         ("overshoot.tif", Image.fromarray(GREY / np.float32(250)), np.minimum(GREY * 1.02, 255)),
     ],
 )

@@ -6,7 +6,7 @@ from sceneops.models import PWCNet
 from sceneops.models.pwcnet.narrow import SHIPPED_WEIGHTS
 
 from sceneops.flow import end_point_error, read_flo
-from sceneops.flow.frames import motorcycle_pair, read_frame
+from sceneops.flow.frames import motorcycle_pair, read_pair
 
 either_channel_order = pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]], ids=["rgb", "bgr"])
 
@@ -27,7 +27,7 @@ def test_large_motion_on_the_motorcycle_pair(order, device):
 
 @either_channel_order
 def test_sub_pixel_motion_on_rubber_whale(order, device, data_dir):
-    frames = [read_frame(data_dir / "flow" / name) for name in ("frame10.png", "frame11.png")]
+    frames = read_pair(data_dir / "flow/frame10.png", data_dir / "flow/frame11.png")
     assert error_on(*frames, read_flo(data_dir / "flow" / "flow10.flo"), order, device) <= 0.33
 
 
