@@ -14,7 +14,10 @@ def check_range(name: str, images: Tensor) -> Tensor:
 
 def to_floating(images: Tensor, weight: Tensor) -> Tensor:
     """Scales uint8 to 0..1, in the dtype of `weight`."""
-    return images if images.is_floating_point() else images.to(weight.dtype) / 255
+    if images.is_floating_point():
+        # An exported program has only one branch. A cast makes it check the dtype that comes.
+        return images.to(images.dtype)
+    return images.to(weight.dtype) / 255
 
 
 def nan_unless(in_range: Tensor, results: Tensor) -> Tensor:

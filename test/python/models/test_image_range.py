@@ -43,6 +43,14 @@ def test_uint8_is_scaled_and_floats_in_its_range_are_refused(name, form):
         model(*floats[:-1], images[-1].float())
 
 
+@pytest.mark.parametrize("name", ["narrow", "retinanet"])
+def test_a_program_exported_with_floats_refuses_uint8(name):
+    images = pictures(name)
+    program = torch.export.export(MODELS[name](), tuple(x / 255 for x in images)).module()
+    with pytest.raises(RuntimeError, match="dtype mismatch"):
+        program(*images)
+
+
 def test_uint8_takes_the_dtype_of_the_weights(device):
     model = PWCNet.pretrained().to(device, torch.float64)
     frames = [x.to(device) for x in pictures("narrow", 1)]
