@@ -49,6 +49,12 @@ def test_a_whole_graph_takes_every_spelling(wrapper, spell):
     assert_identical(in_one_graph.results(tensors, numbers), expected)
 
 
+def test_eager_mode_takes_numpy_vectors_and_tensors_of_no_dimensions():
+    points = reals(9, 4)
+    found = sceneops.voxelize(points, *map(np.array, VOXELS), np.int64(2), torch.tensor(5))
+    assert_identical(found, sceneops.voxelize(points, *VOXELS, 2, 5))
+
+
 class Suppressor(torch.nn.Module):
     def __init__(self):
         super().__init__()
