@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from .state_dicts import choose_model, flatten
-from .torch_save import StoredTensor, read_torch_save
+from .state_dicts import find_state_dict, unwrap
+from .torch_save import read_torch_save
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -20,29 +20,18 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     It may be nested in a training checkpoint, and have prefixes. Nothing that the file names is
     imported or called. Raises `OSError` or `ValueError`.
     """
-    with open(path, "rb") as file:
-        try:
-            if file.peek(9)[8:9] == b"{":  # A safetensors header follows its 8-byte length.
-                return _read_safetensors(path)
-            stored = choose_model(flatten(read_torch_save(file), StoredTensor))
-            if not stored:
-                raise ValueError("holds no state dict; save `model.state_dict()`, not the model")
-            return {key: tensor.read() for key, tensor in stored.items()}
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from error
-        except ImportError:
-            raise
-        except Exception as error:  # A damaged file can raise nearly anything.
-            raise ValueError(f"{path}: is cut off or damaged: {error}") from error
+    return _read(path, None)
 
 
 def load_checkpoint(model: _Model, path: str | os.PathLike[str]) -> _Model:
-    """Loads the weights that `read_checkpoint` finds, and returns the model."""
-    weights = read_checkpoint(path)
+    """Loads the weights in the file that match the model's keys, and returns the model."""
+    inner = unwrap(model)
+    weights = _read(path, inner)
     try:
-        return load_weights(model, weights)
+        load_weights(inner, weights)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+    return model
 
 
 def load_weights(model: _Model, weights: Mapping[str, Tensor]) -> _Model:
@@ -61,8 +50,26 @@ def load_weights(model: _Model, weights: Mapping[str, Tensor]) -> _Model:
     return model
 
 
+def _read(path: str | os.PathLike[str], model: nn.Module | None) -> dict[str, Tensor]:
+    with open(path, "rb") as file:
+        try:
+            if file.peek(9)[8:9] == b"{":  # A safetensors header follows its 8-byte length.
+                return find_state_dict(_read_safetensors(path), model)
+            weights = find_state_dict(read_torch_save(file), model)
+            if not weights:
+                raise ValueError("holds no state dict; save `model.state_dict()`, not the model")
+            weights.update({key: stored.read() for key, stored in weights.items()})
+            return weights
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+        except ImportError:
+            raise
+        except Exception as error:  # A damaged file can raise nearly anything.
+            raise ValueError(f"{path}: is cut off or damaged: {error}") from error
+
+
 def _read_safetensors(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     from safetensors.torch import load  # Late, so that a served model does not need it.
 
     # From bytes: a mapped file would crash the process if it were overwritten later.
-    return choose_model(flatten(load(Path(path).read_bytes()), Tensor))
+    return load(Path(path).read_bytes())

@@ -1,21 +1,25 @@
 """Finds a model's tensors among all that a training script saved."""
 
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from itertools import dropwhile
-from typing import TypeVar
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-_Leaf = TypeVar("_Leaf")
+from . import settings
+from .torch_save import StoredTensor
+
+_Path = tuple[str, ...]
 
 # A key of each bundled model and layout. Whatever precedes it is nesting or a prefix.
 _LANDMARKS = (
-    ".pyramid.levels.0.0.conv.weight",
-    ".conv1a.0.weight",
-    ".netExtractor.netOne.0.weight",
-    ".moduleExtractor.moduleOne.0.weight",
-    ".head.classification_head.cls_logits.weight",
-    ".bbox_head.conv_cls.weight",
+    "pyramid.levels.0.0.conv.weight",
+    "conv1a.0.weight",
+    "netExtractor.netOne.0.weight",
+    "moduleExtractor.moduleOne.0.weight",
+    "head.classification_head.cls_logits.weight",
+    "bbox_head.conv_cls.weight",
 )
 # What DataParallel, torch.compile, FSDP and activation checkpointing add, at any depth.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -23,54 +27,139 @@ _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _USUAL_NAMES = {"state_dict", "model", "model_state_dict", "model_state", "net", "network"}
 
 
-def find_state_dict(checkpoint: object) -> dict[str, Tensor]:
-    """Returns the model's state dict from a checkpoint in memory."""
-    if not isinstance(checkpoint, Mapping):
-        raise TypeError(f"expected a state dict, got {type(checkpoint).__name__}")
-    return choose_model(flatten(checkpoint, Tensor))
+class _Entry(NamedTuple):
+    """A tensor, or the settings of the module at `path`."""
+
+    path: _Path
+    depth: int  # So many names of the path lead to its container. The rest are its key there.
+    value: Any
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.value, Tensor | StoredTensor)
 
 
-def flatten(checkpoint: object, leaf: type[_Leaf]) -> dict[str, _Leaf]:
-    """Returns the tensors in nested mappings and sequences, by their dotted paths."""
-    tensors: dict[str, _Leaf] = {}
+def find_state_dict(checkpoint: object, model: nn.Module | None = None) -> dict[str, Any]:
+    """Returns the tensors of `model`, or else of a bundled one, under that model's own keys.
+
+    Raises `ValueError` if several may be it.
+    """
+    entries = _flatten(checkpoint)
+    own = [] if model is None else _flatten(model.state_dict())
+    own_keys = [entry.path for entry in own if entry.is_tensor]
+    # A key that starts with a wrapper would leave open where the prefix ends.
+    landmarks = [_unwrapped(path) for path in own_keys if path[0] not in _WRAPPERS][:1]
+    models = _find_models(entries, landmarks) or _find_models(
+        entries, [_split(key) for key in _LANDMARKS]
+    )
+    if models:
+        entries = [x for x in _choose(models, own_keys) if not _is_counter(x, own_keys)]
+    elif set(own_keys).isdisjoint(entry.path for entry in entries):
+        # Part of a model, or another one: loading will tell.
+        entries = [x._replace(path=_without_usual_names(x.path)) for x in entries]
+    return _to_state_dict(entries, [entry.path for entry in own])
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """Returns the model inside DataParallel, `torch.compile` and their like."""
+    names = {_split(key)[0] for key in model.state_dict()}
+    if len(names) == 1 and names <= _WRAPPERS:
+        return unwrap(getattr(model, names.pop()))
+    return model
+
+
+def _flatten(checkpoint: object) -> list[_Entry]:
+    entries: list[_Entry] = []
     seen = set()  # A pickle may hold cycles.
 
-    def visit(container: object, path: list[str]) -> None:
+    def visit(container: object, path: _Path) -> None:
         if id(container) in seen or not isinstance(container, Mapping | list | tuple):
             return
         seen.add(id(container))
+        for module, values in settings.settings_by_module(container).items():
+            entries.append(_Entry(path + _split(module), len(path), values))
         for key, value in (
             container.items() if isinstance(container, Mapping) else enumerate(container)
         ):
-            if isinstance(value, leaf):
-                names = [*path, *str(key).split(".")]
-                tensors[".".join(name for name in names if name not in _WRAPPERS)] = value
+            entry = _Entry(path + _split(str(key)), len(path), value)
+            if entry.is_tensor:
+                entries.append(entry)
             else:
-                visit(value, [*path, *str(key).split(".")])
+                visit(value, entry.path)
 
-    visit(checkpoint, [])
-    return tensors
+    visit(checkpoint, ())
+    return entries
 
 
-def choose_model(tensors: Mapping[str, _Leaf]) -> dict[str, _Leaf]:
-    """Returns the model's tensors under its own keys. Raises `ValueError` if several may be it."""
-    prefixes = [
-        key.removesuffix(landmark[1:])
-        for key in tensors
-        for landmark in _LANDMARKS
-        if f".{key}".endswith(landmark)
+def _find_models(entries: list[_Entry], landmarks: list[_Path]) -> list[tuple[_Path, list[_Entry]]]:
+    """Each prefix that a landmark follows, and the entries that follow it."""
+    models = []
+    for found in entries:
+        places = [i for i, name in enumerate(found.path) if name not in _WRAPPERS]
+        for landmark in landmarks:
+            if found.is_tensor and _unwrapped(found.path)[-len(landmark) :] == landmark:
+                size = places[-len(landmark)]
+                members = [
+                    x._replace(path=x.path[size:])
+                    for x in entries
+                    if x.path[:size] == found.path[:size]
+                    # A state dict is flat, unless the model was saved part by part.
+                    and (x.depth == found.depth or found.depth > size)
+                ]
+                models.append((found.path[:size], members))
+    return models
+
+
+def _choose(models: list[tuple[_Path, list[_Entry]]], own_keys: list[_Path]) -> list[_Entry]:
+    """Goes by the name first, lest a whole average stand in for a model that lacks a key."""
+    spell = _speller(own_keys)
+    ranks = [
+        (
+            not _without_usual_names(prefix),
+            len({spell(x.path) for x in members if x.is_tensor}.intersection(own_keys)),
+        )
+        for prefix, members in models
     ]
-    if not prefixes:  # Part of a model, or another one: loading will tell.
-        return {_without_usual_names(key): value for key, value in tensors.items()}
-    usual = [prefix for prefix in prefixes if not _without_usual_names(prefix)]
-    prefix, *others = usual or prefixes
-    if others:
-        names = ", ".join(repr(name.rstrip(".")) for name in (prefix, *others))
+    top = max(ranks)
+    best = [model for model, rank in zip(models, ranks, strict=True) if rank == top]
+    if len(best) > 1:
+        names = ", ".join(repr(".".join(prefix)) for prefix, _ in best)
         raise ValueError(f"holds several models, under {names}; save one of them alone")
-    return {
-        key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
-    }
+    return best[0][1]
 
 
-def _without_usual_names(key: str) -> str:
-    return ".".join(dropwhile(_USUAL_NAMES.__contains__, key.split(".")))
+def _is_counter(entry: _Entry, own_keys: list[_Path]) -> bool:
+    """Whether it is a number that a script put beside the weights, such as the step."""
+    is_number = entry.is_tensor and entry.value.ndim == 0
+    return is_number and len(entry.path) == 1 and entry.path not in own_keys
+
+
+def _speller(own: list[_Path]) -> Callable[[_Path], _Path]:
+    """The function that gives a path the wrappers that the model has there, and no others."""
+    spellings = {_unwrapped(path): path for path in own} | {path: path for path in own}
+    return lambda path: spellings.get(path, spellings.get(_unwrapped(path), _unwrapped(path)))
+
+
+def _to_state_dict(entries: list[_Entry], own: list[_Path]) -> dict[str, Any]:
+    spell = _speller(own)
+    weights: Any = OrderedDict()
+    weights._metadata = {}
+    for entry in entries:
+        key = ".".join(spell(entry.path))
+        if not entry.is_tensor:
+            weights._metadata[key] = {settings.KEY: entry.value}
+        elif weights.setdefault(key, entry.value) is not entry.value:
+            raise ValueError(f"holds several tensors for {key}; save one model alone")
+    return weights
+
+
+def _split(key: str) -> _Path:
+    return tuple(key.split(".")) if key else ()
+
+
+def _unwrapped(path: _Path) -> _Path:
+    return tuple(name for name in path if name not in _WRAPPERS)
+
+
+def _without_usual_names(path: _Path) -> _Path:
+    return tuple(dropwhile(_USUAL_NAMES.__contains__, _unwrapped(path)))

@@ -53,6 +53,10 @@ class StoredTensor:
     def __setstate__(self, layout: tuple[Any, ...]) -> None:  # As torch 0.2 fills a tensor.
         self.layout = layout
 
+    @property
+    def ndim(self) -> int:
+        return len(self.layout[2])
+
     def read(self) -> Tensor:
         storage, offset, size, stride = self.layout
         values: Tensor = storage.read_bytes().view(storage.dtype)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sceneops._files import write_whole
 
-from ..checkpoint import read_checkpoint
+from ..checkpoint import load_weights, read_checkpoint
 from ..images import nan_unless
 from . import checkpoints
 from .layers import (
@@ -95,15 +95,16 @@ class NarrowPWCNet(nn.Module):
     @classmethod
     def from_weights(cls, path: str | os.PathLike[str]) -> "NarrowPWCNet":
         """Builds the network, in float32 and eval mode, from a checkpoint file."""
-        model = cls()
         weights = read_checkpoint(path)
         if not checkpoints.is_narrow(weights):
             raise ValueError(
                 f"NarrowPWCNet: {path} does not hold the narrow network's weights; "
                 "PWCNet.from_checkpoint reads those of the full-width one"
             )
-        model.load_state_dict(weights)
-        return model.eval()
+        try:
+            return load_weights(cls(), weights).eval()
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
         """Writes the weights in float16. A failure leaves the previous file whole."""

@@ -4,10 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from ..checkpoint import find_state_dict, read_checkpoint
+from ..checkpoint import find_state_dict, read_checkpoint, read_setting, write_settings
 from ..images import nan_unless
 from . import checkpoints
 from .layers import (
@@ -45,11 +44,17 @@ class PWCNet(nn.Module):
 
     Args:
         mask_threshold: how much of a warped sample must lie inside the map for it to be kept.
-            Loading a published checkpoint sets the value that it was trained with.
+            By default it is NVlabs', or what a loaded state dict records. Loading a published
+            checkpoint always sets the value that it was trained with.
     """
 
-    def __init__(self, mask_threshold: float = checkpoints.NVLABS.mask_threshold) -> None:
+    _takes_recorded_mask = True
+
+    def __init__(self, mask_threshold: float | None = None) -> None:
         super().__init__()
+        self._takes_recorded_mask = mask_threshold is None
+        if mask_threshold is None:
+            mask_threshold = checkpoints.NVLABS.mask_threshold
         self.pyramid = FeaturePyramid(_PYRAMID_WIDTHS)
         self.warp = Warp(mask_threshold)
         self.cost_volume = CostVolume()
@@ -97,7 +102,7 @@ class PWCNet(nn.Module):
         if isinstance(checkpoint, str | os.PathLike):
             checkpoint = read_checkpoint(checkpoint)
         model = cls()
-        weights = find_state_dict(checkpoint)
+        weights = model._find_weights(checkpoint)
         if checkpoints.is_narrow(weights):
             raise ValueError(
                 "PWCNet: these are the narrow network's weights; "
@@ -117,7 +122,7 @@ class PWCNet(nn.Module):
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
         """As `torch.nn.Module.load_state_dict`, and takes the NVlabs and sniklaus layouts too."""
-        weights = find_state_dict(state_dict)
+        weights = self._find_weights(state_dict)
         layout = checkpoints.find_layout(weights)
         if layout is None:
             return super().load_state_dict(weights, strict, assign)
@@ -125,15 +130,20 @@ class PWCNet(nn.Module):
         self.warp.mask_threshold = layout.mask_threshold
         return mismatches
 
-    # The weights go with their mask. It is no buffer, which `.half()` would round.
+    def _find_weights(self, checkpoint: object) -> dict[str, Tensor]:
+        if not isinstance(checkpoint, Mapping):
+            raise TypeError(f"PWCNet: expected a state dict, got {type(checkpoint).__name__}")
+        return find_state_dict(checkpoint, self)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        threshold = getattr(self.warp, "mask_threshold", None)  # `warp` may have been replaced.
-        if threshold not in (None, checkpoints.NVLABS.mask_threshold):
-            destination[f"{prefix}mask_threshold"] = torch.tensor(threshold, dtype=torch.float64)
+        if isinstance(self.warp, Warp):  # It may have been replaced.
+            write_settings(destination, prefix, mask_threshold=float(self.warp.mask_threshold))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
-        if (threshold := state_dict.pop(f"{prefix}mask_threshold", None)) is not None:
-            self.warp.mask_threshold = float(threshold)
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *arguments: Any
+    ) -> None:
+        threshold = read_setting(local_metadata, "mask_threshold")
+        if threshold is not None and self._takes_recorded_mask:
+            self.warp.mask_threshold = threshold
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *arguments)

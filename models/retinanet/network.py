@@ -1,5 +1,7 @@
 """RetinaNet (Lin, Goyal, Girshick, He and Dollár, 2017) with torchvision's layers and weights."""
 
+import math
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +11,9 @@ from torch import Tensor, nn
 
 from sceneops import nms_padded
 
+from ..checkpoint import read_setting, write_settings
 from ..images import nan_unless
+from .batch_norms import get_epsilon, infer_epsilon, set_epsilon
 from .boxes import decode, lay_anchors, widen
 from .builders import build_network, check_network
 from .candidates import best_candidates, take_rows
@@ -26,6 +30,8 @@ class RetinaNet(nn.Module):
 
     Args:
         network: a torchvision `RetinaNet`, or "resnet50_fpn" or "resnet50_fpn_v2" to build one.
+        epsilon: that of the backbone's batch norms. Without it, a "resnet50_fpn" with random
+            weights takes that of the weights that it loads, and any other network keeps its own.
         options: `score_thresh`, `nms_thresh`, `detections_per_img` and `topk_candidates` override
             the network's own; `topk_candidates=None` sends every anchor to NMS. With a name, any
             other argument of torchvision's builder too. Nothing is downloaded unless `weights` or
@@ -35,9 +41,20 @@ class RetinaNet(nn.Module):
     mean: Tensor
     std: Tensor
     cell_anchors: Tensor
+    _takes_loaded_epsilon = False
 
-    def __init__(self, network: nn.Module | str = "resnet50_fpn", **options: Any) -> None:
+    def __init__(
+        self,
+        network: nn.Module | str = "resnet50_fpn",
+        *,
+        epsilon: float | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__()
+        if epsilon is not None and not 0 <= epsilon < math.inf:
+            raise ValueError(f"RetinaNet: expected epsilon to be 0 or more, got {epsilon}")
+        given = epsilon, options.get("weights"), options.get("weights_backbone")
+        self._takes_loaded_epsilon = network == "resnet50_fpn" and all(x is None for x in given)
         if isinstance(network, str):
             network = build_network(network, options)
         elif unknown := sorted(options.keys() - _SETTINGS):
@@ -48,6 +65,8 @@ class RetinaNet(nn.Module):
         check_network(network)
         self._adopt_settings({name: getattr(network, name) for name in _SETTINGS} | options)
         self._adopt_network(network)
+        if epsilon is not None:
+            set_epsilon(self.backbone, float(epsilon))
         self.eval()
 
     def _adopt_settings(self, settings: dict[str, Any]) -> None:
@@ -125,6 +144,33 @@ class RetinaNet(nn.Module):
     def _features(self, images: Tensor) -> list[Tensor]:
         maps = self.backbone(images)
         return [maps] if isinstance(maps, Tensor) else list(maps.values())
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """As `torch.nn.Module.load_state_dict`. A failure leaves the batch norms' epsilon."""
+        epsilon = get_epsilon(self.backbone)
+        try:
+            return super().load_state_dict(state_dict, strict, assign)
+        except RuntimeError:
+            if epsilon is not None:
+                set_epsilon(self.backbone, epsilon)
+            raise
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if (epsilon := get_epsilon(self.backbone)) is not None:
+            write_settings(destination, prefix, epsilon=float(epsilon))
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *arguments: Any
+    ) -> None:
+        if self._takes_loaded_epsilon:
+            recorded = read_setting(local_metadata, "epsilon")
+            epsilon = infer_epsilon(state_dict, prefix) if recorded is None else recorded
+            if epsilon is not None:
+                set_epsilon(self.backbone, epsilon)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *arguments)
 
 
 def _positive(settings: dict[str, Any], name: str) -> int:

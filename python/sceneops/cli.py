@@ -107,6 +107,12 @@ def _add_export_options(export: argparse.ArgumentParser) -> None:
         metavar=("SHORT", "LONG"),
         help="retinanet scales images to fit these sides (default: 800 1333)",
     )
+    export.add_argument(
+        "--epsilon",
+        type=float,
+        metavar="E",
+        help="the epsilon of retinanet's batch norms (default: that of the weights)",
+    )
     export.set_defaults(run=_export)
 
 
@@ -150,6 +156,7 @@ def _export(options: argparse.Namespace) -> int:
             size=options.size and tuple(options.size),
             batch=options.batch,
             resize=options.resize and tuple(options.resize),
+            epsilon=options.epsilon,
         )
     except ModuleNotFoundError as error:
         if error.name != "torchvision":

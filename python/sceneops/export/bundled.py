@@ -37,6 +37,7 @@ def export_model(
     size: tuple[int, int] | None = None,
     batch: int | None = None,
     resize: tuple[int, int] | None = None,
+    epsilon: float | None = None,
 ) -> None:
     """Writes a bundled model as TorchScript (.pt) or as an AOTInductor package (.pt2).
 
@@ -50,15 +51,16 @@ def export_model(
         size: The height and width of a package's images. TorchScript takes any.
         batch: The number of images or clouds that a package takes. TorchScript takes any.
         resize: The shorter side that RetinaNet scales images to, and the limit on the longer one.
+        epsilon: That of RetinaNet's batch norms, for weights that leave it open.
     """
-    _check_options(name, size, batch, resize)
+    _check_options(name, size, batch, resize, epsilon)
     _check_output(path, weights)
     _check_device(device)
     is_package = Path(path).suffix == ".pt2"
     if is_package:
         find_compilers(for_cuda=device == "cuda")
 
-    model = build_model(name, weights, resize).to(device)
+    model = build_model(name, weights, resize, epsilon).to(device)
     if is_package:
         program = _to_program(name, model, device, size or DEFAULT_SIZE, batch)
         save_package(program, path, None if name == "pwcnet" else _DETECTOR_OPTIONS)
@@ -67,7 +69,10 @@ def export_model(
 
 
 def build_model(
-    name: str, weights: str | os.PathLike[str] | None, resize: tuple[int, int] | None = None
+    name: str,
+    weights: str | os.PathLike[str] | None,
+    resize: tuple[int, int] | None = None,
+    epsilon: float | None = None,
 ) -> nn.Module:
     """The eager model that `export_model` writes, on the CPU."""
     state = None if weights is None else read_checkpoint(weights)
@@ -75,21 +80,28 @@ def build_model(
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             if name == "retinanet":
-                return build_retinanet(state, resize)
+                return build_retinanet(state, resize, epsilon)
             return build_pwcnet(state) if name == "pwcnet" else build_pointpillars(state)
     except ValueError as error:
+        if weights is None:
+            raise
         raise ValueError(f"{weights}: {error}") from error
 
 
 def _check_options(
-    name: str, size: tuple[int, int] | None, batch: int | None, resize: tuple[int, int] | None
+    name: str,
+    size: tuple[int, int] | None,
+    batch: int | None,
+    resize: tuple[int, int] | None,
+    epsilon: float | None,
 ) -> None:
     if name not in MODELS:
         raise ValueError(f"expected one of {', '.join(MODELS)}, got {name!r}")
     if size is not None and name == "pointpillars":
         raise ValueError("pointpillars has no size: it takes any number of points")
-    if resize is not None and name != "retinanet":
-        raise ValueError(f"resize is an option of retinanet, not of {name}")
+    for option, value in (("resize", resize), ("epsilon", epsilon)):
+        if value is not None and name != "retinanet":
+            raise ValueError(f"{option} is an option of retinanet, not of {name}")
     for option, pair in (("size", size), ("resize", resize)):
         if pair is not None and (len(pair) != 2 or min(pair) < 1):
             raise ValueError(f"expected {option} to be two positive integers, got {pair}")

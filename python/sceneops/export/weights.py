@@ -21,8 +21,10 @@ def build_pwcnet(weights: Weights | None) -> nn.Module:
     return load_weights(model, weights).eval()
 
 
-def build_retinanet(weights: Weights | None, resize: tuple[int, int] | None) -> RetinaNet:
-    options: dict[str, Any] = {}
+def build_retinanet(
+    weights: Weights | None, resize: tuple[int, int] | None, epsilon: float | None = None
+) -> RetinaNet:
+    options: dict[str, Any] = {"epsilon": epsilon}
     if resize is not None:
         options["min_size"], options["max_size"] = resize
     if weights is None:

@@ -89,6 +89,9 @@ WAYS = {
     "numpy": lambda w: {"state_dict": w, "best": np.float64(1.5), "rng": np.random.get_state()},
     "with an average": lambda w: {"model_ema": negated(w), "model": w},
     "with an epoch": lambda w: {**w, "epoch": 3},
+    "with a step": lambda w: {**w, "step": torch.tensor(3), "optimizer": optimizer_state()},
+    "deepspeed": lambda w: {"module": w, "optimizer": optimizer_state(), "ema": negated(w)},
+    "averaged": lambda w: {"n_averaged": torch.tensor(1), **prefixed("module.", w)},
     "tuple": lambda w: (w, optimizer_state(), {1, 2}, collections.deque([1])),
     "dict subclass": lambda w: Config(net=collections.defaultdict(list, w)),
 }
@@ -224,6 +227,14 @@ def other_zip():
             lambda: save({"student": few_weights(), "teacher": few_weights()}),
             "holds several models, under 'student', 'teacher'",
         ),
+        (
+            lambda: save({**few_weights(), "module": few_weights()}),
+            "holds several models, under '', 'module'",
+        ),
+        (
+            lambda: save({"w": torch.ones(1), "module.w": torch.ones(1)}),
+            "holds several tensors for w",
+        ),
     ],
 )
 def test_other_files_are_refused_by_name(write, message):
@@ -262,3 +273,48 @@ def test_weights_that_do_not_fit_leave_the_model_as_it_was():
     with pytest.raises(ValueError, match=f"^{PATH}: does not fit NarrowPWCNet: it lacks"):
         load_checkpoint(model, PATH)
     assert_same(model.state_dict(), before)
+    with pytest.raises(ValueError, match=f"^{PATH}: does not fit NarrowPWCNet: it lacks"):
+        NarrowPWCNet.from_weights(PATH)
+
+
+def linear():
+    return nn.Linear(2, 2)
+
+
+def parent(**children):
+    return nn.ModuleDict(children)
+
+
+OWN_MODELS = {
+    "parent": lambda: parent(flow=NarrowPWCNet(), head=linear()),
+    "twins": lambda: parent(first=linear(), second=parent(first=linear())),
+    "only child": lambda: parent(net=linear()),
+    "child named module": lambda: parent(module=parent(a=linear()), a=linear()),
+    "parallel": lambda: nn.DataParallel(NarrowPWCNet()),
+    "compiled": lambda: torch.compile(parent(model=linear())),
+    "compiled in parts": lambda: parent(a=torch.compile(linear()), b=linear()),
+}
+
+
+@pytest.mark.parametrize("name", OWN_MODELS)
+def test_any_model_loads_its_own_state_dict(name):
+    weights = OWN_MODELS[name]().state_dict()
+    for way in ("bare", "tutorial", "any name", "with a step", "with an average"):
+        save(WAYS[way](weights))
+        model = OWN_MODELS[name]()
+        assert load_checkpoint(model, PATH) is model
+        assert_same(model.state_dict(), weights)
+
+
+def test_a_wrapped_model_loads_a_plain_file_with_its_settings():
+    source, target = parent(flow=PWCNet(mask_threshold=0.5)), PWCNet()
+    save(source.state_dict())
+    load_checkpoint(torch.compile(parent(flow=torch.compile(target))), PATH)
+    assert_same(target.state_dict(), source.flow.state_dict())
+    assert target.warp.mask_threshold == 0.5
+
+
+def test_an_average_does_not_stand_in_for_a_model_that_lacks_a_key():
+    save({"model": {"weight": torch.ones(2, 2)}, "ema": linear().state_dict()})
+    with pytest.raises(ValueError, match="it lacks bias"):
+        load_checkpoint(linear(), PATH)

@@ -179,6 +179,22 @@ def test_its_own_state_dict_keeps_the_mask(published, tmp_path):
             torch.testing.assert_close(saved(*frames), reloaded(*frames))
 
 
+def test_the_mask_is_no_key_of_the_state_dict(published):
+    model, sniklaus = PWCNet.from_checkpoint(published[1]), 0.999 + 2**-24
+    weights, frames = model.state_dict(), tuple(torch.rand(2, 1, 3, 64, 64))
+    torch.jit.script(model).load_state_dict(weights)
+    flow = torch.func.functional_call(model, weights, frames, strict=True)
+    torch.testing.assert_close(flow, model(*frames))
+
+    model.load_state_dict({key: value.bfloat16() for key, value in weights.items()})
+    assert model.warp.mask_threshold == sniklaus
+    model.load_state_dict(PWCNet().state_dict())
+    assert model.warp.mask_threshold == 0.9999
+    given = PWCNet(mask_threshold=0.5)
+    given.load_state_dict(weights)
+    assert given.warp.mask_threshold == 0.5
+
+
 def test_diverged_weights_do_not_replace_the_file(tmp_path):
     model, path = NarrowPWCNet(), tmp_path / "narrow.pt"
     model.save_weights(path)

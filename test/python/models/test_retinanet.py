@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
-from sceneops.models import RetinaNet
+from sceneops.models import RetinaNet, load_checkpoint
 from torch import nn
 
+from sceneops.cli import main
 from sceneops.export.weights import build_retinanet
 from support import detectors
 from support.running import run_python
@@ -144,7 +145,7 @@ def test_bad_images():
         model(torch.zeros(1, 3, 8, 8, dtype=torch.int64))
 
 
-def frozen_network(epsilon):
+def frozen_network(epsilon, classes=3):
     """As torchvision builds it for trained weights, with variances for which epsilon matters."""
     detection = torchvision.models.detection
     backbone = detection.backbone_utils.resnet_fpn_backbone(
@@ -158,28 +159,60 @@ def frozen_network(epsilon):
             layer.eps = epsilon
             layer.running_var.fill_(1e-4)
             layer.weight.fill_(5e-3)
-    return detection.RetinaNet(backbone, num_classes=3).eval()
+    return detection.RetinaNet(backbone, classes).eval()
 
 
 def epsilons(model):
     return {layer.eps for layer in model.modules() if hasattr(layer, "running_var")}
 
 
-def test_coco_weights_get_the_epsilon_that_they_were_trained_with():
-    network, images = frozen_network(epsilon=0.0), detectors.photos(1, 64, 64)
-    weights = network.state_dict()
-    exported = build_retinanet(weights, resize=None)
-    torch.testing.assert_close(exported.backbone(images), network.backbone(images))
+def test_coco_weights_get_the_epsilon_that_they_were_trained_with(device):
+    network, images = frozen_network(0.0, classes=91), detectors.photos(1, 64, 64)
+    exported = build_retinanet(network.state_dict(), resize=None).to(device)
+    assert exported.state_dict().keys() == network.state_dict().keys()
+    expected, images = network.backbone(images), images.to(device)
+    program = torch.export.export(exported.backbone, (images,)).module()
+    for backbone in (exported.backbone, torch.jit.script(exported).backbone, program):
+        features = backbone(images)
+        torch.testing.assert_close(features, expected, rtol=1e-4, atol=1e-4, check_device=False)
 
-    model = RetinaNet(num_classes=3)
-    trainable = model.state_dict()
-    model.load_state_dict(exported.state_dict())
+
+def test_loading_sets_the_epsilon_in_place_and_only_on_success():
+    model, weights = RetinaNet(), frozen_network(0.0, classes=91).state_dict()
+    trainable, parts = dict(model.state_dict()), [*model.modules(), *model.parameters()]
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        model.load_state_dict({**weights, "x": torch.ones(1)})
+    assert epsilons(model) == {1e-5}
+    model.load_state_dict(weights)
     assert epsilons(model) == {0}
+    assert list(map(id, parts)) == list(map(id, [*model.modules(), *model.parameters()]))
     model.load_state_dict(trainable)
     assert epsilons(model) == {1e-5}
+    assert model.state_dict().keys() == trainable.keys()
     weights["backbone.body.bn1.running_var"][0] = 0
     model.load_state_dict(weights)
     assert epsilons(model) == {1e-5}
+
+
+def test_other_frozen_weights_need_their_epsilon(tmp_path, capsys):
+    network, images = frozen_network(1e-5), detectors.photos(1, 64, 64)
+    model, given = RetinaNet(num_classes=3), RetinaNet(num_classes=3, epsilon=0)
+    with pytest.raises(ValueError, match=r"frozen batch norms.*epsilon=0"):
+        model.load_state_dict(network.state_dict())
+    for weights in (model.state_dict(), network.state_dict()):
+        given.load_state_dict(weights)
+    torch.save({"model": given.state_dict()}, tmp_path / "own.pth")
+    assert epsilons(load_checkpoint(model, tmp_path / "own.pth")) == {0}
+    with pytest.raises(ValueError, match="expected epsilon to be 0 or more"):
+        RetinaNet(epsilon=-1)
+
+    torch.save(network.state_dict(), tmp_path / "theirs.pth")
+    words = ["export", "retinanet", f"{tmp_path}/out.pt", "--weights", f"{tmp_path}/theirs.pth"]
+    assert main(words) == 1
+    assert "--epsilon" in capsys.readouterr().err
+    assert main([*words, "--epsilon", "1e-5"]) == 0
+    saved = torch.jit.load(tmp_path / "out.pt")
+    torch.testing.assert_close(saved.backbone(images), network.backbone(images))
 
 
 def test_a_given_network_keeps_its_epsilon():
