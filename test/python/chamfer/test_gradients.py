@@ -95,7 +95,9 @@ def test_inference_mode(device):
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("name", ["chamfer", "knn"])
 @pytest.mark.parametrize("then", [torch.clone, torch.sqrt, torch.square], ids=lambda f: f.__name__)
-def test_a_row_left_out_of_the_loss_spoils_no_gradient(then, name, value, dtype, create_graph, device):
+def test_a_row_left_out_of_the_loss_spoils_no_gradient(
+    then, name, value, dtype, create_graph, device
+):
     def gradients(x, y):
         leaves = x.clone().requires_grad_(), y.clone().requires_grad_()
         found = sceneops.chamfer(*leaves)[:2] if name == "chamfer" else sceneops.knn(*leaves, 2)[:1]
