@@ -12,7 +12,8 @@ namespace sceneops::grid_ops {
 // Which blocks a grid can hold, and how many.
 struct BlockLimits {
   BlockLimits(int64_t extent, at::IntArrayRef each_extent, int64_t max_blocks)
-      : extents{extent, extent, extent}, max_blocks(max_blocks) {
+      : max_blocks(max_blocks) {
+    std::ranges::fill(extents, extent);
     std::ranges::copy(each_extent, extents);
   }
 
@@ -44,8 +45,8 @@ struct BlockLimits {
     return distinct_among_first(candidates);
   }
 
-  int64_t extents[kAxes];  // Zeros if there are no bounds.
-  int64_t max_blocks;      // Zero if there is no limit.
+  int64_t extents[kAxes]{};  // Zeros if there are no bounds.
+  int64_t max_blocks;        // Zero if there is no limit.
 };
 
 }  // namespace sceneops::grid_ops

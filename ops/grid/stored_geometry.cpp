@@ -30,7 +30,7 @@ std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
   static std::mutex mutex;
   static StorageTable<Reading> readings;
   const int64_t version = version_of(stored);
-  const std::lock_guard lock(mutex);
+  const std::scoped_lock lock(mutex);
   Reading& last = readings[stored];
   if (last.version != version || last.offset != stored.storage_offset()) {
     if (!may_wait(stored.device())) return std::nullopt;

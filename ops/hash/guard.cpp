@@ -27,7 +27,7 @@ Registry& registry() {
 }
 
 std::shared_ptr<Ledger> ledger_of(const at::Tensor& tensor) {
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   std::shared_ptr<Ledger>& ledger = registry().entries[tensor].ledger;
   if (!ledger) ledger = std::make_shared<Ledger>();
   return ledger;
@@ -46,7 +46,7 @@ bool comes_true(std::chrono::milliseconds patience, const Condition& condition) 
 }
 
 bool is_leased_to_others(Ledger& ledger) {
-  const std::lock_guard lock(ledger.training_mutex);
+  const std::scoped_lock lock(ledger.training_mutex);
   return std::ranges::any_of(ledger.leases, [](const auto& weak) {
     const Lease lease = weak.lock();
     return lease && *lease != std::this_thread::get_id();
@@ -79,7 +79,7 @@ Guard::~Guard() {
 }
 
 void Guard::lock() {
-  const std::lock_guard turn(ledger_->turnstile);
+  const std::scoped_lock turn(ledger_->turnstile);
   if (writes()) {
     writing_ = std::unique_lock(ledger_->access);
   } else {
@@ -101,13 +101,13 @@ void Guard::lock_without_leases() {
 
 void Guard::cover(const at::Tensor& rows) const {
   if (!ledger_ || !has_own_memory(rows) || !rows.requires_grad() || !rows.is_leaf()) return;
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   registry().entries[rows] = {ledger_, rows.unsafeGetTensorImpl()};
 }
 
 std::vector<int64_t> Guard::covered() {
   std::vector<int64_t> addresses;
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   registry().entries.for_each([&](const Registry::Entry& entry) {
     if (entry.parameter) addresses.push_back(reinterpret_cast<intptr_t>(entry.parameter));
   });
@@ -117,7 +117,7 @@ std::vector<int64_t> Guard::covered() {
 Lease Guard::lease() const {
   if (!ledger_) return nullptr;
   Lease lease = std::make_shared<const std::thread::id>(std::this_thread::get_id());
-  const std::lock_guard lock(ledger_->training_mutex);
+  const std::scoped_lock lock(ledger_->training_mutex);
   std::erase_if(ledger_->leases, [](const auto& weak) { return weak.expired(); });
   ledger_->leases.push_back(lease);
   return lease;
@@ -149,7 +149,7 @@ void Guard::replace(std::span<const Replacement> replacements) const {
   std::vector<c10::Storage> retired;
   for (const auto& [tensor, contents] : replacements) retired.push_back(tensor.storage());
 
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   for (const auto& [tensor, contents] : replacements) {
     const Registry::Entry entry = std::exchange(registry().entries[tensor], {});
     registry().entries[tensor].ledger = entry.ledger;

@@ -93,7 +93,7 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
   for (const at::Tensor& rows : storage) {
     if (!rows.is_leaf()) continue;
     state.guard.cover(rows);
-    const std::lock_guard lock(ledger->training_mutex);
+    const std::scoped_lock lock(ledger->training_mutex);
     const at::Tensor grad = rows.requires_grad() ? gradient_or_origins(*ledger, rows) : rows.grad();
     if (grad.defined()) all.push_back(grad);
   }
@@ -121,7 +121,7 @@ void announce_eviction(const State& state) {
 }
 
 at::Tensor origins_from_now(Ledger& ledger, const at::Tensor& keys) {
-  const std::lock_guard lock(ledger.training_mutex);
+  const std::scoped_lock lock(ledger.training_mutex);
   at::Tensor origins(ledger.pending_origins.lock());
   if (!origins.defined() || origins.numel() > 0) {
     origins = allocate({0}, at::kLong, keys);
@@ -153,7 +153,7 @@ void backward_begins(const Guard& guard, const at::Tensor& rows) {
   if (!guard.ledger() || !node || !rows.requires_grad() || !rows.is_leaf()) return;
   // On CUDA this is another thread than the trainer, which waits for it.
   const auto train = [rows, thread = node->thread_id()](const Guard& held) {
-    const std::lock_guard lock(held.ledger()->training_mutex);
+    const std::scoped_lock lock(held.ledger()->training_mutex);
     train_here(*held.ledger(), rows, thread);
   };
   train(guard);
@@ -180,7 +180,7 @@ at::Tensor step_begins(const at::Tensor& parameter, at::TensorList state) {
   }
   if (Ledger* const ledger = guard.ledger()) {
     remember(*ledger, parameter, state);
-    const std::lock_guard lock(ledger->training_mutex);
+    const std::scoped_lock lock(ledger->training_mutex);
     train_here(*ledger, parameter, at::RecordFunction::currentThreadId());
   }
   static bool nothing = false;

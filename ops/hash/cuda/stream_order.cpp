@@ -44,7 +44,7 @@ StreamOrder::Turn::Turn(StreamOrder& order, c10::Device device, bool writes) : o
 StreamOrder::Turn::~Turn() {
   if (!stream_to_record_) return;
   try {
-    const std::lock_guard lock(order_.mutex_);
+    const std::scoped_lock lock(order_.mutex_);
     order_.lane_of(stream_id_)->end.record(*stream_to_record_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Only a broken context fails here, and that fails the next call too.
@@ -63,7 +63,7 @@ void StreamOrder::enter(c10::Stream stream, unsigned long long stream_id, bool w
     lane.end.block(stream);
   };
   const auto is_other = [&](const Lane& lane) { return lane.stream_id != stream_id; };
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const bool is_new = lane_of(stream_id) == lanes_.end();
   if (writes) {
     for (Lane& lane : lanes_) {
