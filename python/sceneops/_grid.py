@@ -116,7 +116,7 @@ class SparseDenseGrid(Reconstruction):
             self.cell_size,
             self.origin,
             mask_all_corners,
-            self.geometry,
+            self._stored_geometry(),
         )
         return features, masks
 

@@ -49,9 +49,17 @@ class GridState(ASHModule):
     def _rows(self) -> list[Tensor]:
         return [self.embeddings]
 
+    def _stored_geometry(self) -> Tensor:
+        if not torch.jit.is_scripting():  # As an attribute it takes a microsecond.
+            held: dict[str, Any] = self._buffers
+            return held["geometry"]
+        return self.geometry
+
     def _check_geometry(self) -> None:
         if not torch.compiler.is_compiling():
-            torch.ops.sceneops._check_stored_geometry(self.geometry, self.cell_size, self.origin)
+            torch.ops.sceneops._check_stored_geometry(
+                self._stored_geometry(), self.cell_size, self.origin
+            )
 
     def _check_entries(self, load: Load) -> None:
         entries = load.entries()

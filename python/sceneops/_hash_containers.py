@@ -68,6 +68,7 @@ class HashMap(ASHModule):
 
     is_single: Final[bool]
     is_list: Final[bool]
+    _has_stale_rows = True  # An insert writes them all anyway.
 
     def __init__(
         self,
@@ -98,17 +99,18 @@ class HashMap(ASHModule):
         return {name: rows.detach() for name, rows in self._storage().items()}
 
     def _storage(self) -> dict[str, Tensor]:
-        if not torch.jit.is_scripting():
-            held: dict[str, Any] = self._buffers  # Far quicker, beside a short kernel.
-            return {name: held[name] for name in self.row_names}
-        storage: dict[str, Tensor] = {}
-        for name, rows in self.named_buffers():
-            if name in self.row_names:
-                storage[name] = rows
-        return storage
+        rows = self._rows()
+        return {name: rows[place] for place, name in enumerate(self.row_names)}
 
     def _rows(self) -> list[Tensor]:
-        return list(self._storage().values())
+        if not torch.jit.is_scripting():
+            held: dict[str, Any] = self._buffers  # Far quicker, beside a short kernel.
+            return [held[name] for name in self.row_names]
+        storage: list[Tensor] = []
+        for name, rows in self.named_buffers():
+            if name in self.row_names:
+                storage.append(rows)
+        return storage
 
     @torch.jit.export
     def insert(
@@ -172,7 +174,7 @@ class HashMap(ASHModule):
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        self.engine._erase(keys, self._rows())
+        self.engine._erase(keys, [])
 
     @torch.jit.export
     def clear(self) -> None:

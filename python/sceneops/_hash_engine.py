@@ -17,6 +17,7 @@ Device = torch.device | str | int
 
 # Looked up once, since a small call is mostly the host's time.
 _hash_find = torch.ops.sceneops.hash_find
+_hash_insert = torch.ops.sceneops.hash_insert_
 _hash_erase = torch.ops.sceneops.hash_erase_
 _hash_erase_values = torch.ops.sceneops.hash_erase_values_
 
@@ -62,9 +63,12 @@ class ASHEngine(nn.Module):
         self.grow = bool(grow)
         self.rows = None  # type: ignore[assignment]
         self.deviation = 0.0  # Of the rows that growth adds.
+        self.has_stale_rows = False  # Whether the container erases keys without zeroing rows.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"rows": None, "_owner": None, "deviation": 0.0} | state)
+        super().__setstate__(
+            {"rows": None, "_owner": None, "deviation": 0.0, "has_stale_rows": False} | state
+        )
         if "rows" not in state:  # Format version 1.
             self.meta[0] = checkpoints.SEALED_VERSION
 
@@ -87,12 +91,15 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def assign(self, keys: Tensor, check: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
+        if self.has_stale_rows:
+            zeros = [rows.new_zeros(keys.size(0), rows.size(1)) for rows in self.rows]
+            if self.grow:
+                return self._insert_growing(keys, zeros, self.rows, check)
+            return self._insert_values(keys, zeros, self.rows, check)
         if self.grow:
             return self._insert_growing(keys, [], self.rows, check)
         state = self._state()
-        indices, is_new, ok = torch.ops.sceneops.hash_insert_(
-            *state, converted(keys, state[1]), check
-        )
+        indices, is_new, ok = _hash_insert(*state, converted(keys, state[1]), check)
         return indices, is_new, ok
 
     @torch.jit.export
@@ -199,14 +206,15 @@ class ASHEngine(nn.Module):
 
     def _insert_values(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
-    ) -> None:
-        torch.ops.sceneops.hash_insert_values_(
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        indices, is_new, ok = torch.ops.sceneops.hash_insert_values_(
             *self._state(),
             converted(keys, self._state()[1]),
             [self.moved(source.detach()) for source in values],
             [writable(target) for target in rows],
             check,
         )
+        return indices, is_new, ok
 
     def _insert_growing(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool

@@ -19,7 +19,9 @@ class ASHModule(nn.Module):
         engine: ASHEngine
     row_names: list[str]
     _version = FORMAT_VERSION
-    _deviation = 0.0  # Of the rows that growth adds.
+    # For the engine's attributes of these names.
+    _deviation = 0.0
+    _has_stale_rows = False
 
     def __init__(self, *, grow: bool = False, row_names: Iterable[str] = ()) -> None:
         super().__init__()
@@ -43,6 +45,7 @@ class ASHModule(nn.Module):
         if isinstance(self.engine, ASHEngine) and self.row_names:
             self.engine.rows = Owner(self, self.row_names)  # type: ignore[assignment]
             self.engine.deviation = self._deviation
+            self.engine.has_stale_rows = self._has_stale_rows
 
     @property
     def capacity(self) -> int:
@@ -76,6 +79,9 @@ class ASHModule(nn.Module):
         """Inserts the keys, and gives their indices."""
         if self.grow:
             return self.engine._insert_growing(keys, [], self._rows(), check)[0]
+        if not torch.jit.is_scripting():  # As an attribute it takes a microsecond.
+            engine: Any = self._modules["engine"]
+            return engine.assign(keys, check)[0]
         return self.engine.assign(keys, check)[0]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

@@ -238,6 +238,15 @@ def test_the_engine_of_a_map_moves_its_values(device, form, change):
     assert table.lookup(column(1, 2, 3, 7))[2].flatten().tolist() == [2, 3, 4, 0]
 
 
+@every_form
+def test_a_key_without_values_reads_zeros(device, form):
+    table = FORMS[form](HashMap(1, 1, 1, device))
+    table.insert(column(1), torch.ones(1, 1))
+    table.erase(column(1))
+    table.engine.insert_keys(column(2))
+    assert lists(table.entries()) == ([[2]], [0], [[0]])
+
+
 def test_the_engine_follows_rows_that_were_replaced(device):
     table = copy.deepcopy(HashMap(1, 1, 4)).to(device).double()
     table.insert(column(0, 1), column(5, 6).double())
