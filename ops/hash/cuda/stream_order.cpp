@@ -7,9 +7,17 @@
 namespace sceneops::hash_ops::cuda {
 namespace {
 
-// The default stream is never captured or destroyed. So its event can be recorded when another
-// stream needs it, and a map that stays on it pays for none.
-constexpr auto kDefaultStreamId = ~0ULL;
+// Recording an event adds 3 microseconds to a call. So after this many calls in a row a stream
+// leaves that to the next one, which then also waits for whatever else it has queued.
+constexpr int64_t kCallsBeforeSkippingEvents = 16;
+
+bool is_capturing(c10::Stream stream) {
+  auto status = cudaStreamCaptureStatusNone;
+  if (cudaStream_t handle = c10::cuda::CUDAStream(stream).stream()) {
+    C10_CUDA_CHECK(cudaStreamIsCapturing(handle, &status));
+  }
+  return status != cudaStreamCaptureStatusNone;
+}
 
 // The graph, and every executable made from it, then holds a copy of the token.
 void give_to_graph(cudaGraph_t graph, const std::shared_ptr<char>& token) {
@@ -25,20 +33,25 @@ void give_to_graph(cudaGraph_t graph, const std::shared_ptr<char>& token) {
 
 StreamOrder::Turn::Turn(StreamOrder& order, c10::Device device, bool writes) : order_(order) {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
-  if (stream.stream() == nullptr) {
-    order.enter(stream, kDefaultStreamId, writes);
+  if (is_capturing(stream)) {
+    // Captured work does not run now, and cannot wait for work outside the graph.
+    auto status = cudaStreamCaptureStatusNone;
+    cudaGraph_t graph = nullptr;
+    C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+    if (status == cudaStreamCaptureStatusActive) give_to_graph(graph, order.graph_token_);
     return;
   }
-  auto status = cudaStreamCaptureStatusNone;
-  cudaGraph_t graph = nullptr;
-  C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
-  if (status == cudaStreamCaptureStatusActive) give_to_graph(graph, order.graph_token_);
-  // Captured work does not run now, and cannot wait for work outside the graph.
-  if (status != cudaStreamCaptureStatusNone) return;
-  // A handle may be that of a stream since destroyed, or mean another stream in each thread.
-  C10_CUDA_CHECK(cudaStreamGetId(stream, &stream_id_));
-  order.enter(stream, stream_id_, writes);
-  stream_to_record_ = stream;
+  // Torch's own streams last for ever. Any other's id is its handle, which may be that of a stream
+  // since destroyed, or mean another stream in each thread.
+  stream_id_ = stream.id();
+  const bool is_external =
+      stream_id_ != 0 && stream_id_ == reinterpret_cast<uintptr_t>(stream.stream());
+  if (is_external) {
+    unsigned long long unique = 0;
+    C10_CUDA_CHECK(cudaStreamGetId(stream, &unique));
+    stream_id_ = ~unique;
+  }
+  if (order.enter(stream, stream_id_, is_external, writes)) stream_to_record_ = stream;
 }
 
 StreamOrder::Turn::~Turn() {
@@ -51,15 +64,14 @@ StreamOrder::Turn::~Turn() {
   }
 }
 
-std::vector<StreamOrder::Lane>::iterator StreamOrder::lane_of(unsigned long long stream_id) {
+std::vector<StreamOrder::Lane>::iterator StreamOrder::lane_of(uint64_t stream_id) {
   return std::ranges::find(lanes_, stream_id, &Lane::stream_id);
 }
 
-void StreamOrder::enter(c10::Stream stream, unsigned long long stream_id, bool writes) {
+bool StreamOrder::enter(c10::Stream stream, uint64_t stream_id, bool is_external, bool writes) {
   const auto follow = [&](Lane& lane) {
-    if (lane.stream_id == kDefaultStreamId) {
-      lane.end.record(c10::cuda::getDefaultCUDAStream(stream.device_index()));
-    }
+    // A stream that is captured now has nothing left to run: torch waits before a capture.
+    if (lane.is_unrecorded && !is_capturing(lane.stream)) lane.end.record(lane.stream);
     lane.end.block(stream);
   };
   const auto is_other = [&](const Lane& lane) { return lane.stream_id != stream_id; };
@@ -73,7 +85,16 @@ void StreamOrder::enter(c10::Stream stream, unsigned long long stream_id, bool w
   } else if (is_new && !lanes_.empty()) {
     follow(lanes_.front());
   }
-  if (is_new) lanes_.push_back({stream_id, c10::Event(c10::kCUDA)});
+  if (is_new) lanes_.push_back({stream_id, stream});
+
+  calls_in_a_row_ =
+      std::exchange(last_stream_id_, stream_id) == stream_id ? calls_in_a_row_ + 1 : 1;
+  // On the default stream, a late event also covers the rows that were made after the map.
+  const bool records =
+      is_external || (stream_id != 0 && calls_in_a_row_ <= kCallsBeforeSkippingEvents);
+  Lane& own = *lane_of(stream_id);
+  own.is_unrecorded = !records || (own.is_unrecorded && !writes);
+  return records;
 }
 
 }  // namespace sceneops::hash_ops::cuda

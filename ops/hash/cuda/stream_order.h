@@ -26,7 +26,7 @@ class StreamOrder {
    private:
     StreamOrder& order_;
     std::optional<c10::Stream> stream_to_record_;
-    unsigned long long stream_id_ = 0;
+    uint64_t stream_id_ = 0;
   };
 
   // Whether a CUDA graph that captured a call still exists.
@@ -35,15 +35,20 @@ class StreamOrder {
  private:
   // A stream that has used the map since the last write, and the end of its last call.
   struct Lane {
-    unsigned long long stream_id;
-    c10::Event end;
+    uint64_t stream_id;
+    c10::Stream stream;
+    c10::Event end{c10::kCUDA};
+    bool is_unrecorded = false;  // Then the next stream to wait for it records the event.
   };
 
-  std::vector<Lane>::iterator lane_of(unsigned long long stream_id);
-  void enter(c10::Stream stream, unsigned long long stream_id, bool writes);
+  std::vector<Lane>::iterator lane_of(uint64_t stream_id);
+  // Returns whether the call is to record its end.
+  bool enter(c10::Stream stream, uint64_t stream_id, bool is_external, bool writes);
 
   std::mutex mutex_;
   std::vector<Lane> lanes_;  // The last writer's is the first.
+  uint64_t last_stream_id_ = 0;
+  int64_t calls_in_a_row_ = 0;  // On that stream.
   std::shared_ptr<char> graph_token_ = std::make_shared<char>();
 };
 

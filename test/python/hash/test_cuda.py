@@ -145,8 +145,14 @@ def test_growth_raises_while_a_graph_refers_to_the_map():
     assert table.size() == 8000
 
 
+def external_stream():
+    return torch.cuda.ExternalStream(torch.cuda.Stream().cuda_stream)
+
+
 @pytest.mark.parametrize("default_at", [None, 0, 1, 2, 3])
-def test_calls_keep_their_order_across_streams(default_at):
+@pytest.mark.parametrize("repeats", [1, 40])
+@pytest.mark.parametrize("new_stream", [torch.cuda.Stream, external_stream])
+def test_calls_keep_their_order_across_streams(default_at, repeats, new_stream):
     """Each stream is held up for less time than the one before, so unordered work would reverse."""
     engine, keys = ASHEngine(1, 1000, "cuda"), diagonal(1000, 1, "cuda")
     calls = [lambda x: engine.insert_keys(x, check=False), engine.find, engine.erase, engine.find]
@@ -155,8 +161,10 @@ def test_calls_keep_their_order_across_streams(default_at):
     torch.cuda.synchronize()
     results = []
     for place, call in enumerate(calls):
-        stream = torch.cuda.default_stream() if place == default_at else torch.cuda.Stream()
+        stream = torch.cuda.default_stream() if place == default_at else new_stream()
         with torch.cuda.stream(stream):
+            for _ in range(repeats - 1):  # A stream that has the map to itself records no events.
+                engine.find(keys)
             torch.cuda._sleep((3 - place) * 30_000_000)
             results.append(call(keys))
     torch.cuda.synchronize()
