@@ -36,9 +36,6 @@ struct Settings {
   TensorTriple blend(const at::Tensor& field, const at::Tensor& x, const at::Tensor& blocks,
                      const at::Tensor& grad, const std::optional<at::Tensor>& direction,
                      Wanted wanted, const std::optional<at::Tensor>& slopes = {}) const {
-    // The field may have grown since the forward pass, and must not until its gradient is stored.
-    const hash_ops::Guard guard(field);
-    hash_ops::backward_begins(guard, field);
     return _grid_blend(field, x, blocks, grad, direction, slopes, grid_dim, interpolation,
                        cell_size, origin, wanted);
   }
@@ -48,10 +45,10 @@ struct InterpolateFunction : torch::autograd::Function<InterpolateFunction> {
   template <class Run>
   static variable_list forward(AutogradContext* ctx, const at::Tensor& embeddings,
                                const at::Tensor& x, const Settings& settings,
-                               const at::Tensor* keys, const Run& run) {
+                               const hash_ops::State& map, const Run& run) {
     const auto [features, masks, blocks, slopes] = without_autograd(run);
     ctx->save_for_backward({x, blocks, slopes});
-    hash_ops::PendingRows::save(ctx, *keys, embeddings);
+    hash_ops::PendingRows::save(ctx, map.guard, map.keys, embeddings);
     ctx->saved_data["version"] = version_of(embeddings);
     ctx->mark_non_differentiable({slopes});
     ctx->set_materialize_grads(false);
@@ -114,6 +111,9 @@ struct GradientFunction : torch::autograd::Function<GradientFunction> {
 
   static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
     const variable_list saved = ctx->get_saved_variables();
+    // The field may have grown since, and must not until its gradient is stored.
+    const hash_ops::Guard guard(saved[0]);
+    hash_ops::backward_begins(guard, saved[0]);
     const Settings settings = Settings::saved_in(ctx);
     const auto [none, on_grad_field, on_grad_x] =
         in_their_places(grads, {false, ctx->saved_data["has_grad_field"].toBool(),
@@ -167,9 +167,10 @@ GridTrace interpolate(const at::Tensor& embeddings, const at::Tensor& x, const a
                              origin, mask_all_corners, kept);
   };
   if (!is_recorded) return without_autograd(run);
-  const hash_ops::Guard guard(keys);  // Recording reads the shape of the embeddings.
+  // Recording reads the shape of the embeddings.
+  const hash_ops::State map(nullptr, keys, nullptr, nullptr, nullptr);
   const Settings settings{grid_dim, std::string(interpolation), cell_size, origin.vec()};
-  const variable_list results = InterpolateFunction::apply(embeddings, x, settings, &keys, run);
+  const variable_list results = InterpolateFunction::apply(embeddings, x, settings, map, run);
   const auto as_asked = [&](int place) {
     const at::Tensor& result = results[2 + place];
     c10::SymDimVector none(result.sym_sizes());

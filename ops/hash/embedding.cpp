@@ -31,7 +31,7 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
     const auto [index, found, values] = without_autograd(
         [&] { return hash_lookup(*state.slots, state.keys, *state.meta, query, weight); });
     ctx->save_for_backward({index, found});
-    PendingRows::save(ctx, state.keys, weight);
+    PendingRows::save(ctx, state.guard, state.keys, weight);
     return values[0];
   }
 

@@ -39,7 +39,7 @@ struct Gradient {
 };
 
 // What the process knows of one map.
-struct Ledger {
+struct Ledger : std::enable_shared_from_this<Ledger> {
   // A waiting writer holds it, so that a stream of readers cannot starve it.
   std::mutex turnstile;
   std::shared_mutex access;
@@ -56,7 +56,7 @@ struct Ledger {
   uint64_t trainer = 0;
   std::unordered_map<const c10::TensorImpl*, Gradient> gradients;  // By parameter.
   // Shared by the forward passes since the last eviction, which fills it.
-  WeakTensor pending_origins{at::Tensor().getIntrusivePtr()};
+  at::Tensor pending_origins;
 
   // Only writers change the rest.
 

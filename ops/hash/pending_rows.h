@@ -12,27 +12,25 @@ namespace sceneops::hash_ops {
 class PendingRows {
  public:
   // In the forward pass. These are apart from the saved tensors, whose versions must not change.
-  static void save(torch::autograd::AutogradContext* ctx, const at::Tensor& keys,
-                   const at::Tensor& rows) {
-    const Guard guard(keys);
-    ctx->saved_data["rows_keys"] = keys;
-    ctx->saved_data["rows"] = rows;
+  static void save(torch::autograd::AutogradContext* ctx, const Guard& guard,
+                   const at::Tensor& keys, const at::Tensor& rows) {
+    const at::Tensor origins =
+        guard.ledger() ? origins_from_now(*guard.ledger(), keys) : at::Tensor();
+    ctx->saved_data["rows"] = std::tuple(keys, rows, origins);
     ctx->saved_data["rows_count"] = rows.sym_size(0);
-    if (guard.ledger()) ctx->saved_data["rows_origins"] = origins_from_now(*guard.ledger(), keys);
   }
 
   // In the backward pass, once it has its saved tensors.
   explicit PendingRows(torch::autograd::AutogradContext* ctx)
-      : guard_(ctx->saved_data["rows_keys"].toTensor()),
-        rows_(ctx->saved_data["rows"].toTensor()),
-        count_(ctx->saved_data["rows_count"].toSymInt()) {
+      : guard_(saved(ctx, 0)),
+        rows_(saved(ctx, 1)),
+        count_(ctx->saved_data["rows_count"].toSymInt()),
+        origins_(saved(ctx, 2)) {
     if (!guard_.ledger()) return;
-    origins_ = ctx->saved_data["rows_origins"].toTensor();
     backward_begins(guard_, rows_);
     // As autograd frees the saved tensors.
-    if (!torch::autograd::get_current_graph_task_keep_graph()) {
-      ctx->saved_data["rows"] = ctx->saved_data["rows_origins"] = c10::IValue();
-    }
+    if (!torch::autograd::get_current_graph_task_keep_graph())
+      ctx->saved_data["rows"] = c10::IValue();
   }
 
   const at::Tensor& rows() const { return rows_; }
@@ -45,6 +43,10 @@ class PendingRows {
   }
 
  private:
+  static at::Tensor saved(torch::autograd::AutogradContext* ctx, size_t place) {
+    return ctx->saved_data["rows"].toTupleRef().elements().at(place).toTensor();
+  }
+
   Guard guard_;
   at::Tensor rows_;
   c10::SymInt count_;

@@ -113,21 +113,16 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
 
 void announce_eviction(const State& state) {
   Ledger* const ledger = state.guard.ledger();
-  if (!ledger) return;
-  const at::Tensor origins(ledger->pending_origins.lock());
-  if (!origins.defined() || origins.numel() > 0) return;
-  origins.set_(unmoved_origins(state.keys));
-  remember(*ledger, state.keys, origins);
+  if (!ledger || !ledger->pending_origins.defined() || ledger->pending_origins.use_count() == 1)
+    return;
+  ledger->pending_origins.set_(unmoved_origins(state.keys));
+  remember(*ledger, state.keys, std::exchange(ledger->pending_origins, {}));
 }
 
 at::Tensor origins_from_now(Ledger& ledger, const at::Tensor& keys) {
   const std::scoped_lock lock(ledger.training_mutex);
-  at::Tensor origins(ledger.pending_origins.lock());
-  if (!origins.defined() || origins.numel() > 0) {
-    origins = allocate({0}, at::kLong, keys);
-    ledger.pending_origins = WeakTensor(origins.getIntrusivePtr());
-  }
-  return origins;
+  if (!ledger.pending_origins.defined()) ledger.pending_origins = allocate({0}, at::kLong, keys);
+  return ledger.pending_origins;
 }
 
 at::Tensor rows_from(const at::Tensor& origins, const at::Tensor& rows) {
@@ -152,15 +147,16 @@ void backward_begins(const Guard& guard, const at::Tensor& rows) {
   const auto node = torch::autograd::get_current_node();
   if (!guard.ledger() || !node || !rows.requires_grad() || !rows.is_leaf()) return;
   // On CUDA this is another thread than the trainer, which waits for it.
-  const auto train = [rows, thread = node->thread_id()](const Guard& held) {
-    const std::scoped_lock lock(held.ledger()->training_mutex);
-    train_here(*held.ledger(), rows, thread);
+  const auto train = [ledger = guard.ledger()->shared_from_this(), rows,
+                      thread = node->thread_id()] {
+    const std::scoped_lock lock(ledger->training_mutex);
+    train_here(*ledger, rows, thread);
   };
-  train(guard);
+  train();
   // A pass that fails runs no callback, but destroys it.
   torch::autograd::Engine::get_default_engine().queue_callback(
-      [rows, train, lease = guard.lease()]() mutable {
-        train(Guard(rows));
+      [train, lease = guard.lease()]() mutable {
+        train();
         lease.reset();
       });
 }

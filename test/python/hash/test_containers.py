@@ -134,3 +134,16 @@ def test_growth_in_inference_mode_leaves_the_map_writable(device):
     table.insert(column(3), torch.full((1, 1), 3.0))
     assert table.entries()[2].flatten().tolist() == [1, 2, 3]
     assert old.tolist() == [[1]]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(4, torch.float32), (3, torch.float32), (3, torch.float16)], ids=str
+)
+def test_lookup_copies_rows_of_any_width(device, width, dtype):
+    table, keys = HashMap(2, width, 1, device, grow=True).to(dtype), diagonal(1000, 2, device)
+    values = torch.randn(1000, width, device=device, dtype=dtype)
+    table.insert(keys[:700], values[:700])
+    table.engine.erase(keys[:100])
+    values[:100] = values[700:] = 0
+    assert torch.equal(table.lookup(keys)[2], values)

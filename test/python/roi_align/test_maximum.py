@@ -30,6 +30,7 @@ def run(function, *arguments):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.kernels
 def test_values_and_gradients(case, device):
     input, rois, grad = case.tensors(device)
     actual = run(sceneops.roi_align_max, input, rois, grad, case.options)
@@ -61,6 +62,7 @@ def test_the_first_of_equal_samples_gets_the_gradient(corners, pixel, device):
     ],
     ids=str,
 )
+@pytest.mark.kernels
 def test_edge_cases(pixels, roi, expected, device):
     input, rois = (torch.tensor(x, dtype=torch.float32, device=device) for x in (pixels, [roi]))
     pooled = sceneops.roi_align_max(input.view(1, 1, 1, 2), rois, 1.0, 1, 1, 0, True)

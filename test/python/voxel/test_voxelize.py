@@ -178,6 +178,7 @@ def test_each_kept_point_gets_its_slots_gradient(name, device):
 
 
 @pytest.mark.parametrize("span", [0.2, 100])
+@pytest.mark.kernels
 def test_float64_points_far_from_the_origin(span, device):
     low = [500000.3, 5400000.3, 0]
     grid = [0.1, 0.1, 4], [*low, low[0] + span, low[1] + span, 4]
