@@ -76,6 +76,9 @@ PROBES = {
     ),
     "hash": Probe(_number_keys, [0, 1, 0]),
     "grid": Probe(_interpolate, [0.25]),
+    "image": Probe(
+        lambda _, tensor: torch.ops.sceneops._has_unit_range("image", tensor([[[[0.5]]]])), [1]
+    ),
 }
 
 

@@ -125,14 +125,11 @@ SATURATING = {
     ("_roi_align_max", "sampling_ratio"): -1,
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,
+    ("hash_reserve_", "capacity"): -1,
     ("grid_blocks", "extent"): 1000,
     ("grid_blocks", "extents"): 1000,
     ("grid_depth_blocks", "extent"): 1000,
     ("grid_depth_blocks", "extents"): 1000,
-}
-# Sizes of the result, for which torch's allocator has the last word.
-RESULT_SIZES = {
-    ("grid_uniform_sample", "num_samples"),
 }
 
 
@@ -167,9 +164,6 @@ def check_absurd_option(call, option, value):
     modest = SATURATING.get((call.name, option), 0)
     if modest * value > 0:
         assert_identical(outcome(value), outcome(modest))
-    elif (call.name, option) in RESULT_SIZES and value > 0:
-        with pytest.raises(RuntimeError, match=r"can't allocate memory|calculation overflowed"):
-            outcome(value)
     else:
         with pytest.raises(ValueError, match="sceneops::"):
             outcome(value)
