@@ -47,6 +47,13 @@ def _interpolate(ops: Any, tensor: Callable[..., Tensor]) -> Tensor:
     return features
 
 
+def _check_range(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
+    import torch
+
+    is_in_range: Tensor = torch.ops.sceneops._has_unit_range("image", tensor([[[[0.5]]]]))
+    return is_in_range
+
+
 PROBES = {
     "correlation": Probe(
         lambda ops, tensor: ops.correlation(tensor([[[[1.0, 2.0]]]]), tensor([[[[3.0, 4.0]]]])),
@@ -76,9 +83,7 @@ PROBES = {
     ),
     "hash": Probe(_number_keys, [0, 1, 0]),
     "grid": Probe(_interpolate, [0.25]),
-    "image": Probe(
-        lambda _, tensor: torch.ops.sceneops._has_unit_range("image", tensor([[[[0.5]]]])), [1]
-    ),
+    "image": Probe(_check_range, [1]),
 }
 
 

@@ -20,7 +20,8 @@ def expected_words():
     return gpu.name, f"built for {built}", f'TORCH_CUDA_ARCH_LIST="{gpu.architecture}'
 
 
-@pytest.mark.parametrize("family", doctor.PROBES)
+# The image check has no kernel of its own.
+@pytest.mark.parametrize("family", sorted(doctor.PROBES.keys() - {"image"}))
 def test_the_error_names_the_gpu_the_build_and_the_remedy(family, expected_words):
     with pytest.raises(RuntimeError, match="sceneops has no code for this GPU") as error:
         doctor.PROBES[family].call(sceneops, partial(torch.tensor, device="cuda:0"))
