@@ -21,11 +21,10 @@ def _plain_number(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def _for_script(value: Any, kind: type | None) -> Any:
+def _for_script(value: Any) -> Any:
     if isinstance(value, torch.dtype):  # TorchScript knows it by its number.
         return torch.ops.prim.dtype(torch.empty(0, dtype=value))
-    # TorchScript would optimise float(size) into the int, which fits no schema.
-    return value.double() if kind is float and isinstance(value, torch.Tensor) else value
+    return value
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -42,7 +41,7 @@ def _operator(name: str) -> Callable[..., Any]:
         if torch._C._is_tracing():
             given = dict(zip(declared, arguments, strict=False))
             if any(holds_tensor(given.get(name)) for name in types):
-                given = {name: _for_script(x, types.get(name)) for name, x in given.items()}
+                given = {name: _for_script(x) for name, x in given.items()}
                 return call_with_live_numbers(operator, given, types)
         return operator(*arguments)
 

@@ -194,3 +194,13 @@ def test_an_export_keeps_sizes_that_serve_as_numbers_live(function):
 def test_a_trace_refuses_a_size_that_it_could_not_follow(name, function):
     with pytest.raises(TypeError, match=f"{name} must not be a tensor or a tensor's size"):
         torch.jit.trace(function, reals(4, 4))
+
+
+def test_a_float_option_may_be_a_traced_size():
+    def pooled(images, rois):
+        return sceneops.roi_align(images, rois, images.size(0), 2, 2, 1, True)
+
+    rois, images = torch.tensor([[0.0, 0, 0, 2, 2]]), torch.rand(2, 1, 8, 8)
+    traced = torch.jit.trace(pooled, (images[:1], rois))
+    for _ in range(3):  # TorchScript optimises after the first calls.
+        assert traced(images, rois).equal(pooled(images, rois))
