@@ -26,7 +26,7 @@ class ASHEngine(nn.Module):
     """Maps distinct (dim,) integer rows to distinct indices in [0, capacity).
 
     New keys take indices in order of first occurrence, the same on every run and device. The whole
-    state is five buffers, which `docs/hash.md` describes. Any threads and streams may share it.
+    state is five buffers, which `docs/map-state.md` describes. Threads and streams may share it.
 
     Args:
         dim: The width of a key.
@@ -207,9 +207,10 @@ class ASHEngine(nn.Module):
     def _insert_values(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
+        state = self._state()
         indices, is_new, ok = torch.ops.sceneops.hash_insert_values_(
-            *self._state(),
-            converted(keys, self._state()[1]),
+            *state,
+            converted(keys, state[1]),
             [self.moved(source.detach()) for source in values],
             [writable(target) for target in rows],
             check,
@@ -219,11 +220,12 @@ class ASHEngine(nn.Module):
     def _insert_growing(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
+        state = self._state()
         if not torch.jit.is_scripting():
-            attach_optimizers(self._state()[1], rows)
+            attach_optimizers(state[1], rows)
         indices, is_new, ok = torch.ops.sceneops.hash_insert_growing_(
-            *self._state(),
-            converted(keys, self._state()[1]),
+            *state,
+            converted(keys, state[1]),
             [self.moved(source.detach()) for source in values],
             rows,
             self.deviation,

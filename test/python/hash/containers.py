@@ -1,10 +1,14 @@
 """The containers that learn, behind one pair of calls that take a column of keys."""
 
+import pytest
 import torch
 
 import sceneops
+from support.running import saved_and_loaded
 
-KINDS = ["embedding", "grid"]
+every_kind = pytest.mark.parametrize("kind", ["embedding", "grid"])
+FORMS = {"eager": lambda x: x, "saved": lambda x: saved_and_loaded(torch.jit.script(x))}
+every_form = pytest.mark.parametrize("form", FORMS)
 
 
 def learner(kind, capacity, device="cpu", grow=True):

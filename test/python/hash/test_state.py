@@ -9,11 +9,10 @@ from safetensors.torch import load_model, save_model
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import sceneops
-from hash.containers import KINDS, add, filled, learner, read, remove, rows_of
+from hash.containers import add, every_kind, filled, learner, read, remove, rows_of
 from hash.oracle import buffers, column
 from support.compare import assert_identical
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
 KEYS = column(*range(0, 900, 7))
 
 

@@ -8,14 +8,11 @@ import pytest
 import torch
 
 import sceneops
-from hash.containers import KINDS, add, filled, read, remove, rows_of
+from hash.containers import FORMS, add, every_form, every_kind, filled, read, remove, rows_of
 from hash.oracle import column
 from library.table import frame
-from support.running import saved_and_loaded
 
 THREADS = 8
-FORMS = {"eager": lambda x: x, "saved": lambda x: saved_and_loaded(torch.jit.script(x))}
-every_form = pytest.mark.parametrize("form", FORMS)
 
 
 def side_by_side(device, work, count=THREADS):
@@ -83,7 +80,7 @@ def test_any_mixture_keeps_keys_with_their_values(device, form, grow):
     table.engine.verify()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@every_kind
 def test_one_thread_trains_while_others_grow_and_read(device, kind):
     trained, fixed = column(*range(50)), column(*range(50, 100))
     model = filled(kind, torch.cat([trained, fixed]), 100, device)
@@ -111,7 +108,7 @@ def test_one_thread_trains_while_others_grow_and_read(device, kind):
     assert len(rows_of(model)) == model.capacity
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@every_kind
 @pytest.mark.parametrize("then", ["step", "backward"])
 def test_a_gradient_follows_what_another_thread_did(device, kind, then):
     model = filled(kind, column(0, 1, 2), 3, device)

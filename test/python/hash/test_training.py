@@ -8,14 +8,21 @@ import torch
 from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
-from hash.containers import KINDS, add, filled, learner, own_keys, read, remove, rows_of
+from hash.containers import (
+    FORMS,
+    add,
+    every_form,
+    every_kind,
+    filled,
+    learner,
+    own_keys,
+    read,
+    remove,
+    rows_of,
+)
 from hash.oracle import column, lists
 from sceneops import HashEmbedding, HashMap
-from support.running import saved_and_loaded
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
-FORMS = {"eager": lambda x: x, "saved": lambda x: saved_and_loaded(torch.jit.script(x))}
-every_form = pytest.mark.parametrize("form", FORMS)
 OPTIMIZERS = {
     "fused Adam": partial(torch.optim.Adam, lr=0.1, fused=True),
     "fused SGD": partial(torch.optim.SGD, lr=0.1, momentum=0.9, fused=True),
