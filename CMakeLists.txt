@@ -44,7 +44,7 @@ target_compile_options(sceneops_warnings INTERFACE
 
 add_library(sceneops SHARED)
 target_link_libraries(sceneops PUBLIC sceneops_torch PRIVATE sceneops_warnings sceneops_openmp)
-target_include_directories(sceneops PUBLIC "${PROJECT_SOURCE_DIR}")
+target_include_directories(sceneops PUBLIC "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_link_options(sceneops PRIVATE LINKER:--no-undefined)
 # Arithmetic shared with CUDA must round as written; the vector kernels opt back in.
 target_compile_options(sceneops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
@@ -54,7 +54,10 @@ if(SCENEOPS_WITH_CUDA)
     "$<$<COMPILE_LANGUAGE:CXX>:SCENEOPS_ARCHITECTURES=\"${SCENEOPS_ARCHITECTURES}\">")
 endif()
 add_subdirectory(ops)
-add_subdirectory(registration)
+# After the operators, whose implementations these refer to.
+sceneops_literal_pattern(source_pattern "${PROJECT_SOURCE_DIR}")
+file(GLOB registrations CONFIGURE_DEPENDS "${source_pattern}/registration/[!.]*.cpp")
+target_sources(sceneops PRIVATE ${registrations})
 sceneops_group_by_family(sceneops)
 
 # What programs link: the library, kept even if they only load models that use it.

@@ -3,16 +3,11 @@
 
 include(CMakePackageConfigHelpers)
 
-# A header is public if it exports something.
-sceneops_literal_pattern(source_pattern "${PROJECT_SOURCE_DIR}")
-file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${source_pattern}/ops/*/*.h")
-set(public_headers "")
-foreach(header IN LISTS headers)
-  file(STRINGS "${PROJECT_SOURCE_DIR}/${header}" exports REGEX SCENEOPS_API LIMIT_COUNT 1)
-  if(exports)
-    list(APPEND public_headers "${header}")
-  endif()
-endforeach()
+# The public headers are those that the umbrella header lists.
+set(umbrella_header include/sceneops/sceneops.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${umbrella_header}")
+file(STRINGS "${PROJECT_SOURCE_DIR}/${umbrella_header}" public_headers REGEX "^#include")
+list(TRANSFORM public_headers REPLACE "^#include \"(.*)\"$" "\\1")
 
 set_target_properties(sceneops PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/lib")
 set_target_properties(sceneops-run PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SCENEOPS_STAGE}/bin")
@@ -50,6 +45,7 @@ install(TARGETS sceneops sceneops-run
         LIBRARY DESTINATION ${destination}lib RUNTIME DESTINATION ${destination}bin)
 install(FILES "${SCENEOPS_STAGE}/lib/sceneops-build.json" DESTINATION ${destination}lib)
 install(DIRECTORY "${package}" DESTINATION ${destination}lib/cmake)
+install(FILES ${umbrella_header} DESTINATION ${destination}include/sceneops)
 foreach(header IN LISTS public_headers)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES "${header}" DESTINATION ${destination}include/sceneops/${folder})

@@ -3,13 +3,13 @@
 
 option(SCENEOPS_ONE_UNIT "Compile all families together: less work in all, but more for each edit" OFF)
 
-# A group for each family of the library, with its registration.
+# A group for each family of the library: ops/FAMILY/ and then registration/FAMILY.cpp.
 function(sceneops_group_by_family target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}" "${source}")
-    if(name MATCHES "^(ops|registration)/(roi_align|[a-z]+).*\\.cpp$")
+    if(name MATCHES "^(ops|registration)/([a-z0-9_]+).*\\.cpp$")
       set(group ${CMAKE_MATCH_2})
       if(SCENEOPS_ONE_UNIT)
         set(group all)

@@ -60,7 +60,7 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       "grid_cell_to_world(Tensor cells, ScalarType dtype, float cell_size=1.0, float[] origin=[]) "
       "-> Tensor",
-      kWaiting);
+      kSynchronizing);
   // Lets the fake kernel in Python share the check.
   m.def(
       "_check_grid_blocks(Tensor points, int grid_dim, ScalarType dtype, int dilation, "

@@ -48,11 +48,11 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       joined_schema("hash_insert_(", inserting,
                     ", Tensor query, bool check=True) -> (Tensor index, Tensor is_new, Tensor ok)"),
-      kWaiting);
+      kSynchronizing);
   m.def(joined_schema("hash_insert_values_(", inserting,
                       ", Tensor query, Tensor[] values, Tensor(f!)[] storage, bool check=True) "
                       "-> (Tensor index, Tensor is_new, Tensor ok)"),
-        kWaiting);
+        kSynchronizing);
   m.def(joined_schema("hash_erase_(", erasing, ", Tensor query) -> (Tensor index, Tensor erased)"),
         kCompilable);
   m.def(joined_schema("hash_erase_values_(", erasing,
@@ -92,30 +92,30 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   m.def(
       "hash_entries(Tensor keys, Tensor live, Tensor[] storage) "
       "-> (Tensor keys, Tensor index, Tensor[] values)",
-      kWaiting);
-  m.def("hash_items(Tensor keys, Tensor live) -> (Tensor keys, Tensor index)", kWaiting);
-  m.def("hash_counts(Tensor keys, Tensor meta) -> Tensor", kWaiting);
+      kSynchronizing);
+  m.def("hash_items(Tensor keys, Tensor live) -> (Tensor keys, Tensor index)", kSynchronizing);
+  m.def("hash_counts(Tensor keys, Tensor meta) -> Tensor", kSynchronizing);
   m.def("hash_capacity_for(Tensor slots, Tensor keys, Tensor meta, Tensor query) -> Tensor",
-        kWaiting);
+        kSynchronizing);
   m.def(
       joined_schema("hash_resize(Tensor keys, Tensor live, Tensor heap, Tensor meta, int capacity, "
                     "bool compact=True)",
                     state),
-      kWaiting);
+      kSynchronizing);
   m.def(
       "hash_compact_values(Tensor keys, Tensor live, int capacity, Tensor[] storage, "
       "Tensor[] new_storage) -> Tensor[]",
-      kWaiting);
+      kSynchronizing);
   m.def(
       "hash_pack(Tensor keys, Tensor live, Tensor heap, Tensor meta) "
       "-> (Tensor heap, Tensor keys, Tensor indices, Tensor size)",
-      kWaiting);
+      kSynchronizing);
   m.def(joined_schema(
             "hash_unpack(Tensor heap, Tensor keys, Tensor indices, Tensor size, ScalarType dtype)",
             state),
-        kWaiting);
+        kSynchronizing);
   m.def("hash_verify(Tensor slots, Tensor keys, Tensor live, Tensor heap, Tensor meta) -> Tensor",
-        kWaiting);
+        kSynchronizing);
   // For the hooks around an optimizer's step.
   m.def("_optimizer_parameters() -> int[]", &Guard::covered);
   m.def("_optimizer_step_begins(Tensor parameter, Tensor[] state) -> Tensor", &step_begins);

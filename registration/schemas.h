@@ -8,14 +8,9 @@
 #include <string>
 #include <vector>
 
-namespace sceneops {
+#include "registration/define.h"
 
-inline const std::vector<at::Tag> kCompilable{at::Tag::pt2_compliant_tag};
-// Inside a compiler's CUDA graph, these operators would skip their checks or could not wait.
-inline const std::vector<at::Tag> kWaiting{at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe};
-// These wait for the size of their result.
-inline const std::vector<at::Tag> kSizedByData{
-    at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe};
+namespace sceneops {
 
 template <class... Parts>
 c10::FunctionSchema joined_schema(const Parts&... parts) {

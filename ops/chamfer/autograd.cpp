@@ -4,7 +4,7 @@
 
 #include "ops/chamfer/checks.h"
 #include "ops/chamfer/composed.h"
-#include "ops/common/derivatives.h"
+#include "ops/common/torch/autograd.h"
 
 namespace sceneops::chamfer_ops::autograd {
 namespace {

@@ -3,9 +3,8 @@
 #include <ATen/ops/cat.h>
 
 #include "ops/chamfer/problem.h"
-#include "ops/common/argument_checker.h"
-#include "ops/common/result_size.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/tensors.h"
 
 namespace sceneops::chamfer_ops {
 namespace {
@@ -49,8 +48,8 @@ void check_arguments(const Arguments& arguments) {
   check.require(is_at_least(k, 0), "k", k, "not be negative");
   check.require(is_at_most(k, kMaxPoints), "k", k, "be at most ", kMaxPoints);
   const auto neighbour_bytes =
-      static_cast<int64_t>(c10::elementSize(wide_type(x)) + sizeof(int64_t));
-  require_result_fits(check, "k", k, {in_x, k}, neighbour_bytes, x.device());
+      static_cast<int64_t>(c10::elementSize(opmath_type(x)) + sizeof(int64_t));
+  check.result_fits("k", k, {in_x, k}, neighbour_bytes, x.device());
 }
 
 void check_length_values(const Arguments& arguments) {
@@ -82,7 +81,7 @@ void check_knn_backward(const at::Tensor& grad, const at::Tensor& query, const a
   check.dtype("idx", idx, at::kLong);
   check.same_device("idx", idx, "query", query);
   check.shape("grad", grad, idx.sym_sizes(), "idx");
-  check.dtype("grad", grad, wide_type(query));
+  check.dtype("grad", grad, opmath_type(query));
   check.same_device("grad", grad, "query", query);
 }
 

@@ -3,7 +3,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 
 namespace sceneops::chamfer_ops {
 
@@ -11,7 +11,7 @@ TensorPair composed_gradients(const at::Tensor& grad, const at::Tensor& query,
                               const at::Tensor& points, const at::Tensor& idx, int64_t norm) {
   const at::Tensor is_missing = idx.lt(0).logical_or(idx.ge(c10::Scalar(points.sym_size(1))));
   // A missing neighbour stands for a first point, which is cut off again.
-  const at::Tensor padded = at::constant_pad_nd(widened(points), {0, 0, 1, 0});
+  const at::Tensor padded = at::constant_pad_nd(to_opmath(points), {0, 0, 1, 0});
   const at::Tensor places = idx.add(1)
                                 .masked_fill(is_missing, 0)
                                 .flatten(1)
@@ -20,7 +20,7 @@ TensorPair composed_gradients(const at::Tensor& grad, const at::Tensor& query,
   const at::Tensor neighbours = padded.gather(1, places).view_symint(
       {idx.sym_size(0), idx.sym_size(1), idx.sym_size(2), points.sym_size(2)});
   const at::Tensor differences =
-      widened(query).unsqueeze(2).sub(neighbours).masked_fill(is_missing.unsqueeze(3), 0);
+      to_opmath(query).unsqueeze(2).sub(neighbours).masked_fill(is_missing.unsqueeze(3), 0);
   const at::Tensor slopes =
       norm == 2 ? differences.mul(2) : differences.gt(0).to(grad.scalar_type()).mul(2).sub(1);
   // A distance that the loss leaves out adds nothing, even if its points are not finite. Its

@@ -80,8 +80,8 @@ struct Frame {
     const T width = high - low - found.gap;
     found.centre += width / 2;
     axes[axis] = found;
-    spread = greater(spread, width);
-    extent = greater(extent, ranked(kSamples - 1) - ranked(0));
+    spread = max(spread, width);
+    extent = max(extent, ranked(kSamples - 1) - ranked(0));
   }
 
   SCENEOPS_INLINE uint64_t curve_index(const T* point, int64_t dims) const {
@@ -106,7 +106,7 @@ struct Frame {
     const bool is_past_gap = gap > unit && point[axis] > gap_start + gap / 2;
     const T offset = point[axis] - centre - (is_past_gap ? gap - unit : 0);
     const float reach = fabsf(static_cast<float>(offset / unit)) + 1;
-    const uint32_t steps = lesser((bits_of(reach) - bits_of(1.F)) >> (23 - kBandBits), kMiddle - 1);
+    const uint32_t steps = min((bits_of(reach) - bits_of(1.F)) >> (23 - kBandBits), kMiddle - 1);
     return offset < 0 ? kMiddle - 1 - steps : kMiddle + steps;
   }
 };

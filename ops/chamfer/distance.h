@@ -29,7 +29,7 @@ constexpr Key<T> kNanKey = static_cast<Key<T>>(sizeof(T) == 4 ? 0x7fc00000 : 0x7
 
 template <class T>
 SCENEOPS_INLINE Key<T> key_of(T distance) {
-  return static_cast<Key<T>>(lesser<BitsOf<T>>(bits_of(distance), kNanKey<T>));
+  return static_cast<Key<T>>(min<BitsOf<T>>(bits_of(distance), kNanKey<T>));
 }
 
 constexpr int kNoPoint = INT_MAX;

@@ -9,8 +9,8 @@
 #include "ops/chamfer/checks.h"
 #include "ops/chamfer/composed.h"
 #include "ops/chamfer/kernels.h"
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 
 namespace sceneops::chamfer_ops {
 
@@ -83,8 +83,8 @@ class Operators {
   // The tensors behind a Side.
   struct Packed {
     Packed(const at::Tensor& given_points, const at::Tensor& given_lengths)
-        : points(packed_wide(given_points)) {
-      if (given_lengths.defined()) lengths = packed(given_lengths, at::kLong);
+        : points(contiguous_opmath(given_points)) {
+      if (given_lengths.defined()) lengths = contiguous_as(given_lengths, at::kLong);
     }
 
     Side side(const Found& found) const {
@@ -97,7 +97,7 @@ class Operators {
   };
 
   static Found allocate_found(c10::SymIntArrayRef sizes, const at::Tensor& points) {
-    return {allocate(sizes, wide_type(points), points), allocate(sizes, at::kLong, points)};
+    return {allocate(sizes, opmath_type(points), points), allocate(sizes, at::kLong, points)};
   }
 
   static Problem problem_of(const Packed& queries, const Found& of_queries, const Packed& targets,
@@ -116,7 +116,7 @@ class Operators {
     const auto& [queries, targets] = arguments.sides;
     const c10::Device device = queries.points.device();
     const bool is_ragged = queries.lengths.defined() || targets.lengths.defined();
-    if (is_ragged && may_wait(device)) check_length_values(arguments);
+    if (is_ragged && may_synchronize(device)) check_length_values(arguments);
     const int64_t k = arguments.k.expect_int();
     const bool is_empty = of_queries.indices.numel() == 0 || targets.points.numel() == 0;
     if (is_ragged || is_empty || k > targets.points.size(1)) {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "ops/chamfer/distance.h"
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 
 namespace sceneops::chamfer_ops {
 
@@ -22,8 +22,7 @@ struct Side {
 
   // Clamped, since lengths are not checked while a graph is captured.
   SCENEOPS_INLINE int length(int64_t cloud) const {
-    return lengths ? static_cast<int>(lesser<int64_t>(greater<int64_t>(lengths[cloud], 0), size))
-                   : size;
+    return lengths ? static_cast<int>(min<int64_t>(max<int64_t>(lengths[cloud], 0), size)) : size;
   }
 
   template <class T>

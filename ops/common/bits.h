@@ -2,9 +2,14 @@
 
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+
+#ifdef __CUDACC__
+#include <cuda/std/bit>
+#endif
 
 #include "ops/common/portable.h"
 
@@ -27,21 +32,19 @@ SCENEOPS_INLINE T from_bits(BitsOf<T> bits) {
   return value;
 }
 
-SCENEOPS_INLINE int count_bits(uint32_t bits) {
-#ifdef __CUDA_ARCH__
-  return __popc(bits);
+// <bit> for host and device code. A build without CUDA has no libcu++.
+#ifdef __CUDACC__
+namespace bit_library = ::cuda::std;
 #else
-  return __builtin_popcount(bits);
+namespace bit_library = ::std;
 #endif
-}
 
-// The position of the lowest set bit, of which there must be one.
-SCENEOPS_INLINE int lowest_bit(uint32_t bits) {
-#ifdef __CUDA_ARCH__
-  return __ffs(bits) - 1;
-#else
-  return __builtin_ctz(bits);
-#endif
+using bit_library::countr_zero;
+using bit_library::popcount;
+
+// Takes any integer that is not negative, and returns an int in every version of the libraries.
+SCENEOPS_INLINE int bit_width(uint64_t value) {
+  return 64 - bit_library::countl_zero(value);
 }
 
 template <class T>

@@ -23,8 +23,8 @@ class Divider {
     return static_cast<int>((high + bits) >> shift_);
   }
 
-  // Removes the lowest digit of a mixed-radix index, and returns it.
-  SCENEOPS_INLINE int take_digit(int& index) const {
+  // Replaces `index` by the quotient, and returns the remainder.
+  SCENEOPS_INLINE int divmod(int& index) const {
     const int rest = divide(index);
     const int digit = index - rest * divisor_;
     index = rest;

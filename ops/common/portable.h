@@ -11,7 +11,7 @@
 #define SCENEOPS_INLINE inline __attribute__((always_inline))
 #endif
 
-// For a loop of at most 8 turns, whose arrays should stay in registers.
+// For a loop of at most 8 iterations, whose arrays should stay in registers.
 #if defined(__CUDA_ARCH__)
 #define SCENEOPS_UNROLL _Pragma("unroll")
 #elif defined(__CUDACC__)
@@ -22,13 +22,15 @@
 
 namespace sceneops {
 
+// std::min and std::max cannot run on the device, and are not always inlined.
+
 template <class Integer>
-SCENEOPS_INLINE constexpr Integer lesser(Integer a, Integer b) {
+SCENEOPS_INLINE constexpr Integer min(Integer a, Integer b) {
   return a < b ? a : b;
 }
 
 template <class Integer>
-SCENEOPS_INLINE constexpr Integer greater(Integer a, Integer b) {
+SCENEOPS_INLINE constexpr Integer max(Integer a, Integer b) {
   return a < b ? b : a;
 }
 

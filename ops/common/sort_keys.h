@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-#include "ops/common/portable.h"
+#include "ops/common/bits.h"
 
 namespace sceneops {
 
@@ -18,14 +18,6 @@ using Item = uint64_t;
 
 // For a point that is left out. No other item has its top bit set.
 constexpr Item kNoItem = ~Item{0};
-
-SCENEOPS_INLINE int bits_to_hold(uint64_t value) {
-#ifdef __CUDA_ARCH__
-  return 64 - __clzll(static_cast<long long>(value));
-#else
-  return value == 0 ? 0 : 64 - __builtin_clzll(value);
-#endif
-}
 
 // A column too large for a word takes two.
 enum class Part : uint8_t { kWhole, kLowHalf, kHighHalf };
@@ -43,7 +35,7 @@ template <class Keys>
 class ItemFormat {
  public:
   SCENEOPS_INLINE ItemFormat(const Keys& keys, int points)
-      : keys_(keys), index_bits_(bits_to_hold(points - 1)) {}
+      : keys_(keys), index_bits_(bit_width(points - 1)) {}
 
   SCENEOPS_INLINE int index_bits() const { return index_bits_; }
 
@@ -55,7 +47,7 @@ class ItemFormat {
 
   SCENEOPS_INLINE KeyWord word_after(const KeyWord& word) const {
     if (word.part != Part::kLowHalf) return word_before(word.begin);
-    return {word.begin, word.end, bits_to_hold(keys_.largest(word.begin) >> 32), Part::kHighHalf};
+    return {word.begin, word.end, bit_width(keys_.largest(word.begin) >> 32), Part::kHighHalf};
   }
 
   SCENEOPS_INLINE Item item(int point, const KeyWord& word) const {
@@ -92,7 +84,7 @@ class ItemFormat {
     while (begin > 0 && keys_.largest(begin - 1) < room / count) {
       count *= keys_.largest(--begin) + 1;
     }
-    return {begin, end, bits_to_hold(count - 1), Part::kWhole};
+    return {begin, end, bit_width(count - 1), Part::kWhole};
   }
 
   const Keys& keys_;

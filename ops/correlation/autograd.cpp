@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ops/common/derivatives.h"
+#include "ops/common/torch/autograd.h"
 
 namespace sceneops::correlation_ops::autograd {
 namespace {

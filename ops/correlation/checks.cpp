@@ -6,8 +6,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "ops/common/argument_checker.h"
-#include "ops/common/result_size.h"
+#include "ops/common/torch/checks.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -82,9 +81,9 @@ c10::SymDimVector correlation_shape(const ArgumentChecker& check, const at::Tens
                   padded);
     shape.push_back(window_count(size, options, axis));
   }
-  require_result_fits(check, "patch_size and padding",
-                      c10::ArrayRef<at::IntArrayRef>({options.patch_size, options.padding}), shape,
-                      input1.element_size(), input1.device());
+  check.result_fits("patch_size and padding",
+                    c10::ArrayRef<at::IntArrayRef>({options.patch_size, options.padding}), shape,
+                    input1.element_size(), input1.device());
   return shape;
 }
 
@@ -99,8 +98,7 @@ c10::SymDimVector cost_volume_shape(const ArgumentChecker& check, const at::Tens
   check_finite(check, "negative_slope", options.negative_slope);
   const int64_t side = 2 * options.radius + 1;
   c10::SymDimVector shape{input1.sym_size(0), side * side, input1.sym_size(2), input1.sym_size(3)};
-  require_result_fits(check, "radius", options.radius, shape, input1.element_size(),
-                      input1.device());
+  check.result_fits("radius", options.radius, shape, input1.element_size(), input1.device());
   return shape;
 }
 

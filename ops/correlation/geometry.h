@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 #include "ops/common/portable.h"
 
 namespace sceneops::correlation_ops {
@@ -41,8 +41,8 @@ struct Windows {
   SCENEOPS_INLINE void for_each_on(int pixel, Visit visit) const {
     const int padded = pixel + padding;
     if (dilation == 1) {
-      const int last = lesser(floor_div(padded, stride), count - 1);
-      for (int window = greater(ceil_div(padded - taps + 1, stride), 0); window <= last; ++window) {
+      const int last = min(floor_div(padded, stride), count - 1);
+      for (int window = max(ceil_div(padded - taps + 1, stride), 0); window <= last; ++window) {
         visit(window);
       }
       return;
@@ -55,8 +55,7 @@ struct Windows {
   // The windows whose tap is at a pixel from `low` up to but not including `high`.
   SCENEOPS_INLINE Span with_tap_between(int tap, int low, int high) const {
     const int origin = pixel(0, tap);
-    return {greater(ceil_div(low - origin, stride), 0),
-            lesser(ceil_div(high - origin, stride), count)};
+    return {max(ceil_div(low - origin, stride), 0), min(ceil_div(high - origin, stride), count)};
   }
 
   SCENEOPS_INLINE bool reach(int pixel) const {

@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/correlation/checks.h"
 #include "ops/correlation/correlation.h"
 #include "ops/correlation/kernels.h"
@@ -131,7 +131,7 @@ class Operators {
 
   static at::Tensor empty_planes(const Stencil& stencil, const at::Tensor& input) {
     return input.new_empty({stencil.images, stencil.shifts(), stencil.height, stencil.width},
-                           input.options().dtype(wide_type(input)));
+                           input.options().dtype(opmath_type(input)));
   }
 
   static void correlate(const Geometry& geometry, const at::Tensor& input1,
@@ -140,15 +140,15 @@ class Operators {
     if (route == Route::kStencil) {
       return Device::stencil_forward(geometry.stencil, {}, input1, input2, output);
     }
-    const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
+    const OutputBuffer sums(output, opmath_type(output), at::MemoryFormat::Contiguous);
     if (route == Route::kWindowedStencil) {
       const at::Tensor planes = empty_planes(geometry.stencil, input1);
-      Device::stencil_forward(geometry.stencil, {}, widened(input1), widened(input2), planes);
+      Device::stencil_forward(geometry.stencil, {}, to_opmath(input1), to_opmath(input2), planes);
       Device::sum_windows(geometry, planes, sums.tensor());
     } else {
       Device::direct_forward(geometry, input1, input2, sums.tensor());
     }
-    sums.deliver();
+    sums.copy_back();
   }
 
   static void correlate_backward(const Geometry& geometry, const at::Tensor& grad,
@@ -161,14 +161,14 @@ class Operators {
                                       input2, gradients);
     }
     if (route == Route::kDirect) {
-      return Device::direct_backward(geometry, packed_wide(grad), input1, input2, gradients);
+      return Device::direct_backward(geometry, contiguous_opmath(grad), input1, input2, gradients);
     }
-    const Scratch first(gradients[0]);
-    const Scratch second(gradients[1]);
-    windowed_backward(geometry, packed_wide(grad), widened(input1), widened(input2),
+    const OutputBuffer first(gradients[0]);
+    const OutputBuffer second(gradients[1]);
+    windowed_backward(geometry, contiguous_opmath(grad), to_opmath(input1), to_opmath(input2),
                       {first.tensor(), second.tensor()});
-    first.deliver();
-    second.deliver();
+    first.copy_back();
+    second.copy_back();
   }
 
   static void windowed_backward(const Geometry& geometry, const at::Tensor& grad,

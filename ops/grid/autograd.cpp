@@ -2,8 +2,8 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "ops/common/derivatives.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/autograd.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/hash/pending_rows.h"
 
 namespace sceneops::grid_ops::autograd {
@@ -70,9 +70,9 @@ struct InterpolateFunction : torch::autograd::Function<InterpolateFunction> {
     if (pending.have_moved())
       field = field.new_zeros_symint({pending.count(), field.size(1), field.size(2)});
     const auto [values, grad_embeddings, grad_x] = Settings::saved_in(ctx).blend(
-        field, saved[0], saved[1], widened(grads[0]), {},
+        field, saved[0], saved[1], to_opmath(grads[0]), {},
         {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)}, saved[2]);
-    return {pending.deliver(grad_embeddings), grad_x, {}, {}, {}};
+    return {pending.copy_back(grad_embeddings), grad_x, {}, {}, {}};
   }
 };
 

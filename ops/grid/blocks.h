@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ops/common/argument_checker.h"
+#include "ops/common/torch/checks.h"
 #include "ops/grid/lattice.h"
 
 namespace sceneops::grid_ops {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/blocks.h"
 
 namespace sceneops::grid_ops {
@@ -65,7 +65,7 @@ at::Tensor checked_positions(const ArgumentChecker& check, std::string_view name
                              const at::Tensor& x) {
   check_positions(check, name, x);
   if (!x.is_floating_point()) return x.to(at::kDouble);
-  return x.scalar_type() == wide_type(x) ? x : widened(x);
+  return x.scalar_type() == opmath_type(x) ? x : to_opmath(x);
 }
 
 void check_map(const ArgumentChecker& check, const hash_ops::State& map) {
@@ -98,9 +98,9 @@ void check_blend(const ArgumentChecker& check, const at::Tensor& field, const at
     check.same_device(name, tensor, "x", x);
   };
   check_rows("blocks", blocks, {corners_of(mode)}, at::kInt);
-  check_rows("grad", grad, {field.sym_size(2)}, wide_type(field));
-  check_rows("direction", direction, {kAxes}, wide_type(field));
-  check_rows("slopes", slopes, {kAxes, field.sym_size(2)}, wide_type(field));
+  check_rows("grad", grad, {field.sym_size(2)}, opmath_type(field));
+  check_rows("direction", direction, {kAxes}, opmath_type(field));
+  check_rows("slopes", slopes, {kAxes, field.sym_size(2)}, opmath_type(field));
 }
 
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,

@@ -5,7 +5,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
 #include "ops/grid/blocks.h"
 #include "ops/grid/checks.h"
 #include "ops/grid/stored_geometry.h"
@@ -106,7 +106,7 @@ at::Tensor cell_to_world(const at::Tensor& cells, at::ScalarType dtype, double c
   for (int64_t axis = 0; axis < std::ssize(origin); ++axis)
     world.select(1, axis).add_(origin[axis]);
   at::Tensor positions = world.to(dtype);
-  if (dtype == at::kFloat && may_wait(cells.device())) {
+  if (dtype == at::kFloat && may_synchronize(cells.device())) {
     const bool is_beyond = positions.abs().ge(kFloat32Reach * cell_size).any().item<bool>();
     require_float32_reach(check, !is_beyond);
   }

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 #include "ops/grid/weights.h"
 
 namespace sceneops::grid_ops {
@@ -19,7 +19,7 @@ struct LocateJob {
   SCENEOPS_INLINE void locate(const BlockMap<Coordinate>& map, int64_t point) const {
     const Site<float> site(points, point);
     const int block = map.find(site, 0);
-    block_indices[point] = greater(block, 0);
+    block_indices[point] = max(block, 0);
     cell_indices[point] = site.cell_index(points.grid_dim.divisor(), 0);
     masks[point] = block != kNoIndex;
   }
@@ -28,7 +28,7 @@ struct LocateJob {
 // (capacity, cells, channels) values.
 struct Field {
   const void* data;
-  Scalar scalar;
+  Dtype dtype;
   int64_t capacity;
   int64_t channels;
 };

@@ -6,7 +6,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/checks.h"
 #include "ops/grid/grid.h"
 #include "ops/grid/kernels.h"
@@ -52,13 +52,14 @@ class Operators {
                   " indices");
     map.guard.cover(embeddings);
     const at::ScalarType type = embeddings.scalar_type();
-    const at::Tensor features =
-        allocate({x.sym_size(0), embeddings.sym_size(2)}, kIsCpu ? wide_type(embeddings) : type, x);
+    const at::Tensor features = allocate({x.sym_size(0), embeddings.sym_size(2)},
+                                         kIsCpu ? opmath_type(embeddings) : type, x);
     const at::Tensor masks = allocate({x.sym_size(0)}, at::kBool, x);
     const at::Tensor blocks =
         allocate({x.sym_size(0), keep_blocks ? corners_of(mode) : 0}, at::kInt, x);
-    const at::Tensor slopes = allocate(
-        {x.sym_size(0), keep_slopes ? kAxes : 0, embeddings.sym_size(2)}, wide_type(embeddings), x);
+    const at::Tensor slopes =
+        allocate({x.sym_size(0), keep_slopes ? kAxes : 0, embeddings.sym_size(2)},
+                 opmath_type(embeddings), x);
     if constexpr (kComputes) {
       const at::Tensor field = embeddings.contiguous();
       const InterpolateJob job{positions.points(),
@@ -89,7 +90,7 @@ class Operators {
     const at::Tensor known = uses_slopes ? slopes->contiguous() : at::Tensor();
     check_blend(check, field, x, blocks, grad, along, known, mode);
     const auto result = [&](int place, const at::Tensor& like) {
-      return output_mask[place] ? allocate(like.sym_sizes(), wide_type(field), x) : at::Tensor();
+      return output_mask[place] ? allocate(like.sym_sizes(), opmath_type(field), x) : at::Tensor();
     };
     const at::Tensor values = result(0, grad);
     const at::Tensor grad_field = result(1, field);
@@ -140,7 +141,7 @@ class Operators {
   };
 
   static Field field_of(const at::Tensor& field) {
-    return {field.const_data_ptr(), scalar_of(field), field.size(0), field.size(2)};
+    return {field.const_data_ptr(), dtype_of(field), field.size(0), field.size(2)};
   }
 
   // Each corner's share goes to a row of its own, and torch adds those up in a fixed order.

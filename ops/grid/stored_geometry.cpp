@@ -4,8 +4,8 @@
 #include <cmath>
 #include <mutex>
 
-#include "ops/common/argument_checker.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/launch.h"
 #include "ops/hash/storage_table.h"
 
 namespace sceneops::grid_ops {
@@ -33,7 +33,7 @@ std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
   const std::scoped_lock lock(mutex);
   Reading& last = readings[stored];
   if (last.version != version || last.offset != stored.storage_offset()) {
-    if (!may_wait(stored.device())) return std::nullopt;
+    if (!may_synchronize(stored.device())) return std::nullopt;
     last = {version, stored.storage_offset(), numbers_in(stored)};
   }
   return last.numbers;

@@ -5,8 +5,8 @@
 
 #include <cmath>
 
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 
 namespace sceneops::hash_ops {
 namespace {
@@ -46,7 +46,7 @@ volatile Alarms* alarms_for(const at::Tensor& meta) {
   constexpr size_t kEntries = 4093;  // A prime, since addresses are multiples of a power of two.
   using AlarmTable = std::array<Alarms, kEntries>;
   static std::atomic<AlarmTable*> table = nullptr;
-  if (table == nullptr && may_wait(meta.device())) {
+  if (table == nullptr && may_synchronize(meta.device())) {
     static const auto* const memory =
         new c10::DataPtr(at::getHostAllocator(c10::kCUDA)->allocate(sizeof(AlarmTable)));
     static auto* const silent = new (memory->get()) AlarmTable{};
@@ -63,7 +63,7 @@ void check_if_in_doubt(const ArgumentChecker& check, const State& state, const T
   const bool is_corrupt = table.alarms != nullptr && table.alarms->corrupt == table.meta;
   const bool has_overflowed = table.alarms != nullptr && table.alarms->overflowed == table.meta;
   const bool is_stale = !state.guard.writes() && version != sound_version;
-  if (!(is_corrupt || has_overflowed || is_stale) || !may_wait(state.keys.device())) return;
+  if (!(is_corrupt || has_overflowed || is_stale) || !may_synchronize(state.keys.device())) return;
   const Meta meta = checked_meta(check, state);
   sound_version = version;
   if (is_corrupt) table.alarms->corrupt = nullptr;
@@ -193,7 +193,7 @@ Query::Query(const ArgumentChecker& check, const at::Tensor& given, at::ScalarTy
   const auto bytes = static_cast<int>(c10::elementSize(dtype));
   if (given.scalar_type() == dtype ||
       (!given.is_floating_point() && given.element_size() < bytes)) {
-    rows = packed(given, dtype);
+    rows = contiguous_as(given, dtype);
     return;
   }
   at::Tensor fitting;

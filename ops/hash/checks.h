@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/argument_checker.h"
+#include "ops/common/torch/checks.h"
 #include "ops/hash/guard.h"
 #include "ops/hash/table.h"
 

@@ -3,9 +3,9 @@
 #include <ATen/ops/embedding_dense_backward.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "ops/common/derivatives.h"
 #include "ops/common/find_operator.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/autograd.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/hash/pending_rows.h"
 
 namespace sceneops::hash_ops {
@@ -21,7 +21,7 @@ void check_weight(const ArgumentChecker& check, const at::Tensor& weight) {
 
 at::Tensor sums_by_row(const at::Tensor& grad, const at::Tensor& index, const at::Tensor& found,
                        const c10::SymInt& rows) {
-  const at::Tensor shares = widened(grad).where(found.unsqueeze(1), 0);
+  const at::Tensor shares = to_opmath(grad).where(found.unsqueeze(1), 0);
   return at::embedding_dense_backward_symint(shares, index, rows, -1, false).to(grad.scalar_type());
 }
 
@@ -43,7 +43,7 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
           find_operator("sceneops::_hash_embedding_backward", embedding_backward);
       return {op.call(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
     }
-    return {pending.deliver(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
+    return {pending.copy_back(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
   }
 };
 

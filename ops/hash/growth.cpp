@@ -5,9 +5,9 @@
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "ops/common/result_size.h"
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/hash/rows.h"
 #include "ops/hash/whole_map.h"
 
@@ -32,7 +32,7 @@ void check_call(const ArgumentChecker& check, const State& state, at::TensorList
 }
 
 void require_waiting(const ArgumentChecker& check, const State& state) {
-  TORCH_CHECK(may_wait(state.keys.device()), "sceneops::", check.operator_name(),
+  TORCH_CHECK(may_synchronize(state.keys.device()), "sceneops::", check.operator_name(),
               ": a CUDA graph cannot capture a map that grows. Reserve its capacity, and leave "
               "grow off");
 }
@@ -109,8 +109,8 @@ void check_capacity(const ArgumentChecker& check, const State& state, int64_t ca
   check.between("capacity", capacity, 1, kMaxCapacity);
   size_t bytes = state.slots->nbytes() + state.keys.nbytes();
   for (const at::Tensor& rows : storage) bytes += rows.nbytes();
-  require_result_fits(check, "capacity", capacity, {capacity},
-                      static_cast<int64_t>(bytes) / state.keys.size(0), state.keys.device());
+  check.result_fits("capacity", capacity, {capacity},
+                    static_cast<int64_t>(bytes) / state.keys.size(0), state.keys.device());
 }
 
 void grow(const ArgumentChecker& check, const State& state, int64_t capacity,

@@ -18,7 +18,7 @@ struct Batch {
   SCENEOPS_INLINE bool is_usable(int64_t row) const { return fits == nullptr || fits[row]; }
 
   SCENEOPS_INLINE void answer(int64_t row, int found) const {
-    index[row] = greater(found, 0);
+    index[row] = max(found, 0);
     flag[row] = found != kNoIndex;
   }
 };

@@ -3,8 +3,8 @@
 
 #pragma once
 
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/hash/checks.h"
 #include "ops/hash/kernels.h"
 #include "ops/hash/rows.h"
@@ -77,7 +77,7 @@ class Operators {
   static Query converted(const ArgumentChecker& check, const at::Tensor& query, Part keys,
                          bool is_checked) {
     const bool may_raise =
-        is_checked && query.scalar_type() != keys.scalar_type() && may_wait(keys.device());
+        is_checked && query.scalar_type() != keys.scalar_type() && may_synchronize(keys.device());
     return {check, query.is_alias_of(keys) ? query.clone() : query, keys.scalar_type(), may_raise};
   }
 
@@ -129,7 +129,7 @@ class Operators {
     const at::Tensor ok = allocate({}, at::kBool, query);
     if constexpr (kComputes) {
       const c10::Device device = query.device();
-      const bool raises_later = is_checked && !may_wait(device);
+      const bool raises_later = is_checked && !may_synchronize(device);
       is_checked = is_checked && !raises_later;
       Query rows = converted(check, query, state.keys, is_checked);
       if (rows.fits.defined()) rows.fits = rows.fits.all();

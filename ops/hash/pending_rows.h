@@ -38,7 +38,7 @@ class PendingRows {
   // The number of rows to compute the gradient in, by the forward pass's indices.
   c10::SymInt count() const { return have_moved() ? count_ : rows_.sym_size(0); }
 
-  at::Tensor deliver(const at::Tensor& grad) const {
+  at::Tensor copy_back(const at::Tensor& grad) const {
     return have_moved() && grad.defined() ? rows_from(origins_, grad) : grad;
   }
 

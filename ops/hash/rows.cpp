@@ -8,8 +8,8 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/engine.h>
 
-#include "ops/common/allocation.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 
 namespace sceneops::hash_ops {
 namespace {
@@ -104,7 +104,7 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
   }
   if (!state.guard.is_captured()) {
     ledger->captured.clear();
-  } else if (!may_wait(state.keys.device())) {
+  } else if (!may_synchronize(state.keys.device())) {
     for (size_t i = storage.size(); i < all.size(); ++i)
       ledger->captured.push_back(all[i].storage());
   }

@@ -24,7 +24,7 @@ constexpr int64_t kMaxDim = 1 << 24;
 // Live keys fill at most half of the slots and tombstones a quarter, so a batch that fits the
 // capacity always finds room.
 constexpr int64_t slots_for(int64_t capacity) {
-  return greater<int64_t>(4, 2 * capacity);
+  return max<int64_t>(4, 2 * capacity);
 }
 
 struct Meta {
@@ -57,7 +57,7 @@ constexpr uint32_t kFirstIndex = 2;
 // Keys are rows of 32-bit words. A slot holds up to kInline of them; with 0, it holds a tag in
 // their place, and a match is confirmed against the map's row of keys.
 template <int kInline>
-constexpr int kStored = greater(kInline, 1);
+constexpr int kStored = max(kInline, 1);
 
 constexpr int kMaxInline = 7;
 
@@ -66,7 +66,7 @@ constexpr int inline_words(int64_t words) {
 }
 
 constexpr int slot_width(int64_t words) {
-  return 1 + greater(inline_words(words), 1);
+  return 1 + max(inline_words(words), 1);
 }
 
 // Returns run(kInline), with it as a constant.
@@ -87,7 +87,7 @@ auto with_layout(int words, Run run) {
 constexpr int kSlotAlignment = 16;
 
 template <int kInline>
-struct alignas(lesser(4 + 4 * kStored<kInline>, kSlotAlignment)) Slot {
+struct alignas(min(4 + 4 * kStored<kInline>, kSlotAlignment)) Slot {
   uint32_t ref;
   uint32_t stored[kStored<kInline>];
 };

@@ -161,7 +161,7 @@ int64_t capacity_needed(const ArgumentChecker& check, const State& state, const 
   const int64_t room = capacity - checked_meta(check, state).size;
   if (query.size(0) <= room) return capacity;
   const int64_t lacking = count_new(*state.slots, state.keys, *state.meta, query) - room;
-  return lacking > 0 ? lesser(capacity + greater(lacking, capacity), kMaxCapacity) : capacity;
+  return lacking > 0 ? min(capacity + max(lacking, capacity), kMaxCapacity) : capacity;
 }
 
 at::Tensor counts(Part keys, Part meta) {

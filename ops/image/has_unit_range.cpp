@@ -1,3 +1,5 @@
+// _has_unit_range, which the bundled models call on their images.
+
 #include "ops/image/has_unit_range.h"
 
 #include <ATen/ops/empty.h>
@@ -7,8 +9,9 @@
 #include <limits>
 #include <utility>
 
-#include "ops/common/argument_checker.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/operator.h"
 #include "ops/image/image.h"
 
 namespace sceneops {
@@ -28,21 +31,17 @@ WaitForImageChecks::~WaitForImageChecks() {
 namespace image_ops {
 namespace {
 
-// More than bicubic or Lanczos resampling adds, and less than takes in images scaled to -1..1.
+// Enough for the ringing of bicubic or Lanczos resampling, but not for images scaled to -1..1.
 constexpr double kOvershoot = 0.75;
 
-void check_form(std::string_view name, const at::Tensor& images) {
+at::Tensor check_range(std::string_view name, const at::Tensor& images) {
   TORCH_CHECK_VALUE(images.dim() == 4, name, " must have the shape (B, C, H, W), but got ",
                     images.sym_sizes());
   TORCH_CHECK_TYPE(images.is_floating_point() || images.scalar_type() == at::kByte, name,
                    " must be floating point with values in 0..1, or uint8, but got ",
                    ArgumentChecker::dtype_name(images.scalar_type()));
-}
-
-}  // namespace
-
-at::Tensor has_unit_range(std::string_view name, const at::Tensor& images) {
-  check_form(name, images);
+  if (images.is_meta())
+    return at::empty_symint({images.sym_size(0)}, images.options().dtype(at::kBool));
   if (!images.is_floating_point() || images.numel() == 0) {
     return at::ones({images.size(0)}, images.options().dtype(at::kBool));
   }
@@ -50,7 +49,7 @@ at::Tensor has_unit_range(std::string_view name, const at::Tensor& images) {
   const at::Tensor reach = at::linalg_vector_norm(
       values.sub(0.5), std::numeric_limits<double>::infinity(), at::IntArrayRef{1, 2, 3});
   at::Tensor in_range = reach.le(0.5 + kOvershoot);
-  if (images.is_cpu() || (waits_for_image_checks && may_wait(images.device()))) {
+  if (images.is_cpu() || (waits_for_image_checks && may_synchronize(images.device()))) {
     TORCH_CHECK_VALUE(in_range.all().item<bool>(), name,
                       " must have values in 0..1, or be uint8 in 0..255, but got floats from ",
                       values.min().item<double>(), " to ", values.max().item<double>());
@@ -58,10 +57,17 @@ at::Tensor has_unit_range(std::string_view name, const at::Tensor& images) {
   return in_range;
 }
 
-at::Tensor has_unit_range_meta(std::string_view name, const at::Tensor& images) {
-  check_form(name, images);
-  return at::empty_symint({images.sym_size(0)}, images.options().dtype(at::kBool));
+}  // namespace
+
+at::Tensor has_unit_range(std::string_view name, const at::Tensor& images) {
+  return call<has_unit_range>(name, images);
 }
 
 }  // namespace image_ops
+
+template <>
+Implementation<image_ops::has_unit_range> implementation() {
+  return {.composite_explicit = image_ops::check_range, .skips_autograd = true};
+}
+
 }  // namespace sceneops

@@ -10,6 +10,4 @@ namespace sceneops::image_ops {
 // one is not and the host may read that (see image.h). The message calls the images `name`.
 at::Tensor has_unit_range(std::string_view name, const at::Tensor& images);
 
-at::Tensor has_unit_range_meta(std::string_view name, const at::Tensor& images);
-
 }  // namespace sceneops::image_ops

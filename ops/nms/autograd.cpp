@@ -2,7 +2,7 @@
 
 #include <ATen/ops/constant_pad_nd.h>
 
-#include "ops/common/derivatives.h"
+#include "ops/common/torch/autograd.h"
 
 namespace sceneops::nms_ops::autograd {
 namespace {

@@ -4,9 +4,8 @@
 
 #include <cmath>
 
-#include "ops/common/argument_checker.h"
-#include "ops/common/result_size.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/nms/problem.h"
 
 namespace sceneops::nms_ops {
@@ -68,8 +67,7 @@ Detections prepare_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
   const c10::SymInt images = boxes.sym_size(0);
   const int64_t row_bytes =
       4 * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
-  require_result_fits(check, "max_output", max_output, {images, max_output}, row_bytes,
-                      boxes.device());
+  check.result_fits("max_output", max_output, {images, max_output}, row_bytes, boxes.device());
   const at::TensorOptions integers = boxes.options().dtype(at::kLong);
   return {at::empty_symint({images, max_output, 4}, boxes.options()),
           at::empty_symint({images, max_output}, scores.options()),
@@ -83,11 +81,11 @@ at::Tensor prepare_box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& b
   check_boxes(check, "boxes1", boxes1, true);
   check_boxes(check, "boxes2", boxes2, true);
   check.same_dtype_and_device("boxes2", boxes2, "boxes1", boxes1);
-  const at::TensorOptions options = boxes1.options().dtype(wide_type(boxes1));
+  const at::TensorOptions options = boxes1.options().dtype(opmath_type(boxes1));
   if (!aligned) {
     const c10::SymDimVector shape{boxes1.sym_size(0), boxes2.sym_size(0)};
-    require_result_fits(check, "the rows of boxes1 and boxes2", c10::SymIntArrayRef(shape), shape,
-                        static_cast<int64_t>(options.dtype().itemsize()), boxes1.device());
+    check.result_fits("the rows of boxes1 and boxes2", c10::SymIntArrayRef(shape), shape,
+                      static_cast<int64_t>(options.dtype().itemsize()), boxes1.device());
     return at::empty_symint(shape, options);
   }
   check.require(are_equal(boxes1.sym_size(0), boxes2.sym_size(0)), "boxes2", boxes2.sym_sizes(),

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "ops/common/argument_checker.h"
+#include "ops/common/torch/checks.h"
 #include "ops/nms/nms.h"
 #include "ops/nms/problem.h"
 

@@ -60,22 +60,22 @@ struct alignas(16) Bounds {
   }
 
   SCENEOPS_INLINE void include(const Bounds& other) {
-    outline = {lesser(outline.x1, other.outline.x1), lesser(outline.y1, other.outline.y1),
-               greater(outline.x2, other.outline.x2), greater(outline.y2, other.outline.y2)};
-    width = greater(width, other.width);
-    height = greater(height, other.height);
-    quota = lesser(quota, other.quota);
-    rank = lesser(rank, other.rank);
-    least_label = lesser(least_label, other.least_label);
-    greatest_label = greater(greatest_label, other.greatest_label);
+    outline = {min(outline.x1, other.outline.x1), min(outline.y1, other.outline.y1),
+               max(outline.x2, other.outline.x2), max(outline.y2, other.outline.y2)};
+    width = max(width, other.width);
+    height = max(height, other.height);
+    quota = min(quota, other.quota);
+    rank = min(rank, other.rank);
+    least_label = min(least_label, other.least_label);
+    greatest_label = max(greatest_label, other.greatest_label);
   }
 };
 
 // An outline for a box that float32 cannot hold exactly. The margin covers the rounding of its
 // intersections, and keeps the product of two overlaps from underflowing.
 SCENEOPS_INLINE Outline outline_around(double x1, double y1, double x2, double y2) {
-  const double reach_x = greater(fabs(x1), fabs(x2));
-  const double reach_y = greater(fabs(y1), fabs(y2));
+  const double reach_x = max(fabs(x1), fabs(x2));
+  const double reach_y = max(fabs(y1), fabs(y2));
   if (!(reach_x < 0x1p60 && reach_y < 0x1p60)) return {-0x1p62F, -0x1p62F, 0x1p62F, 0x1p62F};
   const double margin = ((x2 - x1) + (y2 - y1)) * 0x1p-18 + 0x1p-60;
   const double margin_x = margin + reach_x * 0x1p-23;

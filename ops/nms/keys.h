@@ -37,8 +37,8 @@ SCENEOPS_INLINE Origin origin_among(const Hull& first, const Hull& second, const
   const Outline& a = first.outline;
   const Outline& b = second.outline;
   const Outline& c = third.outline;
-  return {greater(lesser(a.x1, b.x1), lesser(greater(a.x1, b.x1), c.x1)),
-          greater(lesser(a.y1, b.y1), lesser(greater(a.y1, b.y1), c.y1))};
+  return {max(min(a.x1, b.x1), min(max(a.x1, b.x1), c.x1)),
+          max(min(a.y1, b.y1), min(max(a.y1, b.y1), c.y1))};
 }
 
 // A centre in sixteenths of the power of two that has this biased exponent, ever coarser beyond a
@@ -47,10 +47,10 @@ SCENEOPS_INLINE uint32_t scaled_position(float low, float high, float origin, in
   constexpr int kMantissaBits = 14;
   constexpr float kFirstStep = 1 << kMantissaBits;
   constexpr uint32_t kMiddle = 1 << (kPositionBits - 1);
-  const auto unit = from_bits<float>(lesser(greater(exponent, 1), 254) << 23);
+  const auto unit = from_bits<float>(min(max(exponent, 1), 254) << 23);
   const float centre = low / 2 + high / 2 - origin;
   const uint32_t distance = bits_of(fabsf(centre) / unit * 16 + kFirstStep) - bits_of(kFirstStep);
-  const uint32_t steps = lesser(distance >> (23 - kMantissaBits), kMiddle - 1);
+  const uint32_t steps = min(distance >> (23 - kMantissaBits), kMiddle - 1);
   return centre < 0 ? kMiddle - 1 - steps : kMiddle + steps;
 }
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/nms/checks.h"
 #include "ops/nms/kernels.h"
 
@@ -40,8 +40,8 @@ class Operators {
                           static_cast<int>(scores.size(2)), boxes.dim() == 4};
       const at::Tensor given_boxes = boxes.contiguous();
       const at::Tensor given_scores = scores.contiguous();
-      const at::Tensor wide_boxes = widened(given_boxes);
-      const at::Tensor wide_scores = widened(given_scores);
+      const at::Tensor wide_boxes = to_opmath(given_boxes);
+      const at::Tensor wide_scores = to_opmath(given_scores);
       Kernels<kDevice>::detect(
           boxes.device(),
           {.layout = layout,
@@ -62,8 +62,8 @@ class Operators {
     at::Tensor ious = prepare_box_iou_rotated(boxes1, boxes2, aligned);
     if constexpr (kDevice != c10::DeviceType::Meta) {
       if (ious.numel() == 0) return ious;
-      const at::Tensor first = packed_wide(boxes1);
-      const at::Tensor second = packed_wide(boxes2);
+      const at::Tensor first = contiguous_opmath(boxes1);
+      const at::Tensor second = contiguous_opmath(boxes2);
       Kernels<kDevice>::rotated_ious(
           ious.device(), {reals_of(first), second.const_data_ptr(), ious.mutable_data_ptr(),
                           first.size(0), second.size(0), aligned});
@@ -83,7 +83,7 @@ class Operators {
 
   // Integers that are equal where the labels are. All NaNs count as one label.
   static at::Tensor integer_labels(const at::Tensor& idxs) {
-    if (!idxs.is_floating_point()) return packed(idxs, at::kLong);
+    if (!idxs.is_floating_point()) return contiguous_as(idxs, at::kLong);
     const at::Tensor values = idxs.to(at::kDouble);
     const at::Tensor bits = values.view(at::kLong).masked_fill(values.eq(0), 0);
     return bits.masked_fill_(values.isnan(), -1).contiguous();
@@ -95,8 +95,8 @@ class Operators {
     check_nms(name, boxes, scores, idxs);
     at::Tensor kept = allocate({boxes.size(0)}, at::kLong, boxes);
     if (kept.numel() == 0) return kept;
-    const at::Tensor wide_boxes = packed_wide(boxes);
-    const at::Tensor wide_scores = packed_wide(scores);
+    const at::Tensor wide_boxes = contiguous_opmath(boxes);
+    const at::Tensor wide_scores = contiguous_opmath(scores);
     const at::Tensor labels = idxs ? integer_labels(*idxs) : at::Tensor();
     const int64_t count =
         Kernels<kDevice>::suppress(boxes.device(),

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 #include "ops/nms/rotated_box.h"
 #include "ops/nms/rule.h"
 #include "ops/nms/upright_box.h"
@@ -82,7 +82,7 @@ struct Candidates {
 // Returns run(candidates), with the candidates in their own type.
 template <class Run>
 auto with_candidates(const Problem& problem, Run run) {
-  return with_real(problem.boxes.element_bytes, [&]<class T>(T) {
+  return dispatch_float(problem.boxes.element_bytes, [&]<class T>(T) {
     return problem.is_rotated ? run(Candidates<RotatedBox<T>>(problem))
                               : run(Candidates<UprightBox<T>>(problem));
   });

@@ -33,13 +33,11 @@ struct Window {
     const T rise = to.y - from.y;
     const T first_y = from.y + rise * ((first_x - from.x) / run);
     const T last_y = to.y + rise * ((last_x - to.x) / run);
-    return (first_x - last_x) * mean_clamped_y(lesser(first_y, last_y), greater(first_y, last_y));
+    return (first_x - last_x) * mean_clamped_y(min(first_y, last_y), max(first_y, last_y));
   }
 
  private:
-  SCENEOPS_INLINE static T clamped(T value, T reach) {
-    return lesser(greater(value, -reach), reach);
-  }
+  SCENEOPS_INLINE static T clamped(T value, T reach) { return min(max(value, -reach), reach); }
 
   // Over a y that rises evenly from `low` to `high`.
   SCENEOPS_INLINE T mean_clamped_y(T low, T high) const {
@@ -89,7 +87,7 @@ struct RotatedBox {
     const RotatedBox frame = is_smaller ? *this : other;
     const RotatedBox seen = (is_smaller ? other : *this).seen_from(frame);
     const T inside = seen.area_inside({frame.width / 2, frame.height / 2});
-    return lesser(greater<T>(0, inside), frame.area());
+    return min(max<T>(0, inside), frame.area());
   }
 
   SCENEOPS_INLINE T iou(const RotatedBox& other) const {

@@ -34,8 +34,8 @@ struct UprightBox {
   }
 
   SCENEOPS_INLINE T intersection(const UprightBox& other) const {
-    return greater<T>(0, lesser(x2, other.x2) - greater(x1, other.x1)) *
-           greater<T>(0, lesser(y2, other.y2) - greater(y1, other.y1));
+    return max<T>(0, min(x2, other.x2) - max(x1, other.x1)) *
+           max<T>(0, min(y2, other.y2) - max(y1, other.y1));
   }
 };
 

@@ -1,17 +1,14 @@
-// Input checks and output shapes, the same for CPU, CUDA and Meta. Each check_ function returns its
-// operator's result, not yet filled.
+// What the operators' host files share: their options and checks.
 
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <cmath>
 #include <string_view>
 
-#include "ops/common/argument_checker.h"
-#include "ops/common/result_size.h"
+#include "ops/common/torch/checks.h"
 #include "ops/roi_align/sampling.h"
 
 namespace sceneops::roi_align_ops {
@@ -25,23 +22,23 @@ struct Options {
 };
 
 // A symbolic size passes, so that it gains no guard; it is checked when it has a value.
-inline void require_between(const ArgumentChecker& check, std::string_view argument,
-                            const c10::SymInt& size, int64_t least, int64_t most) {
+inline void check_between(const ArgumentChecker& check, std::string_view argument,
+                          const c10::SymInt& size, int64_t least, int64_t most) {
   const int64_t value = size.is_symbolic() ? least : size.expect_int();
   check.require(least <= value && value <= most, argument, value, "be between ", least, " and ",
                 most);
 }
 
-inline void require_map_sizes(const ArgumentChecker& check, c10::SymIntArrayRef shape) {
-  require_between(check, "batch_size", shape[0], 0, kMaxMapSide);
-  require_between(check, "height", shape[2], 0, kMaxMapSide);
-  require_between(check, "width", shape[3], 0, kMaxMapSide);
-  require_between(check, "batch_size * height", shape[0] * shape[2], 0, kMaxMapSide);
+inline void check_map_sizes(const ArgumentChecker& check, c10::SymIntArrayRef shape) {
+  check_between(check, "batch_size", shape[0], 0, kMaxMapSide);
+  check_between(check, "height", shape[2], 0, kMaxMapSide);
+  check_between(check, "width", shape[3], 0, kMaxMapSide);
+  check_between(check, "batch_size * height", shape[0] * shape[2], 0, kMaxMapSide);
 }
 
 // `features` is the input or the gradient, whose name is `name`.
-inline void require_features_and_rois(const ArgumentChecker& check, std::string_view name,
-                                      const at::Tensor& features, const at::Tensor& rois) {
+inline void check_features_and_rois(const ArgumentChecker& check, std::string_view name,
+                                    const at::Tensor& features, const at::Tensor& rois) {
   check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
   check.floating(name, features);
   check.require(rois.dim() == 2 && are_equal(rois.sym_size(1), kRoiValues), "rois",
@@ -54,39 +51,28 @@ inline void require_features_and_rois(const ArgumentChecker& check, std::string_
                       ArgumentChecker::dtype_name(type), half ? ", or float32" : "");
 }
 
-inline void require_options(const ArgumentChecker& check, const Options& options) {
+inline void check_options(const ArgumentChecker& check, const Options& options) {
   check.require(std::isfinite(options.spatial_scale), "spatial_scale", options.spatial_scale,
                 "be finite");
-  require_between(check, "pooled_height", options.pooled_height, 1, kMaxPooledSide);
-  require_between(check, "pooled_width", options.pooled_width, 1, kMaxPooledSide);
+  check_between(check, "pooled_height", options.pooled_height, 1, kMaxPooledSide);
+  check_between(check, "pooled_width", options.pooled_width, 1, kMaxPooledSide);
   check.require(options.sampling_ratio <= kMaxSamplingRatio, "sampling_ratio",
                 options.sampling_ratio, "be at most ", kMaxSamplingRatio);
 }
 
-// `bin_bytes` is what the operator stores for each element of its output.
-inline at::Tensor check_forward(std::string_view name, const at::Tensor& input,
-                                const at::Tensor& rois, const Options& options, int64_t bin_bytes) {
+// Returns the output's shape. `bin_bytes` is what the operator stores for each of its elements.
+inline c10::SymDimVector check_forward(std::string_view name, const at::Tensor& input,
+                                       const at::Tensor& rois, const Options& options,
+                                       int64_t bin_bytes) {
   const ArgumentChecker check(name);
-  require_features_and_rois(check, "input", input, rois);
-  require_map_sizes(check, input.sym_sizes());
-  require_options(check, options);
-  const c10::SymDimVector shape{rois.sym_size(0), input.sym_size(1), options.pooled_height,
-                                options.pooled_width};
-  require_result_fits(check, "pooled_height and pooled_width", c10::SymIntArrayRef(shape).slice(2),
-                      shape, bin_bytes, input.device());
-  return at::empty_symint(shape, input.options());
-}
-
-inline at::Tensor check_backward(const at::Tensor& grad, const at::Tensor& rois,
-                                 const Options& options, c10::SymIntArrayRef input_shape) {
-  const ArgumentChecker check("_roi_align_backward");
-  require_features_and_rois(check, "grad", grad, rois);
-  require_options(check, options);
-  require_map_sizes(check, input_shape);
-  check.shape("grad", grad,
-              {rois.sym_size(0), input_shape[1], options.pooled_height, options.pooled_width},
-              "the output");
-  return at::empty_symint(input_shape, grad.options());
+  check_features_and_rois(check, "input", input, rois);
+  check_map_sizes(check, input.sym_sizes());
+  check_options(check, options);
+  c10::SymDimVector shape{rois.sym_size(0), input.sym_size(1), options.pooled_height,
+                          options.pooled_width};
+  check.result_fits("pooled_height and pooled_width", c10::SymIntArrayRef(shape).slice(2), shape,
+                    bin_bytes, input.device());
+  return shape;
 }
 
 // What the kernels need to know of a checked call. `maps` is the input or its gradient, and `bins`

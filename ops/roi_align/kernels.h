@@ -1,26 +1,51 @@
-// What each device provides. Arguments have been checked, and no tensor is empty.
+// RoIAlign's kernel entry points. Arguments have been checked, and no tensor is empty.
 
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include "ops/roi_align/maximum.h"
+#include "ops/common/accessor.h"
+#include "ops/common/device.h"
+#include "ops/roi_align/sampling.h"
 
 namespace sceneops::roi_align_ops {
 
-// cpu/ and cuda/ each define these for their own device type. `input` and `grad` have any strides,
-// `rois` is contiguous and of their wide type, and the result is contiguous and not yet filled.
-template <c10::DeviceType kDevice>
-struct Kernels {
-  static void forward(const Pooling& pooling, const at::Tensor& input, const at::Tensor& rois,
-                      const at::Tensor& output);
-  static void backward(const Pooling& pooling, const at::Tensor& grad, const at::Tensor& rois,
-                       const at::Tensor& grad_input);
-  // For float32 or float64.
-  static void maximum(c10::Device device, Scalar scalar, const MaximumParams& params);
+// In each of these, `rois` is contiguous and of the opmath type. Results are contiguous, and every
+// element is written.
+
+struct ForwardParams {
+  Pooling pooling;
+  Dtype dtype;
+  Accessor input;
+  const void* rois;
+  void* output;  // On the CPU, of the opmath type.
 };
 
-using CpuKernels = Kernels<c10::DeviceType::CPU>;
-using CudaKernels = Kernels<c10::DeviceType::CUDA>;
+void pool(Cpu cpu, const ForwardParams& params);
+void pool(const Gpu& gpu, const ForwardParams& params);
+
+// On the CPU, `dtype` is an opmath type and `grad` is contiguous.
+struct BackwardParams {
+  Pooling pooling;
+  Dtype dtype;
+  Accessor grad;
+  const void* rois;
+  void* grad_input;
+};
+
+void pool_backward(Cpu cpu, const BackwardParams& params);
+void pool_backward(const Gpu& gpu, const BackwardParams& params);
+
+// `dtype` is an opmath type. roi_align.h describes the three results.
+struct MaxParams {
+  Pooling pooling;
+  Dtype dtype;
+  Accessor input;
+  const void* rois;
+  void* output;
+  int64_t* pixels;
+  void* fractions;
+};
+
+void pool_max(Cpu cpu, const MaxParams& params);
+void pool_max(const Gpu& gpu, const MaxParams& params);
 
 }  // namespace sceneops::roi_align_ops

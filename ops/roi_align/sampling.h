@@ -106,7 +106,7 @@ SCENEOPS_INLINE Roi<T> read_roi(const Pooling& pooling, const T* rois, int64_t i
 // The pixel at or before a position of at most `size`.
 template <class T>
 SCENEOPS_INLINE int pixel_before(T position, int size) {
-  return lesser(static_cast<int>(greater(position, T{0})), size - 1);
+  return min(static_cast<int>(max(position, T{0})), size - 1);
 }
 
 // A span that holds every tap of the axis's bins, on a map of `size` pixels.
@@ -118,7 +118,7 @@ SCENEOPS_INLINE Span reach(const Axis<T>& axis, int bins, int size) {
   const T highest = axis.position(inverted ? 0 : bins - 1, axis.samples - 1);
   const auto limit = static_cast<T>(size);
   if (highest < -1 || lowest > limit) return {};
-  return {pixel_before(lowest, size), lesser(pixel_before(lesser(highest, limit), size) + 2, size)};
+  return {pixel_before(lowest, size), min(pixel_before(min(highest, limit), size) + 2, size)};
 }
 
 // A span that holds every bin with a tap within `window`.

@@ -1,41 +1,47 @@
-// One check for each operator, on symbolic sizes, so that it serves CPU, CUDA and Meta alike.
+// The checks that several of the voxel operators share.
 
 #pragma once
 
 #include <string_view>
 
-#include "ops/voxel/grid.h"
-#include "ops/voxel/reduction.h"
-#include "ops/voxel/voxel.h"
+#include "ops/common/torch/checks.h"
+#include "ops/voxel/kernels.h"
 
 namespace sceneops::voxel_ops {
 
-VoxelGrid check_voxelize_dynamic(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                                 at::ArrayRef<double> point_range);
-VoxelGrid check_voxelize(const at::Tensor& points, at::ArrayRef<double> voxel_size,
-                         at::ArrayRef<double> point_range, const c10::SymInt& max_points,
-                         const c10::SymInt& max_voxels, bool is_padded);
+// Every axis but the last counts points.
+inline void check_point_limit(const ArgumentChecker& check, std::string_view name,
+                              const at::Tensor& tensor) {
+  const c10::SymInt rows = tensor.sym_size(0) * (tensor.dim() == 3 ? tensor.sym_size(1) : 1);
+  check.require(is_at_most(rows, kMaxPoints), name, tensor.sym_sizes(), "have at most ", kMaxPoints,
+                " rows");
+}
 
-void check_dynamic_scatter(const at::Tensor& feats, const at::Tensor& coors,
-                           std::string_view reduce);
-void check_group_points(const at::Tensor& coors);
+inline void check_integers(const ArgumentChecker& check, const at::Tensor& coors) {
+  check.integers("coors", coors);
+  check_point_limit(check, "coors", coors);
+}
+
+// A row for each of those of `other`.
+inline void check_features(const ArgumentChecker& check, std::string_view name,
+                           const at::Tensor& feats, std::string_view other_name,
+                           const at::Tensor& other) {
+  check.require(feats.dim() == 2 && are_equal(feats.sym_size(0), other.sym_size(0)), name,
+                feats.sym_sizes(), "have shape (", other.sym_size(0), ", C), to match ",
+                other_name);
+  check.floating(name, feats);
+  check.same_device(name, feats, other_name, other);
+}
 
 // `name` is the operator's.
-Grouping grouping_of(std::string_view name, at::TensorList tensors);
-Reduction reduction_named(std::string_view name, std::string_view reduce);
-
-// These also allocate the result.
-
-at::Tensor prepare_voxels(const at::Tensor& points, int64_t count, int64_t max_points);
-at::Tensor prepare_padded_voxels(const at::Tensor& points, const c10::SymInt& max_points,
-                                 const c10::SymInt& max_voxels);
-at::Tensor prepare_reduce_groups(const at::Tensor& feats, const Grouping& grouping);
-at::Tensor prepare_gather_voxels(const at::Tensor& voxel_feats, const Grouping& grouping);
-at::Tensor prepare_max_backward(const at::Tensor& grad, const at::Tensor& feats,
-                                const at::Tensor& maxima, const Grouping& grouping);
-at::Tensor prepare_scatter_pillars(const at::Tensor& features, const at::Tensor& coors,
-                                   const c10::SymInt& batch_size, const c10::SymInt& height,
-                                   const c10::SymInt& width, bool channels_last);
-at::Tensor prepare_scatter_pillars_backward(const at::Tensor& grad, const at::Tensor& coors);
+inline Reduction reduction_named(std::string_view name, std::string_view reduce) {
+  if (reduce == "sum") return Reduction::kSum;
+  if (reduce == "mean") return Reduction::kMean;
+  if (reduce != "max") {
+    ArgumentChecker(name).require(false, "reduce", c10::str('"', reduce, '"'),
+                                  R"(be "sum", "mean" or "max")");
+  }
+  return Reduction::kMax;
+}
 
 }  // namespace sceneops::voxel_ops

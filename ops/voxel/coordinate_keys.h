@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ops/common/accessor.h"
 #include "ops/common/sort_keys.h"
-#include "ops/voxel/jobs.h"
 
 namespace sceneops::voxel_ops {
 

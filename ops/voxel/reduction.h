@@ -10,7 +10,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "ops/voxel/jobs.h"
+#include "ops/common/accessor.h"
 
 namespace sceneops::voxel_ops {
 
@@ -69,7 +69,7 @@ struct Groups {
   }
 
   SCENEOPS_INLINE int clamped(int64_t position, int least) const {
-    return static_cast<int>(lesser<int64_t>(greater<int64_t>(position, least), points));
+    return static_cast<int>(min<int64_t>(max<int64_t>(position, least), points));
   }
 };
 
@@ -82,10 +82,10 @@ struct ReductionStep {
   void* voxel_feats;
   int level;
 
-  SCENEOPS_INLINE int tasks() const { return level > 0 ? groups.slots_at(level) : groups.voxels; }
+  SCENEOPS_INLINE int items() const { return level > 0 ? groups.slots_at(level) : groups.voxels; }
 
-  SCENEOPS_INLINE Span span_of(int task) const {
-    return level > 0 ? groups.run_in(level, task) : groups.members(task);
+  SCENEOPS_INLINE Span span_of(int item) const {
+    return level > 0 ? groups.run_in(level, item) : groups.members(item);
   }
 
   // Calls add_runs(first row, count) for the finished runs that make up most of the span, and
@@ -125,14 +125,5 @@ SCENEOPS_INLINE Value reduced(Value total, Value value) {
     return total + value;
   }
 }
-
-// Gives each maximum's gradient to the first point that equals it.
-struct MaxGradientJob {
-  Groups groups;
-  Matrix feats;
-  const void* maxima;
-  const void* grad;
-  void* grad_feats;
-};
 
 }  // namespace sceneops::voxel_ops

@@ -42,7 +42,7 @@ template <class Lanes>
 SCENEOPS_INLINE Lanes least_of(const Lanes (&keys)[kLeafPoints]) {
   Lanes result = keys[0];
 #pragma GCC unroll 16
-  for (int i = 1; i < kLeafPoints; ++i) result = least(result, keys[i]);
+  for (int i = 1; i < kLeafPoints; ++i) result = vmin(result, keys[i]);
   return result;
 }
 
@@ -59,7 +59,7 @@ class BestOne {
     if (simd::lanes_where(nearest.keys <= best_.keys) == 0) return;
 #pragma GCC unroll 16
     for (int i = 0; i < kLeafPoints; ++i) {
-      const Keys<T> lower = least(nearest.indices, Keys<T>{} + leaf.indices[i]);
+      const Keys<T> lower = vmin(nearest.indices, Keys<T>{} + leaf.indices[i]);
       nearest.indices = keys[i] == nearest.keys ? lower : nearest.indices;
     }
     best_ = Neighbours<T>::where(nearest < best_, nearest, best_);
@@ -109,7 +109,7 @@ class BestFew {
  private:
   SCENEOPS_INLINE void insert(const Neighbours<T> candidate) {
     // Ranks that are still empty in every lane need not move.
-    int rank = lesser(filled_++, k_ - 1);
+    int rank = min(filled_++, k_ - 1);
     Neighbours<T> here = Neighbours<T>::where(candidate < ranks_[rank], candidate, ranks_[rank]);
     for (; rank > 0; --rank) {
       const Neighbours<T> above = ranks_[rank - 1];

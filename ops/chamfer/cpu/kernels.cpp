@@ -14,7 +14,7 @@ namespace {
 
 // The number of neighbours that exist.
 int found_count(const Problem& problem, int64_t cloud) {
-  return static_cast<int>(lesser<int64_t>(problem.k, problem.targets.length(cloud)));
+  return static_cast<int>(min<int64_t>(problem.k, problem.targets.length(cloud)));
 }
 
 template <class T>
@@ -50,9 +50,9 @@ void scan_cloud(const Problem& problem, int64_t cloud) {
   const int k = found_count(problem, cloud);
   const int64_t cost = 32 * int64_t{k} + length * dims / 8;
   parallel_ranges(problem.queries.length(cloud), cost, [&](int64_t begin, int64_t end) {
-    std::vector<Neighbour<T>> found(lesser(end - begin, kBatch) * k);
+    std::vector<Neighbour<T>> found(min(end - begin, kBatch) * k);
     for (int64_t first = begin; first < end; first += kBatch) {
-      const auto count = static_cast<int>(lesser(end - first, kBatch));
+      const auto count = static_cast<int>(min(end - first, kBatch));
       const T* queries = problem.queries.point<T>(cloud, static_cast<int>(first), dims);
       scan({length, dims, coordinates.get()}, queries, count, k, found.data());
       for (int64_t i = 0; i < count; ++i) write_row(problem, cloud, first + i, &found[i * k], k);
@@ -100,9 +100,9 @@ void walk_pair(const Problem& problem, int64_t cloud) {
   };
   // A thread builds each tree, unless the larger is enough to share among more than that.
   constexpr int kLeastToShare = 32768;
-  const int smaller = lesser(sides[0]->length(cloud), sides[1]->length(cloud));
-  const int larger = greater(sides[0]->length(cloud), sides[1]->length(cloud));
-  if (larger >= kLeastToShare && (at::get_num_threads() > 2 || larger / 2 > smaller)) {
+  const int smaller = min(sides[0]->length(cloud), sides[1]->length(cloud));
+  const int larger = max(sides[0]->length(cloud), sides[1]->length(cloud));
+  if (larger >= kLeastToShare && (thread_count() > 2 || larger / 2 > smaller)) {
     build(0, 2);
   } else {
     parallel_ranges(2, 128 * int64_t{smaller}, build);
@@ -116,7 +116,7 @@ bool is_worth_pruning(const Problem& problem, int64_t queries, int64_t targets) 
   constexpr double kSetUp = 6e4;
   constexpr double kEachPointOfATree = 200;
   constexpr double kEachPlaceOfAHeap = 200;
-  const auto places = static_cast<double>(lesser(problem.k, targets) - 1);
+  const auto places = static_cast<double>(min(problem.k, targets) - 1);
   const double scans = problem.is_mutual() ? 2 : 1;
   // A walk pays for whole leaves of queries.
   return problem.dims <= kTreeDims && queries >= int64_t{2} * kLeafPoints &&
@@ -142,13 +142,13 @@ template <>
 void CpuKernels::search(c10::Device /*device*/, const Problem& problem) {
   const auto search_pairs = [&](int64_t begin, int64_t end) {
     for (int64_t cloud = begin; cloud < end; ++cloud) {
-      with_real(problem.element_bytes, [&]<class T>(T) { cpu::search_pair<T>(problem, cloud); });
+      dispatch_float(problem.element_bytes,
+                     [&]<class T>(T) { cpu::search_pair<T>(problem, cloud); });
     }
   };
   // Threads take whole pairs where there are enough to share evenly, and else parts of each.
   constexpr int kPairsPerThread = 4;
-  if (problem.batch < kPairsPerThread * at::get_num_threads())
-    return search_pairs(0, problem.batch);
+  if (problem.batch < kPairsPerThread * thread_count()) return search_pairs(0, problem.batch);
   parallel_ranges(problem.batch, int64_t{64} * (problem.queries.size + problem.targets.size),
                   search_pairs);
 }
@@ -168,7 +168,7 @@ void CpuKernels::gradients(c10::Device /*device*/, const GradientJob& job) {
     }
   };
   parallel_ranges(problem.batch, size * problem.dims * problem.k, [&](int64_t begin, int64_t end) {
-    with_real(problem.element_bytes, [&](auto zero) { spread_clouds(begin, end, zero); });
+    dispatch_float(problem.element_bytes, [&](auto zero) { spread_clouds(begin, end, zero); });
   });
 }
 

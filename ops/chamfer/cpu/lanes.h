@@ -7,11 +7,11 @@
 
 namespace sceneops::chamfer_ops::cpu {
 
-using simd::greatest;
 using simd::kLanes;
-using simd::least;
 using simd::load;
 using simd::Vector;
+using simd::vmax;
+using simd::vmin;
 
 template <class T>
 using Keys = Vector<Key<T>>;
@@ -19,7 +19,7 @@ using Keys = Vector<Key<T>>;
 template <int kNorm, class T>
 SCENEOPS_INLINE Vector<T> add_axes(Vector<T> sums, Vector<T> differences) {
   if constexpr (kNorm == 2) {
-    return simd::fused_multiply_add<T>(differences, differences, sums);
+    return simd::fma<T>(differences, differences, sums);
   } else {
     constexpr auto kMagnitude = static_cast<Key<T>>(~BitsOf<T>{0} >> 1);
     return sums + reinterpret_cast<Vector<T>>(reinterpret_cast<Keys<T>>(differences) & kMagnitude);

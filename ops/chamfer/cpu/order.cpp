@@ -27,8 +27,8 @@ Frame<T> frame_of(const Point& point, int count, int dims) {
 // So many that a cell holds a point or two, even if the points lie on a surface.
 int axis_bits_for(int count, int dims, int index_bits) {
   constexpr int kBitsForBands = 4;
-  const int for_bulk = dims == 1 ? bits_to_hold(count) : bits_to_hold(count) / 2 - 1;
-  return std::clamp(kBitsForBands + for_bulk, 5, lesser((63 - index_bits) / dims, 27));
+  const int for_bulk = dims == 1 ? bit_width(count) : bit_width(count) / 2 - 1;
+  return std::clamp(kBitsForBands + for_bulk, 5, min((63 - index_bits) / dims, 27));
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ template <class T>
 CurveOrder<T>::CurveOrder(const T* points, int length, int dims)
     : points_(points),
       dims_(dims),
-      index_bits_(bits_to_hold(length - 1)),
+      index_bits_(bit_width(length - 1)),
       items_(std::make_unique_for_overwrite<Item[]>(length)) {
   constexpr int kRounds = 3;
   std::iota(items_.get(), items_.get() + length, 0);

@@ -1,5 +1,5 @@
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/rows.cuh"
+#include "ops/common/cuda/for_each.cuh"
 
 namespace sceneops::chamfer_ops::cuda {
 namespace {
@@ -18,8 +18,8 @@ struct Spread {
 
 cudaError_t launch_gradients(const Gpu& gpu, const GradientJob& job) {
   const int size = job.problem.queries.size;
-  return for_each_unit(gpu, int64_t{job.problem.batch} * size, job.problem.dims,
-                       Spread{job, Divider(size)});
+  return for_each_in_rows(gpu, int64_t{job.problem.batch} * size, job.problem.dims,
+                          Spread{job, Divider(size)});
 }
 
 }  // namespace sceneops::chamfer_ops::cuda

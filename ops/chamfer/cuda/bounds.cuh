@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/chamfer/cuda/forest.h"
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 
 namespace sceneops::chamfer_ops::cuda {
 
@@ -29,11 +29,11 @@ __device__ __forceinline__ Node<T> bounds_of_warp(Node<T> node) {
   for (int step = 1; step < kWarpSize; step *= 2) {
 #pragma unroll
     for (int axis = 0; axis < kTreeDims; ++axis) {
-      node.low[axis] = lesser(node.low[axis], from_lane(node.low[axis], lane_index() ^ step));
-      node.high[axis] = greater(node.high[axis], from_lane(node.high[axis], lane_index() ^ step));
+      node.low[axis] = min(node.low[axis], shuffle(node.low[axis], lane_index() ^ step));
+      node.high[axis] = max(node.high[axis], shuffle(node.high[axis], lane_index() ^ step));
     }
   }
-  node.least_index = static_cast<int>(least_in_warp(node.least_index));
+  node.least_index = static_cast<int>(warp_min(node.least_index));
   return node;
 }
 

@@ -2,7 +2,7 @@
 
 #include "ops/chamfer/cuda/bounds.cuh"
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/sort.cuh"
+#include "ops/common/cuda/radix_sort.cuh"
 #include "ops/common/divider.h"
 
 namespace sceneops::chamfer_ops::cuda {
@@ -40,7 +40,7 @@ struct CurveKeys {
     const bool is_target = point < target_points();
     const Side side = is_target ? problem.targets : problem.queries;
     int cloud = is_target ? point : point - target_points();
-    const int index = is_target ? target_size.take_digit(cloud) : query_size.take_digit(cloud);
+    const int index = is_target ? target_size.divmod(cloud) : query_size.divmod(cloud);
     const unsigned tree = is_target ? cloud : problem.batch + cloud;
     if (index >= side.length(cloud)) return {tree, largest(1)};
     const T* const position = side.point<T>(cloud, index, problem.dims);
@@ -61,7 +61,7 @@ __device__ __forceinline__ int warp_in_grid() {
 }
 
 __device__ __forceinline__ int warps_in_grid() {
-  return kWarps * gridDim.x;
+  return kCooperativeWarps * gridDim.x;
 }
 
 // A lane takes one sample.
@@ -81,11 +81,11 @@ __device__ __forceinline__ Frame<T> frame_of(const Side& side, int cloud, int64_
     int rank = 0;
 #pragma unroll 8
     for (int lane = 0; lane < kWarpSize; ++lane) {
-      const T other = from_lane(own, lane);
+      const T other = shuffle(own, lane);
       rank += other < own || (other == own && lane < lane_index());
     }
     frame.add_axis(axis,
-                   [&](int wanted) { return from_lane(own, __ffs(ballot(rank == wanted)) - 1); });
+                   [&](int wanted) { return shuffle(own, __ffs(ballot(rank == wanted)) - 1); });
   }
   return frame;
 }
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildJ
     const Frame<T> frame = frame_of<T>(side, is_target ? tree : tree - problem.batch, problem.dims);
     if (lane_index() == 0) job.keys.frames[tree] = frame;
   }
-  sync_grid();
+  grid_sync();
 
   const SortedPoints sorted(job.keys, job.sort, [](int) {});
   const int target_leaves = forests.targets.leaf_count();
@@ -159,9 +159,9 @@ __global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildJ
                 leaf - target_leaves);
     }
   }
-  const int top = greater(forests.targets.top, problem.is_mutual() ? forests.queries.top : 0);
+  const int top = max(forests.targets.top, problem.is_mutual() ? forests.queries.top : 0);
   for (int level = 1; level <= top; ++level) {
-    sync_grid();
+    grid_sync();
     bound_level(forests.targets, level);
     if (problem.is_mutual()) bound_level(forests.queries, level);
   }
@@ -171,20 +171,20 @@ __global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildJ
 int unused_curve_bits(const Problem& problem, int trees, int points) {
   // A line's places are in the low bits.
   if (problem.dims == 1) return 0;
-  const int tree_bits = bits_to_hold(trees - 1);
-  const int size_bits = bits_to_hold(greater(problem.queries.size, problem.targets.size));
+  const int tree_bits = bit_width(trees - 1);
+  const int size_bits = bit_width(max(problem.queries.size, problem.targets.size));
   // Enough to part the points of a surface, with a level to spare.
   const int wanted = round_up(tree_bits + 3 * size_bits / 2 + 3, kDigitBits) - tree_bits;
   // A key that does not fit beside its point's index would have to be computed twice.
-  const int room = 63 - tree_bits - bits_to_hold(points - 1);
-  return greater(curve_bits(problem.dims) - lesser(wanted, greater(room, 3 * kDigitBits)), 0);
+  const int room = 63 - tree_bits - bit_width(points - 1);
+  return max(curve_bits(problem.dims) - min(wanted, max(room, 3 * kDigitBits)), 0);
 }
 
 }  // namespace
 
 template <class T>
 cudaError_t build_forests(const Gpu& gpu, const Problem& problem, const Forests<T>& forests,
-                          Carver& memory) {
+                          Workspace& memory) {
   const int trees = forests.targets.clouds + forests.queries.clouds;
   const int points =
       forests.targets.clouds * forests.targets.size + forests.queries.clouds * forests.queries.size;
@@ -194,11 +194,11 @@ cudaError_t build_forests(const Gpu& gpu, const Problem& problem, const Forests<
        memory.take<Frame<T>>(trees), unused_curve_bits(problem, trees, points)},
       forests,
       SortMemory(memory, points, blocks)};
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
   return launch_cooperative(build_kernel<T>, gpu, blocks, kCooperativeThreads, job);
 }
 
-template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<float>&, Carver&);
-template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<double>&, Carver&);
+template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<float>&, Workspace&);
+template cudaError_t build_forests(const Gpu&, const Problem&, const Forests<double>&, Workspace&);
 
 }  // namespace sceneops::chamfer_ops::cuda

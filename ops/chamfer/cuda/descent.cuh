@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/chamfer/cuda/forest.h"
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 
 namespace sceneops::chamfer_ops::cuda {
 
@@ -72,7 +72,7 @@ __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trai
   const auto rate_children = [&] {
     const int index = parent * kFanOut + lane_index();
     // Loading regardless keeps the node's two halves in flight together.
-    const Node<T> node = nodes[lesser(index, forest.nodes_at(level) - 1)];
+    const Node<T> node = nodes[min(index, forest.nodes_at(level) - 1)];
     Child<T> child = searcher.rate(node);
     if ((index >= forest.nodes_at(level)) | (node.least_index == kNoPoint))
       child.turn = Child<T>::kNever;
@@ -80,7 +80,7 @@ __device__ __forceinline__ bool descend(const Forest<T>& forest, int cloud, Trai
   };
 
   for (Child<T> own = rate_children();;) {
-    const unsigned turn = least_in_warp(own.bound < searcher.reach() ? own.turn : Child<T>::kNever);
+    const unsigned turn = warp_min(own.bound < searcher.reach() ? own.turn : Child<T>::kNever);
     if (turn == Child<T>::kNever) {
       if (level == forest.top) return true;
       nodes += forest.nodes_at(level++);

@@ -5,7 +5,7 @@
 
 #include "ops/chamfer/curve.h"
 #include "ops/chamfer/problem.h"
-#include "ops/common/cuda/carver.h"
+#include "ops/common/cuda/runtime.h"
 
 namespace sceneops::chamfer_ops::cuda {
 
@@ -31,7 +31,7 @@ struct alignas(16) Node {
 template <class T>
 struct Forest {
   // With no clouds it takes no memory.
-  Forest(Carver& memory, int clouds, int size) : clouds(clouds), size(size) {
+  Forest(Workspace& memory, int clouds, int size) : clouds(clouds), size(size) {
     while (nodes_at(top) > kFanOut) top_offset += nodes_at(top++);
     nodes_per_tree = top_offset + nodes_at(top);
     leaves = memory.take<Leaf<T>>(int64_t{clouds} * nodes_at(0));
@@ -60,7 +60,7 @@ struct Forest {
 // The queries' forest has no clouds unless the search needs it.
 template <class T>
 struct Forests {
-  Forests(Carver& memory, const Problem& problem, bool has_query_trees)
+  Forests(Workspace& memory, const Problem& problem, bool has_query_trees)
       : queries(memory, has_query_trees ? problem.batch : 0, problem.queries.size),
         targets(memory, problem.batch, problem.targets.size) {}
 

@@ -3,8 +3,8 @@
 #include "ops/chamfer/kernels.h"
 
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/device_scope.h"
-#include "ops/common/cuda/memory.h"
+#include "ops/common/cuda/runtime.h"
+#include "ops/common/torch/launch.h"
 
 namespace sceneops::chamfer_ops {
 namespace cuda {
@@ -38,21 +38,22 @@ bool is_worth_pruning(const Problem& problem) {
 }
 
 template <class T>
-void search_forests(const Gpu& gpu, const Problem& problem, Carver& memory) {
+void search_forests(const Gpu& gpu, const Problem& problem, Workspace& memory) {
   const bool is_tuned = has_tuned_kernels(problem);
   const Forests<T> forests(memory, problem, is_tuned || problem.is_mutual());
   check(build_forests(gpu, problem, forests, memory));
   if constexpr (std::is_same_v<T, float>) {
     if (is_tuned) return check(launch_nearest(gpu, problem, forests, memory));
   }
-  if (memory.is_only_counting()) return;
+  if (memory.is_sizing()) return;
   check(launch_knn_in_forest(gpu, problem, forests.targets));
   if (problem.is_mutual()) check(launch_knn_in_forest(gpu, problem.reversed(), forests.queries));
 }
 
-void search(const Gpu& gpu, const Problem& problem, Carver& memory) {
+void search(const Gpu& gpu, const Problem& problem, Workspace& memory) {
   if (is_worth_pruning(problem)) {
-    with_real(problem.element_bytes, [&]<class T>(T) { search_forests<T>(gpu, problem, memory); });
+    dispatch_float(problem.element_bytes,
+                   [&]<class T>(T) { search_forests<T>(gpu, problem, memory); });
   } else if (has_tuned_kernels(problem)) {
     check(launch_tiled(gpu, problem, memory));
   } else {
@@ -66,14 +67,14 @@ void search(const Gpu& gpu, const Problem& problem, Carver& memory) {
 
 template <>
 void CudaKernels::search(c10::Device device, const Problem& problem) {
-  const DeviceScope scope(device);
+  const GpuScope scope(device);
   const Gpu gpu = scope.gpu();
-  with_carver([&](Carver& memory) { cuda::search(gpu, problem, memory); });
+  with_workspace([&](Workspace& memory) { cuda::search(gpu, problem, memory); });
 }
 
 template <>
 void CudaKernels::gradients(c10::Device device, const GradientJob& job) {
-  const DeviceScope scope(device);
+  const GpuScope scope(device);
   check(cuda::launch_gradients(scope.gpu(), job));
 }
 

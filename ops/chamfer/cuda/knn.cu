@@ -3,7 +3,7 @@
 
 #include "ops/chamfer/cuda/descent.cuh"
 #include "ops/chamfer/cuda/launchers.h"
-#include "ops/common/cuda/rows.cuh"
+#include "ops/common/cuda/for_each.cuh"
 #include "ops/common/divider.h"
 
 namespace sceneops::chamfer_ops::cuda {
@@ -30,20 +30,20 @@ class Ranking {
     if (__popc(lanes) > kMostToInsert) {
       merge(is_better ? candidate : Neighbour<T>::none());
     } else {
-      while (lanes != 0) insert(from_lane(candidate, take_bit(lanes)));
+      while (lanes != 0) insert(shuffle(candidate, take_bit(lanes)));
     }
-    worst_ = from_lane(own_, wanted_ - 1);
+    worst_ = shuffle(own_, wanted_ - 1);
   }
 
  private:
   __device__ __forceinline__ void insert(Neighbour<T> entry) {
-    const Neighbour<T> before = from_lane(own_, lane_index() - 1);
+    const Neighbour<T> before = shuffle(own_, lane_index() - 1);
     const Neighbour<T> moved = (lane_index() > 0) & (entry < before) ? before : entry;
     own_ = entry < own_ ? moved : own_;
   }
 
   static __device__ __forceinline__ void exchange(Neighbour<T>& entry, int step, bool rises) {
-    const Neighbour<T> other = from_lane(entry, lane_index() ^ step);
+    const Neighbour<T> other = shuffle(entry, lane_index() ^ step);
     const bool keeps_lesser = ((lane_index() & step) == 0) == rises;
     entry = (other < entry) == keeps_lesser ? other : entry;
   }
@@ -56,7 +56,7 @@ class Ranking {
       for (int step = size / 2; step > 0; step /= 2)
         exchange(entry, step, (lane_index() & size) != 0);
     }
-    own_ = lesser(entry, own_);
+    own_ = min(entry, own_);
 #pragma unroll
     for (int step = kWarpSize / 2; step > 0; step /= 2) exchange(own_, step, true);
   }
@@ -73,12 +73,12 @@ __device__ __forceinline__ void rank_neighbours(const Problem& problem, const Di
                                                 Search search) {
   const int row = blockIdx.x * kWarps + warp_index();
   int cloud = row;
-  const int index = cloud_size.take_digit(cloud);
+  const int index = cloud_size.divmod(cloud);
   if (cloud >= problem.batch || index >= problem.queries.length(cloud)) return;
-  const auto k = static_cast<int>(lesser<int64_t>(problem.k, problem.targets.length(cloud)));
+  const auto k = static_cast<int>(min<int64_t>(problem.k, problem.targets.length(cloud)));
   Neighbour<T> last{-1, -1};
   for (int first = 0; first < k; first += kWarpSize) {
-    Ranking<T> ranking(lesser(k - first, kWarpSize), last);
+    Ranking<T> ranking(min(k - first, kWarpSize), last);
     search(cloud, problem.queries.point<T>(cloud, index, problem.dims), ranking);
     const int rank = first + lane_index();
     if (rank < k) problem.queries.write(row * problem.k + rank, ranking.own());
@@ -104,7 +104,7 @@ struct QuerySearcher {
   }
 
   __device__ __forceinline__ Neighbour<T> reach() const { return ranking.worst(); }
-  __device__ __forceinline__ unsigned takers(const Node<T>&) const { return kWholeWarp; }
+  __device__ __forceinline__ unsigned takers(const Node<T>&) const { return kFullMask; }
 
   __device__ __forceinline__ bool scan(const Leaf<T>& leaf, unsigned /*takers*/) {
     T sum = 0;
@@ -185,13 +185,13 @@ cudaError_t launch_knn_in_forest(const Gpu& gpu, const Problem& problem, const F
 template cudaError_t launch_knn_in_forest(const Gpu&, const Problem&, const Forest<float>&);
 template cudaError_t launch_knn_in_forest(const Gpu&, const Problem&, const Forest<double>&);
 
-cudaError_t launch_knn_over_all(const Gpu& gpu, const Problem& problem, Carver& memory) {
-  return with_real(problem.element_bytes, [&]<class T>(T) -> cudaError_t {
+cudaError_t launch_knn_over_all(const Gpu& gpu, const Problem& problem, Workspace& memory) {
+  return dispatch_float(problem.element_bytes, [&]<class T>(T) -> cudaError_t {
     const int64_t planes = problem.batch * problem.dims;
     const AllJob<T> job{problem, Divider(problem.queries.size),
                         memory.take<T>(planes * problem.targets.size)};
-    if (memory.is_only_counting()) return cudaSuccess;
-    const cudaError_t copied = for_each_unit(gpu, planes, problem.targets.size, job);
+    if (memory.is_sizing()) return cudaSuccess;
+    const cudaError_t copied = for_each_in_rows(gpu, planes, problem.targets.size, job);
     if (copied != cudaSuccess) return copied;
     return launch_for_each_query(problem.norm == 2 ? all_kernel<T, 2> : all_kernel<T, 1>, gpu, job);
   });

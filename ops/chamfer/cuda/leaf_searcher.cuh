@@ -30,11 +30,11 @@ class LeafSearcher {
       : query_(query), stage_(stage), budget_(budget) {
     const bool is_served = has_bit(lanes, lane_index());
     box_ = bounds_of_warp(is_served ? node_of(query.point, 0) : empty_node<float>());
-    const int middle = lowest_bit(ballot(is_served && lanes_before(lanes) == __popc(lanes) / 2));
+    const int middle = countr_zero(ballot(is_served && lanes_before(lanes) == __popc(lanes) / 2));
     bool differs = false;
 #pragma unroll
     for (int axis = 0; axis < kTreeDims; ++axis) {
-      middle_[axis] = from_lane(query.point[axis], middle);
+      middle_[axis] = shuffle(query.point[axis], middle);
       differs |= query.point[axis] != middle_[axis];
     }
     searching_lane_ = !is_served ? -1 : lane_index();
@@ -47,7 +47,7 @@ class LeafSearcher {
 
   // The whole warp calls it.
   __device__ __forceinline__ Found best() const {
-    return from_lane(best_, searching_lane_);
+    return shuffle(best_, searching_lane_);
   }
 
   __device__ __forceinline__ int budget() const {
@@ -80,7 +80,7 @@ class LeafSearcher {
   // The budget is tested last, so that each query has a neighbour for a later search to start from.
   __device__ __forceinline__ bool scan(const Leaf<float>& leaf, unsigned takers) {
     const int count = __popc(takers);
-    budget_ -= kLoadCost + lesser(count, kWholeScanCost);
+    budget_ -= kLoadCost + min(count, kWholeScanCost);
     if (count < kWholeScanCost) {
       scan_in_turns(leaf, takers);
     } else {
@@ -102,21 +102,21 @@ class LeafSearcher {
       const Quad query = stage_.queries[lane];
       const unsigned distance = distance_bits<kNorm, kTreeDims>(
           [&](int axis) { return query[axis]; }, [&](int axis) { return target.point[axis]; });
-      const unsigned least = least_in_warp(distance);
-      const unsigned first = least_in_warp(distance == least ? index : kNoPoint);
+      const unsigned least = warp_min(distance);
+      const unsigned first = warp_min(distance == least ? index : kNoPoint);
       if (lane == lane_index()) {
         own_least = least;
         own_index = static_cast<int>(first);
       }
     } while (takers != 0);
-    best_ = lesser(Found{key_of(from_bits<float>(own_least)), own_index}, best_);
+    best_ = min(Found{key_of(from_bits<float>(own_least)), own_index}, best_);
   }
 
   __device__ __forceinline__ void scan_at_once(const Leaf<float>& leaf) {
     Leaf<float>& staged = stage_.targets;
-    const auto part = reinterpret_cast<const Pack<unsigned, 4>*>(&leaf)[lane_index()];
+    const auto part = reinterpret_cast<const Vector<unsigned, 4>*>(&leaf)[lane_index()];
     __syncwarp();
-    reinterpret_cast<Pack<unsigned, 4>*>(&staged)[lane_index()] = part;
+    reinterpret_cast<Vector<unsigned, 4>*>(&staged)[lane_index()] = part;
     __syncwarp();
 
     unsigned distances[kFanOut];
@@ -126,7 +126,7 @@ class LeafSearcher {
       Quad points[kTreeDims];
 #pragma unroll
       for (int axis = 0; axis < kTreeDims; ++axis) {
-        points[axis] = load_pack<4>(staged.coordinates[axis] + first);
+        points[axis] = load_vector<4>(staged.coordinates[axis] + first);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -138,22 +138,22 @@ class LeafSearcher {
       least = least_of(least, distances[first + 2], distances[first + 3]);
     }
     Found nearest{key_of(from_bits<float>(least)), kNoPoint};
-    const auto least_index = static_cast<int>(least_in_warp(staged.indices[lane_index()]));
+    const auto least_index = static_cast<int>(warp_min(staged.indices[lane_index()]));
     if (ballot(Found{nearest.key, least_index} < best_) == 0) return;
 
 #pragma unroll
     for (int first = 0; first < kFanOut; first += 4) {
-      const auto indices = load_pack<4>(staged.indices + first);
+      const auto indices = load_vector<4>(staged.indices + first);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (distances[first + i] == least) nearest.index = lesser(nearest.index, indices[i]);
+        if (distances[first + i] == least) nearest.index = min(nearest.index, indices[i]);
       }
     }
-    best_ = lesser(nearest, best_);
+    best_ = min(nearest, best_);
   }
 
   __device__ __forceinline__ void update_reach() {
-    reach_ = static_cast<int>(greatest_in_warp(best_.key));
+    reach_ = static_cast<int>(warp_max(best_.key));
   }
 
   Query<float> query_;

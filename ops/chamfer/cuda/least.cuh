@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ops/chamfer/distance.h"
-#include "ops/common/cuda/scalar.cuh"
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/vector.cuh"
+#include "ops/common/cuda/warp.cuh"
 
 namespace sceneops::chamfer_ops::cuda {
 
@@ -12,14 +12,14 @@ namespace sceneops::chamfer_ops::cuda {
 // comes last as in a Key.
 constexpr unsigned kNoDistance = ~0U;
 
-using Quad = Pack<float, 4>;
+using Quad = Vector<float, 4>;
 
 // One instruction from compute capability 9.0 on.
 __device__ __forceinline__ unsigned least_of(unsigned a, unsigned b, unsigned c) {
 #if __CUDA_ARCH__ >= 900
   return __vimin3_u32(a, b, c);
 #else
-  return lesser(a, lesser(b, c));
+  return min(a, min(b, c));
 #endif
 }
 

@@ -62,12 +62,12 @@ struct NearestJob {
 // The lanes whose query is much further from the one before than is usual in the leaf.
 __device__ __forceinline__ unsigned lanes_after_jumps(const Task& task) {
   constexpr float kShareOfAllSteps = 0.18F;
-  const Query<float> before = from_lane(task.query, greater(lane_index() - 1, 0));
+  const Query<float> before = shuffle(task.query, max(lane_index() - 1, 0));
   const float step = task.place < 0 ? 0
                                     : from_bits<float>(distance_bits<1, kTreeDims>(
                                           [&](int axis) { return task.query.point[axis]; },
                                           [&](int axis) { return before.point[axis]; }));
-  return ballot(step > kShareOfAllSteps * sum_over_lanes(step));
+  return ballot(step > kShareOfAllSteps * warp_sum(step));
 }
 
 template <int kNorm>
@@ -81,11 +81,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kResidentBlocks)
   // The parts share one budget. In a large cloud, other warps keep the GPU busy for longer.
   constexpr int kLeastBudget = 700;
   constexpr int kLeavesPerUnit = 16;
-  int budget = greater(kLeastBudget, task.targets.nodes_at(0) / kLeavesPerUnit);
+  int budget = max(kLeastBudget, task.targets.nodes_at(0) / kLeavesPerUnit);
   unsigned starts = lanes_after_jumps(task) | 1;
   unsigned unfinished = 0;
   for (unsigned left = ballot(task.place >= 0); left != 0;) {
-    const unsigned part = left & kWholeWarp << take_bit(starts);
+    const unsigned part = left & kFullMask << take_bit(starts);
     left ^= part;
     LeafSearcher<kNorm> searcher(task.query, part, stages[warp_index()], budget);
     if (!descend(task.targets, task.cloud, trails[warp_index()], searcher)) unfinished |= part;
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kHardWarps* kWarpSize, 2) hard_kernel(const Ne
     __syncthreads();
     if (warp_index() == 0) {
       Found best = Found::none();
-      for (const auto& row : found) best = lesser(row[lane_index()], best);
+      for (const auto& row : found) best = min(row[lane_index()], best);
       task.write(best, lanes);
     }
     __syncthreads();
@@ -133,12 +133,12 @@ __global__ void __launch_bounds__(kHardWarps* kWarpSize, 2) hard_kernel(const Ne
 }  // namespace
 
 cudaError_t launch_nearest(const Gpu& gpu, const Problem& problem, const Forests<float>& forests,
-                           Carver& memory) {
+                           Workspace& memory) {
   const int tasks =
       forests.queries.leaf_count() + (problem.is_mutual() ? forests.targets.leaf_count() : 0);
   const NearestJob job{problem, forests, tasks, memory.take<int>(1),
                        memory.take<Unfinished>(tasks)};
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
   const cudaError_t cleared = cudaMemsetAsync(job.unfinished_count, 0, sizeof(int), gpu.stream);
   if (cleared != cudaSuccess) return cleared;
   const cudaError_t searched = launch(problem.norm == 2 ? nearest_kernel<2> : nearest_kernel<1>,
@@ -146,8 +146,8 @@ cudaError_t launch_nearest(const Gpu& gpu, const Problem& problem, const Forests
   if (searched != cudaSuccess) return searched;
   constexpr int kBlocksPerMultiprocessor = 8;
   return launch(problem.norm == 2 ? hard_kernel<2> : hard_kernel<1>, gpu,
-                lesser(tasks, kBlocksPerMultiprocessor * gpu.multiprocessors),
-                kHardWarps * kWarpSize, 0, job);
+                min(tasks, kBlocksPerMultiprocessor * gpu.multiprocessors), kHardWarps * kWarpSize,
+                0, job);
 }
 
 }  // namespace sceneops::chamfer_ops::cuda

@@ -106,7 +106,7 @@ class TileSweep {
     __syncthreads();
 #pragma unroll
     for (int axis = 0; axis < kDims; ++axis) {
-      held_[axis] = load_pack<kGroup>(shared_.held[axis] + lane_index() * kGroup);
+      held_[axis] = load_vector<kGroup>(shared_.held[axis] + lane_index() * kGroup);
     }
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
@@ -124,7 +124,7 @@ class TileSweep {
       Quad points[kDims];
 #pragma unroll
       for (int axis = 0; axis < kDims; ++axis) {
-        points[axis] = load_pack<4>(shared_.streamed[warp_index()][axis] + offset + quad);
+        points[axis] = load_vector<4>(shared_.streamed[warp_index()][axis] + offset + quad);
       }
 #pragma unroll
       for (int pair = 0; pair < 4; pair += 2) {
@@ -139,7 +139,7 @@ class TileSweep {
           }
           shared_.least[warp_index()][offset + quad + pair + j][lane_index()] =
               least_of(least_of(row[0], row[1], row[2]), least_of(row[3], row[4], row[5]),
-                       lesser(row[6], row[7]));
+                       min(row[6], row[7]));
         }
 #pragma unroll
         for (int i = 0; i < kGroup; ++i) {
@@ -156,7 +156,7 @@ class TileSweep {
 
   // Here a lane is a streamed point.
   __device__ __forceinline__ void finish_streamed(int point, int first_held) const {
-    const auto row = load_pack<kWarpSize>(shared_.least[warp_index()][lane_index()]);
+    const auto row = load_vector<kWarpSize>(shared_.least[warp_index()][lane_index()]);
     unsigned least = kNoDistance;
 #pragma unroll
     for (int i = 0; i < kWarpSize; i += 2) least = least_of(least, row[i], row[i + 1]);
@@ -170,7 +170,7 @@ class TileSweep {
   Shared& shared_;
   int cloud_;
   int dims_;
-  Pack<float, kGroup> held_[kDims];
+  Vector<float, kGroup> held_[kDims];
   unsigned least_[kGroup];
   int groups_[kGroup];
 };
@@ -179,11 +179,11 @@ template <int kDims, int kNorm>
 __global__ void __launch_bounds__(kThreads) tiled_kernel(const TiledJob job) {
   __shared__ typename TileSweep<kDims, kNorm>::Shared shared;
   int cloud = blockIdx.x;
-  const int first_streamed = job.slabs.take_digit(cloud) * job.slab_points;
-  const int first_held = job.tiles.take_digit(cloud) * kTilePoints;
-  const Span held{first_held, lesser(first_held + kTilePoints, job.problem.queries.length(cloud))};
+  const int first_streamed = job.slabs.divmod(cloud) * job.slab_points;
+  const int first_held = job.tiles.divmod(cloud) * kTilePoints;
+  const Span held{first_held, min(first_held + kTilePoints, job.problem.queries.length(cloud))};
   const Span streamed{first_streamed,
-                      lesser(first_streamed + job.slab_points, job.problem.targets.length(cloud))};
+                      min(first_streamed + job.slab_points, job.problem.targets.length(cloud))};
   if (held.size() > 0 && streamed.size() > 0) {
     TileSweep<kDims, kNorm>(job, shared, cloud).run(held, streamed);
   }
@@ -201,7 +201,7 @@ template <int kDims, int kNorm>
 __global__ void __launch_bounds__(kResolveThreads) resolve_kernel(const ResolveJob job) {
   const Problem& problem = job.tiled.problem;
   int cloud = static_cast<int>(thread_in_grid() / kGroup);
-  int point = job.points.take_digit(cloud);
+  int point = job.points.divmod(cloud);
   const bool is_held = point < problem.queries.size;
   if (!is_held) point -= problem.queries.size;
   const Side own = is_held ? problem.queries : problem.targets;
@@ -257,7 +257,7 @@ int64_t padded_pairs(const Problem& problem) {
 
 }  // namespace
 
-cudaError_t launch_tiled(const Gpu& gpu, const Problem& given, Carver& memory) {
+cudaError_t launch_tiled(const Gpu& gpu, const Problem& given, Workspace& memory) {
   const Problem problem =
       padded_pairs(given.reversed()) < padded_pairs(given) ? given.reversed() : given;
   const int tiles = ceil_div(problem.queries.size, kTilePoints);
@@ -265,7 +265,7 @@ cudaError_t launch_tiled(const Gpu& gpu, const Problem& given, Carver& memory) {
   const int64_t held_claims = all_tiles * kTilePoints;
   const int64_t claim_count = held_claims + int64_t{problem.batch} * problem.targets.size;
   Claim* const claims = memory.take<Claim>(claim_count);
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
 
   // Long slabs spread a block's first loads and last atomics; enough of them balance the GPU.
   // Blocks then number about that many, or one for each tile.
@@ -274,9 +274,9 @@ cudaError_t launch_tiled(const Gpu& gpu, const Problem& given, Carver& memory) {
   const int64_t wave = int64_t{gpu.multiprocessors} * kBlocksPerMultiprocessor;
   const int64_t work = all_tiles * problem.targets.size;
   constexpr int kLongSlab = 1024;
-  const int64_t blocks = wave * lesser<int64_t>(ceil_div(work, wave * kLongSlab), kMostWaves);
+  const int64_t blocks = wave * min<int64_t>(ceil_div(work, wave * kLongSlab), kMostWaves);
   const auto slab_points = static_cast<int>(
-      round_up(lesser<int64_t>(ceil_div(work, blocks), problem.targets.size), kThreads));
+      round_up(min<int64_t>(ceil_div(work, blocks), problem.targets.size), kThreads));
   const int slabs = ceil_div(problem.targets.size, slab_points);
   const TiledJob job{problem,        claims,         claims + held_claims,
                      Divider(tiles), Divider(slabs), slab_points};

@@ -1,19 +1,34 @@
+// Loops on torch's thread pool, for kernels that include no torch header.
+
 #pragma once
 
-#include <ATen/Parallel.h>
-
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "ops/common/device.h"
+#include "ops/common/portable.h"
 
 namespace sceneops {
 
-// Calls run(begin, end) on torch's threads for `count` items of about `item_cost` operations each.
-// Small jobs stay on the calling thread.
+// at::get_num_threads, at::in_parallel_region and at::parallel_for. torch/runtime.cpp defines them.
+int thread_count();
+bool in_parallel_region();
+void parallel_for_erased(int64_t count, int64_t grain,
+                         const std::function<void(int64_t, int64_t)>& run);
+
+// Calls run(begin, end) for ranges of at least `grain` items, at most one on each thread.
+template <class Run>
+void parallel_for(int64_t count, int64_t grain, const Run& run) {
+  parallel_for_erased(count, grain, std::cref(run));  // A reference needs no allocation.
+}
+
+// The same for items of about `item_cost` operations each. Small jobs stay on the calling thread.
 template <class Run>
 void parallel_ranges(int64_t count, int64_t item_cost, const Run& run) {
   constexpr int64_t kMinCostPerThread = 1 << 15;
-  at::parallel_for(0, count, at::divup(kMinCostPerThread, std::max<int64_t>(item_cost, 1)), run);
+  parallel_for(count, ceil_div(kMinCostPerThread, max<int64_t>(item_cost, 1)), run);
 }
 
 // The same for items whose costs differ widely: threads take short ranges as they come free.
@@ -21,10 +36,26 @@ template <class Run>
 void balanced_ranges(int64_t count, int64_t item_cost, const Run& run) {
   constexpr int64_t kRange = 512;
   std::atomic<int64_t> next = 0;
-  parallel_ranges(at::divup(count, kRange), kRange * item_cost, [&](int64_t, int64_t) {
+  parallel_ranges(ceil_div(count, kRange), kRange * item_cost, [&](int64_t, int64_t) {
     for (int64_t begin = 0; (begin = next.fetch_add(kRange)) < count;) {
-      run(begin, std::min(begin + kRange, count));
+      run(begin, min(begin + kRange, count));
     }
+  });
+}
+
+// Calls step(item) for each item below `count`, like its namesake in cuda/for_each.cuh.
+template <class Step>
+void for_each_item(Cpu /*cpu*/, int64_t count, int64_t item_cost, const Step& step) {
+  balanced_ranges(count, item_cost, [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) step(item);
+  });
+}
+
+inline void parallel_zero(void* data, int64_t bytes) {
+  constexpr int64_t kPage = 4096;
+  parallel_ranges(ceil_div(bytes, kPage), kPage / 16, [&](int64_t begin, int64_t end) {
+    std::memset(static_cast<char*>(data) + begin * kPage, 0,
+                min(end * kPage, bytes) - begin * kPage);
   });
 }
 

@@ -13,18 +13,17 @@
 
 namespace sceneops {
 
-// Positions cut into a part for each thread, the same way in every phase.
+// Splits positions into one part for each thread, the same way in every phase.
 class Parts {
  public:
-  explicit Parts(int size)
-      : size_(size), count_(greater(lesser(at::get_num_threads(), size / kLeastSize), 1)) {}
+  explicit Parts(int size) : size_(size), count_(max(min(thread_count(), size / kLeastSize), 1)) {}
 
   int count() const { return count_; }
 
   // Calls run(part, begin, end).
   template <class Run>
   void for_each(const Run& run) const {
-    at::parallel_for(0, count_, 1, [&](int64_t first, int64_t last) {
+    parallel_for(count_, 1, [&](int64_t first, int64_t last) {
       for (int64_t part = first; part < last; ++part) run(part, start(part), start(part + 1));
     });
   }
@@ -73,10 +72,10 @@ template <class T, class KeyOf = std::identity, class Keeps = KeepAll>
 std::span<T> sort_by_bits(std::span<T> items, T* spare, uint64_t bits, const KeyOf& key_of = {},
                           const Keeps& keeps = {}) {
   // A bin costs about as much as an item, so few items take short digits.
-  const int most_bits = greater(lesser(bits_to_hold(items.size()) - 1, 11), 4);
+  const int most_bits = max(min(bit_width(items.size()) - 1, 11), 4);
   // With no bit left, the shift must still be below 64.
   const auto lowest_of = [](uint64_t left) { return std::countr_zero(left) % 64; };
-  const int width = digit_bits(bits_to_hold(bits >> lowest_of(bits)), most_bits);
+  const int width = digit_bits(bit_width(bits >> lowest_of(bits)), most_bits);
   // Even with no bit to sort by, one pass leaves items out.
   do {
     const int shift = lowest_of(bits);

@@ -43,37 +43,37 @@ SCENEOPS_INLINE Vector<T, 2> load_pair(const T* source) {
   return pair;
 }
 
-// Both give `b` where either is NaN.
+// Lane by lane. Both give `b` where either is NaN.
 
 template <class Lanes>
-SCENEOPS_INLINE Lanes least(Lanes a, Lanes b) {
+SCENEOPS_INLINE Lanes vmin(Lanes a, Lanes b) {
   return a < b ? a : b;
 }
 
 template <class Lanes>
-SCENEOPS_INLINE Lanes greatest(Lanes a, Lanes b) {
+SCENEOPS_INLINE Lanes vmax(Lanes a, Lanes b) {
   return a > b ? a : b;
 }
 
 template <class T, int kCount = kLanes<T>>
-SCENEOPS_INLINE T sum_lanes(Vector<T, kCount> vector) {
+SCENEOPS_INLINE T reduce_sum(Vector<T, kCount> vector) {
   if constexpr (kCount == 2) {
     return vector[0] + vector[1];
   } else {
     Vector<T, kCount / 2> halves[2];
     __builtin_memcpy(halves, &vector, sizeof(vector));
-    return sum_lanes<T, kCount / 2>(halves[0] + halves[1]);
+    return reduce_sum<T, kCount / 2>(halves[0] + halves[1]);
   }
 }
 
 template <class T, int kCount = kLanes<T>>
-SCENEOPS_INLINE T least_lane(Vector<T, kCount> vector) {
+SCENEOPS_INLINE T reduce_min(Vector<T, kCount> vector) {
   if constexpr (kCount == 2) {
-    return lesser<T>(vector[0], vector[1]);
+    return min<T>(vector[0], vector[1]);
   } else {
     Vector<T, kCount / 2> halves[2];
     __builtin_memcpy(halves, &vector, sizeof(vector));
-    return least_lane<T, kCount / 2>(least(halves[0], halves[1]));
+    return reduce_min<T, kCount / 2>(vmin(halves[0], halves[1]));
   }
 }
 
@@ -99,7 +99,7 @@ SCENEOPS_INLINE unsigned lanes_where(Mask mask) {
 
 // a * b + c with one rounding. Without the instruction, each lane calls the maths library.
 template <class T>
-SCENEOPS_INLINE Vector<T> fused_multiply_add(Vector<T> a, Vector<T> b, Vector<T> c) {
+SCENEOPS_INLINE Vector<T> fma(Vector<T> a, Vector<T> b, Vector<T> c) {
   if constexpr (sizeof(T) == sizeof(float)) {
 #if defined(__AVX512F__)
     return _mm512_fmadd_ps(a, b, c);

@@ -1,4 +1,4 @@
-// The vector widths for which sceneops_add_simd_sources compiles a file, and the choice among them.
+// The vector widths for which each *.simd.cpp file is compiled, and the choice among them.
 
 #pragma once
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 
 namespace sceneops {
 
@@ -24,7 +24,7 @@ __device__ __forceinline__ void add_atomically(double* target, double value) {
 
 template <class T, int kWidth>
 __device__ __forceinline__ void add_scaled_atomically(T* target, T weight,
-                                                      const Pack<T, kWidth>& values) {
+                                                      const Vector<T, kWidth>& values) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (std::is_same_v<T, float> && kWidth % 4 == 0) {
 #pragma unroll

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/correlation/cpu/row_terms.h"
 #include "ops/correlation/kernels.h"
 #include "ops/correlation/route.h"
@@ -21,12 +21,12 @@ int64_t cost_of_a_row(const Geometry& geometry) {
 // A channels-last copy pays if there are vectors of channels, and each pixel is read often.
 at::Tensor prepared(const Geometry& geometry, const at::Tensor& input) {
   const bool transposes = geometry.stencil.channels >= 16 && terms_per_pixel(geometry) >= 4;
-  return transposes ? packed(input, wide_type(input), at::MemoryFormat::ChannelsLast)
-                    : widened(input);
+  return transposes ? contiguous_as(input, opmath_type(input), at::MemoryFormat::ChannelsLast)
+                    : to_opmath(input);
 }
 
 template <class T>
-void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps& input2,
+void correlate_directly(const Geometry& geometry, const Accessor& input1, const Accessor& input2,
                         T* output) {
   const Stencil& stencil = geometry.stencil;
   const int64_t cost = cost_of_a_row(geometry);
@@ -54,8 +54,8 @@ void correlate_directly(const Geometry& geometry, const Maps& input1, const Maps
 // Threads own whole rows of the gradient, and add to each the terms of the windows that it met.
 // `side` is 0 for the gradient of input1 and 1 for that of input2.
 template <class T>
-void add_gradient(const Geometry& geometry, int side, const T* grad, const Maps& other,
-                  const Maps& gradient) {
+void add_gradient(const Geometry& geometry, int side, const T* grad, const Accessor& other,
+                  const Accessor& gradient) {
   const Stencil& stencil = geometry.stencil;
   const int64_t cost = cost_of_a_row(geometry) * geometry.rows.count / stencil.height;
   parallel_ranges(stencil.images * stencil.height, cost, [&](int64_t begin, int64_t end) {
@@ -85,8 +85,8 @@ void CpuKernels::direct_forward(const Geometry& geometry, const at::Tensor& inpu
                                 const at::Tensor& input2, const at::Tensor& output) {
   const at::Tensor first = prepared(geometry, input1);
   const at::Tensor second = prepared(geometry, input2);
-  with_real(output, [&]<class T>(T) {
-    correlate_directly(geometry, maps_of(first), maps_of(second),
+  dispatch_float(output, [&]<class T>(T) {
+    correlate_directly(geometry, accessor_of(first), accessor_of(second),
                        output.zero_().mutable_data_ptr<T>());
   });
 }
@@ -98,12 +98,12 @@ void CpuKernels::direct_backward(const Geometry& geometry, const at::Tensor& gra
   for (const int side : {0, 1}) {
     if (!gradients[side].defined()) continue;
     const at::Tensor other = prepared(geometry, side == 0 ? input2 : input1);
-    const Scratch gradient(gradients[side], grad.scalar_type(), other.suggest_memory_format());
-    with_real(grad, [&]<class T>(T) {
-      add_gradient(geometry, side, grad.const_data_ptr<T>(), maps_of(other),
-                   maps_of(gradient.tensor().zero_()));
+    const OutputBuffer gradient(gradients[side], grad.scalar_type(), other.suggest_memory_format());
+    dispatch_float(grad, [&]<class T>(T) {
+      add_gradient(geometry, side, grad.const_data_ptr<T>(), accessor_of(other),
+                   accessor_of(gradient.tensor().zero_()));
     });
-    gradient.deliver();
+    gradient.copy_back();
   }
 }
 

@@ -16,7 +16,7 @@ namespace sceneops::correlation_ops {
 template <class T>
 class RowTerms {
  public:
-  RowTerms(const Geometry& geometry, const Maps& first, const Maps& second)
+  RowTerms(const Geometry& geometry, const Accessor& first, const Accessor& second)
       : columns_(geometry.columns),
         plane_(geometry.windows()),
         channels_(geometry.stencil.channels),
@@ -172,8 +172,8 @@ class RowTerms {
   Windows columns_;
   int64_t plane_;
   int channels_;
-  Maps first_;
-  Maps second_;
+  Accessor first_;
+  Accessor second_;
   std::vector<Shift> shifts_;
   std::vector<T> line_;  // A weight for each pixel of input1's row.
 };

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
@@ -45,7 +45,7 @@ class AlignedZeros {
 template <class T>
 class PackedRows {
  public:
-  PackedRows(const Stencil& stencil, const Maps& maps, int capacity)
+  PackedRows(const Stencil& stencil, const Accessor& maps, int capacity)
       : stencil_(stencil),
         maps_(maps),
         margin_(round_up(
@@ -81,7 +81,7 @@ class PackedRows {
 
  private:
   Stencil stencil_;
-  Maps maps_;
+  Accessor maps_;
   int margin_;
   int64_t pitch_;
   int64_t slot_size_;
@@ -109,8 +109,8 @@ void for_each_row(const Stencil& stencil, const MakeWorker& make_worker) {
 template <class T>
 class ForwardWorker {
  public:
-  ForwardWorker(const Stencil& stencil, const Epilogue& epilogue, const Maps& input1,
-                const Maps& input2, T* output)
+  ForwardWorker(const Stencil& stencil, const Epilogue& epilogue, const Accessor& input1,
+                const Accessor& input2, T* output)
       : stencil_(stencil),
         epilogue_(epilogue),
         first_(stencil, input1, 1),
@@ -166,8 +166,8 @@ class ForwardWorker {
 template <class T>
 class BackwardWorker {
  public:
-  BackwardWorker(const Stencil& stencil, const Epilogue& epilogue, int side, const Maps& grad,
-                 const Maps& signs, const Maps& other, const Maps& gradient)
+  BackwardWorker(const Stencil& stencil, const Epilogue& epilogue, int side, const Accessor& grad,
+                 const Accessor& signs, const Accessor& other, const Accessor& gradient)
       : stencil_(stencil),
         epilogue_(epilogue),
         side_(side),
@@ -242,9 +242,9 @@ class BackwardWorker {
   Stencil stencil_;
   Epilogue epilogue_;
   int side_;
-  Maps grad_;
-  Maps signs_;
-  Maps gradient_;
+  Accessor grad_;
+  Accessor signs_;
+  Accessor gradient_;
   PackedRows<T> other_;
   AlignedZeros<T> weights_;
   std::vector<const T*> sources_;
@@ -262,8 +262,8 @@ Stencil upright(const Stencil& stencil) {
   return {stencil.images, stencil.channels, 1, stencil.height, {}, stencil.vertical};
 }
 
-Maps upright(const Stencil& stencil, const at::Tensor& tensor) {
-  Maps maps = maps_of(tensor);
+Accessor upright(const Stencil& stencil, const at::Tensor& tensor) {
+  Accessor maps = accessor_of(tensor);
   if (is_column(stencil)) std::swap(maps.row_stride, maps.column_stride);
   return maps;
 }
@@ -274,18 +274,18 @@ template <>
 void CpuKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogue,
                                  const at::Tensor& input1, const at::Tensor& input2,
                                  const at::Tensor& output) {
-  const at::Tensor first = widened(input1);
-  const at::Tensor second = widened(input2);
-  const Scratch sums(output, wide_type(output), at::MemoryFormat::Contiguous);
-  const Maps first_maps = upright(stencil, first);
-  const Maps second_maps = upright(stencil, second);
-  with_real(first, [&]<class T>(T) {
+  const at::Tensor first = to_opmath(input1);
+  const at::Tensor second = to_opmath(input2);
+  const OutputBuffer sums(output, opmath_type(output), at::MemoryFormat::Contiguous);
+  const Accessor first_maps = upright(stencil, first);
+  const Accessor second_maps = upright(stencil, second);
+  dispatch_float(first, [&]<class T>(T) {
     auto* target = sums.tensor().mutable_data_ptr<T>();
     for_each_row(upright(stencil), [&] {
       return ForwardWorker<T>(upright(stencil), epilogue, first_maps, second_maps, target);
     });
   });
-  sums.deliver();
+  sums.copy_back();
 }
 
 template <>
@@ -293,23 +293,23 @@ void CpuKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilog
                                   const at::Tensor& grad, const at::Tensor& signs,
                                   const at::Tensor& input1, const at::Tensor& input2,
                                   const Gradients& gradients) {
-  const at::Tensor wide_grad = widened(grad);
-  const at::Tensor wide_signs = widened(signs);
-  const Maps grad_maps = upright(stencil, wide_grad);
-  const Maps sign_maps = upright(stencil, wide_signs);
+  const at::Tensor wide_grad = to_opmath(grad);
+  const at::Tensor wide_signs = to_opmath(signs);
+  const Accessor grad_maps = upright(stencil, wide_grad);
+  const Accessor sign_maps = upright(stencil, wide_signs);
   for (const int side : {0, 1}) {
     if (!gradients[side].defined()) continue;
-    const at::Tensor other = widened(side == 0 ? input2 : input1);
-    const Scratch gradient(gradients[side]);
-    const Maps other_maps = upright(stencil, other);
-    const Maps gradient_maps = upright(stencil, gradient.tensor());
-    with_real(other, [&]<class T>(T) {
+    const at::Tensor other = to_opmath(side == 0 ? input2 : input1);
+    const OutputBuffer gradient(gradients[side]);
+    const Accessor other_maps = upright(stencil, other);
+    const Accessor gradient_maps = upright(stencil, gradient.tensor());
+    dispatch_float(other, [&]<class T>(T) {
       for_each_row(upright(stencil), [&] {
         return BackwardWorker<T>(upright(stencil), epilogue, side, grad_maps, sign_maps, other_maps,
                                  gradient_maps);
       });
     });
-    gradient.deliver();
+    gradient.copy_back();
   }
 }
 

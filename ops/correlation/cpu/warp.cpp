@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/correlation/cpu/warp_kernels.h"
 #include "ops/correlation/kernels.h"
 
@@ -17,7 +17,7 @@ template <class T>
 class Warp {
  public:
   Warp(const WarpOptions& options, const at::Tensor& input, const at::Tensor& flow)
-      : sizes_(sizes_of(input)), options_(options), flow_(maps_of(flow)) {
+      : sizes_(sizes_of(input)), options_(options), flow_(accessor_of(flow)) {
     const bool is_planar = input.suggest_memory_format() == at::MemoryFormat::Contiguous;
     channel_stride_ = is_planar ? sizes_.height * sizes_.width : 1;
     column_stride_ = is_planar ? 1 : sizes_.channels;
@@ -30,7 +30,7 @@ class Warp {
     });
   }
 
-  void flow_gradient(const T* grad, const T* input, const Maps& gradient) const {
+  void flow_gradient(const T* grad, const T* input, const Accessor& gradient) const {
     const auto scale = static_cast<T>(options_.flow_scale);
     for_each_row([&](const Row& row, int64_t image, int y) {
       std::vector<CornerValues<T>> products(sizes_.width);
@@ -131,15 +131,15 @@ class Warp {
   }
 
   const WarpKernels<T> kernels_ = warp_kernels<T>();
-  MapSizes sizes_;
+  NchwSizes sizes_;
   WarpOptions options_;
-  Maps flow_;
+  Accessor flow_;
   int64_t channel_stride_;
   int64_t column_stride_;
 };
 
 at::Tensor packed_like(const at::Tensor& tensor, const at::Tensor& input) {
-  return packed(tensor, wide_type(input), input.suggest_memory_format());
+  return contiguous_as(tensor, opmath_type(input), input.suggest_memory_format());
 }
 
 }  // namespace
@@ -148,13 +148,13 @@ template <>
 void CpuKernels::warp_forward(const WarpOptions& options, const at::Tensor& input,
                               const at::Tensor& flow, const at::Tensor& output) {
   const at::Tensor features = packed_like(input, input);
-  const at::Tensor wide_flow = widened(flow);
-  const Scratch result(output, wide_type(input), input.suggest_memory_format());
-  with_real(features, [&]<class T>(T) {
+  const at::Tensor wide_flow = to_opmath(flow);
+  const OutputBuffer result(output, opmath_type(input), input.suggest_memory_format());
+  dispatch_float(features, [&]<class T>(T) {
     Warp<T>(options, input, wide_flow)
         .forward(features.const_data_ptr<T>(), result.tensor().mutable_data_ptr<T>());
   });
-  result.deliver();
+  result.copy_back();
 }
 
 template <>
@@ -162,10 +162,10 @@ void CpuKernels::warp_backward(const WarpOptions& options, const at::Tensor& gra
                                const at::Tensor& input, const at::Tensor& flow,
                                const Gradients& gradients) {
   const at::Tensor wide_grad = packed_like(grad, input);
-  const at::Tensor wide_flow = widened(flow);
-  const Scratch grad_input(gradients[0], wide_type(input), input.suggest_memory_format());
-  const Scratch grad_flow(gradients[1]);
-  with_real(wide_grad, [&]<class T>(T) {
+  const at::Tensor wide_flow = to_opmath(flow);
+  const OutputBuffer grad_input(gradients[0], opmath_type(input), input.suggest_memory_format());
+  const OutputBuffer grad_flow(gradients[1]);
+  dispatch_float(wide_grad, [&]<class T>(T) {
     const Warp<T> warp(options, input, wide_flow);
     if (gradients[0].defined()) {
       warp.add_input_gradient(wide_grad.const_data_ptr<T>(),
@@ -174,11 +174,11 @@ void CpuKernels::warp_backward(const WarpOptions& options, const at::Tensor& gra
     if (gradients[1].defined()) {
       warp.flow_gradient(wide_grad.const_data_ptr<T>(),
                          packed_like(input, input).const_data_ptr<T>(),
-                         maps_of(grad_flow.tensor()));
+                         accessor_of(grad_flow.tensor()));
     }
   });
-  grad_input.deliver();
-  grad_flow.deliver();
+  grad_input.copy_back();
+  grad_flow.copy_back();
 }
 
 }  // namespace sceneops::correlation_ops

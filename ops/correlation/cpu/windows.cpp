@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/correlation/cpu/correlation_kernels.h"
 #include "ops/correlation/kernels.h"
 
@@ -75,7 +75,7 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
 template <>
 void CpuKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
                              const at::Tensor& sums) {
-  with_real(planes, [&]<class T>(T) {
+  dispatch_float(planes, [&]<class T>(T) {
     sum_planes(geometry, planes.const_data_ptr<T>(), sums.mutable_data_ptr<T>());
   });
 }
@@ -83,7 +83,7 @@ void CpuKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
 template <>
 void CpuKernels::spread_windows(const Geometry& geometry, const at::Tensor& sums,
                                 const at::Tensor& planes) {
-  with_real(sums, [&]<class T>(T) {
+  dispatch_float(sums, [&]<class T>(T) {
     spread_planes(geometry, sums.const_data_ptr<T>(), planes.mutable_data_ptr<T>());
   });
 }

@@ -33,7 +33,7 @@ struct BackwardFrame {
   StencilBackward task;
   Plan plan;
   TileGrid grid;
-  Finisher<Wide<T>> finisher;
+  Finisher<OpMath<T>> finisher;
   Divider channel_blocks;
   Side<Source> sides[2];
 
@@ -52,18 +52,18 @@ struct BackwardFrame {
     return {task,
             plan,
             grid,
-            Finisher<Wide<T>>(task.epilogue),
+            Finisher<OpMath<T>>(task.epilogue),
             Divider(channel_blocks),
             {side(0), side(1)}};
   }
 
   int source_elements() const {
-    return greater(sides[0].source.layout().elements, sides[1].source.layout().elements);
+    return max(sides[0].source.layout().elements, sides[1].source.layout().elements);
   }
 
   __device__ __forceinline__ Share share_of(const Tile& tile) const {
     int side = tile.part;
-    const int first_channel = channel_blocks.take_digit(side) * plan.channels;
+    const int first_channel = channel_blocks.divmod(side) * plan.channels;
     return {task.gradients[0].data == nullptr ? 1 : side, first_channel};
   }
 
@@ -115,8 +115,8 @@ struct BackwardFrame {
   // everything is finite. Sums that are not are computed again by `redo`.
   template <class Sums>
   __device__ __forceinline__ static bool are_finite(const Sums& sums) {
-    Wide<T> zero_if_finite = 0;
-    zip([&](Wide<T> sum) { zero_if_finite = fma(sum, Wide<T>{0}, zero_if_finite); }, sums);
+    OpMath<T> zero_if_finite = 0;
+    zip([&](OpMath<T> sum) { zero_if_finite = fma(sum, OpMath<T>{0}, zero_if_finite); }, sums);
     return zero_if_finite == 0;
   }
 
@@ -134,7 +134,7 @@ struct BackwardFrame {
     const int y = tile.y + row * tile.step_y;
     const int x = tile.x + column * tile.step_x;
     const int direction = side == 0 ? 1 : -1;
-    Wide<T> sum = 0;
+    OpMath<T> sum = 0;
 #pragma unroll 1
     for (int u = 0; u < stencil.vertical.count; ++u) {
       const int other_y = y + direction * stencil.vertical.pixels(u);
@@ -143,17 +143,17 @@ struct BackwardFrame {
       for (int v = 0; v < stencil.horizontal.count; ++v) {
         const int other_x = x + direction * stencil.horizontal.pixels(v);
         if (!is_inside(other_x, stencil.width)) continue;
-        const auto read = [&](const Maps& maps) {
-          return static_cast<Wide<T>>(*maps.at<T>(image, plane_of(0, u, v), side == 0 ? y : other_y,
-                                                  side == 0 ? x : other_x));
+        const auto read = [&](const Accessor& maps) {
+          return static_cast<OpMath<T>>(*maps.at<T>(
+              image, plane_of(0, u, v), side == 0 ? y : other_y, side == 0 ? x : other_x));
         };
-        Wide<T> weight = read(task.grad);
+        OpMath<T> weight = read(task.grad);
         if (task.signs.data != nullptr) weight = finisher.leak(weight, read(task.signs));
-        sum += weight * static_cast<Wide<T>>(*task.inputs[1 - side].template at<T>(
+        sum += weight * static_cast<OpMath<T>>(*task.inputs[1 - side].template at<T>(
                             image, channel, other_y, other_x));
       }
     }
-    Wide<T> quotient;
+    OpMath<T> quotient;
     finisher.divide(sum, quotient);
     *task.gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(quotient);
   }

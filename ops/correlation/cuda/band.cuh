@@ -49,8 +49,8 @@ class ShiftPlanes {
 #pragma unroll 1
       for (int access = threadIdx.x; access < count; access += blockDim.x) {
         int v = access;
-        const int column = accesses_per_row_.take_digit(v) * width.value;
-        const int row = rows_.take_digit(v);
+        const int column = accesses_per_row_.divmod(v) * width.value;
+        const int row = rows_.divmod(v);
         visit(width, v, row, column);
       }
     });
@@ -70,7 +70,7 @@ class ShiftPlanes {
 // constant, which takes all branches out of the unrolled loops.
 template <class Run>
 __device__ __forceinline__ void with_shift_rows(const ShiftBlock& shifts, Run run) {
-  with_constant(shifts.u_count == kMaxShiftRows,
+  dispatch_bool(shifts.u_count == kMaxShiftRows,
                 [&](auto is_full) { run(is_full.value ? kMaxShiftRows : shifts.u_count); });
 }
 

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/common/divider.h"
 #include "ops/correlation/cuda/instructions.cuh"
 #include "ops/correlation/cuda/layout.cuh"
@@ -26,28 +26,29 @@ __device__ __forceinline__ void with_access_width(int width, Run run) {
 
 // The access width along an axis, out of those that with_access_width offers.
 template <class T>
-int box_access_width(const Maps& maps, int64_t Maps::*axis, int size) {
-  const int width = access_width<T>(maps, axis, size, lesser<int>(4, kMaxAccessBytes / sizeof(T)));
+int box_access_width(const Accessor& maps, int64_t Accessor::*axis, int size) {
+  const int width = access_width<T>(maps, axis, size, min<int>(4, kMaxAccessBytes / sizeof(T)));
   return sizeof(T) == sizeof(float) && width == 2 ? 1 : width;
 }
 
 template <class T>
-int row_access_width(const Maps& maps, const Stencil& stencil, const TileGrid& grid) {
-  return grid.column_step() == 1 ? box_access_width<T>(maps, &Maps::column_stride, stencil.width)
-                                 : 1;
+int row_access_width(const Accessor& maps, const Stencil& stencil, const TileGrid& grid) {
+  return grid.column_step() == 1
+             ? box_access_width<T>(maps, &Accessor::column_stride, stencil.width)
+             : 1;
 }
 
 // Whether any aligned run of a lattice row can be moved as one.
 template <class T>
-bool moves_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) {
+bool moves_runs(const Accessor& maps, const Stencil& stencil, const TileGrid& grid) {
   return grid.column_step() == 1 &&
-         access_width<T>(maps, &Maps::column_stride, stencil.width, kRunPixels) == kRunPixels;
+         access_width<T>(maps, &Accessor::column_stride, stencil.width, kRunPixels) == kRunPixels;
 }
 
 // Whether a tensor's rows are contiguous, but no two of their halves can be loaded as one. Such
 // loads cannot be asynchronous, so a thread gathers whole runs, to have enough of them in flight.
 template <class T>
-bool gathers_runs(const Maps& maps, const Stencil& stencil, const TileGrid& grid) {
+bool gathers_runs(const Accessor& maps, const Stencil& stencil, const TileGrid& grid) {
   return sizeof(T) == 2 && maps.column_stride == 1 && grid.column_step() == 1 &&
          row_access_width<T>(maps, stencil, grid) == 1;
 }
@@ -66,7 +67,7 @@ struct GatheredRun {
     return run;
   }
 
-  __device__ __forceinline__ Pack<uint32_t, 2> words() const {
+  __device__ __forceinline__ Vector<uint32_t, 2> words() const {
     return {halves[0] + halves[1] * 0x10000U, halves[2] + halves[3] * 0x10000U};
   }
 };
@@ -78,7 +79,7 @@ enum class Direction : uint8_t { kLoad, kStore };
 template <class T>
 class Box {
  public:
-  Box(const Maps& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
+  Box(const Accessor& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
       BoxLayout layout, int threads, Direction direction = Direction::kLoad)
       : maps_(maps),
         sizes_(sizes),
@@ -89,14 +90,14 @@ class Box {
       gathers_ = direction == Direction::kLoad && gathers_runs<T>(maps, stencil, grid);
       width_ = gathers_ ? kRunPixels : row_access_width<T>(maps, stencil, grid);
     } else if (!layout.is_planar()) {
-      width_ = box_access_width<T>(maps, &Maps::channel_stride, stencil.channels);
+      width_ = box_access_width<T>(maps, &Accessor::channel_stride, stencil.channels);
     }
     inner_ = Divider((is_channels_last_ ? sizes.channels : sizes.columns) / width_);
     middle_ = Divider(is_channels_last_ ? sizes.columns : sizes.rows);
     walk_ = is_channels_last_ ? sizes.rows : sizes.channels;
     // Spare threads take a part of the walk each, while that stays long enough to pay.
     const int starts = inner_.divisor() * middle_.divisor();
-    steps_ = ceil_div(walk_, greater(lesser(threads / starts, walk_ / kBatch), 1));
+    steps_ = ceil_div(walk_, max(min(threads / starts, walk_ / kBatch), 1));
     if (!is_channels_last_) steps_ = round_up(steps_, kBatch);
     walkers_ = starts * ceil_div(walk_, steps_);
   }
@@ -229,14 +230,14 @@ class Box {
   __device__ __forceinline__ void for_each_walk(const Place& place, int first_channel, int thread,
                                                 Visit visit) const {
     if (thread >= walkers_) return;
-    with_constant(is_channels_last_, [&](auto channels_last) {
+    dispatch_bool(is_channels_last_, [&](auto channels_last) {
       const LatticeView<T>& view = place.view;
       const int channels = tensor_channels_ - first_channel;
 #pragma unroll 1
       for (int walker = thread; walker < walkers_; walker += blockDim.x) {
         int outer = walker;
-        const int inner = inner_.take_digit(outer) * width_;
-        const int middle = middle_.take_digit(outer);
+        const int inner = inner_.divmod(outer) * width_;
+        const int middle = middle_.divmod(outer);
         outer *= steps_;
         const int channel = channels_last.value ? inner : outer;
         const int row = channels_last.value ? outer : middle;
@@ -248,14 +249,14 @@ class Box {
             (channels_last.value ? view.row_stride : view.channel_stride) * int{sizeof(T)};
         walk.offset = layout_.offset(channel, row, column);
         walk.shared_stride = channels_last.value ? layout_.row_stride : layout_.channel_stride;
-        walk.steps = lesser(steps_, walk_ - outer);
+        walk.steps = min(steps_, walk_ - outer);
         walk.columns = place.columns.end - column;
         const bool meets_tensor = place.columns.has(column) &&
                                   (channels_last.value ? channel < channels : place.rows.has(row));
         const Range along = channels_last.value ? place.rows : Range{0, channels};
-        walk.inside.begin = channels_last.value ? greater(along.begin - outer, 0) : 0;
+        walk.inside.begin = channels_last.value ? max(along.begin - outer, 0) : 0;
         walk.inside.end =
-            greater(meets_tensor ? lesser(along.end - outer, walk.steps) : 0, walk.inside.begin);
+            max(meets_tensor ? min(along.end - outer, walk.steps) : 0, walk.inside.begin);
         if constexpr (channels_last.value && sizeof(T) >= 4) {
           visit(std::integral_constant<int, 1>(), walk);  // These are transposed on the way.
         } else {
@@ -265,7 +266,7 @@ class Box {
     });
   }
 
-  Maps maps_;
+  Accessor maps_;
   BoxSizes sizes_;
   BoxLayout layout_;
   int tensor_channels_;

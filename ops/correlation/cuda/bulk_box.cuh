@@ -14,15 +14,16 @@ namespace sceneops::correlation_ops {
 class BulkBox {
  public:
   // The engine packs the box tightly: its rows are as wide as the layout's pitch.
-  BulkBox(const Maps& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes, int pitch)
+  BulkBox(const Accessor& maps, const Stencil& stencil, const TileGrid& grid, BoxSizes sizes,
+          int pitch)
       : sizes_(sizes), layout_(BoxLayout::packed_planes(sizes, pitch)) {
     constexpr int kMaxSide = 256;
     constexpr int kMaxStep = 8;
     const int step = stencil.vertical.step;
     if (maps.column_stride != 1 || grid.column_step() != 1 || step > kMaxStep ||
-        greater(greater(pitch, sizes.channels), sizes.rows * step) > kMaxSide ||
-        lesser(lesser(maps.row_stride, maps.channel_stride), maps.image_stride) <= 0 ||
-        access_width<float>(maps, &Maps::column_stride, kRunPixels, kRunPixels) != kRunPixels) {
+        max(max(pitch, sizes.channels), sizes.rows * step) > kMaxSide ||
+        min(min(maps.row_stride, maps.channel_stride), maps.image_stride) <= 0 ||
+        access_width<float>(maps, &Accessor::column_stride, kRunPixels, kRunPixels) != kRunPixels) {
       return;
     }
     const auto count = [](int64_t value) { return static_cast<cuuint64_t>(value); };

@@ -2,7 +2,7 @@
 // a team of lanes reads each one's channels from consecutive addresses.
 
 #include "ops/common/cuda/launch.cuh"
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/cuda/launchers.h"
 
 namespace sceneops::correlation_ops {
@@ -67,15 +67,15 @@ __global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForwa
           const T* first = job.input1.template at<T>(image, 0, y, x);
           const T* second = job.input2.template at<T>(image, 0, other_y, other_x);
           for (int c = lane * kWidth; c < stencil.channels; c += job.lanes * kWidth) {
-            const auto a = load_pack<kWidth>(first + c);
-            const auto b = load_pack<kWidth>(second + c);
+            const auto a = load_vector<kWidth>(first + c);
+            const auto b = load_vector<kWidth>(second + c);
 #pragma unroll
             for (int i = 0; i < kWidth; ++i) sum += a[i] * b[i];
           }
         });
       }
       for (int distance = job.lanes / 2; distance > 0; distance /= 2) {
-        sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+        sum += __shfl_xor_sync(kFullMask, sum, distance);
       }
       if (exists && lane == 0) {
         static_cast<T*>(job.output)[(first_plane + v) * geometry.windows() + window] = sum;
@@ -126,13 +126,13 @@ __global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBack
     const T* grad = static_cast<const T*>(job.grad) + image * stencil.shifts() * geometry.windows();
     const int stride = job.lanes * kWidth;
     for (int first = lane * kWidth; first < stencil.channels; first += kPacksPerThread * stride) {
-      Pack<T, kWidth> sums[kPacksPerThread] = {};
+      Vector<T, kWidth> sums[kPacksPerThread] = {};
       for_each_partner(geometry, grad, job.side, y, x, [&](T weight, int other_y, int other_x) {
         const T* other = job.other_input.template at<T>(image, first, other_y, other_x);
 #pragma unroll
         for (int k = 0; k < kPacksPerThread; ++k) {
           if (first + k * stride >= stencil.channels) break;
-          const auto values = load_pack<kWidth>(other + k * stride);
+          const auto values = load_vector<kWidth>(other + k * stride);
 #pragma unroll
           for (int i = 0; i < kWidth; ++i) sums[k][i] += weight * values[i];
         }
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBack
       for (int k = 0; k < kPacksPerThread; ++k) {
         const int channel = first + k * stride;
         if (channel < stencil.channels) {
-          store_pack(job.gradient.template at<T>(image, channel, y, x), sums[k]);
+          store_vector(job.gradient.template at<T>(image, channel, y, x), sums[k]);
         }
       }
     }
@@ -153,17 +153,19 @@ constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
 
 template <class T, class Task>
 cudaError_t launch_teams(void (*packed)(Job<Task>), void (*plain)(Job<Task>), const Task& task,
-                         const Maps& first, const Maps& second, int64_t teams, const Gpu& gpu) {
+                         const Accessor& first, const Accessor& second, int64_t teams,
+                         const Gpu& gpu) {
   const int channels = task.geometry.stencil.channels;
-  const auto has_packs = [&](const Maps& maps) {
-    return access_width<T>(maps, &Maps::channel_stride, channels, kFullWidth<T>) == kFullWidth<T>;
+  const auto has_packs = [&](const Accessor& maps) {
+    return access_width<T>(maps, &Accessor::channel_stride, channels, kFullWidth<T>) ==
+           kFullWidth<T>;
   };
   const bool use_packs = has_packs(first) && has_packs(second);
   const int packs = use_packs ? channels / kFullWidth<T> : channels;
   // Small teams share the index arithmetic best, but a small job needs the threads more.
   const int64_t full_gpu = int64_t{gpu.multiprocessors} * 1024;
   int lanes = 1;
-  while (lanes < lesser(packs, kWarpSize) &&
+  while (lanes < min(packs, kWarpSize) &&
          (lanes * kPacksPerThread < packs || teams * lanes < full_gpu)) {
     lanes *= 2;
   }
@@ -176,7 +178,7 @@ cudaError_t launch_teams(void (*packed)(Job<Task>), void (*plain)(Job<Task>), co
 cudaError_t launch_direct_forward(const DirectForward& task, const Gpu& gpu) {
   const Stencil& stencil = task.geometry.stencil;
   const int64_t teams = stencil.images * task.geometry.windows() * stencil.vertical.count;
-  return with_wide_type(task.scalar, [&]<class T>(T) {
+  return dispatch_opmath(task.dtype, [&]<class T>(T) {
     return launch_teams<T>(direct_forward<T, kFullWidth<T>>, direct_forward<T, 1>, task,
                            task.input1, task.input2, teams, gpu);
   });
@@ -184,7 +186,7 @@ cudaError_t launch_direct_forward(const DirectForward& task, const Gpu& gpu) {
 
 cudaError_t launch_direct_backward(const DirectBackward& task, const Gpu& gpu) {
   const Stencil& stencil = task.geometry.stencil;
-  return with_wide_type(task.scalar, [&]<class T>(T) {
+  return dispatch_opmath(task.dtype, [&]<class T>(T) {
     return launch_teams<T>(direct_backward<T, kFullWidth<T>>, direct_backward<T, 1>, task,
                            task.other_input, task.gradient, stencil.images * stencil.pixels(), gpu);
   });

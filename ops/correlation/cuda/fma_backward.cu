@@ -43,8 +43,8 @@ class Thread {
     const int pair_bits = kMayPairRows && job.pairs_rows ? 1 : 0;
     lag_ = index & pair_bits;
     index >>= pair_bits;
-    column_ = job.runs.take_digit(index) * kRunPixels;
-    row_ = (job.rows.take_digit(index) << pair_bits) + lag_;
+    column_ = job.runs.divmod(index) * kRunPixels;
+    row_ = (job.rows.divmod(index) << pair_bits) + lag_;
     channel_ = index * kChannels;
   }
 
@@ -69,7 +69,7 @@ class Thread {
  private:
   static constexpr int kWindowRuns = 1 + kChunkSlots * kSpacing / kRunPixels;
   static constexpr bool kMayPairRows = has_long_windows<T>(kSpacing);
-  using Run = Pack<T, kRunPixels>;
+  using Run = Vector<T, kRunPixels>;
   using Weights = T[kSlots][kRunPixels];
 
   __device__ __forceinline__ void store_quotients(const Sums& totals, bool is_wanted) const {
@@ -83,7 +83,7 @@ class Thread {
     const StoreMode mode = job_.store_modes[share_.side];
     if (mode == StoreMode::kTradedPixels) {
       const Outlet<T> outlet{target, is_wanted ? pixels : 0,
-                             (1U << lesser(greater(channels, 0), kChannels)) - 1};
+                             (1U << min(max(channels, 0), kChannels)) - 1};
       return trade_and_store(sums, job_.pairs_rows ? place_among_row_pairs() : threadIdx.x, outlet,
                              gradient);
     }
@@ -92,8 +92,8 @@ class Thread {
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
         if (c < channels) {
-          store_pack(target + c * gradient.channel_stride,
-                     Run{sums[c][0], sums[c][1], sums[c][2], sums[c][3]});
+          store_vector(target + c * gradient.channel_stride,
+                       Run{sums[c][0], sums[c][1], sums[c][2], sums[c][3]});
         }
       }
     } else {
@@ -102,8 +102,8 @@ class Thread {
         const int x = i / (kChannels / 4);
         const int c = i % (kChannels / 4) * 4;
         if (c < channels && x < pixels) {
-          store_pack(target + x * gradient.column_stride + c,
-                     Run{sums[c][x], sums[c + 1][x], sums[c + 2][x], sums[c + 3][x]});
+          store_vector(target + x * gradient.column_stride + c,
+                       Run{sums[c][x], sums[c + 1][x], sums[c + 2][x], sums[c + 3][x]});
         }
       }
     }
@@ -129,7 +129,7 @@ class Thread {
     for (int turn = 0; turn < shifts.u_count; ++turn) {
       const int u = kMayPairRows && turn < lag_ ? shifts.u_count - 1 : turn - lag_;
       const int partner_row = tile_.row + row_ + shifts.row_offset + u;
-      if (!__any_sync(kWholeWarp, is_active && is_inside(partner_row, tile_.height))) continue;
+      if (!__any_sync(kFullMask, is_active && is_inside(partner_row, tile_.height))) continue;
 
       const int64_t plane =
           job_.plane_of(share_.side, shifts.u_begin + u, slots.first_shift + slots.begin);
@@ -148,7 +148,7 @@ class Thread {
   }
 
   __device__ __forceinline__ static uint32_t nearest(int index, int last) {
-    return greater(lesser(index, last), 0);
+    return max(min(index, last), 0);
   }
 
   // `row` is column 0 in the plane of the first slot that is used.
@@ -159,12 +159,12 @@ class Thread {
       return row + nearest(slot - slots.begin, slots.end - 1 - slots.begin) * plane_stride;
     };
     const auto load_run = [&](int slot, int point) {
-      return load_pack<kRunPixels>(row_of(slot) +
-                                   nearest(column + point, tile_.width - kRunPixels));
+      return load_vector<kRunPixels>(row_of(slot) +
+                                     nearest(column + point, tile_.width - kRunPixels));
     };
     const int skew = share_.side == 0 ? 0 : kSpacing;
     if (!job_.loads_runs && tile_.step_x == 1 &&
-        __all_sync(kWholeWarp,
+        __all_sync(kFullMask,
                    column >= 0 && column + kChunkSlots * skew + kRunPixels <= tile_.width)) {
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
@@ -207,7 +207,7 @@ class Thread {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       Run window[kWindowRuns];
-      load_packs(source + c * side_.source.layout().channel_stride, window);
+      load_vectors(source + c * side_.source.layout().channel_stride, window);
 #pragma unroll
       // Each value of the window serves its pixels one after another, straight from the operand
       // cache.
@@ -251,9 +251,9 @@ __global__ void __launch_bounds__((kMaxThreads<T, kChannels>), 1)
 }
 
 template <class T>
-StoreMode store_mode(const Maps& gradient, const Stencil& stencil, const TileGrid& grid) {
+StoreMode store_mode(const Accessor& gradient, const Stencil& stencil, const TileGrid& grid) {
   if (moves_runs<T>(gradient, stencil, grid)) return StoreMode::kRuns;
-  return access_width<T>(gradient, &Maps::channel_stride, stencil.channels, 4) == 4
+  return access_width<T>(gradient, &Accessor::channel_stride, stencil.channels, 4) == 4
              ? StoreMode::kChannels
              : StoreMode::kTradedPixels;
 }
@@ -287,8 +287,8 @@ cudaError_t launch_frame(const BackwardFrame<T, Source>& frame, int threads, con
       Divider(plan.tile_width / kRunPixels),
       Divider(plan.tile_height / (pairs_rows ? 2 : 1)),
   };
-  const size_t bytes = greater(sizeof(T) * frame.source_elements(),
-                               trade_bytes(threads, plan.channels / plan.groups, sizeof(T)));
+  const size_t bytes = max(sizeof(T) * frame.source_elements(),
+                           trade_bytes(threads, plan.channels / plan.groups, sizeof(T)));
   return launch_tiles(kernel_for<T, Source>(plan), gpu, threads, bytes, job);
 }
 
@@ -299,7 +299,8 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
   if constexpr (std::is_same_v<T, float>) {
     if (compiled_architecture(kernel_for<T, BulkBox>(plan)) >= kBulkArchitecture) {
       const auto frame = BackwardFrame<T, BulkBox>::make(
-          task, plan, plan.spacing, [&](const Maps& source, const TileGrid& grid, BoxSizes sizes) {
+          task, plan, plan.spacing,
+          [&](const Accessor& source, const TileGrid& grid, BoxSizes sizes) {
             return BulkBox(source, task.stencil, grid, sizes, pitch);
           });
       if (frame.sides[0].source.is_usable() && frame.sides[1].source.is_usable()) {
@@ -308,7 +309,7 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
     }
   }
   const auto frame = BackwardFrame<T, Box<T>>::make(
-      task, plan, plan.spacing, [&](const Maps& source, const TileGrid& grid, BoxSizes sizes) {
+      task, plan, plan.spacing, [&](const Accessor& source, const TileGrid& grid, BoxSizes sizes) {
         return Box<T>(source, task.stencil, grid, sizes, BoxLayout::padded_planes<T>(sizes, pitch),
                       threads);
       });
@@ -318,7 +319,7 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
 }  // namespace
 
 cudaError_t launch_fma_backward(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
-  return with_wide_type(task.scalar, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
+  return dispatch_opmath(task.dtype, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
 }
 
 }  // namespace sceneops::correlation_ops

@@ -19,7 +19,7 @@ struct Job {
   TileGrid grid;
   ShiftGrid shifts;
   Finisher<T> finisher;
-  Maps output;
+  Accessor output;
   int patch_width;
   StoreMode store_mode;
   // The digits of a thread's index above its row in the pair, lowest first. What remains is its
@@ -44,10 +44,10 @@ class Thread {
     const int index = afresh(threadIdx.x);
     const bool is_lower = (index & 1) != 0;
     group_ = index >> 1;
-    column_ = job.runs.take_digit(group_) * kRunPixels;
-    row_ = job.row_pairs.take_digit(group_) * 2 + is_lower;
-    chunk_ = job.chunks.take_digit(group_);
-    u_ = job.shift_rows.take_digit(group_);
+    column_ = job.runs.divmod(group_) * kRunPixels;
+    row_ = job.row_pairs.divmod(group_) * 2 + is_lower;
+    chunk_ = job.chunks.divmod(group_);
+    u_ = job.shift_rows.divmod(group_);
     if (is_lower) u_ = (u_ == 0 ? job.shift_rows.divisor() : u_) - 1;
   }
 
@@ -85,12 +85,12 @@ class Thread {
   }
 
  private:
-  using Run = Pack<T, kRunPixels>;
+  using Run = Vector<T, kRunPixels>;
 
   __device__ __forceinline__ static void multiply(const T* own, const T* partners, Sums<T>& sums) {
     Run window[1 + kChunkSlots * kSpacing / kRunPixels];
-    load_packs(partners, window);
-    const Run run = load_pack<kRunPixels>(own);
+    load_vectors(partners, window);
+    const Run run = load_vector<kRunPixels>(own);
 #pragma unroll
     for (int x = 0; x < kRunPixels; ++x) {
 #pragma unroll
@@ -207,11 +207,11 @@ class Thread {
     const SlotRange slots = own_slots();
     T* target = address(slots, first_slot);
     if (job_.store_mode == StoreMode::kRuns) {
-      with_constant(slots.has_all(), [&](auto has_all) {
+      dispatch_bool(slots.has_all(), [&](auto has_all) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes())) {
           if (has_all.value || slots.has(first_slot + i)) {
-            store_pack(target, run_of(values[i]));
+            store_vector(target, run_of(values[i]));
           }
         }
       });
@@ -286,7 +286,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
         .group_threads = threads / plan.groups,
     };
     return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
-                        greater(job.stream.shared_bytes(), exchanges ? exchange_bytes : 0), job);
+                        max(job.stream.shared_bytes(), exchanges ? exchange_bytes : 0), job);
   };
 
   const BoxSizes tile = tile_sizes(plan);
@@ -300,7 +300,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
       if (first.is_usable() && second.is_usable()) return launch_with(first, second);
     }
   }
-  const auto box = [&](const Maps& input, BoxSizes sizes, int pitch) {
+  const auto box = [&](const Accessor& input, BoxSizes sizes, int pitch) {
     return Box<T>(input, stencil, grid, sizes, BoxLayout::padded_planes<T>(sizes, pitch), threads);
   };
   return launch_with(box(task.input1, tile, tile_pitch), box(task.input2, region, region_pitch));
@@ -309,7 +309,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
 }  // namespace
 
 cudaError_t launch_fma_forward(const StencilForward& task, const Plan& plan, const Gpu& gpu) {
-  return with_wide_type(task.scalar, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
+  return dispatch_opmath(task.dtype, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
 }
 
 }  // namespace sceneops::correlation_ops

@@ -23,8 +23,7 @@ struct ChannelStream {
   SCENEOPS_INLINE int buffer_elements() const { return second_offset() + second.layout().elements; }
 
   size_t shared_bytes() const {
-    return sizeof(T) * buffer_elements() *
-           lesser(buffers, ceil_div(channels, first.sizes().channels));
+    return sizeof(T) * buffer_elements() * min(buffers, ceil_div(channels, first.sizes().channels));
   }
 
   // Calls consume(offset, count) for each set of `count` channels, whose buffer is at that offset
@@ -67,7 +66,7 @@ struct ChannelStream {
 #pragma unroll 1
     for (int channel = 0; channel < channels; channel += set) {
       copy_barrier(slot).await(round);
-      consume(slot * buffer_elements(), lesser(set, channels - channel));
+      consume(slot * buffer_elements(), min(set, channels - channel));
       if (channel + buffers * set < channels) {
         __syncthreads();
         if (threadIdx.x == 0) fill(slot, channel + buffers * set);
@@ -102,7 +101,7 @@ struct ChannelStream {
       }
       commit_copies();
       slot = slot + 1 == buffers ? 0 : slot + 1;
-      if (channel >= 0) consume(slot * buffer_elements(), lesser(set, channels - channel));
+      if (channel >= 0) consume(slot * buffer_elements(), min(set, channels - channel));
     }
   }
 };

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 
 // From sm_80 on there are asynchronous copies, and matrix instructions for both half types.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
@@ -44,7 +44,7 @@ __device__ __forceinline__ void start_copy(T* shared, const T* global, bool want
         "l"(global), "n"(kBytes), "r"(wanted ? kBytes : 0));
   }
 #else
-  store_pack(shared, wanted ? load_pack<kCount>(global) : Pack<T, kCount>{});
+  store_vector(shared, wanted ? load_vector<kCount>(global) : Vector<T, kCount>{});
 #endif
 }
 

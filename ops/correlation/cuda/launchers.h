@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "ops/common/cuda/gpu.h"
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/correlation/bilinear.h"
 #include "ops/correlation/cuda/plan.h"
 #include "ops/correlation/geometry.h"
@@ -14,23 +14,23 @@
 namespace sceneops::correlation_ops {
 
 struct StencilForward {
-  Scalar scalar;
+  Dtype dtype;
   Stencil stencil;
   Epilogue epilogue;
-  Maps input1;
-  Maps input2;
-  Maps output;
+  Accessor input1;
+  Accessor input2;
+  Accessor output;
 };
 
 // Index 0 is input1's side and index 1 is input2's.
 struct StencilBackward {
-  Scalar scalar;
+  Dtype dtype;
   Stencil stencil;
   Epilogue epilogue;
-  Maps grad;
-  Maps signs;
-  Maps inputs[2];
-  Maps gradients[2];
+  Accessor grad;
+  Accessor signs;
+  Accessor inputs[2];
+  Accessor gradients[2];
 
   int sides() const { return (gradients[0].data != nullptr) + (gradients[1].data != nullptr); }
 };
@@ -45,7 +45,7 @@ cudaError_t launch_mma_forward(const StencilForward& task, const Plan& plan, con
 cudaError_t launch_mma_backward(const StencilBackward& task, const Plan& plan, const Gpu& gpu);
 
 struct WindowTask {
-  Scalar scalar;
+  Dtype dtype;
   Geometry geometry;
   const void* source;
   void* target;
@@ -56,32 +56,32 @@ cudaError_t launch_spread_windows(const WindowTask& task, const Gpu& gpu);
 
 // The direct kernels take channels-last inputs and gradients, of the wide type.
 struct DirectForward {
-  Scalar scalar;
+  Dtype dtype;
   Geometry geometry;
-  Maps input1;
-  Maps input2;
+  Accessor input1;
+  Accessor input2;
   void* output;
 };
 
 struct DirectBackward {
-  Scalar scalar;
+  Dtype dtype;
   Geometry geometry;
   int side;
   const void* grad;
-  Maps other_input;
-  Maps gradient;
+  Accessor other_input;
+  Accessor gradient;
 };
 
 cudaError_t launch_direct_forward(const DirectForward& task, const Gpu& gpu);
 cudaError_t launch_direct_backward(const DirectBackward& task, const Gpu& gpu);
 
 struct WarpTask {
-  Scalar scalar;
-  Scalar flow_scalar;
-  MapSizes sizes;
+  Dtype dtype;
+  Dtype flow_dtype;
+  NchwSizes sizes;
   WarpOptions options;
-  Maps input;
-  Maps flow;
+  Accessor input;
+  Accessor flow;
 
   int64_t pixels() const { return sizes.images * sizes.height * sizes.width; }
 
@@ -92,16 +92,18 @@ struct WarpTask {
   SCENEOPS_INLINE int64_t cells() const { return cell(sizes.images, -1, -1); }
 };
 
-cudaError_t launch_warp_forward(const WarpTask& task, const Maps& output, const Gpu& gpu);
+cudaError_t launch_warp_forward(const WarpTask& task, const Accessor& output, const Gpu& gpu);
 
 // Adds atomically to `grad_input`, which has the wide type. Either gradient may be left out.
-cudaError_t launch_warp_backward(const WarpTask& task, const Maps& grad, const Maps& grad_input,
-                                 const Maps& grad_flow, const Gpu& gpu);
+cudaError_t launch_warp_backward(const WarpTask& task, const Accessor& grad,
+                                 const Accessor& grad_input, const Accessor& grad_flow,
+                                 const Gpu& gpu);
 
 // The repeatable form of the input's gradient. The first launch writes each pixel's cell, or
 // cells() for a masked one. The second takes the pixels sorted by cell, and where each cell starts.
 cudaError_t launch_warp_cells(const WarpTask& task, int64_t* cells, const Gpu& gpu);
-cudaError_t launch_warp_gather(const WarpTask& task, const Maps& grad, const int64_t* sorted_pixels,
-                               const int64_t* cell_starts, const Maps& grad_input, const Gpu& gpu);
+cudaError_t launch_warp_gather(const WarpTask& task, const Accessor& grad,
+                               const int64_t* sorted_pixels, const int64_t* cell_starts,
+                               const Accessor& grad_input, const Gpu& gpu);
 
 }  // namespace sceneops::correlation_ops

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/cuda/plan.h"
 
 namespace sceneops::correlation_ops {
@@ -45,7 +45,7 @@ struct BoxLayout {
 
   // The tensor's own order, planar or channels-last; matrices can be transposed as they are loaded.
   template <class T>
-  static BoxLayout like(const Maps& maps, const Stencil& stencil, BoxSizes sizes) {
+  static BoxLayout like(const Accessor& maps, const Stencil& stencil, BoxSizes sizes) {
     if (!is_channels_last(maps, stencil)) return padded_planes<T>(sizes, sizes.columns);
     const int pixel = round_up_to_odd(sizes.channels, kBankElements<T>);
     return {1, sizes.columns * pixel, pixel, sizes.rows * sizes.columns * pixel};

@@ -5,7 +5,7 @@
 // A warp owns four rows of eight pixels in 32 channels. Each window of the other input that it
 // loads serves all four rows.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/correlation/cuda/backward.cuh"
 #include "ops/correlation/cuda/band.cuh"
 
@@ -38,7 +38,7 @@ __device__ __forceinline__ T leak(const Finisher<float>& finisher, T value, T ou
 template <class T>
 __device__ __forceinline__ uint32_t leak(const Finisher<float>& finisher, uint32_t values,
                                          uint32_t outputs) {
-  const auto pair = bit_cast<Pack<T, 2>>(values);
+  const auto pair = bit_cast<Vector<T, 2>>(values);
   const uint32_t leaked = narrow_pair<T>(finisher.leak(static_cast<float>(pair[0]), 0),
                                          finisher.leak(static_cast<float>(pair[1]), 0));
   const uint32_t passes = positive_halves<T>(outputs);
@@ -65,9 +65,8 @@ __device__ __forceinline__ void load_weights(const Job<T>& job, const Tile& tile
     const int partner_row = tile.row + row + shifts.row_offset;
     const int x = tile.column + column_offset + column + skew;
     const bool exists = tile.row + row < tile.height && is_inside(x, tile.width);
-    const int begin = greater(-partner_row, 0);
-    const int count =
-        exists ? greater(lesser(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
+    const int begin = max(-partner_row, 0);
+    const int count = exists ? max(min(tile.height - partner_row, shifts.u_count) - begin, 0) : 0;
 
     using Values = Words<T, width.value>;
     const auto load = [&](const T* source, Values(&values)[kMaxShiftRows]) {
@@ -155,9 +154,9 @@ class Warp {
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, Share share)
       : job_(job), share_(share) {
     int index = uniform_warp_index();
-    column_ = job.bands.take_digit(index) * kBandPixels;
-    row_ = job.row_sets.take_digit(index) * kWarpRows;
-    channel_ = job.channel_sets.take_digit(index) * kWarpChannels;
+    column_ = job.bands.divmod(index) * kBandPixels;
+    row_ = job.row_sets.divmod(index) * kWarpRows;
+    channel_ = job.channel_sets.divmod(index) * kWarpChannels;
     has_output_ = index == 0 && tile.row + row_ < tile.height &&
                   tile.column + column_ < tile.width &&
                   share.first_channel + channel_ < job.task.stencil.channels;
@@ -174,7 +173,7 @@ class Warp {
       const T* windows =
           workspace<T>() + region.lane_offset(channel_ + matrix % 2 * 8, row_,
                                               column_ + chunk * kChunkSlots + matrix / 2 * 8);
-      with_constant(region.is_planar(), [&](auto is_planar) {
+      dispatch_bool(region.is_planar(), [&](auto is_planar) {
         with_shift_rows(shifts, [&](int count) {
           add_chunk<!is_planar.value>(band, windows, region, count, sums);
         });
@@ -189,16 +188,16 @@ class Warp {
     const BoxLayout& layout = job_.results[share_.side].layout();
     T* const result = workspace<T>() + layout.offset(channel_ + threadIdx.x % kWarpSize / 4, row_,
                                                      column_ + threadIdx.x % 4 * 2);
-    with_constant(layout.is_planar(), [&](auto is_planar) {
+    dispatch_bool(layout.is_planar(), [&](auto is_planar) {
 #pragma unroll
       for (int i = 0; i < kWarpRows * kProducts * 2; ++i) {
         const int r = i / 2 / kProducts;
         const float(&product)[4] = values[r][i / 2 % kProducts];
         const auto pair =
-            bit_cast<Pack<T, 2>>(narrow_pair<T>(product[i % 2 * 2], product[i % 2 * 2 + 1]));
+            bit_cast<Vector<T, 2>>(narrow_pair<T>(product[i % 2 * 2], product[i % 2 * 2 + 1]));
         T* target = result + layout.offset(i % (2 * kProducts) * 8, r, 0);
         if constexpr (is_planar.value) {
-          store_pack(target, pair);
+          store_vector(target, pair);
         } else {
           target[0] = pair[0];
           target[layout.offset(0, 0, 1)] = pair[1];
@@ -278,7 +277,7 @@ template <class T>
 cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
   const Stencil& stencil = task.stencil;
   const int threads = MmaBackward::threads(plan);
-  const auto make_box = [&](const Maps& maps, const TileGrid& grid, BoxSizes sizes,
+  const auto make_box = [&](const Accessor& maps, const TileGrid& grid, BoxSizes sizes,
                             Direction direction = Direction::kLoad) {
     return Box<T>(maps, stencil, grid, sizes, BoxLayout::like<T>(maps, stencil, sizes), threads,
                   direction);
@@ -286,7 +285,7 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
   const auto frame = BackwardFrame<T, Box<T>>::make(task, plan, /*slot_points=*/1, make_box);
   int width = row_access_width<T>(task.grad, stencil, frame.grid);
   if (task.signs.data != nullptr) {
-    width = lesser(width, row_access_width<T>(task.signs, stencil, frame.grid));
+    width = min(width, row_access_width<T>(task.signs, stencil, frame.grid));
   }
   const bool gathers = gathers_runs<T>(task.grad, stencil, frame.grid);
   if (gathers) width = kRunPixels;
@@ -305,16 +304,15 @@ cudaError_t launch_for(const StencilBackward& task, const Plan& plan, const Gpu&
                    Divider(plan.tile_width / kBandPixels),
                    Divider(plan.tile_height / kWarpRows),
                    Divider(plan.channels / kWarpChannels)};
-  const int elements =
-      greater(job.weights_offset + job.weights[1].elements(),
-              greater(job.results[0].layout().elements, job.results[1].layout().elements));
+  const int elements = max(job.weights_offset + job.weights[1].elements(),
+                           max(job.results[0].layout().elements, job.results[1].layout().elements));
   return launch_tiles(mma_backward<T>, gpu, threads, sizeof(T) * elements, job);
 }
 
 }  // namespace
 
 cudaError_t launch_mma_backward(const StencilBackward& task, const Plan& plan, const Gpu& gpu) {
-  return with_half_type(task.scalar, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
+  return dispatch_half(task.dtype, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
 }
 
 }  // namespace sceneops::correlation_ops

@@ -4,7 +4,7 @@
 // Each window of input2 that it loads serves both rows. The band then goes through shared memory,
 // so that the block writes whole rows of the output.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/correlation/cuda/band.cuh"
 #include "ops/correlation/cuda/forward.cuh"
 
@@ -20,7 +20,7 @@ struct Job {
   ChannelStream<T, Box<T>> stream;
   ShiftPlanes<T, kWarpRows> planes;
   Finisher<float> finisher;
-  Maps output;
+  Accessor output;
   int patch_width;
   // The digits of a warp's index, lowest first. Warps beyond these only help to copy.
   Divider bands;
@@ -38,9 +38,9 @@ class Warp {
   __device__ __forceinline__ Warp(const Job<T>& job, const Tile& tile, const ShiftBlock& shifts)
       : job_(job), tile_(tile), shifts_(shifts) {
     int index = uniform_warp_index();
-    column_ = job.bands.take_digit(index) * kBandPixels;
-    row_ = job.row_pairs.take_digit(index) * kWarpRows;
-    chunk_ = job.chunks.take_digit(index);
+    column_ = job.bands.divmod(index) * kBandPixels;
+    row_ = job.row_pairs.divmod(index) * kWarpRows;
+    chunk_ = job.chunks.divmod(index);
     has_output_ = index == 0 && tile.row + row_ < tile.height && tile.column + column_ < tile.width;
   }
 
@@ -56,7 +56,7 @@ class Warp {
         region.lane_offset(matrix / 2 * 8, row_, window_column() + matrix % 2 * 8);
     stream.run(tile_, shifts_, [&](int buffer, int count) {
       if (!has_output_) return;
-      with_constant(region.is_planar(), [&](auto region_is_planar) {
+      dispatch_bool(region.is_planar(), [&](auto region_is_planar) {
         with_shift_rows(shifts_, [&](int rows) {
 #pragma unroll 1
           for (int channel = 0; channel < count; channel += kMmaChannels) {
@@ -183,7 +183,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const ShiftGrid shifts(stencil, plan, /*slot_points=*/1);
   const TileGrid grid(stencil, plan, shifts.blocks());
   const int threads = MmaForward::threads(plan);
-  const auto box = [&](const Maps& input, BoxSizes sizes) {
+  const auto box = [&](const Accessor& input, BoxSizes sizes) {
     return Box<T>(input, stencil, grid, sizes, BoxLayout::like<T>(input, stencil, sizes), threads);
   };
   const Job<T> job{
@@ -202,7 +202,7 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
       .chunks = Divider(plan.chunks),
   };
   return launch_tiles(mma_forward<T>, gpu, threads,
-                      greater(job.stream.shared_bytes(), sizeof(T) * job.planes.elements()), job);
+                      max(job.stream.shared_bytes(), sizeof(T) * job.planes.elements()), job);
 }
 
 }  // namespace
@@ -212,7 +212,7 @@ bool has_mma_kernels() {
 }
 
 cudaError_t launch_mma_forward(const StencilForward& task, const Plan& plan, const Gpu& gpu) {
-  return with_half_type(task.scalar, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
+  return dispatch_half(task.dtype, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
 }
 
 }  // namespace sceneops::correlation_ops

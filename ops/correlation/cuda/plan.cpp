@@ -37,7 +37,7 @@ struct Draft : Plan {
   // The multiply-add kernels have a slot for every shift, and code for shifts 1 or 2 points apart.
   // The tensor-core kernels have a slot for every point, and pay for those between shifts.
   explicit Draft(const PlanRequest& request) : request(request) {
-    const bool is_mma = is_half(request.scalar);
+    const bool is_mma = is_half(request.dtype);
     for (int divisor = 2; divisor <= (is_mma ? 4 : 2); ++divisor) {
       if (stencil.horizontal.step % divisor == 0) spacing = divisor;
     }
@@ -45,7 +45,7 @@ struct Draft : Plan {
     limit_shift_rows(kMaxShiftRows);
   }
 
-  int element_bytes() const { return request.scalar == Scalar::kFloat64 ? 8 : 4; }
+  int element_bytes() const { return request.dtype == Dtype::kFloat64 ? 8 : 4; }
 
   int lattice_width() const { return ceil_div(stencil.width, stencil.horizontal.step / spacing); }
   int lattice_height() const { return ceil_div(stencil.height, stencil.vertical.step); }

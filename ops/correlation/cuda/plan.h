@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 #include "ops/correlation/geometry.h"
 
 namespace sceneops::correlation_ops {
@@ -42,13 +42,13 @@ inline size_t trade_bytes(int threads, int planes, size_t element_bytes) {
   return threads * (kOutletBytes + element_bytes * planes * kRunPixels);
 }
 
-inline bool is_channels_last(const Maps& maps, const Stencil& stencil) {
+inline bool is_channels_last(const Accessor& maps, const Stencil& stencil) {
   return maps.channel_stride == 1 && stencil.channels > 1 && maps.column_stride > 1;
 }
 
 struct PlanRequest {
   Stencil stencil;
-  Scalar scalar;
+  Dtype dtype;
   bool is_channels_last;
   int sides;  // Backward: the number of gradients wanted.
   int multiprocessors;

@@ -33,7 +33,7 @@ cudaError_t launch_tiles(void (*kernel)(Job), const Gpu& gpu, int threads, size_
   const int64_t blocks = job.grid.blocks_per_image();
   if (blocks >= std::numeric_limits<int>::max()) return cudaErrorInvalidConfiguration;
   const int images = job.grid.images();
-  const dim3 grid(blocks, lesser(images, TileGrid::kImagesPerLayer),
+  const dim3 grid(blocks, min(images, TileGrid::kImagesPerLayer),
                   ceil_div(images, TileGrid::kImagesPerLayer));
   return launch(kernel, gpu, grid, threads, kBarrierBytes + static_cast<int>(workspace_bytes), job);
 }

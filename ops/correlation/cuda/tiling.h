@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "ops/common/accessor.h"
 #include "ops/common/divider.h"
-#include "ops/common/maps.h"
 #include "ops/correlation/cuda/plan.h"
 #include "ops/correlation/geometry.h"
 
@@ -45,7 +45,7 @@ struct Tile {
 
   // The view from a point near the tile's first; it need not be inside the image.
   template <class T>
-  SCENEOPS_INLINE LatticeView<T> view(const Maps& maps, int row_offset = 0,
+  SCENEOPS_INLINE LatticeView<T> view(const Accessor& maps, int row_offset = 0,
                                       int column_offset = 0) const {
     return {maps.at<T>(static_cast<uint32_t>(image), 0, y + row_offset * step_y,
                        x + column_offset * step_x),
@@ -64,7 +64,7 @@ class TileGrid {
         images_(static_cast<int>(stencil.images)),
         tile_height_(plan.tile_height),
         tile_width_(plan.tile_width),
-        parts_(static_cast<int>(lesser<int64_t>(parts, std::numeric_limits<int>::max()))),
+        parts_(static_cast<int>(min<int64_t>(parts, std::numeric_limits<int>::max()))),
         step_y_(stencil.vertical.step),
         step_x_(stencil.horizontal.step / plan.spacing),
         tiles_x_(ceil_div(ceil_div(width_, step_x_.divisor()), tile_width_)),
@@ -82,10 +82,10 @@ class TileGrid {
   SCENEOPS_INLINE Tile tile(int block, int image) const {
     Tile tile{};
     tile.image = image;
-    tile.part = parts_.take_digit(block);
-    const int phase_x = step_x_.take_digit(block);
-    tile.column = tiles_x_.take_digit(block) * tile_width_;
-    tile.row = tiles_y_.take_digit(block) * tile_height_;
+    tile.part = parts_.divmod(block);
+    const int phase_x = step_x_.divmod(block);
+    tile.column = tiles_x_.divmod(block) * tile_width_;
+    tile.row = tiles_y_.divmod(block) * tile_height_;
     const int phase_y = block;
     tile.step_y = step_y_.divisor();
     tile.step_x = step_x_.divisor();
@@ -154,7 +154,7 @@ class ShiftGrid {
     const int lowest_point = (mirrored ? -shifts.highest() : shifts.lowest()) * plan.spacing;
     origin_ = floor_div(lowest_point, kRunPixels) * kRunPixels;
     lead_ = lowest_point - origin_;
-    points_ = round_up(greater(lead_ + (columns_ - 1) * plan.spacing, 1), chunk_points_);
+    points_ = round_up(max(lead_ + (columns_ - 1) * plan.spacing, 1), chunk_points_);
     column_blocks_ = Divider(ceil_div(points_, block_points_));
   }
 
@@ -165,16 +165,16 @@ class ShiftGrid {
   }
 
   // The most horizontal shifts in one block.
-  int block_columns() const { return lesser(block_points_ / spacing_.divisor() + 1, columns_); }
+  int block_columns() const { return min(block_points_ / spacing_.divisor() + 1, columns_); }
 
   SCENEOPS_INLINE int spacing() const { return spacing_.divisor(); }
 
   SCENEOPS_INLINE ShiftBlock block(int index) const {
-    const int begin = column_blocks_.take_digit(index) * block_points_;
+    const int begin = column_blocks_.divmod(index) * block_points_;
     const int end = begin + block_points_;
     ShiftBlock block{};
     block.u_begin = index * block_rows_;
-    block.u_count = lesser(block_rows_, rows_ - block.u_begin);
+    block.u_count = min(block_rows_, rows_ - block.u_begin);
     block.v_begin = shifts_before(begin);
     block.v_end = end >= points_ ? columns_ : shifts_before(end);
     block.row_offset = lowest_row_ + block.u_begin;
@@ -187,7 +187,7 @@ class ShiftGrid {
   SCENEOPS_INLINE int shift_at(const ShiftBlock& block, int chunk, int point) const {
     const int from_origin = block.column_offset - origin_ + chunk * chunk_points_ + point;
     const int last_point = from_origin == points_ ? chunk_points_ : chunk_points_ - 1;
-    const int v = spacing_.divide(greater(from_origin - lead_, 0));
+    const int v = spacing_.divide(max(from_origin - lead_, 0));
     const bool is_slot = is_inside(point, last_point + 1) && from_origin - point < points_;
     return is_slot && lead_ + v * spacing() == from_origin && v < columns_ ? v : -1;
   }
@@ -197,8 +197,8 @@ class ShiftGrid {
     const int start = block.column_offset - origin_ + chunk * chunk_points_;
     const int first_shift = (start - lead_) / kSpacing;
     const int owned = start + chunk_points_ == points_ ? kChunkSlots + 1 : kChunkSlots;
-    const int end = start < points_ ? lesser(columns_ - first_shift, owned) : 0;
-    return {first_shift, greater(-first_shift, 0), end};
+    const int end = start < points_ ? min(columns_ - first_shift, owned) : 0;
+    return {first_shift, max(-first_shift, 0), end};
   }
 
   // The chunks of a block that come before the end of the patch.
@@ -208,7 +208,7 @@ class ShiftGrid {
 
  private:
   SCENEOPS_INLINE int shifts_before(int point) const {
-    return lesser(spacing_.divide(greater(point - lead_, 0) + spacing() - 1), columns_);
+    return min(spacing_.divide(max(point - lead_, 0) + spacing() - 1), columns_);
   }
 
   int rows_;

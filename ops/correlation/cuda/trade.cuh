@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/cuda/tiled.cuh"
 
 namespace sceneops::correlation_ops {
@@ -30,8 +30,8 @@ __device__ __forceinline__ void trade_and_store(const T (&runs)[kPlanes][kRunPix
 #pragma unroll
   for (int plane = 0; plane < kPlanes; ++plane) {
     const T(&run)[kRunPixels] = runs[plane];
-    store_pack(values + plane * plane_pixels + place * kRunPixels,
-               Pack<T, kRunPixels>{run[0], run[1], run[2], run[3]});
+    store_vector(values + plane * plane_pixels + place * kRunPixels,
+                 Vector<T, kRunPixels>{run[0], run[1], run[2], run[3]});
   }
   __syncthreads();
   const int64_t plane_bytes = view.channel_stride * int{sizeof(T)};

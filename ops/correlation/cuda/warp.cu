@@ -6,7 +6,7 @@
 
 #include "ops/common/cuda/atomics.cuh"
 #include "ops/common/cuda/launch.cuh"
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/cuda/launchers.h"
 
 namespace sceneops::correlation_ops {
@@ -15,9 +15,9 @@ namespace {
 constexpr int kThreads = 256;
 
 struct Job : WarpTask {
-  Maps values;  // The output, or its gradient.
-  Maps grad_input;
-  Maps grad_flow;
+  Accessor values;  // The output, or its gradient.
+  Accessor grad_input;
+  Accessor grad_flow;
   int64_t* pixel_cells = nullptr;
   const int64_t* sorted_pixels = nullptr;
   const int64_t* cell_starts = nullptr;
@@ -57,22 +57,22 @@ __device__ __forceinline__ void for_each_pixel(const Job& job, Visit visit) {
 }
 
 template <class T>
-__device__ __forceinline__ Sample<Wide<T>> sample_of(const Job& job, const Pixel& pixel) {
+__device__ __forceinline__ Sample<OpMath<T>> sample_of(const Job& job, const Pixel& pixel) {
   const auto flow = [&](int axis) {
-    return job.flow_scalar == job.scalar
-               ? static_cast<Wide<T>>(*job.flow.at<T>(pixel.image, axis, pixel.y, pixel.x))
-               : *job.flow.at<Wide<T>>(pixel.image, axis, pixel.y, pixel.x);
+    return job.flow_dtype == job.dtype
+               ? static_cast<OpMath<T>>(*job.flow.at<T>(pixel.image, axis, pixel.y, pixel.x))
+               : *job.flow.at<OpMath<T>>(pixel.image, axis, pixel.y, pixel.x);
   };
-  return locate_sample<Wide<T>>(pixel.y, pixel.x, flow(1), flow(0), job.sizes.height,
-                                job.sizes.width, job.options.flow_scale,
-                                job.options.mask_threshold);
+  return locate_sample<OpMath<T>>(pixel.y, pixel.x, flow(1), flow(0), job.sizes.height,
+                                  job.sizes.width, job.options.flow_scale,
+                                  job.options.mask_threshold);
 }
 
 // Steps through a thread's channels of one pixel, or of a sample's four.
 template <class T, int kPlaces>
 class ChannelWalk {
  public:
-  __device__ __forceinline__ ChannelWalk(const Maps& maps, int image, int y, int x,
+  __device__ __forceinline__ ChannelWalk(const Accessor& maps, int image, int y, int x,
                                          int first_channel, int channel_step)
       : step_bytes_(maps.channel_stride * channel_step * int{sizeof(T)}) {
     T* const first = maps.at<T>(image, first_channel, y, x);
@@ -97,20 +97,21 @@ class ChannelWalk {
 };
 
 template <int kWidth, class T>
-__device__ __forceinline__ Pack<Wide<T>, kWidth> load_wide(const T* source, bool wanted = true) {
-  const Pack<T, kWidth> pack = wanted ? load_pack<kWidth>(source) : Pack<T, kWidth>{};
-  Pack<Wide<T>, kWidth> wide;
+__device__ __forceinline__ Vector<OpMath<T>, kWidth> load_wide(const T* source,
+                                                               bool wanted = true) {
+  const Vector<T, kWidth> pack = wanted ? load_vector<kWidth>(source) : Vector<T, kWidth>{};
+  Vector<OpMath<T>, kWidth> wide;
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) wide[i] = static_cast<Wide<T>>(pack[i]);
+  for (int i = 0; i < kWidth; ++i) wide[i] = static_cast<OpMath<T>>(pack[i]);
   return wide;
 }
 
 template <class T, int kWidth>
-__device__ __forceinline__ void store_narrow(T* target, const Pack<Wide<T>, kWidth>& wide) {
-  Pack<T, kWidth> pack;
+__device__ __forceinline__ void store_narrow(T* target, const Vector<OpMath<T>, kWidth>& wide) {
+  Vector<T, kWidth> pack;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) pack[i] = static_cast<T>(wide[i]);
-  store_pack(target, pack);
+  store_vector(target, pack);
 }
 
 template <class T, int kWidth>
@@ -126,7 +127,7 @@ __global__ void __launch_bounds__(kThreads) warp_forward(const Job job) {
     const auto run_batches = [&](auto batch) {
 #pragma unroll 1
       for (; left > (batch.value - 1) * step; left -= batch.value * step) {
-        Pack<Wide<T>, kWidth> sums[batch.value] = {};
+        Vector<OpMath<T>, kWidth> sums[batch.value] = {};
 #pragma unroll
         for (int k = 0; k < batch.value; ++k, input.advance()) {
 #pragma unroll
@@ -148,22 +149,22 @@ __global__ void __launch_bounds__(kThreads) warp_forward(const Job job) {
 // Adds up the slices' shares of a pixel's flow gradient, in a fixed order, and writes it.
 template <class T>
 __device__ __forceinline__ void write_flow_gradient(const Job& job, const Pixel& pixel, int slice,
-                                                    Pack<Wide<T>, 2> share) {
-  auto* const shares = dynamic_shared<Pack<Wide<T>, 2>>();
+                                                    Vector<OpMath<T>, 2> share) {
+  auto* const shares = dynamic_shared<Vector<OpMath<T>, 2>>();
   shares[threadIdx.x] = share;
   __syncthreads();
   if (slice == 0 && pixel.index < job.pixel_count) {
     const int stride = job.slices_are_lanes ? 1 : job.pixels_per_block();
     for (int axis = 0; axis < 2; ++axis) {
-      Wide<T> sum = 0;
+      OpMath<T> sum = 0;
       for (int other = 0; other < job.slices(); ++other) {
         sum += shares[threadIdx.x + other * stride][axis];
       }
-      sum *= static_cast<Wide<T>>(job.options.flow_scale);
-      if (job.flow_scalar == job.scalar) {
+      sum *= static_cast<OpMath<T>>(job.options.flow_scale);
+      if (job.flow_dtype == job.dtype) {
         *job.grad_flow.at<T>(pixel.image, axis, pixel.y, pixel.x) = static_cast<T>(sum);
       } else {
-        *job.grad_flow.at<Wide<T>>(pixel.image, axis, pixel.y, pixel.x) = sum;
+        *job.grad_flow.at<OpMath<T>>(pixel.image, axis, pixel.y, pixel.x) = sum;
       }
     }
   }
@@ -175,15 +176,15 @@ __global__ void __launch_bounds__(kThreads) warp_backward(const Job job) {
   const bool wants_flow = job.grad_flow.data != nullptr;
   for_each_pixel(job, [&](const Pixel& pixel, int slice) {
     const auto sample =
-        pixel.index < job.pixel_count ? sample_of<T>(job, pixel) : Sample<Wide<T>>{};
+        pixel.index < job.pixel_count ? sample_of<T>(job, pixel) : Sample<OpMath<T>>{};
     const int first = slice * kWidth;
     const int step = job.slices() * kWidth;
     ChannelWalk<T, 4> input(job.input, pixel.image, sample.y, sample.x, first, step);
-    ChannelWalk<Wide<T>, 4> grad_input(job.grad_input, pixel.image, sample.y, sample.x, first,
-                                       step);
+    ChannelWalk<OpMath<T>, 4> grad_input(job.grad_input, pixel.image, sample.y, sample.x, first,
+                                         step);
     ChannelWalk<T, 1> grad_output(job.values, pixel.image, pixel.y, pixel.x, first, step);
     const int channels = sample.corners != 0 ? job.sizes.channels : 0;
-    Wide<T> products[4] = {};  // Of the gradient with each corner, over the channels.
+    OpMath<T> products[4] = {};  // Of the gradient with each corner, over the channels.
     for (int channel = first; channel < channels; channel += step) {
       const auto grad = load_wide<kWidth>(grad_output[0]);
 #pragma unroll
@@ -232,13 +233,13 @@ __global__ void __launch_bounds__(kThreads) warp_gather(const Job job) {
     const int channels = job.sizes.channels;
     const int stride = job.slices() * kWidth;
     for (int first = slice * kWidth; first < channels; first += kBatch * stride) {
-      Pack<Wide<T>, kWidth> sums[kBatch] = {};
+      Vector<OpMath<T>, kWidth> sums[kBatch] = {};
 #pragma unroll 1
       for (int corner = 0; corner < 4; ++corner) {
         const int64_t cell = job.cell(pixel.image, pixel.y - corner / 2, pixel.x - corner % 2);
         for (int64_t entry = job.cell_starts[cell]; entry < job.cell_starts[cell + 1]; ++entry) {
           const Pixel source = pixel_at(job, job.sorted_pixels[entry]);
-          const Wide<T> weight = sample_of<T>(job, source).weight(corner);
+          const OpMath<T> weight = sample_of<T>(job, source).weight(corner);
 #pragma unroll
           for (int k = 0; k < kBatch; ++k) {
             const int channel = first + k * stride;
@@ -273,8 +274,8 @@ template <class T>
 cudaError_t launch_sliced(void (*packed)(Job), void (*plain)(Job), Job job, const Gpu& gpu) {
   const int64_t channels = job.sizes.channels;
   bool use_packs = true;
-  for (const Maps& maps : {job.input, job.values, job.grad_input}) {
-    use_packs &= maps.data == nullptr || access_width<T>(maps, &Maps::channel_stride, channels,
+  for (const Accessor& maps : {job.input, job.values, job.grad_input}) {
+    use_packs &= maps.data == nullptr || access_width<T>(maps, &Accessor::channel_stride, channels,
                                                          kFullWidth<T>) == kFullWidth<T>;
   }
   job.slices_are_lanes = job.input.channel_stride == 1;
@@ -288,28 +289,29 @@ cudaError_t launch_sliced(void (*packed)(Job), void (*plain)(Job), Job job, cons
   };
   while (job.slices() < (job.slices_are_lanes ? kWarpSize : kThreads / kWarpSize) && wants_more())
     ++job.slice_bits;
-  const int shared_bytes = job.grad_flow.data != nullptr ? kThreads * 2 * sizeof(Wide<T>) : 0;
+  const int shared_bytes = job.grad_flow.data != nullptr ? kThreads * 2 * sizeof(OpMath<T>) : 0;
   return launch(use_packs ? packed : plain, gpu,
                 blocks_for(job.pixel_count, job.pixels_per_block()), kThreads, shared_bytes, job);
 }
 
 }  // namespace
 
-cudaError_t launch_warp_forward(const WarpTask& task, const Maps& output, const Gpu& gpu) {
+cudaError_t launch_warp_forward(const WarpTask& task, const Accessor& output, const Gpu& gpu) {
   Job job = job_for(task);
   job.values = output;
-  return with_type(task.scalar, [&]<class T>(T) {
+  return dispatch_dtype(task.dtype, [&]<class T>(T) {
     return launch_sliced<T>(warp_forward<T, kFullWidth<T>>, warp_forward<T, 1>, job, gpu);
   });
 }
 
-cudaError_t launch_warp_backward(const WarpTask& task, const Maps& grad, const Maps& grad_input,
-                                 const Maps& grad_flow, const Gpu& gpu) {
+cudaError_t launch_warp_backward(const WarpTask& task, const Accessor& grad,
+                                 const Accessor& grad_input, const Accessor& grad_flow,
+                                 const Gpu& gpu) {
   Job job = job_for(task);
   job.values = grad;
   job.grad_input = grad_input;
   job.grad_flow = grad_flow;
-  return with_type(task.scalar, [&]<class T>(T) {
+  return dispatch_dtype(task.dtype, [&]<class T>(T) {
     return launch_sliced<T>(warp_backward<T, kFullWidth<T>>, warp_backward<T, 1>, job, gpu);
   });
 }
@@ -317,19 +319,20 @@ cudaError_t launch_warp_backward(const WarpTask& task, const Maps& grad, const M
 cudaError_t launch_warp_cells(const WarpTask& task, int64_t* cells, const Gpu& gpu) {
   Job job = job_for(task);
   job.pixel_cells = cells;
-  return with_type(task.scalar, [&]<class T>(T) {
+  return dispatch_dtype(task.dtype, [&]<class T>(T) {
     return launch(warp_cells<T>, gpu, blocks_for(job.pixel_count, kThreads), kThreads, 0, job);
   });
 }
 
-cudaError_t launch_warp_gather(const WarpTask& task, const Maps& grad, const int64_t* sorted_pixels,
-                               const int64_t* cell_starts, const Maps& grad_input, const Gpu& gpu) {
+cudaError_t launch_warp_gather(const WarpTask& task, const Accessor& grad,
+                               const int64_t* sorted_pixels, const int64_t* cell_starts,
+                               const Accessor& grad_input, const Gpu& gpu) {
   Job job = job_for(task);
   job.values = grad;
   job.grad_input = grad_input;
   job.sorted_pixels = sorted_pixels;
   job.cell_starts = cell_starts;
-  return with_type(task.scalar, [&]<class T>(T) {
+  return dispatch_dtype(task.dtype, [&]<class T>(T) {
     return launch_sliced<T>(warp_gather<T, kFullWidth<T>>, warp_gather<T, 1>, job, gpu);
   });
 }

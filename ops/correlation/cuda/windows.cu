@@ -2,7 +2,7 @@
 // planes, which share its index arithmetic.
 
 #include "ops/common/cuda/launch.cuh"
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/cuda/launchers.h"
 
 namespace sceneops::correlation_ops {
@@ -73,13 +73,13 @@ cudaError_t launch_over(void (*kernel)(WindowTask), const WindowTask& task, int6
 }  // namespace
 
 cudaError_t launch_sum_windows(const WindowTask& task, const Gpu& gpu) {
-  return with_wide_type(task.scalar, [&]<class T>(T) {
+  return dispatch_opmath(task.dtype, [&]<class T>(T) {
     return launch_over(sum_windows<T>, task, task.geometry.windows(), gpu);
   });
 }
 
 cudaError_t launch_spread_windows(const WindowTask& task, const Gpu& gpu) {
-  return with_wide_type(task.scalar, [&]<class T>(T) {
+  return dispatch_opmath(task.dtype, [&]<class T>(T) {
     return launch_over(spread_windows<T>, task, task.geometry.stencil.pixels(), gpu);
   });
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kSiteCost = 64;
 
 Loops loops_of(const Field& field) {
-  return for_simd_level([&](auto level) { return loops_for<level.value>(field.scalar); });
+  return for_simd_level([&](auto level) { return loops_for<level.value>(field.dtype); });
 }
 
 }  // namespace
@@ -45,8 +45,8 @@ void CpuKernels::blend(c10::Device /*device*/, const BlendJob& job) {
   if (!job.grad_field) return;
   constexpr int64_t kLeastCostEach = 1 << 16;
   const auto owners = static_cast<int>(
-      std::clamp<int64_t>(job.points.count * cost / kLeastCostEach, 1, at::get_num_threads()));
-  at::parallel_for(0, owners, 1, [&](int64_t begin, int64_t end) {
+      std::clamp<int64_t>(job.points.count * cost / kLeastCostEach, 1, thread_count()));
+  parallel_for(owners, 1, [&](int64_t begin, int64_t end) {
     for (int64_t owner = begin; owner < end; ++owner) {
       loops.scatter(job, static_cast<int>(owner), owners);
     }

@@ -18,6 +18,6 @@ struct Loops {
 };
 
 template <SimdLevel kLevel>
-Loops loops_for(Scalar scalar);
+Loops loops_for(Dtype dtype);
 
 }  // namespace sceneops::grid_ops::cpu

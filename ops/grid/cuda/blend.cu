@@ -10,7 +10,7 @@ namespace {
 template <class Real>
 __device__ __forceinline__ void write_grad_x(const Teams<BlendJob>& teams, int64_t point,
                                              const Real (&shares)[kAxes]) {
-  const unsigned team = kWholeWarp >> (kWarpSize - teams.lanes()) << (lane_index() - teams.lane());
+  const unsigned team = kFullMask >> (kWarpSize - teams.lanes()) << (lane_index() - teams.lane());
 #pragma unroll
   for (int axis = 0; axis < kAxes; ++axis) {
     Real sum = shares[axis];
@@ -22,7 +22,7 @@ __device__ __forceinline__ void write_grad_x(const Teams<BlendJob>& teams, int64
 // What needs the field: the values, and the positions' gradient.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kTeamThreads) gather_kernel(const Teams<BlendJob> teams) {
-  using Real = Wide<T>;
+  using Real = OpMath<T>;
   const BlendJob& job = teams.job;
   teams.for_each_point([&](int64_t point) {
     const Cube<Real> cube = job.cube<Real>(point);
@@ -31,10 +31,10 @@ __global__ void __launch_bounds__(kTeamThreads) gather_kernel(const Teams<BlendJ
     Real dots[kCorners] = {};
     teams.template for_each_run<kWidth>([&](int64_t channel) {
       const int64_t own = point * job.field.channels + channel;
-      const auto grad = load_pack<kWidth>(static_cast<const Real*>(job.grad) + own);
+      const auto grad = load_vector<kWidth>(static_cast<const Real*>(job.grad) + own);
       const CornerValues<T, kWidth> values(corners, channel);
       if (job.values) {
-        store_pack(static_cast<Real*>(job.values) + own, values.template blend<Real>(corners.k));
+        store_vector(static_cast<Real*>(job.values) + own, values.template blend<Real>(corners.k));
       }
 #pragma unroll
       for (int c = 0; c < kCorners; ++c) {
@@ -78,12 +78,12 @@ __global__ void __launch_bounds__(kTeamThreads) scatter_kernel(const Teams<Blend
     teams.template for_each_run<kWidth>([&](int64_t channel) {
       if (!cube.is_whole) return;
       const auto grad =
-          load_pack<kWidth>(static_cast<const Real*>(job.grad) + point * channels + channel);
+          load_vector<kWidth>(static_cast<const Real*>(job.grad) + point * channels + channel);
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) {
         if (!job.slopes) break;
-        const auto slopes = load_pack<kWidth>(static_cast<const Real*>(job.slopes) +
-                                              (point * kAxes + axis) * channels + channel);
+        const auto slopes = load_vector<kWidth>(static_cast<const Real*>(job.slopes) +
+                                                (point * kAxes + axis) * channels + channel);
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) shares[axis] += slopes[i] * grad[i];
       }
@@ -110,7 +110,7 @@ cudaError_t launch_blend(const Gpu& gpu, const BlendJob& job) {
   }
   if (!job.grad_field && !job.slopes) return cudaSuccess;
   return launch_teams(gpu, job, {job.grad, job.slopes, job.grad_field}, []<class T>(T, auto width) {
-    return scatter_kernel<Wide<T>, decltype(width)::value>;
+    return scatter_kernel<OpMath<T>, decltype(width)::value>;
   });
 }
 

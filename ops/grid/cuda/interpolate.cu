@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kTeamThreads) locate_kernel(const LocateJob jo
 template <class T, int kWidth, class Coordinate>
 __global__ void __launch_bounds__(kTeamThreads)
     interpolate_kernel(const Teams<InterpolateJob> teams) {
-  using Real = Wide<T>;
+  using Real = OpMath<T>;
   const InterpolateJob& job = teams.job;
   const int64_t channels = job.field.channels;
   const BlockMap<Coordinate> map(job.table);
@@ -27,13 +27,13 @@ __global__ void __launch_bounds__(kTeamThreads)
     const Corners<T> corners(job, cube, weights);
     teams.template for_each_run<kWidth>([&](int64_t channel) {
       const CornerValues<T, kWidth> values(corners, channel);
-      store_pack(static_cast<T*>(job.features) + point * channels + channel,
-                 values.template blend<T>(corners.k));
+      store_vector(static_cast<T*>(job.features) + point * channels + channel,
+                   values.template blend<T>(corners.k));
       if (!job.slopes) return;
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) {
-        store_pack(static_cast<Real*>(job.slopes) + (point * kAxes + axis) * channels + channel,
-                   cube.is_whole ? values.slopes(weights, axis) : Pack<Real, kWidth>{});
+        store_vector(static_cast<Real*>(job.slopes) + (point * kAxes + axis) * channels + channel,
+                     cube.is_whole ? values.slopes(weights, axis) : Vector<Real, kWidth>{});
       }
     });
   });

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/gpu.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/grid/jobs.h"
 
 namespace sceneops::grid_ops::cuda {

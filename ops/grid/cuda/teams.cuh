@@ -3,8 +3,8 @@
 
 #pragma once
 
-#include "ops/common/cuda/rows.cuh"
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/for_each.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/grid/cuda/launchers.h"
 
 namespace sceneops::grid_ops::cuda {
@@ -50,9 +50,9 @@ cudaError_t launch_teams(const Gpu& gpu, const Job& job, std::initializer_list<c
                   blocks_for(job.points.count << lane_bits, kTeamThreads), kTeamThreads, 0,
                   Teams<Job>{job, lane_bits});
   };
-  return with_type(job.field.scalar, [&]<class T>(T zero) {
-    constexpr int kWidth = kMaxAccessBytes / sizeof(Wide<T>);
-    return access_bytes(job.field.channels * sizeof(Wide<T>), arrays) == kMaxAccessBytes
+  return dispatch_dtype(job.field.dtype, [&]<class T>(T zero) {
+    constexpr int kWidth = kMaxAccessBytes / sizeof(OpMath<T>);
+    return access_bytes(job.field.channels * sizeof(OpMath<T>), arrays) == kMaxAccessBytes
                ? launch_width(zero, std::integral_constant<int, kWidth>())
                : launch_width(zero, std::integral_constant<int, 1>());
   });
@@ -61,7 +61,7 @@ cudaError_t launch_teams(const Gpu& gpu, const Job& job, std::initializer_list<c
 // The rows that a point reads, and their weights. It reads none unless all exist.
 template <class T>
 struct Corners {
-  using Real = Wide<T>;
+  using Real = OpMath<T>;
 
   template <class Job>
   __device__ __forceinline__ Corners(const Job& job, const Cube<Real>& cube,
@@ -83,13 +83,13 @@ struct Corners {
 // One run of channels from each corner. All loads are in flight together.
 template <class T, int kWidth>
 struct CornerValues {
-  using Real = Wide<T>;
+  using Real = OpMath<T>;
 
   __device__ __forceinline__ CornerValues(const Corners<T>& corners, int64_t channel) {
 #pragma unroll
     for (int c = 0; c < kCorners; ++c) {
       packs[c] =
-          c < corners.count ? load_pack<kWidth>(corners.rows[c] + channel) : Pack<T, kWidth>{};
+          c < corners.count ? load_vector<kWidth>(corners.rows[c] + channel) : Vector<T, kWidth>{};
     }
   }
 
@@ -98,8 +98,8 @@ struct CornerValues {
   }
 
   template <class Result>
-  __device__ __forceinline__ Pack<Result, kWidth> blend(const Real (&k)[kCorners]) const {
-    Pack<Result, kWidth> sums;
+  __device__ __forceinline__ Vector<Result, kWidth> blend(const Real (&k)[kCorners]) const {
+    Vector<Result, kWidth> sums;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       Real sum = k[0] * at(0, i);
@@ -110,9 +110,9 @@ struct CornerValues {
     return sums;
   }
 
-  __device__ __forceinline__ Pack<Real, kWidth> slopes(const Weights<Real>& weights,
-                                                       int axis) const {
-    Pack<Real, kWidth> slopes;
+  __device__ __forceinline__ Vector<Real, kWidth> slopes(const Weights<Real>& weights,
+                                                         int axis) const {
+    Vector<Real, kWidth> slopes;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       Real values[kCorners];
@@ -123,7 +123,7 @@ struct CornerValues {
     return slopes;
   }
 
-  Pack<T, kWidth> packs[kCorners];
+  Vector<T, kWidth> packs[kCorners];
 };
 
 }  // namespace sceneops::grid_ops::cuda

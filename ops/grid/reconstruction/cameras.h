@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/argument_checker.h"
+#include "ops/common/torch/checks.h"
 #include "ops/grid/reconstruction/fusion.h"
 
 namespace sceneops::grid_ops::reconstruction {

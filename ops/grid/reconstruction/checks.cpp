@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
 #include "ops/grid/blocks.h"
 #include "ops/grid/reconstruction/filter.h"
 #include "ops/grid/reconstruction/fusion.h"
@@ -84,8 +84,8 @@ void Grid::check_cells(std::string_view name, const at::Tensor& field, bool has_
 }
 
 void require_waiting(const ArgumentChecker& check, c10::Device device) {
-  TORCH_CHECK(may_wait(device), "sceneops: a CUDA graph cannot capture ", check.operator_name(),
-              ", which waits for the size of its result");
+  TORCH_CHECK(may_synchronize(device), "sceneops: a CUDA graph cannot capture ",
+              check.operator_name(), ", which waits for the size of its result");
 }
 
 void check_near_far(const Grid& grid, Part rays_o, Part rays_d, double t_min, double t_max) {
@@ -171,7 +171,7 @@ void check_integrate(const Grid& grid, Part embeddings, Part depth, Part intrins
 }
 
 void require_room_in_means(const Grid& grid, Part embeddings, Part live) {
-  if (embeddings.element_size() > 2 || !may_wait(embeddings.device())) return;
+  if (embeddings.element_size() > 2 || !may_synchronize(embeddings.device())) return;
   // An eighth of what each type can count. Later samples' shares would mostly round away.
   const int most = embeddings.scalar_type() == at::kHalf ? 256 : 32;
   const at::Tensor is_full = embeddings.detach().select(2, kWeightChannel).ge(most).any(1);

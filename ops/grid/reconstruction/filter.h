@@ -32,7 +32,7 @@ struct FilterJob {
   const void* weights;  // Null for a separable filter, which has `taps`.
   Constant taps[kMaxWindow];
 
-  SCENEOPS_INLINE int tile_side() const { return lesser(volume.side(), int{kTileSide}); }
+  SCENEOPS_INLINE int tile_side() const { return min(volume.side(), int{kTileSide}); }
   SCENEOPS_INLINE int plane_side() const { return tile_side() + window - 1; }
   SCENEOPS_INLINE int tiles_a_side() const { return ceil_div(volume.side(), kTileSide); }
   SCENEOPS_INLINE int block_tiles() const {
@@ -43,7 +43,7 @@ struct FilterJob {
     Tile tile{block, {}, {}};
     for (int axis = 0; axis < kAxes; ++axis, number /= tiles_a_side()) {
       tile.start[axis] = number % tiles_a_side() * kTileSide;
-      tile.size[axis] = lesser(volume.side() - tile.start[axis], int{kTileSide});
+      tile.size[axis] = min(volume.side() - tile.start[axis], int{kTileSide});
     }
     return tile;
   }
@@ -57,7 +57,7 @@ struct FilterJob {
   SCENEOPS_INLINE Reach reach(const Tile& tile, int axis, int position) const {
     // Whole blocks are added so that the divider gets no negative number.
     int shifted = tile.start[axis] + position - window / 2 + kMaxWindow * volume.side();
-    const int cell = volume.grid_dim.take_digit(shifted);
+    const int cell = volume.grid_dim.divmod(shifted);
     return {shifted - kMaxWindow, cell};
   }
 

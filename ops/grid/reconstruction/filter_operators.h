@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
 
@@ -47,12 +47,12 @@ class FilterOperators {
 
  private:
   static at::Tensor in_wide_type(Part tensor, Part inputs) {
-    return packed(tensor.detach(), wide_type(inputs));
+    return contiguous_as(tensor.detach(), opmath_type(inputs));
   }
 
   template <class SetWindow>
   static at::Tensor filtered(const Grid& grid, Part inputs, const SetWindow& set_window) {
-    const at::Tensor outputs = allocate(inputs.sym_sizes(), wide_type(inputs), inputs);
+    const at::Tensor outputs = allocate(inputs.sym_sizes(), opmath_type(inputs), inputs);
     if constexpr (kDevice != c10::DeviceType::Meta) {
       const at::Tensor source = in_wide_type(inputs, inputs);
       FilterJob job{grid.volume(),

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/maps.h"
+#include "ops/common/accessor.h"
 #include "ops/grid/reconstruction/volume.h"
 
 namespace sceneops::grid_ops::reconstruction {
@@ -116,7 +116,7 @@ struct BlockView {
       };
       Real most = entry(kAxes);
       for (int axis = 0; axis < kAxes; ++axis) {
-        most += greater(-entry(axis), entry(axis) * static_cast<Real>(side));
+        most += max(-entry(axis), entry(axis) * static_cast<Real>(side));
       }
       return most >= 0;
     };
@@ -128,7 +128,7 @@ struct BlockView {
 struct FusionJob {
   Volume volume;
   void* embeddings;
-  Scalar scalar;
+  Dtype dtype;
   int64_t strides[3];
   bool has_colour_channels;
   DepthImage depth;
@@ -162,7 +162,7 @@ struct FusionJob {
     if (!depth.is_reading(reading)) return {};
     const Real gap = reading / depth_scale.as<Real>() - ahead;
     if (gap < -truncation.as<Real>()) return {};
-    return {true, row, column, lesser(gap / truncation.as<Real>(), Real{1})};
+    return {true, row, column, min(gap / truncation.as<Real>(), Real{1})};
   }
 
   // A cell's samples, and the share that they get in its means. The weight's is its new value.
@@ -235,21 +235,21 @@ struct CoverJob {
       double low = HUGE_VAL;
       double high = -HUGE_VAL;
       for (int corner = 0; corner < kCorners; ++corner) {
-        const double z = corner >> 2 ? middle + truncation : greater(middle - truncation, 0.0);
+        const double z = corner >> 2 ? middle + truncation : max(middle - truncation, 0.0);
         const double cells =
             unprojection.apply(axis, (column + (corner & 1)) * z, (row + (corner >> 1 & 1)) * z, z);
-        low = lesser(cells, low);
-        high = greater(high, cells);
+        low = min(cells, low);
+        high = max(high, cells);
       }
       const auto block_of = [&](double cell) {
         const double block = floor(cell / grid_dim);
-        return static_cast<int64_t>(greater(lesser(block, +kFurthestBlock), -kFurthestBlock));
+        return static_cast<int64_t>(max(min(block, +kFurthestBlock), -kFurthestBlock));
       };
       int64_t first = block_of(floor(low));
       int64_t end = block_of(ceil(high)) + 1;
       if (extents[axis] > 0) {
-        first = greater<int64_t>(first, 0);
-        end = lesser(end, extents[axis]);
+        first = max<int64_t>(first, 0);
+        end = min(end, extents[axis]);
       }
       box[axis] = first;
       box[kAxes + axis] = end - first;

@@ -7,8 +7,8 @@
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
 
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/blocks.h"
 #include "ops/grid/reconstruction/cameras.h"
 #include "ops/grid/reconstruction/checks.h"
@@ -36,7 +36,7 @@ class FusionOperators {
       const Volume volume = grid.volume();
       Affine projection{};
       at::Tensor camera;
-      if ((intrinsics.is_cpu() && world_to_camera.is_cpu()) || may_wait(keys.device())) {
+      if ((intrinsics.is_cpu() && world_to_camera.is_cpu()) || may_synchronize(keys.device())) {
         projection = checked_camera(grid.check, intrinsics, world_to_camera).projection(volume);
       } else {
         camera = camera_on_device(grid.check, intrinsics, world_to_camera);
@@ -48,7 +48,7 @@ class FusionOperators {
       announce_write(embeddings);
       const FusionJob job{volume,
                           address<void>(embeddings),
-                          scalar_of(embeddings),
+                          dtype_of(embeddings),
                           {embeddings.stride(0), embeddings.stride(1), embeddings.stride(2)},
                           embeddings.size(2) >= kColouredChannels,
                           depths.image,

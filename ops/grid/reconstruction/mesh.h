@@ -102,7 +102,7 @@ struct MeshJob {
     if (length > 0) {
       SCENEOPS_UNROLL
       for (int x = 0; x < kRunCells; ++x) {
-        const int cell = first + lesser(x, length - 1);
+        const int cell = first + min(x, length - 1);
         const Real value = tsdfs.at<Real>(run.block, cell);
         const bool has_weight = weights.at<Real>(run.block, cell) >= least_weight.as<Real>();
         const bool is_finite = is_finite_number(value);
@@ -146,9 +146,9 @@ struct MeshJob {
     if (edges != 0 && !is_double && !volume.is_within_float32_reach(volume.place_of(run.block))) {
       sums[0] = 1;
     }
-    Counts counts = count_bits(edges);
+    Counts counts = popcount(edges);
     for (uint32_t rest = cubes; rest != 0; rest &= rest - 1) {
-      counts += cases.of[signs.case_of(lowest_bit(rest))].triangles() << kTrianglesShift;
+      counts += cases.of[signs.case_of(countr_zero(rest))].triangles() << kTrianglesShift;
     }
     return {edges | cubes << kCubesShift, counts};
   }
@@ -196,8 +196,8 @@ struct MeshJob {
       const int step_x = wrap(owner_x, length_of(run.x));
       const int64_t owner = index_beside(run, step_x, corner >> 1 & 1, corner >> 2);
       const Marks earlier = marks[owner] & ((1U << (axis_of_edge(edge) * kRunCells + owner_x)) - 1);
-      triangles[row * 3 + vertex] = first_vertex(owner / kTileRuns) +
-                                    (run_starts[owner] & kVerticesMask) + count_bits(earlier);
+      triangles[row * 3 + vertex] =
+          first_vertex(owner / kTileRuns) + (run_starts[owner] & kVerticesMask) + popcount(earlier);
     }
   }
 
@@ -206,8 +206,8 @@ struct MeshJob {
     const int block = index <= INT32_MAX ? block_runs.divide(static_cast<int>(index))
                                          : static_cast<int>(index / each);
     auto rest = static_cast<int>(index - int64_t{block} * each);
-    const int x = line_runs.take_digit(rest);
-    const int y = volume.grid_dim.take_digit(rest);
+    const int x = line_runs.divmod(rest);
+    const int y = volume.grid_dim.divmod(rest);
     return {block, x, y, rest};
   }
 
@@ -266,7 +266,7 @@ struct MeshJob {
   }
 
   SCENEOPS_INLINE int length_of(int run_x) const {
-    return lesser(volume.side() - run_x * kRunCells, int{kRunCells});
+    return min(volume.side() - run_x * kRunCells, int{kRunCells});
   }
 
   SCENEOPS_INLINE int cell_of(int x, int y, int z) const {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
@@ -16,7 +16,7 @@ GridMesh marching_cubes(Part tsdfs, Part weights, Part slots, Part keys, Part li
   const Grid grid("grid_marching_cubes", slots, keys, live, meta, {grid_dim, cell_size, origin});
   check_marching_cubes(grid, tsdfs, weights, iso_value, weight_thr);
   require_waiting(grid.check, keys.device());
-  const at::ScalarType real = wide_type(tsdfs);
+  const at::ScalarType real = opmath_type(tsdfs);
   // A channel of the embeddings is read where it lies.
   const at::Tensor fields[] = {tsdfs.detach().to(real), weights.detach().to(real)};
   const auto values_of = [](const at::Tensor& field) {

@@ -21,7 +21,7 @@ struct PlaceJob {
   template <class Real>
   SCENEOPS_INLINE void run(int64_t sample) const {
     const int blocks = ranks[volume.table.capacity - 1];
-    const auto rank = static_cast<int>(static_cast<uint64_t>(picks[sample]) % greater(blocks, 1));
+    const auto rank = static_cast<int>(static_cast<uint64_t>(picks[sample]) % max(blocks, 1));
     int index = 0;
     for (int last = volume.table.capacity - 1; index < last;) {
       const int middle = index + (last - index) / 2;

@@ -7,9 +7,9 @@
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/common/result_size.h"
-#include "ops/common/tensor_maps.h"
-#include "ops/common/waiting.h"
+#include "ops/common/torch/checks.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
@@ -32,7 +32,7 @@ at::Tensor place_samples(Part picks, Part fractions, Part slots, Part keys, Part
         keys.device(), {volume, address<int>(inputs[0]), address<int64_t>(inputs[1]),
                         address<void>(inputs[2]), fractions.scalar_type() == at::kDouble,
                         picks.size(0), address<void>(positions), address<int>(fault)});
-    const int found = may_wait(keys.device()) ? fault.item().toInt() : PlaceJob::kNone;
+    const int found = may_synchronize(keys.device()) ? fault.item().toInt() : PlaceJob::kNone;
     require_float32_reach(grid.check, found != PlaceJob::kBeyondFloat32);
     TORCH_CHECK_VALUE(found != PlaceJob::kNoBlocks,
                       "sceneops::grid_uniform_sample: the grid has no blocks to sample");
@@ -47,8 +47,8 @@ inline at::Tensor uniform_sample(c10::SymInt num_samples, Part slots, Part keys,
   const ArgumentChecker check("grid_uniform_sample");
   check.require(is_at_least(num_samples, 0), "num_samples", num_samples, "not be negative");
   check_position_dtype(check, dtype);
-  require_result_fits(check, "num_samples", num_samples, {num_samples, kAxes},
-                      static_cast<int64_t>(c10::elementSize(dtype)), keys.device());
+  check.result_fits("num_samples", num_samples, {num_samples, kAxes},
+                    static_cast<int64_t>(c10::elementSize(dtype)), keys.device());
   const at::Tensor picks =
       at::randint_symint(int64_t{1} << 62, {num_samples}, keys.options().dtype(at::kLong));
   const at::Tensor fractions = at::rand_symint({num_samples, kAxes}, keys.options().dtype(dtype));

@@ -4,7 +4,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "ops/common/tensor_maps.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
 #include "ops/grid/reconstruction/kernels.h"
@@ -94,7 +94,7 @@ class RayOperators {
           directions(in_their_type(rays_d)) {}
 
     at::Tensor in_their_type(const at::Tensor& tensor) const {
-      return packed(tensor.detach(), type);
+      return contiguous_as(tensor.detach(), type);
     }
 
     Rays rays() const {

@@ -94,7 +94,7 @@ class Ray {
     constexpr Real kEpsilon = sizeof(Real) == sizeof(float) ? 0x1p-23 : 0x1p-52;
     const auto first = static_cast<Real>(entry);
     TimeRange<Real> stretch{first, static_cast<Real>(exit)};
-    Real slack = greater(kEpsilon * greater(magnitude(first), stretch.end - first), Real{0x1p-126});
+    Real slack = max(kEpsilon * max(magnitude(first), stretch.end - first), Real{0x1p-126});
     for (; !stretch.is_empty() && !is_live_at(stretch.begin); slack *= 4) {
       stretch.begin = first + slack;
     }
@@ -143,7 +143,7 @@ struct NearFarJob : OccupancyJob {
       hit.end = ray.last_exit(hit.end);
       if (far_step > 0) {
         const double steps = ceil((hit.end - t_min) / far_step);
-        hit.end = static_cast<Real>(lesser(t_min + steps * far_step, t_max));
+        hit.end = static_cast<Real>(min(t_min + steps * far_step, t_max));
       }
       // A hit at that very time moves on by the least amount.
       if (marks_a_miss(volume, hit.begin)) {
@@ -164,7 +164,7 @@ struct Segment {
 
   SCENEOPS_INLINE Real at(int k) const {
     const Real step = (end - begin) / static_cast<Real>(count);
-    return k == count ? end : lesser(begin + static_cast<Real>(k) * step, end);
+    return k == count ? end : min(begin + static_cast<Real>(k) * step, end);
   }
 };
 
@@ -241,15 +241,15 @@ struct SampleJob : OccupancyJob {
     const Ray<Real> ray(*this, rays, index, {near, static_cast<const Real*>(fars)[index]});
     const TimeRange<double> range = ray.range();
     // Intervals to a unit of t.
-    const double density = lesser(ray.blocks_per_unit() * volume.side() / kLeastStepInCells,
-                                  most_samples / (range.end - range.begin));
+    const double density = min(ray.blocks_per_unit() * volume.side() / kLeastStepInCells,
+                               most_samples / (range.end - range.begin));
     int left = most_samples;
     TimeRange<Real> pending{};
     const auto cut_pending = [&](int most) {
       const double length = static_cast<double>(pending.end) - pending.begin;
       if (!is_finite_number(pending.end - pending.begin)) return;
       // Short stretches take more than their share, which the later ones make up for.
-      const double wanted = ceil(length * lesser(left / (range.end - pending.begin), density));
+      const double wanted = ceil(length * min(left / (range.end - pending.begin), density));
       const int count = wanted >= most ? most : wanted > 1 ? static_cast<int>(wanted) : 1;
       use(Segment<Real>{pending.begin, pending.end, count});
       left -= count;

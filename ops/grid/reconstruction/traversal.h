@@ -9,7 +9,7 @@ namespace sceneops::grid_ops::reconstruction {
 
 template <class Real>
 SCENEOPS_INLINE Real magnitude(Real value) {
-  return greater(value, -value);
+  return max(value, -value);
 }
 
 template <class Real>
@@ -31,7 +31,7 @@ struct Line {
 
   // The time that a block takes along the fastest axis.
   SCENEOPS_INLINE double least_period() const {
-    return lesser(magnitude(period[0]), lesser(magnitude(period[1]), magnitude(period[2])));
+    return min(magnitude(period[0]), min(magnitude(period[1]), magnitude(period[2])));
   }
 
   SCENEOPS_INLINE double at(int axis, double t) const { return origin[axis] + t * direction[axis]; }
@@ -55,8 +55,8 @@ struct Line {
         misses |= to_low > 0 || to_high <= 0;
       } else {
         const bool rises = direction[axis] > 0;
-        range.begin = greater(range.begin, (rises ? to_low : to_high) * period[axis]);
-        range.end = lesser((rises ? to_high : to_low) * period[axis], range.end);
+        range.begin = max(range.begin, (rises ? to_low : to_high) * period[axis]);
+        range.end = min((rises ? to_high : to_low) * period[axis], range.end);
       }
     }
     return misses ? TimeRange<double>{} : range;
@@ -77,7 +77,7 @@ class Traversal {
     int count = 0;
     while (count < most && (now_ < last_ || start_leg())) {
       do {
-        const int64_t next = lesser(next_[0], lesser(next_[1], next_[2]));
+        const int64_t next = min(next_[0], min(next_[1], next_[2]));
         if (is_live_until(next) != is_inside_) {
           is_inside_ = !is_inside_;
           times[count++] = time_at(now_);
@@ -107,11 +107,11 @@ class Traversal {
   static constexpr double kNever = 0x1p62;
 
   SCENEOPS_INLINE static int64_t to_integer(double value) {
-    return static_cast<int64_t>(greater(lesser(value, +kNever), -kNever));
+    return static_cast<int64_t>(max(min(value, +kNever), -kNever));
   }
 
   SCENEOPS_INLINE double time_at(int64_t ticks) const {
-    return lesser(start_ + static_cast<double>(ticks) * tick_, rest_.begin);
+    return min(start_ + static_cast<double>(ticks) * tick_, rest_.begin);
   }
 
   SCENEOPS_INLINE bool start_leg() {
@@ -119,12 +119,12 @@ class Traversal {
     const bool is_long = rest_.end - rest_.begin > period * volume_.table.capacity;
     if (last_ > 0 && !is_inside_ && is_long) skip_empty_space();
     start_ = rest_.begin;
-    rest_.begin = lesser(start_ + kLegBlocks * period, rest_.end);
+    rest_.begin = min(start_ + kLegBlocks * period, rest_.end);
     if (!(start_ < rest_.begin)) return false;
     tick_ = period / kBlockTicks;
     const double rate = 1 / tick_;
     now_ = 0;
-    last_ = greater<int64_t>(to_integer((rest_.begin - start_) * rate), 1);
+    last_ = max<int64_t>(to_integer((rest_.begin - start_) * rate), 1);
     SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
       const bool falls = line_.direction[axis] < 0;
@@ -132,7 +132,7 @@ class Traversal {
       const double block = falls ? ceil(position) - 1 : floor(position);
       const double ticks = magnitude(line_.period[axis]) * rate;
       next_[axis] = to_integer((falls ? position - block : block + 1 - position) * ticks);
-      periods_[axis] = to_integer(lesser(ticks, kNever / 2));
+      periods_[axis] = to_integer(min(ticks, kNever / 2));
       bits_[axis] = Occupancy::bits_along(axis, to_integer(block));
       // With the other axes' bits set, a carry passes over them.
       steps_[axis] = Occupancy::bits_along(axis, falls ? -1 : 1) | ~Occupancy::bits_along(axis, -1);
@@ -147,7 +147,7 @@ class Traversal {
       if (!volume_.is_live(index)) continue;
       const BlockPlace place = volume_.place_of(index);
       const TimeRange<double> inside = line_.clipped(rest_, place, place);
-      if (!inside.is_empty()) first = lesser(inside.begin, first);
+      if (!inside.is_empty()) first = min(inside.begin, first);
     }
     rest_.begin = first;
   }
@@ -165,7 +165,7 @@ class Traversal {
     const bool is_set = (word_ >> bit % Occupancy::kWordBits & 1) != 0;
     if (blocks_.are_bits_exact()) return is_set;
     if (!is_set) return false;
-    const double middle = time_at(now_ + (lesser(next, last_) - now_) / 2);
+    const double middle = time_at(now_ + (min(next, last_) - now_) / 2);
     BlockPlace place{};
     for (int axis = 0; axis < kAxes; ++axis) {
       place.block[axis] = to_integer(floor(line_.at(axis, middle)));

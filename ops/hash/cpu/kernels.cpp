@@ -60,7 +60,7 @@ Outcome insert(const Table& shared, const Batch& rows) {
       }
       map.add(key, hit.slot, hit.index);
       ++meta.size;
-      meta.reach = greater(meta.reach, map.probes_to(key, hit.slot));
+      meta.reach = max(meta.reach, map.probes_to(key, hit.slot));
     }
     batch.index[row] = hit.index;
     batch.flag[row] = is_new;
@@ -86,7 +86,7 @@ void drop_tombstones(const Table& shared) {
     const Hit hit = map.find(key, table.slot_count);
     if (hit.index != kNoIndex) return table.meta->tombstones = kHoldsAKeyTwice, false;
     map.fill_slot(key, hit.slot, static_cast<int>(index));
-    reach = greater(reach, map.probes_to(key, hit.slot));
+    reach = max(reach, map.probes_to(key, hit.slot));
     return true;
   });
   table.meta->reach = reach;

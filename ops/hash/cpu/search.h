@@ -51,7 +51,7 @@ class Searcher {
       __builtin_prefetch(slot_at(key.home));
       __builtin_prefetch(slot_at(key.home) + 1);
     };
-    for (int64_t row = begin; row < lesser(begin + kAhead, end); ++row) fetch(row);
+    for (int64_t row = begin; row < min(begin + kAhead, end); ++row) fetch(row);
     for (int64_t row = begin; row < end; ++row) {
       const size_t place = static_cast<size_t>(row) % kAhead;
       const HashedRow key{rows + row * table.words, homes[place], kWords == 0 ? tags[place] : 0};

@@ -37,7 +37,7 @@ __device__ __forceinline__ int erase_round(const EraseJob& job, int64_t first, i
     round.bid_slots[position] = bid_to_erase(job, round, position, probes);
     round.index[position] = 0;
   });
-  sync_grid();
+  grid_sync();
   // Only the earliest bid in time saw the key's index. It tells the winner.
   round.for_each_position([&](int position) {
     if (job.displaced[position] == kNoIndex) return;
@@ -47,16 +47,16 @@ __device__ __forceinline__ int erase_round(const EraseJob& job, int64_t first, i
     const uint32_t slot = round.bid_slots[position];
     return slot != kNoSlot && *round.ref(slot) == bid_of(round.key(position), position);
   });
-  sync_grid();
+  grid_sync();
   const int erased = winners.visit([&](int position, Entry entry, int rank) {
-    round.flag[position] = entry.is_marked;
-    if (!entry.is_marked) return;
+    round.flag[position] = entry.is_flagged;
+    if (!entry.is_flagged) return;
     const auto index = static_cast<int>(round.index[position]);
     job.table.remove<kInline>(round.bid_slots[position], index, kTombstone);
     if (rank < size) job.table.heap[size - 1 - rank] = index;
   });
-  sync_grid();
-  return lesser(erased, size);
+  grid_sync();
+  return min(erased, size);
 }
 
 // Returns the probes that it took.
@@ -83,10 +83,10 @@ __device__ __forceinline__ void drop_tombstones(const Table& table) {
     *table.slot_at<kInline>(slot) = {};
   }
   if (thread_in_grid() == 0) table.meta->tombstones = table.meta->reach = 0;
-  sync_grid();
+  grid_sync();
   uint32_t reach = 0;
   for (int64_t index = thread_in_grid(); index < table.capacity; index += threads_in_grid()) {
-    if (table.live[index] != 0) reach = greater(reach, place_again<kInline>(table, index));
+    if (table.live[index] != 0) reach = max(reach, place_again<kInline>(table, index));
   }
   extend_reach(table.meta, reach);
 }
@@ -115,12 +115,13 @@ __global__ void __launch_bounds__(kCooperativeThreads) erase_kernel(const EraseJ
 
 }  // namespace
 
-cudaError_t launch_erase(const Gpu& gpu, const Table& table, const Batch& batch, Carver& memory) {
+cudaError_t launch_erase(const Gpu& gpu, const Table& table, const Batch& batch,
+                         Workspace& memory) {
   // Even a small batch may be the one that leaves too many tombstones.
-  const int blocks = cooperative_blocks(gpu, greater<int64_t>(batch.count, table.slot_count / 16));
+  const int blocks = cooperative_blocks(gpu, max<int64_t>(batch.count, table.slot_count / 16));
   const MutationJob mutation = mutation_of(table, batch, blocks, memory);
   const EraseJob job{mutation, memory.take<int>(mutation.round_rows)};
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
   return with_layout(table.words, [&](auto words) {
     return launch_cooperative(erase_kernel<words.value>, gpu, blocks, kCooperativeThreads, job);
   });

@@ -29,7 +29,7 @@ class Inserter {
     const Meta meta = *table_.meta;
     if (thread_in_grid() == 0) *job_.signals = {};
     Round<kInline>(job_, 0).for_each_position([&](int at) { job_.is_outbid[at] = false; });
-    sync_grid();
+    grid_sync();
     if (!table_.accepts(meta)) return fail(0, Outcome::kCorrupt);
     if (!job_.batch.is_usable(0)) return fail(0, Outcome::kDoesNotFit);
     size_ = static_cast<int>(meta.size);
@@ -42,7 +42,7 @@ class Inserter {
     extend_reach(table_.meta, reach_);
     if (thread_in_grid() == 0) table_.meta->size = size_;
     // On seeing the outcome, the host may hand the map to another stream.
-    if (job_.outcome) sync_grid();
+    if (job_.outcome) grid_sync();
     report(Outcome::kDone);
   }
 
@@ -51,18 +51,18 @@ class Inserter {
     const int room = table_.capacity - size_;
     round.for_each_position(
         [&](int position) { round.bid_slots[position] = bid(round, position); });
-    sync_grid();
+    grid_sync();
     const auto winners = round.winners([&](int at) { return round.flag[at] > job_.is_outbid[at]; });
     if (thread_in_grid() == 0) signals_->claims = 0;
-    sync_grid();
+    grid_sync();
     // Set in this phase alone, so that all threads read one value after it.
     if (has_found_no_slot_) signals_->is_corrupt = 1;
     const int added = winners.visit([&](int position, Entry entry, int rank) {
-      round.flag[position] = entry.is_marked;
+      round.flag[position] = entry.is_flagged;
       job_.is_outbid[position] = false;
-      if (entry.is_marked && rank < room) commit(round, position, table_.heap[size_ + rank]);
+      if (entry.is_flagged && rank < room) commit(round, position, table_.heap[size_ + rank]);
     });
-    sync_grid();
+    grid_sync();
     if (added > room) return Outcome::kDoesNotFit;
     if (signals_->is_corrupt != 0) return Outcome::kCorrupt;
     size_ += added;
@@ -71,7 +71,7 @@ class Inserter {
     round.for_each_position([&](int position) {
       const uint32_t slot = round.bid_slots[position];
       if (slot == kNoSlot || round.flag[position]) return;
-      round.index[position] = greater(table_.index_of(*round.ref(slot)), 0);
+      round.index[position] = max(table_.index_of(*round.ref(slot)), 0);
     });
     return Outcome::kDone;
   }
@@ -82,7 +82,7 @@ class Inserter {
     // A round that cannot fit might fill the table, and every probe would then go all round it.
     const int64_t most_filled = int64_t{size_} + tombstones_ + round.size;
     const bool counts_claims = 8 * most_filled > 7 * int64_t{table_.slot_count};
-    const auto limit = static_cast<uint32_t>(lesser<int64_t>(most_filled, table_.slot_count));
+    const auto limit = static_cast<uint32_t>(min<int64_t>(most_filled, table_.slot_count));
     const Key<kInline> key = round.key(position);
     const uint32_t own = bid_of(key, position);
     round.flag[position] = false;
@@ -98,7 +98,7 @@ class Inserter {
       uint32_t ref = slot.ref;
       if (ref == kEmpty) ref = atomicCAS(round.ref(place), kEmpty, own);
       if (ref == kEmpty) {
-        reach_ = greater(reach_, probes);
+        reach_ = max(reach_, probes);
         if (counts_claims) atomicAdd(&job_.signals->claims, 1);
         round.flag[position] = true;
         return place;
@@ -176,8 +176,8 @@ __global__ void __launch_bounds__(kCooperativeThreads) insert_kernel(const Inser
 }  // namespace
 
 cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& insertion,
-                          Outcome* outcome, Carver& memory) {
-  const int blocks = cooperative_blocks(gpu, greater<int64_t>(insertion.batch.count, 1));
+                          Outcome* outcome, Workspace& memory) {
+  const int blocks = cooperative_blocks(gpu, max<int64_t>(insertion.batch.count, 1));
   const MutationJob mutation = mutation_of(table, insertion.batch, blocks, memory);
   const InsertJob job{mutation,
                       insertion.ok,
@@ -185,7 +185,7 @@ cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& i
                       memory.take<Signals>(1),
                       insertion.raises_later,
                       memory.take<bool>(mutation.round_rows)};
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
   return with_layout(table.words, [&](auto words) {
     return launch_cooperative(insert_kernel<words.value>, gpu, blocks, kCooperativeThreads, job);
   });

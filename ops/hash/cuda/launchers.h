@@ -2,8 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/carver.h"
-#include "ops/common/cuda/gpu.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/hash/jobs.h"
 
 namespace sceneops::hash_ops::cuda {
@@ -16,7 +15,7 @@ cudaError_t launch_row_copies(const Gpu& gpu, const RowCopies& copies);
 // insert.cu and erase.cu. `outcome` is null or written once, so it may be host memory.
 
 cudaError_t launch_insert(const Gpu& gpu, const Table& table, const Insertion& insertion,
-                          Outcome* outcome, Carver& memory);
-cudaError_t launch_erase(const Gpu& gpu, const Table& table, const Batch& batch, Carver& memory);
+                          Outcome* outcome, Workspace& memory);
+cudaError_t launch_erase(const Gpu& gpu, const Table& table, const Batch& batch, Workspace& memory);
 
 }  // namespace sceneops::hash_ops::cuda

@@ -1,6 +1,7 @@
 // The kernels that leave the map as it is.
 
-#include "ops/common/cuda/rows.cuh"
+#include "ops/common/cuda/for_each.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/hash/cuda/launchers.h"
 
 namespace sceneops::hash_ops::cuda {
@@ -43,7 +44,7 @@ struct CopyUnit {
 template <class Unit>
 cudaError_t copy_units(const Gpu& gpu, const RowCopies& copies) {
   const int64_t units = copies.row_bytes / sizeof(Unit);
-  return for_each_unit(gpu, copies.batch.count, units, CopyUnit<Unit>{copies, units});
+  return for_each_in_rows(gpu, copies.batch.count, units, CopyUnit<Unit>{copies, units});
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/walk.cuh"
+#include "ops/common/cuda/scan.cuh"
 #include "ops/hash/cuda/launchers.h"
 
 namespace sceneops::hash_ops::cuda {
@@ -39,7 +39,7 @@ template <int kInline>
 class Round {
  public:
   __device__ __forceinline__ Round(const MutationJob& job, int64_t first)
-      : size(static_cast<int>(lesser<int64_t>(job.batch.count - first, job.round_rows))),
+      : size(static_cast<int>(min<int64_t>(job.batch.count - first, job.round_rows))),
         bid_slots(job.bid_slots + first),
         index(job.batch.index + first),
         flag(job.batch.flag + first),
@@ -75,7 +75,7 @@ class Round {
   template <class HasWon>
   __device__ __forceinline__ auto winners(HasWon has_won) const {
     const auto entry = [=](int position) { return Entry{position, has_won(position)}; };
-    return MarkScan(size, job_.block_marks, entry, [](Entry) {});
+    return FlagScan(size, job_.block_marks, entry, [](Entry) {});
   }
 
   const int size;
@@ -94,19 +94,20 @@ class Round {
 
 // All of a block's threads call this.
 __device__ __forceinline__ void extend_reach(Meta* meta, uint32_t probes) {
-  __shared__ uint32_t most[kWarps];
-  const uint32_t in_warp = greatest_in_warp(probes);
+  __shared__ uint32_t most[kCooperativeWarps];
+  const uint32_t in_warp = warp_max(probes);
   if (lane_index() == 0) most[warp_index()] = in_warp;
   __syncthreads();
   if (warp_index() > 0) return;
-  const uint32_t in_block = greatest_in_warp(most[lane_index()]);
+  const uint32_t in_block = warp_max(most[lane_index()]);
   if (lane_index() == 0) atomicMax(reinterpret_cast<unsigned long long*>(&meta->reach), in_block);
 }
 
-inline MutationJob mutation_of(const Table& table, const Batch& batch, int blocks, Carver& memory) {
+inline MutationJob mutation_of(const Table& table, const Batch& batch, int blocks,
+                               Workspace& memory) {
   // Fewer would spend longer at the barriers, and more would outgrow the cache.
   constexpr int kRowsEach = 2;
-  return {table, batch, lesser(blocks * kCooperativeThreads * kRowsEach, kMaxRoundRows),
+  return {table, batch, min(blocks * kCooperativeThreads * kRowsEach, kMaxRoundRows),
           memory.take<uint32_t>(batch.count), memory.take<int>(blocks)};
 }
 

@@ -24,7 +24,7 @@ class LabelGroups {
 
   LabelGroups(const int64_t* labels, const std::vector<int>& order) : ids_(order.size()) {
     // Groups smaller than a pack would save nothing.
-    const int bits = lesser(bits_to_hold(order.size() / (2 * kFanOut)), 10);
+    const int bits = min(bit_width(order.size() / (2 * kFanOut)), 10);
     const auto group_of = [=](int id) {
       return static_cast<uint64_t>(labels[id]) * 0x9e3779b97f4a7c15 >> (64 - bits);
     };

@@ -9,10 +9,10 @@ Grid::Grid(const HullList& hulls, int most)
     : x_(axis_for(hulls, &Outline::x1, &Outline::x2)),
       y_(axis_for(hulls, &Outline::y1, &Outline::y2)),
       // Cells that share a bucket fill its pack, which is screened as fast as a single hull.
-      mask_(std::bit_ceil<uint32_t>(lesser(most / kFanOut + 1, 1 << 24)) - 1),
+      mask_(std::bit_ceil<uint32_t>(min(most / kFanOut + 1, 1 << 24)) - 1),
       // The golden ratio spreads the rows of any region evenly over the buckets.
       stride_(static_cast<uint32_t>(0.618034 * mask_) | 1),
-      most_packs_(lesser(most / 3 + 64, 1 << 25)),
+      most_packs_(min(most / 3 + 64, 1 << 25)),
       first_packs_(mask_ + 1, kNoPack),
       free_slots_(mask_ + 1) {
   hulls_.reserve(2 * int64_t{most});

@@ -41,8 +41,8 @@ class Grid {
 
   // The first packs of the first few cells, which is all that most searches read.
   void prefetch(const Cells& cells) const {
-    for (int row = 0; row < lesser(cells.rows, 2); ++row) {
-      for (int column = 0; column < lesser(cells.columns, 2); ++column) {
+    for (int row = 0; row < min(cells.rows, 2); ++row) {
+      for (int column = 0; column < min(cells.columns, 2); ++column) {
         const int pack = first_packs_[bucket_of(cells, row, column)];
         if (pack != kNoPack) hulls_.prefetch(pack);
       }
@@ -66,7 +66,7 @@ class Grid {
     // Never falls as the position rises, whatever the rounding.
     int cell(float position) const {
       constexpr float kReach = 0x1p28F;
-      return static_cast<int>(lesser(greater((position - origin) * scale, -kReach), kReach));
+      return static_cast<int>(min(max((position - origin) * scale, -kReach), kReach));
     }
   };
 

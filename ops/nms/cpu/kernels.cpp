@@ -82,7 +82,7 @@ void CpuKernels::detect(c10::Device /*device*/, const Problem& problem, const De
 
 template <>
 void CpuKernels::rotated_ious(c10::Device /*device*/, const IouProblem& problem) {
-  with_real(problem.boxes1.element_bytes, [&]<class T>(T) {
+  dispatch_float(problem.boxes1.element_bytes, [&]<class T>(T) {
     const T* rows1 = problem.boxes1.as<T>();
     const auto* rows2 = static_cast<const T*>(problem.boxes2);
     auto* ious = static_cast<T*>(problem.ious);

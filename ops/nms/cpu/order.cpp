@@ -25,7 +25,7 @@ std::vector<uint64_t> items_above(const T* scores, int count, T threshold) {
       for (int i = 0; i < kBlock; ++i) passing += scores[first + i] > threshold ? 1 : 0;
       if (passing == 0) continue;
     }
-    for (int id = first; id < lesser(first + kBlock, count); ++id) {
+    for (int id = first; id < min(first + kBlock, count); ++id) {
       if (scores[id] > threshold) items.push_back(item_of(scores, id));
     }
   }
@@ -35,7 +35,7 @@ std::vector<uint64_t> items_above(const T* scores, int count, T threshold) {
 }  // namespace
 
 LazyOrder::LazyOrder(const Problem& problem, int64_t image, int expected) {
-  with_real(problem.scores.element_bytes, [&]<class T>(T) {
+  dispatch_float(problem.scores.element_bytes, [&]<class T>(T) {
     const int count = problem.layout.candidates();
     const T* scores = problem.scores.as<T>() + image * count;
     if constexpr (std::is_same_v<T, double>) wide_scores_ = scores;

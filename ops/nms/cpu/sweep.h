@@ -26,16 +26,16 @@ class Sweep {
   template <class Order>
   std::optional<int> run(Order& order, int limit, int64_t* kept_ids) {
     const auto total = static_cast<int>(order.size());
-    start(lesser(total, limit));
+    start(min(total, limit));
     int kept = 0;
     for (int first = 0; first < total; first += kBlock) {
       // Those that are left, or as many as the limit will take at the present rate.
-      const auto visits = lesser<double>(total - first, (limit - kept) * (first + 1.) / (kept + 1));
-      if (!grid_ && is_grid_cheaper(visits)) grid_.emplace(list_, lesser(total, limit));
+      const auto visits = min<double>(total - first, (limit - kept) * (first + 1.) / (kept + 1));
+      if (!grid_ && is_grid_cheaper(visits)) grid_.emplace(list_, min(total, limit));
       if (grid_ && (grid_->is_overgrown() || is_tree_cheaper(visits, total))) return std::nullopt;
 
       // Apart from the searches, whose branches are hard to predict, these loads overlap.
-      const int count = lesser(total - first, kBlock);
+      const int count = min(total - first, kBlock);
       for (int i = 0; i < count; ++i) __builtin_prefetch(candidates_.row(image_, order[first + i]));
       for (int i = 0; i < count; ++i) prepare(order[first + i], block_[i]);
       for (int i = 0; i < count; ++i) {
@@ -64,7 +64,7 @@ class Sweep {
 
   void start(int most) {
     list_.clear();
-    list_.reserve(lesser(most, 512));
+    list_.reserve(min(most, 512));
     rivals_.clear();
     last_tested_with_.clear();
     rivals_.reserve(most);
@@ -82,7 +82,7 @@ class Sweep {
   static double tree_cost(int total) {
     constexpr int kBoxesForAThread = 4096;
     const double threads =
-        at::in_parallel_region() ? 1 : lesser(at::get_num_threads(), total / kBoxesForAThread + 1);
+        in_parallel_region() ? 1 : min(thread_count(), total / kBoxesForAThread + 1);
     if (kIsRotated) return 4 + 56 / threads;
     // A larger grid leaves the cache, whereas a tree is searched in order of place.
     constexpr int kMostCached = 1 << 18;

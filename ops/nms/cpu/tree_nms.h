@@ -55,7 +55,7 @@ class TreeNms {
     for (int rank = 0; rank < size_ && kept < limit; ++rank) {
       const Suppressors& list = lists[rank];
       uint8_t is_suppressed = 0;
-      for (int i = 0; i < lesser(list.count, kListed); ++i) is_suppressed |= is_kept[list.ranks[i]];
+      for (int i = 0; i < min(list.count, kListed); ++i) is_suppressed |= is_kept[list.ranks[i]];
       if (is_suppressed != 0) continue;
       if (list.count > kListed) {
         for (; marked_ranks < rank; ++marked_ranks) {

@@ -5,7 +5,7 @@
 // ones, and blocks take ranks in the order in which they start, so what it waits for is running.
 // Lanes of one warp tell each other directly: a chain passes through memory once in 32 ranks.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 
 namespace sceneops::nms_ops::cuda {
@@ -62,7 +62,7 @@ struct Watch {
     for (int i = 0; i < kListed; ++i) {
       seen |= 1U << static_cast<int>(fates[i]);
       if (fates[i] == Fate::kOpen) {
-        latest = greater(latest, rivals[i]);
+        latest = max(latest, rivals[i]);
         pending |= 1U << i;
       }
     }
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads) decide_kernel(const DecideJob job) {
   unsigned kept = 0;  // No list holds a box that was kept before this launch.
   unsigned deferred = ballot(fate == Fate::kDeferred);
   constexpr int kMostPolls = 256;
-  for (int polls = 0; open != 0; polls = lesser(2 * polls + 1, kMostPolls)) {
+  for (int polls = 0; open != 0; polls = min(2 * polls + 1, kMostPolls)) {
     await_any(job, fate == Fate::kOpen ? watch.latest : -1, polls);
     const bool is_unpublished = fate == Fate::kOpen;
     if (is_unpublished) watch.update(job);

@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ops/common/cuda/carver.h"
-#include "ops/common/cuda/gpu.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/nms/detection_rows.h"
 #include "ops/nms/problem.h"
 
@@ -51,9 +50,9 @@ cudaError_t launch_relay(const Gpu& gpu, const Problem& problem, const Lineup& l
 // problem has a score threshold.
 
 cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, const Order& order,
-                              Carver& memory);
+                              Workspace& memory);
 cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const Order& order,
-                            Carver& memory);
+                            Workspace& memory);
 
 // bulk.cu: CUB's algorithms. As there, a null `scratch` only asks for `scratch_bytes`.
 
@@ -91,7 +90,7 @@ struct Sweep {
 };
 
 cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,
-                         Carver& memory);
+                         Workspace& memory);
 
 // tree.cu, search.cu and decide.cu: the steps of TreeNms in pipelines.cpp.
 

@@ -1,7 +1,7 @@
 // Puts a few thousand boxes in visiting order. A box's rank is the number of better ones, and
 // counting them all needs no barrier between blocks, which is what a small sort waits for.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/keys.h"
 
@@ -24,12 +24,12 @@ __device__ int rank_among(const Score* scores, int size, int first) {
   using Key = BitsOf<Score>;
   __shared__ unsigned ranks[kBoxes];
   // Keys are raised by one, except those of earlier blocks, which thereby win their ties.
-  const Key own = score_key(scores[lesser(first + lane_index(), size - 1)]) + 1;
+  const Key own = score_key(scores[min(first + lane_index(), size - 1)]) + 1;
   Key keys[kBoxes];
   unsigned earlier_equals = 0;
 #pragma unroll
   for (int i = 0; i < kBoxes; ++i) {
-    keys[i] = from_lane(own, i);
+    keys[i] = shuffle(own, i);
     earlier_equals += i < lane_index() && keys[i] == own ? 1 : 0;
   }
   if (threadIdx.x < kBoxes) ranks[threadIdx.x] = earlier_equals;
@@ -44,7 +44,7 @@ __device__ int rank_among(const Score* scores, int size, int first) {
   unsigned in_warp = 0;
 #pragma unroll
   for (int i = 0; i < kBoxes; ++i) {
-    const unsigned sum = sum_in_warp(better[i]);
+    const unsigned sum = warp_sum(better[i]);
     if (lane_index() == i) in_warp = sum;
   }
   __syncthreads();
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads) line_up_kernel(const LineUpJob<Box, 
 
 cudaError_t line_up(const Gpu& gpu, const Problem& problem, const Lineup& lineup) {
   return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) {
-    return with_real(problem.scores.element_bytes, [&]<class Score>(Score) {
+    return dispatch_float(problem.scores.element_bytes, [&]<class Score>(Score) {
       return launch(line_up_kernel<Box, Score>, gpu, ceil_div(lineup.size, kBoxes), kThreads, 0,
                     LineUpJob<Box, Score>{candidates, problem.scores.as<Score>(), lineup});
     });

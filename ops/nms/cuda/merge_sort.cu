@@ -6,7 +6,8 @@
 
 #include <cooperative_groups.h>
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/cooperative.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/keys.h"
 
@@ -74,7 +75,7 @@ __device__ void gather_candidates(const SortJob<Value>& job) {
       total += __popc(passing[i] = ballot(values[i] > job.threshold));
     if (total == 0) continue;
 
-    int next = from_lane(lane_index() == 0 ? atomicAdd(job.order.counts + image, total) : 0, 0);
+    int next = shuffle(lane_index() == 0 ? atomicAdd(job.order.counts + image, total) : 0, 0);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       if (has_bit(passing[i], lane_index())) {
@@ -122,7 +123,7 @@ __device__ void sort_runs(const SortJob<Value>& job, int longest) {
     int smaller = 0;
 #pragma unroll 16
     for (int i = 0; i < kRun; i += kLanesInRun) smaller += run[i + part] < item ? 1 : 0;
-    smaller = sum_over_lanes(smaller, kLanesInRun);
+    smaller = warp_sum(smaller, kLanesInRun);
     if (part == 0 && index < length) job.store(job.items, runs == 1, start + smaller, item);
     __syncthreads();
   }
@@ -174,12 +175,12 @@ __device__ void merge_runs(const SortJob<Value>& job, int longest, const MergePa
       item = source[start + index];
       for (int way = part; way < 1 << pass.way_bits; way += lanes) {
         const int first = merged_first + (way << pass.run_bits);
-        const int length = lesser(1 << pass.run_bits, count - first);
+        const int length = min(1 << pass.run_bits, count - first);
         const bool is_own = first >> pass.run_bits == index >> pass.run_bits;
         smaller += is_own ? index - first : count_smaller(source + start + first, length, item);
       }
     }
-    smaller = sum_over_lanes(smaller, lanes);
+    smaller = warp_sum(smaller, lanes);
     if (part == 0 && index < count) {
       job.store(target, pass.is_last, start + merged_first + smaller, item);
     }
@@ -216,30 +217,30 @@ __global__ void __launch_bounds__(kCooperativeThreads) merge_sort_kernel(const S
 
 template <class Value>
 cudaError_t merge_sort(const Gpu& gpu, const Value* values, Value threshold, int64_t images,
-                       const Order& order, Carver& memory) {
+                       const Order& order, Workspace& memory) {
   auto* items = memory.take<typename SortJob<Value>::Item>(2 * images * order.capacity);
-  if (memory.is_only_counting()) return cudaSuccess;
+  if (memory.is_sizing()) return cudaSuccess;
   const SortJob<Value> job{values, threshold, images, items, items + images * order.capacity,
                            order};
   constexpr int kItemsWorthABlock = 64;
   const int64_t blocks = ceil_div(images * order.capacity, kItemsWorthABlock);
   return launch_cooperative(merge_sort_kernel<Value>, gpu,
-                            static_cast<int>(lesser<int64_t>(blocks, gpu.multiprocessors)),
+                            static_cast<int>(min<int64_t>(blocks, gpu.multiprocessors)),
                             kCooperativeThreads, job);
 }
 
 }  // namespace
 
 cudaError_t merge_sort_scores(const Gpu& gpu, const Problem& problem, const Order& order,
-                              Carver& memory) {
-  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
+                              Workspace& memory) {
+  return dispatch_float(problem.scores.element_bytes, [&]<class T>(T) {
     const auto threshold = static_cast<T>(problem.score_threshold.value_or(0));
     return merge_sort(gpu, problem.scores.as<T>(), threshold, problem.layout.images, order, memory);
   });
 }
 
 cudaError_t merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const Order& order,
-                            Carver& memory) {
+                            Workspace& memory) {
   return merge_sort<uint64_t>(gpu, keys, 0, 1, order, memory);
 }
 

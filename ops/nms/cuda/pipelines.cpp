@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/common/cuda/memory.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/nms/keys.h"
 
 namespace sceneops::nms_ops::cuda {
@@ -22,28 +22,28 @@ int64_t candidate_bytes(const Problem& problem) {
 
 int64_t relay(const Gpu& gpu, const Problem& problem, int64_t* kept) {
   constexpr int64_t kUnknown = -1;
-  const Mailbox<int64_t> count(kUnknown);
+  const PinnedBuffer<int64_t> count(gpu, kUnknown);
   const int size = problem.layout.rows;
-  with_carver([&](Carver& memory) {
+  with_workspace([&](Workspace& memory) {
     const Lineup lineup{size,
                         memory.take<int>(size),
                         memory.take<Hull>(size),
                         memory.take<std::byte>(size * candidate_bytes(problem)),
                         memory.take<Verdicts>(ceil_div(size, kGroupSize)),
                         memory.take<int>(1)};
-    if (memory.is_only_counting()) return;
+    if (memory.is_sizing()) return;
     check(line_up(gpu, problem, lineup));
     check(launch_relay(gpu, problem, lineup, kept, count.on_device()));
   });
-  return count.watch(gpu, kUnknown);
+  return count.poll();
 }
 
 void sort_scores(const Gpu& gpu, const Problem& problem, const Order& order) {
-  with_carver([&](Carver& memory) { check(merge_sort_scores(gpu, problem, order, memory)); });
+  with_workspace([&](Workspace& memory) { check(merge_sort_scores(gpu, problem, order, memory)); });
 }
 
 void run_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep) {
-  with_carver([&](Carver& memory) { check(launch_sweep(gpu, problem, sweep, memory)); });
+  with_workspace([&](Workspace& memory) { check(launch_sweep(gpu, problem, sweep, memory)); });
 }
 
 // Calls run(scratch, scratch_bytes) as CUB expects: first for the size, then for the work. With a
@@ -52,24 +52,26 @@ template <class Run>
 void with_cub_scratch(const Run& run) {
   size_t bytes = 0;
   check(run(nullptr, bytes));
-  const Buffer<> scratch(bytes);
+  const DeviceBuffer<> scratch(bytes);
   check(run(scratch.get(), bytes));
 }
 
 // The indices that sort the keys which make_keys(keys, indices) writes.
 template <class MakeKeys>
-Buffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits, const MakeKeys& make_keys) {
-  const Buffer<uint64_t> keys(count);
-  Buffer<int> indices(count);
+DeviceBuffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits,
+                                  const MakeKeys& make_keys) {
+  const DeviceBuffer<uint64_t> keys(count);
+  DeviceBuffer<int> indices(count);
   if (count <= kMostToMerge) {
     check(make_keys(keys.get(), nullptr));
     const Order order{indices.get(), nullptr, count};
-    with_carver([&](Carver& memory) { check(merge_sort_keys(gpu, keys.get(), order, memory)); });
+    with_workspace(
+        [&](Workspace& memory) { check(merge_sort_keys(gpu, keys.get(), order, memory)); });
     return indices;
   }
   check(make_keys(keys.get(), indices.get()));
-  const Buffer<uint64_t> spare_keys(count);
-  Buffer<int> spare_indices(count);
+  const DeviceBuffer<uint64_t> spare_keys(count);
+  DeviceBuffer<int> spare_indices(count);
   const RadixArrays arrays{
       {keys.get(), spare_keys.get()}, {indices.get(), spare_indices.get()}, count, key_bits};
   int sorted = 0;
@@ -79,14 +81,14 @@ Buffer<int> sorting_indices(const Gpu& gpu, int count, int key_bits, const MakeK
   return std::move(sorted == 0 ? indices : spare_indices);
 }
 
-Buffer<int> visiting_order(const Gpu& gpu, const Problem& problem) {
+DeviceBuffer<int> visiting_order(const Gpu& gpu, const Problem& problem) {
   const int count = problem.layout.rows;
   if (count > kMostToMerge) {
     return sorting_indices(
         gpu, count, 8 * problem.scores.element_bytes,
         [&](uint64_t* keys, int* ids) { return make_score_keys(gpu, problem, keys, ids); });
   }
-  Buffer<int> ids(count);
+  DeviceBuffer<int> ids(count);
   sort_scores(gpu, problem, {ids.get(), nullptr, count});
   return ids;
 }
@@ -113,7 +115,7 @@ class TreeNms {
       tree_.nodes[level] = tree_.nodes[level - 1] + tree_.nodes_at(level - 1);
     }
     const bool has_labels = problem.labels != nullptr;
-    const Buffer<int> rank_of_slot =
+    const DeviceBuffer<int> rank_of_slot =
         sorting_indices(gpu, size_, kUnlabelledKeyBits + (has_labels ? kLabelBits : 0),
                         [&](uint64_t* keys, int* ranks) {
                           return make_place_keys(gpu, problem, order, keys, ranks);
@@ -143,7 +145,7 @@ class TreeNms {
   Pass pass_with(Suppressors* lists) const { return {tree_, fates_.get(), lists, tally_.get()}; }
 
   void decide_open_boxes() const {
-    const Buffer<Suppressors> lists(size_);
+    const DeviceBuffer<Suppressors> lists(size_);
     const Pass pass = pass_with(lists.get());
     check(bound_boxes(gpu_, tree_, fates_.get(), Fate::kOpen));
     check(list_suppressors(gpu_, problem_, pass));
@@ -153,13 +155,13 @@ class TreeNms {
   }
 
   void sweep_open_boxes(int at_most) const {
-    const Buffer<int> ranks(at_most + 1);
+    const DeviceBuffer<int> ranks(at_most + 1);
     const Order open{ranks.get(), ranks.get() + at_most, at_most};
     with_cub_scratch([&](void* scratch, size_t& bytes) {
       return select_open_ranks(gpu_, scratch, bytes, fates_.get(), size_, open);
     });
     // The result's own memory is free until collect_kept fills it.
-    const Buffer<int64_t> kept_count(1);
+    const DeviceBuffer<int64_t> kept_count(1);
     const Sweep sweep{open, order_.ids, at_most, kept_, kept_count.get()};
     run_sweep(gpu_, problem_, sweep);
     check(mark_kept(gpu_, sweep, fates_.get()));
@@ -171,9 +173,9 @@ class TreeNms {
                              &tally_.get()->kept);
     });
     constexpr uint64_t kUnknown = UINT64_MAX;
-    const Mailbox<uint64_t> report(kUnknown);
+    const PinnedBuffer<uint64_t> report(gpu_, kUnknown);
     check(post_report(gpu_, tally_.get(), report.on_device()));
-    return {report.watch(gpu_, kUnknown)};
+    return {report.poll()};
   }
 
   const Gpu& gpu_;
@@ -181,11 +183,11 @@ class TreeNms {
   Order order_;
   int64_t* kept_;
   int size_;
-  Buffer<Hull> hulls_;
-  Buffer<> candidates_;
-  Buffer<Node> nodes_;
-  Buffer<Fate> fates_;
-  Buffer<Tally> tally_;
+  DeviceBuffer<Hull> hulls_;
+  DeviceBuffer<> candidates_;
+  DeviceBuffer<Node> nodes_;
+  DeviceBuffer<Fate> fates_;
+  DeviceBuffer<Tally> tally_;
   Tree tree_;
 };
 
@@ -196,14 +198,14 @@ int64_t suppress(const Gpu& gpu, const Problem& problem, int64_t* kept) {
   if (size <= (problem.labels ? kMostToRelayWithLabels : kMostToRelay)) {
     return relay(gpu, problem, kept);
   }
-  const Buffer<int> ids = visiting_order(gpu, problem);
+  const DeviceBuffer<int> ids = visiting_order(gpu, problem);
   return TreeNms(gpu, problem, {ids.get(), nullptr, size}, kept).run();
 }
 
 void detect(const Gpu& gpu, const Problem& problem, const DetectionRows& rows) {
   const int capacity = problem.layout.candidates();
   const int64_t images = problem.layout.images;
-  const Buffer<int> ids(images * capacity + images);
+  const DeviceBuffer<int> ids(images * capacity + images);
   int* counts = problem.score_threshold ? ids.get() + images * capacity : nullptr;
   const Order order{ids.get(), counts, capacity};
   sort_scores(gpu, problem, order);

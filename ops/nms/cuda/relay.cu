@@ -6,7 +6,8 @@
 // through memory. Blocks take groups in the order in which they start, so what one waits for is
 // running.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/scan.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
 
@@ -83,20 +84,20 @@ struct Prefix {
 // Of the block's counts. A barrier must come between two calls.
 __device__ Prefix prefix_sum(unsigned count) {
   __shared__ unsigned totals[kThreads / kWarpSize];
-  const unsigned through = running_sum(count);
+  const unsigned through = warp_inclusive_sum(count);
   if (lane_index() == kWarpSize - 1) totals[warp_index()] = through;
   __syncthreads();
   const unsigned total = lane_index() < kThreads / kWarpSize ? totals[lane_index()] : 0;
-  const unsigned earlier_warps = sum_in_warp(lane_index() < warp_index() ? total : 0);
-  return {static_cast<int>(earlier_warps + through - count), static_cast<int>(sum_in_warp(total))};
+  const unsigned earlier_warps = warp_sum(lane_index() < warp_index() ? total : 0);
+  return {static_cast<int>(earlier_warps + through - count), static_cast<int>(warp_sum(total))};
 }
 
 template <class Box>
 __device__ void take_group(const RelayJob<Box>& job, Rows<Box>& rows) {
   if (warp_index() == 0) {
     const int row = lane_index();
-    const int group = from_lane(row == 0 ? atomicAdd(job.lineup.started_blocks, 1) : 0, 0);
-    const int rank = lesser(group * kGroupSize + row, job.lineup.size - 1);
+    const int group = shuffle(row == 0 ? atomicAdd(job.lineup.started_blocks, 1) : 0, 0);
+    const int rank = min(group * kGroupSize + row, job.lineup.size - 1);
     rows.hulls[row] = job.lineup.hulls[rank];
     rows.candidates[row] = job.candidate(rank);
     rows.peers[row] = 0;
@@ -131,7 +132,7 @@ __device__ unsigned screen(const RelayJob<Box>& job, const Rows<Box>& rows, int 
       if (may_clash(rows.hulls[row], hull)) suspects |= 1U << row;
     }
   }
-  return suspects & rows.open & (group == rows.group ? ~1U << lane_index() : kWholeWarp);
+  return suspects & rows.open & (group == rows.group ? ~1U << lane_index() : kFullMask);
 }
 
 // Deals out suspects, one for each thread, for their exact test, and returns whether more are left.
@@ -228,7 +229,7 @@ __device__ void write_result(const RelayJob<Box>& job) {
     if (threadIdx.x == 0 && first + kThreads >= groups) *job.kept_count = count;
     __syncthreads();
 
-    const int end = lesser(job.lineup.size, (first + kThreads) * kGroupSize);
+    const int end = min(job.lineup.size, (first + kThreads) * kGroupSize);
 #pragma unroll 4
     for (int rank = first * kGroupSize + threadIdx.x; rank < end; rank += kThreads) {
       const int id = __ldg(job.lineup.ids + rank);

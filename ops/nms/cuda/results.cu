@@ -1,6 +1,6 @@
 // The kernels that write floating-point results: padded detections, and the IoUs of rotated boxes.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
 
@@ -48,11 +48,11 @@ __global__ void __launch_bounds__(kThreads) all_ious_kernel(const IouJob<T> job)
   __shared__ RotatedBox<T> others[kWarpSize];
   __shared__ Outline outlines[kWarpSize];
   const int64_t index = thread_in_grid();
-  const RotatedBox<T> box = job.held[lesser(index, job.held.count - 1)];
+  const RotatedBox<T> box = job.held[min(index, job.held.count - 1)];
   const Outline outline = box.outline();
   for (int64_t first = blockIdx.y * kWarpSize; first < job.shared.count;
        first += gridDim.y * kWarpSize) {
-    const int count = static_cast<int>(lesser<int64_t>(job.shared.count - first, kWarpSize));
+    const int count = static_cast<int>(min<int64_t>(job.shared.count - first, kWarpSize));
     __syncthreads();
     if (const int i = threadIdx.x; i < count) {
       others[i] = job.shared[first + i];
@@ -86,7 +86,7 @@ cudaError_t write_detections(const Gpu& gpu, const DetectionRows& rows) {
 }
 
 cudaError_t write_rotated_ious(const Gpu& gpu, const IouProblem& problem) {
-  return with_real(problem.boxes1.element_bytes, [&]<class T>(T) {
+  return dispatch_float(problem.boxes1.element_bytes, [&]<class T>(T) {
     const BoxRows<T> first{problem.boxes1.as<T>(), problem.count1, problem.count2};
     const BoxRows<T> second{static_cast<const T*>(problem.boxes2), problem.count2, 1};
     auto* ious = static_cast<T*>(problem.ious);
@@ -95,12 +95,12 @@ cudaError_t write_rotated_ious(const Gpu& gpu, const IouProblem& problem) {
                     IouJob<T>{first, second, true, ious});
     }
     // Lanes along a row write together, unless rows are too short to occupy a warp.
-    const IouJob<T> job = second.count < lesser<int64_t>(first.count, kWarpSize)
+    const IouJob<T> job = second.count < min<int64_t>(first.count, kWarpSize)
                               ? IouJob<T>{first, second, true, ious}
                               : IouJob<T>{second, first, false, ious};
     constexpr int64_t kMostGridRows = 65535;
     const dim3 blocks(ceil_div(job.held.count, kThreads),
-                      lesser(ceil_div(job.shared.count, kWarpSize), kMostGridRows));
+                      min(ceil_div(job.shared.count, kWarpSize), kMostGridRows));
     return launch(all_ious_kernel<T>, gpu, blocks, kThreads, 0, job);
   });
 }

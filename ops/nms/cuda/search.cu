@@ -5,7 +5,7 @@
 // shared while every query prunes for itself. Pairs that pass the screen are queued, and tested
 // exactly a whole warp at a time.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
 
@@ -79,12 +79,12 @@ class WarpSearch {
     // Equal boxes sit in rank order, so going forwards lists the best of a pile: the likely kept.
     for (unsigned children = ballot(passing != 0); children != 0; children &= children - 1) {
       const int child = __ffs(children) - 1;
-      const unsigned entering = from_lane(passing, child) & searching_;
+      const unsigned entering = shuffle(passing, child) & searching_;
       if (entering == 0) continue;
       if constexpr (kLevel > 0) {
         visit_nodes<kLevel - 1>((first + child) * kFanOut, entering);
       } else {
-        visit_slots((first + child) * kFanOut, from_lane(node.members, child), entering);
+        visit_slots((first + child) * kFanOut, shuffle(node.members, child), entering);
       }
     }
   }

@@ -6,8 +6,9 @@
 
 #include <cooperative_groups.h>
 
-#include "ops/common/cuda/carver.h"
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/cooperative.cuh"
+#include "ops/common/cuda/runtime.h"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/cuda/screen.cuh"
 
@@ -26,19 +27,18 @@ struct BoxList {
   Hull* hulls;
   Candidate<Box>* candidates;
 
-  BoxList(Carver& memory, int64_t size)
+  BoxList(Workspace& memory, int64_t size)
       : hulls(memory.take<Hull>(size)), candidates(memory.take<Candidate<Box>>(size)) {}
 };
 
 template <class Box>
 struct SweepJob {
-  SweepJob(const Candidates<Box>& candidates, const Sweep& sweep, Carver& memory)
+  SweepJob(const Candidates<Box>& candidates, const Sweep& sweep, Workspace& memory)
       : candidates(candidates),
         sweep(sweep),
         images(candidates.layout.images),
-        chunk(lesser(round_up(sweep.order.capacity, kWarpSize), kChunk)),
-        kept_capacity(sweep.order.capacity > kChunk ? lesser(sweep.limit, sweep.order.capacity)
-                                                    : 0),
+        chunk(min(round_up(sweep.order.capacity, kWarpSize), kChunk)),
+        kept_capacity(sweep.order.capacity > kChunk ? min(sweep.limit, sweep.order.capacity) : 0),
         staged(memory, 2 * images * chunk),
         kept(memory, images * kept_capacity),
         clashes(memory.take<unsigned>(images * chunk * (chunk / kWarpSize))),
@@ -124,7 +124,7 @@ __device__ unsigned suppressors(const SweepJob<Box>& job, int64_t row, const Hul
   unsigned found = 0;
   do {
     const int suspect = suspects != 0 ? take_bit(suspects) : -1;
-    const Candidate<Box> rival = from_lane(held, suspect);
+    const Candidate<Box> rival = shuffle(held, suspect);
     if (suspect >= 0 && job.candidates.rule.suppresses(rival, own)) {
       found |= 1U << suspect;
       if (is_one_enough) suspects = 0;
@@ -158,11 +158,11 @@ __device__ void test_pairs(const SweepJob<Box>& job, int start, int longest_kept
 
     const int64_t place = (is_own_chunk ? first : image * job.kept_capacity) + first_rival;
     const unsigned share =
-        job.split_bits > 0 ? ((1U << kSplitRivals) - 1) << part * kSplitRivals : kWholeWarp;
+        job.split_bits > 0 ? ((1U << kSplitRivals) - 1) << part * kSplitRivals : kFullMask;
     const unsigned found = suppressors(
         job, first + row, (is_own_chunk ? job.staged.hulls : job.kept.hulls) + place,
         (is_own_chunk ? job.staged.candidates : job.kept.candidates) + place, rival_count,
-        share & (column == word ? (1U << lane_index()) - 1 : kWholeWarp), !is_own_chunk);
+        share & (column == word ? (1U << lane_index()) - 1 : kFullMask), !is_own_chunk);
     if (is_own_chunk && job.split_bits > 0) {
       reinterpret_cast<uint8_t*>(job.clash_words(image, column) + row)[part] =
           found >> part * kSplitRivals;
@@ -242,7 +242,7 @@ __device__ void settle_chunk(const SweepJob<Box>& job, int64_t image, int start)
   if (goes_on) {
     atomicMax(job.progress, static_cast<unsigned long long>(start + kChunk) << 32 | kept);
   } else {
-    job.sweep.kept_counts[image] = lesser(kept, job.sweep.limit);
+    job.sweep.kept_counts[image] = min(kept, job.sweep.limit);
   }
 }
 
@@ -273,10 +273,10 @@ __global__ void __launch_bounds__(kCooperativeThreads) sweep_kernel(const SweepJ
 }  // namespace
 
 cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sweep,
-                         Carver& memory) {
+                         Workspace& memory) {
   return with_candidates(problem, [&]<class Box>(const Candidates<Box>& candidates) -> cudaError_t {
     SweepJob<Box> job(candidates, sweep, memory);
-    if (memory.is_only_counting()) return cudaSuccess;
+    if (memory.is_sizing()) return cudaSuccess;
     constexpr int kTilesWorthABlock = 8;
     const int words = job.chunk / kWarpSize;
     const int64_t tiles = job.images * words * (words + job.kept_capacity / kWarpSize);
@@ -284,7 +284,7 @@ cudaError_t launch_sweep(const Gpu& gpu, const Problem& problem, const Sweep& sw
       job.split_bits = kSplitBits;
     }
     const int64_t blocks =
-        lesser<int64_t>(ceil_div(tiles << job.split_bits, kTilesWorthABlock), gpu.multiprocessors);
+        min<int64_t>(ceil_div(tiles << job.split_bits, kTilesWorthABlock), gpu.multiprocessors);
     return launch_cooperative(sweep_kernel<Box>, gpu, static_cast<int>(blocks), kCooperativeThreads,
                               job);
   });

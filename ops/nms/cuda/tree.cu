@@ -1,6 +1,6 @@
 // Builds the tree: sort keys, the boxes in their slots, and the bounds above them.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/nms/cuda/launchers.h"
 #include "ops/nms/keys.h"
 
@@ -82,7 +82,7 @@ struct BoundChildren {
     node.members = ballot(node.bounds.quota < kInfinity);
 #pragma unroll
     for (int step = 1; step < kWarpSize; step *= 2) {
-      node.bounds.include(from_lane(node.bounds, lane_index() ^ step));
+      node.bounds.include(shuffle(node.bounds, lane_index() ^ step));
     }
     if (lane_index() == 0) nodes(level)[child / kFanOut] = node;
   }
@@ -107,7 +107,7 @@ struct BoundChildren {
 }  // namespace
 
 cudaError_t make_score_keys(const Gpu& gpu, const Problem& problem, uint64_t* keys, int* ids) {
-  return with_real(problem.scores.element_bytes, [&]<class T>(T) {
+  return dispatch_float(problem.scores.element_bytes, [&]<class T>(T) {
     return for_each(gpu, MakeScoreKey<T>{problem.layout.rows, problem.scores.as<T>(), keys, ids});
   });
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
+#include "ops/common/accessor.h"
 #include "ops/common/cpu/simd_level.h"
 #include "ops/roi_align/sampling.h"
 
@@ -19,9 +19,6 @@ constexpr int kBlockChannels = kBlockBytes / sizeof(T);
 // A pixel is a float, a double, or the bits of a half type, which is summed as a float.
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
-
-template <class Pixel>
-using Wide = std::conditional_t<std::is_same_v<Pixel, double>, double, float>;
 
 template <class T>
 struct Tap {
@@ -53,7 +50,7 @@ struct Planes {
 // The _block loops take one block of adjacent channels, and their bins are (bins, block). The
 // _planes loops take any channels and strides, and their bins are (channels, bins). The spread_
 // loops add to the pixels within `rows` only.
-template <class Pixel, class T = Wide<Pixel>>
+template <class Pixel, class T = OpMath<Pixel>>
 struct Loops {
   void (*pool_block)(const RoiTaps<T>&, const Planes<const Pixel>&, T* bins);
   void (*pool_planes)(const RoiTaps<T>&, const Planes<const Pixel>&, int64_t channels, T* bins);

@@ -18,9 +18,9 @@ template <int kCount>
 SCENEOPS_INLINE simd::Vector<float, kCount> from_float16(simd::Vector<uint16_t, kCount> halves) {
 #ifdef __AVX2__
   // Every processor with AVX2 has this instruction, but its intrinsic needs a flag of its own.
-  simd::Vector<uint16_t, greater(kCount, 8)> padded{};
+  simd::Vector<uint16_t, max(kCount, 8)> padded{};
   __builtin_memcpy(&padded, &halves, sizeof(halves));
-  simd::Vector<float, greater(kCount, 4)> floats;
+  simd::Vector<float, max(kCount, 4)> floats;
   asm("vcvtph2ps %1, %0" : "=x"(floats) : "x"(padded));
   return load_lanes<kCount, float>(&floats);
 #else
@@ -39,7 +39,7 @@ SCENEOPS_INLINE simd::Vector<float, kCount> from_float16(simd::Vector<uint16_t, 
 
 // kCount adjacent pixels.
 template <int kCount, class Pixel>
-SCENEOPS_INLINE simd::Vector<Wide<Pixel>, kCount> load_wide(const Pixel* source) {
+SCENEOPS_INLINE simd::Vector<OpMath<Pixel>, kCount> load_wide(const Pixel* source) {
   if constexpr (std::is_same_v<Pixel, Float16>) {
     return from_float16<kCount>(load_lanes<kCount, uint16_t>(source));
   } else if constexpr (std::is_same_v<Pixel, BFloat16>) {
@@ -52,7 +52,7 @@ SCENEOPS_INLINE simd::Vector<Wide<Pixel>, kCount> load_wide(const Pixel* source)
 }
 
 template <class Pixel>
-SCENEOPS_INLINE Wide<Pixel> widen(Pixel pixel) {
+SCENEOPS_INLINE OpMath<Pixel> widen(Pixel pixel) {
   if constexpr (std::is_same_v<Pixel, Float16>) {
     return from_float16<4>(simd::Vector<uint16_t, 4>{static_cast<uint16_t>(pixel)})[0];
   } else if constexpr (std::is_same_v<Pixel, BFloat16>) {

@@ -4,9 +4,9 @@
 // channels sums them. Rois crowd on objects, so the warps share out the bins rather than the runs.
 // The order of every sum is fixed, so results repeat.
 
-#include "ops/common/cuda/scalar.cuh"
-#include "ops/roi_align/cuda/launchers.h"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/roi_align/cuda/roi_index.cuh"
+#include "ops/roi_align/cuda/staging.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -21,9 +21,9 @@ constexpr int kBandChannels = kWarpSize * kQuadChannels;
 constexpr int kResidentBlocks = 3;
 
 template <class W>
-struct BackwardJob {
+struct TileParams {
   Pooling pooling;
-  ChunkedMaps grad;
+  ChunkedAccessor grad;
   const W* rois;
   RoiIndex<W> index;
   void* grad_input;
@@ -32,10 +32,10 @@ struct BackwardJob {
 };
 
 template <class W>
-__global__ void __launch_bounds__(kThreads) index_rois(const BackwardJob<W> job) {
-  for (int64_t roi = thread_in_grid(); roi < job.index.groups * kWarpSize;
+__global__ void __launch_bounds__(kThreads) index_rois(const TileParams<W> params) {
+  for (int64_t roi = thread_in_grid(); roi < params.index.groups * kWarpSize;
        roi += threads_in_grid()) {
-    job.index.enter(job.pooling, job.rois, roi);
+    params.index.enter(params.pooling, params.rois, roi);
   }
 }
 
@@ -50,8 +50,8 @@ struct Patch {
 
 template <class T>
 class TileGatherer {
-  using W = Wide<T>;
-  using Run = Pack<W, kRunPixels>;
+  using W = OpMath<T>;
+  using Run = Vector<W, kRunPixels>;
   // The bins whose loads are in flight together.
   static constexpr int kBinsAtOnce = sizeof(T) == sizeof(double) ? 4 : 8;
 
@@ -69,29 +69,29 @@ class TileGatherer {
     int64_t batches[kRuns];
     FoundRois found;
 
-    // Shuffled so that lanes reach different banks, whether they differ in quad or in run.
+    // Swizzled so that lanes reach different banks, whether they differ in quad or in run.
     __device__ __forceinline__ Run& total(int channel, int quad, int run) {
       return totals[channel][quad][run ^ quad % kRuns];
     }
   };
 
-  __device__ __forceinline__ TileGatherer(const BackwardJob<W>& job, int64_t tile, Shared& shared)
-      : job_(job), shared_(shared) {
-    const int64_t line = tile / job.tiles_across;
-    const int64_t plane = line / job.pooling.height;
-    const int64_t band = plane / job.pooling.images;
+  __device__ __forceinline__ TileGatherer(const TileParams<W>& params, int64_t tile, Shared& shared)
+      : params_(params), shared_(shared) {
+    const int64_t line = tile / params.tiles_across;
+    const int64_t plane = line / params.pooling.height;
+    const int64_t band = plane / params.pooling.images;
     first_channel_ = band * kBandChannels;
-    image_ = static_cast<int>(plane - band * job.pooling.images);
-    row_ = static_cast<int>(line - plane * job.pooling.height);
-    left_ = static_cast<int>(tile - line * job.tiles_across) * kTilePixels;
+    image_ = static_cast<int>(plane - band * params.pooling.images);
+    row_ = static_cast<int>(line - plane * params.pooling.height);
+    left_ = static_cast<int>(tile - line * params.tiles_across) * kTilePixels;
   }
 
   __device__ __forceinline__ void gather() {
     const Footprint tile =
-        Footprint::of(image_, job_.pooling.height, rows(), {left_, left_ + kTilePixels});
+        Footprint::of(image_, params_.pooling.height, rows(), {left_, left_ + kTilePixels});
     bool has_totals = false;
-    for (int64_t first = 0; first < job_.pooling.rois; first += kSearchedRois) {
-      const int count = job_.index.template search<kWarps>(tile, first, shared_.found);
+    for (int64_t first = 0; first < params_.pooling.rois; first += kSearchedRois) {
+      const int count = params_.index.template search<kWarps>(tile, first, shared_.found);
       if (count > 0 && !has_totals) {
 #pragma unroll
         for (int c = 0; c < kQuadChannels; ++c) own_total(c) = {};
@@ -114,7 +114,7 @@ class TileGatherer {
 
   __device__ __forceinline__ Span columns(int run) const {
     const int begin = left_ + run * kRunPixels;
-    return {begin, lesser(begin + kRunPixels, job_.pooling.width)};
+    return {begin, min(begin + kRunPixels, params_.pooling.width)};
   }
 
   // What this thread clears: neighbouring lanes have neighbouring runs.
@@ -127,33 +127,33 @@ class TileGatherer {
     const int run = warp_index();
     Patch patch{};
     if (roi >= 0 && columns(run).size() > 0) {
-      const Axis<W>* const axes = job_.index.axes + 2 * (first_roi + roi);
-      const Span down = bins_reaching(axes[0], job_.pooling.pooled_height, rows());
-      const Span across = bins_reaching(axes[1], job_.pooling.pooled_width, columns(run));
+      const Axis<W>* const axes = params_.index.axes + 2 * (first_roi + roi);
+      const Span down = bins_reaching(axes[0], params_.pooling.pooled_height, rows());
+      const Span across = bins_reaching(axes[1], params_.pooling.pooled_width, columns(run));
       const auto narrow = [](int value) { return static_cast<uint16_t>(value); };
       patch = {narrow(roi), narrow(down.begin), narrow(across.begin), narrow(across.size()),
                down.size() * across.size()};
     }
     shared_.patches[run][lane_index()] = patch;
-    const int64_t bins = running_sum(int64_t{patch.size});
+    const int64_t bins = warp_inclusive_sum(int64_t{patch.size});
     if (lane_index() == kWarpSize - 1) shared_.batches[run] = ceil_div(bins, kWarpSize);
   }
 
-  // Each warp takes an equal stretch of all runs' batches. Ends with a barrier.
+  // Each warp takes an equal share of all runs' batches. Ends with a barrier.
   __device__ __forceinline__ void add_patches(int64_t first_roi) {
     // Here a lane is a run, and `begin` and `end` are the warp's batches of it.
     const int64_t batches = lane_index() < kRuns ? shared_.batches[lane_index()] : 0;
-    const int64_t before = running_sum(batches) - batches;
-    const int64_t share = ceil_div(from_lane(before, kRuns), kWarps);
-    const int64_t begin = greater<int64_t>(warp_index() * share - before, 0);
-    const int64_t end = lesser((warp_index() + 1) * share - before, batches);
+    const int64_t before = warp_inclusive_sum(batches) - batches;
+    const int64_t share = ceil_div(shuffle(before, kRuns), kWarps);
+    const int64_t begin = max<int64_t>(warp_index() * share - before, 0);
+    const int64_t end = min((warp_index() + 1) * share - before, batches);
 
     // Only the warp's first run can have been begun by another, so that one comes last and waits.
     int waiting_run = -1;
     for (unsigned runs = ballot(begin < end); runs != 0;) {
       const int run = take_bit(runs);
-      const int64_t first_batch = from_lane(begin, run);
-      sum_batches(first_roi, run, first_batch, from_lane(end, run));
+      const int64_t first_batch = shuffle(begin, run);
+      sum_batches(first_roi, run, first_batch, shuffle(end, run));
       if (first_batch == 0) {
         add_sums_to(run);
       } else {
@@ -174,13 +174,13 @@ class TileGatherer {
     for (Run& sum : sums_) sum = {};
     const Patch* const patches = shared_.patches[run];
     // Where the lane's patch ends, counted from the start of the batch.
-    int64_t end = running_sum(int64_t{patches[lane_index()].size}) - first_batch * kWarpSize;
+    int64_t end = warp_inclusive_sum(int64_t{patches[lane_index()].size}) - first_batch * kWarpSize;
     for (int left = static_cast<int>(end_batch - first_batch); left > 0; --left, end -= kWarpSize) {
-      const int near_end = static_cast<int>(lesser<int64_t>(greater<int64_t>(end, 0), kWarpSize));
-      const int place = lesser(lane_index(), from_lane(near_end, kWarpSize - 1) - 1);
+      const int near_end = static_cast<int>(min<int64_t>(max<int64_t>(end, 0), kWarpSize));
+      const int place = min(lane_index(), shuffle(near_end, kWarpSize - 1) - 1);
       const int owner = lanes_up_to(place, near_end);
       const Patch patch = patches[owner];
-      const int bin = place + patch.size - from_lane(static_cast<int>(end), owner);
+      const int bin = place + patch.size - shuffle(static_cast<int>(end), owner);
       add_bins(weigh_bins(first_roi, run, patch, bin, place == lane_index()));
     }
   }
@@ -200,7 +200,7 @@ class TileGatherer {
     int count = 0;
 #pragma unroll
     for (int step = kWarpSize / 2; step > 0; step /= 2) {
-      if (from_lane(value, count + step - 1) <= limit) count += step;
+      if (shuffle(value, count + step - 1) <= limit) count += step;
     }
     return count;
   }
@@ -208,15 +208,15 @@ class TileGatherer {
   // Each lane brings a bin. Lists those that have weight first, and returns their number.
   __device__ __forceinline__ int weigh_bins(int64_t first_roi, int run, Patch patch, int bin,
                                             bool is_wanted) {
-    const Pooling& pooling = job_.pooling;
+    const Pooling& pooling = params_.pooling;
     const int64_t roi = first_roi + patch.roi;
     const int row = patch.first_row + bin / patch.columns;
     const int column = patch.first_column + bin % patch.columns;
-    const Maps& grad = job_.grad.maps;
+    const Accessor& grad = params_.grad.first_chunk;
     const int64_t offset =
         roi * grad.image_stride + row * grad.row_stride + column * grad.column_stride;
 
-    const Axis<W>* const axes = job_.index.axes + 2 * roi;
+    const Axis<W>* const axes = params_.index.axes + 2 * roi;
     W row_weight = 0;
     for_each_tap(Axis<W>(axes[0]), row, pooling.height, rows(),
                  [&](int /*pixel*/, W weight) { row_weight = weight; });
@@ -247,11 +247,11 @@ class TileGatherer {
   __device__ __forceinline__ void add_bins(int count) {
     const WeighedBins& bins = shared_.bins[warp_index()];
     // Lanes past the last channel repeat its quad, and their sums are never written.
-    const int64_t last = (job_.pooling.channels - 1) / kQuadChannels * kQuadChannels;
+    const int64_t last = (params_.pooling.channels - 1) / kQuadChannels * kQuadChannels;
     const auto channel =
-        static_cast<uint64_t>(lesser(first_channel_ + lane_index() * kQuadChannels, last));
-    const T* const source =
-        job_.grad.template start<const T>(channel / kChunkChannels, 0) + channel % kChunkChannels;
+        static_cast<uint64_t>(min(first_channel_ + lane_index() * kQuadChannels, last));
+    const T* const source = params_.grad.template start<const T>(channel / kChunkChannels, 0) +
+                            channel % kChunkChannels;
 #pragma unroll 1
     for (int first = 0; first < count; first += kBinsAtOnce) {
       Words<T, kQuadChannels> quads[kBinsAtOnce];
@@ -261,12 +261,12 @@ class TileGatherer {
       }
 #pragma unroll
       for (int i = 0; i < kBinsAtOnce; ++i) {
-        add_bin(bins.weights[first + i], bit_cast<Pack<T, kQuadChannels>>(quads[i]));
+        add_bin(bins.weights[first + i], bit_cast<Vector<T, kQuadChannels>>(quads[i]));
       }
     }
   }
 
-  __device__ __forceinline__ void add_bin(Run weights, Pack<T, kQuadChannels> quad) {
+  __device__ __forceinline__ void add_bin(Run weights, Vector<T, kQuadChannels> quad) {
     W values[kQuadChannels];
 #pragma unroll
     for (int c = 0; c < kQuadChannels; ++c) values[c] = static_cast<W>(quad[c]);
@@ -281,7 +281,7 @@ class TileGatherer {
 
   // Neighbouring lanes write neighbouring pieces, which for float64 are half a run each.
   __device__ __forceinline__ void write(bool has_totals) const {
-    constexpr int kPiecePixels = lesser<int>(kRunPixels, kMaxAccessBytes / sizeof(T));
+    constexpr int kPiecePixels = min<int>(kRunPixels, kMaxAccessBytes / sizeof(T));
 #pragma unroll
     for (int first = 0; first < kTilePixels; first += kRuns * kPiecePixels) {
       write_piece<kPiecePixels>(first + threadIdx.x % kRuns * kPiecePixels, has_totals);
@@ -290,24 +290,24 @@ class TileGatherer {
 
   template <int kPixels>
   __device__ __forceinline__ void write_piece(int offset, bool has_totals) const {
-    const Pooling& pooling = job_.pooling;
+    const Pooling& pooling = params_.pooling;
     const int column = left_ + offset;
     const int quad = threadIdx.x / kRuns;
     const int64_t first = first_channel_ + quad * kQuadChannels;
     if (column >= pooling.width) return;
-    T* target = static_cast<T*>(job_.grad_input) + column +
+    T* target = static_cast<T*>(params_.grad_input) + column +
                 ((image_ * pooling.channels + first) * pooling.height + row_) * pooling.width;
 #pragma unroll
     for (int c = 0; c < kQuadChannels; ++c, target += pooling.pixels()) {
       if (first + c >= pooling.channels) return;
       const W* const source =
           shared_.total(c, quad, offset / kRunPixels).values + offset % kRunPixels;
-      const auto totals = has_totals ? load_pack<kPixels>(source) : Pack<W, kPixels>{};
-      Pack<T, kPixels> values;
+      const auto totals = has_totals ? load_vector<kPixels>(source) : Vector<W, kPixels>{};
+      Vector<T, kPixels> values;
 #pragma unroll
       for (int x = 0; x < kPixels; ++x) values[x] = static_cast<T>(totals[x]);
       if (pooling.width % kPixels == 0) {
-        store_pack(target, values);
+        store_vector(target, values);
       } else {
 #pragma unroll
         for (int x = 0; x < kPixels; ++x) {
@@ -317,7 +317,7 @@ class TileGatherer {
     }
   }
 
-  const BackwardJob<W>& job_;
+  const TileParams<W>& params_;
   Shared& shared_;
   int64_t first_channel_;
   int image_;
@@ -328,33 +328,34 @@ class TileGatherer {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(double) ? 2 : kResidentBlocks)
-    gather_tiles(const BackwardJob<Wide<T>> job) {
+    gather_tiles(const TileParams<OpMath<T>> params) {
   __shared__ typename TileGatherer<T>::Shared shared;
-  for (int64_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-    TileGatherer<T>(job, tile, shared).gather();
+  for (int64_t tile = blockIdx.x; tile < params.tiles; tile += gridDim.x) {
+    TileGatherer<T>(params, tile, shared).gather();
   }
 }
 
 }  // namespace
 
-int64_t backward_scratch_bytes(Scalar scalar, const Pooling& pooling) {
-  return with_wide_type(scalar, [&]<class W>(W) { return RoiIndex<W>::bytes_for(pooling.rois); });
-}
-
-cudaError_t launch_backward(Scalar scalar, const Pooling& pooling, const ChunkedMaps& grad,
-                            const void* rois, void* scratch, void* grad_input, const Gpu& gpu) {
+void pool_backward(const Gpu& gpu, const BackwardParams& params) {
+  const Pooling& pooling = params.pooling;
   const int across = ceil_div(pooling.width, kTilePixels);
   const int64_t tiles =
       ceil_div(pooling.channels, kBandChannels) * pooling.images * pooling.height * across;
-  return with_type(scalar, [&]<class T>(T) {
-    using W = Wide<T>;
-    const auto index = RoiIndex<W>::within(scratch, pooling.rois);
-    const BackwardJob<W> job{pooling, grad, static_cast<const W*>(rois), index, grad_input,
-                             across,  tiles};
-    const cudaError_t status =
-        launch(index_rois<W>, gpu, blocks_for(index.groups, kWarps), kThreads, 0, job);
-    if (status != cudaSuccess) return status;
-    return launch(gather_tiles<T>, gpu, blocks_for(tiles, 1), kThreads, 0, job);
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    using W = OpMath<T>;
+    const StagedCopy grad(
+        gpu, params.grad,
+        {pooling.rois, pooling.channels, pooling.pooled_height, pooling.pooled_width}, sizeof(T));
+    with_workspace([&](Workspace& workspace) {
+      const RoiIndex<W> index(workspace, pooling.rois);
+      if (workspace.is_sizing()) return;
+      const TileParams<W> tiled{pooling, grad.accessor(),   static_cast<const W*>(params.rois),
+                                index,   params.grad_input, across,
+                                tiles};
+      launch(index_rois<W>, gpu, blocks_for(index.groups, kWarps), kThreads, 0, tiled);
+      launch(gather_tiles<T>, gpu, blocks_for(tiles, 1), kThreads, 0, tiled);
+    });
   });
 }
 

@@ -3,9 +3,9 @@
 // the output's order.
 
 #include "ops/common/cuda/launch.cuh"
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/common/divider.h"
-#include "ops/roi_align/cuda/launchers.h"
+#include "ops/roi_align/cuda/staging.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -26,9 +26,9 @@ struct alignas(16) Tap {
 };
 
 // The table has a list of taps for each row of bins in the run, then for each column.
-struct ForwardJob {
+struct RunParams {
   Pooling pooling;
-  ChunkedMaps input;
+  ChunkedAccessor input;
   const void* rois;
   void* output;
   int64_t runs;  // Of all rois and chunks.
@@ -60,29 +60,30 @@ struct Remaining {
 
 template <class T, bool kPackedQuads>
 class RunPooler {
-  using W = Wide<T>;
-  using Quad = Pack<W, kQuadChannels>;
+  using W = OpMath<T>;
+  using Quad = Vector<W, kQuadChannels>;
 
  public:
-  static int shared_bytes(const ForwardJob& job) {
-    return static_cast<int>(job.lists * (job.list_pitch() * sizeof(Tap<W>) + sizeof(int)) +
-                            job.tile_size() * sizeof(W));
+  static int shared_bytes(const RunParams& params) {
+    return static_cast<int>(params.lists * (params.list_pitch() * sizeof(Tap<W>) + sizeof(int)) +
+                            params.tile_size() * sizeof(W));
   }
 
-  __device__ __forceinline__ RunPooler(const ForwardJob& job, int64_t run)
-      : job_(job),
+  __device__ __forceinline__ RunPooler(const RunParams& params, int64_t run)
+      : params_(params),
         taps_(dynamic_shared<Tap<W>>()),
-        tile_(reinterpret_cast<W*>(taps_ + job.lists * job.list_pitch())),
-        counts_(reinterpret_cast<int*>(tile_ + job.tile_size())) {
+        tile_(reinterpret_cast<W*>(taps_ + params.lists * params.list_pitch())),
+        counts_(reinterpret_cast<int*>(tile_ + params.tile_size())) {
     // Chunks vary slowest, so that the blocks in flight share what the cache holds.
-    const int64_t chunk_and_roi = run / job.runs_per_roi;
-    chunk_ = chunk_and_roi / job.pooling.rois;
-    roi_ = chunk_and_roi - chunk_ * job.pooling.rois;
-    first_bin_ = static_cast<int>(run - chunk_and_roi * job.runs_per_roi) * job.run_bins.divisor();
-    bins_ = lesser(job.run_bins.divisor(), job.pooling.bins() - first_bin_);
-    channels_ = channels_in_chunk(job.pooling.channels, chunk_);
+    const int64_t chunk_and_roi = run / params.runs_per_roi;
+    chunk_ = chunk_and_roi / params.pooling.rois;
+    roi_ = chunk_and_roi - chunk_ * params.pooling.rois;
+    first_bin_ =
+        static_cast<int>(run - chunk_and_roi * params.runs_per_roi) * params.run_bins.divisor();
+    bins_ = min(params.run_bins.divisor(), params.pooling.bins() - first_bin_);
+    channels_ = channels_in_chunk(params.pooling.channels, chunk_);
     first_row_ = first_bin_;
-    first_column_ = job.pooled_width.take_digit(first_row_);
+    first_column_ = params.pooled_width.divmod(first_row_);
   }
 
   // `image` is in shared memory.
@@ -90,13 +91,13 @@ class RunPooler {
     for (Pass pass{0, 0};;) {
       const Remaining remaining = list_taps(pass, image);
       const bool more_columns = __syncthreads_or(remaining.columns);
-      add_to_tile(job_.input.start<const T>(chunk_, *image),
+      add_to_tile(params_.input.start<const T>(chunk_, *image),
                   pass.skipped_rows == 0 && pass.skipped_columns == 0);
       const bool more_rows = __syncthreads_or(remaining.rows);
       if (more_columns) {
-        pass.skipped_columns += job_.list_taps;
+        pass.skipped_columns += params_.list_taps;
       } else if (more_rows) {
-        pass = {pass.skipped_rows + job_.list_taps, 0};
+        pass = {pass.skipped_rows + params_.list_taps, 0};
       } else {
         return write_tile();
       }
@@ -105,62 +106,63 @@ class RunPooler {
 
  private:
   __device__ __forceinline__ Remaining list_taps(Pass pass, int64_t* image) const {
-    const Pooling& pooling = job_.pooling;
+    const Pooling& pooling = params_.pooling;
     Remaining remaining{false, false};
-    for (int list = threadIdx.x; list < job_.lists; list += blockDim.x) {
-      const Roi<W> roi = read_roi(pooling, static_cast<const W*>(job_.rois), roi_);
+    for (int list = threadIdx.x; list < params_.lists; list += blockDim.x) {
+      const Roi<W> roi = read_roi(pooling, static_cast<const W*>(params_.rois), roi_);
       if (list == 0) *image = roi.image;
-      const bool is_row = list < job_.row_lists;
-      int bin = is_row ? first_row_ + list : first_column_ + list - job_.row_lists;
+      const bool is_row = list < params_.row_lists;
+      int bin = is_row ? first_row_ + list : first_column_ + list - params_.row_lists;
       if (!is_row && bin >= pooling.pooled_width) bin -= pooling.pooled_width;
       const int size = is_row ? pooling.height : pooling.width;
-      const int64_t step =
-          (is_row ? job_.input.maps.row_stride : job_.input.maps.column_stride) * sizeof(T);
+      const int64_t step = (is_row ? params_.input.first_chunk.row_stride
+                                   : params_.input.first_chunk.column_stride) *
+                           sizeof(T);
 
-      Tap<W>* const taps = taps_ + list * job_.list_pitch();
+      Tap<W>* const taps = taps_ + list * params_.list_pitch();
       int count = -(is_row ? pass.skipped_rows : pass.skipped_columns);
       const Axis<W> axis = is_row ? Axis<W>(roi.rows) : Axis<W>(roi.columns);
       for_each_tap(axis, bin, size, {0, size}, [&](int pixel, W weight) {
-        if (is_inside(count, job_.list_taps)) taps[count] = {pixel * step, weight};
+        if (is_inside(count, params_.list_taps)) taps[count] = {pixel * step, weight};
         ++count;
       });
-      counts_[list] = lesser(count, job_.list_taps);
-      remaining.rows |= is_row && count > job_.list_taps;
-      remaining.columns |= !is_row && count > job_.list_taps;
+      counts_[list] = min(count, params_.list_taps);
+      remaining.rows |= is_row && count > params_.list_taps;
+      remaining.columns |= !is_row && count > params_.list_taps;
     }
     return remaining;
   }
 
   // Neighbouring lanes take what is nearest in memory: quads, or else bins.
   __device__ __forceinline__ void add_to_tile(const T* input, bool is_first_pass) const {
-    const int64_t channel_stride = kPackedQuads ? 1 : job_.input.maps.channel_stride;
-    const int items = job_.quads.divisor() * job_.run_bins.divisor();
+    const int64_t channel_stride = kPackedQuads ? 1 : params_.input.first_chunk.channel_stride;
+    const int items = params_.quads.divisor() * params_.run_bins.divisor();
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
       int bin = item;
       int quad = item;
       if (channel_stride == 1) {
-        quad = job_.quads.take_digit(bin);
+        quad = params_.quads.divmod(bin);
       } else {
-        bin = job_.run_bins.take_digit(quad);
+        bin = params_.run_bins.divmod(quad);
       }
       const int channel = quad * kQuadChannels;
       if (bin >= bins_ || channel >= channels_) continue;
 
       const Quad sum = sum_taps(input + channel * channel_stride, bin, channels_ - channel);
-      W* const sums = tile_ + channel * job_.tile_pitch() + bin;
+      W* const sums = tile_ + channel * params_.tile_pitch() + bin;
 #pragma unroll
       for (int c = 0; c < kQuadChannels; ++c) {
-        W& total = sums[c * job_.tile_pitch()];
+        W& total = sums[c * params_.tile_pitch()];
         total = is_first_pass ? sum[c] : total + sum[c];
       }
     }
   }
 
   __device__ __forceinline__ Quad sum_taps(const T* input, int bin, int channels) const {
-    const int row_list = job_.pooled_width.divide(first_column_ + bin);
-    const int column_list = job_.row_lists + job_.pooled_width.take_digit(bin);
-    const Tap<W>* const rows = taps_ + row_list * job_.list_pitch();
-    const Tap<W>* columns = taps_ + column_list * job_.list_pitch();
+    const int row_list = params_.pooled_width.divide(first_column_ + bin);
+    const int column_list = params_.row_lists + params_.pooled_width.divmod(bin);
+    const Tap<W>* const rows = taps_ + row_list * params_.list_pitch();
+    const Tap<W>* columns = taps_ + column_list * params_.list_pitch();
     const int row_count = counts_[row_list];
 
     Quad sum{};
@@ -184,7 +186,7 @@ class RunPooler {
 #pragma unroll
         for (int i = 0; i < kTapsAtOnce; ++i) {
           const W weight = y.weight * x[i].weight;
-          const auto pixel = bit_cast<Pack<T, kQuadChannels>>(pixels[i]);
+          const auto pixel = bit_cast<Vector<T, kQuadChannels>>(pixels[i]);
 #pragma unroll
           for (int c = 0; c < kQuadChannels; ++c) sum[c] += weight * static_cast<W>(pixel[c]);
         }
@@ -198,10 +200,10 @@ class RunPooler {
     if constexpr (kPackedQuads) {
       quad = load_words<kQuadChannels>(source);
     } else {
-      auto values = bit_cast<Pack<T, kQuadChannels>>(quad);
+      auto values = bit_cast<Vector<T, kQuadChannels>>(quad);
 #pragma unroll
       for (int c = 0; c < kQuadChannels; ++c) {
-        if (c < channels) values[c] = source[c * job_.input.maps.channel_stride];
+        if (c < channels) values[c] = source[c * params_.input.first_chunk.channel_stride];
       }
       quad = bit_cast<Words<T, kQuadChannels>>(values);
     }
@@ -209,25 +211,25 @@ class RunPooler {
 
   // A thread keeps to one bin. The block has at least as many threads as the run has bins.
   __device__ __forceinline__ void write_tile() const {
-    const Pooling& pooling = job_.pooling;
-    const int step = job_.run_bins.divide(static_cast<int>(blockDim.x));
+    const Pooling& pooling = params_.pooling;
+    const int step = params_.run_bins.divide(static_cast<int>(blockDim.x));
     int channel = static_cast<int>(threadIdx.x);
-    const int bin = job_.run_bins.take_digit(channel);
+    const int bin = params_.run_bins.divmod(channel);
     if (channel >= step || bin >= bins_) return;
 
-    const W* source = tile_ + channel * job_.tile_pitch() + bin;
-    T* target = static_cast<T*>(job_.output) + first_bin_ + bin +
+    const W* source = tile_ + channel * params_.tile_pitch() + bin;
+    T* target = static_cast<T*>(params_.output) + first_bin_ + bin +
                 (roi_ * pooling.channels + chunk_ * kChunkChannels + channel) * pooling.bins();
     const int64_t step_bytes = int64_t{step} * pooling.bins() * sizeof(T);
 #pragma unroll 4
     for (; channel < channels_; channel += step) {
       *target = static_cast<T>(*source);
-      source += step * job_.tile_pitch();
+      source += step * params_.tile_pitch();
       target = advanced(target, step_bytes);
     }
   }
 
-  const ForwardJob& job_;
+  const RunParams& params_;
   Tap<W>* taps_;
   W* tile_;  // (channels, bins)
   int* counts_;
@@ -242,15 +244,15 @@ class RunPooler {
 
 template <class T, bool kPackedQuads>
 __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == sizeof(double) ? 2 : kResidentBlocks)
-    pool_runs(const ForwardJob job) {
+    pool_runs(const RunParams params) {
   __shared__ int64_t image;
-  for (int64_t run = blockIdx.x; run < job.runs; run += gridDim.x) {
-    RunPooler<T, kPackedQuads>(job, run).pool(&image);
+  for (int64_t run = blockIdx.x; run < params.runs; run += gridDim.x) {
+    RunPooler<T, kPackedQuads>(params, run).pool(&image);
   }
 }
 
-ForwardJob plan(const Pooling& pooling, const ChunkedMaps& input, const void* rois, void* output,
-                const Gpu& gpu) {
+RunParams plan(const Gpu& gpu, const ForwardParams& call, const ChunkedAccessor& input) {
+  const Pooling& pooling = call.pooling;
   // With few rois the GPU waits on memory, so a thread takes one bin rather than several in turn.
   constexpr int kShortRunBins = kMaxThreads * kQuadChannels / kChunkChannels;
   const int64_t short_runs =
@@ -260,13 +262,13 @@ ForwardJob plan(const Pooling& pooling, const ChunkedMaps& input, const void* ro
   const int run_bins = ceil_div(pooling.bins(), runs_per_roi);
   // A run may start at the end of a row.
   const int row_lists =
-      lesser(pooling.pooled_height, ceil_div(run_bins - 1, pooling.pooled_width) + 1);
-  const int lists = row_lists + lesser(pooling.pooled_width, run_bins);
+      min(pooling.pooled_height, ceil_div(run_bins - 1, pooling.pooled_width) + 1);
+  const int lists = row_lists + min(pooling.pooled_width, run_bins);
   const int room = kTableTaps / lists / kTapsAtOnce * kTapsAtOnce;
   return {pooling,
           input,
-          rois,
-          output,
+          call.rois,
+          call.output,
           chunk_count(pooling.channels) * pooling.rois * runs_per_roi,
           runs_per_roi,
           Divider(run_bins),
@@ -274,28 +276,34 @@ ForwardJob plan(const Pooling& pooling, const ChunkedMaps& input, const void* ro
           Divider(chunk_width(pooling.channels) / kQuadChannels),
           row_lists,
           lists,
-          pooling.sampling_ratio > 0 ? lesser(2 * pooling.sampling_ratio, room) : room};
+          pooling.sampling_ratio > 0 ? min(2 * pooling.sampling_ratio, room) : room};
 }
 
 // The fewest whole warps that need no more rounds than the most would.
-int threads_for(const ForwardJob& job) {
-  const int items = job.quads.divisor() * job.run_bins.divisor();
+int threads_for(const RunParams& params) {
+  const int items = params.quads.divisor() * params.run_bins.divisor();
   return round_up(ceil_div(items, ceil_div(items, kMaxThreads)), kWarpSize);
 }
 
 template <class T, bool kPackedQuads>
-cudaError_t launch_as(const ForwardJob& job, const Gpu& gpu) {
-  return launch(pool_runs<T, kPackedQuads>, gpu, blocks_for(job.runs, 1), threads_for(job),
-                RunPooler<T, kPackedQuads>::shared_bytes(job), job);
+void launch_runs(const Gpu& gpu, const RunParams& params) {
+  launch(pool_runs<T, kPackedQuads>, gpu, blocks_for(params.runs, 1), threads_for(params),
+         RunPooler<T, kPackedQuads>::shared_bytes(params), params);
 }
 
 }  // namespace
 
-cudaError_t launch_forward(Scalar scalar, const Pooling& pooling, const ChunkedMaps& input,
-                           const void* rois, void* output, const Gpu& gpu) {
-  const ForwardJob job = plan(pooling, input, rois, output, gpu);
-  return with_type(scalar, [&]<class T>(T) {
-    return input.packed_quads ? launch_as<T, true>(job, gpu) : launch_as<T, false>(job, gpu);
+void pool(const Gpu& gpu, const ForwardParams& params) {
+  const Pooling& pooling = params.pooling;
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    if (is_worth_staging(pooling, params.input, sizeof(T))) {
+      const StagedCopy copy(gpu, params.input,
+                            {pooling.images, pooling.channels, pooling.height, pooling.width},
+                            sizeof(T));
+      return launch_runs<T, true>(gpu, plan(gpu, params, copy.accessor()));
+    }
+    const RunParams runs = plan(gpu, params, in_place(params.input, pooling.channels, sizeof(T)));
+    runs.input.packed_quads ? launch_runs<T, true>(gpu, runs) : launch_runs<T, false>(gpu, runs);
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include <climits>
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/scan.cuh"
 #include "ops/roi_align/sampling.h"
 
 namespace sceneops::roi_align_ops {
@@ -26,18 +26,17 @@ struct alignas(16) Footprint {
 
   // By value, so that it is loaded in one piece.
   __device__ __forceinline__ bool meets(Footprint other) const {
-    return greater(top, other.top) < lesser(bottom, other.bottom) &&
-           greater(left, other.left) < lesser(right, other.right);
+    return max(top, other.top) < min(bottom, other.bottom) &&
+           max(left, other.left) < min(right, other.right);
   }
 };
 
 __device__ __forceinline__ Footprint bounds_of_warp(Footprint bounds) {
 #pragma unroll
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    const auto partner = [&](int value) { return __shfl_xor_sync(kWholeWarp, value, distance); };
-    bounds = {
-        lesser(bounds.top, partner(bounds.top)), greater(bounds.bottom, partner(bounds.bottom)),
-        lesser(bounds.left, partner(bounds.left)), greater(bounds.right, partner(bounds.right))};
+    const auto partner = [&](int value) { return __shfl_xor_sync(kFullMask, value, distance); };
+    bounds = {min(bounds.top, partner(bounds.top)), max(bounds.bottom, partner(bounds.bottom)),
+              min(bounds.left, partner(bounds.left)), max(bounds.right, partner(bounds.right))};
   }
   return bounds;
 }
@@ -59,17 +58,11 @@ struct RoiIndex {
   Footprint* bounds;      // (groups)
   Axis<W>* axes;          // (rois, 2): rows, then columns.
 
-  static int64_t bytes_for(int64_t rois) {
-    return static_cast<int64_t>(ceil_div(rois, kWarpSize) * (kWarpSize + 1) * sizeof(Footprint) +
-                                rois * 2 * sizeof(Axis<W>));
-  }
-
-  static RoiIndex within(void* scratch, int64_t rois) {
-    const int64_t groups = ceil_div(rois, kWarpSize);
-    auto* const footprints = static_cast<Footprint*>(scratch);
-    Footprint* const bounds = footprints + groups * kWarpSize;
-    return {groups, footprints, bounds, reinterpret_cast<Axis<W>*>(bounds + groups)};
-  }
+  RoiIndex(Workspace& workspace, int64_t rois)
+      : groups(ceil_div(rois, kWarpSize)),
+        footprints(workspace.take<Footprint>(groups * kWarpSize)),
+        bounds(workspace.take<Footprint>(groups)),
+        axes(workspace.take<Axis<W>>(2 * rois)) {}
 
   // The lanes of a warp enter the rois of one group.
   __device__ __forceinline__ void enter(const Pooling& pooling, const W* rois,
@@ -112,15 +105,15 @@ struct RoiIndex {
     }
     __syncthreads();  // Also the end of all use of the last list.
     const unsigned members = found.members[lane_index()];
-    const int end = running_sum(__popc(members));
+    const int end = warp_inclusive_sum(__popc(members));
 #pragma unroll
     for (int i = 0; i < kWarpGroups; ++i) {
       const int group = i * kWarps + warp_index();
-      const int place = from_lane(end - __popc(members), group) + lanes_before(ballot(meets[i]));
+      const int place = shuffle(end - __popc(members), group) + lanes_before(ballot(meets[i]));
       if (meets[i]) found.numbers[place] = static_cast<uint16_t>(group * kWarpSize + lane_index());
     }
     __syncthreads();
-    return from_lane(end, kWarpSize - 1);
+    return shuffle(end, kWarpSize - 1);
   }
 };
 

@@ -3,17 +3,17 @@
 #pragma once
 
 #include "ops/common/cpu/simd_level.h"
-#include "ops/voxel/reduction.h"
+#include "ops/voxel/kernels.h"
 
 namespace sceneops::voxel_ops::cpu {
 
-// Each does the points, tasks or voxels from `begin` up to `end`.
+// Each does the points, items or voxels from `begin` up to `end`.
 struct Loops {
   // Writes from cells[0] on.
   void (*locate)(const Clouds& clouds, int64_t begin, int64_t end, Cell* cells);
   void (*reduce)(const ReductionStep& step, int begin, int end);
   // The gradient starts as zeros.
-  void (*max_gradient)(const MaxGradientJob& job, int begin, int end);
+  void (*max_gradient)(const MaxGradientParams& params, int begin, int end);
 };
 
 template <SimdLevel kLevel, class T>
@@ -21,7 +21,7 @@ Loops loops_for();
 
 // For float32 or float64.
 inline Loops loops(int element_bytes) {
-  return with_real(element_bytes, []<class T>(T) {
+  return dispatch_float(element_bytes, []<class T>(T) {
     return for_simd_level([](auto level) { return loops_for<level.value, T>(); });
   });
 }

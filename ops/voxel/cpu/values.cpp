@@ -10,14 +10,6 @@
 namespace sceneops::voxel_ops {
 namespace {
 
-void zero(void* data, int64_t bytes) {
-  constexpr int64_t kPage = 4096;
-  parallel_ranges(ceil_div(bytes, kPage), kPage / 16, [&](int64_t begin, int64_t end) {
-    std::memset(static_cast<char*>(data) + begin * kPage, 0,
-                lesser(end * kPage, bytes) - begin * kPage);
-  });
-}
-
 template <class Run>
 void for_each_row(const Matrix& matrix, const Run& run) {
   parallel_ranges(matrix.rows, 8 + matrix.columns / 4, [&](int64_t begin, int64_t end) {
@@ -36,10 +28,12 @@ std::vector<int> owners_of(const Pillars& pillars) {
 
 // Calls copy(pixel's value, pillar's value) for each channel of each pillar that owns its pixel.
 template <class Copy>
-void pair_with_canvas(const Pillars& pillars, const Matrix& features, const Maps& canvas,
-                      const Copy& copy) {
+void pair_with_canvas(const CanvasParams& params, const Copy& copy) {
+  const Pillars& pillars = params.pillars;
+  const Matrix& features = params.features;
+  const Accessor& canvas = params.canvas;
   const std::vector<int> owners = owners_of(pillars);
-  const MapSizes& sizes = pillars.canvas;
+  const NchwSizes& sizes = pillars.canvas;
   // Going by pixel lets neighbours share cache lines in each plane.
   const auto pair_lines = [&]<class Bits>(int64_t begin, int64_t end, Bits) {
     for (int64_t line = begin; line < end; ++line) {
@@ -55,28 +49,30 @@ void pair_with_canvas(const Pillars& pillars, const Matrix& features, const Maps
     }
   };
   parallel_ranges(sizes.images * sizes.height, 4 * sizes.width, [&](int64_t begin, int64_t end) {
-    with_bits(features.element_bytes, [&](auto bits) { pair_lines(begin, end, bits); });
+    dispatch_bits(features.element_bytes, [&](auto bits) { pair_lines(begin, end, bits); });
   });
 }
 
 }  // namespace
 
-template <>
-void CpuKernels::place(c10::Device /*device*/, const Matrix& source, const int64_t* places,
-                       const Matrix& target) {
-  zero(target.data, target.rows * target.row_bytes());
+void scatter_rows(Cpu /*cpu*/, const RowCopyParams& params) {
+  const Matrix& source = params.source;
+  const Matrix& target = params.target;
+  const int64_t* const places = params.indices;
+  parallel_zero(target.data, target.rows * target.row_bytes());
   for_each_row(source, [&](int64_t row) {
     constexpr int64_t kAhead = 16;
-    const int64_t coming = places[lesser(row + kAhead, source.rows - 1)];
-    __builtin_prefetch(target.bytes_of(greater<int64_t>(coming, 0)));
+    const int64_t coming = places[min(row + kAhead, source.rows - 1)];
+    __builtin_prefetch(target.bytes_of(max<int64_t>(coming, 0)));
     if (places[row] < 0) return;
     std::memcpy(target.bytes_of(places[row]), source.bytes_of(row), source.row_bytes());
   });
 }
 
-template <>
-void CpuKernels::take(c10::Device /*device*/, const Matrix& source, const int64_t* rows,
-                      const Matrix& target) {
+void gather_rows(Cpu /*cpu*/, const RowCopyParams& params) {
+  const Matrix& source = params.source;
+  const Matrix& target = params.target;
+  const int64_t* const rows = params.indices;
   for_each_row(target, [&](int64_t row) {
     if (is_inside(rows[row], source.rows)) {
       std::memcpy(target.bytes_of(row), source.bytes_of(rows[row]), target.row_bytes());
@@ -86,38 +82,32 @@ void CpuKernels::take(c10::Device /*device*/, const Matrix& source, const int64_
   });
 }
 
-template <>
-void CpuKernels::reduce(c10::Device /*device*/, Scalar /*scalar*/, const ReductionStep& first) {
+void reduce_voxels(Cpu /*cpu*/, const ReduceParams& params) {
+  const ReductionStep& first = params.first_step;
   const auto reduce = cpu::loops(first.feats.element_bytes).reduce;
   for_each_step(first, [&](const ReductionStep& step) {
-    parallel_ranges(step.tasks(), 32 + step.feats.columns, [&](int64_t begin, int64_t end) {
+    parallel_ranges(step.items(), 32 + step.feats.columns, [&](int64_t begin, int64_t end) {
       reduce(step, static_cast<int>(begin), static_cast<int>(end));
     });
   });
 }
 
-template <>
-void CpuKernels::max_gradient(c10::Device /*device*/, Scalar /*scalar*/,
-                              const MaxGradientJob& job) {
-  const auto max_gradient = cpu::loops(job.feats.element_bytes).max_gradient;
-  zero(job.grad_feats, job.feats.rows * job.feats.row_bytes());
-  parallel_ranges(job.groups.voxels, 32 + job.feats.columns, [&](int64_t begin, int64_t end) {
-    max_gradient(job, static_cast<int>(begin), static_cast<int>(end));
+void max_gradient(Cpu /*cpu*/, const MaxGradientParams& params) {
+  const auto max_gradient = cpu::loops(params.feats.element_bytes).max_gradient;
+  parallel_zero(params.grad_feats, params.feats.rows * params.feats.row_bytes());
+  parallel_ranges(params.groups.voxels, 32 + params.feats.columns, [&](int64_t begin, int64_t end) {
+    max_gradient(params, static_cast<int>(begin), static_cast<int>(end));
   });
 }
 
-template <>
-void CpuKernels::paint(c10::Device /*device*/, const Pillars& pillars, const Matrix& features,
-                       const Maps& canvas) {
-  zero(canvas.data, pillars.pixels() * features.row_bytes());
-  pair_with_canvas(pillars, features, canvas, [](auto& pixel, auto value) { pixel = value; });
+void write_canvas(Cpu /*cpu*/, const CanvasParams& params) {
+  parallel_zero(params.canvas.data, params.pillars.pixels() * params.features.row_bytes());
+  pair_with_canvas(params, [](auto& pixel, auto value) { pixel = value; });
 }
 
-template <>
-void CpuKernels::read_canvas(c10::Device /*device*/, const Pillars& pillars, const Maps& canvas,
-                             const Matrix& features) {
-  zero(features.data, features.rows * features.row_bytes());
-  pair_with_canvas(pillars, features, canvas, [](auto pixel, auto& value) { value = pixel; });
+void read_canvas(Cpu /*cpu*/, const CanvasParams& params) {
+  parallel_zero(params.features.data, params.features.rows * params.features.row_bytes());
+  pair_with_canvas(params, [](auto pixel, auto& value) { value = pixel; });
 }
 
 }  // namespace sceneops::voxel_ops

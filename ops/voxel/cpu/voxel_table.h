@@ -32,7 +32,7 @@ class VoxelTable {
       : coors_(coors), voxel_mask_((uint32_t{1} << std::bit_width<uint64_t>(most_voxels)) - 1) {
     // A cloud may have far fewer voxels than points, so a larger table is only grown into.
     constexpr int64_t kMostAtFirst = 1 << 18;
-    reset(std::bit_ceil<uint64_t>(4 * lesser(most_voxels, kMostAtFirst)));
+    reset(std::bit_ceil<uint64_t>(4 * min(most_voxels, kMostAtFirst)));
   }
 
   void prefetch(uint64_t hash) const { __builtin_prefetch(&entries_[hash >> shift_]); }
@@ -70,7 +70,7 @@ class VoxelTable {
     constexpr int kAhead = 16;
     reset(4 * entries_.size());
     for (int voxel = 0; voxel < voxels; ++voxel) {
-      prefetch(hash_of(coors_[lesser(voxel + kAhead, voxels - 1)]));
+      prefetch(hash_of(coors_[min(voxel + kAhead, voxels - 1)]));
       const uint64_t hash = hash_of(coors_[voxel]);
       fill(find(coors_[voxel], hash).entry, hash, voxel);
     }

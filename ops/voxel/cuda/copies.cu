@@ -1,19 +1,19 @@
 // The kernels that only move values: points into voxels and back, and pillars to and from a canvas.
 
-#include "ops/common/cuda/rows.cuh"
-#include "ops/common/cuda/scalar.cuh"
-#include "ops/voxel/cuda/launchers.h"
+#include "ops/common/cuda/for_each.cuh"
+#include "ops/common/cuda/vector.cuh"
+#include "ops/voxel/kernels.h"
 
-namespace sceneops::voxel_ops::cuda {
+namespace sceneops::voxel_ops {
 namespace {
 
-// Returns run(Unit{}, units in a row), for the widest unit that suits both matrices.
+// Calls run(Unit{}, units in a row), for the widest memory access that suits both matrices.
 template <class Run>
-cudaError_t with_unit(const Matrix& source, const Matrix& target, Run run) {
+void dispatch_unit(const Matrix& source, const Matrix& target, Run run) {
   const int bytes = access_bytes(target.row_bytes(), {source.data, target.data});
   const int64_t units = target.row_bytes() / bytes;
   if (bytes == sizeof(uint4)) return run(uint4{}, units);
-  return with_bits(bytes, [&](auto bits) { return run(bits, units); });
+  dispatch_bits(bytes, [&](auto bits) { run(bits, units); });
 }
 
 template <class Unit>
@@ -22,7 +22,7 @@ __device__ __forceinline__ Unit& unit_of(const Matrix& matrix, int64_t row, int6
 }
 
 template <class Unit>
-struct Place {
+struct ScatterRow {
   Matrix source;
   const int64_t* places;
   Matrix target;
@@ -34,7 +34,7 @@ struct Place {
 };
 
 template <class Unit, class Index>
-struct Take {
+struct GatherRow {
   Matrix source;
   const Index* rows;
   Matrix target;
@@ -48,13 +48,13 @@ struct Take {
 };
 
 template <class Index>
-cudaError_t take(const Gpu& gpu, const Matrix& source, const Index* rows, const Matrix& target) {
-  return with_unit(source, target, [&]<class Unit>(Unit, int64_t units) {
-    return for_each_unit(gpu, target.rows, units, Take<Unit, Index>{source, rows, target});
+void gather(const Gpu& gpu, const Matrix& source, const Index* rows, const Matrix& target) {
+  dispatch_unit(source, target, [&]<class Unit>(Unit, int64_t units) {
+    for_each_in_rows(gpu, target.rows, units, GatherRow<Unit, Index>{source, rows, target});
   });
 }
 
-struct Claim {
+struct ClaimPixel {
   Pillars pillars;
   int* owners;
 
@@ -65,16 +65,16 @@ struct Claim {
 };
 
 // The last pillar on each pixel, or -1.
-cudaError_t find_owners(const Gpu& gpu, const Pillars& pillars, int* owners) {
-  const cudaError_t cleared =
-      cudaMemsetAsync(owners, 0xff, pillars.pixels() * sizeof(int), gpu.stream);
-  if (cleared != cudaSuccess) return cleared;
-  return for_each_unit(gpu, pillars.coors.rows, 1, Claim{pillars, owners});
+DeviceBuffer<int> find_owners(const Gpu& gpu, const Pillars& pillars) {
+  DeviceBuffer<int> owners(pillars.pixels());
+  check(cudaMemsetAsync(owners.get(), 0xff, pillars.pixels() * sizeof(int), gpu.stream));
+  for_each_in_rows(gpu, pillars.coors.rows, 1, ClaimPixel{pillars, owners.get()});
+  return owners;
 }
 
-// Writes every value of a planar canvas once. A thread has a few pixels in a band of channels.
+// Writes every value of an NCHW canvas once. A thread has a few pixels in a band of channels.
 template <class Bits, int kPixels>
-struct PaintPlanes {
+struct WritePlanes {
   static constexpr int kBand = 16;
 
   Matrix features;
@@ -83,41 +83,41 @@ struct PaintPlanes {
   int64_t plane;
   int64_t bands;
 
-  __device__ __forceinline__ void operator()(int64_t task, int64_t /*unit*/) const {
-    const int64_t strip = task * kPixels / plane;
-    const int64_t pixel = task * kPixels - strip * plane;
+  __device__ __forceinline__ void operator()(int64_t item, int64_t /*unit*/) const {
+    const int64_t strip = item * kPixels / plane;
+    const int64_t pixel = item * kPixels - strip * plane;
     const int64_t cloud = strip / bands;
     const int64_t first = (strip - cloud * bands) * kBand;
-    const auto pillars = load_pack<kPixels>(owners + cloud * plane + pixel);
-    const auto channels = static_cast<int>(lesser<int64_t>(features.columns - first, kBand));
+    const auto pillars = load_vector<kPixels>(owners + cloud * plane + pixel);
+    const auto channels = static_cast<int>(min<int64_t>(features.columns - first, kBand));
     Bits* const target = canvas + (cloud * features.columns + first) * plane + pixel;
 #pragma unroll 4
     for (int c = 0; c < channels; ++c) {
-      Pack<Bits, kPixels> values;
+      Vector<Bits, kPixels> values;
 #pragma unroll
       for (int i = 0; i < kPixels; ++i) {
         values[i] = pillars[i] < 0 ? 0 : __ldg(features.row<const Bits>(pillars[i]) + first + c);
       }
-      store_pack(target + c * plane, values);
+      store_vector(target + c * plane, values);
     }
   }
 };
 
 template <class Bits, int kPixels>
-cudaError_t paint_planes(const Gpu& gpu, const MapSizes& sizes, const Matrix& features,
-                         const int* owners, void* canvas) {
-  using Paint = PaintPlanes<Bits, kPixels>;
+void write_planes(const Gpu& gpu, const NchwSizes& sizes, const Matrix& features, const int* owners,
+                  void* canvas) {
+  using Write = WritePlanes<Bits, kPixels>;
   const int64_t plane = sizes.height * sizes.width;
-  const int64_t bands = ceil_div(sizes.channels, Paint::kBand);
-  return for_each_unit(gpu, sizes.images * bands * plane / kPixels, 1,
-                       Paint{features, owners, static_cast<Bits*>(canvas), plane, bands});
+  const int64_t bands = ceil_div(sizes.channels, Write::kBand);
+  for_each_in_rows(gpu, sizes.images * bands * plane / kPixels, 1,
+                   Write{features, owners, static_cast<Bits*>(canvas), plane, bands});
 }
 
 template <class Bits>
 struct ReadCanvas {
   Pillars pillars;
   const int* owners;
-  Maps canvas;
+  Accessor canvas;
   Matrix features;
 
   __device__ __forceinline__ void operator()(int64_t pillar, int64_t channel) const {
@@ -130,48 +130,45 @@ struct ReadCanvas {
 
 }  // namespace
 
-cudaError_t launch_place(const Gpu& gpu, const Matrix& source, const int64_t* places,
-                         const Matrix& target) {
-  const cudaError_t cleared =
-      cudaMemsetAsync(target.data, 0, target.rows * target.row_bytes(), gpu.stream);
-  if (cleared != cudaSuccess) return cleared;
-  return with_unit(source, target, [&]<class Unit>(Unit, int64_t units) {
-    return for_each_unit(gpu, source.rows, units, Place<Unit>{source, places, target});
+void scatter_rows(const Gpu& gpu, const RowCopyParams& params) {
+  const Matrix& target = params.target;
+  check(cudaMemsetAsync(target.data, 0, target.rows * target.row_bytes(), gpu.stream));
+  dispatch_unit(params.source, target, [&]<class Unit>(Unit, int64_t units) {
+    for_each_in_rows(gpu, params.source.rows, units,
+                     ScatterRow<Unit>{params.source, params.indices, target});
   });
 }
 
-cudaError_t launch_take(const Gpu& gpu, const Matrix& source, const int64_t* rows,
-                        const Matrix& target) {
-  return take(gpu, source, rows, target);
+void gather_rows(const Gpu& gpu, const RowCopyParams& params) {
+  gather(gpu, params.source, params.indices, params.target);
 }
 
-cudaError_t launch_paint(const Gpu& gpu, const Pillars& pillars, const Matrix& features,
-                         const Maps& canvas, int* owners) {
-  if (const cudaError_t status = find_owners(gpu, pillars, owners); status != cudaSuccess) {
-    return status;
-  }
-  if (canvas.channel_stride == 1) {
-    return take(gpu, features, owners,
-                {canvas.data, pillars.pixels(), features.columns, features.element_bytes});
+void write_canvas(const Gpu& gpu, const CanvasParams& params) {
+  const Matrix& features = params.features;
+  void* const canvas = params.canvas.data;
+  const DeviceBuffer<int> owners = find_owners(gpu, params.pillars);
+  if (params.canvas.channel_stride == 1) {
+    return gather(gpu, features, owners.get(),
+                  {canvas, params.pillars.pixels(), features.columns, features.element_bytes});
   }
   constexpr int kPixels = 4;
-  const MapSizes& sizes = pillars.canvas;
-  return with_bits(features.element_bytes, [&]<class Bits>(Bits) {
-    return sizes.height * sizes.width % kPixels == 0
-               ? paint_planes<Bits, kPixels>(gpu, sizes, features, owners, canvas.data)
-               : paint_planes<Bits, 1>(gpu, sizes, features, owners, canvas.data);
+  const NchwSizes& sizes = params.pillars.canvas;
+  dispatch_bits(features.element_bytes, [&]<class Bits>(Bits) {
+    if (sizes.height * sizes.width % kPixels == 0) {
+      write_planes<Bits, kPixels>(gpu, sizes, features, owners.get(), canvas);
+    } else {
+      write_planes<Bits, 1>(gpu, sizes, features, owners.get(), canvas);
+    }
   });
 }
 
-cudaError_t launch_read_canvas(const Gpu& gpu, const Pillars& pillars, const Maps& canvas,
-                               const Matrix& features, int* owners) {
-  if (const cudaError_t status = find_owners(gpu, pillars, owners); status != cudaSuccess) {
-    return status;
-  }
-  return with_bits(features.element_bytes, [&]<class Bits>(Bits) {
-    return for_each_unit(gpu, features.rows, features.columns,
-                         ReadCanvas<Bits>{pillars, owners, canvas, features});
+void read_canvas(const Gpu& gpu, const CanvasParams& params) {
+  const Matrix& features = params.features;
+  const DeviceBuffer<int> owners = find_owners(gpu, params.pillars);
+  dispatch_bits(features.element_bytes, [&]<class Bits>(Bits) {
+    for_each_in_rows(gpu, features.rows, features.columns,
+                     ReadCanvas<Bits>{params.pillars, owners.get(), params.canvas, features});
   });
 }
 
-}  // namespace sceneops::voxel_ops::cuda
+}  // namespace sceneops::voxel_ops

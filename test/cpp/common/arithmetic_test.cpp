@@ -38,12 +38,12 @@ TEST(Divider, IsExactOverTheWholeRangeOfInt) {
   constexpr int kMax = std::numeric_limits<int>::max();
   std::mt19937 random(0);
   for (int round = 0; round < 20000; ++round) {
-    const int divisor = greater(static_cast<int>(random() >> (1 + round % 31)), 1);
+    const int divisor = max(static_cast<int>(random() >> (1 + round % 31)), 1);
     const Divider divider(divisor);
     const int last_multiple = kMax / divisor * divisor;
     for (const int value : {0, divisor - 1, divisor, last_multiple - 1, last_multiple, kMax}) {
       int rest = value;
-      ASSERT_EQ(divider.take_digit(rest), value % divisor) << value << " % " << divisor;
+      ASSERT_EQ(divider.divmod(rest), value % divisor) << value << " % " << divisor;
       ASSERT_EQ(rest, value / divisor) << value << " / " << divisor;
     }
   }

@@ -16,12 +16,12 @@ namespace {
 
 class Requests {
  public:
-  PlanRequest next(Scalar scalar) {
+  PlanRequest next(Dtype dtype) {
     Stencil stencil{up_to(8), up_to(300), up_to(70), up_to(300), {}, {}};
     stencil.vertical = {up_to(25), std::min(up_to(5), stencil.height)};
     stencil.horizontal = {up_to(130), std::min(up_to(8), stencil.width)};
-    const int kibibytes = up_to(2) == 1 ? 227 : is_half(scalar) ? 99 : 48;
-    return {stencil, scalar, up_to(2) == 1, up_to(2), up_to(150), kibibytes * 1024};
+    const int kibibytes = up_to(2) == 1 ? 227 : is_half(dtype) ? 99 : 48;
+    return {stencil, dtype, up_to(2) == 1, up_to(2), up_to(150), kibibytes * 1024};
   }
 
  private:
@@ -49,7 +49,7 @@ TEST(Plans, StayWithinWhatTheMultiplyAddKernelsWereCompiledFor) {
   for (int round = 0; round < 20000 && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
     const int bytes = round % 2 == 0 ? 4 : 8;
-    const PlanRequest request = requests.next(bytes == 4 ? Scalar::kFloat32 : Scalar::kFloat64);
+    const PlanRequest request = requests.next(bytes == 4 ? Dtype::kFloat32 : Dtype::kFloat64);
     const Plan forward = FmaForward::plan(request);
     expect_shape(forward, request, kRunPixels, 2, kBundleChannels);
     EXPECT_LE(FmaForward::threads(forward), FmaForward::max_threads(bytes));
@@ -69,7 +69,7 @@ TEST(Plans, StayWithinWhatTheTensorCoreKernelsWereCompiledFor) {
   Requests requests;
   for (int round = 0; round < 20000 && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
-    const PlanRequest request = requests.next(Scalar::kFloat16);
+    const PlanRequest request = requests.next(Dtype::kFloat16);
     const Plan forward = MmaForward::plan(request);
     expect_shape(forward, request, kBandPixels, MmaForward::kWarpRows, kMmaChannels);
     EXPECT_LE(MmaForward::threads(forward), MmaForward::kMaxThreads);
@@ -84,7 +84,7 @@ TEST(Plans, StayWithinWhatTheTensorCoreKernelsWereCompiledFor) {
 TEST(TileGrid, CoversEveryPixelOnce) {
   Requests requests;
   for (int round = 0; round < 200; ++round) {
-    const PlanRequest request = requests.next(Scalar::kFloat32);
+    const PlanRequest request = requests.next(Dtype::kFloat32);
     const Plan plan = FmaForward::plan(request);
     const TileGrid grid(request.stencil, plan, /*parts=*/1);
     std::vector<int> visits(request.stencil.pixels());
@@ -105,7 +105,7 @@ TEST(TileGrid, CoversEveryPixelOnce) {
 TEST(ShiftGrid, PutsEveryShiftInOneSlotAtItsOwnDistance) {
   Requests requests;
   for (int round = 0; round < 1000; ++round) {
-    const PlanRequest request = requests.next(Scalar::kFloat16);
+    const PlanRequest request = requests.next(Dtype::kFloat16);
     const Shifts& horizontal = request.stencil.horizontal;
     const Plan plan = MmaBackward::plan(request);
     const bool mirrored = round % 2 == 1;

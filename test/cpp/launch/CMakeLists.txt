@@ -7,7 +7,9 @@ add_library(sceneops_launchers STATIC EXCLUDE_FROM_ALL
   "${PROJECT_SOURCE_DIR}/ops/correlation/cuda/plan.cpp")
 add_dependencies(sceneops_launchers sceneops)
 
-add_executable(sceneops-launch-tests EXCLUDE_FROM_ALL fake_runtime.cpp launch_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(sceneops-launch-tests EXCLUDE_FROM_ALL ${sources})
+sceneops_group_all(sceneops-launch-tests)
 target_include_directories(sceneops-launch-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(sceneops-launch-tests PRIVATE
   sceneops_launchers sceneops_warnings GTest::gtest_main)

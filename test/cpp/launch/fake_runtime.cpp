@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <map>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -124,6 +127,15 @@ cudaError_t cudaMemsetAsync(void* /*data*/, int /*value*/, size_t /*bytes*/,
   return cudaSuccess;
 }
 
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
+  *on_device = on_host;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned version,
                                              unsigned long long /*flags*/,
                                              cudaDriverEntryPointQueryResult* /*status*/) {
@@ -192,3 +204,28 @@ void __cudaUnregisterFatBinary(void** /*handle*/) {}
 }  // extern "C"
 
 }  // namespace sceneops::fake
+
+// What the library takes from torch. Nothing runs, so no memory is touched but a pinned value.
+namespace sceneops {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error("CUDA error " + std::to_string(status));
+}
+
+Allocation allocate_pinned(size_t bytes) {
+  void* const memory = std::malloc(bytes);
+  return {memory, {memory, std::free}};
+}
+
+Allocation allocate_on_gpu(size_t /*bytes*/) {
+  alignas(256) static std::byte memory;
+  return {&memory, {nullptr, std::free}};
+}
+
+void synchronize(const Gpu& /*gpu*/) {}
+
+bool reports_synchronization() {
+  return true;
+}
+
+}  // namespace sceneops

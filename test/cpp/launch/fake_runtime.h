@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "ops/common/cuda/gpu.h"
+#include "ops/common/cuda/runtime.h"
 
 namespace sceneops::fake {
 
@@ -25,7 +25,7 @@ struct Launch {
   size_t shared_bytes;
 };
 
-// Makes the card current, and describes it as DeviceScope would.
+// Makes the card current, and describes it as GpuScope would.
 Gpu use(const Card& card);
 
 // Those accepted since use().

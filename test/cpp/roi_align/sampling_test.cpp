@@ -60,7 +60,7 @@ TEST(RoiSampling, WindowsShareOutTheSameTaps) {
     for (int bin = 0; bin < kBins; ++bin) {
       Taps joined;
       for (int first = 0; first < kSize; first += kWindow) {
-        const Taps part = taps_within(axis, bin, {first, lesser(first + kWindow, kSize)});
+        const Taps part = taps_within(axis, bin, {first, min(first + kWindow, kSize)});
         joined.insert(joined.end(), part.begin(), part.end());
       }
       ASSERT_EQ(joined, taps_within(axis, bin, {0, kSize}));
@@ -71,7 +71,7 @@ TEST(RoiSampling, WindowsShareOutTheSameTaps) {
 TEST(RoiSampling, NoBinOutsideTheReachingOnesHasATap) {
   for (const Axis<float>& axis : random_axes()) {
     for (int first = 0; first < kSize && axis.samples > 0; ++first) {
-      const Span window{first, lesser(first + 1 + first % 4, kSize)};
+      const Span window{first, min(first + 1 + first % 4, kSize)};
       const Span bins = bins_reaching(axis, kBins, window);
       ASSERT_TRUE(0 <= bins.begin && bins.begin <= bins.end && bins.end <= kBins);
       for (int bin = 0; bin < kBins; ++bin) {

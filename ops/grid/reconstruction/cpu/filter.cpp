@@ -47,7 +47,7 @@ class TileFilter {
     if (job_.volume.is_live(tile.block)) {
       for (int plane = 0; plane < tile.size[2] + job_.window - 1; ++plane) {
         gather(tile, plane);
-        const Span layers{greater(plane - job_.window + 1, 0), lesser(plane + 1, tile.size[2])};
+        const Span layers{max(plane - job_.window + 1, 0), min(plane + 1, tile.size[2])};
         job_.weights ? add_weighted(plane, layers) : add_separable(plane, layers);
       }
     }
@@ -72,7 +72,7 @@ class TileFilter {
       const FilterJob::Reach y = job_.reach(tile, 1, row);
       for (int column = 0, length = 0; column < width; column += length) {
         const FilterJob::Reach x = job_.reach(tile, 0, column);
-        length = lesser(job_.volume.side() - x.cell, width - column);
+        length = min(job_.volume.side() - x.cell, width - column);
         int* const block = &blocks_[row * width + column];
         if (is_in_new_blocks) {
           *block = row > 0 && y.cell > 0

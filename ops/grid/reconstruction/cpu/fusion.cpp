@@ -37,11 +37,11 @@ void fuse_slices(const FusionJob& shared, int64_t begin, int64_t end) {
 }
 
 template <int kChannels>
-auto slices_loop(Scalar scalar) {
-  return scalar == Scalar::kFloat16    ? fuse_slices<c10::Half, kChannels>
-         : scalar == Scalar::kBFloat16 ? fuse_slices<c10::BFloat16, kChannels>
-         : scalar == Scalar::kFloat32  ? fuse_slices<float, kChannels>
-                                       : fuse_slices<double, kChannels>;
+auto slices_loop(Dtype dtype) {
+  return dtype == Dtype::kFloat16    ? fuse_slices<c10::Half, kChannels>
+         : dtype == Dtype::kBFloat16 ? fuse_slices<c10::BFloat16, kChannels>
+         : dtype == Dtype::kFloat32  ? fuse_slices<float, kChannels>
+                                     : fuse_slices<double, kChannels>;
 }
 
 }  // namespace
@@ -50,8 +50,8 @@ auto slices_loop(Scalar scalar) {
 template <>
 void CpuKernels::fuse(c10::Device /*device*/, const FusionJob& job, const Camera* /*camera*/) {
   constexpr int64_t kCellCost = 16;
-  const auto loop = job.color.data ? cpu::slices_loop<kColouredChannels>(job.scalar)
-                                   : cpu::slices_loop<kPlainChannels>(job.scalar);
+  const auto loop = job.color.data ? cpu::slices_loop<kColouredChannels>(job.dtype)
+                                   : cpu::slices_loop<kPlainChannels>(job.dtype);
   const int64_t side = job.volume.side();
   balanced_ranges(job.volume.table.capacity * side, side * side * kCellCost,
                   [&](int64_t begin, int64_t end) { loop(job, begin, end); });

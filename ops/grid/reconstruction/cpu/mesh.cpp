@@ -36,11 +36,11 @@ void write_tile(const MeshJob& job, int64_t tile) {
     if (marks == 0) continue;
     const Run run = job.run_at(index);
     for (Marks edges = marks & kEdgesMask; edges != 0; edges &= edges - 1) {
-      job.write_vertex<Real>(vertex_row++, run, lowest_bit(edges));
+      job.write_vertex<Real>(vertex_row++, run, countr_zero(edges));
     }
     const Signs signs = job.signs_of(run);
     for (Marks cubes = marks >> kCubesShift; cubes != 0; cubes &= cubes - 1) {
-      const int x = lowest_bit(cubes);
+      const int x = countr_zero(cubes);
       const CubeCase cube = kCubeCases.of[signs.case_of(x)];
       for (int i = 0; i < cube.triangles(); ++i)
         job.write_triangle(triangle_row++, run, x, cube, i);

@@ -13,7 +13,7 @@ void CpuKernels::occupy(c10::Device /*device*/, const OccupancyJob& job) {
     const uint32_t bit = Occupancy::bit_of(place);
     occupancy.words[bit / Occupancy::kWordBits] |= 1U << bit % Occupancy::kWordBits;
     for (int limit = 0; limit < Occupancy::kLimits; ++limit) {
-      occupancy.limits[limit] = greater(occupancy.limits[limit], Occupancy::limit_of(place, limit));
+      occupancy.limits[limit] = max(occupancy.limits[limit], Occupancy::limit_of(place, limit));
     }
   }
 }

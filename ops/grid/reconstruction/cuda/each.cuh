@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 
 namespace sceneops::grid_ops::reconstruction::cuda {
 

@@ -1,7 +1,7 @@
 // A thread block takes a tile and a group of channels. A thread owns one channel of a column of
 // cells along z, and adds each plane to the sums that its window reaches.
 
-#include "ops/common/cuda/threads.cuh"
+#include "ops/common/cuda/warp.cuh"
 #include "ops/grid/reconstruction/cuda/launchers.h"
 
 namespace sceneops::grid_ops::reconstruction::cuda {
@@ -46,7 +46,7 @@ __device__ __forceinline__ void find_offsets(const GroupsJob& job, const Tile& t
   const BlockPlace place = job.volume.place_of(tile.block);
   for (int cell = threadIdx.x; cell < job.plane_side() * job.plane_side(); cell += blockDim.x) {
     int row = cell;
-    const FilterJob::Reach x = job.reach(tile, 0, job.by_plane_side.take_digit(row));
+    const FilterJob::Reach x = job.reach(tile, 0, job.by_plane_side.divmod(row));
     const FilterJob::Reach y = job.reach(tile, 1, row);
     const int block = finder.find(place.moved(x.blocks, y.blocks, blocks_z));
     offsets[cell] = block == kNoIndex ? kAbsent : job.offset_of(block, x.cell, y.cell, 0);
@@ -88,9 +88,9 @@ __global__ void __launch_bounds__(kMostFilterThreads, 2) filter_kernel(const Gro
   const int width = side + window - 1;
   const int group = job.group_channels;
   int column = threadIdx.x;
-  const int lane = job.by_group_channels.take_digit(column);
+  const int lane = job.by_group_channels.divmod(column);
   int y = column;
-  const int x = job.by_tile_side.take_digit(y);
+  const int x = job.by_tile_side.divmod(y);
   if constexpr (kIsSeparable && !kIsFixed) {
     for (int i = threadIdx.x; i < window; i += blockDim.x) memory.taps[i] = job.taps[i].as<Real>();
   }
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kMostFilterThreads, 2) filter_kernel(const Gro
     const Tile tile =
         job.tile_of(block, static_cast<int>(number - int64_t{block} * job.block_tiles()));
     const int64_t own_channel = (item - number * job.groups) * group + lane;
-    const int64_t channel = lesser(own_channel, job.channels - 1);
+    const int64_t channel = min(own_channel, job.channels - 1);
     const int64_t layer_values = job.offset_of(0, 0, 0, 1);
     const int layers =
         x < tile.size[0] && y < tile.size[1] && own_channel == channel ? tile.size[2] : 0;
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kMostFilterThreads, 2) filter_kernel(const Gro
 
     const Real* const weights = static_cast<const Real*>(job.weights) + channel;
     constexpr int kHeld = kIsSeparable ? 0 : kWindow * kWindow * kWindow;
-    Real held_weights[greater(kHeld, 1)];
+    Real held_weights[max(kHeld, 1)];
     if constexpr (kHeld > 0) {
 #pragma unroll
       for (int i = 0; i < kHeld; ++i) held_weights[i] = weights[i * job.channels];
@@ -196,7 +196,7 @@ auto kernel_for(const FilterJob& job) {
 template <class Real>
 cudaError_t launch_groups(const Gpu& gpu, const FilterJob& job) {
   const int side = job.tile_side();
-  auto most = static_cast<int>(lesser<int64_t>(job.channels, kMostFilterThreads / (side * side)));
+  auto most = static_cast<int>(min<int64_t>(job.channels, kMostFilterThreads / (side * side)));
   while (most > 1 && FilterMemory<Real>::bytes(job, most) > kDefaultSharedBytes) most /= 2;
   const int64_t groups = ceil_div(job.channels, most);
   const auto channels = static_cast<int>(ceil_div(job.channels, groups));

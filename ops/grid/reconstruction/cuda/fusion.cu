@@ -1,4 +1,4 @@
-#include "ops/common/cuda/scalar.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/grid/reconstruction/cuda/each.cuh"
 #include "ops/grid/reconstruction/cuda/launchers.h"
 
@@ -32,7 +32,7 @@ struct ChunksJob : FusionJob {
 // lane wrote its own cell, every sector would be written once for each channel.
 template <class T, int kChannels>
 __global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJob> items) {
-  using Real = Wide<T>;
+  using Real = OpMath<T>;
   using Update = FusionJob::Update<Real, kChannels>;
   __shared__ Update all_updates[kItemWarps][kWarpSize];
   Update* const updates = all_updates[warp_index()];
@@ -45,12 +45,12 @@ __global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJo
                                      : BlockView<Real>(job.volume, job.projection, block);
     if (!view.may_be_seen(job.volume.side(), job.depth)) return;
     const int begin = static_cast<int>(chunk - int64_t{block} * job.block_chunks) * kChunkCells;
-    const int end = lesser(begin + kChunkCells, job.volume.block_cells());
+    const int end = min(begin + kChunkCells, job.volume.block_cells());
     for (int first = begin; first < end; first += kWarpSize) {
       const int cell = first + lane_index();
       int z = cell;
-      const int x = job.volume.grid_dim.take_digit(z);
-      const int y = job.volume.grid_dim.take_digit(z);
+      const int x = job.volume.grid_dim.divmod(z);
+      const int y = job.volume.grid_dim.divmod(z);
       const auto sighting = job.sight(view, x, y, z);
       const bool is_seen = sighting.is_seen && cell < end;
       const unsigned seen = ballot(is_seen);
@@ -91,7 +91,7 @@ cudaError_t launch_project(const Gpu& gpu, const Camera* camera, const Lattice& 
 
 cudaError_t launch_fuse(const Gpu& gpu, const FusionJob& job, const Affine* projection) {
   const ChunksJob chunks{job, projection, ceil_div(job.volume.block_cells(), kChunkCells)};
-  return with_type(job.scalar, [&]<class T>(T) {
+  return dispatch_dtype(job.dtype, [&]<class T>(T) {
     return launch_by_warp(
         job.color.data ? fuse_kernel<T, kColouredChannels> : fuse_kernel<T, kPlainChannels>, gpu,
         chunks, int64_t{job.volume.table.capacity} * chunks.block_chunks);

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ops/common/cuda/gpu.h"
+#include "ops/common/cuda/runtime.h"
 #include "ops/grid/reconstruction/filter.h"
 #include "ops/grid/reconstruction/fusion.h"
 #include "ops/grid/reconstruction/mesh.h"

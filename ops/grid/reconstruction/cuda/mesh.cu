@@ -1,5 +1,6 @@
 // A warp takes a tile: first a run a lane, and later a vertex or a triangle a lane.
 
+#include "ops/common/cuda/scan.cuh"
 #include "ops/grid/reconstruction/cuda/each.cuh"
 #include "ops/grid/reconstruction/cuda/launchers.h"
 
@@ -26,7 +27,7 @@ __global__ void __launch_bounds__(kItemThreads) mark_kernel(const Items<MeshJob>
     const MeshJob::Marked marked = job.mark(index, kCubeCases);
     Counts end = marked.counts;
     if (ballot(end != 0) != 0) {
-      end = running_sum(end);
+      end = warp_inclusive_sum(end);
       job.marks[index] = marked.marks;
       job.run_starts[index] = end - marked.counts;
     }
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kItemThreads) write_mesh_kernel(const Items<Me
     for_each_output(job, tile, vertices, 0, [&](int item, int64_t index, int rank) {
       Marks edges = job.marks[index];
       for (; rank > 0; --rank) edges &= edges - 1;
-      job.write_vertex<Real>(first_vertex + item, job.run_at(index), lowest_bit(edges));
+      job.write_vertex<Real>(first_vertex + item, job.run_at(index), countr_zero(edges));
     });
     for_each_output(job, tile, triangles, kTrianglesShift, [&](int item, int64_t index, int rank) {
       const Run run = job.run_at(index);
@@ -70,11 +71,11 @@ __global__ void __launch_bounds__(kItemThreads) write_mesh_kernel(const Items<Me
       Marks cubes = job.marks[index] >> kCubesShift;
       CubeCase cube;
       for (;; cubes &= cubes - 1) {
-        cube = kCubeCases.of[signs.case_of(lowest_bit(cubes))];
+        cube = kCubeCases.of[signs.case_of(countr_zero(cubes))];
         if (rank < cube.triangles()) break;
         rank -= cube.triangles();
       }
-      job.write_triangle(first_triangle + item, run, lowest_bit(cubes), cube, rank);
+      job.write_triangle(first_triangle + item, run, countr_zero(cubes), cube, rank);
     });
   });
 }

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kItemThreads) occupy_kernel(const Items<Occupa
     for (int limit = 0; limit < Occupancy::kLimits; ++limit) {
       unsigned long long most = is_live ? Occupancy::limit_of(place, limit) : 0;
       for (int step = 1; step < kWarpSize; step *= 2) {
-        most = greater(most, __shfl_xor_sync(kWholeWarp, most, step));
+        most = max(most, __shfl_xor_sync(kFullMask, most, step));
       }
       if (lane_index() == 0)
         atomicMax(reinterpret_cast<unsigned long long*>(&occupancy.limits[limit]), most);
@@ -34,13 +34,13 @@ __global__ void __launch_bounds__(kItemThreads) write_samples_kernel(const Items
   const SampleJob& job = items.job;
   items.by_warp([&](int64_t group) {
     const int64_t first_ray = group * kWarpSize;
-    const int64_t last_ray = lesser<int64_t>(first_ray + kWarpSize, job.rays.count) - 1;
+    const int64_t last_ray = min<int64_t>(first_ray + kWarpSize, job.rays.count) - 1;
     const int64_t end = job.prefix[last_ray];
     for (int64_t row = job.first_row(first_ray) + lane_index(); row < end; row += kWarpSize) {
       int64_t ray = first_ray;
 #pragma unroll
       for (int step = kWarpSize / 2; step > 0; step /= 2) {
-        ray += job.prefix[lesser<int64_t>(ray + step - 1, last_ray)] <= row ? step : 0;
+        ray += job.prefix[min<int64_t>(ray + step - 1, last_ray)] <= row ? step : 0;
       }
       auto k = static_cast<int>(row - job.first_row(ray));
       for (int number = 0; number < SampleJob::kKeptSegments; ++number) {

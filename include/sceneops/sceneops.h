@@ -1,0 +1,17 @@
+// Every public operator and class. Programs include this as <sceneops/sceneops.h>.
+//
+// This is also the list of the headers that are installed, which cmake/Package.cmake reads.
+
+#pragma once
+
+#include "ops/chamfer/chamfer.h"
+#include "ops/common/export.h"
+#include "ops/correlation/correlation.h"
+#include "ops/grid/grid.h"
+#include "ops/grid/reconstruction.h"
+#include "ops/hash/engine.h"
+#include "ops/hash/hash.h"
+#include "ops/image/image.h"
+#include "ops/nms/nms.h"
+#include "ops/roi_align/roi_align.h"
+#include "ops/voxel/voxel.h"

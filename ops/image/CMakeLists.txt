@@ -1,1 +1,0 @@
-target_sources(sceneops PRIVATE has_unit_range.cpp)
