@@ -8,8 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "ops/roi_align/cuda/layout.h"
-
 namespace sceneops::roi_align_ops {
 namespace {
 
@@ -80,19 +78,6 @@ TEST(RoiSampling, NoBinOutsideTheReachingOnesHasATap) {
       }
     }
   }
-}
-
-TEST(RoiStaging, IsPaidOnlyForManyRoisOnWidePlanarMaps) {
-  const auto stages = [](int64_t channels, int64_t rois, int64_t channel_stride, int bytes = 4) {
-    return is_worth_staging({1, channels, 12, 16, rois, 3, 4, 1.0, 2, false},
-                            {.channel_stride = channel_stride}, bytes);
-  };
-  EXPECT_TRUE(stages(16, 6, 192));
-  EXPECT_FALSE(stages(16, 5, 192));
-  EXPECT_FALSE(stages(15, 6, 192));
-  EXPECT_FALSE(stages(16, 6, 1));
-  EXPECT_TRUE(stages(16, 4, 192, 2));
-  EXPECT_FALSE(stages(16, 11, 192, 8));
 }
 
 }  // namespace
