@@ -1,7 +1,7 @@
 """Times sceneops beside each installed peer and plain PyTorch, after checking every result.
 
-The status is 1 if a result of sceneops is wrong or cannot be had, or if nothing was timed. A missed
-target is only reported.
+The exit status is 1 if sceneops gives a wrong result or raises, or if nothing was timed. A missed
+target is reported, but is not an error.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 import sceneops
-from bench import allocator, families, page, report, scale, sweep
+from bench import allocator, families, page, report, scale, series
 from bench.machine import CPU_THREADS, Machine
 from bench.measure import measure
 from bench.record import BadRecord
@@ -46,11 +46,18 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add_names = partial(add, nargs="+", choices=families.contenders(), metavar="NAME")
     add("--device", nargs="+", choices=["cuda", "cpu"], help="default: each that is available")
-    add("--group", nargs="+", choices=GROUPS, default=DEFAULT_GROUPS, help="default: targets extra")
+    add(
+        "--group",
+        nargs="+",
+        choices=GROUPS,
+        default=DEFAULT_GROUPS,
+        help="targets: the main workloads; extra: other options and worst cases; sweep: series of "
+        "awkward sizes; scale: ten times the largest sizes (default: targets extra)",
+    )
     add("--rows", type=pattern, default="", metavar="REGEX", help="only rows whose name matches")
-    add_names("--contenders", help="only these, out of %(choices)s")
-    add_names("--without", default=[], help="not these; compiled is slow")
-    add("--list", action="store_true", help="name the chosen rows and time nothing")
+    add_names("--contenders", help="time only these implementations, out of %(choices)s")
+    add_names("--without", default=[], help="skip these; compiled takes up to minutes a row")
+    add("--list", action="store_true", help="list the chosen rows without timing them")
     add("--json", type=output_file, metavar="FILE", help="also write the results as JSON")
     add("--markdown", type=output_file, metavar="FILE", help="also write them as Markdown tables")
     add(
@@ -75,7 +82,7 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
         row
         for device in arguments.device
         for group in arguments.group
-        for row in (*families.rows(device), *sweep.rows(device), *scale.rows(device))
+        for row in (*families.rows(device), *series.rows(device), *scale.rows(device))
         if row.group == group and arguments.rows.search(row.name)
     ]
 
@@ -85,8 +92,8 @@ def write_page(runs: list[Path]) -> int:
         records = page.publish(runs)
     except BadRecord as error:
         sys.exit(str(error))
-    for row in page.unmeasured_targets(records):
-        print(f"no result for a target on {row.device}: {row.name}", file=sys.stderr)
+    for row in page.missing_rows(records):
+        print(f"the page lacks a result on {row.device}: {row.name}", file=sys.stderr)
     return 0
 
 
@@ -116,7 +123,7 @@ def main() -> int:
     for row in rows:
         results.append(measure(row, machine, is_chosen))
         print(report.latest(results), flush=True)
-        # Along the way, so that a run which is cut short keeps what it measured.
+        # Save during the run, so that an interrupted one keeps its results.
         if row is not rows[-1] and time.monotonic() < saved_at + SAVE_EVERY_S:
             continue
         saved_at = time.monotonic()

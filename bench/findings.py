@@ -1,4 +1,4 @@
-"""What results say against sceneops: cliffs within a series, and rows that a peer wins."""
+"""Finds performance cliffs within a series, and rows in which a peer is faster."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Seeded boxes and scores that defeat one shortcut of NMS or another. All are made on the CPU."""
+"""Seeded boxes and scores that are worst cases for NMS algorithms. All are made on the CPU."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ def pile(n: int) -> tuple[Tensor, Tensor]:
 
 
 def chain(n: int, reach: int) -> tuple[Tensor, Tensor]:
-    """A row with falling scores, so that each box's fate hangs on all before it.
+    """A row with falling scores, so that each box's result depends on all before it.
 
     A box has an IoU above 0.5 with the `reach` boxes on each side of it.
     """

@@ -25,8 +25,8 @@ def _peak_on_gpu(run: Run) -> float:
 
 
 def _peak_resident(run: Run) -> float | None:
-    # Freed memory that stayed resident would serve the call unseen. The top of a worker thread's
-    # arena still can: one arena for all would mend that, but slows scipy's threads.
+    # A call that reuses freed but resident memory does not raise RSS. That can still happen in a
+    # worker thread's arena. A single arena would prevent it, but slows scipy's threads.
     if not allocator.release_freed_memory():
         return None
     try:

@@ -19,9 +19,9 @@ def assert_greedy(
     overlap: Overlap,
     wrong_share: float = 0,
 ) -> None:
-    """A box must be kept exactly if no better kept box suppresses it; one result alone does that.
+    """A box is kept if and only if no higher-scored kept box suppresses it, which fixes the result.
 
-    Each box is put to that test, or a random sample if all would take more than `PAIRS`.
+    Every box is tested, or a random sample if that would compare more than `PAIRS` pairs.
     """
     rank = scores.argsort(descending=True, stable=True).argsort()
     kept_boxes, kept_rank = boxes[kept], rank[kept]

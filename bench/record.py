@@ -30,7 +30,7 @@ class Record:
             raise BadRecord(f"cannot read a run from {path}: {error}") from None
 
     def save(self, path: Path) -> None:
-        """A row to a line, so that a new run gives a readable diff."""
+        """Writes one row a line, so that a new run gives a readable diff."""
         rows = (_compact(asdict(replace(result, absent={}))) for result in self.results)
         lines = ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows)
         machine = json.dumps(asdict(self.machine))
@@ -40,15 +40,12 @@ class Record:
         machine = self.machine if device == "cuda" else replace(self.machine, gpu=None)
         return Record(machine, [result for result in self.results if result.device == device])
 
-    def group(self, name: str) -> list[Result]:
-        return [result for result in self.results if result.group == name]
-
 
 def merge(runs: Sequence[Record]) -> Record:
     """Joins runs on one device, which must share their hardware and versions.
 
-    A row comes from the run with the most contenders in it, and from the last of equals. It borrows
-    the peers that only other runs timed.
+    Each row comes from the run that timed the most contenders in it, or from the later of two such
+    runs. Peers that only other runs timed are added to it, and listed as borrowed.
     """
     first = runs[0].machine
     for machine in (run.machine for run in runs):
@@ -71,7 +68,7 @@ def merge(runs: Sequence[Record]) -> Record:
 
 def _merge_row(results: list[Result]) -> Result:
     def breadth(result: Result) -> tuple[bool, int]:
-        # Compiling is what runs of their own are for, so it does not make one the main run.
+        # `compiled` is usually timed in a run of its own, which must not become the main one.
         names = {*result.times, *result.errors} - {"compiled", *result.borrowed}
         return OURS in names, len(names)
 
@@ -82,7 +79,7 @@ def _merge_row(results: list[Result]) -> Result:
 
 
 def _result(step: dict[str, Any] | None = None, verdict: str = "", **fields: Any) -> Result:
-    """The verdict follows from the rest."""
+    """Drops the saved verdict, which `Result` derives from the other fields."""
     return Result(step=Step(**step) if step else None, **fields)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from bench.row import OURS, Step
 
-# Contenders that are no alternative to ours: one leaves work out, and the other is ours.
+# Contenders that are not peers: a model without our layers, and our own brute-force search.
 LEFT_OUT = "neither"
 ALL_PAIRS = "sceneops-all-pairs"
 NOT_PEERS = OURS, LEFT_OUT, ALL_PAIRS
@@ -22,6 +22,7 @@ class Result:
     # Why a contender has no time.
     absent: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
+    # The roofline bound.
     floor: float | None = None
     target: float | None = None
     # Our GPU memory, in the rows that set a target for it and in the scale group.

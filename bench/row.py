@@ -1,4 +1,8 @@
-"""What a family of operators tells the benchmark: rows of work, and who competes in each."""
+"""The benchmark's vocabulary.
+
+A row is one workload on one device. Its contenders are the implementations that are timed on it:
+sceneops and its peers. A contest is those contenders, bound to the row's inputs.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ Contender = Callable[[], Run]
 
 @dataclass(frozen=True)
 class WithSetUp:
-    """A run that uses up its starting state. The call clock leaves `set_up` out."""
+    """A run that must restore its state before each call. `set_up` is not timed."""
 
     set_up: Callable[[], object]
     work: Run
@@ -33,7 +37,7 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Cost:
-    """The least that any implementation must move and compute."""
+    """The least memory traffic and arithmetic of any implementation, for the roofline bound."""
 
     traffic_bytes: int
     flops: int = 0
@@ -50,13 +54,13 @@ class Contest:
     unchecked: tuple[str, ...] = ()
     # Replaces `check` for all contenders but ours, where they cannot be held to the exact result.
     check_peer: Callable[[Any], None] | None = None
-    # Takes our result. Stands in for the row's cost, where that depends on the data.
+    # Computes the row's cost from our result, where the cost depends on the data.
     cost: Callable[[Any], Cost] | None = None
 
 
 @dataclass(frozen=True)
 class TimeTarget:
-    """Milliseconds on an H100, and on an H200 where its bandwidth should tell."""
+    """Milliseconds on an H100, and on an H200 where its higher bandwidth should help."""
 
     h100: float
     h200: float | None = None
@@ -94,5 +98,5 @@ class Row:
     # The most GPU memory that our call may take beyond its inputs, its result included.
     target_mib: float | None = None
     step: Step | None = None
-    # Says which of the contest's contenders are worth their time in this row.
+    # Whether to time a contender in this row. Slow ones are skipped at large sizes.
     admits: Callable[[str], bool] = lambda _: True

@@ -1,4 +1,4 @@
-"""The `scale` group: ours alone, at the largest size of each target and at ten times that."""
+"""The `scale` group: sceneops alone, at each operator's largest target size and ten times it."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,13 @@ import torch
 from bench import sized, workloads
 from bench.families import grid
 from bench.row import OURS, Row
-from bench.sized import Format, Job, Size, Sphere
+from bench.sized import Benchmark, Format, Size, Sphere
 
 FACTOR = 10
 
 
-def _largest(on_gpu: bool) -> Iterator[tuple[Job, Size]]:
-    # The largest rows have targets on the GPU alone, and with their checks would fill a host.
+def _largest(on_gpu: bool) -> Iterator[tuple[Benchmark, Size]]:
+    # At the GPU's sizes, the largest rows and their checks would exhaust a host's memory.
     shrink = 1 if on_gpu else 10
     pwc = (8 if on_gpu else 1, *workloads.PWC_LEVELS[0])
     flownet = (4, 256, 48, 64) if on_gpu else (1, 256, 24, 32)
@@ -27,16 +27,16 @@ def _largest(on_gpu: bool) -> Iterator[tuple[Job, Size]]:
     yield sized.BATCHED_NMS, 30_000
     yield sized.NMS_PADDED, 8
     yield sized.NMS_ROTATED, 20_000
-    for job in (sized.VOXELIZE, sized.VOXELIZE_DYNAMIC, sized.scatter(64, "mean")):
-        yield job, 10 * workloads.SWEEP_POINTS
+    for benchmark in (sized.VOXELIZE, sized.VOXELIZE_DYNAMIC, sized.scatter(64, "mean")):
+        yield benchmark, 10 * workloads.SWEEP_POINTS
     yield sized.search(1), 1_000_000
     yield sized.search(1, 16), 100_000
-    for job in sized.HASH_JOBS:
-        yield job, 10_000_000 // shrink
-    for job in (sized.interpolate(False), sized.interpolate(True), sized.RAYS):
-        yield job, grid.POINTS // shrink
-    for job in (sized.MESHING, sized.FUSION):
-        yield job, Sphere(grid.RADIUS if on_gpu else grid.RADIUS // 4)
+    for benchmark in sized.HASH_BENCHMARKS:
+        yield benchmark, 10_000_000 // shrink
+    for benchmark in (sized.interpolate(False), sized.interpolate(True), sized.RAYS):
+        yield benchmark, grid.POINTS // shrink
+    for benchmark in (sized.MESHING, sized.FUSION):
+        yield benchmark, Sphere(grid.RADIUS if on_gpu else grid.RADIUS // 4)
 
 
 def _enlarged(size: Size) -> Size:
@@ -50,7 +50,7 @@ def _is_ours(name: str) -> bool:
 
 
 def rows(device: str) -> Iterator[Row]:
-    for job, largest in _largest(device == "cuda"):
-        form = Format(torch.int32) if job in sized.HASH_JOBS else Format()
+    for benchmark, largest in _largest(device == "cuda"):
+        form = Format(torch.int32) if benchmark in sized.HASH_BENCHMARKS else Format()
         for size in (largest, _enlarged(largest)):
-            yield job.row(size, form, "scale", device, _is_ours)
+            yield benchmark.row(size, form, "scale", device, _is_ours)

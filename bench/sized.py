@@ -43,7 +43,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Job:
+class Benchmark:
     name: str
     # Takes the size, the format and the device.
     contest: Callable[[Any, Format, str], Contest]
@@ -82,42 +82,42 @@ def _inputs(
     return make
 
 
-def correlate(direction: str, detail: str = "", patch: int = 9, step: int = 1) -> Job:
+def correlate(direction: str, detail: str = "", patch: int = 9, step: int = 1) -> Benchmark:
     def contest(shape: tuple[int, int, int, int], form: Format, device: str) -> Contest:
         features = Features(shape, form.dtype, form.channels_last)
         options = correlation.Options((patch, patch), step)
         return correlation.correlation_contest(features, options, direction, device)
 
-    return Job(f"correlation {direction}{detail}", contest, "kernel")
+    return Benchmark(f"correlation {direction}{detail}", contest, "kernel")
 
 
-def warp_by_flow(direction: str) -> Job:
+def warp_by_flow(direction: str) -> Benchmark:
     def contest(shape: tuple[int, int, int, int], form: Format, device: str) -> Contest:
         return warp.warp_contest(Features(shape, form.dtype, form.channels_last), direction, device)
 
-    return Job(f"warp {direction}", contest, "kernel")
+    return Benchmark(f"warp {direction}", contest, "kernel")
 
 
-def align(direction: str, channels: int) -> Job:
+def align(direction: str, channels: int) -> Benchmark:
     def contest(rois: int, form: Format, device: str) -> Contest:
         features = Features((1, channels, *roi_align.FINE[2:]), form.dtype, form.channels_last)
         return roi_align.roi_contest(roi_align.Setting(features, rois), direction, device)
 
-    return Job(f"roi_align {direction}, {channels} channels", contest, "kernel")
+    return Benchmark(f"roi_align {direction}, {channels} channels", contest, "kernel")
 
 
-def _suppress(name: str, workload: Callable[[int], Any], **options: Any) -> Job:
+def _suppress(name: str, workload: Callable[[int], Any], **options: Any) -> Benchmark:
     def contest(n: int, form: Format, device: str) -> Contest:
         return nms.nms_contest(_inputs(workload, form, device, n), device, **options)
 
-    return Job(name, contest)
+    return Benchmark(name, contest)
 
 
 NMS = _suppress("nms clustered", workloads.clustered_boxes)
 NMS_ANCHORS = _suppress("nms anchors", workloads.anchor_boxes, threshold=nms.ANCHOR_THRESHOLD)
 BATCHED_NMS = _suppress("batched_nms", workloads.clustered_boxes, with_labels=True)
 NMS_ROTATED = _suppress("nms_rotated", workloads.rotated_boxes)
-NMS_PADDED = Job("nms_padded, images", lambda n, _, device: nms.padded_contest(device, n))
+NMS_PADDED = Benchmark("nms_padded, images", lambda n, _, device: nms.padded_contest(device, n))
 
 
 def _voxelize(n: int, form: Format, device: str) -> Contest:
@@ -130,53 +130,53 @@ def _cells(n: int, form: Format, device: str) -> Contest:
     return voxel.cells_contest(_inputs(workloads.lidar_points, form, device, n), device)
 
 
-VOXELIZE = Job("voxelize", _voxelize)
-VOXELIZE_DYNAMIC = Job("voxelize_dynamic", _cells)
+VOXELIZE = Benchmark("voxelize", _voxelize)
+VOXELIZE_DYNAMIC = Benchmark("voxelize_dynamic", _cells)
 
 
-def scatter(channels: int, reduce: str) -> Job:
+def scatter(channels: int, reduce: str) -> Benchmark:
     def contest(n: int, form: Format, device: str) -> Contest:
         cloud = _inputs(workloads.lidar_points, Format(), device, n)
         return voxel.scatter_contest(cloud, channels, reduce, device, form.dtype)
 
-    return Job(f"dynamic_scatter {reduce}, {channels} channels", contest)
+    return Benchmark(f"dynamic_scatter {reduce}, {channels} channels", contest)
 
 
-def search(batch: int, k: int | None = None) -> Job:
+def search(batch: int, k: int | None = None) -> Benchmark:
     def contest(n: int, form: Format, device: str) -> Contest:
         pair = _inputs(chamfer.surfaces, form, device, batch, n)
         return chamfer.search_contest(pair, k, device, with_scipy=device == "cpu")
 
-    return Job(f"{f'knn k={k}' if k else 'chamfer'}, batch {batch}", contest)
+    return Benchmark(f"{f'knn k={k}' if k else 'chamfer'}, batch {batch}", contest)
 
 
-def _hash(name: str, make: Callable[[hash.Keys, str], Contest]) -> Job:
+def _hash(name: str, make: Callable[[hash.Keys, str], Contest]) -> Benchmark:
     def contest(n: int, form: Format, device: str) -> Contest:
         return make(_inputs(workloads.distinct_keys, form, device, n), device)
 
-    return Job(f"hash {name}", contest)
+    return Benchmark(f"hash {name}", contest)
 
 
-HASH_JOBS = _hash("insert", hash.insert_contest), _hash("find", hash.find_contest)
+HASH_BENCHMARKS = _hash("insert", hash.insert_contest), _hash("find", hash.find_contest)
 
 
-def interpolate(with_backward: bool) -> Job:
+def interpolate(with_backward: bool) -> Benchmark:
     def contest(n: int, form: Format, device: str) -> Contest:
         # A CPU takes seconds to fill the full grid.
         scene = grid.Scene(n, grid.RADIUS if device == "cuda" else grid.RADIUS // 5, device)
         return grid.interpolation_contest(8, int(with_backward), device, scene, form.dtype)
 
-    return Job("grid linear" + (" with backward" if with_backward else ""), contest)
+    return Benchmark("grid linear" + (" with backward" if with_backward else ""), contest)
 
 
-def _on_sphere(name: str, make: Callable[[bool, str, grid.Scene], Contest]) -> Job:
+def _on_sphere(name: str, make: Callable[[bool, str, grid.Scene], Contest]) -> Benchmark:
     def contest(sphere: Sphere, _: Format, device: str) -> Contest:
         points = grid.POINTS * sphere.radius**2 // grid.RADIUS**2
         return make(False, device, grid.Scene(points, sphere.radius))
 
-    return Job(name, contest)
+    return Benchmark(name, contest)
 
 
-RAYS = Job("ray_sample", lambda n, _, device: reconstruction.ray_contest(64, device, n))
+RAYS = Benchmark("ray_sample", lambda n, _, device: reconstruction.ray_contest(64, device, n))
 MESHING = _on_sphere("marching_cubes", reconstruction.mesh_contest)
 FUSION = _on_sphere("integrate_", reconstruction.fusion_contest)

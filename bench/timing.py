@@ -1,4 +1,4 @@
-"""The two clocks. Both give a median in milliseconds."""
+"""Kernel time and wall time of a call. Both are medians, in milliseconds."""
 
 import statistics
 import time
@@ -24,7 +24,7 @@ class Budget:
     # A contender stops once it has had MIN_TURNS and spent enough, or else at the limit.
     enough_ms: float
     limit_ms: float
-    # One stall of the host can spoil a whole short round of the kernel clock.
+    # One stall of the host can spoil a whole short round of kernel timing.
     kernel_rounds: int = 1
 
 
@@ -85,7 +85,7 @@ class _CallTimer:
             work()
             synchronize()
             times.append(1000 * (time.perf_counter() - start))
-        # The first call meets the caches and sleeping threads that another contender left behind.
+        # Drop the first call, which finds cold caches and sleeping threads after another contender.
         self.samples += times[1:] or times
         self.turns += 1
         self.spent_ms += sum(times)

@@ -1,4 +1,4 @@
-"""Floors from the bytes that a call cannot avoid moving."""
+"""Roofline bounds from the bytes that a call cannot avoid moving."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -165,7 +165,7 @@ def rows(device: str) -> Iterator[Row]:
         ms: float | None = None,
         has_cpu_target: bool = False,
     ) -> Row:
-        # scipy takes minutes on some of the hard inputs, none of which has a time to meet.
+        # scipy takes minutes on some of the hard inputs, which have no target.
         contest = partial(search_contest, pair, k, device, with_scipy=ms is not None)
         if device == "cuda" and ms:
             return Row(name, "targets", device, "call", contest, TimeTarget(ms))

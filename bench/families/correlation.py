@@ -117,7 +117,7 @@ def _our_cost_volume(inputs: Inputs, grad: Tensor | None) -> Run:
 
 @cache
 def _sampler_has_cuda() -> bool:
-    # Only a build with CUDA compares devices, and an empty batch gives the other nothing to read.
+    # Only a CUDA build rejects mixed devices. The empty batch keeps a CPU build from reading them.
     empty = torch.empty(0, 1, 1, 1)
     backend = importlib.import_module(SAMPLER_BACKEND)
     try:

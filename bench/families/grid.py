@@ -29,7 +29,7 @@ class Scene:
 
     @property
     def area(self) -> float:
-        """As a multiple of the targets' scene."""
+        """The sphere's area, relative to that of the default scene."""
         return (self.radius / RADIUS) ** 2
 
     def surface(self, device: str) -> Tensor:

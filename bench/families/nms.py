@@ -27,7 +27,7 @@ HARD_SIZE = 500_000
 FACES = "boxes/faces_70500.npz"
 # The peers round otherwise, and mmcv misjudges some pairs, so a few of their boxes may differ.
 PEER_WRONG_SHARE = 0.02
-# Their time and memory grow with the square of the number of boxes.
+# The peers' time and memory grow with the square of the number of boxes.
 TORCHVISION_MAX_BOXES = 100_000
 EAGER_MAX_BOXES = 5000
 EAGER_MAX_ROTATED_BOXES = 1000
@@ -66,7 +66,7 @@ def _mmcv_rotated(boxes: Tensor, scores: Tensor, _: Tensor | None, threshold: fl
     no_labels = boxes.new_empty(0, dtype=torch.int32)
 
     def run() -> Tensor:
-        # It leaves sorting to its caller, so that is part of its time.
+        # mmcv's kernel leaves sorting to its caller, so that is part of its time.
         order = scores.argsort(descending=True)
         return kernel(boxes, scores, order, boxes[order], no_labels, threshold, 0)
 

@@ -71,7 +71,7 @@ def mesh_contest(is_packed: bool, device: str, scene: Scene = SCENE) -> Contest:
 
 
 def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int) -> list[Tensor]:
-    """All rays cross a block at a time, in step. It lets a ray pass `most` by a few."""
+    """All rays advance one block at a time. A ray may get a few more than `most` samples."""
     live = (table >= 0).nonzero() - REACH
     faces = (torch.stack([live.amin(0), live.amax(0) + 1])[:, None] * SIDE - origins) / directions
     t, far = faces.amin(0).amax(1).clamp(min=0), faces.amax(0).amin(1).clamp(max=FAR)
@@ -98,7 +98,7 @@ def _plain_samples(table: Tensor, origins: Tensor, directions: Tensor, most: int
 
 
 def _counts_and_lengths(samples: Sequence[Tensor], rays: int) -> tuple[Tensor, Tensor]:
-    """Of the first rays' intervals."""
+    """The number and total length of the intervals on each of the first `rays` rays."""
     prefix = samples[3][:rays]
     indices, starts, ends = (part[: prefix[-1]] for part in samples[:3])
     lengths = starts.new_zeros(len(prefix)).index_add_(0, indices, ends - starts)
@@ -155,7 +155,7 @@ def _sphere_frame(camera: Camera, device: str) -> tuple[Tensor, Tensor, Tensor]:
 def _plain_fusion(
     camera: Camera, values: Tensor, positions: Tensor, depth: Tensor, color: Tensor | None
 ) -> Tensor:
-    """The camera has every cell in its picture."""
+    """Assumes that every cell projects into the image."""
     focal, distance, (height, width) = camera.focal, camera.distance, camera.image
     x, y, z = positions.unbind(2)
     ahead = z + distance
@@ -210,7 +210,7 @@ def _allocation_contest(device: str) -> Contest:
 
 
 def _filter_contest(size: int, is_gaussian: bool, device: str) -> Contest:
-    """Both are boxes, the Gaussian through a tiny cut-off."""
+    """Both are box filters: the Gaussian becomes one with a tiny cut-off."""
     grid, positions = _filled_grid(device)
     weights = torch.full((size, size, size, CHANNELS), size**-3, device=device)
     run = partial(grid.convolution, grid.embeddings, weights)

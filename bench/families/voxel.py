@@ -19,10 +19,10 @@ Cloud = Callable[[], Tensor]
 
 UNORDERED = "mmcv-unordered"
 CONTENDERS = (OURS, "mmcv", UNORDERED, *plain.CONTENDERS)
-# One keeps any points, and the other may divide approximately.
+# Unordered mmcv keeps arbitrary points of a full voxel; compiled code may divide approximately.
 INEXACT = (UNORDERED, "compiled")
 KITTI = "points/kitti_000008.bin"
-# Its deterministic voxelizer takes quadratic time.
+# mmcv's deterministic voxelizer takes quadratic time.
 MMCV_MAX_POINTS = 400_000
 
 assert_equal = partial(plain.assert_close, tolerance=0)

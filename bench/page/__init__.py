@@ -6,7 +6,7 @@ from pathlib import Path
 from bench import families
 from bench.page import chart, text
 from bench.record import BadRecord, Record, merge
-from bench.row import Row
+from bench.row import OURS, Row
 
 ROOT = Path(__file__).parents[2]
 RESULTS = {"cuda": "bench/results/gpu.json", "cpu": "bench/results/cpu.json"}
@@ -14,7 +14,7 @@ PAGE, CHART = "docs/benchmarks.md", "docs/speed.svg"
 
 
 def kept(root: Path = ROOT) -> dict[str, Record]:
-    """By device."""
+    """The stored results, by device."""
     paths = {device: root / name for device, name in RESULTS.items()}
     return {device: Record.load(path) for device, path in paths.items() if path.exists()}
 
@@ -38,16 +38,16 @@ def publish(runs: Sequence[Path], root: Path = ROOT) -> dict[str, Record]:
             merged[device] = merge(parts)
     for device, record in merged.items():
         record.save(root / RESULTS[device])
-    # Read back, since saving rounds.
+    # Saving rounds the times, so render what was saved.
     records = kept(root)
     for name, content in render(records).items():
         (root / name).write_text(content, encoding="utf-8")
     return records
 
 
-def unmeasured_targets(records: Mapping[str, Record]) -> Iterator[Row]:
+def missing_rows(records: Mapping[str, Record]) -> Iterator[Row]:
+    """The rows of the page's tables for which the records hold no time of ours."""
     for device in RESULTS:
-        results = records[device].group("targets") if device in records else []
-        judged = {result.name for result in results if result.verdict}
-        rows = (row for row in families.rows(device) if row.group == "targets")
-        yield from (row for row in rows if row.name not in judged)
+        results = records[device].results if device in records else []
+        unmeasured = text.SHOWN - {result.name for result in results if OURS in result.times}
+        yield from (row for row in families.rows(device) if row.name in unmeasured)

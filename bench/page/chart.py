@@ -101,7 +101,7 @@ def _plot(bars: list[Bar], bottom: int) -> Iterator[str]:
         middle = TOP + PITCH * (index + 0.5)
         line = middle + 4.5
         left, right = sorted([x(1), x(bar.gain)])
-        gain = f"{bar.gain:.0f}x" if bar.gain >= 9.95 else f"{bar.gain:#.2g}x"
+        gain = peers.speedup_label(bar.gain)
         peer = PEER_LABELS.get(bar.peer.name, bar.peer.name)
         yield _text(MARGIN, line, bar.label, "ink")
         yield _box(left, middle - BAR / 2, right - left, BAR, "win" if bar.gain >= 1 else "loss")

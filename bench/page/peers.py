@@ -1,4 +1,4 @@
-"""The peers' times in a row, with where each was measured."""
+"""The peers' times in a row, each marked with the run that measured it."""
 
 import json
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.result import NOT_PEERS, Result
 
 BORROWED, SEPARATE = "†", "‡"
-# It gives no stable indices, so it is a practical floor rather than an alternative.
+# It assigns no stable indices, so it cannot replace our map. The page lists its wins all the same.
 NO_ALTERNATIVE = "cuCollections"
 
 
@@ -22,21 +22,28 @@ class Peer:
 
 @cache
 def separate_times() -> dict[str, dict[str, float]]:
-    """By row and peer."""
+    """The times of peers that were measured on their own, by row name and then by peer."""
     return json.loads((Path(__file__).parents[1] / "results/separate.json").read_text())["rows"]
 
 
-def in_run(result: Result, name: str) -> Peer:
-    return Peer(name, result.times[name], BORROWED if name in result.borrowed else "")
-
-
-def separate(result: Result) -> list[Peer]:
-    """The peers that this row lacks, and that a separate run on an H100 has."""
-    times = separate_times().get(result.name, {}) if result.device == "cuda" else {}
-    return [Peer(name, ms, SEPARATE) for name, ms in times.items() if name not in result.times]
+def fastest(result: Result) -> Peer | None:
+    return min(_measured(result), key=lambda peer: peer.ms, default=None)
 
 
 def best(result: Result) -> Peer | None:
-    peers = [in_run(result, name) for name in result.times] + separate(result)
-    alternatives = (peer for peer in peers if peer.name not in (*NOT_PEERS, NO_ALTERNATIVE))
+    """The fastest peer that does the same job as sceneops."""
+    alternatives = (peer for peer in _measured(result) if peer.name != NO_ALTERNATIVE)
     return min(alternatives, key=lambda peer: peer.ms, default=None)
+
+
+def speedup_label(speedup: float) -> str:
+    return f"{speedup:,.0f}x" if speedup >= 9.95 else f"{speedup:#.2g}x"
+
+
+def _measured(result: Result) -> list[Peer]:
+    """A time from the row's own run takes precedence over a separate one."""
+    separate = separate_times().get(result.name, {}) if result.device == "cuda" else {}
+    found = {name: Peer(name, ms, SEPARATE) for name, ms in separate.items()}
+    for name, ms in result.times.items():
+        found[name] = Peer(name, ms, BORROWED if name in result.borrowed else "")
+    return [peer for peer in found.values() if peer.name not in NOT_PEERS]

@@ -1,69 +1,76 @@
 """Fills in the page's template."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
-from bench import findings
 from bench.page import tables
 from bench.record import Record
-from bench.result import Result
 
-# The template's places for the GPU's rows, with how the rows' names begin.
-SECTIONS = {
-    "correlation": "correlation",
-    "pwcnet": "PWC-Net",
-    "layers": "cost_volume|warp",
-    "nms": "nms|batched_nms|box_iou",
-    "roi_align": "roi_align",
-    "voxels": "voxelize|dynamic_scatter|scatter_pillars",
-    "neighbours": "chamfer|knn",
-    "maps": "hash|grid linear|grid spatial",
-    "reconstruction": "marching_cubes|ray_|integrate_|depth_init_|grid convolution|grid Gaussian",
+# The rows of each family's table, by the table's placeholder in the template.
+TABLES = {
+    "correlation": [
+        "correlation 8x32x112x256 patch 9x9 forward",
+        "correlation 8x32x112x256 patch 9x9 backward",
+        "correlation 8x32x112x256 float16 patch 9x9 forward",
+        "correlation 8x196x7x16 patch 9x9 forward",
+        "correlation 1x32x112x256 patch 9x9 forward",
+        "correlation 1x32x112x256 patch 9x9 backward",
+        "correlation 4x256x48x64 patch 21x21 patch dilation 2 forward",
+        "warp 8x32x112x256 forward",
+        "warp 8x32x112x256 backward",
+        "PWC-Net 8x448x1024 float16",
+    ],
+    "nms": [
+        "nms clustered 1,000",
+        "nms clustered 5,000",
+        "nms clustered 100,000",
+        "nms anchors 490,698",
+        "nms dense chain 500,000",
+        "batched_nms 30,000, 80 labels",
+        "nms_padded 8x8400x80",
+        "nms_rotated 4,096",
+        "box_iou_rotated 1,000 x 1,000",
+    ],
+    "roi_align": [
+        "roi_align 1x256x200x336, 1000 rois, 7x7 forward",
+        "roi_align 1x256x200x336, 1000 rois, 7x7 backward",
+        "roi_align 1x256x200x336, 10 rois, 7x7 forward",
+    ],
+    "voxel": [
+        "voxelize KITTI front view, pillars",
+        "voxelize 10 sweeps",
+        "dynamic_scatter 10 sweeps, 64 channels, mean",
+        "scatter_pillars 32,000 onto 4x64x496x432 forward",
+    ],
+    "chamfer": [
+        "chamfer 32 x 2,048",
+        "chamfer 1 x 100,000",
+        "chamfer 1 x 1,000,000",
+        "knn 1 x 100,000, k=16",
+        "knn 100,000, collapsed in a sphere, k=16",
+    ],
+    "hash": [
+        "hash insert 1,000,000",
+        "hash find 1,000,000",
+        "hash erase 1,000,000",
+    ],
+    "grid": [
+        "grid linear, 8 features",
+        "grid linear, 8 features, with backward",
+        "integrate_ 640x480",
+        "marching_cubes, channels of the embeddings",
+        "ray_sample 1,000,000 rays, 64 at most",
+    ],
 }
-UNMEASURED = "Not measured."
-
-
-def section(name: str) -> str | None:
-    return next((key for key, start in SECTIONS.items() if re.match(start, name)), None)
+SHOWN = {name for names in TABLES.values() for name in names}
 
 
 def page(records: Mapping[str, Record]) -> str:
     results = [result for record in records.values() for result in record.results]
-    named = [result for result in results if not result.step]
-    swept, scaled = ([r for r in results if r.group == group] for group in ("sweep", "scale"))
-
-    def judged(table: str, rows: Sequence[Result]) -> str:
-        return table or ("None." if rows else UNMEASURED)
-
-    on_gpu = [result for result in named if result.device == "cuda"]
-    fields = {key: _times([r for r in on_gpu if section(r.name) == key]) for key in SECTIONS}
-    fields |= {
-        "chart": "![Speed against the best peer](speed.svg)" if "cuda" in records else "",
-        "machines": tables.machines(records),
-        "verdicts": " ".join(_verdicts(*item) for item in records.items()).strip(),
-        "shortfalls": judged(tables.shortfalls(results), results),
-        "losses": judged(tables.losses(named, above=1), named),
-        "cpu": _times([result for result in named if result.device == "cpu"]),
-        "clear_loss": f"{findings.CLEAR_LOSS - 1:.0%}",
-        "sweep_losses": judged(tables.losses(swept, findings.CLEAR_LOSS), swept),
-        "cliff": f"{findings.CLIFF - 1:.0%}",
-        "cliffs": judged(tables.cliffs(results), swept + scaled),
-        "sweeps": tables.sweeps(swept) or UNMEASURED,
-        "scaling": tables.scaling(scaled) or UNMEASURED,
-    }
     template = Path(__file__).with_name("template.md").read_text(encoding="utf-8")
-    return re.sub(r"\n{3,}", "\n\n", Template(template).substitute(fields))
-
-
-def _times(results: Sequence[Result]) -> str:
-    """The rows with targets, and the others below them."""
-    parts = (tables.times([r for r in results if r.group == g]) for g in ("targets", "extra"))
-    return "\n\n".join(filter(None, parts)) or UNMEASURED
-
-
-def _verdicts(device: str, record: Record) -> str:
-    verdicts = [result.verdict for result in record.group("targets")]
-    met = f"The {tables.DEVICES[device]} meets {verdicts.count('met')} of {len(verdicts)} targets."
-    return met if verdicts else ""
+    return Template(template).substitute(
+        {family: tables.times(names, results) for family, names in TABLES.items()},
+        machines=tables.machines(records),
+        losses=tables.losses(results),
+    )

@@ -9,7 +9,7 @@ from bench.machine import Machine
 from bench.page import chart, peers, text
 from bench.record import BadRecord
 from bench.result import Result
-from bench.row import OURS, Step
+from bench.row import OURS
 
 MACHINE = Machine("Some card", "Some CPU", {"torch": "2"})
 NMS, ROTATED = "nms clustered 100,000", "nms_rotated 4,096"
@@ -17,6 +17,12 @@ NMS, ROTATED = "nms clustered 100,000", "nms_rotated 4,096"
 
 def result(name, ms, device="cuda", **others):
     return Result(name, "targets", device, "call", {OURS: ms, **others}, target=1.0)
+
+
+def losses(written):
+    """The body of the page's table of losses."""
+    section = written.partition("## Where sceneops is slower")[2].partition("\n## ")[0]
+    return [line for line in section.splitlines() if line.startswith("|")][2:]
 
 
 @pytest.fixture
@@ -40,58 +46,71 @@ def test_the_committed_page_and_chart_are_what_the_committed_results_render():
         assert (page.ROOT / name).read_text(encoding="utf-8") == content, "run scripts/bench --page"
 
 
-def test_the_committed_results_judge_every_target():
-    assert [row.name for row in page.unmeasured_targets(page.kept())] == []
+def test_the_committed_results_cover_the_page_and_every_main_workload():
+    records = page.kept()
+    assert [row.name for row in page.missing_rows(records)] == []
+    for device, record in records.items():
+        main = {row.name for row in families.rows(device) if row.group == "targets"}
+        assert main - {result.name for result in record.results if OURS in result.times} == set()
 
 
-def test_every_row_has_a_section_and_every_row_that_the_page_names_exists(monkeypatch):
+def test_every_row_that_the_page_names_exists(monkeypatch):
     monkeypatch.setattr(workloads, "data_file", lambda name: name)
     names = {row.name for row in families.rows("cuda")}
-    assert [name for name in names if not text.section(name)] == []
-    assert {*chart.HEADLINES, *peers.separate_times()} - names == set()
+    assert {*text.SHOWN, *chart.HEADLINES, *peers.separate_times()} - names == set()
 
 
-def test_misses_failures_and_losses_are_listed(publish):
-    broken = Result("knn", "extra", "cuda", "call", errors={OURS: "AssertionError: wrong"})
-    written = publish([result(NMS, 2.0, eager=0.5), result("nms fine", 0.5, eager=1.0), broken])
-    assert "The GPU meets 1 of 2 targets." in written
-    shortfalls = written.partition("## Where sceneops falls short")[2].partition("\n## ")[0]
-    assert f"| {NMS} | GPU | 2.00 | 1.00 | - |" in shortfalls
-    assert "| knn | GPU | failed | - | AssertionError: wrong |" in shortfalls
-    assert f"| {NMS} | GPU | 2.00 | eager 0.500 | 4.00 |" in shortfalls
-    assert "nms fine" not in shortfalls
+def test_a_row_without_a_result_is_reported(publish, tmp_path):
+    publish([result(NMS, 1.0)])
+    missing = {(row.device, row.name) for row in page.missing_rows(page.kept(tmp_path))}
+    assert {("cpu", NMS), ("cuda", ROTATED)} <= missing
+    assert ("cuda", NMS) not in missing
+
+
+def test_a_row_shows_both_devices_beside_their_best_peers(publish):
+    on_gpu = result(NMS, 0.5, eager=4.0, torchvision=2.0, neither=0.1)
+    written = publish([on_gpu, result(NMS, 20.0, "cpu", torchvision=9000.0)])
+    assert f"| {NMS} | 0.5 | torchvision 2 | 4.0x | 20 | torchvision 9,000 | 450x |" in written
+
+
+def test_failures_and_every_loss_are_listed_worst_first(publish):
+    broken = Result(ROTATED, "extra", "cuda", "call", errors={OURS: "AssertionError: wrong"})
+    narrow = Result("job: 1", "sweep", "cuda", "call", {OURS: 1.01, "eager": 1.0})
+    written = publish([narrow, result(NMS, 2.0, eager=0.5), result("won", 0.5, eager=1.0), broken])
+    assert losses(written) == [
+        f"| {ROTATED} | GPU | failed | - | - |",
+        f"| {NMS} | GPU | 2 | eager 0.5 | 4.00x |",
+        "| job: 1 | GPU | 1.01 | eager 1 | 1.01x |",
+    ]
+    assert f"| {ROTATED} | failed | - | - |" in written
+
+
+def test_a_peer_that_does_less_work_is_a_loss_but_never_the_best_peer(publish):
+    name = "hash insert 1,000,000"
+    written = publish([result(name, 0.2, eager=0.4, cuCollections=0.1)])
+    assert f"| {name} | 0.2 | eager 0.4 | 2.0x |" in written
+    assert losses(written) == [f"| {name} | GPU | 0.2 | cuCollections 0.1 | 2.00x |"]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_peer_of_another_run_is_marked_and_leaves_our_time_alone(order, publish):
     runs = [[result(NMS, 0.5, eager=4.0)], [result(NMS, 0.25, compiled=2.0)]]
-    assert f"| {NMS} | 0.500 | 4.00 | 2.00† | 1.00 | met |" in publish(*runs[::order])
+    assert f"| {NMS} | 0.5 | compiled 2† | 4.0x |" in publish(*runs[::order])
 
 
 def test_separate_figures_are_marked_and_give_way_to_the_run_itself(publish):
     ms = peers.separate_times()[ROTATED]["mmcv"]
-    written = publish([result(ROTATED, 100.0)])
-    assert "| Verdict | Measured in a separate run on an H100 ‡ |" in written
-    assert f"| 100.00 | mmcv {report.number(ms)}‡ |" in written
-    for row in (result(ROTATED, 100.0, mmcv=7.0), result(ROTATED, 100.0, "cpu")):
-        assert peers.separate(row) == []
+    assert f"| {ROTATED} | 100 | mmcv {ms}‡ |" in publish([result(ROTATED, 100.0)])
+    assert peers.best(result(ROTATED, 100.0, mmcv=7.0)) == peers.Peer("mmcv", 7.0)
+    assert peers.best(result(ROTATED, 100.0, "cpu")) is None
 
 
 def test_a_run_replaces_the_results_of_its_device_alone(publish):
-    publish([result("nms old", 0.5), result("nms on two cores", 0.5, "cpu")])
-    written = publish([result("nms new", 0.5)])
-    assert [f"nms {x}" in written for x in ("old", "on two cores", "new")] == [False, True, True]
+    publish([result(ROTATED, 0.5), result(NMS, 7.0, "cpu")])
+    written = publish([result(NMS, 0.5)])
+    assert f"| {NMS} | 0.5 | - | - | 7 | - | - |" in written
+    assert ROTATED not in written
     assert publish() == written
-
-
-def test_series_are_shown(publish):
-    def row(group, n):
-        step = Step("job", str(n), n)
-        return Result(f"job: {n}", group, "cuda", "call", {OURS: n / 10}, peak_mib=n, step=step)
-
-    written = publish([row(group, n) for group in ("sweep", "scale") for n in (1, 10)])
-    assert "| job | GPU | 1: 0.100 · 10: 1.00 |" in written
-    assert "| job | GPU | 1 → 10 | 0.100 → 1.00 | 10.0 | 1.0 → 10 | 10.0 |" in written
 
 
 def test_the_chart_shows_wins_and_losses_against_the_best_peer(publish, tmp_path):

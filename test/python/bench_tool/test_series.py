@@ -1,21 +1,21 @@
-"""The sweeps' rows, and what the benchmark concludes from a series."""
+"""The rows of the size series, and what the benchmark concludes from one."""
 
 from dataclasses import replace
 
 import pytest
 import torch
 
-from bench import families, findings, report, scale, sized, sweep, timing
+from bench import families, findings, report, scale, series, sized, timing
 from bench.machine import Machine
 from bench.measure import measure
 from bench.result import Result
 from bench.row import OURS, Step
 
 
-def result(work, ms, series="job", peak_mib=None, **peers):
-    step = Step(series, str(work), work)
+def result(work, ms, name="job", peak_mib=None, **peers):
+    step = Step(name, str(work), work)
     times = {OURS: ms, **peers}
-    return Result(f"{series}: {work}", "sweep", "cuda", "call", times, peak_mib=peak_mib, step=step)
+    return Result(f"{name}: {work}", "sweep", "cuda", "call", times, peak_mib=peak_mib, step=step)
 
 
 @pytest.mark.parametrize(
@@ -42,10 +42,10 @@ def test_only_clear_losses_to_real_peers_are_reported():
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
 def test_rows_have_names_of_their_own_and_series_never_compile(kind):
-    series = [*sweep.rows(kind), *scale.rows(kind)]
-    names = [(row.group, row.name) for row in (*families.rows(kind), *series)]
+    rows = [*series.rows(kind), *scale.rows(kind)]
+    names = [(row.group, row.name) for row in (*families.rows(kind), *rows)]
     assert len(set(names)) == len(names)
-    assert all(row.admits(OURS) and not row.admits("compiled") for row in series)
+    assert all(row.admits(OURS) and not row.admits("compiled") for row in rows)
 
 
 @pytest.fixture
@@ -54,9 +54,9 @@ def measured(monkeypatch):
     return lambda row: measure(row, Machine(None, "", {}), lambda name: name == OURS)
 
 
-def test_the_smallest_row_of_each_swept_operator_passes_its_check(measured):
+def test_the_smallest_row_of_each_operators_series_passes_its_check(measured):
     smallest = {}
-    for row in sweep.rows("cpu"):
+    for row in series.rows("cpu"):
         smallest.setdefault(row.name.split()[0], row)
     for row in smallest.values():
         found = measured(row)
@@ -64,7 +64,7 @@ def test_the_smallest_row_of_each_swept_operator_passes_its_check(measured):
 
 
 def test_a_row_that_breaks_is_recorded_as_failed(measured):
-    row = replace(next(sweep.rows("cpu")), contest=lambda: torch.empty(-1))
+    row = replace(next(series.rows("cpu")), contest=lambda: torch.empty(-1))
     assert measured(row).verdict == "FAILED"
 
 
