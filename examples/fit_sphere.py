@@ -23,7 +23,7 @@ FIT_COLOUR, TARGET_COLOUR = (220, 80, 40), (40, 100, 190)
 
 
 def knot(count: int) -> Tensor:
-    """Points on a tube around a trefoil knot."""
+    """Returns (count, 3) random points on a tube around a trefoil knot."""
     t = 2 * math.pi * torch.rand(count)
     curve = [t.sin() + 2 * (2 * t).sin(), t.cos() - 2 * (2 * t).cos(), -(3 * t).sin()]
     tangent = [t.cos() + 4 * (2 * t).cos(), 4 * (2 * t).sin() - t.sin(), -3 * (3 * t).cos()]
@@ -32,6 +32,7 @@ def knot(count: int) -> Tensor:
 
 
 def read_cloud(path: Path) -> Tensor:
+    """Reads an (N, 3) cloud from a .npy file, as float64."""
     try:
         with path.open("rb") as file:
             array = np.lib.format.read_array(file)
@@ -44,7 +45,10 @@ def read_cloud(path: Path) -> Tensor:
 
 
 def fit(points: Tensor, target: Tensor, steps: int) -> tuple[Tensor, list[float]]:
-    """The moved points, and their F-score before each step and after the last."""
+    """Moves `points` onto `target` with Adam on the Chamfer loss.
+
+    Returns the moved points, and their F-score before each step and after the last.
+    """
     points = points.clone().requires_grad_()
     optimizer = torch.optim.Adam([points], lr=0.02)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -61,7 +65,7 @@ def fit(points: Tensor, target: Tensor, steps: int) -> tuple[Tensor, list[float]
 
 
 def draw_cloud(points: Tensor, colour: tuple[int, int, int], title: str) -> Image.Image:
-    """Seen along z, with far points paler."""
+    """Draws a cloud as seen along z, with far points paler."""
     panel = Image.new("RGB", (PANEL, PANEL), "white")
     pen = ImageDraw.Draw(panel)
     for x, y, z in points[points[:, 2].argsort()].tolist():
@@ -73,6 +77,7 @@ def draw_cloud(points: Tensor, colour: tuple[int, int, int], title: str) -> Imag
 
 
 def draw_scores(scores: list[float]) -> Image.Image:
+    """Plots the F-score against the step."""
     panel = Image.new("RGB", (PANEL, PANEL), "white")
     pen, side, steps = ImageDraw.Draw(panel), PANEL - 2 * MARGIN, len(scores) - 1
 
@@ -89,6 +94,7 @@ def draw_scores(scores: list[float]) -> Image.Image:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Fits the sphere to the target, and saves the picture."""
     if options.steps < 1:
         raise ValueError(f"--steps must be positive, but got {options.steps}")
     if options.target and would_replace(options.output, options.target):
@@ -112,6 +118,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    """Parses the command line, and reports bad input in one line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", type=Path, nargs="?", help="an (N, 3) .npy file; default: a knot")
     parser.add_argument("--steps", type=int, default=300, help="default: %(default)s")

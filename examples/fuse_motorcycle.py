@@ -27,12 +27,13 @@ TURN, PIVOT = math.radians(18), 2.7
 
 
 def measurements(device: str) -> tuple[Tensor, Tensor]:
-    """Depth and colour. An unknown disparity is infinite, which gives a depth of zero."""
+    """Returns the (H, W) depth in metres, 0 where it is unknown, and the (H, W, 3) uint8 colour."""
     left, _, disparity = map(torch.from_numpy, skimage.data.stereo_motorcycle())
     return (FOCAL * BASELINE / (disparity + DISPARITY_OFFSET)).to(device), left.to(device)
 
 
 def reconstruct(depth: Tensor, color: Tensor) -> sceneops.Mesh:
+    """Fuses the depth image into a TSDF grid, and extracts a coloured mesh by marching cubes."""
     grid = sceneops.UnBoundedSparseDenseGrid(3, 1, 5, 8, CELL, depth.device, grow=True)
     grid.requires_grad_(False)
     pose = torch.eye(4)
@@ -44,13 +45,17 @@ def reconstruct(depth: Tensor, color: Tensor) -> sceneops.Mesh:
 
 
 def measured_points(depth: Tensor) -> Tensor:
+    """Back-projects the pixels of known depth to (N, 3) points in the camera's frame."""
     rows, columns = (depth > 0).nonzero().unbind(1)
     rays = [(columns - CENTRE_X) / FOCAL, (rows - CENTRE_Y) / FOCAL, torch.ones_like(rows)]
     return torch.stack(rays, 1) * depth[rows, columns, None]
 
 
 def draw(mesh: sceneops.Mesh, height: int, width: int) -> Image.Image:
-    """In colour, and shaded. Triangles are about a pixel wide, so a few dots stand for each."""
+    """Renders the mesh from another side, in colour on the left and shaded on the right.
+
+    Triangles are about a pixel wide, so each is drawn as three points with a depth test.
+    """
     assert mesh.colors is not None
     cos, sin = math.cos(TURN), math.sin(TURN)
     turn, pivot = (
@@ -81,6 +86,7 @@ def draw(mesh: sceneops.Mesh, height: int, width: int) -> Image.Image:
 
 
 def run(folder: Path) -> None:
+    """Writes the mesh and its picture to `folder`, and prints the mesh's error."""
     folder.mkdir(parents=True, exist_ok=True)
     device = "cuda" if sceneops.built_with_cuda() and torch.cuda.is_available() else "cpu"
     depth, color = measurements(device)
@@ -98,6 +104,7 @@ def run(folder: Path) -> None:
 
 
 def main() -> None:
+    """Parses the command line, and reports a file error in one line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("demo-output"), help="the folder")
     try:

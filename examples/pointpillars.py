@@ -25,7 +25,10 @@ LEAST_REACH, MOST_REACH = 1e-2, 1e7
 
 
 def read_sweep(path: Path, columns: int | None) -> Tensor:
-    """The first four values of each row. The file does not say how long its rows are."""
+    """Reads the first four columns of a raw float32 file, which does not record its row length.
+
+    With `columns=None` the rows must look like KITTI's, of four values.
+    """
     content = path.read_bytes()
     values = np.frombuffer(content, "<f4", count=len(content) // 4)
     width = columns or apparent_columns(values)
@@ -43,7 +46,7 @@ def read_sweep(path: Path, columns: int | None) -> Tensor:
 
 
 def are_coordinates(values: NDArray[np.float32]) -> bool:
-    """Whether they have a sweep's extent, apart from strays and the marks for no return."""
+    """Returns whether the values have a LiDAR sweep's extent, ignoring outliers and no-returns."""
     sizes = np.abs(values)
     sizes = sizes[(sizes > 0) & (sizes < np.finfo(np.float32).max)]
     return (
@@ -53,9 +56,10 @@ def are_coordinates(values: NDArray[np.float32]) -> bool:
 
 
 def apparent_columns(values: NDArray[np.float32]) -> int:
-    """The shortest row length under which columns differ clearly more than under KITTI's.
+    """Guesses a file's row length, and prefers KITTI's unless another fits clearly better.
 
-    With a wrong length, each column is a like mixture of the true ones.
+    With the right length the columns have different means. With a wrong one, each column is the
+    same mixture of the true ones.
     """
     if values.size < 100:  # Too few to tell.
         return KITTI_COLUMNS
@@ -73,6 +77,7 @@ def apparent_columns(values: NDArray[np.float32]) -> int:
 
 
 def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
+    """Builds PointPillars with a checkpoint's weights, or with seeded random ones for None."""
     torch.manual_seed(0)
     model = PointPillars(dynamic)
     if checkpoint is None:
@@ -85,7 +90,7 @@ def load_model(checkpoint: Path | None, dynamic: bool) -> PointPillars:
 
 
 def draw_pillars(points: Tensor, model: PointPillars) -> tuple[Image.Image, int]:
-    """The picture, with x to the right and y up, and the number of pillars in it."""
+    """Returns a picture of the pillars from above, with x right and y up, and their number."""
     cells = sceneops.voxelize_dynamic(points, model.voxel_size, model.point_range)
     tops, pillars, _, _ = sceneops.dynamic_scatter(points[:, 2:3], cells, "max")
     heights = (tops - model.point_range[2]) / model.voxel_size[2]
@@ -97,6 +102,7 @@ def draw_pillars(points: Tensor, model: PointPillars) -> tuple[Image.Image, int]
 
 
 def draw_box(picture: Image.Image, box: list[float], colour: str, model: PointPillars) -> None:
+    """Draws a box's outline on the picture, with a line from its centre to its front."""
     x, y, _, length, width, _, yaw = box
 
     def pixel(ahead: float, left: float) -> tuple[float, float]:
@@ -113,6 +119,7 @@ def draw_box(picture: Image.Image, box: list[float], colour: str, model: PointPi
 
 
 def run(options: argparse.Namespace) -> None:
+    """Detects objects in the sweep, and saves the picture."""
     for path in filter(None, (options.sweep, options.checkpoint)):
         if would_replace(options.output, path):
             raise ValueError(f"{options.output}: is an input; name another file for the picture")
@@ -136,6 +143,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    """Parses the command line, and reports bad input in one line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweep", type=Path, help="a .bin file of float32 x, y, z, reflectance")
     parser.add_argument("--columns", type=int, help="the values in a row: 5 for nuScenes")

@@ -1,4 +1,4 @@
-"""Networks built on the sceneops operators."""
+"""Networks built on the sceneops operators: PWC-Net, RetinaNet and PointPillars."""
 
 from .checkpoint import load_checkpoint, read_checkpoint
 from .pointpillars import PointPillars

@@ -1,4 +1,4 @@
-"""Reads the weights of the bundled models, however they were saved, and runs no code to do so."""
+"""Reads model weights from checkpoints of many layouts, without running code from the file."""
 
 from .reader import load_checkpoint, load_weights, read_checkpoint
 from .settings import read_setting, write_settings

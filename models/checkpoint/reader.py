@@ -1,4 +1,4 @@
-"""From a file to a state dict, and from that into a model."""
+"""Reads a checkpoint file into a state dict, and loads that into a model."""
 
 import copy
 import os
@@ -15,16 +15,39 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """Returns the model's state dict, on the CPU, from a `torch.save` or a safetensors file.
+    """Reads the state dict of a model from a `torch.save` or a safetensors file.
 
-    It may be nested in a training checkpoint, and have prefixes. Nothing that the file names is
-    imported or called. Raises `OSError` or `ValueError`.
+    The weights of a bundled model are found at any depth of a training checkpoint, and prefixes
+    such as "module." are removed. Nothing that the file names is imported or called.
+
+    Returns:
+        The tensors by name, on the CPU.
+
+    Raises:
+        ValueError: The file is damaged, is not a checkpoint, or holds no model or several.
+        OSError: The file cannot be opened.
     """
     return _read(path, None)
 
 
 def load_checkpoint(model: _Model, path: str | os.PathLike[str]) -> _Model:
-    """Loads the weights in the file that match the model's keys, and returns the model."""
+    """Loads a model's weights in place, from a `torch.save` or a safetensors file.
+
+    The weights are found by the model's own keys, at any depth of the checkpoint and under any
+    prefix. Nothing that the file names is imported or called.
+
+    Args:
+        model: Any module, also one inside DataParallel, `torch.compile` or a similar wrapper.
+        path: The checkpoint file.
+
+    Returns:
+        `model` itself.
+
+    Raises:
+        ValueError: The file is not a usable checkpoint, or its weights do not fit the model. The
+            model is then unchanged.
+        OSError: The file cannot be opened.
+    """
     inner = unwrap(model)
     weights = _read(path, inner)
     try:
@@ -35,7 +58,12 @@ def load_checkpoint(model: _Model, path: str | os.PathLike[str]) -> _Model:
 
 
 def load_weights(model: _Model, weights: Mapping[str, Tensor]) -> _Model:
-    """As strict loading, whose message would list hundreds of keys."""
+    """Loads a state dict strictly and in place, and returns `model`.
+
+    Raises:
+        ValueError: The weights do not fit. The model is then unchanged, and the message names the
+            first mismatch instead of hundreds of keys.
+    """
     misfit = f"does not fit {type(model).__name__}"
     # A copy takes the first try, since torch loads whatever fits before it complains.
     try:

@@ -40,9 +40,14 @@ class _Entry(NamedTuple):
 
 
 def find_state_dict(checkpoint: object, model: nn.Module | None = None) -> dict[str, Any]:
-    """Returns the tensors of `model`, or else of a bundled one, under that model's own keys.
+    """Extracts one model's tensors from a checkpoint, without its nesting and key prefixes.
 
-    Raises `ValueError` if several may be it.
+    Args:
+        checkpoint: Nested dicts, lists and tuples, as a training script saved them.
+        model: The model whose keys to look for. With None, those of the bundled models are used.
+
+    Raises:
+        ValueError: Several models in the checkpoint match equally well.
     """
     entries = _flatten(checkpoint)
     own = [] if model is None else _flatten(model.state_dict())
@@ -92,7 +97,7 @@ def _flatten(checkpoint: object) -> list[_Entry]:
 
 
 def _find_models(entries: list[_Entry], landmarks: list[_Path]) -> list[tuple[_Path, list[_Entry]]]:
-    """Each prefix that a landmark follows, and the entries that follow it."""
+    """Returns each prefix under which a marker key occurs, with the entries under that prefix."""
     models = []
     for found in entries:
         places = [i for i, name in enumerate(found.path) if name not in _WRAPPERS]
@@ -111,7 +116,11 @@ def _find_models(entries: list[_Entry], landmarks: list[_Path]) -> list[tuple[_P
 
 
 def _choose(models: list[tuple[_Path, list[_Entry]]], own_keys: list[_Path]) -> list[_Entry]:
-    """Goes by the name first, lest a whole average stand in for a model that lacks a key."""
+    """Picks one of several models, first by a usual name and then by the number of matching keys.
+
+    The name comes first so that a complete moving average is not taken for a model that lacks a
+    key.
+    """
     spell = _speller(own_keys)
     ranks = [
         (
@@ -135,7 +144,7 @@ def _is_counter(entry: _Entry, own_keys: list[_Path]) -> bool:
 
 
 def _speller(own: list[_Path]) -> Callable[[_Path], _Path]:
-    """The function that gives a path the wrappers that the model has there, and no others."""
+    """Returns a function that rewrites a path to have the same wrapper names as the model's key."""
     spellings = {_unwrapped(path): path for path in own} | {path: path for path in own}
     return lambda path: spellings.get(path, spellings.get(_unwrapped(path), _unwrapped(path)))
 

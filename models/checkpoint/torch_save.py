@@ -45,7 +45,10 @@ class _Storage:
 
 
 class StoredTensor:
-    """A tensor that is still in the file, so that an optimizer's state costs nothing to skip."""
+    """A tensor that is read from the file only on demand, so that optimizer state is never read.
+
+    `layout` is its storage, storage offset, size and stride.
+    """
 
     def __init__(self, *layout: Any) -> None:
         self.layout = layout
@@ -55,16 +58,18 @@ class StoredTensor:
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions, which is known without reading the values."""
         return len(self.layout[2])
 
     def read(self) -> Tensor:
+        """Reads the tensor onto the CPU. The file must still be open."""
         storage, offset, size, stride = self.layout
         values: Tensor = storage.read_bytes().view(storage.dtype)
         return values.as_strided(size, stride, storage.offset + offset)  # It checks the bounds.
 
 
 class _Inert(dict[Any, Any]):
-    """Stands in for every other class and function that a file names. It keeps only items."""
+    """A harmless stand-in for every other class and function that a file names. It keeps items."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -78,7 +83,11 @@ class _Inert(dict[Any, Any]):
 
 
 def read_torch_save(file: IO[bytes]) -> object:
-    """Returns the saved object, whose tensors can be read as long as the file is open."""
+    """Unpickles a `torch.save` file, without importing or calling anything that it names.
+
+    Tensors come as `StoredTensor`, and can be read as long as `file` is open. Objects of unknown
+    classes come as plain placeholders.
+    """
     start = file.read(32)
     file.seek(0)
     if start.startswith(_ZIP_MAGIC):
@@ -106,7 +115,7 @@ def _read_zip(archive: zipfile.ZipFile) -> object:
 
 
 def _read_stream(file: IO[bytes]) -> object:
-    """Five pickles, the last of which lists the storages. Each follows as a count and values."""
+    """Reads the legacy format: five pickles, and then each storage as a count and its values."""
     spans: dict[str, tuple[int, int]] = {}
 
     def read_storage(key: str) -> bytes:
@@ -129,7 +138,7 @@ def _read_stream(file: IO[bytes]) -> object:
 
 
 class _Unpickler(pickle.Unpickler):
-    """Hands a file only `OrderedDict`, dtypes and this module's own stand-ins."""
+    """Resolves a file's names only to `OrderedDict`, dtypes and this module's stand-ins."""
 
     def __init__(self, file: IO[bytes], read_storage: Callable[[str], bytes]) -> None:
         super().__init__(file, encoding="latin-1")  # Python 2's strings may hold any bytes.
@@ -166,7 +175,7 @@ def _to_tensor(content: bytes) -> Tensor:
 
 
 def _tensor(storage: _Storage, offset: int, size: Any, stride: Any, *rest: Any) -> StoredTensor:
-    """`rest` is requires_grad and the hooks, and then maybe a dtype and lazy signs."""
+    """Rebuilds a tensor. `rest` is requires_grad, hooks, and maybe a dtype and conj or neg bits."""
     for extra in rest[2:]:
         if isinstance(extra, torch.dtype):
             storage = _Storage(storage.read_bytes, extra, 0)

@@ -12,7 +12,10 @@ from sceneops import nms_rotated
 
 
 def anchors_at(indices: Tensor, rows: int, columns: int, point_range: list[float]) -> Tensor:
-    """The anchors with these flat indices, as x, y, z of the bottom face, dx, dy, dz, yaw."""
+    """Returns the (..., 7) anchors at flat indices into a (rows, columns, 6) grid of anchors.
+
+    An anchor is x, y, z of its bottom face's centre, dx, dy, dz and yaw.
+    """
     cell, kind = indices // 6, indices % 6
     x = point_range[0] + (cell % columns + 0.5) * ((point_range[3] - point_range[0]) / columns)
     y = point_range[1] + (cell // columns + 0.5) * ((point_range[4] - point_range[1]) / rows)
@@ -28,6 +31,7 @@ def anchors_at(indices: Tensor, rows: int, columns: int, point_range: list[float
 
 
 def decode(deltas: Tensor, anchors: Tensor) -> Tensor:
+    """Applies the head's (..., 7) regression deltas to anchors, giving boxes of the same form."""
     anchors = anchors.to(deltas.dtype)
     diagonal = anchors[..., 3:5].square().sum(dim=-1, keepdim=True).sqrt()
     sizes = anchors[..., 3:6] * deltas[..., 3:6].exp()
@@ -38,7 +42,7 @@ def decode(deltas: Tensor, anchors: Tensor) -> Tensor:
 
 
 def face(boxes: Tensor, direction_logits: Tensor) -> Tensor:
-    """Brings the yaw into [-pi/2, pi/2), and adds pi where the second logit is the greater."""
+    """Wraps each yaw into [-pi/2, pi/2), and adds pi where the second direction logit wins."""
     turned = boxes[..., 6:] + math.pi / 2
     is_reversed = direction_logits[..., 1:] > direction_logits[..., :1]
     half_turns = is_reversed.to(boxes.dtype) - (turned / math.pi).floor()
@@ -51,7 +55,7 @@ def _by_anchor(maps: Tensor, values: int) -> Tensor:
 
 
 def _take(values: Tensor, rows: Tensor) -> Tensor:
-    """Half types hold neither positions nor close scores well enough, so it widens them."""
+    """Gathers (B, K) rows of (B, N, C) values, in float32 at least: half types are too coarse."""
     taken = values.gather(1, rows[:, :, None].expand(-1, -1, values.size(2)))
     return taken.to(torch.promote_types(values.dtype, torch.float32))
 
@@ -62,7 +66,7 @@ def _falling(values: Tensor) -> Tensor:
 
 
 def _suppress(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    """Which of the (B, classes, K) scores of (B, K, 7) boxes stay, each class apart."""
+    """Runs rotated NMS per class on (B, K, 7) boxes, giving a mask like the (B, C, K) scores."""
     footprints = torch.cat([boxes[..., :2], boxes[..., 3:5], boxes[..., 6:]], dim=-1)
     footprints = footprints[:, None].expand(-1, scores.size(1), -1, -1).flatten(0, 2)
     groups = torch.arange(scores.numel(), device=scores.device) // scores.size(2)
@@ -79,7 +83,10 @@ def detect(
     nms_threshold: float,
     max_detections: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Boxes, scores, labels and count, from the class, box and direction maps."""
+    """Decodes the class, box and direction maps, and runs NMS on the best candidates.
+
+    The options are those of `PointPillars`, and the results those of its `forward`.
+    """
     classes = 3
     logits = _by_anchor(maps[0], classes)
     best = _falling(logits.amax(dim=2).nan_to_num(nan=-math.inf))[:, :candidates]

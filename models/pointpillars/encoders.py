@@ -27,6 +27,7 @@ DECORATED_COLUMNS = POINT_COLUMNS + 6
 
 @torch.jit.script_if_tracing
 def as_batch(points: Tensor) -> Tensor:
+    """Returns (N, 4) or (B, N, 4) points as a batch, with NaN rows for non-finite reflectances."""
     if points.dim() not in [2, 3] or points.size(-1) != 4:
         raise ValueError(
             "PointPillars: expected points of shape (N, 4) or (B, N, 4), as x, y, z, reflectance, "
@@ -41,6 +42,7 @@ def as_batch(points: Tensor) -> Tensor:
 def paint_canvas(
     features: Tensor, coors: Tensor, clouds: Tensor, rows: int, columns: int
 ) -> Tensor:
+    """Scatters (M, C) pillar features onto a (B, C, rows, columns) canvas. `clouds` gives B."""
     return scatter_pillars(features, coors, clouds.size(0), rows, columns)
 
 
@@ -48,7 +50,7 @@ def paint_canvas(
 def cell_centres(
     cells: Tensor, like: Tensor, voxel_size: list[float], point_range: list[float]
 ) -> Tensor:
-    """The (M, 3) x, y, z of cells given as z, y, x, in a dtype that is as precise as `like`."""
+    """Returns the (M, 3) x, y, z centres of z, y, x cells, at least as precise as `like`."""
     places = cells.to(torch.promote_types(like.dtype, torch.float32))
     centres = [
         places[:, 2 - axis] * voxel_size[axis] + (voxel_size[axis] / 2 + point_range[axis])
@@ -59,7 +61,11 @@ def cell_centres(
 
 @torch.jit.script_if_tracing
 def decorate_pillars(voxels: Tensor, num_points: Tensor, centres: Tensor, legacy: bool) -> Tensor:
-    """From (M, P, 4) to (M, P, 10), with zeros in spare slots."""
+    """Appends each point's offsets from its pillar's mean and centre: (M, P, 4) to (M, P, 10).
+
+    Unused slots are zero. With `legacy`, the first three columns are the offset from the centre
+    too.
+    """
     voxels = voxels.to(centres.dtype)
     positions = voxels[:, :, :3]
     from_mean = positions - positions.sum(dim=1, keepdim=True) / num_points[:, None, None]
@@ -74,22 +80,24 @@ def _with_cloud(cloud: Tensor, cells: Tensor) -> Tensor:
 
 
 class PointLinear(nn.Linear):
-    """Takes decorated points in their own precision, which a half-precision network lacks."""
+    """The pillar encoder's linear layer, from 10 values per point to 64 features."""
 
     def __init__(self) -> None:
         super().__init__(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Maps (..., 10) points to (..., 64), after casting them to the dtype of the weights."""
         return F.linear(input.type_as(self.weight), self.weight)
 
 
 class RowNorm(nn.BatchNorm1d):
-    """Batch normalisation that exports in eval mode, though the data decide the number of rows."""
+    """A `BatchNorm1d` that exports in eval mode although the number of rows depends on the data."""
 
     def __init__(self) -> None:
         super().__init__(CANVAS_CHANNELS, *NORM_OPTIONS)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalises (M, 64) rows. In training mode it also updates the running statistics."""
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         assert mean is not None and variance is not None and batches is not None  # noqa: PT018
         if self.training:
@@ -103,19 +111,25 @@ class RowNorm(nn.BatchNorm1d):
 
 
 class PillarLayer(nn.Module):
+    """The pillar feature net: linear, batch norm and ReLU, then the maximum over each pillar."""
+
     def __init__(self) -> None:
         super().__init__()
         self.linear = PointLinear()
         self.norm = RowNorm()
 
     def forward(self, pillars: Tensor) -> Tensor:
+        """Maps (M, P, 10) decorated points to (M, 64) pillar features."""
         # Spare slots take part in the statistics and the maximum, as trained weights expect.
         slots = self.linear(pillars)
         return self.norm(slots.flatten(0, 1)).view_as(slots).amax(dim=1).relu()
 
 
 class HardEncoder(nn.Module):
-    """Keeps a limited number of pillars in each cloud, and of points in each pillar."""
+    """The pillar encoder with hard voxelization, which limits the pillars and their points.
+
+    The arguments are those of `PointPillars`.
+    """
 
     def __init__(
         self,
@@ -131,7 +145,7 @@ class HardEncoder(nn.Module):
         self.pfn_layers = nn.Sequential(PillarLayer())
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        """The (M, 64) features of (B, N, 4) clouds' pillars, and their (M, 4) b, z, y, x."""
+        """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
         max_pillars = self.max_pillars[0] if self.training else self.max_pillars[1]
         voxels, cells, num_points, _, _ = voxelize_padded(
             clouds, self.voxel_size, self.point_range, self.max_points, max_pillars
@@ -145,7 +159,10 @@ class HardEncoder(nn.Module):
 
 
 class DynamicEncoder(nn.Module):
-    """Keeps every point in range."""
+    """The pillar encoder with dynamic voxelization, which keeps every point that is in range.
+
+    The arguments are those of `PointPillars`.
+    """
 
     def __init__(self, voxel_size: list[float], point_range: list[float]) -> None:
         super().__init__()
@@ -153,7 +170,7 @@ class DynamicEncoder(nn.Module):
         self.pfn_layers = nn.Sequential(nn.Sequential(PointLinear(), RowNorm(), nn.ReLU()))
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        """The (M, 64) features of (B, N, 4) clouds' pillars, and their (M, 4) b, z, y, x."""
+        """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
         cells = voxelize_dynamic(clouds.flatten(0, 1), self.voxel_size, self.point_range)
         cells = cells.view_as(clouds[:, :, :3])
         cloud, row = (cells[:, :, 0] >= 0).nonzero().unbind(1)

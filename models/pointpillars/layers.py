@@ -21,6 +21,8 @@ def _activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
 
 
 class Backbone(nn.Module):
+    """SECOND's backbone: three stages of 3x3 convolutions, each of which halves the resolution."""
+
     def __init__(self) -> None:
         super().__init__()
         self.blocks = nn.ModuleList()
@@ -33,6 +35,7 @@ class Backbone(nn.Module):
             inputs = channels
 
     def forward(self, maps: Tensor) -> list[Tensor]:
+        """Maps a (B, 64, H, W) canvas to 64, 128 and 256 channels at 1/2, 1/4 and 1/8 size."""
         stages = []
         for block in self.blocks:
             maps = block(maps)
@@ -41,6 +44,8 @@ class Backbone(nn.Module):
 
 
 class Neck(nn.Module):
+    """SECOND's FPN, which upsamples the backbone's stages to one size and concatenates them."""
+
     def __init__(self) -> None:
         super().__init__()
         self.deblocks = nn.ModuleList()
@@ -50,6 +55,7 @@ class Neck(nn.Module):
             self.deblocks.append(nn.Sequential(*_activated(layer)))
 
     def forward(self, stages: list[Tensor]) -> Tensor:
+        """Maps the three stages to (B, 384, H / 2, W / 2), where the canvas is H by W."""
         maps = []
         for stage, deblock in enumerate(self.deblocks):
             maps.append(deblock(stages[stage]))
@@ -57,6 +63,8 @@ class Neck(nn.Module):
 
 
 class Head(nn.Module):
+    """The anchor head: 1x1 convolutions that predict for the six anchors of each cell."""
+
     def __init__(self) -> None:
         super().__init__()
         inputs = len(_STAGES) * _NECK_CHANNELS
@@ -65,4 +73,5 @@ class Head(nn.Module):
         self.conv_dir_cls = nn.Conv2d(inputs, ANCHORS_PER_CELL * DIRECTIONS, 1)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns class logits, box deltas and direction logits, with 18, 42 and 12 channels."""
         return self.conv_cls(maps), self.conv_reg(maps), self.conv_dir_cls(maps)

@@ -16,24 +16,29 @@ KITTI_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
 
 
 class PointPillars(nn.Module):
-    """Detects pedestrians, cyclists and cars in LiDAR sweeps.
+    """PointPillars, which detects pedestrians, cyclists and cars in LiDAR sweeps.
 
-    The defaults and the state-dict keys are those of mmdetection3d's KITTI 3-class model. The
-    weights start out random, and the model in eval mode.
+    The defaults and the state-dict keys are those of mmdetection3d's KITTI 3-class model. The model
+    starts in eval mode with random weights; `load_checkpoint` loads trained ones.
 
     Args:
-        dynamic: Whether the encoder takes every point, and so has none of the next three options.
-        legacy: Whether a point's own position is taken from its pillar's centre, as
+        dynamic: Whether to encode every point (dynamic voxelization). `legacy`, `max_points` and
+            `max_pillars` are then ignored.
+        legacy: Whether each point's x, y, z features are relative to its pillar's centre, as
             mmdetection3d's KITTI weights expect.
         max_points: The most points that a pillar keeps.
-        max_pillars: The most pillars in a cloud, or a pair for training and for evaluation.
-        voxel_size: A pillar's size along x, y and z.
-        point_range: The low x, y, z and then the high: one pillar tall, and a multiple of 8 pillars
-            along x and y.
-        candidates: The best anchors of each cloud that go to NMS.
+        max_pillars: The most pillars in a cloud, or a pair of limits for training and evaluation.
+        voxel_size: A pillar's size along x, y and z, in metres.
+        point_range: The bounds x_min, y_min, z_min, x_max, y_max, z_max, in metres. They must span
+            one pillar along z, and a multiple of 8 pillars along x and y.
+        candidates: How many of each cloud's highest-scoring anchors go to NMS.
         score_threshold: A detection's score must be above this.
-        nms_threshold: The bird's-eye IoU above which a box suppresses a worse one of its class.
-        max_detections: The number of rows in the outputs.
+        nms_threshold: The bird's-eye-view IoU above which a box suppresses a lower-scoring one of
+            its class.
+        max_detections: The number of output rows for each cloud, at most 3 times `candidates`.
+
+    Attributes:
+        CLASSES: The class names, indexed by label.
     """
 
     CLASSES = CLASSES
@@ -91,18 +96,37 @@ class PointPillars(nn.Module):
 
     @torch.jit.export
     def head_maps(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The class, box and direction maps, of 18, 42 and 12 channels, on which a loss works."""
+        """Runs the network without decoding or NMS, for use in a training loss.
+
+        Args:
+            points: As for `forward`.
+
+        Returns:
+            The class logits, box deltas and direction logits, as maps of 18, 42 and 12 channels at
+            half the resolution of the pillar grid. Each cell has six anchors.
+        """
         clouds = as_batch(points)
         features, coors = self.voxel_encoder(clouds)
         canvas = paint_canvas(features, coors, clouds, self.rows, self.columns)
         return self.bbox_head(self.neck(self.backbone(canvas)))
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Detects objects in (B, N, 4) clouds padded with NaN, or in one (N, 4) as a batch of one.
+        """Detects objects in one cloud or a batch. On CUDA it synchronises.
 
-        Returns boxes (B, M, 7) as x, y, z of the bottom face, dx, dy, dz, yaw; scores (B, M);
-        labels (B, M) and count (B,), where M is `max_detections`. The rows past a cloud's count
-        have boxes and scores of 0 and the label -1.
+        Args:
+            points: (B, N, 4) rows of x, y, z and reflectance, with shorter clouds padded with NaN.
+                An (N, 4) cloud counts as a batch of one. Keep them float32 for a half model too.
+
+        Returns:
+            `(boxes, scores, labels, count)`, with M = `max_detections` rows for each cloud. The
+            first `count[b]` rows are detections, sorted by class and then by descending score, or
+            by score alone if some were cut. The rest hold 0, and the label -1.
+
+            - `boxes` (B, M, 7): x, y, z of the bottom face's centre, dx, dy, dz, and yaw in
+              radians.
+            - `scores` (B, M): from 0 to 1.
+            - `labels` (B, M), int64: 0 for a pedestrian, 1 for a cyclist, and 2 for a car.
+            - `count` (B,), int64.
         """
         return detect(
             self.head_maps(points),

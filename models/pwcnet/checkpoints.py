@@ -14,6 +14,7 @@ class Layout:
     unused_layers: tuple[str, ...] = ()
 
     def recognises(self, key: str) -> bool:
+        """Returns whether a state-dict key names one of this layout's layers."""
         return _split(key)[0] in self.layers
 
     def translate(self, weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ COST_CHANNELS = (2 * SEARCH_RADIUS + 1) ** 2
 
 
 class CostVolume(nn.Module):
-    """Mean products of two feature maps over a 9x9 window of shifts, then a leaky ReLU."""
+    """`sceneops.cost_volume` over a 9x9 window of shifts, with a leaky ReLU of slope 0.1."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,24 +22,26 @@ class CostVolume(nn.Module):
         self.negative_slope = NEGATIVE_SLOPE
 
     def forward(self, features1: Tensor, features2: Tensor) -> Tensor:
+        """Maps two (N, C, H, W) feature maps to their (N, 81, H, W) cost volume."""
         return sceneops.cost_volume(
             features1, features2, radius=self.radius, negative_slope=self.negative_slope
         )
 
 
 class Warp(nn.Module):
-    """Samples features at the positions that `scale * flow` points to, with zeros outside."""
+    """`sceneops.warp` as a module, with that function's `mask_threshold`."""
 
     def __init__(self, mask_threshold: float) -> None:
         super().__init__()
         self.mask_threshold = mask_threshold
 
     def forward(self, features: Tensor, flow: Tensor, scale: float) -> Tensor:
+        """Samples (N, C, H, W) features at offsets of `scale * flow` pixels, with zeros outside."""
         return sceneops.warp(features, flow, scale, self.mask_threshold)
 
 
 class ConvBlock(nn.Module):
-    """A 3x3 convolution and a leaky ReLU."""
+    """A padded 3x3 convolution from `inputs` to `outputs` channels, and a leaky ReLU."""
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> None:
         super().__init__()
@@ -47,11 +49,12 @@ class ConvBlock(nn.Module):
         self.activation = nn.LeakyReLU(NEGATIVE_SLOPE, inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Maps (N, inputs, H, W) to (N, outputs, H / stride, W / stride), rounding sizes up."""
         return self.activation(self.conv(x))
 
 
 class FeaturePyramid(nn.Module):
-    """Features at 1/2, 1/4, ... of the frame size, one map for each width, coarsest first."""
+    """The image encoder: a level for each of `widths`, at half the resolution of the one before."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -63,6 +66,7 @@ class FeaturePyramid(nn.Module):
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
+        """Returns each level's features for (N, 3, H, W) frames, from the coarsest to 1/2 size."""
         maps: list[Tensor] = []
         for level in self.levels:
             x = level(x)
@@ -71,7 +75,11 @@ class FeaturePyramid(nn.Module):
 
 
 class FlowDecoder(nn.Module):
-    """Densely connected convolutions. Returns a flow, and all the features that led to it."""
+    """Densely connected convolutions with the given `widths`, which predict one level's flow.
+
+    Attributes:
+        outputs: The number of feature channels that `forward` returns.
+    """
 
     def __init__(self, inputs: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -80,13 +88,14 @@ class FlowDecoder(nn.Module):
         self.head = nn.Conv2d(self.outputs, 2, 3, padding=1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the (N, 2, H, W) flow, and every layer's features concatenated with the input."""
         for block in self.blocks:
             x = torch.cat([block(x), x], dim=1)
         return self.head(x), x
 
 
 class ContextNetwork(nn.Module):
-    """Six dilated convolutions that correct the finest flow from its wide surroundings."""
+    """Six dilated convolutions that refine the finest flow with a wide receptive field."""
 
     def __init__(self, inputs: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -97,6 +106,7 @@ class ContextNetwork(nn.Module):
         self.head = nn.Conv2d(widths[-1], 2, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Maps the last decoder's (N, inputs, H, W) features to an (N, 2, H, W) flow residual."""
         return self.head(self.blocks(x))
 
 

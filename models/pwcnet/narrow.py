@@ -1,4 +1,4 @@
-"""A narrow PWC-Net, arranged to learn in minutes."""
+"""A narrow PWC-Net that trains in minutes."""
 
 import io
 import os
@@ -37,11 +37,14 @@ _RELIEF_CHANNELS = 7
 
 
 class NarrowPWCNet(nn.Module):
-    """PWC-Net with a quarter of the parameters, called like `PWCNet`.
+    """A PWC-Net with a quarter of the parameters, which is called like `PWCNet`.
 
-    Three changes make it quick to train. The cost volume is a cosine, so it shows matches from the
-    first step. Each level adds to the flow of the one before. And all levels share one decoder,
-    which learns on the large fine maps what the tiny coarse ones have too few pixels to teach.
+    It starts with random weights. `PWCNet.pretrained()` returns one with the shipped weights.
+
+    Three changes make it quick to train. The cost volume holds cosine similarities, so it shows
+    matches from the first step. Each level predicts a residual to the flow of the level before. And
+    all levels share one decoder, so the coarse levels, which have too few pixels to train one,
+    benefit from the fine ones.
     """
 
     def __init__(self) -> None:
@@ -63,19 +66,36 @@ class NarrowPWCNet(nn.Module):
         self._initialise()
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
-        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames, in 0..1 or uint8.
+        """Estimates the optical flow from `frame1` to `frame2`.
 
-        They may be RGB or BGR.
+        Args:
+            frame1: (N, 3, H, W) RGB or BGR frames of any size, floating in 0..1 or uint8.
+            frame2: Frames of the same shape and channel order.
+
+        Returns:
+            The (N, 2, H, W) flow in pixels, with channel 0 pointing right and channel 1 down. A
+            half-precision model gives float32. On a GPU, a pair with values far outside 0..1 gets
+            NaN.
+
+        Raises:
+            ValueError: The shapes are wrong or, on the CPU, a frame has values far outside 0..1.
         """
         frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
         flows = self.estimate(frames, detach_levels=False)
         return resize_flow(nan_unless(in_range, flows[-1]), frame1)
 
     def estimate(self, frames: Tensor, detach_levels: bool = True) -> list[Tensor]:
-        """Returns the flow at 1/64 to 1/4 size, then refined; each counts its own pixels.
+        """Returns the flow of every pyramid level, for a multi-scale training loss.
 
-        `frames` holds N first frames, then N second frames, with sides that are multiples of 64.
-        `detach_levels` suits a loss on each level: gradients through the warp then only add noise.
+        Args:
+            frames: (2N, 3, H, W) floating frames in 0..1: the N first frames, then the N second
+                ones. H and W are multiples of 64.
+            detach_levels: Whether to stop gradients from flowing into the previous level's flow.
+                With a loss on each level, those gradients only add noise.
+
+        Returns:
+            Six (N, 2, h, w) flows: five at 1/64 to 1/4 size, and then the refined one at 1/4 size.
+            Each is in pixels of its own resolution.
         """
         pyramid = self.pyramid((frames - 0.5) * 4.0)  # About unit variance.
         flow, hidden = _zero_flow(pyramid[0]), pyramid[0]
@@ -94,7 +114,12 @@ class NarrowPWCNet(nn.Module):
 
     @classmethod
     def from_weights(cls, path: str | os.PathLike[str]) -> "NarrowPWCNet":
-        """Builds the network, in float32 and eval mode, from a checkpoint file."""
+        """Builds the network from a checkpoint file, on the CPU, in float32 and in eval mode.
+
+        Raises:
+            ValueError: The file does not hold the narrow network's weights.
+            OSError: The file cannot be opened.
+        """
         weights = read_checkpoint(path)
         if not checkpoints.is_narrow(weights):
             raise ValueError(
@@ -107,7 +132,12 @@ class NarrowPWCNet(nn.Module):
             raise ValueError(f"{path}: {error}") from error
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
-        """Writes the weights in float16. A failure leaves the previous file whole."""
+        """Writes the weights in float16, for `from_weights`. A failure leaves any earlier file.
+
+        Raises:
+            ValueError: A weight is not finite in float16.
+            OSError: The file cannot be written.
+        """
         weights = {name: x.half().cpu().contiguous() for name, x in self.state_dict().items()}
         for name, values in weights.items():
             if not values.isfinite().all():
@@ -151,7 +181,7 @@ def _unit_rms(features: Tensor) -> Tensor:
 
 
 def _relief(flow: Tensor) -> Tensor:
-    """How the flow differs from its surroundings at three scales, padded to seven channels.
+    """Returns the flow minus its local mean at three scales, padded to seven channels.
 
     The decoder sees this instead of the flow, so what it learns holds at any overall speed.
     """

@@ -40,12 +40,16 @@ class _Level(nn.Module):
 
 
 class PWCNet(nn.Module):
-    """The full-width network, with random weights. See `from_checkpoint` and `pretrained`.
+    """The published, full-width PWC-Net for optical flow.
+
+    It starts with random weights. `from_checkpoint` loads published ones, and `pretrained` returns
+    the narrow network that ships with sceneops.
 
     Args:
-        mask_threshold: how much of a warped sample must lie inside the map for it to be kept.
-            By default it is NVlabs', or what a loaded state dict records. Loading a published
-            checkpoint always sets the value that it was trained with.
+        mask_threshold: The fraction of a warped sample's weight that must lie inside the feature
+            map for it to be kept. With None it is NVlabs' 0.9999, or the value that a loaded state
+            dict records. Loading a published checkpoint always sets the value that it was trained
+            with.
     """
 
     _takes_recorded_mask = True
@@ -67,10 +71,20 @@ class PWCNet(nn.Module):
         self.context = ContextNetwork(decoder.outputs, _CONTEXT_WIDTHS)
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
-        """Returns the (N,2,H,W) flow in pixels between (N,3,H,W) frames, in 0..1 or uint8.
+        """Estimates the optical flow from `frame1` to `frame2`.
 
-        Channel 0 points right and channel 1 down. Half types give float32 flow. Published weights
-        expect BGR frames.
+        Args:
+            frame1: (N, 3, H, W) frames of any size, floating in 0..1 or uint8. The published
+                weights expect BGR.
+            frame2: Frames of the same shape and channel order.
+
+        Returns:
+            The (N, 2, H, W) flow in pixels, with channel 0 pointing right and channel 1 down. A
+            half-precision model gives float32. On a GPU, a pair with values far outside 0..1 gets
+            NaN.
+
+        Raises:
+            ValueError: The shapes are wrong or, on the CPU, a frame has values far outside 0..1.
         """
         frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
         pyramid = self.pyramid(frames)
@@ -90,14 +104,25 @@ class PWCNet(nn.Module):
 
     @staticmethod
     def pretrained() -> NarrowPWCNet:
-        """Returns the narrow network with the weights that ship with sceneops, in eval mode."""
+        """Returns a `NarrowPWCNet` with the shipped weights, on the CPU and in eval mode.
+
+        It was trained on synthetic motion, mostly below 128 pixels. Nothing is downloaded.
+        """
         return NarrowPWCNet.from_weights(SHIPPED_WEIGHTS)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: str | os.PathLike[str] | Mapping[str, Any]) -> "PWCNet":
-        """Builds the network, in eval mode, from a file or a state dict.
+        """Builds the network with trained weights, in eval mode.
 
-        The layout may be NVlabs', sniklaus' or this class's own.
+        Args:
+            checkpoint: A file or a state dict, with the keys of NVlabs' implementation, of
+                sniklaus' or of this class.
+
+        Raises:
+            ValueError: The file is not a usable checkpoint, or the keys are of none of these
+                layouts.
+            RuntimeError: The layout is known, but a tensor is missing, unknown or of another shape.
+            OSError: The file cannot be opened.
         """
         if isinstance(checkpoint, str | os.PathLike):
             checkpoint = read_checkpoint(checkpoint)
@@ -121,7 +146,11 @@ class PWCNet(nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """As `torch.nn.Module.load_state_dict`, and takes the NVlabs and sniklaus layouts too."""
+        """Loads weights as `torch.nn.Module.load_state_dict` does, from more layouts.
+
+        It also takes nested or prefixed checkpoints, and NVlabs' and sniklaus' keys. Those two set
+        the warp's `mask_threshold` to the value that the weights were trained with.
+        """
         weights = self._find_weights(state_dict)
         layout = checkpoints.find_layout(weights)
         if layout is None:

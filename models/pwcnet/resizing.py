@@ -1,4 +1,4 @@
-"""Takes frames of any size to one that the pyramid divides, and the flow back again.
+"""Resizes frames to multiples of 64, as the pyramid needs, and the flow back to the frames' size.
 
 Tracing scripts these functions, so that a traced network reads sizes and checks them at run time.
 """
@@ -29,7 +29,7 @@ def stack_frames(frame1: Tensor, frame2: Tensor, weight: Tensor) -> tuple[Tensor
 
 @torch.jit.script_if_tracing
 def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
-    """Resizes a flow that counts its own pixels to the size, and the pixels, of `target`."""
+    """Resizes an (N, 2, h, w) flow to the size of `target`, and scales its vectors to match."""
     height, width = target.size(2), target.size(3)
     u = flow[:, 0] * (width / flow.size(3))
     v = flow[:, 1] * (height / flow.size(2))

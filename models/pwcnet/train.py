@@ -28,6 +28,7 @@ _CHECKPOINTS = 10
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Trains and writes the weights. `argv` defaults to the process's arguments."""
     options = _parse(argv)
     device = torch.device(options.device)
     if device.type == "cuda":

@@ -11,9 +11,10 @@ _COCO_LOGITS = 91 * 9  # Classes times anchors.
 
 
 class _FrozenBatchNorm(nn.BatchNorm2d):
-    """For an epsilon of 0, which `BatchNorm2d` refuses.
+    """A batch norm with fixed statistics, for an epsilon of 0, which `BatchNorm2d` refuses.
 
-    Its state dict counts no batches, like torchvision's, so the keys alone show that it is frozen.
+    Like torchvision's, its state dict has no `num_batches_tracked`, so the keys alone show that it
+    is frozen.
     """
 
     _version = 1  # So that `BatchNorm2d` does not miss the count.
@@ -43,6 +44,7 @@ def get_epsilon(backbone: nn.Module) -> float | None:
 
 
 def set_epsilon(backbone: nn.Module, epsilon: float) -> None:
+    """Sets the epsilon of every batch norm in place. With 0, their statistics are frozen too."""
     for layer in _batch_norms(backbone):
         layer.eps = epsilon
         if type(layer) in (nn.BatchNorm2d, _FrozenBatchNorm):
@@ -52,9 +54,10 @@ def set_epsilon(backbone: nn.Module, epsilon: float) -> None:
 
 
 def infer_epsilon(weights: Mapping[str, Any], prefix: str) -> float | None:
-    """Tells it from torchvision's `resnet50_fpn` weights, if they have any batch norms.
+    """Infers the epsilon of torchvision's `resnet50_fpn` weights, or None without batch norms.
 
-    Frozen layers count no batches. They have 0 in COCO's weights, but 1e-5 in an ImageNet backbone.
+    Frozen layers have no `num_batches_tracked`. Their epsilon is 0 in the COCO weights but 1e-5 in
+    an ImageNet backbone, so frozen weights for other classes than COCO's raise `ValueError`.
     """
     layers = [
         key.removesuffix("running_var")

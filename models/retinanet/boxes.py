@@ -9,13 +9,16 @@ from torch import Tensor
 
 @torch.jit.script_if_tracing
 def widen(tensor: Tensor) -> Tensor:
-    """Half types hold neither pixel coordinates nor close scores well enough."""
+    """Converts half types to float32, since they are too coarse for coordinates and scores."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
 @torch.jit.script_if_tracing
 def lay_anchors(cells: Tensor, features: list[Tensor], images: Tensor) -> list[Tensor]:
-    """Each level's (rows * columns * A, 4) anchors, from the (levels, A, 4) around the origin."""
+    """Returns each level's (rows * columns * A, 4) anchors, in pixels of `images`.
+
+    `cells` is (levels, A, 4), and holds each level's A anchors centred on the origin.
+    """
     if len(features) != cells.size(0):
         raise ValueError(
             f"RetinaNet: expected a feature map for each of {cells.size(0)} levels of anchors, "
@@ -33,7 +36,10 @@ def lay_anchors(cells: Tensor, features: list[Tensor], images: Tensor) -> list[T
 
 @torch.jit.script_if_tracing
 def decode(offsets: Tensor, anchors: Tensor, max_log_growth: float, images: Tensor) -> Tensor:
-    """The (B,N,4) corners, clipped to `images`, that offsets (dx, dy, log dw, log dh) stand for."""
+    """Applies (B, N, 4) deltas dx, dy, log dw, log dh to anchors, and clips to `images`.
+
+    The boxes are x1, y1, x2, y2. `max_log_growth` caps log dw and log dh.
+    """
     anchors = anchors.to(offsets.dtype)
     sides = anchors[..., 2:] - anchors[..., :2]
     centres = offsets[..., :2] * sides + (anchors[..., :2] + 0.5 * sides)

@@ -9,6 +9,7 @@ _NAMES = ("resnet50_fpn", "resnet50_fpn_v2")
 
 
 def build_network(name: str, options: dict[str, Any]) -> nn.Module:
+    """Calls torchvision's `retinanet_<name>(**options)`, by default with no weights to download."""
     if name not in _NAMES:
         raise ValueError(f"RetinaNet: expected network to be one of {_NAMES}, got {name!r}")
     # Left to itself, the first version's builder downloads weights for its backbone.
@@ -16,6 +17,7 @@ def build_network(name: str, options: dict[str, Any]) -> nn.Module:
 
 
 def check_network(network: nn.Module) -> None:
+    """Raises unless `network` is a torchvision RetinaNet with torchvision's own inference steps."""
     if not isinstance(network, _detection().RetinaNet):
         raise TypeError(
             "RetinaNet: expected network to be a name or a torchvision RetinaNet, "
@@ -25,7 +27,7 @@ def check_network(network: nn.Module) -> None:
 
 
 def _check_methods(network: Any) -> None:
-    """`RetinaNet` does these steps its own way, so it would pass over any change to them."""
+    """Refuses overrides of the steps that `RetinaNet` reimplements, since it would ignore them."""
     detection = _detection()
     transform_steps = "forward", "normalize", "resize", "batch_images", "postprocess"
     for part, original, names in (

@@ -1,4 +1,4 @@
-"""Picks each pyramid level's best (anchor, class) pairs, in shapes that the data do not change."""
+"""Selects the top-k (anchor, class) pairs of each pyramid level, with fixed-shape results."""
 
 import math
 
@@ -10,9 +10,16 @@ from .boxes import widen
 
 @torch.jit.script_if_tracing
 def best_candidates(logits: Tensor, anchors: list[Tensor], limit: int) -> tuple[Tensor, Tensor]:
-    """The (B,K) anchors that hold each level's `limit` best pairs, and their (B,K,C) scores.
+    """Selects the `limit` highest-scoring (anchor, class) pairs of each pyramid level.
 
-    `logits` is (B,N,C), level after level. A pair that is not among the best scores -inf.
+    Args:
+        logits: (B, N, C) class logits, with the levels concatenated along N.
+        anchors: Each level's anchors, which give the levels' sizes.
+        limit: The most pairs to select from a level.
+
+    Returns:
+        `(rows, scores)`: the (B, K) indices of the anchors that hold those pairs, and their
+        (B, K, C) scores. A pair that was not selected scores -inf.
     """
     # The best pairs lie within as many best anchors, so only this pass reads every logit.
     peaks = logits.amax(dim=2).nan_to_num(nan=-math.inf)
@@ -30,7 +37,7 @@ def best_candidates(logits: Tensor, anchors: list[Tensor], limit: int) -> tuple[
 
 @torch.jit.script_if_tracing
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:
-    """The (B,K) `rows` of (B,N,C) `values`."""
+    """Gathers (B, K) `rows` from (B, N, C) `values`, giving (B, K, C)."""
     return values.gather(1, rows[:, :, None].expand(-1, -1, values.size(2)))
 
 

@@ -23,19 +23,20 @@ _SETTINGS = ("score_thresh", "nms_thresh", "detections_per_img", "topk_candidate
 
 
 class RetinaNet(nn.Module):
-    """Gives a torchvision RetinaNet's detections for a batch, in tensors of a fixed shape.
+    """A torchvision RetinaNet for serving: it takes a batch, and gives fixed-shape detections.
 
-    It shares the network's backbone and head, under torchvision's state-dict keys, and puts them
-    in eval mode.
+    It shares the network's backbone and head, under torchvision's state-dict keys, and puts them in
+    eval mode. Building one needs torchvision, but running a saved one does not.
 
     Args:
-        network: a torchvision `RetinaNet`, or "resnet50_fpn" or "resnet50_fpn_v2" to build one.
-        epsilon: that of the backbone's batch norms. Without it, a "resnet50_fpn" with random
-            weights takes that of the weights that it loads, and any other network keeps its own.
-        options: `score_thresh`, `nms_thresh`, `detections_per_img` and `topk_candidates` override
-            the network's own; `topk_candidates=None` sends every anchor to NMS. With a name, any
-            other argument of torchvision's builder too. Nothing is downloaded unless `weights` or
-            `weights_backbone` is given.
+        network: A torchvision `RetinaNet`, or "resnet50_fpn" or "resnet50_fpn_v2" to build one.
+        epsilon: The epsilon of the backbone's batch norms. With None, a "resnet50_fpn" that is
+            built with random weights takes the epsilon of whatever weights it loads later, and any
+            other network keeps its own.
+        **options: `score_thresh`, `nms_thresh`, `detections_per_img` and `topk_candidates` override
+            the network's settings, and `topk_candidates=None` sends every anchor to NMS. If
+            `network` is a name, any other option goes to torchvision's builder. Nothing is
+            downloaded unless `weights` or `weights_backbone` is given.
     """
 
     mean: Tensor
@@ -103,11 +104,25 @@ class RetinaNet(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Detects objects in (B,3,H,W) RGB images, in 0..1 or uint8.
+        """Detects objects in a batch of images, without synchronising with the GPU.
 
-        Returns boxes (B,M,4) as x1, y1, x2, y2 in the images' pixels, scores (B,M), labels (B,M)
-        and count (B,), where M is `detections_per_img`. An image's first `count` rows are its
-        detections by falling score; the rest have boxes and scores of 0 and the label -1.
+        Args:
+            images: One (B, 3, H, W) RGB tensor, floating in 0..1 or uint8. It is normalised,
+                resized and padded as torchvision does.
+
+        Returns:
+            `(boxes, scores, labels, count)`, with M = `detections_per_img` rows for each image. The
+            first `count[b]` rows are detections, by descending score. The rest hold 0, and the
+            label -1. On a GPU, an image with values far outside 0..1 gets NaN boxes and scores, and
+            a count of -1.
+
+            - `boxes` (B, M, 4): x1, y1, x2, y2, in pixels of `images`.
+            - `scores` (B, M): from 0 to 1.
+            - `labels` (B, M) and `count` (B,): int64.
+
+        Raises:
+            TypeError: `images` is not one tensor.
+            ValueError: Its shape is wrong or, on the CPU, it has values far outside 0..1.
         """
         if not isinstance(images, Tensor):
             raise TypeError("RetinaNet: expected images in one (B,3,H,W) tensor; use torch.stack")
@@ -148,7 +163,14 @@ class RetinaNet(nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """As `torch.nn.Module.load_state_dict`. A failure leaves the batch norms' epsilon."""
+        """Loads weights as `torch.nn.Module.load_state_dict` does.
+
+        It may also set the batch norms' epsilon, as the class's `epsilon` argument describes. If
+        loading fails, the epsilon stays as it was.
+
+        Raises:
+            ValueError: The epsilon is to come from the weights, but they do not determine it.
+        """
         epsilon = get_epsilon(self.backbone)
         try:
             return super().load_state_dict(state_dict, strict, assign)

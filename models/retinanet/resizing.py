@@ -1,4 +1,4 @@
-"""Takes images to the network's size and statistics, and boxes back to the images.
+"""Normalises, resizes and pads images for the network, and scales boxes back to the images.
 
 Tracing scripts these functions, so that a traced network reads sizes and checks them at run time.
 """
@@ -46,6 +46,7 @@ def resize_within(images: Tensor, min_size: int, max_size: int) -> Tensor:
 
 @torch.jit.script_if_tracing
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    """Pads (B, C, H, W) images with zeros, below and on the right, to multiples of `multiple`."""
     height, width = images.size(2), images.size(3)
     below = (height + multiple - 1) // multiple * multiple - height
     right = (width + multiple - 1) // multiple * multiple - width
@@ -54,7 +55,7 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
 
 @torch.jit.script_if_tracing
 def rescale_boxes(boxes: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """Takes boxes from the pixels of the images `source` to those of `target`."""
+    """Scales (..., 4) boxes from pixels of the images `source` to pixels of the images `target`."""
     x = boxes[..., 0::2] * (target.size(3) / source.size(3))
     y = boxes[..., 1::2] * (target.size(2) / source.size(2))
     return torch.stack([x, y], dim=-1).flatten(-2)

@@ -1,3 +1,5 @@
+"""Runs the `sceneops` command for `python -m sceneops`."""
+
 import sys
 
 from sceneops.cli import main

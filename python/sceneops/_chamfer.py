@@ -1,4 +1,4 @@
-"""Exact nearest neighbours, and what stands in for ChamferDistancePytorch."""
+"""Exact nearest neighbours, and drop-in replacements for ChamferDistancePytorch."""
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +15,25 @@ def chamfer(
     y_lengths: Tensor | None = None,
     norm: int = 2,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Finds each point's nearest neighbour in the other cloud. A tie goes to the lowest index.
+    """Finds each point's nearest neighbour in the other cloud, in both directions.
+
+    A tie goes to the lowest index. The distances are differentiable in both clouds. On CUDA the
+    call synchronises only to check lengths, and float32 gradients repeat bit for bit only under
+    `torch.use_deterministic_algorithms(True)`.
 
     Args:
-        x: (B, N, D) points.
-        y: (B, M, D) points of the same dtype and device.
-        x_lengths: (B,) numbers of points in use, if some clouds of `x` are padded.
+        x: (B, N, D) floating-point clouds.
+        y: (B, M, D) clouds of the same dtype and device.
+        x_lengths: (B,) int32 or int64 numbers of points in the clouds of `x`, on their device.
+            Later rows are padding. With None, every row is a point.
         y_lengths: The same for `y`.
-        norm: 2 for the sum of squared differences, with no root; 1 for that of absolute ones.
+        norm: 2 for the squared Euclidean distance, or 1 for the L1 distance.
 
     Returns:
-        dist1 (B, N), dist2 (B, M), and the int64 idx1 (B, N) and idx2 (B, M). Padding, and a point
-        whose other cloud is empty, has the distance -0.0 and the index -1.
+        `(dist1, dist2, idx1, idx2)`. `dist1` (B, N) is the distance from each point of `x` to its
+        nearest point in `y`, and the int64 `idx1` (B, N) is that point's row. `dist2` and `idx2`
+        (B, M) go from `y` to `x`. Distances have the clouds' dtype, or float32 for half types.
+        Padding, and a point whose other cloud is empty, gets the distance -0.0 and the index -1.
     """
     found: tuple[Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.chamfer(
         x, y, x_lengths, y_lengths, norm
@@ -43,13 +50,23 @@ def knn(
     point_lengths: Tensor | None = None,
     norm: int = 2,
 ) -> tuple[Tensor, Tensor]:
-    """Finds each query's `k` nearest points, by distance and then by index.
+    """Finds the `k` nearest points of each query, exactly.
 
-    The other arguments are as for `chamfer`.
+    Ties, dtypes, gradients and synchronisation are as for `chamfer`.
+
+    Args:
+        query: (B, N, D) floating-point clouds.
+        points: (B, M, D) clouds to search, of the same dtype and device.
+        k: The number of neighbours. It may be 0, or more than M.
+        query_lengths: (B,) int32 or int64 numbers of points in the clouds of `query`, on their
+            device. Later rows are padding. With None, every row is a point.
+        point_lengths: The same for `points`.
+        norm: 2 for the squared Euclidean distance, or 1 for the L1 distance.
 
     Returns:
-        dist (B, N, k) and the int64 idx (B, N, k). Padding, and the places past a cloud's last
-        point, have the distance -0.0 and the index -1.
+        `(dist, idx)`, both (B, N, k) with the nearest first. `idx` holds int64 rows of `points`.
+        Padded queries, and the ranks for which a cloud has too few points, get the distance -0.0
+        and the index -1.
     """
     found: tuple[Tensor, Tensor] = torch.ops.sceneops.knn(
         query, points, k, query_lengths, point_lengths, norm
@@ -58,11 +75,18 @@ def knn(
 
 
 def fscore(dist1: Tensor, dist2: Tensor, threshold: float = 0.001) -> tuple[Tensor, Tensor, Tensor]:
-    """The (B,) F-score, precision and recall of `chamfer`'s distances.
+    """Computes the F-score, precision and recall of `chamfer`'s distances.
 
-    Precision is the share of `dist1` below `threshold`, and recall that of `dist2`. The threshold
-    is on the distances as given, so for `norm=2` it is a squared one. Padding, which
-    `chamfer` marks as -0.0, is left out, and the share of no points is 0.
+    Precision is the fraction of `dist1` below `threshold`, and recall the fraction of `dist2`.
+    Padding, which `chamfer` marks with -0.0, is left out. An empty cloud scores 0.
+
+    Args:
+        dist1: (B, N) distances from the predicted points to the true ones.
+        dist2: (B, M) distances from the true points to the predicted ones.
+        threshold: In the units of the distances, so a squared length for `norm=2`.
+
+    Returns:
+        `(fscore, precision, recall)`, each (B,) float32, with no gradient.
     """
     precision, recall = _share(dist1 < threshold, dist1), _share(dist2 < threshold, dist2)
     return (2 * precision * recall / (precision + recall)).nan_to_num(nan=0.0), precision, recall
@@ -74,12 +98,26 @@ def _share(is_matched: Tensor, dist: Tensor) -> Tensor:
 
 
 class _FixedDimensionChamfer(nn.Module):
+    """`chamfer` as a module that takes points of one dimension only."""
+
     def __init__(self, dims: int) -> None:
         super().__init__()
         self.dims = dims
 
     def forward(self, input1: Tensor, input2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """`chamfer`, with int32 indices that are 0 where the other cloud is empty."""
+        """Finds each point's nearest neighbour in the other cloud, as `sceneops.chamfer` does.
+
+        Args:
+            input1: (B, N, D) clouds, where D is the number in the class's name.
+            input2: (B, M, D) clouds of the same dtype and device.
+
+        Returns:
+            `(dist1, dist2, idx1, idx2)`: squared distances (B, N) and (B, M), and int32 indices of
+            the same shapes. An index is 0 if the other cloud is empty.
+
+        Raises:
+            AssertionError: An input has another rank or another D.
+        """
         # An AssertionError, as the original raises. Tracing would only warn about the comparison.
         if not torch.jit.is_tracing() and (input1.dim() != 3 or input1.size(2) != self.dims):
             raise AssertionError(
@@ -94,28 +132,28 @@ class _FixedDimensionChamfer(nn.Module):
 
 
 class chamfer_2DDist(_FixedDimensionChamfer):
-    """`chamfer` for 2-D points."""
+    """`chamfer` for (B, N, 2) clouds, as ChamferDistancePytorch's module with int32 indices."""
 
     def __init__(self) -> None:
         super().__init__(2)
 
 
 class chamfer_3DDist(_FixedDimensionChamfer):
-    """`chamfer` for 3-D points."""
+    """`chamfer` for (B, N, 3) clouds, as ChamferDistancePytorch's module with int32 indices."""
 
     def __init__(self) -> None:
         super().__init__(3)
 
 
 class chamfer_5DDist(_FixedDimensionChamfer):
-    """`chamfer` for 5-D points."""
+    """`chamfer` for (B, N, 5) clouds, as ChamferDistancePytorch's module with int32 indices."""
 
     def __init__(self) -> None:
         super().__init__(5)
 
 
 class chamfer_6DDist(_FixedDimensionChamfer):
-    """`chamfer` for 6-D points."""
+    """`chamfer` for (B, N, 6) clouds, as ChamferDistancePytorch's module with int32 indices."""
 
     def __init__(self) -> None:
         super().__init__(6)

@@ -34,24 +34,25 @@ def correlation(
 ) -> Tensor:
     """Correlates each window of `input1` with a patch of shifted windows of `input2`.
 
-    A result is the plain sum of products over the channels and the window: nothing is divided,
-    and a term with either position outside the image is dropped. Each option is an int or a
-    (height, width) pair.
+    Each output is the sum of products over the channels and the window, with no normalisation. A
+    term with either position outside the image is dropped. Each option is an int or a
+    (height, width) pair. The result is differentiable in both inputs, and the call never
+    synchronises with the GPU. `spatial_correlation_sample` is the same function.
 
     Args:
         input1: (N, C, H, W) features.
         input2: Features of the same shape, dtype and device.
         kernel_size: The size of the window.
-        patch_size: The number of shifts. Shift u is (u - (patch_size - 1) // 2) * dilation_patch,
-            so an even patch reaches one step further on the positive side.
+        patch_size: The number of shifts. Shift u is `(u - (patch_size - 1) // 2) * dilation_patch`
+            pixels, so an even patch reaches one step further on the positive side.
         stride: The step between windows.
-        padding: How far windows reach past each border; a negative value crops.
+        padding: How far windows reach past each border. A negative value crops.
         dilation: The step between the pixels of a window.
         dilation_patch: The step between shifts.
 
     Returns:
-        A contiguous (N, patch height, patch width, oH, oW) tensor, where oH and oW are those of
-        a convolution with this kernel size, stride, padding and dilation.
+        A contiguous (N, patch height, patch width, oH, oW) tensor in the inputs' dtype. oH and oW
+        are those of a convolution with this kernel size, stride, padding and dilation.
     """
     output: Tensor = torch.ops.sceneops.correlation(
         input1,
@@ -75,18 +76,23 @@ def cost_volume(
     normalize: bool = True,
     negative_slope: float = 1.0,
 ) -> Tensor:
-    """Correlates pixel by pixel, divides by C and applies a leaky ReLU, all in one kernel.
+    """Computes PWC-Net's cost volume: correlation, division by C and leaky ReLU in one kernel.
+
+    Each pixel of `input1` is multiplied with the pixels of `input2` in a square around it, and a
+    shift that leaves the image gives 0. The result is differentiable in both inputs, and the call
+    never synchronises with the GPU.
 
     Args:
         input1: (N, C, H, W) features.
         input2: Features of the same shape, dtype and device.
         radius: The number of shifts on each side of zero, along each axis.
-        step: The pixels between shifts.
+        step: The distance between shifts, in pixels.
         normalize: Whether to divide by C.
-        negative_slope: The slope of the leaky ReLU; 1 leaves the values as they are.
+        negative_slope: The slope of the leaky ReLU. 1 leaves the values as they are.
 
     Returns:
-        A contiguous (N, (2 * radius + 1) ** 2, H, W) tensor. The vertical shift is the slow index.
+        A contiguous (N, D * D, H, W) tensor in the inputs' dtype, where `D = 2 * radius + 1`.
+        Channel `i * D + j` holds the shift by `i - radius` steps down and `j - radius` steps right.
     """
     output: Tensor = torch.ops.sceneops.cost_volume(
         input1, input2, radius, step, normalize, negative_slope
@@ -100,17 +106,17 @@ def warp(
 ) -> Tensor:
     """Samples `input` bilinearly at (x + flow_scale * u, y + flow_scale * v), as PWC-Net does.
 
-    A masked pixel, or one whose flow is not finite, gives zero and passes no gradient. There is
-    no second derivative. On CUDA the gradient of `input` repeats bit for bit only under
-    `torch.use_deterministic_algorithms(True)`.
+    A masked pixel, or one whose flow is not finite, gives zero and passes no gradient. Both tensors
+    get gradients, but there is no second derivative. On CUDA the call never synchronises, and the
+    gradient of `input` repeats bit for bit only under `torch.use_deterministic_algorithms(True)`.
 
     Args:
         input: (N, C, H, W) features.
-        flow: (N, 2, H, W) displacements in pixels, u then v. It has the dtype of `input`, or is
-            float32 beside half features.
-        flow_scale: The factor on the flow.
-        mask_threshold: The least share of a pixel's bilinear weight that must fall inside the
-            image. With 0 nothing is masked, and the outside counts as zero.
+        flow: (N, 2, H, W) displacements in pixels: u to the right, then v down. It has the dtype of
+            `input`, or may be float32 if that is a half type.
+        flow_scale: The factor by which the flow is multiplied.
+        mask_threshold: A pixel is masked if less than this fraction of its bilinear weight lies
+            inside the image. With 0 nothing is masked, and the outside counts as zero.
 
     Returns:
         A tensor with the shape, dtype and memory format of `input`.
@@ -124,7 +130,10 @@ spatial_correlation_sample = correlation
 
 
 class SpatialCorrelationSampler(nn.Module):
-    """`correlation` as a module, in place of the spatial-correlation-sampler package's."""
+    """`correlation` as a module, to replace that of the spatial-correlation-sampler package.
+
+    The arguments are the options of `correlation`, each an int or a (height, width) pair.
+    """
 
     def __init__(
         self,
@@ -144,6 +153,7 @@ class SpatialCorrelationSampler(nn.Module):
         self.dilation_patch = plain(dilation_patch)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Correlates two (N, C, H, W) maps, giving (N, patch height, patch width, oH, oW)."""
         return correlation(
             input1,
             input2,
@@ -156,6 +166,7 @@ class SpatialCorrelationSampler(nn.Module):
         )
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"kernel_size={self.kernel_size}, patch_size={self.patch_size}, "
             f"stride={self.stride}, padding={self.padding}, "

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class DotDict(dict[str, Any]):
-    """A dict whose entries are also its attributes."""
+    """A dict whose entries are also its attributes, as in torch-ash: `d.key` is `d["key"]`."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:  # `hasattr`, `copy` and `pickle` expect this error.

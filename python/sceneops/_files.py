@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Atomic file writes: the content goes to a temporary file, which is then renamed."""
 
 import errno
 import fcntl
@@ -16,10 +16,10 @@ _LONGEST_GAP = 16
 
 @contextmanager
 def open_whole(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A stream that replaces the file at `path` when the block ends.
+    """Opens a binary stream whose content atomically replaces `path` when the block ends.
 
-    A failure leaves the file as it was, and an `OSError` names it. What a killed writer left in
-    the same folder is removed.
+    A failure leaves the file as it was, and an `OSError` names `path`. Temporary files that killed
+    writers left in the same folder are removed.
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -41,7 +41,7 @@ def would_replace(output: str | os.PathLike[str], other: str | os.PathLike[str])
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
-    """Replaces the file at `path`, as `open_whole` does."""
+    """Atomically replaces the file at `path` with `content`, as `open_whole` does."""
     with open_whole(path) as stream:
         stream.write(content)
 
@@ -73,7 +73,7 @@ def _staging_path(folder: Path, number: int) -> Path:
 
 
 def _stage(folder: Path) -> tuple[Path, int]:
-    """A new hidden file and its descriptor, whose lock tells other writers that it is in use."""
+    """Creates a temporary file and locks it, so that other writers see that it is in use."""
     number = 0
     while True:
         path = _staging_path(folder, number)

@@ -15,14 +15,30 @@ Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 class SparseDenseGrid(Reconstruction):
-    """Dense blocks of learned cells, allocated through a hash map. World units are cells.
+    """A sparse voxel grid of learned features: dense blocks of cells, allocated by a hash map.
+
+    Allocate blocks with `spatial_init_` or `depth_init_`, and call the grid to interpolate its
+    features. In this class one world unit is one cell. `UnBoundedSparseDenseGrid` and
+    `BoundedSparseDenseGrid` add a cell size and an origin. Features sit at integer cell
+    coordinates, and the cell at p belongs to the block `floor(p / grid_dim)`.
+
+    In the methods' shapes, C is the capacity in blocks, M is `grid_dim ** 3`, and F is
+    `embedding_dim`. Inputs are moved to the grid's device. World positions are returned in float32,
+    or in float64 if `embeddings` is float64.
 
     Args:
-        in_dim: Must be 3.
-        num_embeddings: The most blocks.
-        embedding_dim: The features of a cell.
-        grid_dim: The cells along each side of a block.
-        device: As for `ASHEngine`, like the rest.
+        in_dim: The number of spatial dimensions, which must be 3.
+        num_embeddings: The most blocks that the grid holds.
+        embedding_dim: The number of features in a cell.
+        grid_dim: The number of cells along each side of a block, at most 1024.
+        device: The device of the grid.
+        key_dtype: The dtype of block coordinates, `torch.int32` or `torch.int64`.
+        grow: Whether allocating blocks enlarges a grid that is too small.
+
+    Attributes:
+        embeddings: The (C, M, F) parameter, zero at first. Within a block, x varies fastest.
+        cell_size: The side of a cell, in world units.
+        origin: The world position of the cell (0, 0, 0), as a list.
     """
 
     origin: list[float]
@@ -63,7 +79,7 @@ class SparseDenseGrid(Reconstruction):
         super().__setattr__(name, value)
 
     def _place(self, cell_size: float, origin: list[float], extent: int) -> None:
-        """`extent` is the number of blocks along each side of a bounded grid, and else 0."""
+        """Sets the geometry. `extent` is a bounded grid's `sparse_grid_dim`, and else 0."""
         torch.ops.sceneops._check_grid_blocks(
             torch.empty(0, 3), self.grid_dim, torch.int32, 0, cell_size, origin, extent
         )
@@ -73,35 +89,50 @@ class SparseDenseGrid(Reconstruction):
 
     @property
     def num_embeddings(self) -> int:
+        """The number of blocks in `embeddings`, which is the present `capacity`."""
         return self.capacity
 
     @property
     def cell_indices(self) -> Tensor:
+        """The (M,) int64 indices of a block's cells: 0 to M - 1."""
         return torch.arange(self.num_cells_per_grid, device=self.device)
 
     @property
     def cell_coords(self) -> Tensor:
+        """The (M, 3) int32 x, y, z of each cell within its block, with x varying fastest."""
         return _box([self.grid_dim] * 3, self.device).int()
 
     @torch.jit.export
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
+        """Converts (N, 3) world positions to cell units. In this class it returns `x` itself."""
         return x
 
     @torch.jit.export
     def transform_cell_to_world(self, x: Tensor) -> Tensor:
+        """Converts (N, 3) cell positions to world units. In this class it returns `x` itself."""
         return x
 
     def forward(
         self, x: Tensor, interpolation: str = "smooth_step", mask_all_corners: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """The (N, F) features at (N, 3) world positions, and whether each row was read.
+        """Interpolates the features at world positions, without synchronising with the GPU.
 
-        A row is zero, with no gradient, unless every corner that it reads exists.
+        If any cell that a position reads is not allocated, its features are zero and pass no
+        gradient. First and second derivatives reach `embeddings` and, except with "nearest", `x`.
+        On CUDA the gradient of `embeddings` repeats bit for bit only under
+        `torch.use_deterministic_algorithms(True)`.
 
         Args:
-            x: The positions.
-            interpolation: "nearest" (the cell that floor selects), "linear" or "smooth_step".
-            mask_all_corners: If False, the mask tells only whether the position's block exists.
+            x: (N, 3) world positions.
+            interpolation: "nearest" reads the cell at the floor of the position, "linear" is
+                trilinear, and "smooth_step" is trilinear with each offset t replaced by
+                `3 * t**2 - 2 * t**3`.
+            mask_all_corners: Whether the mask needs every cell that is read to be allocated. If
+                False, it needs only the position's own block, as in torch-ash.
+
+        Returns:
+            `(features, masks)`: (N, F) features in the dtype of `embeddings`, and (N,) bools that
+            say which rows are valid.
         """
         engine = self.engine
         slots, keys, _, _, meta = engine._state()
@@ -122,7 +153,17 @@ class SparseDenseGrid(Reconstruction):
 
     @torch.jit.export
     def query(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """(grid_indices, cell_indices, offsets, masks) for (N, 3) positions in cells."""
+        """Finds the block and the cell of each position, without synchronising with the GPU.
+
+        Args:
+            x: (N, 3) positions in cell units, as `transform_world_to_cell` gives them.
+
+        Returns:
+            `(grid_indices, cell_indices, offsets, masks)`. The two (N,) int64 indices select
+            `embeddings[grid_indices, cell_indices]`. `offsets` (N, 3) is the position within the
+            cell, from 0 to 1, and is differentiable in `x`. `masks` (N,) says whether the block is
+            allocated; if not, the grid index is 0.
+        """
         engine = self.engine
         grid_indices, cell_indices, offsets, masks = torch.ops.sceneops.grid_query(
             engine.moved(x), engine.slots, engine.stored_keys, engine.meta, self.grid_dim
@@ -133,10 +174,23 @@ class SparseDenseGrid(Reconstruction):
     def spatial_init_(
         self, points: Tensor, dilation: int = 1, bidirectional: bool = False
     ) -> Blocks:
-        """Allocates the blocks of (N, 3) world points, and lists them all as `items` would.
+        """Allocates the blocks that contain the points, and their neighbours.
 
-        It adds the blocks up to `dilation` after each, or if `bidirectional` on either side. Points
-        that are not finite are skipped.
+        Points that are not finite are skipped, and so are blocks outside a bounded grid. On CUDA
+        the call synchronises.
+
+        Args:
+            points: (N, 3) world positions.
+            dilation: How many neighbouring blocks to add along each axis, in the positive
+                direction. The default of 1 covers every cell that interpolation at the points
+                reads.
+            bidirectional: Whether to add as many in the negative direction too.
+
+        Returns:
+            These blocks, new or not, in the form of `items` and in order of first occurrence.
+
+        Raises:
+            RuntimeError: The blocks do not fit, and the grid does not grow. None is allocated.
         """
         blocks = operators.grid_blocks(
             self.engine.moved(points).detach(),
@@ -162,9 +216,16 @@ class SparseDenseGrid(Reconstruction):
         depth_scale: float = 1.0,
         depth_max: float | None = None,
     ) -> Blocks:
-        """Allocates the blocks within `truncation` of a depth image, and lists them like `items`.
+        """Allocates the blocks within `truncation` of the surface that a depth image shows.
 
-        The arguments are those of `integrate_`, and it skips the same depths.
+        Call it before `integrate_`, which explains the arguments and skips the same depths. On CUDA
+        the call synchronises.
+
+        Returns:
+            These blocks, new or not, in the form of `items` and in order of first occurrence.
+
+        Raises:
+            RuntimeError: The blocks do not fit, and the grid does not grow. None is allocated.
         """
         blocks = operators.grid_depth_blocks(
             self.engine.moved(depth),
@@ -184,11 +245,11 @@ class SparseDenseGrid(Reconstruction):
         return self._allocate(blocks)
 
     def _extents(self) -> list[int]:
-        """The blocks along each side of a bounded grid. Any other has none."""
+        """Returns a bounded grid's number of blocks along x, y and z, and [] for other grids."""
         return []
 
     def _max_blocks(self) -> int:
-        """What the grid can hold, or 0 for no limit. A trace would keep today's capacity."""
+        """Returns the capacity, or 0 for no limit. A trace would record it as a constant."""
         return 0 if self.grow or torch.jit.is_tracing() else self.capacity
 
     def _allocate(self, blocks: Tensor) -> Blocks:
@@ -199,19 +260,44 @@ class SparseDenseGrid(Reconstruction):
 
     @torch.jit.export
     def prune_(self, grid_coords: Tensor) -> None:
-        """Frees (B, 3) or (B, 1, 3) blocks, and zeros their cells and their training state."""
+        """Frees blocks, and zeros their cells, their gradients and their optimizer state.
+
+        Args:
+            grid_coords: (B, 3) or (B, 1, 3) block coordinates. Unallocated blocks are ignored.
+        """
         blocks = grid_coords.squeeze(1) if grid_coords.dim() == 3 else grid_coords
         self.engine._erase(blocks, self._rows(), False)
 
     @torch.jit.export
     def items(self) -> Blocks:
-        """grid_coords (B, 1, 3), cell_coords (1, M, 3), grid_indices (B, 1), cell_indices (1, M)"""
+        """Lists the B allocated blocks, by ascending index. On CUDA it synchronises.
+
+        Returns:
+            `(grid_coords, cell_coords, grid_indices,
+            cell_indices)`, shaped to broadcast, so that `embeddings[grid_indices, cell_indices]` is
+            (B, M, F).
+
+            - `grid_coords` (B, 1, 3), of `key_dtype`, holds the blocks' coordinates.
+            - `cell_coords` (1, M, 3), int32, holds the cells' coordinates within a block.
+            - `grid_indices` (B, 1) and `cell_indices` (1, M) are int64.
+        """
         blocks, indices = self.engine.items()
         return blocks[:, None], self.cell_coords[None], indices[:, None], self.cell_indices[None]
 
     @torch.jit.export
     def cell_to_world(self, grid_coords: Tensor, cell_coords: Tensor) -> Tensor:
-        """The (B * M, 3) world positions of the cells that `items` lists."""
+        """Returns the (B * M, 3) world positions of cells, block by block.
+
+        On CUDA a float32 result synchronises, for the check below.
+
+        Args:
+            grid_coords: (B, 1, 3) block coordinates, as `items` returns them.
+            cell_coords: (1, M, 3) cell coordinates within a block.
+
+        Raises:
+            ValueError: A position is too far from the world's origin for float32 to tell cells
+                apart, which is from 2^22 cells on. Call `double()` on the grid first.
+        """
         cells = (grid_coords.long() * self.grid_dim + cell_coords).reshape(-1, 3)
         return self._rounded_to_world(cells)
 
@@ -223,7 +309,11 @@ class SparseDenseGrid(Reconstruction):
 
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
-        """The corners of the box around the present blocks, or zeros if there are none."""
+        """Returns the low and the high (3,) world corner of the box around the allocated blocks.
+
+        Both are zero if there are no blocks. The box is never cached, so torch-ash's
+        `force_recompute` is ignored. On CUDA a float32 result synchronises.
+        """
         _, keys, live, _, _ = self.engine._state()
         keys, live = torch.ops.sceneops.hash_copy(keys, [keys, live])
         blocks, live = keys.long(), live[:, None]
@@ -235,7 +325,10 @@ class SparseDenseGrid(Reconstruction):
 
     @torch.jit.export
     def grids_in_bound(self, grid_coords: Tensor) -> Tensor:
-        """The rows that a bounded grid can hold; all of them in any other."""
+        """Returns those of the (B, 3) block coordinates that lie inside a bounded grid.
+
+        Other grids return them all. In a bounded grid on CUDA, the call synchronises.
+        """
         if self.extent == 0:
             return grid_coords
         is_inside = (grid_coords >= 0).all(-1)
@@ -245,9 +338,10 @@ class SparseDenseGrid(Reconstruction):
 
     @torch.jit.export
     def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
-        """Does nothing: interpolation searches the map itself, so no table can go stale."""
+        """Does nothing. torch-ash needs this call, but here interpolation uses no lookup table."""
 
     def extra_repr(self) -> str:
+        """Lists the feature width, block size and cell size for `print(module)`."""
         return (
             f"embedding_dim={self.embedding_dim}, grid_dim={self.grid_dim}, "
             f"cell_size={self.cell_size}"
@@ -255,11 +349,15 @@ class SparseDenseGrid(Reconstruction):
 
 
 class _PlacedGrid(SparseDenseGrid):
-    """A grid whose world has a unit and an origin of its own."""
+    """The base class of the grids that have a cell size and an origin."""
 
     @torch.jit.export
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
-        """Rounds as the kernels do."""
+        """Converts (N, 3) world positions to cell units: `(x - origin) / cell_size`.
+
+        It rounds as the kernels do, and is differentiable. Half types give float32, and integers
+        float64. On CUDA the call synchronises.
+        """
         wide = (
             x.to(torch.promote_types(x.dtype, torch.float32))
             if x.is_floating_point()
@@ -271,6 +369,11 @@ class _PlacedGrid(SparseDenseGrid):
 
     @torch.jit.export
     def transform_cell_to_world(self, x: Tensor) -> Tensor:
+        """Converts (N, 3) positions in cells to world units: `x * cell_size + origin`.
+
+        It is differentiable. Half types give float32, and integers give what `cell_to_world` does.
+        On CUDA the call may synchronise.
+        """
         if not x.is_floating_point():
             return self._rounded_to_world(x.reshape(-1, 3)).view_as(x)
         scaled = x.to(torch.promote_types(x.dtype, self._least_position_dtype())) * self.cell_size
@@ -278,7 +381,22 @@ class _PlacedGrid(SparseDenseGrid):
 
 
 class UnBoundedSparseDenseGrid(_PlacedGrid):
-    """A `SparseDenseGrid` whose cells measure `cell_size` in the world."""
+    """A `SparseDenseGrid` with cells of a given size, which can allocate blocks anywhere.
+
+    Args:
+        in_dim: The number of spatial dimensions, which must be 3.
+        num_embeddings: The most blocks that the grid holds.
+        embedding_dim: The number of features in a cell.
+        grid_dim: The number of cells along each side of a block, at most 1024.
+        cell_size: The side of a cell, in world units.
+        device: The device of the grid.
+        key_dtype: The dtype of block coordinates, `torch.int32` or `torch.int64`.
+        grow: Whether allocating blocks enlarges a grid that is too small.
+
+    Attributes:
+        bbox_min: The low corner that `compute_bbox_` last stored, or None.
+        bbox_max: The high corner that `compute_bbox_` last stored, or None.
+    """
 
     bbox_min: Tensor | None
     bbox_max: Tensor | None
@@ -304,17 +422,31 @@ class UnBoundedSparseDenseGrid(_PlacedGrid):
 
     @torch.jit.export
     def compute_bbox_(self) -> None:
-        """Stores what `get_bbox` gives now."""
+        """Stores the present result of `get_bbox` in `bbox_min` and `bbox_max`."""
         low, high = self.get_bbox(True)
         self.bbox_min = low
         self.bbox_max = high
 
 
 class BoundedSparseDenseGrid(_PlacedGrid):
-    """A `SparseDenseGrid` over a box, with `sparse_grid_dim` blocks along its shortest side.
+    """A `SparseDenseGrid` that covers a box, and allocates no blocks outside it.
 
-    The box defaults to [-1, 1]^3. Cells are cubes, and the first and last along the shortest side
-    lie on its faces. A longer side has as many blocks as cover it.
+    Cells are cubes. Along the box's shortest side the first and the last cell lie on its faces, so
+    `cell_size` is that side over `sparse_grid_dim * grid_dim - 1`. A longer side has as many blocks
+    as are needed to cover it.
+
+    Args:
+        in_dim: The number of spatial dimensions, which must be 3.
+        num_embeddings: The most blocks that the grid holds.
+        embedding_dim: The number of features in a cell.
+        grid_dim: The number of cells along each side of a block, at most 1024.
+        sparse_grid_dim: The number of blocks along the box's shortest side.
+        bbox_min: The box's low corner in world units. None means (-1, -1, -1).
+        bbox_max: The box's high corner. None means (1, 1, 1).
+        device: The device of the grid. None means that of `bbox_min` if it is a tensor, and else
+            the CPU.
+        key_dtype: The dtype of block coordinates, `torch.int32` or `torch.int64`.
+        grow: Whether allocating blocks enlarges a grid that is too small.
     """
 
     far_corner: list[float]
@@ -352,14 +484,17 @@ class BoundedSparseDenseGrid(_PlacedGrid):
 
     @property
     def bbox_min(self) -> Tensor:
+        """The (3,) low corner of the box in world units, as a new tensor on the grid's device."""
         return torch.tensor(self.origin, dtype=self._position_dtype(), device=self.device)
 
     @property
     def bbox_max(self) -> Tensor:
+        """The (3,) high corner of the box in world units, as a new tensor on the grid's device."""
         return torch.tensor(self.far_corner, dtype=self._position_dtype(), device=self.device)
 
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
+        """Returns `(bbox_min, bbox_max)`, whatever is allocated. `force_recompute` is ignored."""
         return self.bbox_min, self.bbox_max
 
     def _extents(self) -> list[int]:
@@ -371,7 +506,11 @@ class BoundedSparseDenseGrid(_PlacedGrid):
 
     @torch.jit.export
     def dense_init_(self) -> None:
-        """Allocates every block."""
+        """Allocates every block of the box. On CUDA it synchronises.
+
+        Raises:
+            RuntimeError: The blocks do not fit, and the grid does not grow. None is allocated.
+        """
         extents = self._extents()
         # Listing the blocks takes time and memory, so whatever refuses them comes first.
         count = float(extents[0]) * extents[1] * extents[2]
@@ -405,7 +544,7 @@ def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -
 
 
 def _box(sides: list[int], device: torch.device) -> Tensor:
-    """Every row of three coordinates from 0 and below `sides`, with x fastest."""
+    """Returns all integer (x, y, z) from 0 up to `sides`, exclusive, with x varying fastest."""
     width, height, depth = sides
     index = torch.arange(width * height * depth, device=device)
     return torch.stack([index % width, index // width % height, index // (width * height)], 1)

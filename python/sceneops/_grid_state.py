@@ -1,4 +1,4 @@
-"""A grid's cells and geometry, as the state of a module."""
+"""Saves, loads and checks the geometry of a grid."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,10 @@ from sceneops._hash_module import ASHModule
 
 
 class GridState(ASHModule):
-    """A base of `SparseDenseGrid`.
+    """The base class of the grids that keeps their geometry in the state dict.
 
-    The operators take `cell_size` and `origin` as numbers. The buffer `geometry` repeats them, so
-    that state which is copied in from another geometry shows.
+    The operators take `cell_size` and `origin` as numbers. The buffer `geometry` holds a copy of
+    them, so that loading the state of a grid with another geometry is detected.
     """
 
     if TYPE_CHECKING:

@@ -1,7 +1,7 @@
-"""Gives `torch.compile` the values of a tensor that stands for an option, as constants.
+"""Makes `torch.compile` specialise on the values of a tensor that is passed as an option.
 
-The compiler takes NumPy values and tensors for data, whose values it never knows, and a schema's
-`int`, `float` and `bool` need known ones. It has no public way to specialise on a tensor's values.
+Dynamo treats NumPy values and tensors as data, whose values it does not know, but a schema's `int`,
+`float` and `bool` need known values. It has no public way to guard on a tensor's values.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ _LONGEST_OPTION = 6  # point_range
 
 
 def guarded_values(tensor: Tensor) -> Any:
-    """`tensor.tolist()`. If it follows from options alone, other values compile another graph."""
+    """Returns `tensor.tolist()`, as guarded constants if the tensor depends on options alone."""
     values = None
     comptime(_fill_in_values)
     return tensor.tolist() if values is None else values
@@ -53,7 +53,7 @@ def _with_ancestors(node: Node) -> set[Node]:
 
 
 def _may_make_an_option(node: Node) -> bool:
-    """Whether it is a few numbers that the graph has not changed in place."""
+    """Returns whether the node is a scalar or short vector that the graph has not mutated."""
     value = node.meta.get("example_value")
     if not isinstance(value, Tensor) or value.dim() > 1 or value._version > 0:
         return False

@@ -1,4 +1,4 @@
-"""The forms in which a `state_dict` holds a hash map."""
+"""Reads and writes the two formats in which a `state_dict` can hold a hash map."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ Entries = Mapping[str, Any]
 
 
 class Load(NamedTuple):
-    """What torch passes to a module that is to load its part of a `state_dict`."""
+    """The arguments of `nn.Module._load_from_state_dict`."""
 
     state_dict: dict[str, Any]
     prefix: str
@@ -36,9 +36,11 @@ class Load(NamedTuple):
 
     @property
     def assigns(self) -> bool:
+        """Whether `load_state_dict` was called with `assign=True`."""
         return bool(self.metadata.get("assign_to_params_buffers", False))
 
     def entries(self) -> dict[str, Any]:
+        """Returns this module's part of the state dict, without the prefix."""
         return {
             name.removeprefix(self.prefix): entry
             for name, entry in self.state_dict.items()
@@ -50,10 +52,12 @@ class Load(NamedTuple):
             hook(*self)
 
     def refuse(self, reason: str) -> None:
+        """Records an error, which `load_state_dict` raises when it has visited every module."""
         self.error_msgs.append(f"cannot load {self.prefix[:-1] or 'the map'}: {reason}")
 
 
 def packed(state: State) -> dict[str, Tensor]:
+    """Returns a copy of the state in the compact form."""
     parts = torch.ops.sceneops.hash_pack(*state[1:])
     version = torch.full_like(parts[-1], PACKED_VERSION)
     return dict(zip((*PACKED, VERSION), (*parts, version), strict=True))
@@ -83,7 +87,7 @@ def unexpected_names(entries: Entries) -> list[str]:
 def state_from(
     entries: Entries, like: Tensor, has_any_capacity: bool, keeps_device: bool
 ) -> State | None:
-    """A checked state for a map whose keys are `like`, or None if the entries hold none."""
+    """Returns validated buffers for a map whose keys are `like`, or None if there are none."""
     names = _required_names(entries)
     missing = missing_names(entries)
     if len(missing) == len(names):

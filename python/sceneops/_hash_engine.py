@@ -1,4 +1,4 @@
-"""The map from integer rows to indices."""
+"""The hash map from integer keys to indices, on which every container is built."""
 
 import warnings
 from typing import Any
@@ -23,17 +23,24 @@ _hash_erase_values = torch.ops.sceneops.hash_erase_values_
 
 
 class ASHEngine(nn.Module):
-    """Maps distinct (dim,) integer rows to distinct indices in [0, capacity).
+    """A hash map that gives each distinct key, a row of integers, an index in [0, capacity).
 
-    New keys take indices in order of first occurrence, the same on every run and device. The whole
-    state is five buffers, which `docs/map-state.md` describes. Threads and streams may share it.
+    Use the indices to address tensors of your own, or let `HashMap` or `HashEmbedding` hold the
+    values. New keys take indices in order of first occurrence, the same on every run and device.
+    Threads and CUDA streams may share a map, and each call is atomic. The state is five buffers,
+    which `docs/map-state.md` describes.
+
+    The methods take `keys` of shape (N, dim) and move them to the map's device. Keys of another
+    dtype are converted with a warning, and must fit `key_dtype`. On CUDA, checking that costs one
+    more synchronisation than the methods state.
 
     Args:
-        dim: The width of a key.
-        capacity: The most keys. All of it is usable.
-        device: Where the map lives. Keys are moved there.
-        key_dtype: int32 or int64. Keys of another dtype are converted, and must fit.
-        grow: Whether `insert_keys` and `assign` enlarge the map as needed. Indices stay.
+        dim: The number of integers in a key.
+        capacity: The most keys that the map holds. All of it is usable.
+        device: The device of the map.
+        key_dtype: `torch.int32` or `torch.int64`.
+        grow: Whether `insert_keys` and `assign` enlarge a map that is too small, to at least twice
+            its capacity. Existing keys keep their indices. On CUDA each insert then synchronises.
     """
 
     slots: Tensor
@@ -74,23 +81,38 @@ class ASHEngine(nn.Module):
 
     @property
     def capacity(self) -> int:
+        """The most keys that the map can hold at its present size."""
         return self.stored_keys.size(0)
 
     @property
     def device(self) -> torch.device:
+        """The device of the map's buffers."""
         return self.stored_keys.device
 
     @torch.jit.export
     def insert_keys(self, keys: Tensor, check: bool = True) -> None:
-        """Inserts all of the (N, dim) keys or, if they do not fit, none.
+        """Inserts all of the keys or, if they do not fit, none. Existing keys keep their indices.
 
-        With `check` that raises. Without, the call never waits, and `failed_inserts` counts it.
+        Args:
+            keys: (N, dim) keys, which may repeat.
+            check: Whether to raise if the keys do not fit, which synchronises on CUDA. With False,
+                a map that does not grow never synchronises, and `failed_inserts` counts the
+                failure.
+
+        Raises:
+            RuntimeError: The keys do not fit, and `check` is set.
         """
         self.assign(keys, check)
 
     @torch.jit.export
     def assign(self, keys: Tensor, check: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-        """`insert_keys`, giving each row's index, whether it is new, and whether all fitted."""
+        """Inserts keys as `insert_keys` does, and returns their indices.
+
+        Returns:
+            `(indices, is_new, ok)`: each key's (N,) int64 index; an (N,) bool mask of the first
+            occurrence of each key that was added; and a bool scalar that is False if the keys did
+            not fit.
+        """
         if self.has_stale_rows:
             zeros = [rows.new_zeros(keys.size(0), rows.size(1)) for rows in self.rows]
             if self.grow:
@@ -110,52 +132,90 @@ class ASHEngine(nn.Module):
         external_values: dict[str, Tensor],
         check: bool = True,
     ) -> None:
-        """Also copies each new key's (N, ...) values to its row of the (capacity, ...) ones.
+        """Inserts keys, and copies the values of the new ones into tensors that the caller owns.
 
-        A key that is present keeps its values. This never grows the map, since the caller owns the
-        rows.
+        A key that is present keeps its values, and a repeated key takes its first ones. This method
+        never grows the map, since it cannot grow the caller's tensors.
+
+        Args:
+            keys: (N, dim) keys.
+            values: (N, ...) tensors by name, with a row for each key.
+            external_values: Contiguous (capacity, ...) tensors with the same names and dtypes. The
+                row at each new key's index is overwritten in place.
+            check: As for `insert_keys`.
+
+        Raises:
+            RuntimeError: The keys do not fit, and `check` is set.
         """
         sources, targets = paired(values, external_values)
         self._insert_values(keys, sources, targets, check)
 
     @torch.jit.export
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Each key's int64 index, 0 at a miss, and whether it was found."""
+        """Looks up (N, dim) keys, without synchronising with the GPU.
+
+        The exception is the first call after torch has written the buffers, as `.cuda()` does.
+
+        Returns:
+            `(indices, masks)`: (N,) int64 indices, and (N,) bools that say which keys were found. A
+            missing key gets the index 0, so check its mask.
+        """
         slots, stored, _, _, meta = self._state()
         indices, masks = _hash_find(slots, stored, meta, converted(keys, stored))
         return indices, masks
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        """Absent and repeated keys are harmless. Freed indices are the next to be used."""
+        """Removes (N, dim) keys, without synchronising with the GPU.
+
+        Missing and repeated keys are ignored. The freed indices are the next to be reused. If the
+        engine belongs to a container, the container's rows at those indices are zeroed.
+        """
         self._erase(keys, self.rows)
 
     @torch.jit.export
     def clear(self) -> None:
+        """Removes all keys, and zeros the rows of the engine's container. The capacity stays."""
         self._clear(self.rows)
 
     @torch.jit.export
     def size(self) -> int:
+        """Returns the number of keys. On CUDA it synchronises."""
         return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
 
     @torch.jit.export
     def failed_inserts(self) -> int:
-        """The inserts that did not fit and could not raise: unchecked, or in a CUDA graph."""
+        """Returns the number of inserts that did not fit and could not raise.
+
+        Those are inserts with `check=False`, and those that a CUDA graph replays. On CUDA this call
+        synchronises.
+        """
         return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
 
     @torch.jit.export
     def keys(self) -> Tensor:
+        """Returns the (size, dim) keys, by ascending index. On CUDA it synchronises."""
         return self.items()[0]
 
     @torch.jit.export
     def items(self) -> tuple[Tensor, Tensor]:
-        """The (size, dim) keys and their indices, ascending."""
+        """Lists the map's content, by ascending index. On CUDA it synchronises.
+
+        Returns:
+            `(keys, indices)`: (size, dim) keys of `key_dtype`, and their (size,) int64 indices.
+        """
         keys, indices = torch.ops.sceneops.hash_items(self.stored_keys, self.live)
         return keys, indices
 
     @torch.jit.export
     def verify(self) -> None:
-        """Raises unless the buffers agree in every value."""
+        """Checks every value of the buffers, for use after copying raw state into them.
+
+        On CUDA the call synchronises.
+
+        Raises:
+            RuntimeError: The map is corrupt.
+        """
         size = torch.ops.sceneops.hash_verify(*self._state())
         if int(size) < 0:  # TorchScript would delete a call whose result has no use.
             raise RuntimeError("the map is corrupt")
@@ -167,7 +227,17 @@ class ASHEngine(nn.Module):
         old_external_values: dict[str, Tensor] | None = None,
         new_external_values: dict[str, Tensor] | None = None,
     ) -> None:
-        """Indices become 0 to size - 1, in their old order. Each key's values move with it."""
+        """Changes the capacity, and renumbers the keys from 0 to size - 1 in their old order.
+
+        If the engine belongs to a container, the container's rows move with their keys. To keep the
+        indices, use `reserve`. On CUDA the call synchronises.
+
+        Args:
+            capacity: The new capacity, which must be at least `size()`.
+            old_external_values: The caller's (old capacity, ...) tensors by name, if any.
+            new_external_values: (capacity, ...) tensors with the same names and dtypes. Each key's
+                old row is copied in place to its new index. Give both dicts or neither.
+        """
         if old_external_values is not None and new_external_values is not None:
             sources, targets = paired(old_external_values, new_external_values)
             self._resize(capacity, self.rows, sources, targets)
@@ -178,28 +248,37 @@ class ASHEngine(nn.Module):
 
     @torch.jit.export
     def reserve(self, capacity: int) -> None:
-        """Raises the capacity to at least this. Indices stay."""
+        """Enlarges the map to at least `capacity`, keeping the indices. On CUDA it synchronises."""
         self._reserve(capacity, self.rows)
 
     @torch.jit.export
     def capacity_for(self, keys: Tensor) -> int:
-        """The present capacity if these keys fit it, and else at least twice as much."""
+        """Returns a capacity with which inserting these (N, dim) keys would succeed.
+
+        It is the present capacity if they fit, and else at least twice that. The map does not
+        change. On CUDA the call synchronises.
+        """
         query = self.moved(keys)
         return _number(
             torch.ops.sceneops.hash_capacity_for(self.slots, self.stored_keys, self.meta, query)
         )
 
     def moved(self, tensor: Tensor) -> Tensor:
-        """The tensor on the map's device."""
+        """Returns `tensor` on the map's device, without a copy if it is there already."""
         if not isinstance(tensor, Tensor):
             raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
         return _beside(tensor, self._state()[0])
 
     def compact_state_dict(self) -> dict[str, Tensor]:
-        """A copy of one moment in torch-ash's form, which is the same on every run and device."""
+        """Returns a snapshot of the map in torch-ash's format, which `load_state_dict` accepts.
+
+        Unlike `state_dict()`, it is a copy, taken atomically. It is also smaller, and the same on
+        every run and device.
+        """
         return checkpoints.packed(self._state())
 
     def extra_repr(self) -> str:
+        """Lists the key width, capacity and key dtype for `print(module)`."""
         return f"dim={self.dim}, capacity={self.capacity}, key_dtype={self.stored_keys.dtype}"
 
     # A container calls these with its rows. Each is one operator, and so atomic.
@@ -283,7 +362,7 @@ class ASHEngine(nn.Module):
             self._take(load, state, [], [])
 
     def _read(self, load: Load, has_any_capacity: bool) -> State | None:
-        """The checkpoint's state, checked. None if it has none, or after reporting an error."""
+        """Returns the checkpoint's validated state, or None if it is absent or refused."""
         load.run_hooks(self)
         entries = load.entries()
         load.missing_keys.extend(load.prefix + x for x in checkpoints.missing_names(entries))
@@ -295,7 +374,7 @@ class ASHEngine(nn.Module):
             return None
 
     def _may_leave_rows(self, load: Load, state: State) -> bool:
-        """Whether these keys can load while the container's rows stay. Otherwise it reports why."""
+        """Returns whether keys may be loaded without their rows, and reports an error if not."""
         is_harmless = (
             not self.rows
             or self.live.is_meta
@@ -331,7 +410,7 @@ def _beside(tensor: Tensor, other: Tensor) -> Tensor:
 
 
 def converted(keys: Tensor, stored: Tensor) -> Tensor:
-    """Keys on the device of the stored ones, with a warning if the operator will convert them."""
+    """Moves keys to the device of `stored`, and warns if the operator will convert their dtype."""
     if keys.dtype != stored.dtype and not torch.compiler.is_compiling():
         warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
     return _beside(keys, stored)
@@ -340,6 +419,7 @@ def converted(keys: Tensor, stored: Tensor) -> Tensor:
 def paired(
     sources: dict[str, Tensor], targets: dict[str, Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the tensors of two dicts with the same names as two lists in matching order."""
     if sorted(sources.keys()) != sorted(targets.keys()):
         raise ValueError(
             f"the values must have the same names, but got {list(sources.keys())} "

@@ -1,4 +1,4 @@
-"""The base of the containers that own a map and rows of values."""
+"""The base class of the containers that pair a hash map with tensors of values."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -13,7 +13,19 @@ from sceneops._hash_rows import Owner
 
 
 class ASHModule(nn.Module):
-    """A container with an `engine`. Its `row_names` name the tensors with a row for each index."""
+    """The base class of `HashSet`, `HashMap`, `HashEmbedding` and the grids.
+
+    A container owns an `ASHEngine` and some tensors with one row for each of the engine's indices.
+    The rows follow their keys when the map grows, is resized or is loaded. A subclass assigns
+    `self.engine` and registers those tensors after calling this constructor.
+
+    Args:
+        grow: Whether the container's inserts enlarge it when it is too small.
+        row_names: The names of the parameters and buffers that have a row for each index.
+
+    Attributes:
+        engine: The `ASHEngine` that holds the keys.
+    """
 
     if TYPE_CHECKING:  # TorchScript would take the annotation for an interface.
         engine: ASHEngine
@@ -49,19 +61,31 @@ class ASHModule(nn.Module):
 
     @property
     def capacity(self) -> int:
+        """The most keys, or blocks of a grid, that the container can hold at its present size."""
         return self.engine.capacity
 
     @property
     def device(self) -> torch.device:
+        """The device of the container's hash map."""
         return self.engine.device
 
     @torch.jit.export
     def reserve(self, capacity: int) -> None:
-        """Raises the capacity to at least this. Indices and rows stay."""
+        """Enlarges the container to at least `capacity`. Keys keep their indices and their rows.
+
+        Parameters keep their identity, and their gradients and optimizer state grow with them. On
+        CUDA the call synchronises.
+
+        Raises:
+            RuntimeError: It must grow, but a CUDA graph or DistributedDataParallel holds the rows.
+        """
         self.engine._reserve(capacity, self._rows())
 
     def compact_state_dict(self) -> dict[str, Tensor]:
-        """A copy of one moment, with the keys in torch-ash's form. `load_state_dict` takes it."""
+        """Returns a snapshot with the keys in torch-ash's format, which `load_state_dict` accepts.
+
+        Unlike in `state_dict()`, the keys and their rows are copies, taken in one atomic step.
+        """
         engine = self.engine
         copies = torch.ops.sceneops.hash_copy(engine.stored_keys, [*engine._state(), *engine.rows])
         entries = self.state_dict()
@@ -72,7 +96,11 @@ class ASHModule(nn.Module):
         return entries
 
     def _rows(self) -> list[Tensor]:
-        """Containers name theirs, since moving a scripted one leaves the engine's list behind."""
+        """Returns the tensors with a row for each index.
+
+        Containers override this, because the engine's list goes stale when a scripted container
+        moves to another device.
+        """
         return self.engine.rows
 
     def _assign(self, keys: Tensor, check: bool = True) -> Tensor:
@@ -96,10 +124,10 @@ class ASHModule(nn.Module):
             self._load_state_dict_pre_hooks = hooks
 
     def _check_entries(self, load: Load) -> None:
-        """For a container to report entries of its own that must keep the map from loading."""
+        """A hook in which a subclass can refuse a checkpoint before the map is loaded."""
 
     def _load_keys_and_rows(self, load: Load) -> bool:
-        """They belong together: if either is bad, this reports it and loads neither."""
+        """Loads both, or reports an error and loads neither. Returns whether there was no error."""
         errors, engine = len(load.error_msgs), self.engine
         state = engine._read(load._replace(prefix=f"{load.prefix}engine."), self.grow)
         engine.__dict__[LOADED_BY_OWNER] = True

@@ -1,7 +1,8 @@
-"""Shows the library each optimizer's state for a container's rows, which then moves with them.
+"""Registers optimizer state with the library, so that it moves and is zeroed with a map's rows.
 
-Hooks around each step do that for any container, a scripted one too. An eager one also does it
-before each change, for state that was loaded and has not stepped yet.
+Global hooks around `Optimizer.step` register it for every container, scripted ones included. An
+eager container also registers it before each change, which covers state that was loaded from a
+checkpoint and has not been through a step yet.
 """
 
 import weakref
@@ -24,7 +25,7 @@ _left_by_lbfgs: "weakref.WeakKeyDictionary[Optimizer, Any]" = weakref.WeakKeyDic
 
 
 def attach_optimizers(keys: Tensor, storage: list[Tensor]) -> None:
-    """For a call that may erase or move these rows."""
+    """Registers each optimizer's state for these tensors, before a call that may move rows."""
     for rows in storage:
         if not rows.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing():
             continue
@@ -48,7 +49,7 @@ def _parameters(optimizer: Optimizer) -> list[tuple[dict[str, Any], Tensor]]:
 
 
 def _start_new_rows(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> None:
-    """The library zeros their state, which these two start from other values."""
+    """Initialises the state of new rows for Rprop and Adagrad, which do not start from zero."""
     state = optimizer.state.get(parameter, {})
     if isinstance(optimizer, Rprop) and "step_size" in state:
         state["step_size"].masked_fill_(state["step_size"] == 0, group["lr"])
@@ -61,7 +62,10 @@ def _marks(optimizer: Optimizer) -> list[tuple[torch.Size, int]]:
 
 
 class _Arguments(tuple[Any, ...]):
-    """A step's arguments. Its frame holds them, so the leases end even if it raises."""
+    """A step's arguments, with the leases that keep other threads from moving rows during it.
+
+    The step's frame holds this tuple, so the leases are released even if the step raises.
+    """
 
     leases: list[Tensor]
 

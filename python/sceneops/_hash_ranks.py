@@ -1,6 +1,7 @@
-"""Raises if the ranks of a DistributedDataParallel hold different maps.
+"""Raises if the ranks of a DistributedDataParallel (DDP) model hold different hash maps.
 
-It would add up the gradients of rows that belong to different keys, or overwrite their keys.
+Otherwise DDP would sum the gradients of rows that belong to different keys, or overwrite a rank's
+keys when it broadcasts buffers.
 """
 
 import sys
@@ -21,7 +22,7 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 def _engines(model: nn.Module) -> dict[str, Any]:
-    """By their buffers, since a scripted engine is no `ASHEngine`."""
+    """Finds the model's engines by their buffers, since a scripted engine is no `ASHEngine`."""
     return {
         name: module
         for name, module in model.named_modules()
@@ -40,7 +41,7 @@ def _fingerprint(engine: Any) -> Tensor:
 
 
 def _compare(wrapper: Any, engines: dict[str, Any], is_broadcast: bool) -> None:
-    """Every rank raises, or none. An empty map loses nothing by a broadcast from rank 0."""
+    """Raises on every rank if the maps differ. A broadcast may overwrite an empty map."""
     group = wrapper.process_group
     if not engines or dist.get_world_size(group) == 1:
         return
@@ -87,7 +88,7 @@ def _broadcast(wrapper: Any, model: nn.Module) -> dict[str, Any]:
 
 
 def _trained(wrapper: Any, model: nn.Module) -> dict[str, Any]:
-    """Those whose container has a parameter that the wrapper reduces. Others may differ."""
+    """Returns the engines whose rows have gradients that DDP reduces. The others may differ."""
     reduced = {id(parameter) for parameter in wrapper._module_parameters if parameter.requires_grad}
     return {
         name: engine
@@ -104,7 +105,7 @@ def _rows_beside(model: nn.Module, name: str, engine: Any) -> list[Tensor]:
 
 
 def _constructor_arguments() -> dict[str, Any]:
-    """The wrapper registers its module before it stores them."""
+    """Reads DDP's arguments from the stack, since it registers its module before it stores them."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((dict(x.f_locals) for x in frames if "init_sync" in x.f_code.co_varnames), {})
 

@@ -1,4 +1,4 @@
-"""How an engine reaches the rows of its container, so that its own calls leave none behind."""
+"""Links an engine to its container's rows, so that calls on the engine update those too."""
 
 from typing import Any
 
@@ -9,9 +9,10 @@ from sceneops._hash_optimizers import attach_optimizers
 
 
 class Owner:
-    """A container's rows. They are looked up anew, since moving or loading may replace them.
+    """Finds a container's rows by name on each use, since `to` or a load may replace the tensors.
 
-    It holds the container's dictionaries: the container itself would make a reference cycle.
+    It holds the container's dictionaries, because the container itself would make a reference
+    cycle.
     """
 
     def __init__(self, container: nn.Module, names: list[str]) -> None:
@@ -24,9 +25,10 @@ class Owner:
 
 
 class RowsOfOwner:
-    """An attribute that is set to an `Owner` or None, and reads as the list of rows.
+    """A descriptor that is assigned an `Owner` or None, and reads as the owner's list of rows.
 
-    TorchScript would compile a property. Of this it keeps the list, with the container's tensors.
+    TorchScript would try to compile a property. For a descriptor it stores the list instead, whose
+    tensors are the container's own.
     """
 
     def __get__(self, engine: Any, _: type | None = None) -> list[Tensor]:
@@ -39,7 +41,7 @@ class RowsOfOwner:
 
 
 def prepare_eviction(engine: Any, rows: list[Tensor]) -> None:
-    """Before a call that zeros or renumbers rows."""
+    """Checks that the rows can be zeroed or renumbered, and registers their optimizer state."""
     owner = engine._owner
     for name in owner.names if owner else ():
         if name not in owner.parameters and name not in owner.buffers:
@@ -51,7 +53,7 @@ def prepare_eviction(engine: Any, rows: list[Tensor]) -> None:
 
 
 def announce_resize(engine: Any) -> None:
-    """torch.compile looks at a tensor's shape again only if its module's dictionary has changed."""
+    """Makes `torch.compile` check shapes again, which it does only if a module's dict changes."""
     (_touch_outside_the_graph if torch.compiler.is_compiling() else _touch)(engine)
 
 
@@ -66,15 +68,19 @@ _touch_outside_the_graph = torch._disable_dynamo(_touch)
 
 
 def writable(rows: Tensor) -> Tensor:
-    """Rows for an operator to write to. A compiler refuses that for a parameter.
+    """Returns rows for an operator to mutate, detached only under `torch.compile` or export.
 
-    Otherwise they go as they are: only the operator may look at what another thread can resize.
+    The compiler refuses to mutate a parameter. In eager mode the tensor is passed untouched,
+    because another thread may be resizing it, and only the operator holds the map's lock.
     """
     return rows.detach() if torch.compiler.is_compiling() else rows
 
 
 def erasable(storage: list[Tensor]) -> list[Tensor]:
-    """The same for an operator that zeros rows. In a compiled graph it finds no gradients."""
+    """`writable` for an operator that zeros rows.
+
+    In a compiled graph the operator cannot find the rows' gradients, so they are added to the list.
+    """
     if not torch.jit.is_scripting() and torch.compiler.is_compiling():
         return _detached_with_gradients(storage)
     return storage

@@ -17,17 +17,17 @@ cmake_prefix_path = str(_PACKAGE)
 
 
 def library_path() -> str:
-    """The shared library, for `torch.ops.load_library`, `dlopen` or `LD_PRELOAD`."""
+    """Returns the path of libsceneops.so, for `torch.ops.load_library`, dlopen or LD_PRELOAD."""
     return str(_PACKAGE / "lib" / "libsceneops.so")
 
 
 def runner_path() -> str:
-    """The `sceneops-run` program."""
+    """Returns the path of `sceneops-run`, the program that runs a saved model without Python."""
     return str(_PACKAGE / "bin" / "sceneops-run")
 
 
 def built_with_cuda() -> bool:
-    """Whether the library holds CUDA kernels."""
+    """Returns whether the library has CUDA kernels. It does not check that there is a GPU."""
     return bool(torch.ops.sceneops._built_with_cuda())
 
 

@@ -1,7 +1,8 @@
-"""Keeps numbers live in a trace, where they come as tensors.
+"""Keeps a traced size variable when an operator takes it as a number.
 
-The tracer records a number that an operator receives as a constant, but it records a scripted
-function whole. So the call goes through one that turns the tensors into numbers on every run.
+Under `torch.jit.trace` a size is a tensor. The tracer records a number that an operator receives as
+a constant, but it records a scripted function as a call. So the operator is called from a small
+scripted function, which converts the tensors to numbers on every run.
 """
 
 import functools
@@ -13,6 +14,7 @@ from torch import Tensor
 
 
 def holds_tensor(value: Any) -> bool:
+    """Returns whether `value` is a tensor, or a list or tuple that contains one."""
     if isinstance(value, list | tuple):
         return any(map(holds_tensor, value))
     return isinstance(value, Tensor)
@@ -21,7 +23,10 @@ def holds_tensor(value: Any) -> bool:
 def call_with_live_numbers(
     function: Callable[..., Any], arguments: dict[str, Any], types: dict[str, type]
 ) -> Any:
-    """`function(**arguments)`, where `types` has int, float or bool for those that are numbers."""
+    """Calls `function(**arguments)` from TorchScript.
+
+    `types` maps the name of each argument that is a number to int, float or bool.
+    """
     values: list[Any] = []
 
     def spelled(value: Any, kind: type | None) -> str:

@@ -1,4 +1,4 @@
-"""A mesh of tensors, and the ways to hand it to other programs."""
+"""A triangle mesh of tensors, with export to PLY and Open3D."""
 
 import os
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from sceneops._files import open_whole
 
 @dataclass(eq=False)
 class Mesh:
-    """Shared vertices, and triangles that run anticlockwise as seen from their front.
+    """An indexed triangle mesh, as a grid's `marching_cubes` returns it.
 
     Attributes:
         vertices: (V, 3) positions.
-        triangles: (T, 3) int64 rows of `vertices`.
-        colors: (V, 3) RGB, as uint8 or from 0 to 1; or None.
-        normals: (V, 3), or None.
-        vertices_only: Whether this is a point cloud, which has no triangles by design.
+        triangles: (T, 3) int64 indices into `vertices`, anticlockwise as seen from the front.
+        colors: (V, 3) RGB, as uint8 or from 0 to 1, or None.
+        normals: (V, 3) vertex normals, or None.
+        vertices_only: Whether this is a point cloud, whose triangles are not exported.
     """
 
     vertices: Tensor
@@ -29,7 +29,15 @@ class Mesh:
     vertices_only: bool = False
 
     def save_ply(self, path: str | os.PathLike[str]) -> None:
-        """Writes a binary PLY file, whole or not at all. Colours are clamped and become bytes."""
+        """Writes a binary PLY file. A failure leaves any earlier file at `path` as it was.
+
+        Positions are stored as float32 unless they are float64. Colours are clamped to 0..1 and
+        stored as bytes.
+
+        Raises:
+            ValueError: An attribute has the wrong shape, or a vertex index is out of range.
+            OSError: The file cannot be written.
+        """
         self._check()
         is_double = self.vertices.dtype == torch.float64
         properties = [f"{'double' if is_double else 'float'} {axis}" for axis in "xyz"]
@@ -58,7 +66,14 @@ class Mesh:
                     stream.write(_records(element).numpy().data)
 
     def to_open3d(self) -> Any:
-        """A copy on the CPU: an `open3d.t.geometry.TriangleMesh`, or for points a `PointCloud`."""
+        """Returns a CPU copy as an `open3d.t.geometry.TriangleMesh`.
+
+        With `vertices_only` it is a `PointCloud`.
+
+        Raises:
+            ImportError: Open3D is not installed.
+            ValueError: An attribute has the wrong shape, or a vertex index is out of range.
+        """
         self._check()
         try:
             import open3d
@@ -81,7 +96,7 @@ class Mesh:
         return geometry
 
     def to_legacy(self) -> Any:
-        """A copy as an `open3d.geometry.TriangleMesh`, or for points a `PointCloud`."""
+        """Returns `to_open3d()` as an `open3d.geometry` type, which `open3d.io` can write."""
         return self.to_open3d().to_legacy()
 
     def _check(self) -> None:

@@ -12,9 +12,17 @@ from sceneops._hash_engine import Device
 def enumerate_neighbor_coord_offsets(
     dim: int, radius: int, bidirectional: bool, device: Device = "cpu"
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """The int64 rows of {0..radius}^dim, or of {-radius..radius}^dim, with x fastest.
+    """Lists the integer offsets from a cell to its neighbours, itself included.
 
-    The second result is a function from such rows to their row numbers.
+    Args:
+        dim: The number of axes.
+        radius: The largest offset along an axis.
+        bidirectional: Whether offsets start at `-radius`, or else at 0.
+        device: The device of the offsets.
+
+    Returns:
+        `(offsets, row_numbers)`. `offsets` is (K, dim) int64, with the first axis varying fastest.
+        `row_numbers` is a function that maps (..., dim) offsets to their rows in that tensor.
     """
     if dim < 1:
         raise ValueError(f"dim must be positive, but got {dim}")

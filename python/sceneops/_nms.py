@@ -1,4 +1,4 @@
-"""Non-maximum suppression of upright and rotated boxes, and the overlap of rotated ones."""
+"""Non-maximum suppression (NMS) of axis-aligned and rotated boxes, and the IoU of rotated ones."""
 
 import torch
 from torch import Tensor
@@ -9,18 +9,20 @@ from sceneops._numbers import takes_numbers
 
 @takes_numbers
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """Keeps each box unless a better box that was kept overlaps it by more than `iou_threshold`.
+    """Performs greedy non-maximum suppression on axis-aligned boxes.
 
-    On every device the result is that of torchvision's CPU `nms`, in memory linear in N. On CUDA
-    the call waits for the device, because the size of its result depends on the data.
+    Boxes are visited by descending score. Each is kept unless its IoU with a box already kept is
+    above `iou_threshold`. On every device the result is that of torchvision's CPU `nms`, and memory
+    is linear in N. On CUDA the call synchronises, because the size of its result depends on the
+    data; `nms_padded` does not.
 
     Args:
-        boxes: (N, 4) rows of x1, y1, x2, y2.
-        scores: (N,) scores. NaN is the best, and of equal scores the lower index is the better.
+        boxes: (N, 4) floating-point rows of x1, y1, x2, y2.
+        scores: (N,) floating-point scores. NaN ranks highest, and ties go to the lower index.
         iou_threshold: The largest intersection over union that does not suppress.
 
     Returns:
-        The int64 indices of the kept boxes, best first.
+        The (K,) int64 indices of the kept boxes, by descending score.
     """
     kept: Tensor = torch.ops.sceneops.nms(boxes, scores, iou_threshold)
     return kept
@@ -28,16 +30,18 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 @takes_numbers
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """`nms` in which a box suppresses only boxes with its own label.
+    """Performs `nms` within each class: a box suppresses only boxes with the same label.
+
+    On CUDA the call synchronises, because the size of its result depends on the data.
 
     Args:
-        boxes: (N, 4) rows of x1, y1, x2, y2.
-        scores: (N,) scores.
+        boxes: (N, 4) floating-point rows of x1, y1, x2, y2.
+        scores: (N,) floating-point scores, ranked as in `nms`.
         idxs: (N,) labels of any integer, bool or floating dtype, compared for equality.
         iou_threshold: The largest intersection over union that does not suppress.
 
     Returns:
-        The int64 indices of the kept boxes of all labels, best first.
+        The (K,) int64 indices of the kept boxes of all labels, by descending score.
     """
     kept: Tensor = torch.ops.sceneops.batched_nms(boxes, scores, idxs, iou_threshold)
     return kept
@@ -52,23 +56,28 @@ def nms_padded(
     score_threshold: float | None = None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """`batched_nms` over the (box, class) pairs of each image, with results of a fixed shape.
+    """Performs `batched_nms` on the (box, class) pairs of each image, with fixed-shape results.
 
-    It never waits for the device, so a CUDA graph can capture it.
+    It never synchronises with the GPU, so a CUDA graph can capture it. Its time grows with the
+    number of rows kept, so use `batched_nms` to keep tens of thousands.
 
     Args:
         boxes: (B, N, 4) rows of x1, y1, x2, y2, or (B, N, C, 4) with a box for each class.
-        scores: (B, N, C) scores. Ties go to the lower box, then to the lower class.
+        scores: (B, N, C) scores. Ties go to the lower box index, then to the lower class.
         iou_threshold: The largest intersection over union that does not suppress.
-        max_output: M, the number of rows for each image.
-        score_threshold: Only pairs that score above it are candidates. With None all are.
-        class_agnostic: Whether a pair suppresses pairs of other classes too.
+        max_output: M, the number of result rows for each image.
+        score_threshold: Only pairs that score above it are candidates. With None, all are.
+        class_agnostic: Whether a pair also suppresses pairs of other classes.
 
     Returns:
-        boxes (B, M, 4), scores (B, M), labels (B, M), indices (B, M) and count (B,). An image's
-        first `count` rows are its best kept pairs, best first, each with its class in `labels` and
-        its box's row in `indices`. The other rows hold 0 in boxes and scores, and -1 in labels and
-        indices. The boxes and scores are differentiable.
+        `(boxes, scores, labels, indices, count)`. The first `count[b]` rows of image b are its
+        detections, by descending score. The other rows hold 0 in `boxes` and `scores`, and -1 in
+        `labels` and `indices`.
+
+        - `boxes` (B, M, 4) and `scores` (B, M) keep their inputs' dtypes, and are differentiable.
+        - `labels` (B, M), int64, holds each detection's class.
+        - `indices` (B, M), int64, holds each detection's row in the input.
+        - `count` (B,) is int64.
     """
     detections: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.nms_padded(
         boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic
@@ -80,16 +89,19 @@ def nms_padded(
 def nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
-    """`nms`, or with `idxs` `batched_nms`, on the overlaps that `box_iou_rotated` gives.
+    """Performs `nms` on rotated boxes, with the IoU that `box_iou_rotated` gives.
+
+    On CUDA the call synchronises, because the size of its result depends on the data.
 
     Args:
-        boxes: (N, 5) rows of centre x, centre y, width, height and angle in radians.
-        scores: (N,) scores.
+        boxes: (N, 5) rows of centre x, centre y, width, height and angle. The angle is in radians,
+            from the x axis towards the y axis.
+        scores: (N,) floating-point scores, ranked as in `nms`.
         iou_threshold: The largest intersection over union that does not suppress.
-        idxs: (N,) labels, if a box is to suppress only boxes with its own.
+        idxs: Optional (N,) labels. With them, a box suppresses only boxes with the same label.
 
     Returns:
-        The int64 indices of the kept boxes, best first.
+        The (K,) int64 indices of the kept boxes, by descending score.
     """
     kept: Tensor = torch.ops.sceneops.nms_rotated(boxes, scores, iou_threshold, idxs)
     return kept
@@ -97,18 +109,19 @@ def nms_rotated(
 
 @takes_numbers
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
-    """The intersection over union of rotated boxes. It is not differentiable.
+    """Computes the intersection over union (IoU) of rotated boxes.
 
-    A box whose width or height is not positive gives 0, and one that is not finite gives NaN.
+    A box whose width or height is not positive gives 0, and one that is not finite gives NaN. The
+    result has no gradient, and the call never synchronises with the GPU.
 
     Args:
         boxes1: (N, 5) rows of centre x, centre y, width, height and angle. The angle is in radians,
             from the x axis towards the y axis: clockwise when y points down.
         boxes2: (M, 5) rows of the same dtype and device.
-        aligned: Whether to pair row i with row i alone, which needs M = N.
+        aligned: Whether to compare row i only with row i, which needs M = N.
 
     Returns:
-        An (N, M) tensor, or (N,) if aligned. It is float64 for float64 boxes, and else float32.
+        An (N, M) tensor, or (N,) if `aligned`. It is float64 for float64 boxes, and else float32.
     """
     iou: Tensor = torch.ops.sceneops.box_iou_rotated(boxes1, boxes2, aligned)
     return iou

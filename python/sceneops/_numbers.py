@@ -1,8 +1,8 @@
-"""Lets a function take its numbers in any spelling, also while it is compiled or traced.
+"""Lets a function take NumPy values and tensors as numbers, also while it is compiled or traced.
 
-In eager mode torch converts NumPy values and tensors where a schema asks for numbers.
-`torch.compile` refuses them, and `torch.jit.trace`, under which every size is a tensor, would
-record the example's values as constants.
+In eager mode torch converts them wherever a schema asks for a number. `torch.compile` refuses them,
+and `torch.jit.trace`, under which every size is a tensor, would record the example's values as
+constants.
 """
 
 import functools
@@ -30,17 +30,20 @@ class _Number(NamedTuple):
 
 
 def takes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a scriptable function. Its annotations say which of its parameters are numbers."""
+    """Decorates a scriptable function, whose annotations say which parameters are numbers."""
     return _wrapped(function, is_scriptable=True)
 
 
 def passes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that cannot be scripted, and hands sizes on to one that `takes_numbers`."""
+    """`takes_numbers` for a function that cannot be scripted.
+
+    Traced sizes are left as tensors, so the function must pass them to one that `takes_numbers`.
+    """
     return _wrapped(function, is_scriptable=False)
 
 
 def plain(value: Any) -> Any:
-    """Python's own numbers for those of NumPy and torch. What a trace follows stays a tensor."""
+    """Converts NumPy values and tensors to Python numbers, but leaves tensors during a trace."""
     if isinstance(value, list):
         return [plain(each) for each in value]
     if isinstance(value, (tuple, range)):
@@ -57,7 +60,7 @@ def plain(value: Any) -> Any:
 
 
 def fixed(name: str, value: Any) -> Any:
-    """`plain`, for an option that decides what a module does, which a trace cannot follow."""
+    """`plain`, for an option that selects a module's code path, and so cannot vary in a trace."""
     value = plain(value)
     if holds_tensor(value):
         raise TypeError(

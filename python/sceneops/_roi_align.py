@@ -16,22 +16,24 @@ def roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """Divides each roi into bins, and averages bilinear samples of `input` within each bin.
+    """Divides each region of interest (RoI) into bins, and averages bilinear samples in each bin.
 
-    A sample more than one pixel outside the map counts as zero. A roi that is not finite, or whose
-    image index is out of range, gives zeros. Only `input` gets a gradient.
+    A sample more than one pixel outside the map counts as zero. An RoI that is not finite, or whose
+    image index is out of range, gives zeros. Only `input` gets a gradient, and the call never
+    synchronises with the GPU. `sceneops.compat.torchvision.roi_align` takes torchvision's
+    arguments.
 
     Args:
         input: (N, C, H, W) features.
-        rois: (K, 5) rows of image index, x1, y1, x2, y2, in the dtype of `input`, or in float32
-            beside a half type.
-        spatial_scale: Turns the rois' coordinates into pixels of `input`.
-        pooled_height: The number of bins down a roi.
-        pooled_width: The number of bins across a roi.
-        sampling_ratio: The samples along each side of a bin. If not positive, the side's length
-            in pixels, rounded up.
-        aligned: If true, pixel centres lie at 0.5, 1.5 and so on. If false they lie on integers,
-            and a roi is at least one pixel wide and high.
+        rois: (K, 5) rows of image index, x1, y1, x2, y2. They have the dtype of `input`, or may be
+            float32 if that is a half type.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of `input`, such as 1 / 16.
+        pooled_height: The number of bins along y.
+        pooled_width: The number of bins along x.
+        sampling_ratio: The number of samples along each side of a bin. If it is not positive, the
+            side's length in pixels, rounded up, is used.
+        aligned: If True, pixel centres lie at 0.5, 1.5 and so on. If False they lie on integers,
+            and an RoI is at least one pixel wide and high.
 
     Returns:
         A contiguous (K, C, pooled_height, pooled_width) tensor in the dtype of `input`.
@@ -51,10 +53,11 @@ def roi_align_max(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """`roi_align` with the largest of each bin's samples in place of their mean.
+    """Pools like `roi_align`, but takes the maximum of each bin's samples instead of their mean.
 
-    NaN samples are skipped, and the first of equal ones gets the gradient. On CUDA the gradient
-    repeats bit for bit only under `torch.use_deterministic_algorithms(True)`.
+    The arguments, and the result's shape and dtype, are those of `roi_align`. NaN samples are
+    skipped, and the first of several equal maxima gets the gradient. On CUDA the gradient repeats
+    bit for bit only under `torch.use_deterministic_algorithms(True)`.
     """
     return torch.ops.sceneops.roi_align_max(
         input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned

@@ -1,4 +1,4 @@
-"""Points into voxels, features over groups of points, and pillars onto a bird's-eye canvas."""
+"""Voxelization, reductions over each voxel's points, and the scatter of pillars onto a canvas."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,19 @@ from sceneops._numbers import takes_numbers
 
 @takes_numbers
 def voxelize_dynamic(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
-    """Finds each point's cell, as mmcv does on the CPU, but wholly in float64 for such points.
+    """Finds the voxel of each point, with no limit on the number of points or voxels.
+
+    The arithmetic is that of mmcv on the CPU, except that float64 points are placed in float64
+    throughout. The call never synchronises with the GPU.
 
     Args:
-        points: (N, 3 or more) rows that start with x, y, z.
-        voxel_size: A cell's size along x, y and z.
-        point_range: The low x, y, z and then the high x, y, z.
+        points: (N, C) floating-point rows that start with x, y, z.
+        voxel_size: A voxel's size along x, y and z, in the units of the points.
+        point_range: The grid's bounds, as x_min, y_min, z_min, x_max, y_max, z_max.
 
     Returns:
-        (N, 3) int32 rows of z, y, x. All three are -1 for a point that is out of range or NaN.
+        (N, 3) int32 voxel coordinates in the order z, y, x. All three are -1 for a point that is
+        out of range or NaN.
     """
     coors: Tensor = torch.ops.sceneops.voxelize_dynamic(points, voxel_size, point_range)
     return coors
@@ -33,15 +37,27 @@ def voxelize(
     max_points: int,
     max_voxels: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Keeps the first `max_voxels` cells that the points reach, and the first `max_points` in each.
+    """Groups points into a limited number of voxels of limited size (hard voxelization).
 
-    The result is mmcv's deterministic one. On CUDA the call waits for the device, because the size
-    of its result depends on the data. The first three arguments are those of `voxelize_dynamic`.
+    Voxels are numbered in the order of their first points, and each keeps its points in input
+    order. This is mmcv's deterministic result. On CUDA the call synchronises, because the number M
+    of voxels depends on the data; `voxelize_padded` does not.
+
+    Args:
+        points: (N, C) floating-point rows that start with x, y, z.
+        voxel_size: A voxel's size along x, y and z, in the units of the points.
+        point_range: The grid's bounds, as x_min, y_min, z_min, x_max, y_max, z_max.
+        max_points: The most points that a voxel keeps. Later ones are dropped.
+        max_voxels: The most voxels to keep. Later ones are dropped.
 
     Returns:
-        voxels (M, max_points, C), with zeros in spare slots, through which gradients flow;
-        coors (M, 3) int32, as z, y, x; num_points (M,) int32; and point_to_voxel (N,) int64, which
-        is -1 for a point that is out of range or whose voxel was not kept.
+        `(voxels, coors, num_points, point_to_voxel)`.
+
+        - `voxels` (M, max_points, C) holds each voxel's points, then zeros. It is differentiable.
+        - `coors` (M, 3), int32, holds voxel coordinates in the order z, y, x.
+        - `num_points` (M,), int32, counts the points kept in each voxel.
+        - `point_to_voxel` (N,), int64, holds the row of each point's voxel, even if that was full.
+          It is -1 if the point is out of range or its voxel was dropped.
     """
     voxels: tuple[Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.voxelize(
         points, voxel_size, point_range, max_points, max_voxels
@@ -57,14 +73,22 @@ def voxelize_padded(
     max_points: int,
     max_voxels: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """`voxelize` on each cloud of (B, N, C) points, with results of a fixed shape.
+    """Runs `voxelize` on each cloud of a batch, with fixed-shape results.
 
-    Pad shorter clouds with NaN. It never waits for the device, so a CUDA graph can capture it.
+    It never synchronises with the GPU, so a CUDA graph can capture it.
+
+    Args:
+        points: (B, N, C) clouds whose rows start with x, y, z. Pad shorter ones with NaN.
+        voxel_size: A voxel's size along x, y and z, in the units of the points.
+        point_range: The grid's bounds, as x_min, y_min, z_min, x_max, y_max, z_max.
+        max_points: The most points that a voxel keeps.
+        max_voxels: V, the number of result rows for each cloud.
 
     Returns:
-        voxels (B, max_voxels, max_points, C), coors (B, max_voxels, 3), num_points (B, max_voxels),
-        point_to_voxel (B, N) and count (B,) int32. A cloud's rows past its count hold zeros, and
-        -1 in coors.
+        `(voxels, coors, num_points, point_to_voxel,
+        count)`. The first four are those of `voxelize`, with shapes (B, V, max_points, C),
+        (B, V, 3), (B, V) and (B, N). `count` (B,), int32, is each cloud's number of voxels. The
+        rows past it hold -1 in `coors`, and else zeros.
     """
     voxels: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.voxelize_padded(
         points, voxel_size, point_range, max_points, max_voxels
@@ -75,18 +99,25 @@ def voxelize_padded(
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce: str = "max"
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Reduces the features of the points that have equal coordinates, with the same bits each time.
+    """Reduces the features of all points that have the same coordinates to one row.
 
-    On CUDA the call waits for the device, because the size of its result depends on the data.
+    The result is differentiable in `feats`, and has the same bits on every run and device. On CUDA
+    the call synchronises, because the number M of voxels depends on the data.
 
     Args:
-        feats: (N, C) features.
-        coors: (N, D) int32 or int64 coordinates. A row with a negative entry is left out.
-        reduce: "sum", "mean" or "max", which skips NaN.
+        feats: (N, C) floating-point features.
+        coors: (N, D) int32 or int64 coordinates, such as those of `voxelize_dynamic`. A row with a
+            negative entry is left out. For a batch, put the cloud's index in the first column.
+        reduce: "sum", "mean" or "max". The maximum skips NaN.
 
     Returns:
-        voxel_feats (M, C); voxel_coors (M, D), in lexicographic order; num_points (M,) int32; and
-        point_to_voxel (N,) int64, which is -1 for a point that was left out.
+        `(voxel_feats, voxel_coors, num_points, point_to_voxel)`.
+
+        - `voxel_feats` (M, C) holds the reduced features.
+        - `voxel_coors` (M, D) holds the distinct rows of `coors`, in lexicographic order.
+        - `num_points` (M,), int32, counts each voxel's points.
+        - `point_to_voxel` (N,), int64, holds the row of each point's voxel, or -1 if the point was
+          left out.
     """
     voxels: tuple[Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.dynamic_scatter(
         feats, coors, reduce
@@ -95,10 +126,14 @@ def dynamic_scatter(
 
 
 class Grouping(NamedTuple):
-    """Which points share a voxel. The first three fields are as `dynamic_scatter` returns them.
+    """Which of N points share each of M voxels, as `group_points` finds it.
 
-    `order` (N,) lists the points by voxel and then by index, followed by -1. Voxel m has those from
-    `offsets[m]` up to `offsets[m + 1]`.
+    Attributes:
+        voxel_coors: (M, D) distinct coordinates, in lexicographic order.
+        num_points: (M,) int32 numbers of points in the voxels.
+        point_to_voxel: (N,) int64 row of each point's voxel, or -1 if the point was left out.
+        order: (N,) int64 point indices, sorted by voxel and then by index, and padded with -1.
+        offsets: (M + 1,) int64. The points of voxel m are `order[offsets[m] : offsets[m + 1]]`.
     """
 
     voxel_coors: Tensor
@@ -109,19 +144,43 @@ class Grouping(NamedTuple):
 
 
 def group_points(coors: Tensor) -> Grouping:
-    """The first half of `dynamic_scatter`, to be done once for several reductions and gathers."""
+    """Groups the points that have the same coordinates, for `reduce_groups` and `gather_voxels`.
+
+    `dynamic_scatter` is this followed by `reduce_groups`. Call the two yourself to use one grouping
+    several times. On CUDA the call synchronises, because the number of voxels depends on the data.
+
+    Args:
+        coors: (N, D) int32 or int64 coordinates. A row with a negative entry is left out.
+    """
     voxel_coors, num_points, point_to_voxel, order, offsets = torch.ops.sceneops.group_points(coors)
     return Grouping(voxel_coors, num_points, point_to_voxel, order, offsets)
 
 
 def reduce_groups(feats: Tensor, grouping: Grouping, reduce: str = "max") -> Tensor:
-    """The second half of `dynamic_scatter`, from (N, C) to (M, C). It never waits."""
+    """Reduces the features of each voxel's points to one row. It never synchronises with the GPU.
+
+    Args:
+        feats: (N, C) floating-point features.
+        grouping: The result of `group_points` for the same N points.
+        reduce: "sum", "mean" or "max". The maximum skips NaN.
+
+    Returns:
+        (M, C) features in the order of `grouping.voxel_coors`, differentiable in `feats`.
+    """
     voxel_feats: Tensor = torch.ops.sceneops.reduce_groups(feats, list(grouping), reduce)
     return voxel_feats
 
 
 def gather_voxels(voxel_feats: Tensor, grouping: Grouping) -> Tensor:
-    """Gives each point its voxel's row, from (M, C) to (N, C), or zeros if it was left out."""
+    """Gives each point the features of its voxel. It never synchronises with the GPU.
+
+    Args:
+        voxel_feats: (M, C) floating-point features, such as those of `reduce_groups`.
+        grouping: The result of `group_points`, with M voxels and N points.
+
+    Returns:
+        (N, C) features, differentiable in `voxel_feats`. A point that was left out gets zeros.
+    """
     feats: Tensor = torch.ops.sceneops.gather_voxels(voxel_feats, list(grouping))
     return feats
 
@@ -135,18 +194,22 @@ def scatter_pillars(
     width: int,
     channels_last: bool = False,
 ) -> Tensor:
-    """Puts each pillar's features at its y and x on a (batch_size, C, height, width) zero canvas.
+    """Scatters pillar features onto a bird's-eye-view canvas of zeros, as PointPillars does.
 
-    A pillar that is off the canvas, or whose z is negative, is skipped. Of several in one place the
-    last is kept. It never waits for the device, so a CUDA graph can capture it.
+    A pillar that is off the canvas, or whose z is negative, is skipped. If several share a place,
+    the last is kept. The call never synchronises with the GPU, so a CUDA graph can capture it.
 
     Args:
-        features: (M, C), or (batch_size, V, C).
-        coors: int32 or int64 (M, 4) rows of b, z, y, x, or (batch_size, V, 3) rows of z, y, x.
+        features: (M, C) floating-point features, or (batch_size, V, C).
+        coors: int32 or int64 coordinates: (M, 4) rows of batch index, z, y, x, or the
+            (batch_size, V, 3) rows of z, y, x that `voxelize_padded` returns.
         batch_size: The number of clouds.
-        height: The cells along y.
-        width: The cells along x.
-        channels_last: Whether the canvas is to have that memory format.
+        height: The number of cells along y.
+        width: The number of cells along x.
+        channels_last: Whether the canvas has the channels-last (NHWC) memory format.
+
+    Returns:
+        A (batch_size, C, height, width) canvas, differentiable in `features`.
     """
     canvas: Tensor = torch.ops.sceneops.scatter_pillars(
         features, coors, batch_size, height, width, channels_last

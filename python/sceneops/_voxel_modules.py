@@ -1,4 +1,4 @@
-"""The modules that stand in for mmcv's, with its arguments."""
+"""Drop-in replacements for mmcv's `Voxelization` and `DynamicScatter`."""
 
 from collections.abc import Iterable, Sequence
 from typing import Final
@@ -18,9 +18,10 @@ def _as_floats(name: str, values: Iterable[float]) -> list[float]:
 
 
 def cells_along_axes(voxel_size: list[float], point_range: list[float]) -> Tensor:
-    """The grid's int64 size along x, y and z, as the operators reckon it.
+    """Returns the (3,) int64 number of voxels along x, y and z, as the operators compute it.
 
-    It is that of float32 points, except where float32 cannot hold the range to a tenth of a cell.
+    The count is that for float32 points, unless float32 is off by a tenth of a voxel or more. Then
+    it is that for float64 points.
     """
 
     def cells_in(dtype: torch.dtype) -> Tensor:
@@ -34,17 +35,21 @@ def cells_along_axes(voxel_size: list[float], point_range: list[float]) -> Tenso
 
 
 class Voxelization(nn.Module):
-    """`sceneops.voxelize` on one cloud, or with a limit of -1 `sceneops.voxelize_dynamic`.
+    """`sceneops.voxelize` as mmcv's module, or `sceneops.voxelize_dynamic` if a limit is -1.
 
-    It returns voxels, coors and num_points, or in dynamic mode only coors. The mode is fixed when
-    the module is built.
+    The mode, hard or dynamic, is fixed when the module is built.
 
     Args:
-        voxel_size: A cell's size along x, y and z.
-        point_cloud_range: The low x, y, z and then the high x, y, z.
-        max_num_points: The most points that a voxel keeps, or -1.
-        max_voxels: The most voxels, or a pair for training and for evaluation, or -1.
-        deterministic: Has no effect, since the result always is.
+        voxel_size: A voxel's size along x, y and z, in the units of the points.
+        point_cloud_range: The grid's bounds, as x_min, y_min, z_min, x_max, y_max, z_max.
+        max_num_points: The most points that a voxel keeps, or -1 for dynamic mode.
+        max_voxels: The most voxels to keep, or a pair of limits for training and for evaluation, or
+            -1 for dynamic mode.
+        deterministic: Ignored, since the result is always deterministic.
+
+    Attributes:
+        grid_size: The (3,) int64 number of voxels along x, y and z, on the CPU.
+        pcd_shape: The list `[1, voxels along y, voxels along x]`.
     """
 
     is_dynamic: Final[bool]
@@ -74,6 +79,13 @@ class Voxelization(nn.Module):
 
     # TorchScript compiles one branch alone, and must be left to infer the type of its result.
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        """Voxelizes one (N, C) cloud, whose rows start with x, y, z.
+
+        Returns:
+            In hard mode, `(voxels, coors, num_points)` of shapes (M, max_num_points, C), (M, 3) and
+            (M,), and on CUDA the call synchronises. In dynamic mode, only the points' (N, 3)
+            `coors`, with -1 for a point that is out of range. Coordinates are int32 z, y, x.
+        """
         if self.is_dynamic:
             return voxelize_dynamic(input, self.voxel_size, self.point_cloud_range)
         else:
@@ -84,6 +96,7 @@ class Voxelization(nn.Module):
             return voxels, coors, num_points
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
             f"max_num_points={self.max_num_points}, max_voxels={self.max_voxels}, "
@@ -99,14 +112,12 @@ def _pair_of_limits(max_voxels: int | Sequence[int]) -> tuple[int, int]:
 
 
 class DynamicScatter(nn.Module):
-    """`sceneops.dynamic_scatter`, giving the voxels' features and coordinates.
-
-    Coordinates may start with a batch column, and the rows of a batch may come in any order.
+    """`sceneops.dynamic_scatter` as mmcv's module: the mean or maximum over each voxel's points.
 
     Args:
-        voxel_size: Stored and not used, as in mmcv.
-        point_cloud_range: Likewise.
-        average_points: Whether to take the mean, or else the maximum.
+        voxel_size: Stored but not used, as in mmcv.
+        point_cloud_range: Stored but not used, as in mmcv.
+        average_points: True for the mean, and False for the maximum.
     """
 
     def __init__(
@@ -118,14 +129,27 @@ class DynamicScatter(nn.Module):
         self.average_points = bool(average_points)
 
     def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        """Reduces the features of the points that share a voxel. On CUDA it synchronises.
+
+        Args:
+            points: (N, C) floating-point features.
+            coors: (N, 3) int32 or int64 voxel coordinates, or (N, 4) with the batch index first.
+                Rows may come in any order, and one with a negative entry is left out.
+
+        Returns:
+            `(voxel_feats, voxel_coors)`: (M, C) features, and the distinct rows of `coors` in
+            lexicographic order.
+        """
         return self.forward_single(points, coors)
 
     def forward_single(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        """The same as `forward`, under the name that mmcv uses for a single cloud."""
         reduce = "mean" if self.average_points else "max"
         voxel_feats, voxel_coors, _, _ = dynamic_scatter(points, coors, reduce)
         return voxel_feats, voxel_coors
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
             f"average_points={self.average_points}"

@@ -1,4 +1,4 @@
-"""The `sceneops` command."""
+"""The `sceneops` command, with its subcommands `demo`, `convert`, `export` and `doctor`."""
 
 import argparse
 import signal
@@ -15,7 +15,10 @@ _STILL_NEEDS_TORCHVISION = 3  # An exit status; argparse has taken 2.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status. Bad input gets one line, not a traceback."""
+    """Runs a subcommand and returns its exit status.
+
+    `argv` defaults to the process's arguments. Bad input prints one line instead of a traceback.
+    """
     options = _parser().parse_args(argv)
     try:
         return options.run(options)

@@ -1,4 +1,4 @@
-"""The whole path in one go: trace PWC-Net, run it from C++, and draw the flow."""
+"""`sceneops demo`: traces PWC-Net, runs it from C++, and draws the flow."""
 
 import io
 import subprocess
@@ -22,7 +22,13 @@ _TIMED_CALLS = {"cpu": 2, "cuda": 20}
 
 
 def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> None:
-    """Estimates the flow between two images, or on the motorcycle pair if none are given."""
+    """Estimates the optical flow between two images, and writes it with a picture and the model.
+
+    Args:
+        frame_paths: Two image files of one size, or none for scikit-image's motorcycle pair.
+        output: The folder for `flow.flo`, `flow.png` and `pwcnet.pt`. It is created if needed.
+        device: "cpu", "cuda", or None for CUDA where it is available.
+    """
     device = _choose_device(device)
     truth = None
     if frame_paths:

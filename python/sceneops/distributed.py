@@ -1,4 +1,4 @@
-"""What keeps the hash maps of several processes equal."""
+"""Helps the ranks of a distributed job to keep identical hash maps and grids."""
 
 import torch
 import torch.distributed as dist
@@ -6,9 +6,18 @@ from torch import Tensor
 
 
 def all_gather_rows(rows: Tensor, group: "dist.ProcessGroup | None" = None) -> Tensor:
-    """Every rank's rows, in the order of the ranks and without gradients. Their numbers may differ.
+    """Concatenates the rows of every rank, in rank order. Each rank must call it.
 
-    With no process group, it is the rows themselves.
+    Ranks that insert the gathered keys or points into equal maps get equal indices, which
+    DistributedDataParallel needs. On CUDA the call synchronises, to learn the row counts.
+
+    Args:
+        rows: An (N, ...) tensor. N may differ between ranks, but the other sizes may not.
+        group: The process group, or None for the default one.
+
+    Returns:
+        The rows of all ranks, with no gradient. If `torch.distributed` is not initialised, it is
+        `rows.detach()`.
     """
     rows = rows.detach()
     if not (dist.is_available() and dist.is_initialized()):

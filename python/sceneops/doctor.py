@@ -1,6 +1,7 @@
-"""`sceneops doctor`: what was built, what is here, whether it works, and what to do if not.
+"""`sceneops doctor`: compares the build with this machine, tests it, and suggests fixes.
 
-This file also runs alone, when `import sceneops` fails. So it imports sceneops and torch late.
+This file also runs on its own when `import sceneops` fails, so it imports sceneops and torch only
+inside functions.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _TEGRA_CAPABILITIES = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 
 
 class Probe(NamedTuple):
-    """A small call with a known result."""
+    """A smoke test of one operator family: a small call with a known result."""
 
     # Takes the sceneops package, and a function that makes a tensor on the device.
     call: Callable[[Any, Callable[..., Tensor]], Tensor]
@@ -97,16 +98,21 @@ class Build(NamedTuple):
 
 
 class Gpu(NamedTuple):
+    """A GPU of this machine: its torch device, its product name and its compute capability."""
+
     device: str
     name: str
     capability: tuple[int, int]
 
     @property
     def architecture(self) -> str:
+        """The compute capability as `TORCH_CUDA_ARCH_LIST` spells it, such as "9.0"."""
         return "{}.{}".format(*self.capability)
 
 
 class Machine(NamedTuple):
+    """The installed torch, its CUDA version, and the GPUs that it sees or why it sees none."""
+
     torch: str = "none"
     cuda: str = ""
     gpus: Sequence[Gpu] = ()
@@ -235,7 +241,7 @@ def _check_device(package: Any, device: str, rebuild: str | None) -> list[str]:
 
 
 def _run_probe(probe: Probe, package: Any, device: str) -> str | None:
-    """What went wrong, if anything."""
+    """Returns what went wrong, or None if the probe gave the expected result."""
     import torch
 
     try:
@@ -246,7 +252,7 @@ def _run_probe(probe: Probe, package: Any, device: str) -> str | None:
 
 
 def _check_runner(path: str, rebuild: str) -> list[str]:
-    """The runner finds torch's libraries without Python's help, so it can fail alone."""
+    """Starts `sceneops-run`, which can fail alone since it finds torch's libraries by itself."""
     try:
         process = subprocess.run([path, "--help"], capture_output=True, text=True, errors="replace")
         status = process.returncode

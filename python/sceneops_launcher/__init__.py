@@ -1,4 +1,7 @@
-"""Starts the commands. It lies outside the sceneops package, to work when that import fails."""
+"""The entry points of the `sceneops` and `sceneops-run` commands.
+
+They lie outside the sceneops package, so that they can report why importing it fails.
+"""
 
 import importlib.util
 import json
@@ -12,6 +15,7 @@ _PACKAGE = Path(__file__).parents[1] / "sceneops"
 
 
 def main() -> int:
+    """Runs the `sceneops` command. If the package does not import, `doctor` still runs."""
     try:
         from sceneops.cli import main as run_command
     except (ImportError, OSError) as error:
@@ -23,7 +27,11 @@ def main() -> int:
 
 
 def run_model() -> int:
-    """Becomes `sceneops-run`, which under another torch would only name a missing symbol."""
+    """Replaces this process with `sceneops-run`, or returns 1 after printing why it cannot.
+
+    It first checks the torch version, because under another torch the program would report only a
+    missing symbol.
+    """
     program = _PACKAGE / "bin" / "sceneops-run"
     try:
         if not _is_built_for_this_torch():

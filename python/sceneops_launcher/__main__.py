@@ -1,3 +1,5 @@
+"""Runs the `sceneops` command for `python -m sceneops_launcher`."""
+
 import sys
 
 from sceneops_launcher import main

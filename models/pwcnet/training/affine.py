@@ -22,10 +22,12 @@ class Affine:
         return Affine(self.linear[index], self.offset[index])
 
     def after(self, first: "Affine") -> "Affine":
+        """Returns the composition that applies `first` and then these maps."""
         linear = (self.linear[..., None] * first.linear[..., None, :, :]).sum(-2)
         return Affine(linear, _transform(self.linear, first.offset) + self.offset)
 
     def inverse(self) -> "Affine":
+        """Returns the inverse maps, without synchronising with the GPU."""
         # By hand, because torch.linalg.inv waits for the device.
         a, b, c, d = self.linear.flatten(-2).unbind(-1)
         adjugate = torch.stack([d, -b, -c, a], dim=-1).unflatten(-1, (2, 2))

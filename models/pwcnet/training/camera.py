@@ -1,4 +1,4 @@
-"""What real cameras and lighting add to a rendered pair."""
+"""Photometric augmentation: what real cameras and lighting add to a rendered pair."""
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +8,10 @@ from .sampling import Sampler
 
 
 def photograph(frames: Tensor, draw: Sampler) -> Tensor:
-    """Varies the channel order, light and noise of (2N,3,H,W) frames, first frames first."""
+    """Randomly varies the channel order, lighting and noise of N pairs of frames in 0..1.
+
+    `frames` is (2N, 3, H, W): the N first frames, then the N second ones.
+    """
     total, _, height, width = frames.shape
     count = total // 2
 

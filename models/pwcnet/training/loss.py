@@ -14,7 +14,10 @@ _OUTPUT_TOLERANCE = 0.01
 
 
 def multiscale_loss(flows: list[Tensor], truth: Tensor) -> Tensor:
-    """Scores the result of `NarrowPWCNet.estimate` against the (N,2,H,W) flow in pixels."""
+    """Returns the scalar loss of `NarrowPWCNet.estimate`'s flows against the true flow.
+
+    `truth` is (N, 2, H, W), in pixels. The loss is a weighted sum of the levels' end-point errors.
+    """
     *levels, refined = flows
     # The output is scored as it is used, at full size, but in the units of its level.
     loss = _smooth_distance((resize_flow(refined, truth) - truth) / 4, _OUTPUT_TOLERANCE)
@@ -26,5 +29,5 @@ def multiscale_loss(flows: list[Tensor], truth: Tensor) -> Tensor:
 
 
 def _smooth_distance(error: Tensor, tolerance: float) -> Tensor:
-    """The mean length of the errors, rounded off below `tolerance`."""
+    """Returns the Charbonnier loss: the errors' mean length, smoothed below `tolerance`."""
     return torch.sqrt(error.square().sum(1) + tolerance**2).mean()

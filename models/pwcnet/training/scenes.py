@@ -16,6 +16,8 @@ _SLOWEST, _FASTEST = 0.6, 128.0
 
 
 class Batch(NamedTuple):
+    """N rendered pairs of frames in 0..1, and the exact flow between them."""
+
     frames: Tensor  # (2N,3,H,W): the first frames, then the second frames.
     flow: Tensor  # (N,2,H,W), in pixels.
 
@@ -29,7 +31,10 @@ class SceneRenderer:
         self.shapes = make_shapes(self.draw)
 
     def render(self, count: int, height: int, width: int, cutouts: int = 8) -> Batch:
-        """Returns `count` pairs in which every point keeps its colour exactly."""
+        """Renders `count` pairs of frames, each a background under `cutouts` moving shapes.
+
+        Every point keeps its colour exactly from one frame to the next.
+        """
         draw, layers = self.draw, 1 + cutouts
         xs = torch.arange(width, device=draw.device) - (width - 1) / 2
         ys = torch.arange(height, device=draw.device) - (height - 1) / 2

@@ -10,7 +10,10 @@ _DECAY_START = 0.35
 
 
 class Budget:
-    """A number of steps or, if that is None, of minutes from now."""
+    """The length of a training run: `steps` or, if that is None, `minutes` from now.
+
+    `device` is where the ranks of a distributed run exchange their progress.
+    """
 
     def __init__(self, minutes: float, steps: int | None, device: torch.device) -> None:
         self._seconds = 60 * minutes
@@ -19,10 +22,14 @@ class Budget:
         self._start = time.monotonic()
 
     def elapsed_seconds(self) -> float:
+        """Returns the wall-clock time since the budget was created."""
         return time.monotonic() - self._start
 
     def fraction_spent(self, steps_done: int) -> float:
-        """Every rank must call this at every step, and gets the same answer."""
+        """Returns the progress, which is 1 or more once the budget is spent.
+
+        In a distributed run every rank must call this at every step, and gets the same answer.
+        """
         if self._steps is not None:
             return steps_done / self._steps
         fraction = self.elapsed_seconds() / self._seconds
@@ -35,7 +42,7 @@ class Budget:
 
 
 def learning_rate(peak: float, fraction_spent: float) -> float:
-    """Rises from a hundredth of the peak, holds it, then falls in a straight line to zero."""
+    """Returns the rate at this point: a linear warm-up, `peak`, and then a linear decay to zero."""
     rising = 0.01 + fraction_spent / _WARM_UP_END
     falling = (1 - fraction_spent) / (1 - _DECAY_START)
     return peak * min(rising, 1.0, falling)

@@ -15,7 +15,7 @@ _FAR = 8.0  # Distances only matter near the edge.
 
 
 def make_shapes(draw: Sampler, count_per_kind: int = 32) -> Tensor:
-    """Returns (6 * count_per_kind, 1, S, S) distances in cells, negative all along the border."""
+    """Returns (6 * count_per_kind, 1, S, S) signed distance maps, negative along their borders."""
     count = count_per_kind
     kinds = [
         _polygons(draw, count),

@@ -17,13 +17,22 @@ _MAX_GRADIENT_NORM = 1.0
 
 
 class BatchShape(NamedTuple):
+    """The number of frame pairs in a batch, and their size in pixels."""
+
     pairs: int
     height: int
     width: int
 
 
 class Trainer:
-    """Trains on each batch shape in turn. On CUDA a step never waits for the device."""
+    """Trains a model with AdamW on rendered scenes. On CUDA a step never synchronises.
+
+    Args:
+        model: The network, on the renderer's device.
+        renderer: The source of the batches.
+        shapes: The batch shapes, which are used in turn.
+        use_graphs: Whether to capture each shape's forward and backward pass in a CUDA graph.
+    """
 
     def __init__(
         self,
@@ -47,6 +56,7 @@ class Trainer:
             self._loss_sum.zero_()
 
     def step(self, learning_rate: float) -> None:
+        """Renders a batch and updates the weights, with gradients averaged over the ranks."""
         self._passes[self.steps % len(self._passes)]()
         if dist.is_initialized():
             dist.all_reduce(self._gradients)
@@ -59,7 +69,7 @@ class Trainer:
         self.steps += 1
 
     def take_mean_loss(self) -> float:
-        """Returns this rank's mean loss since the last call. Waits for the device."""
+        """Returns this rank's mean loss since the last call. On CUDA it synchronises."""
         mean = self._loss_sum.item() / max(self.steps - self._steps_reported, 1)
         self._loss_sum.zero_()
         self._steps_reported = self.steps

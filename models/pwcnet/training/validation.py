@@ -11,7 +11,10 @@ _SPEED_BANDS = {"under 4 px": (0, 4), "4-32 px": (4, 32), "over 32 px": (32, flo
 
 
 class Validation:
-    """Pairs rendered once. Make them larger than any crop: that shows reliance on the borders."""
+    """A fixed set of synthetic pairs, rendered once.
+
+    Make them larger than any training crop, which exposes a model that relies on image borders.
+    """
 
     def __init__(self, renderer: SceneRenderer, shape: BatchShape) -> None:
         scenes = (renderer.render(1, shape.height, shape.width) for _ in range(shape.pairs))

@@ -1,4 +1,4 @@
-"""The forms of arguments that several of the originals take."""
+"""Argument handling that several of the replacements share."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def height_and_width(output_size: IntOrPair) -> tuple[int, int]:
 
 
 def as_scale(value: float) -> Any:
-    """For a module's attribute: TorchScript would not take an int for a float."""
+    """Converts a module's attribute to float, since TorchScript does not accept an int for one."""
     return plain(value) * 1.0
 
 
@@ -27,7 +27,7 @@ def on_device_of(boxes: Tensor, labels: Tensor) -> Tensor:
 
 
 def are_equal(size: int, other: int) -> bool:
-    """Sizes that depend on data, such as those left by a mask, become an assertion in the graph."""
+    """Compares two sizes. Under the compiler it asserts equality, as they may depend on data."""
     if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
         if torch.compiler.is_compiling():
             torch._check(size == other)
@@ -36,7 +36,7 @@ def are_equal(size: int, other: int) -> bool:
 
 
 def at_least_one(size: int) -> int:
-    """Without a branch, which a trace would freeze and a size that depends on data cannot take."""
+    """Returns `max(size, 1)` without a branch, which a trace or a data-dependent size forbids."""
     if not torch.jit.is_scripting():
         if isinstance(size, Tensor):
             return size.clamp(min=1)

@@ -1,4 +1,4 @@
-"""Stands in for the `correlation_package` of FlowNet2 and of NVlabs' PWC-Net."""
+"""A drop-in replacement for the `correlation_package` of FlowNet2 and of NVlabs' PWC-Net."""
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +11,17 @@ __all__ = ["Correlation"]
 
 
 class Correlation(nn.Module):
-    """The mean product over channels and window, as (N, D * D, oH, oW).
+    """FlowNet's correlation layer: the mean product over channels and window, for each shift.
 
-    Shifts are `stride2` pixels apart and reach `max_displacement` pixels at most, so
-    D = 2 * (max_displacement // stride2) + 1. Windows are `stride1` pixels apart.
+    Args:
+        pad_size: The zero padding on each side, in pixels. With `max_displacement` here, and 1 for
+            `kernel_size` and `stride1`, the output has the inputs' height and width.
+        kernel_size: The side of the window, which must be odd. As in the original, the module
+            cannot run with the default of 0.
+        max_displacement: The largest shift, in pixels.
+        stride1: The step between windows, in pixels.
+        stride2: The step between shifts, in pixels.
+        corr_multiply: Must be 1, which selects products.
     """
 
     def __init__(
@@ -45,6 +52,13 @@ class Correlation(nn.Module):
             )
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Correlates two (N, C, H, W) feature maps.
+
+        Returns:
+            An (N, D * D, oH, oW) tensor with `D = 2 * (max_displacement // stride2) + 1`, in which
+            the horizontal shift varies fastest. oH, and likewise oW, is `(H + 2 *
+            (pad_size - max_displacement) - kernel_size) // stride1 + 1`.
+        """
         if self.kernel_size == 0:  # The original's default, with which it cannot run either.
             raise ValueError("kernel_size must be positive and odd, but got 0")
         # Means of means, since the plain sums could overflow float16.
@@ -63,6 +77,7 @@ class Correlation(nn.Module):
         return F.avg_pool2d(costs, self.kernel_size, self.stride1)
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"pad_size={self.pad_size}, kernel_size={self.kernel_size}, "
             f"max_displacement={self.max_displacement}, "

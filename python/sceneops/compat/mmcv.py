@@ -1,4 +1,4 @@
-"""Stands in for `mmcv.ops`."""
+"""Drop-in replacements for the correlation, NMS, RoIAlign and voxel operators of `mmcv.ops`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -28,7 +28,16 @@ __all__ = [
 
 
 class Correlation(nn.Module):
-    """`sceneops.correlation` over a square patch of `max_displacement` steps on each side."""
+    """`sceneops.correlation` as mmcv's module, over a square patch of shifts.
+
+    Args:
+        kernel_size: The size of the window.
+        max_displacement: The number of shifts on each side of zero, along each axis.
+        stride: The step between windows.
+        padding: How far windows reach past each border.
+        dilation: The step between the pixels of a window.
+        dilation_patch: The step between shifts.
+    """
 
     def __init__(
         self,
@@ -51,6 +60,11 @@ class Correlation(nn.Module):
         self.dilation_patch = plain(dilation_patch)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Correlates two (N, C, H, W) feature maps.
+
+        Returns:
+            The (N, D, D, oH, oW) sums of products, where `D = 2 * max_displacement + 1`.
+        """
         return correlation(
             input1,
             input2,
@@ -63,6 +77,7 @@ class Correlation(nn.Module):
         )
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"kernel_size={self.kernel_size}, max_displacement={self.max_displacement}, "
             f"stride={self.stride}, padding={self.padding}, "
@@ -80,11 +95,20 @@ def nms(
     max_num: int = -1,
     iou_thr: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`sceneops.nms`, giving the kept boxes with their scores as (K, 5), and their indices.
+    """Runs `sceneops.nms` with mmcv's arguments and results. On CUDA it synchronises.
 
-    `offset`, 0 or 1, is added to every width and height. A positive `score_threshold` leaves only
-    the scores above it, and a positive `max_num` cuts the result. NumPy boxes give NumPy results.
-    `iou_thr` is the older name of `iou_threshold`.
+    Args:
+        boxes: (N, 4) rows of x1, y1, x2, y2. A NumPy array gives NumPy results.
+        scores: (N,) scores.
+        iou_threshold: The largest IoU that does not suppress. Give either this or `iou_thr`.
+        offset: 0 or 1, which is added to every width and height for the IoU.
+        score_threshold: If it is positive, only boxes that score above it are candidates.
+        max_num: If it is positive, the most boxes to keep.
+        iou_thr: mmcv's older name for `iou_threshold`.
+
+    Returns:
+        `(dets, indices)`, by descending score: (K, 5) rows of a kept box and its score, and the
+        boxes' (K,) int64 indices.
     """
     if iou_threshold is None:
         iou_threshold = iou_thr
@@ -115,7 +139,19 @@ def nms_rotated(
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """`sceneops.nms_rotated`, giving the kept boxes and scores as (K, 6), and their indices."""
+    """Runs `sceneops.nms_rotated` with mmcv's arguments and results. On CUDA it synchronises.
+
+    Args:
+        dets: (N, 5) rows of centre x, centre y, width, height and angle in radians.
+        scores: (N,) scores.
+        iou_threshold: The largest IoU that does not suppress.
+        labels: Optional (N,) labels. With them, a box suppresses only boxes with the same label.
+        clockwise: Whether a positive angle turns clockwise when y points down.
+
+    Returns:
+        `(dets, indices)`, by descending score: (K, 6) rows of a kept box and its score, and the
+        boxes' (K,) int64 indices.
+    """
     if dets.dim() == 1 and dets.numel() == 0:  # What an empty list gives.
         dets = dets.reshape(0, 5)
     kept = _nms.nms_rotated(_clockwise(dets, clockwise), scores, iou_threshold, labels)
@@ -130,11 +166,24 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`nms` or `nms_rotated` within each label of `idxs`. With no `nms_cfg` it only sorts.
+    """Runs `nms` or `nms_rotated` within each class. It cannot be scripted.
 
-    `nms_cfg` holds `type` ("nms" by default, or "nms_rotated") and that function's options. It may
-    also hold `score_threshold` and `max_num`, `class_agnostic`, which overrides the argument, and
-    `split_thr`, which is ignored. TorchScript has no type for such a dictionary.
+    Args:
+        boxes: (N, 4) axis-aligned boxes, or (N, 5) rotated ones.
+        scores: (N,) scores.
+        idxs: (N,) labels, on any device.
+        nms_cfg: A dict with `iou_threshold`, and optionally `type` ("nms" by default, or
+            "nms_rotated"), `score_threshold`, `max_num`, `class_agnostic`, and that type's `offset`
+            or `clockwise`. `split_thr` is ignored. With None, the boxes are only sorted.
+        class_agnostic: Whether to ignore the labels, unless `nms_cfg` says otherwise.
+
+    Returns:
+        `(dets, indices)`, by descending score: the K kept boxes with their scores as a last column,
+        and their (K,) int64 indices.
+
+    Raises:
+        TypeError: `nms_cfg` lacks `iou_threshold`, or has an option that its type does not take.
+        ValueError: The type is neither of the two.
     """
     if nms_cfg is None:
         return _detections(boxes, scores, scores.argsort(descending=True, stable=True))
@@ -168,9 +217,19 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
-    """`sceneops.box_iou_rotated`; with mode "iof", the covered share of each of `bboxes1`.
+    """Computes the overlap of rotated boxes, with mmcv's arguments. It has no gradient.
 
-    Columns past the fifth, such as a score, are ignored.
+    Args:
+        bboxes1: (N, 5) rows of centre x, centre y, width, height and angle in radians. Further
+            columns, such as a score, are ignored.
+        bboxes2: (M, 5) rows of the same kind.
+        mode: "iou" divides the intersection by the union, and "iof" by the area of the box from
+            `bboxes1`.
+        aligned: Whether to compare row i only with row i, which needs M = N.
+        clockwise: Whether a positive angle turns clockwise when y points down.
+
+    Returns:
+        An (N, M) tensor, or (N,) if `aligned`. It is float64 if either input is, and else float32.
     """
     if mode not in ["iou", "iof"]:
         raise ValueError(f"mode must be 'iou' or 'iof', but got '{mode}'")
@@ -200,7 +259,21 @@ def roi_align(
     pool_mode: str = "avg",
     aligned: bool = True,
 ) -> Tensor:
-    """`sceneops.roi_align`, or with `pool_mode` "max" `sceneops.roi_align_max`."""
+    """Runs `sceneops.roi_align` or `sceneops.roi_align_max` with mmcv's arguments.
+
+    Args:
+        input: (N, C, H, W) features.
+        rois: (K, 5) rows of image index, x1, y1, x2, y2.
+        output_size: The number of bins, as an int or a (height, width) pair.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of `input`.
+        sampling_ratio: The number of samples along each side of a bin. With 0, the side's length in
+            pixels, rounded up, is used.
+        pool_mode: "avg" for the mean of a bin's samples, or "max" for their maximum.
+        aligned: Whether pixel centres lie at 0.5, 1.5 and so on, instead of on integers.
+
+    Returns:
+        A (K, C, height, width) tensor in the dtype of `input`.
+    """
     _check_pool_mode(pool_mode)
     height, width = height_and_width(output_size)
     arguments = input, rois, spatial_scale, height, width, sampling_ratio, aligned
@@ -215,10 +288,11 @@ def _check_pool_mode(pool_mode: str) -> None:
 
 
 class RoIAlign(nn.Module):
-    """`roi_align` as a module.
+    """`roi_align` as mmcv's module. The first five arguments are that function's options.
 
-    As in mmcv, `use_torchvision` gives the mean whatever `pool_mode` says, and `out_size` and
-    `sample_num` are the older names of `output_size` and `sampling_ratio`.
+    As in mmcv, `use_torchvision=True` takes the mean whatever `pool_mode` says, though torchvision
+    is not needed. `out_size` and `sample_num` are the older names of `output_size` and
+    `sampling_ratio`. One of `output_size` and `out_size` is required.
     """
 
     def __init__(
@@ -248,6 +322,10 @@ class RoIAlign(nn.Module):
         self.use_torchvision = bool(use_torchvision)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        """Pools (K, 5) RoIs from (N, C, H, W) features, giving (K, C, *output_size).
+
+        Each RoI is a row of image index, x1, y1, x2, y2.
+        """
         mode = "avg" if self.use_torchvision else self.pool_mode
         return roi_align(
             input,
@@ -260,6 +338,7 @@ class RoIAlign(nn.Module):
         )
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
             f"sampling_ratio={self.sampling_ratio}, pool_mode={self.pool_mode}, "
@@ -276,7 +355,20 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-    """`Voxelization` as a function. The limits decide its result's type, so no script takes it."""
+    """Voxelizes one cloud, as `Voxelization` does. It cannot be scripted.
+
+    Args:
+        points: (N, C) rows that start with x, y, z.
+        voxel_size: A voxel's size along x, y and z.
+        coors_range: The grid's bounds, as x_min, y_min, z_min, x_max, y_max, z_max.
+        max_points: The most points that a voxel keeps, or -1 for dynamic mode.
+        max_voxels: The most voxels to keep, or -1 for dynamic mode.
+        deterministic: Ignored, since the result is always deterministic.
+
+    Returns:
+        The `(voxels, coors, num_points)` of `sceneops.voxelize`, or in dynamic mode the (N, 3)
+        coordinates of `sceneops.voxelize_dynamic`.
+    """
     grid = list(plain(voxel_size)), list(plain(coors_range))
     if _is_unlimited(max_points) or _is_unlimited(max_voxels):
         return _voxel.voxelize_dynamic(points, *grid)
@@ -286,7 +378,17 @@ def voxelization(
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
-    """`sceneops.dynamic_scatter`, giving the voxels' features and coordinates."""
+    """Runs `sceneops.dynamic_scatter` with mmcv's arguments and results. On CUDA it synchronises.
+
+    Args:
+        feats: (N, C) features.
+        coors: (N, D) int32 or int64 coordinates. A row with a negative entry is left out.
+        reduce_type: "sum", "mean" or "max".
+
+    Returns:
+        `(voxel_feats, voxel_coors)`, of shapes (M, C) and (M, D), in lexicographic order of the
+        coordinates.
+    """
     voxel_feats, voxel_coors, _, _ = _voxel.dynamic_scatter(feats, coors, reduce_type)
     return voxel_feats, voxel_coors
 

@@ -1,4 +1,4 @@
-"""Stands in for PyTorch3D's `ops.knn_points`, `ops.knn_gather` and `loss.chamfer_distance`."""
+"""Drop-in replacements for PyTorch3D's `knn_points`, `knn_gather` and `chamfer_distance`."""
 
 import math
 from typing import Any, NamedTuple
@@ -18,6 +18,14 @@ Loss = Tensor | tuple[Tensor, Tensor]
 
 
 class KNN(NamedTuple):
+    """The result of `knn_points`, with each point's neighbours from nearest to furthest.
+
+    Attributes:
+        dists: (B, N, K) distances, squared for `norm=2`. Padding is -0.0.
+        idx: (B, N, K) int64 rows of `p2`. Padding is 0.
+        knn: The (B, N, K, D) neighbours themselves if `return_nn` was set, and else None.
+    """
+
     dists: Tensor
     idx: Tensor
     knn: Tensor | None
@@ -35,9 +43,21 @@ def knn_points(
     return_nn: bool = False,
     return_sorted: bool = True,
 ) -> KNN:
-    """`sceneops.knn`, with padding at index 0, and with `return_nn` the neighbours themselves.
+    """Finds the K nearest points in `p2` of each point in `p1`, with `sceneops.knn`.
 
-    The result is always sorted, and `version` has no effect.
+    Args:
+        p1: (B, N, D) query clouds.
+        p2: (B, M, D) clouds to search.
+        lengths1: (B,) numbers of points in the clouds of `p1`. With None, every row is a point.
+        lengths2: The same for `p2`.
+        norm: 2 for the squared Euclidean distance, or 1 for the L1 distance.
+        K: The number of neighbours.
+        version: Ignored. In PyTorch3D it selects a kernel.
+        return_nn: Whether to gather the neighbours' coordinates too.
+        return_sorted: Ignored, since the neighbours are always sorted.
+
+    Returns:
+        The named tuple `KNN(dists, idx, knn)`.
     """
     dists, idx = knn(p1, p2, K, lengths1, lengths2, norm)
     idx = idx.clamp(min=0)
@@ -50,7 +70,16 @@ def knn_points(
 
 
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """The (B, N, K, U) rows `x[b, idx[b, i, k]]`, with zeros where k is past the cloud's length."""
+    """Gathers the features of the neighbours that `knn_points` found.
+
+    Args:
+        x: (B, M, U) features of the clouds that were searched.
+        idx: (B, N, K) int64 rows of `x`.
+        lengths: (B,) numbers of points in the clouds of `x`. With None, each has M.
+
+    Returns:
+        The (B, N, K, U) rows `x[b, idx[b, i, k]]`, with zeros where `k >= lengths[b]`.
+    """
     if x.dim() != 3 or idx.dim() != 3 or not are_equal(x.size(0), idx.size(0)):
         raise ValueError(
             "x and idx must have shapes (B, M, U) and (B, N, K), "
@@ -92,10 +121,31 @@ def chamfer_distance(
     single_directional: bool = False,
     abs_cosine: bool = True,
 ) -> tuple[Loss, Loss | None]:
-    """The Chamfer loss, and with both sets of normals one minus their cosine.
+    """Computes PyTorch3D's Chamfer loss between two batches of clouds.
 
-    `x` and `y` are (B, N, D) tensors or `Pointclouds`. The type of the results depends on the
-    reductions, so it cannot be scripted; scripts call `sceneops.chamfer`.
+    It cannot be scripted, because the reductions decide the type of its results. In TorchScript,
+    use `sceneops.chamfer`. On CUDA it synchronises only to check lengths and weights.
+
+    Args:
+        x: (B, N, D) clouds, or a `Pointclouds`, whose own lengths and normals are then used.
+        y: (B, M, D) clouds, or a `Pointclouds`.
+        x_lengths: (B,) numbers of points in the clouds of `x`. With None, every row is a point.
+        y_lengths: The same for `y`.
+        x_normals: Optional normals, with a row for each point of `x`.
+        y_normals: The same for `y`.
+        weights: Optional (B,) non-negative weights of the pairs of clouds.
+        batch_reduction: "mean", "sum", or None for a loss for each pair of clouds.
+        point_reduction: "mean", "sum", "max" (the Hausdorff distance, which takes no normals), or
+            None for a loss for each point. None needs `batch_reduction=None`.
+        norm: 2 for the squared Euclidean distance, or 1 for the L1 distance.
+        single_directional: Whether to measure only from `x` to `y`, instead of both ways.
+        abs_cosine: Whether opposite normals count as equal.
+
+    Returns:
+        `(loss, loss_normals)`. The second is one minus the cosine between the normals of nearest
+        neighbours. It is None unless both clouds have normals or, as in PyTorch3D, all weights are
+        zero. Each loss is a scalar, or (B,) with no batch reduction. With no point reduction it is
+        a pair of (B, N) and (B, M) tensors, or the first alone if `single_directional`.
     """
     first, second = _clouds("x", x, x_lengths, x_normals), _clouds("y", y, y_lengths, y_normals)
     _check_reductions(batch_reduction, point_reduction, (first.normals, second.normals))
@@ -158,7 +208,7 @@ def _check_reductions(
 
 
 def _check_weights(weights: Tensor, batch: int) -> bool:
-    """Returns whether all are zero. A captured graph does not look at their values."""
+    """Checks the weights and returns whether all are zero. A trace or compiler skips the values."""
     if weights.dim() != 1 or not are_equal(weights.size(0), batch):
         raise ValueError(f"weights must have shape [{batch}], but got {list(weights.shape)}")
     if torch.compiler.is_compiling() or torch.jit.is_tracing():

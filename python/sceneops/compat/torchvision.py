@@ -1,4 +1,4 @@
-"""Stands in for `torchvision.ops`."""
+"""Drop-in replacements for the NMS and RoIAlign operators of `torchvision.ops`."""
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,18 @@ __all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """`sceneops.batched_nms`, with `idxs` on any device.
+    """Performs NMS within each class, with `sceneops.batched_nms`. On CUDA it synchronises.
 
-    Empty boxes may have any shape, and then None will do for the other arguments.
+    As in torchvision, empty `boxes` may have any shape, and the other arguments may then be None.
+
+    Args:
+        boxes: (N, 4) rows of x1, y1, x2, y2.
+        scores: (N,) scores.
+        idxs: (N,) labels, on any device.
+        iou_threshold: The largest IoU that does not suppress.
+
+    Returns:
+        The (K,) int64 indices of the kept boxes, by descending score.
     """
     is_incomplete = scores is None or idxs is None or iou_threshold is None
     if (is_incomplete or boxes.dim() != 2) and boxes.numel() == 0:
@@ -34,9 +43,20 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """`sceneops.roi_align`, with `output_size` an int or a (height, width) pair.
+    """Runs `sceneops.roi_align` with torchvision's arguments.
 
-    `boxes` is (K, 5) with the image's index first, or a list with one (L, 4) tensor for each image.
+    Args:
+        input: (N, C, H, W) features.
+        boxes: (K, 5) rows of image index, x1, y1, x2, y2, or a list with an (L, 4) tensor of x1,
+            y1, x2, y2 for each image.
+        output_size: The number of bins, as an int or a (height, width) pair.
+        spatial_scale: The factor from the boxes' coordinates to pixels of `input`.
+        sampling_ratio: The number of samples along each side of a bin. If it is not positive, the
+            side's length in pixels, rounded up, is used.
+        aligned: Whether pixel centres lie at 0.5, 1.5 and so on, instead of on integers.
+
+    Returns:
+        A (K, C, height, width) tensor in the dtype of `input`.
     """
     height, width = height_and_width(output_size)
     rois = boxes if isinstance(boxes, Tensor) else _numbered(boxes, input)
@@ -60,7 +80,7 @@ torch.fx.wrap("roi_align")  # Its branches depend on its arguments, which FX can
 
 
 class RoIAlign(nn.Module):
-    """`roi_align` as a module."""
+    """`roi_align` as torchvision's module. The arguments are that function's options."""
 
     def __init__(
         self,
@@ -76,11 +96,16 @@ class RoIAlign(nn.Module):
         self.aligned = plain(aligned)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        """Pools K RoIs from (N, C, H, W) features, giving (K, C, height, width).
+
+        `rois` is (K, 5) with the image index first, or a list with an (L, 4) tensor for each image.
+        """
         return roi_align(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )
 
     def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
         return (
             f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
             f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"

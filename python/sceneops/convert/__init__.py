@@ -1,4 +1,4 @@
-"""Frees a saved TorchScript file from torchvision's `nms` and `roi_align`, without loading it."""
+"""Rewrites a TorchScript file to call sceneops instead of torchvision's `nms` and `roi_align`."""
 
 from .conversion import Conversion, convert_file
 

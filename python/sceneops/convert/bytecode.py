@@ -21,7 +21,7 @@ class _Instruction:
 
 
 def rewrite_bytecode(bytecode: bytes) -> bytes:
-    """The pickle with our operators in its tables. Raises `ValueError` if it is malformed."""
+    """Returns the pickle with sceneops' operators in its tables, or raises `ValueError`."""
     instructions = _disassemble(bytecode)
     # Torch spells a string once and then refers to it, so an operator and a constant may share
     # one spelling. Spelling out every use lets them differ.
@@ -51,7 +51,10 @@ def _disassemble(bytecode: bytes) -> list[_Instruction]:
 
 
 def _starts_table_row(steps: list[_Instruction]) -> bool:
-    """Whether these are a name, the empty overload name, a count (not in old files), a tuple."""
+    """Returns whether the instructions build a row of an operator table.
+
+    A row is a name, an empty overload name, an argument count (absent in old files) and a tuple.
+    """
     ending = [step.name for step in steps[2:]]
     return (ending == ["BININT1", "TUPLE3"] or ending[:1] == ["TUPLE2"]) and steps[1].text == ""
 

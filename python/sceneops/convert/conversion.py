@@ -16,22 +16,34 @@ from .writer import AlignedWriter
 
 @dataclass(frozen=True)
 class Conversion:
-    """The torchvision operators that a file called, each with its number of call sites."""
+    """The torchvision operators that a converted file called, with their numbers of call sites.
+
+    Attributes:
+        replaced: The operators whose calls now go to sceneops, such as "torchvision::nms".
+        remaining: Those that sceneops lacks. Unless this is empty, the file still needs
+            torchvision.
+    """
 
     replaced: dict[str, int]
-    """Those whose calls are now to sceneops."""
     remaining: dict[str, int]
-    """Those that sceneops lacks. Unless this is empty, the new file still needs torchvision."""
 
 
 def convert_file(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Conversion:
-    """Writes `source` to `target` with sceneops' `nms` and `roi_align` for torchvision's.
+    """Copies a TorchScript file, replacing torchvision's `nms` and `roi_align` with sceneops' own.
 
-    `source` is only read, and `target` is replaced whole or not at all.
+    Calls to `box_iou_rotated` are replaced too. The model is not loaded, and torchvision is not
+    needed. To load the result in Python, `import sceneops` first.
+
+    Args:
+        source: A file from `torch.jit.save`. It is only read.
+        target: The file to write. A failure leaves any earlier file there as it was.
+
+    Returns:
+        The operators that were replaced, and those that still need torchvision.
 
     Raises:
         ValueError: `source` is not an intact TorchScript archive, or `target` is the same file.
-        OSError: a file cannot be opened or written.
+        OSError: A file cannot be opened or written.
     """
     if would_replace(target, source):
         raise ValueError(f"{os.fspath(target)}: is the input file; name another for the output")

@@ -1,4 +1,4 @@
-"""Which operators are torchvision's, and which of ours stand in for them."""
+"""The torchvision operators that a conversion replaces, and their sceneops equivalents."""
 
 REPLACEMENTS = {
     # Newer torchvision's box_iou names it, so most detectors do, though they never reach the call.
@@ -9,5 +9,6 @@ REPLACEMENTS = {
 
 
 def is_torchvisions(operator: str) -> bool:
+    """Returns whether an operator, named as "namespace::name", belongs to torchvision."""
     # torchvision.io registers its codecs under names of their own.
     return operator.startswith(("torchvision::", "image::", "video_reader::"))

@@ -19,7 +19,7 @@ _SAVE_IT = "save the model with torch.jit.save"
 
 
 class ArchiveError(ValueError):
-    """What is wrong with a file, worded to follow its name."""
+    """A file is not an intact TorchScript archive. The message is worded to follow its name."""
 
 
 def record_name(entry: zipfile.ZipInfo) -> str:
@@ -29,6 +29,7 @@ def record_name(entry: zipfile.ZipInfo) -> str:
 
 @contextmanager
 def open_torchscript(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
+    """Opens a TorchScript archive for the block, or raises `ArchiveError` for any other file."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise ArchiveError("is a folder" if stat.S_ISDIR(mode) else "is not a regular file")
@@ -40,7 +41,7 @@ def open_torchscript(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
 
 
 def read_chunks(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
-    """An entry's content. It is checked, so that damage never gets a fresh, valid checksum."""
+    """Yields an entry's content, checking its CRC so that damage never gets a valid new one."""
     if entry.CRC == 0:  # Saved without a checksum; zipfile skips the check for None.
         entry = copy.copy(entry)
         entry.CRC = None  # type: ignore[assignment]

@@ -14,9 +14,10 @@ _LITERAL_OR_CALL = re.compile(
 
 
 def rewrite_source(source: bytes) -> tuple[bytes, list[str]]:
-    """The new text, and the operator of every `ops.NAMESPACE.NAME(...)` call in the old one.
+    """Returns the rewritten text, and the operator of each `ops.NAMESPACE.NAME(...)` call in it.
 
-    Arguments need no change: torch saves them by position, however the model spelled them.
+    The operators are named as they were before the rewrite. Arguments need no change, because torch
+    saves them by position however the model spelled them.
     """
     operators = []
 

@@ -10,7 +10,7 @@ _PADDING_HEADER = struct.Struct("<2sH")
 
 
 class _CountingStream:
-    """Knows its position even in a pipe. It cannot seek, so zipfile never goes back."""
+    """A stream whose `tell` works even on a pipe. It has no `seek`, so zipfile writes one pass."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -26,7 +26,7 @@ class _CountingStream:
 
 
 class AlignedWriter:
-    """A context that takes entries, and ends the archive when it is left."""
+    """A context manager that writes a zip archive to `stream`, with content aligned to 64 bytes."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = _CountingStream(stream)

@@ -39,19 +39,29 @@ def export_model(
     resize: tuple[int, int] | None = None,
     epsilon: float | None = None,
 ) -> None:
-    """Writes a bundled model as TorchScript (.pt) or as an AOTInductor package (.pt2).
+    """Writes a bundled model as TorchScript or as an AOTInductor package, like `sceneops export`.
 
-    Bad arguments raise `ValueError` or `OSError`. After any failure the file is as it was.
+    A failure leaves any earlier file at `path` as it was.
 
     Args:
         name: "pwcnet", "retinanet" or "pointpillars".
-        weights: A state dict's file. Without one, PWC-Net has the shipped weights, and the others
-            random ones that are the same each time.
+        path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2).
+        weights: A checkpoint file. With None, PWC-Net has the shipped weights, and the other models
+            have random ones from a fixed seed.
         device: "cpu" or "cuda". A package runs only there.
-        size: The height and width of a package's images. TorchScript takes any.
-        batch: The number of images or clouds that a package takes. TorchScript takes any.
-        resize: The shorter side that RetinaNet scales images to, and the limit on the longer one.
-        epsilon: That of RetinaNet's batch norms, for weights that leave it open.
+        size: The (height, width) of a package's images, by default (480, 640). TorchScript takes
+            any size.
+        batch: The number of images or clouds that a package takes. With None it takes one image, or
+            one cloud with no batch dimension. TorchScript takes any number.
+        resize: For RetinaNet, the length to which an image's shorter side is scaled, and the limit
+            on its longer side. The default is (800, 1333).
+        epsilon: For RetinaNet, the epsilon of the batch norms. By default it follows the weights.
+
+    Raises:
+        ValueError: An option or the checkpoint does not suit the model, or the device or a compiler
+            is missing.
+        OSError: A file cannot be read or written.
+        ModuleNotFoundError: The model is RetinaNet, and torchvision is not installed.
     """
     _check_options(name, size, batch, resize, epsilon)
     _check_output(path, weights)
@@ -74,7 +84,7 @@ def build_model(
     resize: tuple[int, int] | None = None,
     epsilon: float | None = None,
 ) -> nn.Module:
-    """The eager model that `export_model` writes, on the CPU."""
+    """Builds the eager model that `export_model` writes for these arguments, on the CPU."""
     state = None if weights is None else read_checkpoint(weights)
     try:
         with torch.random.fork_rng(devices=[]):

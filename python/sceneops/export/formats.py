@@ -1,4 +1,4 @@
-"""Saves any model in one of the two formats, whole or not at all."""
+"""Saves any model as TorchScript or as an AOTInductor package, replacing the file atomically."""
 
 import io
 import os
@@ -25,7 +25,10 @@ _COMPILER_OPTIONS = {
 
 
 def save_torchscript(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Scripts `model`, unless it is TorchScript already, and writes it to `path`."""
+    """Scripts `model`, unless it is TorchScript already, and writes it to `path`.
+
+    A failure leaves any earlier file at `path` as it was.
+    """
     content = io.BytesIO()
     with _torchscript.without_deprecation_warnings():
         _torchscript.save(_torchscript.script(model), content)
@@ -37,11 +40,20 @@ def save_package(
     path: str | os.PathLike[str],
     options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Compiles `program` with AOTInductor, for the device that it is on, and writes it to `path`.
+    """Compiles an exported program with AOTInductor, and writes it as a .pt2 package.
 
-    Under any loader, the package takes inputs of any strides, and raises for one of the wrong
-    shape, dtype or device, or if an operator fails.
-    `options` are Inductor's, as for `torch.compile`.
+    Under any loader, the package accepts inputs of any strides. It raises if an input has the wrong
+    shape, dtype or device, or if an operator fails. Compiling needs a C++ compiler, and for CUDA
+    the toolkit, and can take minutes.
+
+    Args:
+        program: The result of `torch.export.export`, on the device where the package is to run.
+        path: The file to write. A failure leaves any earlier file there as it was.
+        options: Inductor's options, as for `torch.compile`.
+
+    Raises:
+        ValueError: A compiler is missing, or the program was exported with one example tensor for
+            two inputs, which makes it ignore one of them.
     """
     # Late, because they take seconds.
     from torch._inductor import aoti_compile_and_package
@@ -68,7 +80,7 @@ def save_package(
 
 
 def _require_distinct_examples(program: torch.export.ExportedProgram, inputs: list[Input]) -> None:
-    """Given one tensor for two inputs, torch.export reads the last wherever it meant either."""
+    """Refuses one example for two inputs: torch.export would read the last of them for both."""
     examples = [x for x in tree_leaves(program.example_inputs) if isinstance(x, Tensor)]
     readers = {id(example): x for example, x in zip(examples, inputs, strict=False) if x.node.users}
     for example, x in zip(examples, inputs, strict=False):
@@ -80,7 +92,10 @@ def _require_distinct_examples(program: torch.export.ExportedProgram, inputs: li
 
 
 def find_compilers(for_cuda: bool) -> None:
-    """Says what is missing in one line, where Inductor would fail late and at length."""
+    """Raises `ValueError` if there is no C++ compiler or, with `for_cuda`, no CUDA toolkit.
+
+    Inductor would fail much later, with a long message. This also sets `CUDA_HOME` for it.
+    """
     compiler = os.environ.get("CXX", "g++")
     if shutil.which(compiler) is None:
         raise ValueError(f"a .pt2 package needs a C++ compiler, but {compiler} was not found")

@@ -1,6 +1,6 @@
-"""A program's inputs, and the form of them that runner/signature.cpp reads.
+"""Describes a program's inputs in the package metadata that the C++ loader reads.
 
-A package knows neither its inputs' names nor their ranks, nor which of their sizes must agree.
+A package by itself records neither its inputs' names and ranks, nor which sizes must be equal.
 """
 
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class Input:
 
     @property
     def name(self) -> str:
+        """The input's name in the exported graph."""
         return self.node.name
 
     @property
@@ -30,6 +31,7 @@ class Input:
 
 
 def find_inputs(program: torch.export.ExportedProgram) -> list[Input]:
+    """Returns the program's tensor inputs, in the order in which a call passes them."""
     nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     variables: dict[str, str] = {}
 
@@ -50,10 +52,10 @@ def find_inputs(program: torch.export.ExportedProgram) -> list[Input]:
 
 
 def describe_inputs(inputs: list[Input]) -> str:
-    """Such as "points float32 N0 4;image float32|uint8 1 3 64 64"."""
+    """Encodes the inputs as text, such as "points float32 N0 4;image float32|uint8 1 3 64 64"."""
     return ";".join(" ".join([x.name, "|".join(x.dtypes), *x.sizes]) for x in inputs)
 
 
 def _is_image(node: torch.fx.Node) -> bool:
-    """Whether a model takes it as it is, and so would take uint8 in its place."""
+    """Returns whether the input goes straight to a model's range check, so that uint8 suits it."""
     return any(user.target is torch.ops.sceneops._has_unit_range.default for user in node.users)

@@ -1,4 +1,4 @@
-"""Builds the variant of each bundled model that a file of weights belongs to."""
+"""Builds the variant of each bundled model that a state dict belongs to."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +15,7 @@ _RETINANET_ANCHORS_PER_CELL = 9
 
 
 def build_pwcnet(weights: Weights | None) -> nn.Module:
+    """Builds the narrow or the full-width PWC-Net. With None, it has the shipped weights."""
     if weights is None:
         return PWCNet.pretrained()
     model = NarrowPWCNet() if checkpoints.is_narrow(weights) else PWCNet()
@@ -24,6 +25,10 @@ def build_pwcnet(weights: Weights | None) -> nn.Module:
 def build_retinanet(
     weights: Weights | None, resize: tuple[int, int] | None, epsilon: float | None = None
 ) -> RetinaNet:
+    """Builds the RetinaNet whose version and classes match the weights, or a random one for None.
+
+    `resize` and `epsilon` are those of `export_model`.
+    """
     options: dict[str, Any] = {"epsilon": epsilon}
     if resize is not None:
         options["min_size"], options["max_size"] = resize
@@ -38,6 +43,7 @@ def build_retinanet(
 
 
 def build_pointpillars(weights: Weights | None) -> PointPillars:
+    """Builds PointPillars with the encoder that matches the weights, or a random one for None."""
     if weights is None:
         return PointPillars()
     is_dynamic = "voxel_encoder.pfn_layers.0.0.weight" in weights

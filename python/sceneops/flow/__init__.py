@@ -1,6 +1,7 @@
-"""Files, error and pictures for optical flow.
+"""Reads, writes, scores and draws optical flow.
 
-A flow is an (H,W,2) array of (u, v) in pixels, with u pointing right and v down.
+A flow is an (H, W, 2) NumPy array of (u, v) in pixels, with u pointing right and v down. A pixel is
+unknown if a component is NaN or above 1e9 in magnitude; write `UNKNOWN` to mark one.
 """
 
 from .colour import to_colour

@@ -13,10 +13,16 @@ _WHEEL_TURNS = np.array([0, 15, 21, 25, 36, 49, 55]) / 55
 
 
 def to_colour(flow: ArrayLike, max_length: float | None = None) -> NDArray[np.uint8]:
-    """Returns an (H,W,3) RGB picture: white at rest, red for rightwards, black where unknown.
+    """Draws a flow in Middlebury's colours: hue for the direction, and saturation for the length.
 
-    Colours saturate at `max_length` pixels. The default is the 99th percentile of the lengths, so
-    that a few outliers do not bleach the picture.
+    Args:
+        flow: An (H, W, 2) flow in pixels.
+        max_length: The length in pixels at which colours saturate. The default is the 99th
+            percentile of the lengths, so that a few outliers do not wash out the picture.
+
+    Returns:
+        An (H, W, 3) uint8 RGB picture. Right is red, down yellow, left light blue and up violet.
+        Pixels at rest are white, and unknown ones black.
     """
     if max_length is not None and not max_length > 0:
         raise ValueError(f"expected a positive max_length, got {max_length}")

@@ -17,7 +17,12 @@ _VALUE = np.dtype("<f4")
 
 
 def read_flo(path: str | os.PathLike[str]) -> NDArray[np.float32]:
-    """Returns the (H,W,2) flow in a file. Raises `ValueError` if it is not a whole .flo file."""
+    """Reads a Middlebury .flo file as an (H, W, 2) float32 flow.
+
+    Raises:
+        ValueError: The file is not a .flo file, or its length does not match its header.
+        OSError: The file cannot be read.
+    """
     content = Path(path).read_bytes()
     if not content.startswith(_TAG):
         raise ValueError(f"{path}: not a .flo file: expected the tag {_TAG!r}, got {content[:4]!r}")
@@ -36,7 +41,10 @@ def read_flo(path: str | os.PathLike[str]) -> NDArray[np.float32]:
 
 
 def write_flo(path: str | os.PathLike[str], flow: ArrayLike) -> None:
-    """Writes an (H,W,2) flow. A failure leaves any earlier file as it was."""
+    """Writes an (H, W, 2) flow as a Middlebury .flo file, in float32.
+
+    A failure leaves any earlier file at `path` as it was.
+    """
     values = as_flow(flow, "flow").astype(_VALUE)
     height, width, _ = values.shape
     write_whole(path, _HEADER.pack(_TAG, width, height) + values.tobytes())

@@ -23,11 +23,15 @@ _HOT_SHARE = 0.001
 
 
 def read_pair(path1: str | os.PathLike[str], path2: str | os.PathLike[str]) -> tuple[Array, Array]:
-    """Reads two images of one size, upright, with every level and without their alpha channels.
+    """Reads two images of one size as (H, W, 3) float32 RGB frames in 0..1.
 
-    Data of 8, 10, 12 or 14 bits in 16-bit files is stretched to 0..1, alike in both frames. Float
-    and 32-bit images state no range, so theirs must plainly be 0..1, 0..255 or 0..65535.
-    Raises `OSError` if a file cannot be opened, and `ValueError` if it cannot be decoded.
+    The EXIF orientation is applied, the full bit depth is kept, and alpha is dropped. Data of 8,
+    10, 12 or 14 bits in 16-bit files is stretched to 0..1, by the same factor in both frames. Float
+    and 32-bit images state no range, so their values must clearly fill 0..1, 0..255 or 0..65535.
+
+    Raises:
+        ValueError: A file cannot be decoded, or the frames differ in size or in bit depth.
+        OSError: A file cannot be opened.
     """
     images = _read(path1), _read(path2)
     sizes = [f"{samples.shape[1]}x{samples.shape[0]}" for samples, _ in images]
@@ -50,7 +54,11 @@ def read_pair(path1: str | os.PathLike[str], path2: str | os.PathLike[str]) -> t
 
 
 def motorcycle_pair() -> tuple[Array, Array, Array]:
-    """Returns scikit-image's stereo pair and the true flow from the left frame to the right."""
+    """Returns scikit-image's stereo pair as `(left, right, flow)`.
+
+    The frames are (H, W, 3) float32 RGB in 0..1. `flow` is the true (H, W, 2) flow from left to
+    right, with `UNKNOWN` where it was not measured.
+    """
     left, right, disparity = skimage.data.stereo_motorcycle()
     # Whatever its documentation says, points move left and infinity marks an unknown disparity.
     flow = np.stack([-disparity, np.zeros_like(disparity)], axis=2)

@@ -1,4 +1,4 @@
-"""Decodes an image file without losing any of its levels."""
+"""Decodes an image file at its full bit depth."""
 
 import io
 
@@ -16,7 +16,12 @@ Samples = NDArray[np.integer | np.floating]
 
 
 def decode(content: bytes) -> tuple[Samples, int | None]:
-    """Returns upright (H,W,3) RGB or (H,W,1) grey samples, and white if the file states it."""
+    """Decodes the bytes of an image file, and applies its EXIF orientation.
+
+    Returns:
+        `(samples, white)`: (H, W, 3) RGB or (H, W, 1) grey samples, and the value that stands for
+        white, or None if the file does not state it.
+    """
     is_min_white = False  # Pillow heeds this only up to 8 bits.
     if content.startswith(_TIFF_MAGICS):
         with tifffile.TiffFile(io.BytesIO(content)) as tiff:
@@ -55,7 +60,7 @@ def _stated_white(image: Image.Image, content: bytes) -> int:
 
 
 def _check_channels(tiff: tifffile.TiffFile) -> None:
-    """Pillow would give the first of the channels that ImageJ and microscopes store."""
+    """Refuses a multi-channel TIFF, as ImageJ writes, of which Pillow would read one channel."""
     channels = tiff.series[0].sizes.get("channel", 1)
     page = tiff.pages.first
     if page.photometric <= tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel > 2:

@@ -25,6 +25,7 @@ _SIZES = {"cpu": (128, 192), "cuda": (384, 512)}
 
 
 def main(words: list[str] | None = None) -> int:
+    """Runs the check with these command-line arguments, and returns 0 if every file passes."""
     options = _parser().parse_args(words)
     if options.keep is None:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Weights and inputs on which each model gives results worth comparing, with nothing to fetch."""
+"""Synthetic weights and inputs on which each model gives results that are worth comparing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,8 @@ _HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 
 
 @dataclass(frozen=True)
 class Specimen:
+    """One model's test case: how to export it, its input files, and the expected results."""
+
     name: str
     export_options: list[str]
     inputs: list[Path]
@@ -24,7 +26,10 @@ class Specimen:
 
 @torch.no_grad()
 def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -> Specimen:
-    """Writes the inputs and any weights to `folder`."""
+    """Builds a model's test case, and writes its inputs and any weights to `folder`.
+
+    `size` is the images' (height, width). The call reseeds torch's random generators.
+    """
     torch.manual_seed(0)
     sides = [str(side) for side in size]
     if name == "pwcnet":
@@ -59,7 +64,7 @@ def _texture(size: tuple[int, int]) -> Tensor:
 
 
 def _street() -> Tensor:
-    """A (60000, 4) sweep of ground and of clumps on it, with some points out of range."""
+    """Returns a (60000, 4) LiDAR sweep of ground and clusters, with some points out of range."""
     ground = torch.randn(30000, 3) * torch.tensor([15, 10, 0.05]) + torch.tensor([10, 0, -1.7])
     centres = torch.rand(60, 1, 3) * torch.tensor([65, 70, 0]) + torch.tensor([2, -35, -1])
     clumps = centres + 0.4 * torch.randn(60, 500, 3)
@@ -68,7 +73,7 @@ def _street() -> Tensor:
 
 
 def _enliven(model: nn.Module, inputs: list[Tensor]) -> None:
-    """Scales each convolution to the data. As built, a detector's scores all but tie."""
+    """Rescales each convolution to its input. With default weights, all scores nearly tie."""
     unscaled = {}
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):

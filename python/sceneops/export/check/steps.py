@@ -23,13 +23,15 @@ _START = time.monotonic()
 
 @dataclass(frozen=True)
 class Settings:
+    """The device to check on, and the load test's number of threads and of calls per thread."""
+
     device: str
     threads: int
     repeat: int
 
 
 def say(text: str) -> None:
-    """Prints in one piece, so that jobs do not mix their lines."""
+    """Prints with a timestamp and in one write, so that parallel jobs do not mix their lines."""
     head, _, rest = text.rstrip().partition("\n")
     details = textwrap.indent(rest, " " * 8) + "\n" if rest else ""
     sys.stdout.write(f"{time.monotonic() - _START:5.0f} s {head}\n{details}")

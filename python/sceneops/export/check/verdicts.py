@@ -1,4 +1,4 @@
-"""Judges what sceneops-run gave. Each function returns a summary, or raises `CheckFailed`."""
+"""Checks the output of sceneops-run. Each function returns a summary, or raises `CheckFailed`."""
 
 import re
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ _HEAP_SLACK_PER_THREAD = 1 << 20
 
 
 class CheckFailed(Exception):
-    pass
+    """A step of the check failed in an expected way, so its message needs no traceback."""
 
 
 def compare_results(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> str:
-    """Takes a flow, or a batch of one's boxes, scores, labels and count."""
+    """Compares a flow, or one image's or cloud's detections, with eager Python's results."""
     forms = [[(x.dtype, tuple(x.shape)) for x in side] for side in (actual, expected)]
     if forms[0] != forms[1]:
         raise CheckFailed(f"expected the results {forms[1]}, got {forms[0]}")
@@ -31,7 +31,7 @@ def compare_results(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> str
 
 
 def judge_memory(report: str, device: str, threads: int) -> str:
-    """Takes what `sceneops-run --threads` printed."""
+    """Checks for memory growth in the report that `sceneops-run --threads` printed."""
     lines = re.findall(r"^memory (.+): (?:no growth|grew by (\d+) bytes)", report, re.MULTILINE)
     if device == "cuda" and sum("GPU" in kind for kind, _ in lines) != 2:
         raise CheckFailed("the runner did not report the GPU's memory")
@@ -70,7 +70,7 @@ def _compare_detections(actual: Sequence[Tensor], expected: Sequence[Tensor]) ->
 
 
 def _detections(boxes: Tensor, scores: Tensor, labels: Tensor, count: Tensor) -> Tensor:
-    """A row of label, score and box for each."""
+    """Returns a row of label, score and box for each detection, after checking the padding."""
     rows = torch.cat([labels[0, :, None], scores[0, :, None], boxes[0]], dim=1)
     spare = rows[int(count) :]
     if (spare[:, 0] != -1).any() or spare[:, 1:].any():

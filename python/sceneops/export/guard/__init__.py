@@ -27,7 +27,10 @@ _one_at_a_time = threading.Lock()
 def guarding(
     program: ExportedProgram, inputs: list[Input], tries_small_sizes: bool
 ) -> Iterator[None]:
-    """Guards the package that the block compiles from `program`."""
+    """Adds the guard to the package that AOTInductor compiles from `program` inside the block.
+
+    `tries_small_sizes` is that of `find_sizes`.
+    """
     with _one_at_a_time, ExitStack() as stack:
         for x in inputs:
             stack.enter_context(mock.patch.dict(x.node.meta, val=_dense(x.tensor)))
@@ -75,7 +78,7 @@ def _custom_operators(program: ExportedProgram) -> set[Any]:
 
 
 def _dense(tensor: Any) -> torch.Tensor:
-    """The fake tensor, or one without the gaps, overlaps or offset of an example that was a view.
+    """Returns the fake tensor, or a dense one if the example had gaps, overlaps or an offset.
 
     Code that was compiled for an expanded example, say, would read only its first row.
     """
@@ -93,7 +96,7 @@ def _dense(tensor: Any) -> torch.Tensor:
 
 
 def _hint(size: int | torch.SymInt) -> int:
-    """Its value in the example."""
+    """Returns the value that a size has in the example inputs."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 

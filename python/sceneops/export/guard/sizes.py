@@ -1,4 +1,4 @@
-"""Finds the conditions on its inputs' sizes under which a program's compiled code is right."""
+"""Finds the conditions on a program's input sizes under which its compiled code is valid."""
 
 import logging
 from collections.abc import Iterator
@@ -19,23 +19,30 @@ from ..signature import Input
 
 @dataclass(frozen=True)
 class Sizes:
+    """A program's dynamic sizes, and the conditions that the guard must check on them."""
+
     axes: dict[sympy.Symbol, tuple[int, int]]  # A symbol for each input's varying axis.
     variables: dict[sympy.Symbol, sympy.Expr]  # The program's symbols, in terms of those.
     conditions: list[sympy.Basic]  # In an order in which none divides by zero.
 
 
 def expression(size: int | torch.SymInt) -> sympy.Expr:
+    """Returns a static or symbolic size as a SymPy expression."""
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 def find_shape_env(inputs: list[Input]) -> ShapeEnv | None:
-    """None if no size varies."""
+    """Returns the `ShapeEnv` of the inputs' dynamic sizes, or None if all sizes are static."""
     sizes: Iterator[Any] = (size for x in inputs for size in x.tensor.shape)
     return next((size.node.shape_env for size in sizes if expression(size).free_symbols), None)
 
 
 def find_sizes(program: ExportedProgram, inputs: list[Input], tries_small_sizes: bool) -> Sizes:
-    """Without `tries_small_sizes`, sizes of 0 and 1 are taken to be as good as any."""
+    """Collects the ranges, relations and guards that tracing assumed of the inputs' sizes.
+
+    Torch traces only for sizes of 2 or more. With `tries_small_sizes`, 0 and 1 are accepted only if
+    the program also runs at that size on fake tensors. Without, they are accepted untested.
+    """
     shape_env = find_shape_env(inputs)
     if shape_env is None:
         return Sizes({}, {}, [])

@@ -32,6 +32,11 @@ guarded_inputs.write_back();
 
 
 def add_guard(source: str, inputs: list[Input], sizes: Sizes, is_written: list[bool]) -> str:
+    """Returns Inductor's C++ `source` with input checks and error handling added.
+
+    `is_written` says for each input whether the program mutates it. Raises `ValueError` if the
+    source does not have the expected form.
+    """
     # The guard replaces torch's own check, which is off unless the environment asks for it.
     source = _replace(
         source, r"__check_inputs_outputs\(input_handles, output_handles\);", _BEGIN_RUN
