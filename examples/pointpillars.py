@@ -64,7 +64,7 @@ def apparent_columns(values: NDArray[np.float32]) -> int:
     if values.size < 100:  # Too few to tell.
         return KITTI_COLUMNS
     sizes = np.abs(np.nan_to_num(values))
-    ranks = np.searchsorted(np.sort(sizes), sizes)  # These mind neither units nor outliers.
+    ranks = np.searchsorted(np.sort(sizes), sizes)  # Ranks are robust to units and outliers.
     spreads = {
         columns: ranks[: ranks.size // columns * columns].reshape(-1, columns).mean(0).var()
         for columns in range(3, 9)

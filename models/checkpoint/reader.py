@@ -65,7 +65,7 @@ def load_weights(model: _Model, weights: Mapping[str, Tensor]) -> _Model:
             first mismatch instead of hundreds of keys.
     """
     misfit = f"does not fit {type(model).__name__}"
-    # A copy takes the first try, since torch loads whatever fits before it complains.
+    # Try a copy first, since torch loads whatever fits before it raises.
     try:
         missing, unexpected = copy.deepcopy(model).load_state_dict(weights, strict=False)
     except RuntimeError as error:

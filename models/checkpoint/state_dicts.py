@@ -13,7 +13,7 @@ from .torch_save import StoredTensor
 _Path = tuple[str, ...]
 
 # A key of each bundled model and layout. Whatever precedes it is nesting or a prefix.
-_LANDMARKS = (
+_MARKER_KEYS = (
     "pyramid.levels.0.0.conv.weight",
     "conv1a.0.weight",
     "netExtractor.netOne.0.weight",
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     """A tensor, or the settings of the module at `path`."""
 
     path: _Path
-    depth: int  # So many names of the path lead to its container. The rest are its key there.
+    depth: int  # How many names of `path` lead to its container. The rest form its key there.
     value: Any
 
     @property
@@ -53,14 +53,14 @@ def find_state_dict(checkpoint: object, model: nn.Module | None = None) -> dict[
     own = [] if model is None else _flatten(model.state_dict())
     own_keys = [entry.path for entry in own if entry.is_tensor]
     # A key that starts with a wrapper would leave open where the prefix ends.
-    landmarks = [_unwrapped(path) for path in own_keys if path[0] not in _WRAPPERS][:1]
-    models = _find_models(entries, landmarks) or _find_models(
-        entries, [_split(key) for key in _LANDMARKS]
+    markers = [_unwrapped(path) for path in own_keys if path[0] not in _WRAPPERS][:1]
+    models = _find_models(entries, markers) or _find_models(
+        entries, [_split(key) for key in _MARKER_KEYS]
     )
     if models:
         entries = [x for x in _choose(models, own_keys) if not _is_counter(x, own_keys)]
     elif set(own_keys).isdisjoint(entry.path for entry in entries):
-        # Part of a model, or another one: loading will tell.
+        # It is part of a model, or another model. Loading reports any mismatch.
         entries = [x._replace(path=_without_usual_names(x.path)) for x in entries]
     return _to_state_dict(entries, [entry.path for entry in own])
 
@@ -96,14 +96,14 @@ def _flatten(checkpoint: object) -> list[_Entry]:
     return entries
 
 
-def _find_models(entries: list[_Entry], landmarks: list[_Path]) -> list[tuple[_Path, list[_Entry]]]:
+def _find_models(entries: list[_Entry], markers: list[_Path]) -> list[tuple[_Path, list[_Entry]]]:
     """Returns each prefix under which a marker key occurs, with the entries under that prefix."""
     models = []
     for found in entries:
         places = [i for i, name in enumerate(found.path) if name not in _WRAPPERS]
-        for landmark in landmarks:
-            if found.is_tensor and _unwrapped(found.path)[-len(landmark) :] == landmark:
-                size = places[-len(landmark)]
+        for marker in markers:
+            if found.is_tensor and _unwrapped(found.path)[-len(marker) :] == marker:
+                size = places[-len(marker)]
                 members = [
                     x._replace(path=x.path[size:])
                     for x in entries
@@ -121,11 +121,11 @@ def _choose(models: list[tuple[_Path, list[_Entry]]], own_keys: list[_Path]) -> 
     The name comes first so that a complete moving average is not taken for a model that lacks a
     key.
     """
-    spell = _speller(own_keys)
+    own_path = _path_matcher(own_keys)
     ranks = [
         (
             not _without_usual_names(prefix),
-            len({spell(x.path) for x in members if x.is_tensor}.intersection(own_keys)),
+            len({own_path(x.path) for x in members if x.is_tensor}.intersection(own_keys)),
         )
         for prefix, members in models
     ]
@@ -143,18 +143,18 @@ def _is_counter(entry: _Entry, own_keys: list[_Path]) -> bool:
     return is_number and len(entry.path) == 1 and entry.path not in own_keys
 
 
-def _speller(own: list[_Path]) -> Callable[[_Path], _Path]:
+def _path_matcher(own: list[_Path]) -> Callable[[_Path], _Path]:
     """Returns a function that rewrites a path to have the same wrapper names as the model's key."""
     spellings = {_unwrapped(path): path for path in own} | {path: path for path in own}
     return lambda path: spellings.get(path, spellings.get(_unwrapped(path), _unwrapped(path)))
 
 
 def _to_state_dict(entries: list[_Entry], own: list[_Path]) -> dict[str, Any]:
-    spell = _speller(own)
+    own_path = _path_matcher(own)
     weights: Any = OrderedDict()
     weights._metadata = {}
     for entry in entries:
-        key = ".".join(spell(entry.path))
+        key = ".".join(own_path(entry.path))
         if not entry.is_tensor:
             weights._metadata[key] = {settings.KEY: entry.value}
         elif weights.setdefault(key, entry.value) is not entry.value:

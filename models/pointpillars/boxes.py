@@ -21,7 +21,7 @@ def anchors_at(indices: Tensor, rows: int, columns: int, point_range: list[float
     y = point_range[1] + (cell // columns + 0.5) * ((point_range[4] - point_range[1]) / rows)
     # z, dx, dy and dz of a pedestrian, a cyclist and a car.
     shapes = [[-0.6, 0.8, 0.6, 1.73], [-0.6, 1.76, 0.6, 1.73], [-1.78, 3.9, 1.6, 1.56]]
-    # Selecting among numbers needs no copy from the host.
+    # torch.where on scalars avoids the host-to-device copy that a lookup table would need.
     size = kind // 2
     values = [
         torch.where(size == 0, shapes[0][i], torch.where(size == 1, shapes[1][i], shapes[2][i]))
@@ -54,18 +54,18 @@ def _by_anchor(maps: Tensor, values: int) -> Tensor:
     return maps.permute(0, 2, 3, 1).reshape(maps.size(0), anchors, values)
 
 
-def _take(values: Tensor, rows: Tensor) -> Tensor:
+def _gather_rows(values: Tensor, rows: Tensor) -> Tensor:
     """Gathers (B, K) rows of (B, N, C) values, in float32 at least: half types are too coarse."""
     taken = values.gather(1, rows[:, :, None].expand(-1, -1, values.size(2)))
     return taken.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def _falling(values: Tensor) -> Tensor:
+def _argsort_descending(values: Tensor) -> Tensor:
     # Unlike topk, a stable sort settles ties in the same way on every device.
     return values.sort(dim=1, descending=True, stable=True)[1]
 
 
-def _suppress(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+def _nms_mask(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """Runs rotated NMS per class on (B, K, 7) boxes, giving a mask like the (B, C, K) scores."""
     footprints = torch.cat([boxes[..., :2], boxes[..., 3:5], boxes[..., 6:]], dim=-1)
     footprints = footprints[:, None].expand(-1, scores.size(1), -1, -1).flatten(0, 2)
@@ -89,28 +89,28 @@ def detect(
     """
     classes = 3
     logits = _by_anchor(maps[0], classes)
-    best = _falling(logits.amax(dim=2).nan_to_num(nan=-math.inf))[:, :candidates]
+    best = _argsort_descending(logits.amax(dim=2).nan_to_num(nan=-math.inf))[:, :candidates]
     anchors = anchors_at(best, maps[0].size(2), maps[0].size(3), point_range)
-    boxes = decode(_take(_by_anchor(maps[1], 7), best), anchors)
+    boxes = decode(_gather_rows(_by_anchor(maps[1], 7), best), anchors)
 
-    scores = _take(logits, best).sigmoid().nan_to_num(nan=0.0).transpose(1, 2).contiguous()
+    scores = _gather_rows(logits, best).sigmoid().nan_to_num(nan=0.0).transpose(1, 2).contiguous()
     # A score below the threshold may stay in, since it suppresses only lower ones.
-    is_kept = _suppress(boxes, scores, nms_threshold) & (scores > score_threshold)
+    is_kept = _nms_mask(boxes, scores, nms_threshold) & (scores > score_threshold)
     scores = scores.masked_fill(~is_kept, -1).flatten(1)
     total = is_kept.flatten(1).sum(dim=1)
 
-    pairs = _falling(scores)[:, :max_detections]
-    is_spare = scores.gather(1, pairs) < 0
+    pairs = _argsort_descending(scores)[:, :max_detections]
+    is_padding = scores.gather(1, pairs) < 0
     # As in mmdetection3d, results are in class order unless some had to be cut.
     class_rank = (pairs // best.size(1) * (total <= max_detections)[:, None]).masked_fill(
-        is_spare, classes
+        is_padding, classes
     )
-    pairs = pairs.gather(1, _falling(-class_rank))
+    pairs = pairs.gather(1, _argsort_descending(-class_rank))
 
-    boxes = face(boxes, _take(_by_anchor(maps[2], 2), best))
+    boxes = face(boxes, _gather_rows(_by_anchor(maps[2], 2), best))
     return (
-        _take(boxes, pairs % best.size(1)).masked_fill(is_spare[:, :, None], 0),
-        scores.gather(1, pairs).masked_fill(is_spare, 0),
-        (pairs // best.size(1)).masked_fill(is_spare, -1),
+        _gather_rows(boxes, pairs % best.size(1)).masked_fill(is_padding[:, :, None], 0),
+        scores.gather(1, pairs).masked_fill(is_padding, 0),
+        (pairs // best.size(1)).masked_fill(is_padding, -1),
         total.clamp(max=max_detections),
     )

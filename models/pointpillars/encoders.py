@@ -120,7 +120,7 @@ class PillarLayer(nn.Module):
 
     def forward(self, pillars: Tensor) -> Tensor:
         """Maps (M, P, 10) decorated points to (M, 64) pillar features."""
-        # Spare slots take part in the statistics and the maximum, as trained weights expect.
+        # Padded slots take part in the batch statistics and the maximum, as trained weights expect.
         slots = self.linear(pillars)
         return self.norm(slots.flatten(0, 1)).view_as(slots).amax(dim=1).relu()
 
@@ -150,7 +150,7 @@ class HardEncoder(nn.Module):
         voxels, cells, num_points, _, _ = voxelize_padded(
             clouds, self.voxel_size, self.point_range, self.max_points, max_pillars
         )
-        # A sweep fills few of the rows, and spare ones would count in the statistics.
+        # Drop the padded rows, which are the majority and would count in the batch statistics.
         cloud, row = num_points.nonzero().unbind(1)
         voxels, cells, num_points = voxels[cloud, row], cells[cloud, row], num_points[cloud, row]
         centres = cell_centres(cells, voxels, self.voxel_size, self.point_range)

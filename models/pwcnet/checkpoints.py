@@ -93,5 +93,5 @@ def _sniklaus_layers() -> dict[str, str]:
 
 
 NVLABS = Layout(_nvlabs_layers(), mask_threshold=0.9999, unused_layers=("deconv2",))
-# It keeps samples above 0.999, and `warp` those at or above its threshold: take the next float32.
+# sniklaus keeps weights > 0.999 and `warp` keeps those >= its threshold, so use the next float32.
 SNIKLAUS = Layout(_sniklaus_layers(), mask_threshold=0.999 + 2**-24)

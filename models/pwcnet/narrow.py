@@ -33,7 +33,7 @@ _PYRAMID_WIDTHS = (32, 48, 64, 96, 96, 96)
 _DECODER_WIDTHS = (96, 96, 64, 48, 32)
 _CONTEXT_WIDTHS = (96, 96, 96, 64, 48, 32)
 _APPEARANCE_CHANNELS = 32
-_RELIEF_CHANNELS = 7
+_HIGH_PASS_CHANNELS = 7
 
 
 class NarrowPWCNet(nn.Module):
@@ -57,7 +57,7 @@ class NarrowPWCNet(nn.Module):
             nn.Conv2d(width, _APPEARANCE_CHANNELS, 1) for width in reversed(_PYRAMID_WIDTHS[1:])
         )
         self.decoder = FlowDecoder(
-            COST_CHANNELS + _RELIEF_CHANNELS + _APPEARANCE_CHANNELS, _DECODER_WIDTHS
+            COST_CHANNELS + _HIGH_PASS_CHANNELS + _APPEARANCE_CHANNELS, _DECODER_WIDTHS
         )
         self.context = ContextNetwork(self.decoder.outputs, _CONTEXT_WIDTHS)
         # Adam moves each of a head's thousands of weights at the full rate; undamped, one step
@@ -105,7 +105,7 @@ class NarrowPWCNet(nn.Module):
             flow = resize_flow(flow.detach() if detach_levels else flow, features1)
             cost = self._cosines(features1, features2, flow)
             appearance = project(features1)
-            inputs = concatenate([appearance, cost, _relief(flow)], like=appearance)
+            inputs = concatenate([appearance, cost, _high_pass(flow)], like=appearance)
             update, hidden = self.decoder(inputs)
             flow = flow + widen(update) * self.update_gain
             flows.append(flow)
@@ -180,7 +180,7 @@ def _unit_rms(features: Tensor) -> Tensor:
     return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + 1e-5)).type_as(features)
 
 
-def _relief(flow: Tensor) -> Tensor:
+def _high_pass(flow: Tensor) -> Tensor:
     """Returns the flow minus its local mean at three scales, padded to seven channels.
 
     The decoder sees this instead of the flow, so what it learns holds at any overall speed.

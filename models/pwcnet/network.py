@@ -25,7 +25,7 @@ from .resizing import resize_flow, stack_frames
 _PYRAMID_WIDTHS = (16, 32, 64, 96, 128, 196)
 _DECODER_WIDTHS = (128, 128, 96, 64, 32)
 _CONTEXT_WIDTHS = (128, 128, 128, 96, 64, 32)
-_FLOW_UNIT = 20.0  # The decoders count flow in this many frame pixels.
+_FLOW_UNIT = 20.0  # The decoders predict the flow in frame pixels divided by this.
 
 
 class _Level(nn.Module):

@@ -21,7 +21,7 @@ def best_candidates(logits: Tensor, anchors: list[Tensor], limit: int) -> tuple[
         `(rows, scores)`: the (B, K) indices of the anchors that hold those pairs, and their
         (B, K, C) scores. A pair that was not selected scores -inf.
     """
-    # The best pairs lie within as many best anchors, so only this pass reads every logit.
+    # The top-k pairs all belong to the top-k anchors, so only this pass reads every logit.
     peaks = logits.amax(dim=2).nan_to_num(nan=-math.inf)
     rows, scores = [], []
     start = 0

@@ -88,11 +88,14 @@ def fscore(dist1: Tensor, dist2: Tensor, threshold: float = 0.001) -> tuple[Tens
     Returns:
         `(fscore, precision, recall)`, each (B,) float32, with no gradient.
     """
-    precision, recall = _share(dist1 < threshold, dist1), _share(dist2 < threshold, dist2)
+    precision, recall = (
+        _matched_fraction(dist1 < threshold, dist1),
+        _matched_fraction(dist2 < threshold, dist2),
+    )
     return (2 * precision * recall / (precision + recall)).nan_to_num(nan=0.0), precision, recall
 
 
-def _share(is_matched: Tensor, dist: Tensor) -> Tensor:
+def _matched_fraction(is_matched: Tensor, dist: Tensor) -> Tensor:
     is_point = ~(dist.signbit() & (dist == 0))
     return (is_matched & is_point).sum(dim=1).float() / is_point.sum(dim=1).clamp(min=1)
 
@@ -118,7 +121,7 @@ class _FixedDimensionChamfer(nn.Module):
         Raises:
             AssertionError: An input has another rank or another D.
         """
-        # An AssertionError, as the original raises. Tracing would only warn about the comparison.
+        # The original raises AssertionError too. A trace skips the check, which would only warn.
         if not torch.jit.is_tracing() and (input1.dim() != 3 or input1.size(2) != self.dims):
             raise AssertionError(
                 f"input1 must have shape (B, N, {self.dims}), but got {list(input1.shape)}"

@@ -15,7 +15,7 @@ def _as_list(value: IntOrPair) -> list[int]:
         return value
     if isinstance(value, tuple):
         return list(value)
-    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
         if getattr(value, "ndim", 0) > 0 or isinstance(value, range):
             return list(value)  # type: ignore[call-overload]
     return [value, value]

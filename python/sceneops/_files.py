@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-# Writers that finished leave gaps among the numbers of the hidden files.
+# Temporary files are numbered, and finished writers leave gaps. The search for leftovers stops
+# after this many unused numbers.
 _LONGEST_GAP = 16
 
 
@@ -82,7 +83,7 @@ def _stage(folder: Path) -> tuple[Path, int]:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         except FileExistsError:
             continue
-        # Where a file system has no locks, nobody can take the file for a leftover either.
+        # Without file locks nobody removes leftovers either, so the file is safe unlocked.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         if _is_at(descriptor, path):  # Another writer may have removed it before the lock.

@@ -63,7 +63,7 @@ class SparseDenseGrid(Reconstruction):
         self.embedding_dim = int(embedding_dim)
         self.grid_dim = int(grid_dim)
         self.num_cells_per_grid = self.grid_dim**3
-        self._place(1.0, [0.0, 0.0, 0.0], 0)
+        self._set_geometry(1.0, [0.0, 0.0, 0.0], 0)
         self.engine = ASHEngine(3, num_embeddings, device, key_dtype)
         shape = num_embeddings, self.num_cells_per_grid, embedding_dim
         self.embeddings = nn.Parameter(torch.zeros(shape, device=device))
@@ -78,7 +78,7 @@ class SparseDenseGrid(Reconstruction):
         _refuse_transforms([name])
         super().__setattr__(name, value)
 
-    def _place(self, cell_size: float, origin: list[float], extent: int) -> None:
+    def _set_geometry(self, cell_size: float, origin: list[float], extent: int) -> None:
         """Sets the geometry. `extent` is a bounded grid's `sparse_grid_dim`, and else 0."""
         torch.ops.sceneops._check_grid_blocks(
             torch.empty(0, 3), self.grid_dim, torch.int32, 0, cell_size, origin, extent
@@ -100,7 +100,7 @@ class SparseDenseGrid(Reconstruction):
     @property
     def cell_coords(self) -> Tensor:
         """The (M, 3) int32 x, y, z of each cell within its block, with x varying fastest."""
-        return _box([self.grid_dim] * 3, self.device).int()
+        return _dense_coords([self.grid_dim] * 3, self.device).int()
 
     @torch.jit.export
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
@@ -253,7 +253,7 @@ class SparseDenseGrid(Reconstruction):
         return 0 if self.grow or torch.jit.is_tracing() else self.capacity
 
     def _allocate(self, blocks: Tensor) -> Blocks:
-        # Whatever may run out of memory comes before the insert.
+        # Allocate these before the insert, so that running out of memory leaves the map unchanged.
         cell_coords, cell_indices = self.cell_coords[None], self.cell_indices[None]
         self._check_geometry()
         return blocks[:, None], cell_coords, self._assign(blocks)[:, None], cell_indices
@@ -299,9 +299,9 @@ class SparseDenseGrid(Reconstruction):
                 apart, which is from 2^22 cells on. Call `double()` on the grid first.
         """
         cells = (grid_coords.long() * self.grid_dim + cell_coords).reshape(-1, 3)
-        return self._rounded_to_world(cells)
+        return self._cells_to_world(cells)
 
-    def _rounded_to_world(self, cells: Tensor) -> Tensor:
+    def _cells_to_world(self, cells: Tensor) -> Tensor:
         positions: Tensor = torch.ops.sceneops.grid_cell_to_world(
             cells, self._position_dtype(), self.cell_size, self.origin
         )
@@ -320,7 +320,7 @@ class SparseDenseGrid(Reconstruction):
         low = torch.where(live, blocks, blocks.amax()).amin(0)
         high = torch.where(live, blocks, blocks.amin()).amax(0) + 1
         box = torch.stack([low, high]) * live.any()
-        corners = self._rounded_to_world(box * self.grid_dim)
+        corners = self._cells_to_world(box * self.grid_dim)
         return corners[0], corners[1]
 
     @torch.jit.export
@@ -375,7 +375,7 @@ class _PlacedGrid(SparseDenseGrid):
         On CUDA the call may synchronise.
         """
         if not x.is_floating_point():
-            return self._rounded_to_world(x.reshape(-1, 3)).view_as(x)
+            return self._cells_to_world(x.reshape(-1, 3)).view_as(x)
         scaled = x.to(torch.promote_types(x.dtype, self._least_position_dtype())) * self.cell_size
         return scaled + torch.tensor(self.origin, dtype=scaled.dtype, device=x.device)
 
@@ -416,7 +416,7 @@ class UnBoundedSparseDenseGrid(_PlacedGrid):
         super().__init__(
             in_dim, num_embeddings, embedding_dim, grid_dim, device, key_dtype, grow=grow
         )
-        self._place(float(cell_size), self.origin, 0)
+        self._set_geometry(float(cell_size), self.origin, 0)
         self.bbox_min = None
         self.bbox_max = None
 
@@ -480,7 +480,7 @@ class BoundedSparseDenseGrid(_PlacedGrid):
         self.sparse_grid_dim = int(sparse_grid_dim)
         self.far_corner = high.tolist()
         cell_size = float(((high - low) / (self.sparse_grid_dim * self.grid_dim - 1)).min())
-        self._place(cell_size, low.tolist(), self.sparse_grid_dim)
+        self._set_geometry(cell_size, low.tolist(), self.sparse_grid_dim)
 
     @property
     def bbox_min(self) -> Tensor:
@@ -500,7 +500,7 @@ class BoundedSparseDenseGrid(_PlacedGrid):
     def _extents(self) -> list[int]:
         sides = [self.far_corner[axis] - self.origin[axis] for axis in range(3)]
         steps = self.sparse_grid_dim * self.grid_dim - 1
-        # The slack is for sides that differ only by rounding; the cap keeps within int64.
+        # 1e-3 absorbs rounding between sides that should be equal, and 4e18 fits an int64.
         last_cells = [math.ceil(min(side / min(sides) * steps - 1e-3, 4e18)) for side in sides]
         return [last // self.grid_dim + 1 for last in last_cells]
 
@@ -512,7 +512,7 @@ class BoundedSparseDenseGrid(_PlacedGrid):
             RuntimeError: The blocks do not fit, and the grid does not grow. None is allocated.
         """
         extents = self._extents()
-        # Listing the blocks takes time and memory, so whatever refuses them comes first.
+        # Check the capacity first, since listing the blocks takes time and memory.
         count = float(extents[0]) * extents[1] * extents[2]
         if count > self.capacity and not self.grow:
             raise RuntimeError(
@@ -520,7 +520,7 @@ class BoundedSparseDenseGrid(_PlacedGrid):
                 f"{extents[0]} x {extents[1]} x {extents[2]} blocks"
             )
         self.reserve(int(min(count, 4e18)))
-        blocks = _box(extents, self.device).to(self.engine.stored_keys.dtype)
+        blocks = _dense_coords(extents, self.device).to(self.engine.stored_keys.dtype)
         self._assign(blocks)
 
 
@@ -543,7 +543,7 @@ def _corner(name: str, given: Tensor | Sequence[float] | None, default: float) -
     return corner.flatten().to(torch.promote_types(corner.dtype, torch.float32))
 
 
-def _box(sides: list[int], device: torch.device) -> Tensor:
+def _dense_coords(sides: list[int], device: torch.device) -> Tensor:
     """Returns all integer (x, y, z) from 0 up to `sides`, exclusive, with x varying fastest."""
     width, height, depth = sides
     index = torch.arange(width * height * depth, device=device)

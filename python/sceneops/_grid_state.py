@@ -50,7 +50,7 @@ class GridState(ASHModule):
         return [self.embeddings]
 
     def _stored_geometry(self) -> Tensor:
-        if not torch.jit.is_scripting():  # As an attribute it takes a microsecond.
+        if not torch.jit.is_scripting():  # Saves a microsecond in nn.Module.__getattr__.
             held: dict[str, Any] = self._buffers
             return held["geometry"]
         return self.geometry
@@ -71,6 +71,6 @@ class GridState(ASHModule):
             except (RuntimeError, TypeError, ValueError) as error:
                 load.refuse(str(error))
         elif "embeddings" in entries and not is_sealed(entries.get("engine.meta")):
-            # Format version 1 does not tell.
+            # Format version 1 does not record the geometry, so assume this grid's.
             device = getattr(entries["embeddings"], "device", self.device)
             load.state_dict[f"{load.prefix}geometry"] = self._geometry_bits(device)

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 import sceneops._library  # noqa: F401 - defines the operators.
 
 FORMAT_VERSION = 2
-# What `meta` starts with. ops/hash/table.h says why.
+# The first word of `meta`: a magic number plus the version. Averaging the buffers destroys it.
 SEALED_VERSION = (0x5CE9E0B5 << 32) + FORMAT_VERSION
 # A state dict holds these, so the names are part of the format.
 BUFFERS = ("slots", "stored_keys", "live", "heap", "meta")
-# The compact form, which is format version 1: torch-ash's entries, to which ours add the version.
+# The compact form, which is format version 1: torch-ash's entries, plus a version entry.
 PACKED_VERSION = 1
 PACKED = ("_heap", "_keys", "_indices", "_size")
 VERSION = "_version"

@@ -102,7 +102,7 @@ class HashMap(ASHModule):
 
     is_single: Final[bool]
     is_list: Final[bool]
-    _has_stale_rows = True  # An insert writes them all anyway.
+    _has_stale_rows = True  # Erasing need not zero rows, since an insert overwrites them.
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class HashMap(ASHModule):
 
     def _rows(self) -> list[Tensor]:
         if not torch.jit.is_scripting():
-            held: dict[str, Any] = self._buffers  # Far quicker, beside a short kernel.
+            held: dict[str, Any] = self._buffers  # Avoids the slow nn.Module.__getattr__.
             return [held[name] for name in self.row_names]
         storage: list[Tensor] = []
         for name, rows in self.named_buffers():
@@ -214,7 +214,7 @@ class HashMap(ASHModule):
         keys, indices, values = self.entries()
         return (keys, indices, values) if return_indices else (keys, values)
 
-    # TorchScript compiles one form of the values alone, and must be left to infer these types.
+    # No return annotations below: TorchScript compiles only one form of the values, and infers it.
 
     @torch.jit.export
     def lookup(self, keys: Tensor):  # type: ignore[no-untyped-def]

@@ -15,7 +15,7 @@ from sceneops._hash_rows import RowsOfOwner, announce_resize, erasable, prepare_
 
 Device = torch.device | str | int
 
-# Looked up once, since a small call is mostly the host's time.
+# Looked up once, since host overhead dominates a small call.
 _hash_find = torch.ops.sceneops.hash_find
 _hash_insert = torch.ops.sceneops.hash_insert_
 _hash_erase = torch.ops.sceneops.hash_erase_
@@ -48,7 +48,7 @@ class ASHEngine(nn.Module):
     live: Tensor
     heap: Tensor
     meta: Tensor
-    # Those of the container that holds the engine, if any.
+    # The value tensors of the container that owns this engine, if any.
     rows: list[Tensor] = RowsOfOwner()  # type: ignore[assignment]
     __jit_ignored_attributes__ = ["_owner"]  # noqa: RUF012
     _version = checkpoints.FORMAT_VERSION
@@ -69,7 +69,7 @@ class ASHEngine(nn.Module):
         self.dim = int(dim)
         self.grow = bool(grow)
         self.rows = None  # type: ignore[assignment]
-        self.deviation = 0.0  # Of the rows that growth adds.
+        self.deviation = 0.0  # The standard deviation of the random rows that growth adds.
         self.has_stale_rows = False  # Whether the container erases keys without zeroing rows.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -181,7 +181,7 @@ class ASHEngine(nn.Module):
     @torch.jit.export
     def size(self) -> int:
         """Returns the number of keys. On CUDA it synchronises."""
-        return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
+        return _to_int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[0])
 
     @torch.jit.export
     def failed_inserts(self) -> int:
@@ -190,7 +190,7 @@ class ASHEngine(nn.Module):
         Those are inserts with `check=False`, and those that a CUDA graph replays. On CUDA this call
         synchronises.
         """
-        return _number(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
+        return _to_int(torch.ops.sceneops.hash_counts(self.stored_keys, self.meta)[1])
 
     @torch.jit.export
     def keys(self) -> Tensor:
@@ -217,7 +217,7 @@ class ASHEngine(nn.Module):
             RuntimeError: The map is corrupt.
         """
         size = torch.ops.sceneops.hash_verify(*self._state())
-        if int(size) < 0:  # TorchScript would delete a call whose result has no use.
+        if int(size) < 0:  # Uses the result, or TorchScript would drop the call as dead code.
             raise RuntimeError("the map is corrupt")
 
     @torch.jit.export
@@ -259,7 +259,7 @@ class ASHEngine(nn.Module):
         change. On CUDA the call synchronises.
         """
         query = self.moved(keys)
-        return _number(
+        return _to_int(
             torch.ops.sceneops.hash_capacity_for(self.slots, self.stored_keys, self.meta, query)
         )
 
@@ -267,7 +267,7 @@ class ASHEngine(nn.Module):
         """Returns `tensor` on the map's device, without a copy if it is there already."""
         if not isinstance(tensor, Tensor):
             raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
-        return _beside(tensor, self._state()[0])
+        return _to_device_of(tensor, self._state()[0])
 
     def compact_state_dict(self) -> dict[str, Tensor]:
         """Returns a snapshot of the map in torch-ash's format, which `load_state_dict` accepts.
@@ -281,7 +281,7 @@ class ASHEngine(nn.Module):
         """Lists the key width, capacity and key dtype for `print(module)`."""
         return f"dim={self.dim}, capacity={self.capacity}, key_dtype={self.stored_keys.dtype}"
 
-    # A container calls these with its rows. Each is one operator, and so atomic.
+    # A container calls these with its rows. Each calls one operator, and so is atomic.
 
     def _insert_values(
         self, keys: Tensor, values: list[Tensor], rows: list[Tensor], check: bool
@@ -347,13 +347,13 @@ class ASHEngine(nn.Module):
 
     def _state(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         if not torch.jit.is_scripting():
-            # As attributes these take a microsecond each, which shows beside a short kernel.
+            # nn.Module.__getattr__ takes a microsecond each, which matters beside a short kernel.
             held: dict[str, Any] = self._buffers
             return held["slots"], held["stored_keys"], held["live"], held["heap"], held["meta"]
         return self.slots, self.stored_keys, self.live, self.heap, self.meta
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # A container loads its engine together with its rows, and so before torch comes to it.
+        # A container has already loaded its engine, together with its rows.
         if self.__dict__.pop(LOADED_BY_OWNER, False):
             return
         load = Load(state_dict, prefix, *rest)
@@ -397,14 +397,14 @@ class ASHEngine(nn.Module):
             announce_resize(self)
 
 
-def _number(scalar: Tensor) -> int:
+def _to_int(scalar: Tensor) -> int:
     if not torch.jit.is_scripting() and torch.jit.is_tracing():
-        # As a traced size is, it stays live.
+        # Keep it a tensor, as a traced size is, so that the trace does not record a constant.
         return scalar.cpu()  # type: ignore[return-value]
     return int(scalar)
 
 
-def _beside(tensor: Tensor, other: Tensor) -> Tensor:
+def _to_device_of(tensor: Tensor, other: Tensor) -> Tensor:
     # A trace records the device of any move, even of one that does nothing.
     return tensor if tensor.device == other.device else tensor.to(other.device)
 
@@ -413,7 +413,7 @@ def converted(keys: Tensor, stored: Tensor) -> Tensor:
     """Moves keys to the device of `stored`, and warns if the operator will convert their dtype."""
     if keys.dtype != stored.dtype and not torch.compiler.is_compiling():
         warnings.warn("keys are converted to the map's key_dtype", stacklevel=3)
-    return _beside(keys, stored)
+    return _to_device_of(keys, stored)
 
 
 def paired(

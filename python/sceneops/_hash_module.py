@@ -31,7 +31,7 @@ class ASHModule(nn.Module):
         engine: ASHEngine
     row_names: list[str]
     _version = FORMAT_VERSION
-    # For the engine's attributes of these names.
+    # Subclasses override these, which become the engine's `deviation` and `has_stale_rows`.
     _deviation = 0.0
     _has_stale_rows = False
 
@@ -107,7 +107,7 @@ class ASHModule(nn.Module):
         """Inserts the keys, and gives their indices."""
         if self.grow:
             return self.engine._insert_growing(keys, [], self._rows(), check)[0]
-        if not torch.jit.is_scripting():  # As an attribute it takes a microsecond.
+        if not torch.jit.is_scripting():  # Saves a microsecond in nn.Module.__getattr__.
             engine: Any = self._modules["engine"]
             return engine.assign(keys, check)[0]
         return self.engine.assign(keys, check)[0]
@@ -155,6 +155,6 @@ class ASHModule(nn.Module):
         else:
             loaded = [entries[name].detach().to(own) for name, own in rows.items()]
             engine._take(load, state, list(rows.values()), loaded)
-            # Torch then copies them onto themselves, and so not over what another thread has added.
+            # Makes torch's own copy a no-op, so it cannot overwrite rows added by another thread.
             load.state_dict.update({load.prefix + name: own for name, own in rows.items()})
         return True

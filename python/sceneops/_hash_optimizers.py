@@ -20,7 +20,7 @@ import sceneops._library  # noqa: F401 - It defines the operators.
 
 _ops = torch.ops.sceneops
 _optimizers: "weakref.WeakValueDictionary[int, Optimizer]" = weakref.WeakValueDictionary()
-# For each LBFGS, the shapes and versions that its last step left.
+# For each LBFGS, its parameters' shapes and version counters after its last step.
 _left_by_lbfgs: "weakref.WeakKeyDictionary[Optimizer, Any]" = weakref.WeakKeyDictionary()
 
 
@@ -37,7 +37,7 @@ def attach_optimizers(keys: Tensor, storage: list[Tensor]) -> None:
 def _state_with_rows(optimizer: Optimizer | None, parameter: Tensor) -> list[Tensor]:
     state = dict(getattr(optimizer, "state", {}).get(parameter, {}))
     if parameter.dim() == 2:
-        state.pop("col_var", None)  # Adafactor's one row for all.
+        state.pop("col_var", None)  # Adafactor shares this one row among all rows.
     return [x for x in state.values() if type(x) is Tensor and x.dim() == parameter.dim()]
 
 
@@ -57,7 +57,7 @@ def _start_new_rows(optimizer: Optimizer, group: dict[str, Any], parameter: Tens
         state["sum"].masked_fill_(state["sum"] == 0, group["initial_accumulator_value"])
 
 
-def _marks(optimizer: Optimizer) -> list[tuple[torch.Size, int]]:
+def _shapes_and_versions(optimizer: Optimizer) -> list[tuple[torch.Size, int]]:
     return [(parameter.shape, parameter._version) for _, parameter in _parameters(optimizer)]
 
 
@@ -78,8 +78,8 @@ def _begin(optimizer: Optimizer, arguments: Any, options: Any) -> tuple[Any, Any
     ]
     for group, parameter in parameters:
         _start_new_rows(optimizer, group, parameter)
-    # Its history is flat and cannot follow rows, so it starts again.
-    if optimizer in _left_by_lbfgs and _left_by_lbfgs[optimizer] != _marks(optimizer):
+    # LBFGS keeps a flattened history that cannot follow rows, so reset it if they have changed.
+    if optimizer in _left_by_lbfgs and _left_by_lbfgs[optimizer] != _shapes_and_versions(optimizer):
         optimizer.state.clear()
         optimizer._numel_cache = None  # type: ignore[attr-defined]
     return (held, options) if parameters else None
@@ -89,15 +89,15 @@ def _end(optimizer: Optimizer) -> None:
     for _, parameter in _parameters(optimizer):
         _ops._optimizer_attach(parameter, _state_with_rows(optimizer, parameter))
     if isinstance(optimizer, LBFGS):
-        _left_by_lbfgs[optimizer] = _marks(optimizer)
+        _left_by_lbfgs[optimizer] = _shapes_and_versions(optimizer)
 
 
 def _has_learned_rows() -> bool:
     return bool(_ops._optimizer_parameters())
 
 
-# torch.compiler.assume_constant_result, which would import the compiler. So a compiled step has no
-# break in its graph unless there is a map to train.
+# This is torch.compiler.assume_constant_result, without importing Dynamo. It spares a compiled
+# optimizer step a graph break unless there is a map to train.
 _has_learned_rows._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _begin_uncompiled, _end_uncompiled = torch._disable_dynamo(_begin), torch._disable_dynamo(_end)
 

@@ -60,44 +60,43 @@ def _compare(wrapper: Any, engines: dict[str, Any], is_broadcast: bool) -> None:
                 )
 
 
-# These compare only where the wrapper has all ranks meet anyway, so that they add no deadlock.
+# These hooks compare only where DDP runs a collective anyway, so that they cannot add a deadlock.
 
 
 @torch._disable_dynamo
 def _before_forward(wrapper: Any, *_: Any) -> None:
     if wrapper.will_sync_module_buffers() and not wrapper._join_config.enable:
-        _compare(wrapper, _broadcast(wrapper, wrapper.module), True)
+        _compare(wrapper, _broadcast_engines(wrapper, wrapper.module), True)
 
 
 @torch._disable_dynamo
 def _after_forward(wrapper: Any, _: Any, results: Any) -> None:
     def before_reducing(_: Any) -> None:
-        if (
-            torch.autograd._is_checkpoint_valid()
-        ):  # Not under `autograd.grad`, which reduces nothing.
-            _compare(wrapper, _trained(wrapper, wrapper.module), False)
+        # False under `autograd.grad`, for which DDP reduces no gradients.
+        if torch.autograd._is_checkpoint_valid():
+            _compare(wrapper, _trained_engines(wrapper, wrapper.module), False)
 
     outputs = [x for x in tree_leaves(results) if isinstance(x, Tensor) and x.grad_fn is not None]
     if outputs and wrapper.require_backward_grad_sync and not wrapper._join_config.enable:
         torch.autograd.graph.register_multi_grad_hook(outputs, before_reducing, mode="any")
 
 
-def _broadcast(wrapper: Any, model: nn.Module) -> dict[str, Any]:
+def _broadcast_engines(wrapper: Any, model: nn.Module) -> dict[str, Any]:
     engines, ignored = _engines(model), wrapper.parameters_to_ignore
     return {name: x for name, x in engines.items() if f"{name}.live".lstrip(".") not in ignored}
 
 
-def _trained(wrapper: Any, model: nn.Module) -> dict[str, Any]:
+def _trained_engines(wrapper: Any, model: nn.Module) -> dict[str, Any]:
     """Returns the engines whose rows have gradients that DDP reduces. The others may differ."""
     reduced = {id(parameter) for parameter in wrapper._module_parameters if parameter.requires_grad}
     return {
         name: engine
         for name, engine in _engines(model).items()
-        if any(id(rows) in reduced for rows in _rows_beside(model, name, engine))
+        if any(id(rows) in reduced for rows in _container_rows(model, name, engine))
     }
 
 
-def _rows_beside(model: nn.Module, name: str, engine: Any) -> list[Tensor]:
+def _container_rows(model: nn.Module, name: str, engine: Any) -> list[Tensor]:
     container = model.get_submodule(name.rpartition(".")[0])
     holders = [container, *(x for x in container.children() if isinstance(x, nn.Embedding))]
     parameters = [x for holder in holders for x in holder.parameters(recurse=False)]
@@ -110,7 +109,7 @@ def _constructor_arguments() -> dict[str, Any]:
     return next((dict(x.f_locals) for x in frames if "init_sync" in x.f_code.co_varnames), {})
 
 
-def _watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+def _hook_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     if not (isinstance(parent, DistributedDataParallel) and name == "module" and child is not None):
         return
     if not _engines(child):
@@ -118,9 +117,10 @@ def _watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     parent.register_forward_pre_hook(_before_forward)
     parent.register_forward_hook(_after_forward)
     given = _constructor_arguments()
-    if given.get("init_sync"):  # It is about to overwrite every rank's state with that of rank 0.
-        overwritten = _trained if given.get("broadcast_buffers") is False else _broadcast
+    if given.get("init_sync"):  # DDP is about to overwrite every rank's state with rank 0's.
+        skips_buffers = given.get("broadcast_buffers") is False
+        overwritten = _trained_engines if skips_buffers else _broadcast_engines
         _compare(parent, overwritten(parent, child), True)
 
 
-register_module_module_registration_hook(_watch)
+register_module_module_registration_hook(_hook_ddp)

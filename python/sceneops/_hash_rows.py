@@ -61,7 +61,7 @@ def _touch(engine: Any) -> None:
     owner = engine._owner
     for tensors in (engine._buffers, *((owner.parameters, owner.buffers) if owner else ())):
         for name, tensor in list(tensors.items())[:1]:
-            tensors.update([(name, None), (name, tensor)])  # One step, for other threads.
+            tensors.update([(name, None), (name, tensor)])  # Atomic under the GIL.
 
 
 _touch_outside_the_graph = torch._disable_dynamo(_touch)

@@ -34,7 +34,7 @@ def call_with_live_numbers(
             return f"[{', '.join(spelled(each, kind) for each in value)}]"
         if value is None or isinstance(value, str):
             return repr(value)
-        # TorchScript would optimise float(size) into the int, which fits no schema.
+        # TorchScript would optimise float(size) to the int itself, which a float schema refuses.
         values.append(value.double() if kind is float and isinstance(value, Tensor) else value)
         name = f"value{len(values) - 1}"
         return name if kind is None else f"{kind.__name__}({name})"

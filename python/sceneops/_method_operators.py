@@ -1,4 +1,4 @@
-"""The containers' operators that take numbers, which may be NumPy values, tensors or traced sizes.
+"""Wraps the containers' operators so that a number may be a NumPy value, tensor or traced size.
 
 `takes_numbers` does this for functions, but TorchScript cannot compile a method that it wraps.
 """
@@ -22,13 +22,13 @@ def _plain_number(value: Any) -> Any:
 
 
 def _for_script(value: Any) -> Any:
-    if isinstance(value, torch.dtype):  # TorchScript knows it by its number.
+    if isinstance(value, torch.dtype):  # TorchScript represents a dtype as an int.
         return torch.ops.prim.dtype(torch.empty(0, dtype=value))
     return value
 
 
 def _operator(name: str) -> Callable[..., Any]:
-    """It takes its arguments by position. To TorchScript it is the operator itself."""
+    """Wraps an operator for positional calls. TorchScript compiles it as the operator itself."""
     operator = getattr(torch.ops.sceneops, name)
     declared = {entry.name: str(entry.type) for entry in operator.default._schema.arguments}
     types = {name: _NUMBER_TYPES[kind] for name, kind in declared.items() if kind in _NUMBER_TYPES}
@@ -45,7 +45,7 @@ def _operator(name: str) -> Callable[..., Any]:
                 return call_with_live_numbers(operator, given, types)
         return operator(*arguments)
 
-    # The compiler keeps its graphs, and its limit on their number, with the code object.
+    # Dynamo caches graphs and counts recompilations per code object, so each needs its own.
     call.__code__ = call.__code__.replace(co_name=name)
     _register_builtin(call, f"sceneops::{name}")
     return call

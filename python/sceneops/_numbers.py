@@ -53,7 +53,7 @@ def plain(value: Any) -> Any:
     if not isinstance(value, (Tensor, np.ndarray, np.generic)):
         return value
     if is_dynamo_compiling():
-        from sceneops._guarded_numbers import guarded_values  # It imports the compiler.
+        from sceneops._guarded_numbers import guarded_values  # Late: it imports Dynamo.
 
         return guarded_values(value if isinstance(value, Tensor) else torch.as_tensor(value))
     return value.tolist()
@@ -118,14 +118,14 @@ def _wrapped(function: Callable[..., Any], is_scriptable: bool) -> Any:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
-            # No loop here: at a graph break inside one, the compiler would skip this frame.
+            # No loop here: a graph break inside a loop makes Dynamo skip the whole frame.
             in_order, by_name = _plain_arguments(numbers, args, kwargs)
             return function(*in_order, **by_name)
         if is_scriptable and _is_tracing():
             return traced(*args, **kwargs)
         return function(*args, **kwargs)
 
-    # The compiler keeps its graphs, and its limit on their number, with the code object.
+    # Dynamo caches graphs and counts recompilations per code object, so each needs its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)
     call.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
     return functools.wraps(function)(call)

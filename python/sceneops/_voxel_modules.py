@@ -29,7 +29,7 @@ def cells_along_axes(voxel_size: list[float], point_range: list[float]) -> Tenso
         return ((high - low) / torch.tensor(voxel_size, dtype=dtype, device="cpu")).double()
 
     no_points = torch.empty(0, 3, dtype=torch.float64, device="cpu")
-    voxelize_dynamic(no_points, voxel_size, point_range)  # Checks the two.
+    voxelize_dynamic(no_points, voxel_size, point_range)  # Validates both arguments.
     narrow, wide = cells_in(torch.float32), cells_in(torch.float64)
     return (torch.where((narrow - wide).abs() < 0.1, narrow, wide) + 0.5).long()
 
@@ -77,7 +77,7 @@ class Voxelization(nn.Module):
         self.grid_size = cells_along_axes(self.voxel_size, self.point_cloud_range)
         self.pcd_shape = [1, int(self.grid_size[1]), int(self.grid_size[0])]
 
-    # TorchScript compiles one branch alone, and must be left to infer the type of its result.
+    # No return annotation: TorchScript compiles only one branch, and infers the type from it.
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         """Voxelizes one (N, C) cloud, whose rows start with x, y, z.
 

@@ -174,7 +174,7 @@ def _inspect_machine() -> Machine:
         import torch
     except (ImportError, OSError):
         return Machine()
-    # torch tells of a driver that is too old only by a warning.
+    # torch reports a driver that is too old only with a warning.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         gpus, why_no_gpu = [], ""

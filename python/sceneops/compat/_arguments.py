@@ -28,7 +28,7 @@ def on_device_of(boxes: Tensor, labels: Tensor) -> Tensor:
 
 def are_equal(size: int, other: int) -> bool:
     """Compares two sizes. Under the compiler it asserts equality, as they may depend on data."""
-    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
         if torch.compiler.is_compiling():
             torch._check(size == other)
             return True

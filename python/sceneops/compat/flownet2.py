@@ -61,7 +61,7 @@ class Correlation(nn.Module):
         """
         if self.kernel_size == 0:  # The original's default, with which it cannot run either.
             raise ValueError("kernel_size must be positive and odd, but got 0")
-        # Means of means, since the plain sums could overflow float16.
+        # Average over channels and then over the window, since one sum could overflow float16.
         costs = cost_volume(input1, input2, self.max_displacement // self.stride2, self.stride2)
         padding = self.pad_size - self.max_displacement
         if self.kernel_size == 1 and self.stride1 == 1 and padding == 0:

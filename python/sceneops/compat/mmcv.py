@@ -119,9 +119,11 @@ def nms(
     is_numpy = not isinstance(boxes, Tensor)
     if not torch.jit.is_scripting():
         boxes, scores = _as_tensor(boxes), _as_tensor(scores)
-    kept = _select(_grown(boxes, offset), scores, None, iou_threshold, score_threshold, max_num)
+    kept = _select(
+        _add_offset(boxes, offset), scores, None, iou_threshold, score_threshold, max_num
+    )
     dets, kept = _detections(boxes, scores, kept)
-    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a lone test.
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
         if is_numpy:
             return dets.detach().numpy(), kept.numpy()  # type: ignore[return-value]
     return dets, kept
@@ -154,7 +156,7 @@ def nms_rotated(
     """
     if dets.dim() == 1 and dets.numel() == 0:  # What an empty list gives.
         dets = dets.reshape(0, 5)
-    kept = _nms.nms_rotated(_clockwise(dets, clockwise), scores, iou_threshold, labels)
+    kept = _nms.nms_rotated(_to_clockwise(dets, clockwise), scores, iou_threshold, labels)
     return _detections(dets, scores, kept)
 
 
@@ -196,9 +198,9 @@ def batched_nms(
 
     kind = options.pop("type", "nms")
     if kind in ("nms", nms):
-        boxes_seen = _grown(boxes, options.pop("offset", 0))
+        boxes_seen = _add_offset(boxes, options.pop("offset", 0))
     elif kind in ("nms_rotated", nms_rotated):
-        boxes_seen = _clockwise(boxes, options.pop("clockwise", True))
+        boxes_seen = _to_clockwise(boxes, options.pop("clockwise", True))
     else:
         raise ValueError(f"nms_cfg['type'] must be 'nms' or 'nms_rotated', but got {kind!r}")
     if "iou_threshold" not in options:
@@ -233,7 +235,7 @@ def box_iou_rotated(
     """
     if mode not in ["iou", "iof"]:
         raise ValueError(f"mode must be 'iou' or 'iof', but got '{mode}'")
-    bboxes1, bboxes2 = _clockwise(bboxes1, clockwise), _clockwise(bboxes2, clockwise)
+    bboxes1, bboxes2 = _to_clockwise(bboxes1, clockwise), _to_clockwise(bboxes2, clockwise)
     if bboxes1.dtype != bboxes2.dtype:
         dtype = torch.promote_types(bboxes1.dtype, bboxes2.dtype)
         bboxes1, bboxes2 = bboxes1.to(dtype), bboxes2.to(dtype)
@@ -246,7 +248,7 @@ def box_iou_rotated(
     area1, area2 = first[:, 2] * first[:, 3], second[:, 2] * second[:, 3]
     area1 = area1 if aligned else area1[:, None]
     iof = torch.where(iou > 0, iou / (1 + iou) * (1 + area2 / area1), iou)
-    return _like_widened(iof.clamp(max=1), bboxes1)
+    return _to_compute_dtype(iof.clamp(max=1), bboxes1)
 
 
 @takes_numbers
@@ -394,25 +396,25 @@ def dynamic_scatter(
 
 
 def _is_unlimited(limit: int) -> bool:
-    # A limit that a trace follows is handed on, and the operator refuses it should it become -1.
+    # A traced limit counts as a real one. If it is -1 in a later run, the operator raises.
     return not (torch.jit.is_tracing() and isinstance(limit, Tensor)) and limit == UNLIMITED
 
 
-def _like_widened(values: Tensor, boxes: Tensor) -> Tensor:
+def _to_compute_dtype(values: Tensor, boxes: Tensor) -> Tensor:
     return values.to(torch.promote_types(boxes.dtype, torch.float32))
 
 
 @takes_numbers
-def _grown(boxes: Tensor, offset: int) -> Tensor:
+def _add_offset(boxes: Tensor, offset: int) -> Tensor:
     if offset not in [0, 1]:
         raise ValueError(f"offset must be 0 or 1, but got {offset}")
     if offset == 0:
         return boxes
-    return torch.cat([boxes[..., :2], _like_widened(boxes[..., 2:], boxes) + 1], -1)
+    return torch.cat([boxes[..., :2], _to_compute_dtype(boxes[..., 2:], boxes) + 1], -1)
 
 
 @takes_numbers
-def _clockwise(boxes: Tensor, is_clockwise: bool) -> Tensor:
+def _to_clockwise(boxes: Tensor, is_clockwise: bool) -> Tensor:
     """The five columns of a rotated box, with the angle as sceneops takes it."""
     return boxes[..., :5] if is_clockwise else torch.cat([boxes[..., :4], -boxes[..., 4:5]], -1)
 

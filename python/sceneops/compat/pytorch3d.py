@@ -88,14 +88,14 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     if lengths is not None and not (lengths.dim() == 1 and are_equal(lengths.size(0), x.size(0))):
         raise ValueError(f"lengths must have shape [{x.size(0)}], but got {list(lengths.shape)}")
     padded = F.pad(x, [0, 0, 0, at_least_one(x.size(1)) - x.size(1)])
-    gathered = _rows_at(padded, idx.flatten(1))
+    gathered = _gather_rows(padded, idx.flatten(1))
     gathered = gathered.view(idx.size(0), idx.size(1), idx.size(2), x.size(2))
     ranks = torch.arange(idx.size(2), device=x.device)
-    is_spare = (ranks >= x.size(1))[None] if lengths is None else ranks >= lengths[:, None]
-    return gathered.masked_fill(is_spare[:, None, :, None], 0)
+    is_padding = (ranks >= x.size(1))[None] if lengths is None else ranks >= lengths[:, None]
+    return gathered.masked_fill(is_padding[:, None, :, None], 0)
 
 
-def _rows_at(values: Tensor, idx: Tensor) -> Tensor:
+def _gather_rows(values: Tensor, idx: Tensor) -> Tensor:
     # Unlike indexing, this refuses a negative index, and has a repeatable gradient on the CPU.
     return values.gather(1, idx[:, :, None].expand(-1, -1, values.size(2)))
 
@@ -222,15 +222,15 @@ def _check_weights(weights: Tensor, batch: int) -> bool:
 def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -> Tensor:
     assert own.normals is not None
     assert other.normals is not None
-    # A point with no neighbour meets a normal of zeros.
-    met = _rows_at(F.pad(other.normals, (0, 0, 1, 0)), idx + 1)
+    # A point with no neighbour (index -1) is paired with a zero normal.
+    matched = _gather_rows(F.pad(other.normals, (0, 0, 1, 0)), idx + 1)
     # A half type could not hold the sum of the terms.
     wide = torch.promote_types(own.normals.dtype, torch.float32)
-    normals, met = own.normals.to(wide).masked_fill((idx < 0)[..., None], 0), met.to(wide)
+    normals, matched = own.normals.to(wide).masked_fill((idx < 0)[..., None], 0), matched.to(wide)
     # A pair that is not finite gives NaN, but must not reach the gradients of the other pairs.
-    is_void = ~(normals.isfinite() & met.isfinite()).all(dim=2, keepdim=True)
-    pair = normals.masked_fill(is_void, 0), met.masked_fill(is_void, 0)
-    cosines = F.cosine_similarity(*pair, dim=2, eps=1e-6).masked_fill(is_void[..., 0], math.nan)
+    is_invalid = ~(normals.isfinite() & matched.isfinite()).all(dim=2, keepdim=True)
+    pair = normals.masked_fill(is_invalid, 0), matched.masked_fill(is_invalid, 0)
+    cosines = F.cosine_similarity(*pair, dim=2, eps=1e-6).masked_fill(is_invalid[..., 0], math.nan)
     terms = 1 - (cosines.abs() if abs_cosine else cosines)
     if own.lengths is None:
         return terms
@@ -239,8 +239,8 @@ def _normal_terms(own: _Clouds, other: _Clouds, idx: Tensor, abs_cosine: bool) -
 
 
 def _reduce_points(values: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
-    if reduction == "max":  # The last zero stands for a cloud of no points.
-        return F.pad(values, (0, 1)).max(dim=1).values + 0.0  # A loss of zero has no sign.
+    if reduction == "max":  # The padded zero is the maximum of an empty cloud.
+        return F.pad(values, (0, 1)).max(dim=1).values + 0.0  # Turns -0.0 into 0.0.
     if reduction == "sum":
         return values.sum(dim=1)
     count = at_least_one(values.size(1)) if lengths is None else lengths.clamp(min=1)

@@ -59,11 +59,11 @@ def roi_align(
         A (K, C, height, width) tensor in the dtype of `input`.
     """
     height, width = height_and_width(output_size)
-    rois = boxes if isinstance(boxes, Tensor) else _numbered(boxes, input)
+    rois = boxes if isinstance(boxes, Tensor) else _boxes_to_rois(boxes, input)
     return _roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
 
 
-def _numbered(boxes_of_images: list[Tensor], input: Tensor) -> Tensor:
+def _boxes_to_rois(boxes_of_images: list[Tensor], input: Tensor) -> Tensor:
     if len(boxes_of_images) == 0:
         return input.new_empty((0, 5))
     rois = []

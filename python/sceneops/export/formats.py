@@ -55,7 +55,7 @@ def save_package(
         ValueError: A compiler is missing, or the program was exported with one example tensor for
             two inputs, which makes it ignore one of them.
     """
-    # Late, because they take seconds.
+    # Imported late, because these imports take seconds.
     from torch._inductor import aoti_compile_and_package
 
     from .guard import guarding

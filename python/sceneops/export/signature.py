@@ -16,8 +16,8 @@ class Input:
     """A tensor that a package takes."""
 
     node: torch.fx.Node
-    dtypes: list[str]  # Its own, and then uint8 if it is an image.
-    sizes: list[str]  # One that may vary is a name, the same wherever the sizes must be equal.
+    dtypes: list[str]  # The exported dtype, followed by uint8 if the input is an image.
+    sizes: list[str]  # Numbers, or names for dynamic sizes. Sizes that must be equal share one.
 
     @property
     def name(self) -> str:

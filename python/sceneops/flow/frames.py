@@ -14,11 +14,11 @@ from .images import decode
 Array = NDArray[np.float32]
 
 _WHITE_16 = 65535
-# Cameras put samples of so many bits into 16-bit files as they are.
+# The sensor bit depths that cameras store unscaled in 16-bit files.
 _SENSOR_BITS = (8, 10, 12, 14, 16)
-# Two frames of one scene are closer than this in brightness.
+# Two frames of one scene differ in mean brightness by less than this factor.
 _MOST_GAIN = 8
-# So many of a frame's samples may be hot pixels, which say nothing of its range.
+# This fraction of a frame's samples may be hot pixels, which are ignored in finding its range.
 _HOT_SHARE = 0.001
 
 
@@ -85,7 +85,7 @@ def _to_frame(samples: Array, white: int) -> Array:
 
 
 def _highest(values: Array) -> float:
-    lit = values[values > 0]  # Else small things on a black ground would pass for hot pixels.
+    lit = values[values > 0]  # Else small objects on black would count as hot pixels.
     return float(np.quantile(lit, 1 - _HOT_SHARE, method="inverted_cdf")) if lit.size else 0
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..bundled import build_model
 
-# The greatest change that each last layer makes to its bias: enough to detect, too little to tie.
+# How far each head's output may move from its bias: enough for detections, without saturating.
 _HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 0.5}
 
 
@@ -48,7 +48,7 @@ def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         if name != "pwcnet":
-            _enliven(model, inputs)
+            _calibrate(model, inputs)
             weights = folder / f"{name}-weights.pth"
             torch.save(model.state_dict(), weights)
             options += ["--weights", str(weights)]
@@ -72,7 +72,7 @@ def _street() -> Tensor:
     return torch.cat([positions, torch.rand(len(positions), 1)], dim=1)
 
 
-def _enliven(model: nn.Module, inputs: list[Tensor]) -> None:
+def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:
     """Rescales each convolution to its input. With default weights, all scores nearly tie."""
     unscaled = {}
     for name, layer in model.named_modules():

@@ -37,7 +37,7 @@ def guarding(
         sizes = find_sizes(program, inputs, tries_small_sizes)
         shape_env = find_shape_env(inputs)
         if shape_env is not None:
-            # What Inductor assumes to choose its kernels must not bind the program's next package.
+            # Guards that Inductor adds while compiling must not carry over to a later package.
             stack.enter_context(mock.patch.object(shape_env, "guards", list(shape_env.guards)))
 
         operators = _custom_operators(program) - _side_effectful_functions
