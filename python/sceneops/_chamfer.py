@@ -6,6 +6,16 @@ from torch import Tensor, nn
 import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops._numbers import takes_numbers
 
+__all__ = [
+    "chamfer",
+    "chamfer_2DDist",
+    "chamfer_3DDist",
+    "chamfer_5DDist",
+    "chamfer_6DDist",
+    "fscore",
+    "knn",
+]
+
 
 @takes_numbers
 def chamfer(

@@ -5,6 +5,14 @@ from torch import Tensor, nn
 
 from sceneops._numbers import plain, takes_numbers
 
+__all__ = [
+    "SpatialCorrelationSampler",
+    "correlation",
+    "cost_volume",
+    "spatial_correlation_sample",
+    "warp",
+]
+
 # One value for both axes, or (height, width).
 IntOrPair = int | tuple[int, int] | list[int]
 

@@ -6,6 +6,8 @@ from torch import Tensor
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
 from sceneops._numbers import takes_numbers
 
+__all__ = ["batched_nms", "box_iou_rotated", "nms", "nms_padded", "nms_rotated"]
+
 
 @takes_numbers
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from sceneops._numbers import takes_numbers
 
+__all__ = ["roi_align", "roi_align_max"]
+
 
 @takes_numbers
 def roi_align(

@@ -8,6 +8,18 @@ from torch import Tensor
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
 from sceneops._numbers import takes_numbers
 
+__all__ = [
+    "Grouping",
+    "dynamic_scatter",
+    "gather_voxels",
+    "group_points",
+    "reduce_groups",
+    "scatter_pillars",
+    "voxelize",
+    "voxelize_dynamic",
+    "voxelize_padded",
+]
+
 
 @takes_numbers
 def voxelize_dynamic(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
