@@ -11,14 +11,9 @@ from torch.jit._builtins import _register_builtin
 
 import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops._live_numbers import call_with_live_numbers, holds_tensor
-from sceneops._numbers import plain
+from sceneops._numbers import NumberParameter, plain_argument
 
 _NUMBER_TYPES = {"int": int, "float": float, "Optional[float]": float, "bool": bool}
-
-
-def _plain_number(value: Any) -> Any:
-    value = plain(value)
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _for_script(value: Any) -> Any:
@@ -32,12 +27,12 @@ def _operator(name: str) -> Callable[..., Any]:
     operator = getattr(torch.ops.sceneops, name)
     declared = {entry.name: str(entry.type) for entry in operator.default._schema.arguments}
     types = {name: _NUMBER_TYPES[kind] for name, kind in declared.items() if kind in _NUMBER_TYPES}
-    are_numbers = [name in types for name in declared]
+    numbers = [NumberParameter(types[x], is_list=False) if x in types else None for x in declared]
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            pairs = zip(arguments, are_numbers, strict=False)
-            return operator(*[_plain_number(x) if is_number else x for x, is_number in pairs])
+            pairs = zip(arguments, numbers, strict=False)
+            return operator(*[plain_argument(value, number) for value, number in pairs])
         if torch._C._is_tracing():
             given = dict(zip(declared, arguments, strict=False))
             if any(holds_tensor(given.get(name)) for name in types):

@@ -22,8 +22,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class _Number(NamedTuple):
-    """A parameter that takes a number, or with `is_list` possibly several."""
+class NumberParameter(NamedTuple):
+    """A parameter that takes one number of this type or, with `is_list`, a list of them too."""
 
     type: type
     is_list: bool
@@ -76,14 +76,18 @@ def _types_in(annotation: Any) -> Iterator[Any]:
         yield from _types_in(argument)
 
 
-def _number_of(parameter: inspect.Parameter) -> _Number | None:
+def _number_of(parameter: inspect.Parameter) -> NumberParameter | None:
     types = list(_types_in(parameter.annotation))
     found = [kind for kind in (float, int, bool) if kind in types]
     is_list = list in types or Iterable in types
-    return _Number(found[0], is_list) if found else None
+    return NumberParameter(found[0], is_list) if found else None
 
 
-def _plain_argument(value: Any, number: _Number | None) -> Any:
+def plain_argument(value: Any, number: NumberParameter | None) -> Any:
+    """Converts an argument for its parameter, unless that takes no number and so is None.
+
+    A sequence becomes a list, or its only element if the parameter takes a single number.
+    """
     if number is None:
         return value
     value = plain(value)
@@ -93,10 +97,10 @@ def _plain_argument(value: Any, number: _Number | None) -> Any:
 
 
 def _plain_arguments(
-    numbers: dict[str, _Number | None], args: tuple[Any, ...], kwargs: dict[str, Any]
+    numbers: dict[str, NumberParameter | None], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    in_order = [_plain_argument(*pair) for pair in zip(args, numbers.values(), strict=False)]
-    by_name = {name: _plain_argument(value, numbers.get(name)) for name, value in kwargs.items()}
+    in_order = [plain_argument(*pair) for pair in zip(args, numbers.values(), strict=False)]
+    by_name = {name: plain_argument(value, numbers.get(name)) for name, value in kwargs.items()}
     return [*in_order, *args[len(numbers) :]], by_name
 
 
@@ -112,7 +116,7 @@ def _wrapped(function: Callable[..., Any], is_scriptable: bool) -> Any:
         for name, number in taken.items():
             value = given[name]
             is_vector = number.is_list and isinstance(value, Tensor) and value.dim() > 0
-            given[name] = _plain_argument(value.unbind() if is_vector else value, number)
+            given[name] = plain_argument(value.unbind() if is_vector else value, number)
         types = {name: number.type for name, number in taken.items()}
         return call_with_live_numbers(function, given, types)
 
