@@ -12,7 +12,7 @@ from ..images import check_range, to_floating
 
 @torch.jit.script_if_tracing
 def stack_frames(frame1: Tensor, frame2: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Joins two (N,3,H,W) batches into one of 2N, resized up to multiples of 64.
+    """Joins two (N, 3, H, W) batches into one of 2N, resized up to multiples of 64.
 
     uint8 takes the dtype of `weight`. The second result says whether each pair is in range.
     """

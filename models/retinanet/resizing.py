@@ -12,7 +12,7 @@ from ..images import check_range, to_floating
 
 @torch.jit.script_if_tracing
 def normalize(images: Tensor, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
-    """Checks a (B,3,H,W) batch and standardises it, in the dtype of `mean`.
+    """Checks a (B, 3, H, W) batch and standardises it, in the dtype of `mean`.
 
     The second result says whether each image is in range.
     """

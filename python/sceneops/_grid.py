@@ -23,8 +23,8 @@ class SparseDenseGrid(Reconstruction):
     coordinates, and the cell at p belongs to the block `floor(p / grid_dim)`.
 
     In the methods' shapes, C is the capacity in blocks, M is `grid_dim ** 3`, and F is
-    `embedding_dim`. Inputs are moved to the grid's device. World positions are returned in float32,
-    or in float64 if `embeddings` is float64.
+    `embedding_dim`. Methods that read or change the blocks move their inputs to the grid's device.
+    Unless a method says otherwise, world positions are float32, or float64 if `embeddings` is.
 
     Args:
         in_dim: The number of spatial dimensions, which must be 3.
@@ -262,6 +262,8 @@ class SparseDenseGrid(Reconstruction):
     def prune_(self, grid_coords: Tensor) -> None:
         """Frees blocks, and zeros their cells, their gradients and their optimizer state.
 
+        On CUDA the call synchronises only to check coordinates that may not fit `key_dtype`.
+
         Args:
             grid_coords: (B, 3) or (B, 1, 3) block coordinates. Unallocated blocks are ignored.
         """
@@ -273,9 +275,8 @@ class SparseDenseGrid(Reconstruction):
         """Lists the B allocated blocks, by ascending index. On CUDA it synchronises.
 
         Returns:
-            `(grid_coords, cell_coords, grid_indices,
-            cell_indices)`, shaped to broadcast, so that `embeddings[grid_indices, cell_indices]` is
-            (B, M, F).
+            `(grid_coords, cell_coords, grid_indices, cell_indices)`, shaped to broadcast, so that
+            `embeddings[grid_indices, cell_indices]` is (B, M, F).
 
             - `grid_coords` (B, 1, 3), of `key_dtype`, holds the blocks' coordinates.
             - `cell_coords` (1, M, 3), int32, holds the cells' coordinates within a block.
@@ -494,7 +495,10 @@ class BoundedSparseDenseGrid(_PlacedGrid):
 
     @torch.jit.export
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
-        """Returns `(bbox_min, bbox_max)`, whatever is allocated. `force_recompute` is ignored."""
+        """Returns `(bbox_min, bbox_max)`, whichever blocks are allocated.
+
+        `force_recompute` is ignored. On CUDA the call synchronises.
+        """
         return self.bbox_min, self.bbox_max
 
     def _extents(self) -> list[int]:

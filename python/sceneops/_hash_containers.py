@@ -53,12 +53,16 @@ class HashSet(ASHModule):
 
     @torch.jit.export
     def find(self, keys: Tensor) -> Tensor:
-        """Returns (N,) bools that say which of the (N, key_dim) keys are in the set."""
+        """Looks up (N, key_dim) keys, without synchronising with the GPU.
+
+        Returns:
+            (N,) bools that say which keys are in the set.
+        """
         return self.engine.find(keys)[1]
 
     @torch.jit.export
     def erase(self, keys: Tensor) -> None:
-        """Removes (N, key_dim) keys. Missing and repeated keys are ignored."""
+        """Removes (N, key_dim) keys, without synchronising. Missing and repeated ones are fine."""
         self.engine.erase(keys)
 
     @torch.jit.export

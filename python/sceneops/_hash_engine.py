@@ -31,8 +31,8 @@ class ASHEngine(nn.Module):
     which `docs/map-state.md` describes.
 
     The methods take `keys` of shape (N, dim) and move them to the map's device. Keys of another
-    dtype are converted with a warning, and must fit `key_dtype`. On CUDA, checking that costs one
-    more synchronisation than the methods state.
+    dtype are converted with a warning, and must fit `key_dtype`. On CUDA, checking that can cost
+    one more synchronisation than the methods state.
 
     Args:
         dim: The number of integers in a key.

@@ -97,10 +97,10 @@ def voxelize_padded(
         max_voxels: V, the number of result rows for each cloud.
 
     Returns:
-        `(voxels, coors, num_points, point_to_voxel,
-        count)`. The first four are those of `voxelize`, with shapes (B, V, max_points, C),
-        (B, V, 3), (B, V) and (B, N). `count` (B,), int32, is each cloud's number of voxels. The
-        rows past it hold -1 in `coors`, and else zeros.
+        `(voxels, coors, num_points, point_to_voxel, count)`. The first four are those of
+        `voxelize`, with shapes (B, V, max_points, C), (B, V, 3), (B, V) and (B, N). `count` (B,),
+        int32, is each cloud's number of voxels. The rows past it hold -1 in `coors`, and else
+        zeros.
     """
     voxels: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.voxelize_padded(
         points, voxel_size, point_range, max_points, max_voxels

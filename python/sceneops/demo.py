@@ -90,7 +90,7 @@ def _save_traced_network(path: Path) -> None:
 
 
 def _run_from_cpp(model: Path, frame1: Array, frame2: Array, device: str) -> Array:
-    """Returns the (H,W,2) flow, and prints the runner's report of its latency."""
+    """Returns the (H, W, 2) flow, and prints the runner's report of its latency."""
     with tempfile.TemporaryDirectory() as scratch:
         inputs = [Path(scratch, name) for name in ("frame1.npy", "frame2.npy")]
         for path, frame in zip(inputs, (frame1, frame2), strict=True):

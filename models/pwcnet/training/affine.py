@@ -35,7 +35,7 @@ class Affine:
         return Affine(linear, -_transform(linear, self.offset))
 
     def at_pixels(self, xs: Tensor, ys: Tensor) -> Tensor:
-        """Evaluates N maps on the grid of `xs` and `ys`, giving (N,H,W,2)."""
+        """Evaluates N maps on the grid of `xs` and `ys`, giving (N, H, W, 2)."""
         along_x = torch.addcmul(self.offset[:, None], xs[:, None], self.linear[:, None, :, 0])
         return torch.addcmul(along_x[:, None], ys[:, None, None], self.linear[:, None, None, :, 1])
 

@@ -33,7 +33,7 @@ _TILE_SIDE = 256
 
 
 def make_mosaic(draw: Sampler) -> Tensor:
-    """Returns a square (3,S,S) picture with values around 0.
+    """Returns a square (3, S, S) picture with values around 0.
 
     One picture lets one kernel texture a whole batch, and its seams show the network that an edge
     need not be a motion boundary.

@@ -10,6 +10,7 @@ from sceneops._numbers import plain
 
 
 def height_and_width(output_size: IntOrPair) -> tuple[int, int]:
+    """Returns an int or a pair as (height, width)."""
     size = _as_list(output_size)
     if len(size) != 2:
         raise ValueError(f"output_size must be an int or a pair, but got {size}")
@@ -22,6 +23,7 @@ def as_scale(value: float) -> Any:
 
 
 def on_device_of(boxes: Tensor, labels: Tensor) -> Tensor:
+    """Returns `labels` on the device of `boxes`."""
     # A trace would record the device of a move, even of one that does nothing.
     return labels if labels.device == boxes.device else labels.to(boxes.device)
 

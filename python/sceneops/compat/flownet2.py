@@ -56,8 +56,8 @@ class Correlation(nn.Module):
 
         Returns:
             An (N, D * D, oH, oW) tensor with `D = 2 * (max_displacement // stride2) + 1`, in which
-            the horizontal shift varies fastest. oH, and likewise oW, is `(H + 2 *
-            (pad_size - max_displacement) - kernel_size) // stride1 + 1`.
+            the horizontal shift varies fastest. oH, and likewise oW, is
+            `(H + 2 * (pad_size - max_displacement) - kernel_size) // stride1 + 1`.
         """
         if self.kernel_size == 0:  # The original's default, with which it cannot run either.
             raise ValueError("kernel_size must be positive and odd, but got 0")

@@ -1,4 +1,4 @@
-"""Frames to estimate flow on, as (H,W,3) float32 RGB in 0..1. Needs the `demo` extra."""
+"""Frames to estimate flow on, as (H, W, 3) float32 RGB in 0..1. Needs the `demo` extra."""
 
 import os
 from pathlib import Path

@@ -58,7 +58,7 @@ def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -
 
 
 def _texture(size: tuple[int, int]) -> Tensor:
-    """A (1,3,H,W) picture with detail at several scales."""
+    """A (1, 3, H, W) picture with detail at several scales."""
     noises = (torch.rand(1, 3, size[0] // cell, size[1] // cell) for cell in (4, 16, 64))
     return torch.stack([F.interpolate(noise, size, mode="bilinear") for noise in noises]).mean(0)
 
