@@ -1,4 +1,4 @@
-"""Streams, graphs, several GPUs, and more points than a CPU test has time for."""
+"""More points than a CPU test has time for, and lengths that change under a CUDA graph."""
 
 import pytest
 import torch
@@ -9,8 +9,6 @@ from chamfer.scenes import PRUNED
 from support.compare import assert_identical
 from support.cuda import (
     capture,
-    needs_two_gpus,
-    on_a_side_stream,
 )
 
 pytestmark = pytest.mark.cuda
@@ -44,12 +42,6 @@ def test_large_scene_as_over_all_pairs(name):
 
 
 @pytest.mark.parametrize("n", [300, PRUNED])
-def test_side_stream(n):
-    clouds = list(torch.randn(2, 1, n, 3, device="cuda"))
-    assert_identical(on_a_side_stream(both, clouds), both(*clouds))
-
-
-@pytest.mark.parametrize("n", [300, PRUNED])
 def test_graph_replays_on_new_data_and_clamps_lengths(n):
     x, y = torch.randn(2, 2, n, 3, device="cuda")
     lengths = torch.tensor([n, 5], device="cuda")
@@ -59,23 +51,3 @@ def test_graph_replays_on_new_data_and_clamps_lengths(n):
         lengths.copy_(torch.tensor(values))
         graph.replay()
         assert_identical(results, both(x, y, lengths.clamp(0, n)))
-
-
-def test_graph_captures_the_backward_pass():
-    x, y = scenes.grid(2, 2, 300, 3).cuda()
-
-    def gradients():
-        clouds = [cloud.detach().requires_grad_() for cloud in (x, y)]
-        return torch.autograd.grad(sum(d.sum() for d in sceneops.chamfer(*clouds)[:2]), clouds)
-
-    graph, results = capture(gradients)
-    x.copy_(scenes.grid(2, 300, 3))
-    graph.replay()
-    assert_identical(results, gradients())
-
-
-@needs_two_gpus
-def test_gpu_that_is_not_the_current_one():
-    x, y = torch.randn(2, 1, PRUNED, 3)
-    with torch.cuda.device(0):
-        assert_identical(both(x.to("cuda:1"), y.to("cuda:1")), both(x, y))

@@ -13,9 +13,6 @@ from chamfer import scenes
 from support.checkout import CHECKOUT
 from support.compare import assert_identical
 from support.running import (
-    check_at_narrower_width,
-    narrower_widths,
-    run_python,
     saved_and_loaded,
 )
 
@@ -71,43 +68,6 @@ def test_a_scripted_loss_runs_from_cpp(runner, device):
     tensors = inputs("cpu")
     results = runner(torch.jit.script(Loss()), *tensors, "--device", device)
     torch.testing.assert_close(tuple(map(torch.as_tensor, results)), Loss()(*tensors))
-
-
-LOAD_ALONE = """
-import sys
-import torch
-
-torch.ops.load_library(sys.argv[1])
-x = torch.tensor([[[1.0], [5.0]]], requires_grad=True)
-torch.ops.sceneops.chamfer(x, torch.zeros(1, 1, 1))[0].sum().backward()
-print(x.grad.flatten().tolist())
-assert "sceneops" not in sys.modules
-"""
-
-
-def test_library_alone_gives_gradients():
-    assert run_python(LOAD_ALONE, sceneops.library_path()) == "[2.0, 10.0]"
-
-
-SWEEP_CPU = """
-import torch
-from chamfer import scenes, test_search
-
-for norm in (1, 2):
-    test_search.test_any_dimension(5, norm, "cpu")
-    for dtype in (torch.float32, torch.float64):
-        x, y = (scenes.spoilt(scenes.grid(1, n, 3)).to(dtype).clamp(max=99) for n in (300, 2100))
-        test_search.check("knn", "cpu", x, y, 3, None, None, norm)
-for k in (1, 32, 33, 129):
-    for dtype in (torch.float32, torch.float64):
-        test_search.test_any_k_on_the_cpu_tree(k, dtype)
-test_search.check("chamfer", "cpu", *scenes.scene("not_finite", 2100, 2100))
-"""
-
-
-@narrower_widths
-def test_narrower_cpu_vectors(width):
-    check_at_narrower_width(width, SWEEP_CPU)
 
 
 def test_the_example_fits_its_target(monkeypatch, tmp_path, capsys):

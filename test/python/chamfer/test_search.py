@@ -28,7 +28,7 @@ def check_some_rows(found, query, points, k, norm=2):
 
 
 def over_all_pairs(points):
-    """A fourth dimension of zeros changes no distance, and rules the tree out."""
+    """A fourth dimension of zeros changes no distance, and rules the BVH out."""
     return F.pad(points, (0, 4 - points.size(2)))
 
 
@@ -71,7 +71,7 @@ def test_any_k(k, device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
 @pytest.mark.parametrize("k", [1, 2, 64, 65, 128, 129, 256, 257, 705, 800])
-def test_any_k_on_the_cpu_tree(k, dtype):
+def test_any_k_on_the_cpu_bvh(k, dtype):
     """Each way to keep the best has its range of k, which depends on the vector width."""
     x, y = (scenes.spoilt(scenes.grid(1, n, 3, dtype=dtype)) for n in (600, 705))
     check("knn", "cpu", x, y, k)

@@ -1,7 +1,6 @@
-"""Streams, graphs, several GPUs, and tensors too large for 32-bit offsets."""
+"""Tensors too large for 32-bit offsets."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
@@ -10,40 +9,12 @@ from correlation import oracle
 from correlation.cases import Case
 from support.compare import assert_all
 from support.cuda import (
-    needs_two_gpus,
-    on_a_side_stream,
-    replays,
     require_free_memory,
 )
-from support.running import deterministic_algorithms, output_and_gradients
+from support.running import output_and_gradients
 from support.tensors import LAYOUTS
 
 pytestmark = pytest.mark.cuda
-
-
-def training_step(case, first, second, grad):
-    return output_and_gradients(case, [first, second], grad)
-
-
-def test_side_stream(typical):
-    tensors = typical.tensors("cuda")
-    results = on_a_side_stream(partial(training_step, typical), tensors)
-    assert_all(typical.compare, results, typical.expected(tensors))
-
-
-@pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])
-def test_graph_capture(typical, deterministic):
-    step = partial(training_step, typical)
-    with deterministic_algorithms(deterministic):
-        for results, tensors in replays(step, partial(typical.tensors, "cuda")):
-            assert_all(typical.compare, results, typical.expected(tensors))
-
-
-@needs_two_gpus
-def test_gpu_that_is_not_the_current_one(typical):
-    with torch.cuda.device(0):
-        typical.check("cuda:1")
-        assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.large

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from correlation import sweeps
+from correlation import series
 from correlation.cases import TYPICAL, Case
 from support.running import deterministic_algorithms
 from support.tensors import DTYPES, HALF_DTYPES, dtype_name
@@ -18,47 +18,47 @@ def over(cases):
     return pytest.mark.parametrize("case", list(cases), ids=str)
 
 
-@over(sweeps.patches())
+@over(series.patches())
 def test_patches(case, device):
     case.check(device)
 
 
-@over(sweeps.channel_counts())
+@over(series.channel_counts())
 def test_channel_counts(case, device):
     case.check(device)
 
 
-@over(sweeps.layouts())
+@over(series.layouts())
 def test_layouts(case, device):
     case.check(device)
 
 
-@over(sweeps.large_maps())
+@over(series.large_maps())
 def test_large_maps(case, device):
     case.check(device)
 
 
-@over(sweeps.all_options())
+@over(series.all_options())
 def test_all_options(case, device):
     case.check(device)
 
 
-@over(sweeps.few_shifts())
+@over(series.few_shifts())
 def test_few_shifts(case, device):
     case.check(device)
 
 
-@over(sweeps.cost_volumes())
+@over(series.cost_volumes())
 def test_cost_volume(case, device):
     case.check(device)
 
 
-@over(sweeps.warps())
+@over(series.warps())
 def test_warp(case, device):
     case.check(device)
 
 
-@over(list(sweeps.warps())[::3])
+@over(list(series.warps())[::3])
 def test_deterministic_warp(case, device):
     with deterministic_algorithms():
         case.check(device)

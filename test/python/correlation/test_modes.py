@@ -1,4 +1,4 @@
-"""The operators under autocast, inference mode and repetition."""
+"""The operators under autocast and repetition."""
 
 from dataclasses import replace
 
@@ -31,21 +31,6 @@ def test_autocast_lowers_features_and_keeps_flow_in_float32(typical, mixed, low,
 def test_autocast_leaves_float64_alone(typical, device):
     with torch.autocast(device, torch.bfloat16):
         replace(typical, dtype=torch.float64).check(device)
-
-
-def test_inference_mode(typical, device):
-    with torch.inference_mode():
-        first, second, _ = tensors = typical.tensors(device)
-        output = typical(first, second)
-    assert output.is_inference()
-    typical.compare(output, typical.expected(tensors)[0])
-
-
-def test_inputs_are_left_unchanged(typical, device):
-    *inputs, grad = tensors = typical.tensors(device)
-    copies = [tensor.clone() for tensor in tensors]
-    output_and_gradients(typical, inputs, grad)
-    assert_all(assert_exact, tensors, copies)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=dtype_name)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sceneops
-from correlation import oracle, sweeps
+from correlation import oracle, series
 from correlation.cases import GENERAL_OPTIONS
 from sceneops.compat import flownet2, mmcv
 from support.compare import assert_all, assert_exact, assert_near
@@ -137,7 +137,7 @@ def test_captured_module_follows_new_sizes(name, way, device):
 @pytest.mark.filterwarnings("ignore:'saved_variables' is deprecated")
 def test_equals_spatial_correlation_sampler(device):
     original = pytest.importorskip("spatial_correlation_sampler")
-    for case in list(sweeps.all_options())[:40]:
+    for case in list(series.all_options())[:40]:
         # On the CPU, since the original's CUDA forward has another rule for even patches.
         *inputs, grad = (tensor.float().contiguous() for tensor in case.tensors("cpu"))
         theirs = original.SpatialCorrelationSampler(**case.options)

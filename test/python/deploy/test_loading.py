@@ -58,6 +58,14 @@ def test_a_build_that_fits_reaches_the_loader_whose_reason_is_shown(
     assert "libsceneops.so: file too short" in import_error()
 
 
+def test_another_torch_version_is_named_with_the_remedy(monkeypatch):
+    built_for = torch.__version__
+    monkeypatch.setattr(torch, "__version__", "1.2.3")
+    with pytest.raises(ImportError, match=r"torch 1\.2\.3 is installed.*scripts/build") as error:
+        _library._check_build()
+    assert built_for in str(error.value)
+
+
 @pytest.mark.parametrize("name", ["libsceneops.so", "sceneops-build.json"])
 def test_a_missing_file(package, name):
     (package / "lib" / name).unlink()

@@ -1,4 +1,4 @@
-"""Streams, graphs, moves between devices, and embeddings too large for 32-bit offsets."""
+"""The module in a CUDA graph, moves between devices, and sizes too large for 32-bit offsets."""
 
 import pytest
 import torch
@@ -8,7 +8,6 @@ from sceneops import SparseDenseGrid
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
 from support.cuda import (
     capture,
-    on_a_side_stream,
     require_free_memory,
 )
 from support.running import deterministic_algorithms, output_and_gradients
@@ -21,11 +20,6 @@ def training_step():
     function = with_embeddings(grid, "smooth_step")
     tensors = [grid.embeddings.detach(), x, torch.randn(len(x), 4, device="cuda")]
     return lambda *tensors: output_and_gradients(function, tensors[:2], tensors[2]), tensors
-
-
-def test_side_stream():
-    step, tensors = training_step()
-    assert_all(assert_near, on_a_side_stream(step, tensors), step(*tensors))
 
 
 @pytest.mark.parametrize("deterministic", [False, True], ids=["default", "deterministic"])

@@ -10,9 +10,7 @@ from grid.oracle import MODES, derivatives, scene, with_embeddings
 from sceneops import SparseDenseGrid
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
 from support.running import (
-    check_at_narrower_width,
     deterministic_algorithms,
-    narrower_widths,
     output_and_gradients,
     with_threads,
 )
@@ -230,16 +228,3 @@ def test_no_points_and_no_blocks(device):
         assert not (features.any())
         assert not (masks.any())
         assert not (grid.embeddings.grad.any())
-
-
-SWEEP = """
-from grid.oracle import scene
-from grid.test_interpolation import DTYPES, check_derivatives, torch
-for dtype in DTYPES:
-    check_derivatives(*scene("cpu", 31, dtype=dtype), "smooth_step")
-"""
-
-
-@narrower_widths
-def test_narrower_cpu_vectors(width):
-    check_at_narrower_width(width, SWEEP)

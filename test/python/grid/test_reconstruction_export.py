@@ -1,4 +1,4 @@
-"""The reconstruction operators in saved and compiled modules, on streams and in CUDA graphs."""
+"""The reconstruction operators in saved and compiled modules, and in CUDA graphs."""
 
 import copy
 import math
@@ -11,9 +11,7 @@ from grid.dense import CELL, camera, holed_grid
 from sceneops import SparseDenseGrid
 from support.compare import assert_exact, assert_identical
 from support.cuda import (
-    assert_capture_raises,
     capture,
-    on_a_side_stream,
     require_free_memory,
 )
 from support.running import saved_and_loaded
@@ -86,65 +84,39 @@ def test_a_saved_grid_allocates_and_fuses_colour(device):
     assert_exact(saved.embeddings, eager.embeddings)
 
 
-def calls(device):
-    """Each operator as a function of its floating tensors, and those."""
-    grid = holed_grid(device, 3, 5)
-    field, state = grid.embeddings.detach(), grid._map()
-    depth, intrinsics, pose, rays = (tensor.to(device) for tensor in scan(device))
-    times, picks = rays[:, 0].abs(), torch.arange(20, device=device)
-    return {
-        "grid_ray_find_near_far": ((rays, -rays), (*state, 0.0, 4.0, CELL)),
-        "grid_ray_sample": ((rays, -rays, times, times + 1), (*state, 8, CELL)),
-        "_grid_place_samples": ((picks, rays.sigmoid()), (*state, CELL, [])),
-        "grid_convolution": ((field, field[0].view(3, 3, 3, 5).clone()), state),
-        "grid_gaussian_filter": ((field,), (*state, 3, 1.0)),
-        "grid_marching_cubes": ((field[..., 0].clone(), field[..., 1] + 3), state),
-        "grid_integrate_": ((field, depth, intrinsics, pose), (*state, 0.6, None, 1.0, CELL)),
-        "grid_depth_blocks": ((depth, intrinsics, pose), (3, torch.int32, 0.6)),
-    }
-
-
-CAPTURABLE = ["grid_ray_find_near_far", "_grid_place_samples", "grid_convolution"]
-CAPTURABLE += ["grid_gaussian_filter", "grid_integrate_"]
-WAITING = ["grid_ray_sample", "grid_marching_cubes", "grid_depth_blocks"]
-
-
-def as_function(name, device):
-    tensors, rest = calls(device)[name]
-
-    def function(first, *others):
-        first = first.clone()
-        results = getattr(ops, name)(first, *others, *rest)
-        return results if isinstance(results, tuple) else [first if results is None else results]
-
-    return function, tensors
+# The next two operators skip their checks in a graph. So they are tagged as unsafe for a compiler's
+# graphs, and the shared test of graphs leaves them out.
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", CAPTURABLE + WAITING)
-def test_side_stream(name):
-    function, tensors = as_function(name, "cuda")
-    assert_identical(on_a_side_stream(function, tensors), function(*tensors))
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", CAPTURABLE)
-def test_graph_capture(name):
-    function, tensors = as_function(name, "cuda")
-    graph, results = capture(function, *tensors)
-    tensors[-1][:3] *= 0.9
+def test_a_graph_captures_the_placing_of_samples():
+    state, picks = holed_grid("cuda", 3, 5)._map(), torch.arange(20, device="cuda")
+    fractions = torch.rand(20, 3, device="cuda")
+    arguments = picks, fractions, *state, CELL, []
+    graph, samples = capture(ops._grid_place_samples, *arguments)
+    fractions[:3] *= 0.9
     graph.replay()
-    assert_identical(results, function(*tensors))
-    if name == "grid_integrate_":
-        tensors[-1][2, 3] = math.inf
-        graph.replay()
-        assert_exact(results[0], tensors[0])
+    assert_exact(samples, ops._grid_place_samples(*arguments))
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", WAITING)
-def test_a_graph_refuses_what_waits(name):
-    assert_capture_raises(*as_function(name, "cuda"), match=f"cannot capture {name}")
+def test_a_graph_captures_fusion_and_ignores_a_pose_that_is_not_finite():
+    grid = holed_grid("cuda", 3, 5)
+    field, state = grid.embeddings.detach(), grid._map()
+    depth, intrinsics, pose, _ = (tensor.cuda() for tensor in scan("cuda"))
+
+    def fuse():
+        fused = field.clone()
+        ops.grid_integrate_(fused, depth, intrinsics, pose, *state, 0.6, None, 1.0, CELL)
+        return fused
+
+    graph, fused = capture(fuse)
+    pose[:3] *= 0.9
+    graph.replay()
+    assert_exact(fused, fuse())
+    pose[2, 3] = math.inf
+    graph.replay()
+    assert_exact(fused, field)
 
 
 @pytest.mark.cuda

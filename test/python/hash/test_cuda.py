@@ -16,7 +16,7 @@ from support.cuda import (
 pytestmark = pytest.mark.cuda
 
 
-def test_side_stream():
+def test_a_history_of_calls_on_a_side_stream():
     def history(keys):
         engine = ASHEngine(2, 1000, "cuda")
         engine.insert_keys(keys, check=False)
@@ -55,7 +55,7 @@ def test_graph_capture(dtype):
 
 
 @needs_two_gpus
-def test_gpu_that_is_not_the_current_one():
+def test_keys_follow_an_engine_to_a_gpu_that_is_not_the_current_one():
     engine = ASHEngine(1, 4, "cuda:1")
     engine.insert_keys(column(4, 5))
     assert lists(engine.find(column(5))) == ([1], [True])

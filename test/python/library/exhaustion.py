@@ -129,7 +129,7 @@ def operator_checks():
         checks[f"{name}-deterministic"] = partial(checks[f"{name}-strided"], is_deterministic=True)
     cloud, maps = partial(torch.randn, 1, PRUNED, 3), partial(reals, 2, 16, 5, 6)
     others = {
-        "nms-tree": {"rows": CUDA_RELAY_LIMIT + 1},
+        "nms-bvh": {"rows": CUDA_RELAY_LIMIT + 1},
         "nms-sorted_by_cub": {"rows": CUDA_OWN_SORT_LIMIT + 1},
         "chamfer-pruned": {"rows": 1, "x": cloud, "y": cloud},
         "knn-pruned": {"rows": 1, "query": cloud, "points": cloud},

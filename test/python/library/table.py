@@ -1,7 +1,13 @@
 """A call of every operator, for the tests that take all of them through the same rules.
 
-Each entry is a function of the number of rows. Its numbers are eighths, which every dtype holds.
+One row here gives an operator all those tests: layouts, dtypes, modes, opcheck, export, streams,
+CUDA graphs and a second GPU. `variants.py` has further calls, for kernels that a row misses.
+
+Each row is a function of a number of items. Its values are eighths, which every dtype holds. If a
+graph can capture the operator, that number alone must decide the shapes.
 """
+
+import math
 
 import torch
 from torch import nn
@@ -49,7 +55,8 @@ def rois(n):
 
 
 def grouping(n):
-    return list(ops.group_points(whole(2, n, 3)))
+    voxels = torch.randperm(n, dtype=torch.int32) % (math.isqrt(n) + 1)
+    return list(ops.group_points(voxels[:, None].repeat(1, 3)))
 
 
 def pillars(n):

@@ -7,8 +7,9 @@ import torch
 from torch.export import Dim
 
 import sceneops
-from correlation.cases import GENERAL_OPTIONS
-from library.table import COMPILABLE, TABLE, Call, OneCall, boxes, images, ops, reals, whole
+from library.table import COMPILABLE, TABLE, Call, OneCall, ops, whole
+from library.training_step import LAST_DERIVATIVES
+from library.variants import FORMS, make_call
 from support.compare import assert_agree, assert_all
 from support.tensors import LAYOUTS
 
@@ -26,39 +27,16 @@ ONE_KEY = {
 }
 
 
-def channels_last(rows, *names):
-    return {name: LAYOUTS["channels_last"](images(rows)) for name in names}
-
-
-# Arguments that give the results or the backward pass another form than the table's do.
-VARIANTS = {
-    "correlation-windowed": lambda: GENERAL_OPTIONS,
-    "cost_volume-channels_last": lambda: channels_last(9, "input1", "input2"),
-    "warp-channels_last": lambda: channels_last(9, "input"),
-    "roi_align-channels_last": lambda: channels_last(2, "input"),
-    "_correlation_backward-masked": lambda: {"output_mask": [False, True]},
-    "_cost_volume_backward-masked": lambda: {"output_mask": [False, True]},
-    "_warp_backward-masked": lambda: {"output_mask": [False, True]},
-    "nms_padded-box_per_class": lambda: {"boxes": boxes(2, 9, 3), "class_agnostic": True},
-    "box_iou_rotated-aligned": lambda: {"boxes2": reals(9, 5), "aligned": True},
-    "dynamic_scatter-max": lambda: {"reduce": "max"},
-    "scatter_pillars-channels_last": lambda: {"channels_last": True},
-    "_grid_interpolate-keeping_nothing": lambda: {"keep": [False, False]},
-}
-# The first two raise for a further derivative, and opcheck cannot differentiate results that start
-# with integers, as the third's do.
-WITHOUT_GRADIENTS = {"_warp_backward", "_grid_blend", "grid_query"}
+# opcheck cannot differentiate results that start with integers, as grid_query's do.
+WITHOUT_GRADIENTS = LAST_DERIVATIVES | {"grid_query"}
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("label", [*COMPILABLE, *VARIANTS])
+@pytest.mark.parametrize("label", [*COMPILABLE, *FORMS])
 def test_opcheck(device, label):
-    name = label.split("-")[0]
-    call = Call(name, table=TABLE | ONE_KEY)
-    call.arguments.update(VARIANTS.get(label, dict)())
-    call.move(device)
+    call = make_call(label, device, TABLE | ONE_KEY)
     arguments = call.copies()
-    if name not in WITHOUT_GRADIENTS and not call.operator._schema.is_mutable:
+    if call.name not in WITHOUT_GRADIENTS and not call.operator._schema.is_mutable:
         arguments = call.changed(lambda x: x.requires_grad_(x.is_floating_point()))
     results = torch.library.opcheck(call.operator, (), arguments)
     assert set(results.values()) == {"SUCCESS"}

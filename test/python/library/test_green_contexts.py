@@ -43,7 +43,7 @@ CALLS = {
     "chamfer": lambda: (sceneops.chamfer, points(1, ROWS // 2), points(1, ROWS // 2)),
     # Blocks wait for each other here too, and there are many more than fit at once.
     "nms relay": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(12_000), scores(12_000)),
-    "nms tree": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(50_000), scores(50_000)),
+    "nms bvh": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(50_000), scores(50_000)),
     "nms_padded": lambda: (
         lambda *x: sceneops.nms_padded(*x, 0.3, 500),
         *(boxes(4, 5000), scores(4, 5000, 2)),

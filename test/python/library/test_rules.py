@@ -6,19 +6,19 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from library.table import COMPILABLE, TABLE, Call, OneCall, strided
-from support.compare import assert_agree, assert_all
-from support.cuda import (
-    capture,
-    on_a_side_stream,
-)
+from library.table import COMPILABLE, TABLE, Call, strided
+from library.training_step import TrainingStep
+from library.variants import LABELS, make_call
+from support.compare import assert_agree, assert_all, assert_identical
+from support.running import deterministic_algorithms
 from support.tensors import DTYPES, dtype_name
 
 RANDOM = "grid_uniform_sample"
 every_operator = pytest.mark.parametrize("name", TABLE)
 every_repeatable_operator = pytest.mark.parametrize("name", sorted(set(TABLE) - {RANDOM}))
+every_call = pytest.mark.parametrize("label", LABELS)
 REFUSALS = ValueError, TypeError, RuntimeError
 
 
@@ -113,38 +113,36 @@ def test_a_wrong_rank_is_refused(device, name):
                 call.outcome(call.changed(reshape, [argument]))
 
 
-@pytest.mark.cuda
-@every_operator
-def test_a_wrong_device_is_refused(name):
-    call = Call(name, device="cuda")
-    names = call.tensor_names(with_owned=True)
-    may_be_on_the_cpu = {"intrinsics", "world_to_camera", "x_lengths"}
-    for argument in set(names) - may_be_on_the_cpu if len(names) > 1 else ():
-        with pytest.raises(REFUSALS, match=r"sceneops::.*device"):
-            call.outcome(call.changed(torch.Tensor.cpu, [argument]))
+@every_call
+def test_inputs_are_left_unchanged(device, label):
+    call = make_call(label, device)
+    before = call.copies()
+    TrainingStep(call).run()
+    assert_identical(*(filter(torch.is_tensor, tree_leaves(x)) for x in (call.arguments, before)))
 
 
-@pytest.mark.cuda
+@every_call
+def test_inference_mode(device, label):
+    call = make_call(label, device)
+    with torch.inference_mode():
+        results = call.outcome()
+    assert all(result.is_inference() for result in results)
+    TrainingStep(call).assert_repeats(results, call.outcome())
+
+
+def check_deterministic_mode(call):
+    """The mode also fills new tensors with NaN, which shows an element that no kernel wrote."""
+    step = TrainingStep(call)
+    with deterministic_algorithms():
+        results = step.run()
+    step.assert_repeats(results, step.run())
+
+
+@every_call
+def test_deterministic_mode_changes_nothing(device, label):
+    check_deterministic_mode(make_call(label, device))
+
+
 @every_repeatable_operator
-def test_cuda_agrees_with_the_cpu_on_a_side_stream(name):
-    call = Call(name)
-    expected = call.outcome()
-    call.move("cuda")
-    module = OneCall(call)
-    assert_all(assert_agree, on_a_side_stream(module, module.inputs()), expected)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(
-    "name",
-    [
-        name
-        for name in sorted(set(TABLE) - {RANDOM})
-        if torch.Tag.cudagraph_unsafe not in getattr(torch.ops.sceneops, name).default.tags
-    ],
-)
-def test_a_graph_captures_whatever_is_not_tagged_unsafe(name):
-    call = Call(name, device="cuda")
-    graph, results = capture(call.outcome)
-    graph.replay()
-    assert_all(assert_agree, results, call.outcome())
+def test_deterministic_mode_changes_nothing_without_rows(device, name):
+    check_deterministic_mode(Call(name, 0, device))

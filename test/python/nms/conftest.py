@@ -8,11 +8,6 @@ def call(request):
     return calls.ALL[request.param]
 
 
-@pytest.fixture(params=calls.DATA_DEPENDENT)
-def data_dependent(request):
-    return calls.DATA_DEPENDENT[request.param]
-
-
 @pytest.fixture(params=calls.FIXED_SHAPE)
 def fixed_shape(request):
     return calls.FIXED_SHAPE[request.param]

@@ -6,7 +6,7 @@ import torch
 
 import sceneops
 from nms import samples
-from nms.switches import CUDA_RELAY_STEP, TREE_SIZE
+from nms.switches import BVH_SIZE, CUDA_RELAY_STEP
 
 
 def run_nms(boxes, scores, threshold, idxs=None):
@@ -30,7 +30,7 @@ def assert_kept(actual, expected, note=""):
 
 def _filler(like, threshold, is_uneven):
     """Disjoint boxes within [-256, -32] on both axes, where every dtype is exact."""
-    size = TREE_SIZE[like.device.type]
+    size = BVH_SIZE[like.device.type]
     if threshold < 0:  # Then only NaN is harmless.
         return like.new_full((size, like.size(1)), math.nan)
     index, side = torch.arange(size, device=like.device), math.isqrt(size) + 1
@@ -44,11 +44,11 @@ def _filler(like, threshold, is_uneven):
 
 
 def in_a_crowd(boxes, scores, threshold, idxs=None, is_uneven=False, size=None):
-    """Adds enough better boxes to call for the tree, or on the CPU, if they are even, the grid.
+    """Adds enough better boxes to call for the BVH, or on the CPU, if they are even, the grid.
 
     `boxes` must keep clear of `_filler`'s.
     """
-    n, size = len(boxes), size or TREE_SIZE[boxes.device.type]
+    n, size = len(boxes), size or BVH_SIZE[boxes.device.type]
     boxes = torch.cat([boxes, _filler(boxes, threshold, is_uneven)[:size]])
     scores = torch.cat([scores, scores.new_full((size,), math.inf)])
     idxs = None if idxs is None else torch.cat([idxs, idxs[:1].expand(size)])

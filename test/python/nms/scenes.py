@@ -130,7 +130,7 @@ def chain_behind_a_fan(n, device, fan):
     index = torch.arange(n, device=device)
     link = torch.maximum(index.clamp(max=1), index - fan + 1)
     boxes = _row_of_boxes(2 * link, 8)
-    boxes[0, 0] = 2  # Its smaller size puts it first in the tree, so that every copy lists it.
+    boxes[0, 0] = 2  # Its smaller size puts it first in the BVH, so that every copy lists it.
     return Scene(boxes, (n - index).float(), link % 2 == 0).shuffled()
 
 

@@ -5,13 +5,13 @@ CUDA_SORT_RUN = 256
 CUDA_CHUNK = 1024
 # Keys over all images at which the sweep's sort merges another number of runs at once.
 CUDA_MERGE_CHANGES = (32_768, 262_144)
-# The relay serves up to this many boxes, and the tree more.
+# The relay serves up to this many boxes, and the BVH more.
 CUDA_RELAY_LIMIT = 12_288
 CUDA_LABELLED_RELAY_LIMIT = 8192
 # The relay meets this many rivals in a step, and watches those of two steps.
 CUDA_RELAY_STEP = 1024
 CUDA_RELAY_WINDOW = 2 * CUDA_RELAY_STEP
-CUDA_TREE_LEVELS = (1024, 32_768)
+CUDA_BVH_LEVELS = (1024, 32_768)
 CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304
 CUDA_NEIGHBOURS = 31
@@ -20,7 +20,7 @@ CUDA_SECOND_SEARCH_LIMIT = 64 * CUDA_TILE
 # So many deferred boxes go to the sweep, and more to another pass.
 CUDA_SWEEP_LIMIT = 8192
 
-CPU_TREE_LEVELS = (16, 256, 4096, 65_536)
+CPU_BVH_LEVELS = (16, 256, 4096, 65_536)
 CPU_NEIGHBOURS = 15
 CPU_RADIX_SORT = 64
 CPU_LABEL_GROUPS = 128
@@ -28,7 +28,7 @@ CPU_LABEL_GROUPS = 128
 CPU_LIST_LIMIT = 192
 
 # Enough to crowd the cells of the CPU's grid, and to pass the relay's limit.
-TREE_SIZE = {"cpu": 12_001, "cuda": CUDA_RELAY_LIMIT + 1001}
+BVH_SIZE = {"cpu": 12_001, "cuda": CUDA_RELAY_LIMIT + 1001}
 
 # Below this threshold the screen passes any overlap.
 LEAST_SCREENED_THRESHOLD = 2**-8
@@ -56,8 +56,8 @@ SIZES = on_both_sides(
     CUDA_RELAY_LIMIT,
     CUDA_LABELLED_RELAY_LIMIT,
     CUDA_OWN_SORT_LIMIT,
-    *CUDA_TREE_LEVELS,
-    *CPU_TREE_LEVELS,
+    *CUDA_BVH_LEVELS,
+    *CPU_BVH_LEVELS,
     CPU_RADIX_SORT - 1,
     CPU_LABEL_GROUPS - 1,
 )

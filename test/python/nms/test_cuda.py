@@ -1,4 +1,4 @@
-"""Streams, graphs, several GPUs, and more boxes than a CPU test has time for."""
+"""Calls from several threads, and more boxes than a CPU test has time for."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,26 +10,10 @@ from nms import samples, scenes, switches
 from nms.routes import assert_kept, run_nms
 from support.compare import assert_exact
 from support.cuda import (
-    assert_capture_raises,
-    needs_two_gpus,
-    on_a_side_stream,
-    replays,
     require_free_memory,
 )
 
 pytestmark = pytest.mark.cuda
-
-
-def test_side_stream(call):
-    tensors = call.tensors("cuda")
-    call.assert_right(on_a_side_stream(call, tensors), tensors)
-
-
-@pytest.mark.parametrize("name", ["fans", "dense_chain"])
-def test_side_stream_on_the_tree(name):
-    scene = scenes.HARD[name](switches.CUDA_OWN_SORT_LIMIT + 1, "cuda")
-    kept = on_a_side_stream(lambda *x: run_nms(*x, scene.threshold), [scene.boxes, scene.scores])
-    assert_kept(kept, scene.expected())
 
 
 def test_calls_on_several_streams_at_once():
@@ -59,29 +43,6 @@ def test_refused_wait_leaves_no_kernel_to_answer_the_next_call():
     following.check()
 
 
-@pytest.mark.parametrize("n", [100, 15_000])
-def test_graph_replays_on_new_data(fixed_shape, n):
-    n = min(n, 300) if fixed_shape.operator == "box_iou_rotated" else n
-    # Lower scores leave no candidates, which shows what is left over from the replay before.
-    for outputs, tensors in replays(
-        fixed_shape, lambda: fixed_shape.tensors("cuda", n), (1, 0.5, 1)
-    ):
-        fixed_shape.assert_right(outputs, tensors)
-
-
-def test_capture_of_an_operator_that_waits_raises(data_dependent):
-    tensors = data_dependent.tensors("cuda")
-    assert_capture_raises(data_dependent, tensors)
-    data_dependent.check(tensors)
-
-
-@needs_two_gpus
-def test_gpu_that_is_not_the_current_one(call):
-    with torch.cuda.device(0):
-        call.check(call.tensors("cuda:1"))
-        assert torch.cuda.current_device() == 0
-
-
 @pytest.mark.parametrize("name", scenes.HARD)
 def test_hard_input_of_500_000_boxes(name):
     scenes.HARD[name](500_000, "cuda").check()
@@ -89,7 +50,7 @@ def test_hard_input_of_500_000_boxes(name):
 
 @pytest.mark.parametrize("n", switches.on_both_sides(switches.CUDA_TOP_LEVEL))
 @pytest.mark.parametrize("name", ["fans", "dense_chain", "mixed_sizes"])
-def test_top_level_of_the_tree(name, n):
+def test_top_level_of_the_bvh(name, n):
     scenes.HARD[name](n, "cuda").check()
 
 

@@ -32,7 +32,7 @@ def check_on_gpu(scene, dtype=torch.float32):
         (switches.CUDA_RELAY_LIMIT, False, False, torch.float32),
         (switches.CUDA_RELAY_LIMIT + 1, False, True, torch.float64),
         (switches.CUDA_RELAY_LIMIT + 1, True, True, torch.float32),
-        (switches.CUDA_TREE_LEVELS[-1] + 1, False, False, torch.float32),
+        (switches.CUDA_BVH_LEVELS[-1] + 1, False, False, torch.float32),
         (switches.CUDA_OWN_SORT_LIMIT + 1, False, True, torch.float32),
     ],
     ids=str,
@@ -44,7 +44,7 @@ def test_clusters(n, is_rotated, is_labelled, dtype):
 @pytest.mark.parametrize(
     "name", ["pile", "fans", "sparse_chain", "dense_chain", "negative_threshold"]
 )
-@pytest.mark.parametrize("n", [switches.CUDA_RELAY_WINDOW + 1001, switches.TREE_SIZE["cuda"]])
+@pytest.mark.parametrize("n", [switches.CUDA_RELAY_WINDOW + 1001, switches.BVH_SIZE["cuda"]])
 def test_hard_input(name, n):
     check_on_gpu(scenes.HARD[name](n, "cpu"))
 
@@ -52,7 +52,7 @@ def test_hard_input(name, n):
 @pytest.mark.parametrize("fan", [40, 2 * switches.CUDA_SECOND_SEARCH_LIMIT])
 @pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
 def test_second_search(is_rotated, fan):
-    scene = scenes.chain_behind_a_fan(switches.TREE_SIZE["cuda"], "cpu", fan)
+    scene = scenes.chain_behind_a_fan(switches.BVH_SIZE["cuda"], "cpu", fan)
     check_on_gpu(scene.rotated() if is_rotated else scene)
 
 
@@ -61,14 +61,14 @@ def test_third_pass():
 
 
 @pytest.mark.parametrize("n", [800, 2100])
-def test_rotated_boxes_that_the_tree_leaves_to_the_sweep(n):
+def test_rotated_boxes_that_the_bvh_leaves_to_the_sweep(n):
     """On an H100, warps share the tiles of the fewer boxes, and not of the others."""
     scene = scenes.HARD["dense_chain"](n, "cpu").rotated()
     assert_every_route_keeps(scene.expected(), "cuda", scene.boxes, scene.scores, scene.threshold)
 
 
 @pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
-def test_labelled_float64_boxes_that_the_tree_leaves_to_the_sweep(is_rotated):
+def test_labelled_float64_boxes_that_the_bvh_leaves_to_the_sweep(is_rotated):
     n = switches.CUDA_LABELLED_RELAY_LIMIT + 1
     scene = replace(scenes.HARD["dense_chain"](n, "cpu"), idxs=torch.full((n,), 7))
     check_on_gpu(scene.rotated() if is_rotated else scene, torch.float64)

@@ -8,7 +8,7 @@ import torch
 from nms import oracle, samples, scenes, switches
 from nms.routes import as_one_image, assert_every_route_keeps, assert_kept, in_a_crowd, run_nms
 
-FEW_AND_MANY = [2500, 3 * switches.TREE_SIZE["cpu"]]
+FEW_AND_MANY = [2500, 3 * switches.BVH_SIZE["cpu"]]
 
 
 @pytest.mark.parametrize("n", switches.SIZES)
@@ -29,10 +29,10 @@ def test_cpu_list_gives_way_to_the_grid(n):
     assert_kept(run_nms(boxes, torch.ones(n), 0.5), torch.arange(len(first)))
 
 
-@pytest.mark.parametrize("n", switches.on_both_sides(*switches.CPU_TREE_LEVELS[2:]))
+@pytest.mark.parametrize("n", switches.on_both_sides(*switches.CPU_BVH_LEVELS[2:]))
 @pytest.mark.parametrize("name", ["fans", "dense_chain", "mixed_sizes"])
-def test_levels_of_the_cpu_tree(name, n):
-    crowd = min(n - 100, switches.TREE_SIZE["cpu"])
+def test_levels_of_the_cpu_bvh(name, n):
+    crowd = min(n - 100, switches.BVH_SIZE["cpu"])
     scene = scenes.HARD[name](n - crowd, "cpu")
     kept = in_a_crowd(scene.boxes, scene.scores, scene.threshold, is_uneven=True, size=crowd)
     assert_kept(kept, scene.expected())
@@ -41,7 +41,7 @@ def test_levels_of_the_cpu_tree(name, n):
 @pytest.mark.parametrize("wide", [1, 50, 3000])
 @pytest.mark.parametrize("start", [1, 1000])
 def test_boxes_that_span_the_cpu_grid(start, wide):
-    """A few are entered in every cell. Many would fill the memory, and call for the tree."""
+    """A few are entered in every cell. Many would fill the memory, and call for the BVH."""
     small = scenes.lattice(6000, "cpu").boxes
     strips = torch.tensor([[0, -2.0, 1e6, -1]]) - 2 * torch.arange(wide)[:, None] * torch.tensor(
         [0, 1, 0, 1]
@@ -73,7 +73,7 @@ def test_hard_input_of_rotated_boxes(name, device):
 
 @pytest.mark.parametrize("name", ["pile", "fans", "dense_chain", "negative_threshold"])
 def test_hard_input_twice_over_with_two_labels(name, device):
-    scene = scenes.HARD[name](switches.TREE_SIZE[device], device)
+    scene = scenes.HARD[name](switches.BVH_SIZE[device], device)
     twice = [torch.cat([part, part]) for part in (scene.boxes, scene.scores, scene.is_kept)]
     idxs = torch.arange(2, device=device).repeat_interleave(len(scene.boxes))
     scenes.Scene(*twice, idxs, scene.threshold).check()
@@ -88,7 +88,7 @@ def test_chain_that_fills_or_overflows_the_neighbour_lists(reach, device):
 @pytest.mark.parametrize("extra", [-2 * switches.CUDA_TILE, -switches.CUDA_TILE, -1, 1, 5000])
 def test_chain_behind_a_fan_that_a_second_search_ends_or_gives_up(extra, device):
     fan = switches.CUDA_SECOND_SEARCH_LIMIT + extra
-    scenes.chain_behind_a_fan(fan + switches.TREE_SIZE[device], device, fan).check()
+    scenes.chain_behind_a_fan(fan + switches.BVH_SIZE[device], device, fan).check()
 
 
 def test_copies_of_a_chain_beyond_the_relays_window(device):

@@ -1,4 +1,4 @@
-"""Streams, graphs, several GPUs, and tensors too large for 32-bit offsets."""
+"""Tensors too large for 32-bit offsets."""
 
 import pytest
 import torch
@@ -6,31 +6,10 @@ import torch
 from roi_align.cases import Case
 from support.compare import assert_all, assert_near
 from support.cuda import (
-    needs_two_gpus,
-    on_a_side_stream,
-    replays,
     require_free_memory,
 )
 
 pytestmark = pytest.mark.cuda
-
-
-def test_side_stream(route):
-    tensors = route.tensors("cuda")
-    results = on_a_side_stream(route.run, tensors)
-    assert_all(assert_near, results, route.expected(*tensors))
-
-
-def test_graph_capture(route):
-    for results, tensors in replays(route.run, lambda: route.tensors("cuda")):
-        assert_all(assert_near, results, route.expected(*tensors))
-
-
-@needs_two_gpus
-def test_gpu_that_is_not_the_current_one(route):
-    with torch.cuda.device(0):
-        route.check("cuda:1")
-        assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.large

@@ -1,4 +1,4 @@
-"""Autograd, autocast, inference mode and the Meta device."""
+"""Autograd, autocast and the Meta device."""
 
 import pytest
 import torch
@@ -6,8 +6,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import sceneops
 from roi_align.cases import Case
-from support.compare import assert_all, assert_exact
-from support.running import deterministic_algorithms
+from support.compare import assert_exact
 from support.tensors import HALF_DTYPES, dtype_name
 
 
@@ -41,14 +40,6 @@ def test_input_and_output_may_change_before_the_backward_pass(device):
     assert_exact(leaf.grad, Case().run(leaf, rois, grad)[1])
 
 
-def test_deterministic_mode_changes_nothing(route, device):
-    # It also fills fresh tensors with NaN, which shows an element that no kernel wrote.
-    tensors = route.tensors(device)
-    expected = route.run(*tensors)
-    with deterministic_algorithms():
-        assert_all(assert_exact, route.run(*tensors), expected)
-
-
 @pytest.mark.parametrize("low", HALF_DTYPES, ids=dtype_name)
 @pytest.mark.parametrize(
     ("input_dtype", "rois_dtype"),
@@ -66,13 +57,6 @@ def test_autocast_keeps_the_input_dtype(input_dtype, rois_dtype, low, device):
     input, rois, grad = case.tensors(device)
     with torch.autocast(device, low):
         case.check_on(input, rois.to(rois_dtype), grad)
-
-
-def test_inference_mode(device):
-    input, rois, grad = Case().tensors(device)
-    with torch.inference_mode():
-        output = sceneops.roi_align(input.clone(), rois.clone(), *Case().options)
-    assert_exact(output, Case().run(input, rois, grad)[0])
 
 
 def test_meta(route):

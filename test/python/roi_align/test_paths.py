@@ -10,8 +10,6 @@ from roi_align import oracle
 from roi_align.cases import STAGED, Case
 from support.compare import assert_all, assert_exact, assert_near
 from support.running import (
-    check_at_narrower_width,
-    narrower_widths,
     with_threads,
 )
 from support.tensors import DTYPES, HALF_DTYPES, LAYOUTS, dtype_name
@@ -46,20 +44,6 @@ PATHS = [
 
 # Channels and layout: the CPU reads these in place, staged by numbers or vectors, and by blocks.
 HALF_ROUTES = [(1, "contiguous"), (8, "strided"), (16, "contiguous"), (16, "channels_last")]
-
-SWEEP_CPU = """
-import torch
-from roi_align.test_paths import HALF_DTYPES, HALF_ROUTES, PATHS, replace
-from roi_align.test_paths import test_every_half_value_is_read_exactly
-
-torch.manual_seed(0)
-for case in PATHS[:18]:
-    for dtype in (torch.float32, torch.float64):
-        replace(case, dtype=dtype).check("cpu")
-for dtype in HALF_DTYPES:
-    for route in HALF_ROUTES:
-        test_every_half_value_is_read_exactly(*route, dtype)
-"""
 
 
 @pytest.mark.kernels
@@ -135,8 +119,3 @@ def test_number_of_threads_changes_no_bit(channels):
     case = replace(STAGED, shape=(1, channels, 30, 40), rois=400)
     run = case.run, *case.tensors("cpu")
     assert_all(assert_exact, with_threads(1, *run), with_threads(5, *run))
-
-
-@narrower_widths
-def test_narrower_cpu_vectors(width):
-    check_at_narrower_width(width, SWEEP_CPU)

@@ -1,5 +1,6 @@
 """Ways to run an operator on a GPU."""
 
+import gc
 import warnings
 from contextlib import contextmanager
 
@@ -42,18 +43,7 @@ def capture(function, *arguments):
     return graph, results
 
 
-def replays(function, make_tensors, factors=(1, 1)):
-    """The results and inputs of each replay on new, scaled data. Later ones show any leftovers."""
-    tensors = make_tensors()
-    graph, results = capture(function, *tensors)
-    for factor in factors:
-        for target, source in zip(tensors, make_tensors(), strict=True):
-            target.copy_(factor * source)
-        graph.replay()
-        yield results, tensors
-
-
-def assert_capture_raises(function, tensors, match=r"sceneops.*captur"):
+def assert_capture_raises(function, tensors, match):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The CUDA Graph is empty")
         with (
@@ -64,6 +54,7 @@ def assert_capture_raises(function, tensors, match=r"sceneops.*captur"):
 
 
 def require_free_memory(gib):
+    gc.collect()
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < gib * 2**30:
         pytest.skip(f"needs {gib} GiB of free GPU memory")

@@ -6,10 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import pytest
 import torch
-
-narrower_widths = pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 
 
 def output_and_gradients(function, inputs, grad):
@@ -56,16 +53,3 @@ def run_python(code, *arguments, **environment):
     )
     assert process.returncode == 0, f"status {process.returncode}\n{process.stderr}"
     return process.stdout.strip()
-
-
-def require_wider_cpu_vectors_than(width):
-    widest = torch.backends.cpu.get_cpu_capability()
-    if widest == width or widest not in ("AVX2", "AVX512"):
-        pytest.skip(f"this processor runs {widest}")
-
-
-def check_at_narrower_width(width, code, *arguments):
-    """Runs `code`, which raises on a fault, with the CPU's kernels held to that vector width."""
-    require_wider_cpu_vectors_than(width)
-    code += "\nimport torch\nprint(torch.backends.cpu.get_cpu_capability())"
-    assert run_python(code, *arguments, ATEN_CPU_CAPABILITY=width.lower()) == width

@@ -58,7 +58,6 @@ class Call:
 
     module: nn.Module
     make: Callable[[int], tuple[Tensor, ...]]
-    waits: bool
 
     def tensors(self, device, n=60):
         return tuple(tensor.to(device) for tensor in self.make(n))
@@ -69,16 +68,12 @@ def _features(n):
 
 
 CALLS = {
-    "voxelize_dynamic": Call(Locate(), lambda n: (samples.cloud(n),), False),
-    "voxelize": Call(Voxelize(), lambda n: (samples.cloud(n),), True),
-    "voxelize_padded": Call(
-        VoxelizePadded(), lambda n: (samples.cloud(2 * n).view(2, n, 4),), False
-    ),
-    **{reduce: Call(Scatter(reduce), _features, True) for reduce in samples.REDUCTIONS},
-    "grouped": Call(ReduceAndGather(), _features, True),
-    "scatter_pillars": Call(
-        Paint(), lambda n: (torch.randn(n, 4), samples.pillars((n,), 2, 4, 5)), False
-    ),
+    "voxelize_dynamic": Call(Locate(), lambda n: (samples.cloud(n),)),
+    "voxelize": Call(Voxelize(), lambda n: (samples.cloud(n),)),
+    "voxelize_padded": Call(VoxelizePadded(), lambda n: (samples.cloud(2 * n).view(2, n, 4),)),
+    **{reduce: Call(Scatter(reduce), _features) for reduce in samples.REDUCTIONS},
+    "grouped": Call(ReduceAndGather(), _features),
+    "scatter_pillars": Call(Paint(), lambda n: (torch.randn(n, 4), samples.pillars((n,), 2, 4, 5))),
 }
 
 

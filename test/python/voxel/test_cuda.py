@@ -1,6 +1,4 @@
-"""Streams, graphs, several GPUs, and more points than a CPU test has time for."""
-
-from functools import partial
+"""More points than a CPU test has time for, and tensors too large for 32-bit offsets."""
 
 import pytest
 import torch
@@ -8,16 +6,11 @@ import torch
 import sceneops
 from support.compare import assert_identical
 from support.cuda import (
-    assert_capture_raises,
-    capture,
-    needs_two_gpus,
-    on_a_side_stream,
-    replays,
     require_free_memory,
 )
 from support.running import output_and_gradients
 from voxel import samples
-from voxel.calls import CALLS, results_and_gradient
+from voxel.calls import results_and_gradient
 from voxel.samples import FINE
 
 pytestmark = pytest.mark.cuda
@@ -37,45 +30,6 @@ def test_every_multiprocessor_with_several_tiles():
     assert_identical(sceneops.voxelize(points.cuda(), *FINE, 2, 100_000), expected)
     cells = sceneops.voxelize_dynamic(points, *FINE)
     assert_identical(sceneops.group_points(cells.cuda()), sceneops.group_points(cells))
-
-
-def test_side_stream(call):
-    tensors = call.tensors("cuda")
-    assert_identical(on_a_side_stream(call.module, tensors), call.module(*tensors))
-
-
-@pytest.mark.parametrize("name", [name for name in CALLS if not CALLS[name].waits])
-def test_graph_replays_on_new_data(name):
-    run = partial(results_and_gradient, CALLS[name].module)
-    # A large factor leaves almost nothing in range, which shows what the replay before left over.
-    for results, tensors in replays(run, partial(CALLS[name].tensors, "cuda", 3000), (1, 1000, 1)):
-        assert_identical(results, run(*tensors))
-
-
-def test_graph_captures_work_on_a_grouping():
-    feats, coors = CALLS["max"].tensors("cuda", 3000)
-    grouping = sceneops.group_points(coors)
-
-    def module(values):
-        return (sceneops.gather_voxels(sceneops.reduce_groups(values, grouping), grouping),)
-
-    graph, results = capture(results_and_gradient, module, feats)
-    feats.normal_()
-    graph.replay()
-    assert_identical(results, results_and_gradient(module, feats))
-
-
-@pytest.mark.parametrize("name", ["voxelize", "max"])
-def test_capture_of_an_operator_that_waits_raises(name):
-    assert_capture_raises(CALLS[name].module, CALLS[name].tensors("cuda"))
-
-
-@needs_two_gpus
-def test_gpu_that_is_not_the_current_one(call):
-    tensors = call.tensors("cpu")
-    with torch.cuda.device(0):
-        actual = results_and_gradient(call.module, *(tensor.to("cuda:1") for tensor in tensors))
-    assert_identical(actual, results_and_gradient(call.module, *tensors))
 
 
 @pytest.mark.large
