@@ -9,7 +9,7 @@ import sceneops
 from sceneops import doctor
 from sceneops._library import rebuild_command
 from sceneops.doctor import PROBES, Build, Gpu, Machine, has_code_for, run_doctor
-from support.checkout import CHECKOUT
+from support.checkout import FAMILIES
 
 H100 = Gpu("cuda:0", "NVIDIA H100", (9, 0))
 
@@ -38,7 +38,7 @@ def _no_gpu(monkeypatch):
 
 
 def test_every_family_has_a_probe():
-    assert set(PROBES) == {path.parent.name for path in CHECKOUT.glob("ops/*/CMakeLists.txt")}
+    assert set(PROBES) == FAMILIES
 
 
 def test_a_sound_installation(device, monkeypatch, capsys):
