@@ -1,5 +1,6 @@
 """Fixtures that every family's tests share."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import sceneops
+from support import parallel
 from support.disk import full_disk
 from support.runner import runner
 from support.torchscript import restore_public_names
@@ -14,6 +16,22 @@ from support.torchscript import restore_public_names
 __all__ = ["full_disk", "runner"]
 
 restore_public_names()
+
+
+def pytest_addoption(pluginmanager):
+    # xdist asks for its number of workers before `pytest_configure`.
+    pluginmanager.register(parallel)
+
+
+def pytest_configure():
+    # Exports with dynamic sizes spend most of their time in SymPy, and overflow its usual cache.
+    os.environ.setdefault("SYMPY_CACHE_SIZE", "100000")
+    # Tracing makes millions of objects, and by default each 700 of them start a collection.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Torch's modules and the tests stay to the end, so no collection need visit them.
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,5 @@
 """examples/cpp and the manual's C++, built against `cmake --install` as any project would be."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -12,8 +11,11 @@ import torch
 
 import sceneops
 from deploy.commands import cmake, error_of, output_of
-from support.checkout import CHECKOUT
+from support.checkout import CHECKOUT, FAMILIES
 from support.manual import PAGES
+from support.parallel import made_once
+
+pytestmark = pytest.mark.long
 
 MOVED_RIGHT = "median flow: 3, 0 px"
 SAMPLE = re.compile(r"^```cpp\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -62,15 +64,7 @@ def build_example(folder):
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """The folder with the installation, the programs and a model. Parallel workers share it."""
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    folder = base / "outside project"
-    with (base / "outside project.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "model.pt").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            build_example(folder)
-    return folder
+    return made_once(tmp_path_factory, "outside project", build_example)
 
 
 @pytest.fixture
@@ -121,11 +115,10 @@ def test_the_installed_runner_uses_the_installed_library_and_no_python(prefix):
 def test_the_headers_cover_each_family_and_need_no_others(prefix):
     include = prefix / "include/sceneops"
     headers = {str(path.relative_to(include)) for path in include.rglob("*.h")}
-    families = {path.parent.name for path in CHECKOUT.glob("ops/*/CMakeLists.txt")}
-    assert {f"ops/{family}/{family}.h" for family in families} <= headers
+    assert {f"ops/{family}/{family}.h" for family in FAMILIES} <= headers
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I.", *headers]
     needed = subprocess.check_output(command, cwd=include, text=True).split()
-    assert {word for word in needed if word.startswith("ops/")} == headers
+    assert {word for word in needed if word.startswith("ops/")} == headers - {"sceneops.h"}
 
 
 def test_the_python_package_carries_the_same_files(prefix):

@@ -8,16 +8,22 @@ import torch
 
 from distributed import ranks
 from support.compare import assert_identical
+from support.parallel import made_once
+
+pytestmark = pytest.mark.long
+
+
+def run_ranks(folder):
+    launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", *launcher, "--nproc-per-node=2", ranks.__file__, folder]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stderr
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    tmp_path = tmp_path_factory.mktemp("ranks")
-    launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", *launcher, "--nproc-per-node=2", ranks.__file__, tmp_path]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert run.returncode == 0, run.stderr
-    return [torch.load(tmp_path / f"{rank}.pt") for rank in range(ranks.RANKS)]
+    folder = made_once(tmp_path_factory, "ranks", run_ranks)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(ranks.RANKS)]
 
 
 def test_two_ranks_match_one_process_and_keep_identical_maps(outcomes):

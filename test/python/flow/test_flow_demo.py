@@ -31,6 +31,7 @@ def _frames():
     Path("text.png").write_text("not a picture")
 
 
+@pytest.mark.long
 def test_the_default_pair():
     run = subprocess.run([sys.executable, "-m", "sceneops", "demo"], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -38,6 +38,7 @@ def in_float64(tensor):
     return tensor.double() if tensor.is_floating_point() else tensor
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("width", ["DEFAULT", "AVX2"])
 def test_a_narrower_width_agrees_with_the_widest_and_with_the_oracles(width, tmp_path):
     widest = torch.backends.cpu.get_cpu_capability()

@@ -44,6 +44,7 @@ def test_export_with_any_number_of_points(dynamic):
     assert_same(program.module()(points), model(points))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("dynamic", "form"), [(False, "trace"), (True, "script")])
 def test_one_file_runs_from_cpp_on_both_kitti_sweeps(dynamic, form, runner, data_dir, device):
     model, example = lidar.seeded_model(dynamic), lidar.small_cloud(300)

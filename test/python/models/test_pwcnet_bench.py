@@ -7,10 +7,18 @@ import pytest
 import torch
 from sceneops.models import PWCNet
 
+from support.convolutions import QuickHalfConvolutions
+
 
 @pytest.fixture(autouse=True)
 def _bench_is_importable(monkeypatch, pytestconfig):
     monkeypatch.syspath_prepend(pytestconfig.rootpath)
+
+
+@pytest.fixture(autouse=True)
+def _quick_half_convolutions():
+    with QuickHalfConvolutions():
+        yield
 
 
 def checked_run(network, device):

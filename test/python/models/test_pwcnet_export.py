@@ -9,7 +9,10 @@ from sceneops.models import NarrowPWCNet, PWCNet
 from torch import nn
 
 import sceneops
+from support.convolutions import QuickHalfConvolutions
 from support.running import saved_and_loaded
+
+pytestmark = pytest.mark.usefixtures("no_tf32")
 
 OTHER_SHAPES = [(1, 70, 200), (3, 130, 65)]
 
@@ -22,12 +25,6 @@ def model(request):
         if weight.dim() == 4:
             nn.init.kaiming_normal_(weight, a=3.0 if "head" in name or "upsample" in name else 0.5)
     return model
-
-
-@pytest.fixture(autouse=True)
-def _full_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # The same for sceneops-run.
 
 
 def random_frames(count, height, width, device="cpu"):
@@ -57,7 +54,9 @@ def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
 def test_a_traced_network_can_be_converted_to_half(model, device):
     frames = random_frames(1, 64, 100, device)
     traced = saved_and_loaded(torch.jit.trace(model.to(device), frames, check_trace=False)).half()
-    assert_same_flow(traced(*(frame.half() for frame in frames)), model(*frames), tolerance=0.03)
+    with QuickHalfConvolutions():
+        flow = traced(*(frame.half() for frame in frames))
+    assert_same_flow(flow, model(*frames), tolerance=0.03)
 
 
 def test_script(model, device):
@@ -73,6 +72,7 @@ def test_compiles_to_one_graph(model, device):
     assert_same_flow(compiled(*frames), model(*frames))
 
 
+@pytest.mark.long
 def test_export_with_dynamic_sizes(model):
     dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
     example = random_frames(2, 150, 200)
@@ -89,9 +89,11 @@ def test_half_precision_gives_float32_flow(model, device, memory_format):
     model.to(memory_format=memory_format)
     frames = [frame.contiguous(memory_format=memory_format) for frame in frames]
     assert_same_flow(model(*frames), expected)
-    with torch.autocast(device, torch.bfloat16):
+    with QuickHalfConvolutions(), torch.autocast(device, torch.bfloat16):
         assert_same_flow(model(*frames), expected, tolerance=0.1)
-    assert_same_flow(model.half()(*(frame.half() for frame in frames)), expected, tolerance=0.03)
+    with QuickHalfConvolutions():
+        flow = model.half()(*(frame.half() for frame in frames))
+    assert_same_flow(flow, expected, tolerance=0.03)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 5, 67), (0, 64, 64)])

@@ -105,6 +105,7 @@ def test_a_replayed_graph_draws_new_scenes_and_matches_eager_gradients():
     assert torch.cosine_similarity(replayed, eager, dim=0) > 0.99
 
 
+@pytest.mark.long
 def test_two_ranks_train_under_torchrun(tmp_path):
     launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     options = ["--device=cpu", "--minutes=0.01", "--batches=1x64x64", "--validation=1x64x128"]

@@ -33,14 +33,13 @@ def roi_align(input, rois, spatial_scale, pooled_height, pooled_width, sampling_
     rois = rois.cpu().to(torch.promote_types(rois.dtype, torch.float32))
     height, width = input.shape[2:]
     options = spatial_scale, sampling_ratio, aligned
-    return torch.stack(
-        [
-            _axis_matrix(y1, y2, height, pooled_height, *options)
-            @ input[int(image)]
-            @ _axis_matrix(x1, x2, width, pooled_width, *options).T
-            for image, x1, y1, x2, y2 in rois
-        ]
-    )
+    pooled = []
+    for image, x1, y1, x2, y2 in rois:
+        rows = _axis_matrix(y1, y2, height, pooled_height, *options)
+        columns = _axis_matrix(x1, x2, width, pooled_width, *options)
+        is_read = columns.any(0)  # Few columns of a wide map have any weight.
+        pooled.append(rows @ input[int(image)][..., is_read] @ columns[:, is_read].T)
+    return torch.stack(pooled)
 
 
 def roi_align_max(input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned):

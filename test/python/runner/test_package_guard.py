@@ -16,7 +16,7 @@ from sceneops.export import save_package
 from support import cuda
 from support.runner import QUICK_COMPILATION, compiled_once, slow
 
-pytestmark = pytest.mark.usefixtures("no_grad", "no_tf32")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("no_grad", "no_tf32")]
 
 
 def load(path, **options):

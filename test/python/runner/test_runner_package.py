@@ -12,6 +12,8 @@ import sceneops
 from sceneops.export import save_package
 from support.runner import QUICK_COMPILATION, compiled_once, slow
 
+pytestmark = pytest.mark.long
+
 
 class Nearest(nn.Module):
     """It calls only an operator, so Inductor has no kernel to compile."""
@@ -77,7 +79,6 @@ def assert_nearest(results, inputs):
     torch.testing.assert_close(tuple(map(torch.from_numpy, results)), expected, rtol=0, atol=0)
 
 
-@slow
 def test_a_package_runs_at_new_sizes_and_names_its_results(runner, package):
     inputs = clouds(3, 11)
 
@@ -87,7 +88,6 @@ def test_a_package_runs_at_new_sizes_and_names_its_results(runner, package):
     assert places == ["['distances'][0]", "['distances'][1]", """['the "indices"']"""]
 
 
-@slow
 def test_threads_share_a_package(runner, package):
     inputs = clouds()
     assert_nearest(runner(package, *inputs, "--threads=4", "--repeat=100"), inputs)
@@ -95,7 +95,6 @@ def test_threads_share_a_package(runner, package):
     assert "state:" not in runner.report
 
 
-@slow
 def test_inputs_that_do_not_fit_are_named(runner, package):
     x, y, lengths = clouds()
     assert runner.error(package, x, y) == (
@@ -138,7 +137,6 @@ def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
     )
 
 
-@slow
 def test_method_chooses_among_several_models(runner, package):
     several, inputs = altered(package, runner, names=["left", "right"]), clouds()
     message, known = runner.error(several, *inputs).split("; it has ")

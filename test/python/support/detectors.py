@@ -3,6 +3,7 @@
 Each builder imports torchvision, or skips the test without it.
 """
 
+import copy
 import functools
 
 import pytest
@@ -67,6 +68,17 @@ def enliven(model):
 
 
 def retinanet(**options):
+    return _build_retinanet(**options) if options else copy.deepcopy(_plain_retinanet())
+
+
+@functools.cache
+def _plain_retinanet():
+    """Most tests take this one. Whichever builds it keeps its own random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        return _build_retinanet()
+
+
+def _build_retinanet(**options):
     options = {**_SIZES, "score_thresh": 0.015, "detections_per_img": 100, **options}
     return enliven(_models().detection.RetinaNet(_backbone(dense=True), CLASSES, **options))
 

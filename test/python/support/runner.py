@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from filelock import FileLock
 
 import sceneops
 from sceneops.export import save_package
+from support.parallel import made_once
 
 slow = pytest.mark.skipif(
     not os.environ.get("SCENEOPS_SLOW_TESTS"), reason="set SCENEOPS_SLOW_TESTS=1 to compile this"
@@ -25,12 +25,11 @@ QUICK_COMPILATION = {
 
 def compiled_once(tmp_path_factory, name: str, export) -> Path:
     """The package of the program that `export` gives, however many processes run the tests."""
-    folder = tmp_path_factory.getbasetemp()
-    path = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / f"{name}.pt2"
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            save_package(export(), path, QUICK_COMPILATION)
-    return path
+
+    def compile_into(folder):
+        save_package(export(), folder / f"{name}.pt2", QUICK_COMPILATION)
+
+    return made_once(tmp_path_factory, name, compile_into) / f"{name}.pt2"
 
 
 class Runner:
