@@ -3,6 +3,7 @@ project(sceneops VERSION 0.1.0 LANGUAGES CXX)
 
 option(SCENEOPS_TESTS "Build the C++ tests" OFF)
 option(SCENEOPS_WERROR "Treat warnings as errors" OFF)
+option(SCENEOPS_DOWNLOAD "Download nlohmann-json and GoogleTest where they are not installed" ON)
 
 if(SKBUILD_STATE STREQUAL "editable")
   message(FATAL_ERROR "sceneops has no editable install. Leave out pip's -e, or run scripts/build, "
@@ -66,6 +67,7 @@ add_library(sceneops::sceneops ALIAS sceneops_linked)
 sceneops_keep_linked(kept_library "$<TARGET_FILE:sceneops>")
 target_link_libraries(sceneops_linked INTERFACE ${kept_library} sceneops)
 
+add_subdirectory(serving)
 add_subdirectory(runner)
 
 set(SCENEOPS_STAGE "${PROJECT_BINARY_DIR}/stage/sceneops")

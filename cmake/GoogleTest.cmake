@@ -1,8 +1,6 @@
 # Provides GTest::gtest_main from the system or, failing that, from a download. Without either the
 # target stays undefined, so that the library still builds offline.
 
-option(SCENEOPS_DOWNLOAD "Download GoogleTest where it is not installed" ON)
-
 find_package(GTest QUIET)
 if(NOT TARGET GTest::gtest_main AND SCENEOPS_DOWNLOAD)
   set(archive "${PROJECT_BINARY_DIR}/googletest-1.14.0.tar.gz")

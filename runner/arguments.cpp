@@ -2,8 +2,7 @@
 
 #include <ATen/core/jit_type.h>
 
-#include "runner/error.h"
-#include "runner/npy.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
@@ -11,6 +10,10 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 using c10::TypePtr;
+using serving::describe_tensor;
+using serving::fail;
+using serving::NamedTensor;
+using serving::with_context;
 
 TypePtr without_optional(const TypePtr& type) {
   const auto optional = type->cast<c10::OptionalType>();
@@ -21,10 +24,10 @@ TypePtr without_optional(const TypePtr& type) {
 IValue bind_scalar(const TypePtr& type, const at::Tensor& array) {
   const auto number = [&](c10::ScalarType widest) {
     if (array.dim() != 0) {
-      fail("expected a 0-d array for ", type->annotation_str(), ", got ", describe_array(array));
+      fail("expected a 0-d array for ", type->annotation_str(), ", got ", describe_tensor(array));
     }
     if (!c10::canCast(array.scalar_type(), widest)) {
-      fail("expected ", type->annotation_str(), ", got ", describe_array(array));
+      fail("expected ", type->annotation_str(), ", got ", describe_tensor(array));
     }
     return array.item();
   };
@@ -78,7 +81,7 @@ IValue bind_numbers(const TypePtr& type, const at::Tensor& array) {
     }
   }
   if (array.dim() != 1) {
-    fail("expected a 1-d array for ", type->annotation_str(), ", got ", describe_array(array));
+    fail("expected a 1-d array for ", type->annotation_str(), ", got ", describe_tensor(array));
   }
   return bind_sequence(type, static_cast<size_t>(array.size(0)),
                        [&](const TypePtr& item_type, size_t i) {
@@ -86,9 +89,9 @@ IValue bind_numbers(const TypePtr& type, const at::Tensor& array) {
                        });
 }
 
-IValue bind_array(const TypePtr& type, const NamedArray& input, c10::Device device) {
+IValue bind_array(const TypePtr& type, const NamedTensor& input, c10::Device device) {
   return with_context(input.name, [&]() -> IValue {
-    const at::Tensor& array = input.array;
+    const at::Tensor& array = input.tensor;
     if (c10::TensorType::get()->isSubtypeOf(*type)) {
       return array.to(device, array.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
     }
@@ -109,7 +112,7 @@ IValue bind_input(const TypePtr& type, const Input& input, c10::Device device) {
 }
 
 // "forward(x: Tensor, scale: float = ...)"
-std::string signature(const c10::FunctionSchema& schema) {
+std::string describe_method(const c10::FunctionSchema& schema) {
   std::vector<std::string> parameters;
   for (const c10::Argument& parameter : schema.arguments()) {
     parameters.push_back(c10::str(parameter.name(), ": ", parameter.type()->annotation_str(),
@@ -120,11 +123,32 @@ std::string signature(const c10::FunctionSchema& schema) {
 
 }  // namespace
 
+std::vector<IValue> bind_arguments(const serving::Model& model, std::span<const Input> inputs) {
+  const c10::Device device = model.options().device;
+  if (const c10::FunctionSchema* schema = model.schema()) {
+    return bind_arguments(*schema, inputs, device);
+  }
+  // A package takes one flat list of tensors.
+  std::vector<NamedTensor> arrays;
+  for (const Input& input : inputs) {
+    arrays.insert(arrays.end(), input.arrays.begin(), input.arrays.end());
+  }
+  if (const serving::Signature* signature = model.signature()) {
+    serving::check_signature(*signature, arrays);
+  }
+  std::vector<IValue> arguments;
+  arguments.reserve(arrays.size());
+  for (const NamedTensor& array : arrays) {
+    arguments.push_back(bind_array(c10::TensorType::get(), array, device));
+  }
+  return arguments;
+}
+
 std::vector<IValue> bind_arguments(const c10::FunctionSchema& schema, std::span<const Input> inputs,
                                    c10::Device device) {
   const std::vector<c10::Argument>& parameters = schema.arguments();
   if (inputs.size() > parameters.size()) {
-    fail("too many inputs (", inputs.size(), ") for ", signature(schema));
+    fail("too many inputs (", inputs.size(), ") for ", describe_method(schema));
   }
   std::vector<IValue> arguments;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -136,7 +160,7 @@ std::vector<IValue> bind_arguments(const c10::FunctionSchema& schema, std::span<
     } else if (const auto& default_value = parameter.default_value()) {
       arguments.push_back(*default_value);
     } else {
-      fail("no input for argument '", parameter.name(), "' of ", signature(schema));
+      fail("no input for argument '", parameter.name(), "' of ", describe_method(schema));
     }
   }
   return arguments;

@@ -13,9 +13,7 @@ class DeferredSignals {
 
   DeferredSignals();
   DeferredSignals(const DeferredSignals&) = delete;
-  DeferredSignals(DeferredSignals&&) = delete;
   DeferredSignals& operator=(const DeferredSignals&) = delete;
-  DeferredSignals& operator=(DeferredSignals&&) = delete;
   ~DeferredSignals();
 
  private:

@@ -8,10 +8,12 @@
 #include <cerrno>
 #include <system_error>
 
-#include "runner/error.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
+
+using serving::fail;
 
 // Makes a system call, again if a signal interrupts it, and throws if it fails.
 template <typename Call>
@@ -67,10 +69,6 @@ std::optional<uint64_t> File::remaining() const {
   return status.st_size - checked([&] { return ::lseek(descriptor_, 0, SEEK_CUR); });
 }
 
-void File::seek(uint64_t offset) const {
-  checked([&] { return ::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET); });
-}
-
 void File::write(std::span<const char> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = checked([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
@@ -92,7 +90,7 @@ std::vector<std::filesystem::path> list_directory(const std::filesystem::path& d
   return paths;
 }
 
-bool is_among(const std::filesystem::path& path, std::span<const std::filesystem::path> others) {
+bool is_one_of(const std::filesystem::path& path, std::span<const std::filesystem::path> others) {
   return std::any_of(others.begin(), others.end(), [&](const std::filesystem::path& other) {
     std::error_code ignored;
     return std::filesystem::equivalent(path, other, ignored);

@@ -19,17 +19,13 @@ class File {
   static File create(const std::filesystem::path& path);
 
   File(const File&) = delete;
-  File(File&&) = delete;
   File& operator=(const File&) = delete;
-  File& operator=(File&&) = delete;
   ~File();
 
   /// Fills `buffer` unless the file ends first. Returns the number of bytes read.
   [[nodiscard]] size_t read(std::span<char> buffer) const;
   /// The bytes not yet read; unknown for a pipe.
   [[nodiscard]] std::optional<uint64_t> remaining() const;
-  /// Moves to `offset` bytes from the start. A pipe cannot.
-  void seek(uint64_t offset) const;
 
   void write(std::span<const char> bytes) const;
   /// Waits until the data is stored. Some file systems report a full disk no earlier.
@@ -45,6 +41,6 @@ class File {
 std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory);
 
 /// Whether `path` leads to the same file as one of the `others`.
-bool is_among(const std::filesystem::path& path, std::span<const std::filesystem::path> others);
+bool is_one_of(const std::filesystem::path& path, std::span<const std::filesystem::path> others);
 
 }  // namespace sceneops::runner

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "runner/error.h"
-#include "runner/npy_header.h"
+#include "serving/error.h"
+#include "serving/signature.h"
 
 namespace sceneops::runner {
 namespace {
@@ -24,8 +24,9 @@ void swap_byte_order(std::span<char> data, c10::ScalarType dtype) {
 
 void check_complete(const NpyHeader& header, uint64_t bytes_present) {
   if (bytes_present < header.data_size()) {
-    fail("is cut off: ", dtype_name(header.dtype), " ", format_shape(header.shape), " takes ",
-         header.data_size(), " bytes, but only ", bytes_present, " follow the header");
+    serving::fail("is cut off: ", serving::dtype_name(header.dtype), " ",
+                  serving::format_shape(header.shape), " takes ", header.data_size(),
+                  " bytes, but only ", bytes_present, " follow the header");
   }
 }
 
@@ -37,7 +38,7 @@ at::Tensor reverse_dimensions(const at::Tensor& tensor) {
 
 at::Tensor read_array(const File& file) {
   const NpyHeader header = read_npy_header(file);
-  // Checked before allocating too, so that a corrupt shape does not pass for a lack of memory.
+  // Checked before allocating too, so that a corrupt shape is not reported as a lack of memory.
   check_complete(header, file.remaining().value_or(header.data_size()));
 
   // Fortran order is C order with the dimensions reversed.
@@ -70,7 +71,7 @@ c10::ScalarType stored_dtype(c10::ScalarType dtype) {
 }  // namespace
 
 at::Tensor read_npy(const std::filesystem::path& path) {
-  return with_context(path.string(), [&] { return read_array(File::open(path)); });
+  return serving::with_context(path.string(), [&] { return read_array(File::open(path)); });
 }
 
 at::Tensor to_array(const at::Tensor& tensor) {
@@ -94,13 +95,9 @@ bool is_from_write_npy(const std::filesystem::path& path, size_t mark) {
     const std::string expected = encode_npy_header(read_npy_header(File::open(path)), mark);
     std::string actual(expected.size(), '\0');
     return File::open(path).read(actual) == actual.size() && actual == expected;
-  } catch (const Error&) {
+  } catch (const serving::Error&) {
     return false;
   }
-}
-
-std::string describe_array(const at::Tensor& array) {
-  return dtype_name(array.scalar_type()) + " " + format_shape(array.sizes());
 }
 
 }  // namespace sceneops::runner

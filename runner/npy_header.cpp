@@ -1,15 +1,18 @@
-#include "runner/npy_header.h"
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <limits>
 #include <set>
 
-#include "runner/error.h"
+#include "runner/npy.h"
+#include "serving/error.h"
+#include "serving/signature.h"
 
 namespace sceneops::runner {
 namespace {
+
+using serving::fail;
+using serving::format_shape;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kZipMagic = "PK";
@@ -20,24 +23,23 @@ constexpr size_t kMaxDictSize = size_t{1} << 20;
 struct NpyDtype {
   c10::ScalarType dtype;
   std::string_view code;
-  std::string_view name;
 };
 
 constexpr auto kDtypes = std::to_array<NpyDtype>({
-    {c10::kBool, "b1", "bool"},
-    {c10::kChar, "i1", "int8"},
-    {c10::kShort, "i2", "int16"},
-    {c10::kInt, "i4", "int32"},
-    {c10::kLong, "i8", "int64"},
-    {c10::kByte, "u1", "uint8"},
-    {c10::kUInt16, "u2", "uint16"},
-    {c10::kUInt32, "u4", "uint32"},
-    {c10::kUInt64, "u8", "uint64"},
-    {c10::kHalf, "f2", "float16"},
-    {c10::kFloat, "f4", "float32"},
-    {c10::kDouble, "f8", "float64"},
-    {c10::kComplexFloat, "c8", "complex64"},
-    {c10::kComplexDouble, "c16", "complex128"},
+    {c10::kBool, "b1"},
+    {c10::kChar, "i1"},
+    {c10::kShort, "i2"},
+    {c10::kInt, "i4"},
+    {c10::kLong, "i8"},
+    {c10::kByte, "u1"},
+    {c10::kUInt16, "u2"},
+    {c10::kUInt32, "u4"},
+    {c10::kUInt64, "u8"},
+    {c10::kHalf, "f2"},
+    {c10::kFloat, "f4"},
+    {c10::kDouble, "f8"},
+    {c10::kComplexFloat, "c8"},
+    {c10::kComplexDouble, "c16"},
 });
 
 template <typename Field>
@@ -257,7 +259,7 @@ std::string encode_descr(const NpyHeader& header) {
 }  // namespace
 
 size_t NpyHeader::data_size() const {
-  // Zeros are passed over, because the strides of an empty array must fit too.
+  // Zeros are skipped, because the strides of an empty array must fit too.
   auto size = static_cast<int64_t>(c10::elementSize(dtype));
   bool empty = false;
   for (const int64_t extent : shape) {
@@ -304,15 +306,6 @@ std::string encode_npy_header(const NpyHeader& header, size_t mark) {
   dict.append(kDataAlignment - 1 - unpadded_size % kDataAlignment, ' ').append("\n");
   append_little_endian(bytes, dict.size(), length_field_width(major));
   return bytes + dict;
-}
-
-std::string dtype_name(c10::ScalarType dtype) {
-  const NpyDtype* entry = find_dtype(&NpyDtype::dtype, dtype);
-  return entry != nullptr ? std::string(entry->name) : c10::toString(dtype);
-}
-
-std::string format_shape(c10::IntArrayRef shape) {
-  return c10::str("(", c10::Join(", ", shape), shape.size() == 1 ? ",)" : ")");
 }
 
 }  // namespace sceneops::runner

@@ -3,12 +3,14 @@
 #include <charconv>
 #include <optional>
 
-#include "runner/error.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
 
-// The size of torch's pool, which hands the same streams out again beyond it.
+using serving::fail;
+
+// The size of torch's stream pool. More threads would share streams.
 constexpr int kCudaStreams = 32;
 
 template <typename Integer>
@@ -70,7 +72,7 @@ class Parser {
       } else if (word == "--deterministic") {
         options_.deterministic = true;
       } else if (word == "--") {
-        // Like any option, it has ended a list.
+        // It only ends a --list, as any option does.
       } else if (is_option(word)) {
         set_option(word);
       } else if (word.empty()) {

@@ -6,15 +6,17 @@
 #include <vector>
 
 #include "runner/deferred_signals.h"
-#include "runner/error.h"
 #include "runner/file.h"
 #include "runner/npy.h"
 #include "runner/staging.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
 
 namespace fs = std::filesystem;
+using serving::fail;
+using serving::with_context;
 
 // Changes to a directory that are undone unless committed. Files are prepared in a hidden staging
 // folder inside it, hence on the same file system, so that each visible change is one rename.
@@ -22,9 +24,7 @@ class Transaction {
  public:
   Transaction() = default;
   Transaction(const Transaction&) = delete;
-  Transaction(Transaction&&) = delete;
   Transaction& operator=(const Transaction&) = delete;
-  Transaction& operator=(Transaction&&) = delete;
 
   ~Transaction() {
     std::error_code error;
@@ -82,13 +82,13 @@ class Transaction {
   std::vector<std::pair<fs::path, fs::path>> renames_;
 };
 
-// A result's header holds its index, so that a file that the user has renamed can be told from a
-// stale one. NumPy refuses long headers, so there is a limit.
-constexpr size_t kNoIndex = 0;
+// A result's header records its index as a run of spaces, the mark. So a result that the user has
+// renamed is not mistaken for a stale one. NumPy refuses long headers, so high indices get no mark.
+constexpr size_t kNoMark = 0;
 constexpr size_t kMarkedIndices = 4096;
 
 size_t mark_of(size_t index) {
-  return index < kMarkedIndices ? index + 1 : kNoIndex;
+  return index < kMarkedIndices ? index + 1 : kNoMark;
 }
 
 bool is_result(const fs::path& path, size_t mark) {
@@ -96,13 +96,13 @@ bool is_result(const fs::path& path, size_t mark) {
   return fs::is_regular_file(fs::symlink_status(path, ignored)) && is_from_write_npy(path, mark);
 }
 
-// What an earlier run wrote as its results from `first` up. Where the header holds no index, only
-// an unbroken series of names shows that.
+// An earlier run's results with an index of `first` or more. A file without a mark counts only if
+// there is no gap in the numbers before it.
 std::vector<fs::path> stale_results(const fs::path& directory, size_t first) {
   std::vector<fs::path> files;
   for (size_t i = first;; ++i) {
     const fs::path path = directory / output_name(i);
-    if (is_result(path, kNoIndex)) {
+    if (is_result(path, kNoMark)) {
       files.push_back(path);
     } else if (!is_result(path, mark_of(i))) {
       break;
@@ -127,14 +127,14 @@ std::vector<fs::path> superseded_files(const fs::path& directory, size_t count,
     const fs::file_status status = fs::symlink_status(path, ignored);
     if (fs::is_directory(status)) {
       fail(path.string(), ": is a directory, where a result should go");
-    } else if (is_among(path, inputs)) {
+    } else if (is_one_of(path, inputs)) {
       fail(path.string(), ": is an input, and a result would replace it; choose another --output");
     } else if (fs::exists(status)) {
       files.push_back(path);
     }
   }
   for (const fs::path& path : stale_results(directory, count)) {
-    if (!is_among(path, inputs)) {
+    if (!is_one_of(path, inputs)) {
       files.push_back(path);
     }
   }

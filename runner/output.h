@@ -19,9 +19,9 @@ std::optional<size_t> output_index(const std::string& name);
 /// it throws Error and leaves the directory as it was, or absent if it was absent. A signal to
 /// terminate takes effect only afterwards.
 ///
-/// Higher-numbered files of an earlier run are removed, lest they pass for results of this one,
-/// and so is what a killed run left. Files that this program did not write under their name are
-/// replaced only where a result needs that name, and `inputs` never: that is an error.
+/// It removes an earlier run's higher-numbered results, which could be mistaken for this run's, and
+/// whatever a killed run left. Any other file is replaced only if a result needs its name. If that
+/// file is one of the `inputs`, it is an error.
 void write_outputs(const std::filesystem::path& directory, std::span<const at::Tensor> arrays,
                    std::span<const std::filesystem::path> inputs);
 

@@ -13,19 +13,20 @@
 #include <utility>
 #include <vector>
 
-#include "runner/error.h"
 #include "runner/file.h"
 #include "runner/output.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
 
 namespace fs = std::filesystem;
+using serving::fail;
 
 constexpr std::string_view kFolderPrefix = ".sceneops-run-";
 constexpr std::string_view kRandomPart = "XXXXXX";
 constexpr std::string_view kDisplacedPrefix = "old-";
-// A file, since NFS shares no lock on a directory between machines.
+// The lock is on a file, because NFS does not share a lock on a directory between machines.
 constexpr std::string_view kLockName = "lock";
 
 int open_lock(const fs::path& folder) {
@@ -33,11 +34,11 @@ int open_lock(const fs::path& folder) {
   return ::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, DEFFILEMODE);
 }
 
-enum class Claim { kWon, kLost, kUnsupported };
+enum class Lock { kAcquired, kBusy, kUnsupported };
 
-Claim claim(int lock, const fs::path& folder) {
+Lock try_lock(int lock, const fs::path& folder) {
   if (::flock(lock, LOCK_EX | LOCK_NB) != 0) {
-    return errno == EWOULDBLOCK ? Claim::kLost : Claim::kUnsupported;
+    return errno == EWOULDBLOCK ? Lock::kBusy : Lock::kUnsupported;
   }
   // Another run may have held the lock, and removed its file, since this one opened it.
   struct stat held {};
@@ -45,11 +46,11 @@ Claim claim(int lock, const fs::path& folder) {
   const bool is_current = ::fstat(lock, &held) == 0 &&
                           ::lstat((folder / kLockName).c_str(), &named) == 0 &&
                           held.st_ino == named.st_ino;
-  return is_current ? Claim::kWon : Claim::kLost;
+  return is_current ? Lock::kAcquired : Lock::kBusy;
 }
 
-// Closes `lock`. Its file goes last, because another run can then claim the folder with a new one.
-void remove_claimed(const fs::path& folder, int lock) {
+// Closes `lock`. The lock file is removed last, since another run can then lock a new one.
+void remove_locked(const fs::path& folder, int lock) {
   std::error_code ignored;
   for (const fs::path& path : list_directory(folder)) {
     if (path.filename() != kLockName) {
@@ -75,7 +76,7 @@ bool is_removable(const fs::path& folder, std::span<const fs::path> inputs, Disp
     if (displaced == Displaced::kRemove && entry.starts_with(kDisplacedPrefix)) {
       entry.erase(0, kDisplacedPrefix.size());
     }
-    return (entry == kLockName || output_index(entry)) && !is_among(path, inputs);
+    return (entry == kLockName || output_index(entry)) && !is_one_of(path, inputs);
   });
 }
 
@@ -91,7 +92,7 @@ StagingFolder::StagingFolder(const fs::path& directory) {
     path_ = name;
     lock_ = open_lock(path_);
     if (lock_ >= 0) {
-      if (claim(lock_, path_) != Claim::kLost) {
+      if (try_lock(lock_, path_) != Lock::kBusy) {
         return;
       }
       ::close(lock_);
@@ -117,7 +118,7 @@ fs::path StagingFolder::displaced(const std::string& name) const {
 }
 
 void StagingFolder::remove() {
-  remove_claimed(path_, std::exchange(lock_, -1));
+  remove_locked(path_, std::exchange(lock_, -1));
 }
 
 void remove_leftovers(const fs::path& directory, std::span<const fs::path> inputs,
@@ -127,9 +128,9 @@ void remove_leftovers(const fs::path& directory, std::span<const fs::path> input
     if (lock < 0) {
       continue;
     }
-    // Its run may have gone on, and died, since the first look.
-    if (claim(lock, folder) == Claim::kWon && is_removable(folder, inputs, displaced)) {
-      remove_claimed(folder, lock);
+    // Check again under the lock: the folder's run may have added files before it died.
+    if (try_lock(lock, folder) == Lock::kAcquired && is_removable(folder, inputs, displaced)) {
+      remove_locked(folder, lock);
     } else {
       ::close(lock);
     }

@@ -7,21 +7,19 @@
 namespace sceneops::runner {
 
 /// A hidden folder in which one run prepares its results. The run holds a lock on a file in it,
-/// which the system releases however the run ends. That tells a live run's folder from a leftover.
+/// which the system releases however the run ends. So a folder that is not locked is a leftover.
 class StagingFolder {
  public:
   /// Creates one in `directory`, or throws Error.
   explicit StagingFolder(const std::filesystem::path& directory);
   StagingFolder(const StagingFolder&) = delete;
-  StagingFolder(StagingFolder&&) = delete;
   StagingFolder& operator=(const StagingFolder&) = delete;
-  StagingFolder& operator=(StagingFolder&&) = delete;
   /// Releases the lock, and leaves the folder.
   ~StagingFolder();
 
   /// Where the result of this name is prepared.
   [[nodiscard]] std::filesystem::path staged(const std::string& name) const;
-  /// Where the earlier file of this name waits until the results are in place.
+  /// Where the existing file of this name is moved until the results are in place.
   [[nodiscard]] std::filesystem::path displaced(const std::string& name) const;
 
   void remove();

@@ -1,22 +1,22 @@
 #include "runner/workers.h"
 
-#include "runner/error.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 
 Workers::Workers(size_t count) {
   try {
     for (size_t index = 0; index < count; ++index) {
-      threads_.emplace_back([this, index] { serve(index); });
+      threads_.emplace_back([this, index] { work(index); });
     }
   } catch (const std::exception& error) {
-    dismiss();
-    fail("cannot start ", count, " threads: ", describe(error));
+    stop();
+    serving::fail("cannot start ", count, " threads: ", serving::describe(error));
   }
 }
 
 Workers::~Workers() {
-  dismiss();
+  stop();
 }
 
 void Workers::run(const std::function<void(size_t)>& task) {
@@ -31,11 +31,11 @@ void Workers::run(const std::function<void(size_t)>& task) {
   }
 }
 
-void Workers::serve(size_t index) {
+void Workers::work(size_t index) {
   std::unique_lock lock(mutex_);
   for (size_t done = 0;; ++done) {
-    changed_.wait(lock, [&] { return is_dismissed_ || round_ > done; });
-    if (is_dismissed_) {
+    changed_.wait(lock, [&] { return is_stopping_ || round_ > done; });
+    if (is_stopping_) {
       return;
     }
     lock.unlock();
@@ -53,10 +53,10 @@ void Workers::serve(size_t index) {
   }
 }
 
-void Workers::dismiss() {
+void Workers::stop() {
   {
     const std::scoped_lock lock(mutex_);
-    is_dismissed_ = true;
+    is_stopping_ = true;
   }
   changed_.notify_all();
   for (std::thread& thread : threads_) {

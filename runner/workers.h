@@ -11,14 +11,12 @@
 
 namespace sceneops::runner {
 
-/// Threads that live from one task to the next, and with them what torch keeps for each thread.
+/// A fixed set of threads. They outlive a task, so torch's thread-local caches stay warm.
 class Workers {
  public:
   explicit Workers(size_t count);
   Workers(const Workers&) = delete;
-  Workers(Workers&&) = delete;
   Workers& operator=(const Workers&) = delete;
-  Workers& operator=(Workers&&) = delete;
   ~Workers();
 
   /// Calls `task(index)` on every thread at once, and waits for all. Rethrows the first exception.
@@ -28,15 +26,15 @@ class Workers {
   [[nodiscard]] bool has_failed() const { return has_failed_; }
 
  private:
-  void serve(size_t index);
-  void dismiss();
+  void work(size_t index);
+  void stop();
 
   std::mutex mutex_;
   std::condition_variable changed_;
   const std::function<void(size_t)>* task_ = nullptr;
   size_t round_ = 0;
   size_t busy_ = 0;
-  bool is_dismissed_ = false;
+  bool is_stopping_ = false;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
   std::vector<std::thread> threads_;

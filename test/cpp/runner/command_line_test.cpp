@@ -1,15 +1,13 @@
-// What the user types and reads: options, error lines and the latency summary.
+// What the user types and reads: options and the latency summary.
 
-#include <c10/util/Exception.h>
 #include <gtest/gtest.h>
 
-#include <new>
 #include <string>
 #include <vector>
 
-#include "runner/error.h"
-#include "runner/latency.h"
 #include "runner/options.h"
+#include "runner/timing.h"
+#include "test/cpp/error_of.h"
 
 namespace sceneops::runner {
 namespace {
@@ -19,12 +17,7 @@ Options parse(const std::vector<std::string_view>& words) {
 }
 
 std::string refusal(const std::vector<std::string_view>& words) {
-  try {
-    parse(words);
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "accepted";
+  return error_of([&] { parse(words); });
 }
 
 TEST(RunnerOptions, DefaultsToOneCallOfForwardOnTheCpu) {
@@ -88,49 +81,12 @@ TEST(RunnerOptions, RefusesMistakes) {
   }
 }
 
-TEST(RunnerError, FindsTheCauseBelowATraceback) {
-  const std::string traceback = R"(The following operation failed in the TorchScript interpreter.
-Traceback of TorchScript, serialized code (most recent call last):
-  File "code/__torch__.py", line 19, in forward
-    return torch.matmul(x, x)
-           ~~~~~~~~~~~~ <--- HERE
-
-Traceback of TorchScript, original code (most recent call last):
-  File "model.py", line 7, in forward
-        y = x @ x
-            ~~~~~ <--- HERE
-# note: not the cause
-        z: int = 1
-)";
-  EXPECT_EQ(cause_line(traceback + "RuntimeError: CUDA error: no\nFor debugging consider\n"),
-            "CUDA error: no");
-  EXPECT_EQ(cause_line(traceback + "builtins.ValueError: bad x\n"), "ValueError: bad x");
-  EXPECT_EQ(cause_line(traceback + "RuntimeError: AssertionError: \n"), "AssertionError:");
-}
-
-TEST(RunnerError, FindsTheCauseAboveACompilerListing) {
-  EXPECT_EQ(cause_line("\nUnknown builtin op: a::b.\nCould not find any\n  ~~~ <--- HERE\nA: b\n"),
-            "Unknown builtin op: a::b.");
-  EXPECT_EQ(cause_line("Bad sizes:\n  3 and 4\nmore"), "Bad sizes: 3 and 4");
-}
-
-TEST(RunnerError, DescribesAnyExceptionInOneLine) {
-  EXPECT_EQ(describe(Error("odd\nname.npy: is empty")), "odd name.npy: is empty");
-  EXPECT_EQ(describe(std::bad_alloc()), "out of memory");
-  try {
-    with_context("a.npy", [] { TORCH_CHECK(false, "the cause"); });
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_STREQ(error.what(), "a.npy: the cause");
-  }
-}
-
 TEST(RunnerLatency, GivesTheMedianAndSpread) {
   using Ms = Milliseconds;
   EXPECT_EQ(summarize_latency({Ms(1.5)}), "1.500 ms (one call, no warm-up)");
   EXPECT_EQ(summarize_latency({Ms(14), Ms(1), Ms(4), Ms(2)}),
             "3.000 ms (median of 4; min 1.000, p90 11.000, max 14.000)");
-  EXPECT_EQ(summarize_tail_latency({Ms(14), Ms(1), Ms(4), Ms(2)}),
+  EXPECT_EQ(summarize_latency({Ms(14), Ms(1), Ms(4), Ms(2)}, /*with_p99=*/true),
             "3.000 ms (median of 4; min 1.000, p90 11.000, p99 13.700, max 14.000)");
 }
 

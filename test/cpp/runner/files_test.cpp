@@ -17,11 +17,11 @@
 #include <string>
 #include <vector>
 
-#include "runner/error.h"
 #include "runner/npy.h"
-#include "runner/npy_header.h"
 #include "runner/output.h"
 #include "runner/staging.h"
+#include "serving/signature.h"
+#include "test/cpp/error_of.h"
 
 namespace sceneops::runner {
 namespace {
@@ -29,16 +29,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_literals;
 using Names = std::set<std::string>;
-
-template <typename Action>
-std::string refusal(const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "accepted";
-}
 
 std::string dict(const std::string& descr, const std::string& shape,
                  const std::string& fortran_order = "False") {
@@ -124,16 +114,16 @@ TEST(RunnerNpyHeader, RefusesMalformedText) {
     texts.push_back(whole.substr(0, size));
   }
   for (const std::string& text : texts) {
-    EXPECT_TRUE(refusal([&] { parse_npy_header(text); }).starts_with("malformed .npy")) << text;
+    EXPECT_TRUE(error_of([&] { parse_npy_header(text); }).starts_with("malformed .npy")) << text;
   }
 }
 
 TEST(RunnerNpyHeader, RefusesDtypesThatTensorsLack) {
   for (const std::string descr : {"|O", "<U3", "|S5", "<M8[ns]", "|V2", "<f16", "<c32", "<", ""}) {
-    const std::string message = refusal([&] { parse_npy_header(dict(descr, "()")); });
+    const std::string message = error_of([&] { parse_npy_header(dict(descr, "()")); });
     EXPECT_TRUE(message.starts_with("dtype '" + descr + "'")) << message;
   }
-  EXPECT_EQ(refusal([] { parse_npy_header("{'descr': [('x', '<f4')], 'shape': ()}"); }),
+  EXPECT_EQ(error_of([] { parse_npy_header("{'descr': [('x', '<f4')], 'shape': ()}"); }),
             "a structured dtype has no tensor equivalent");
 }
 
@@ -154,7 +144,7 @@ class RunnerNpy : public InScratchDirectory {
   }
 
   static std::string read_error(const std::string& bytes) {
-    return refusal([&] { read(bytes); });
+    return error_of([&] { read(bytes); });
   }
 
   static at::Tensor read_from_pipe(const std::string& bytes) {
@@ -195,8 +185,9 @@ TEST_F(RunnerNpy, ReadsFortranOrderAsContiguous) {
   const at::Tensor array = read(npy(dict("|i1", "(2, 3)", "True"), "\0\3\1\4\2\5"s));
   EXPECT_TRUE(array.equal(at::arange(6, at::kChar).view({2, 3})));
   EXPECT_TRUE(array.is_contiguous());
-  EXPECT_EQ(describe_array(read(npy(dict("|i1", "()", "True"), "\1"))), "int8 ()");
-  EXPECT_EQ(describe_array(read(npy(dict(">f8", "(2, 0, 3)", "True"), ""))), "float64 (2, 0, 3)");
+  EXPECT_EQ(serving::describe_tensor(read(npy(dict("|i1", "()", "True"), "\1"))), "int8 ()");
+  EXPECT_EQ(serving::describe_tensor(read(npy(dict(">f8", "(2, 0, 3)", "True"), ""))),
+            "float64 (2, 0, 3)");
 }
 
 TEST_F(RunnerNpy, AnyNonZeroByteIsTrue) {
@@ -207,7 +198,7 @@ TEST_F(RunnerNpy, AnyNonZeroByteIsTrue) {
 TEST_F(RunnerNpy, ReadsAPipe) {
   const std::string bytes = npy(dict("|u1", "(3,)"), "\0\1\2"s);
   EXPECT_TRUE(read_from_pipe(bytes).equal(at::arange(3, at::kByte)));
-  EXPECT_TRUE(refusal([&] {
+  EXPECT_TRUE(error_of([&] {
                 read_from_pipe(bytes.substr(0, bytes.size() - 1));
               }).ends_with("takes 3 bytes, but only 2 follow the header"));
 }
@@ -238,8 +229,8 @@ TEST_F(RunnerNpy, NamesTheFileAndTheCause) {
   EXPECT_EQ(read_error("1,2,3\n4,5,6\n"), "a.npy: is not a .npy file");
   EXPECT_TRUE(read_error("PK\3\4 and so on").starts_with("a.npy: is a zip archive (.npz"));
   EXPECT_EQ(read_error(npy(dict("<f4", "(0,)"), "", 4)), "a.npy: unknown .npy version 4.0");
-  EXPECT_EQ(refusal([] { read_npy("b.npy"); }), "b.npy: No such file or directory");
-  EXPECT_EQ(refusal([] { read_npy("."); }), ".: is a directory, not a file");
+  EXPECT_EQ(error_of([] { read_npy("b.npy"); }), "b.npy: No such file or directory");
+  EXPECT_EQ(error_of([] { read_npy("."); }), ".: is a directory, not a file");
 }
 
 TEST_F(RunnerNpy, WritesAnyView) {
@@ -298,7 +289,7 @@ class RunnerOutput : public InScratchDirectory {
 
   static std::string write_to_full_disk(const fs::path& directory) {
     const FileSizeLimit limit(4096);
-    return refusal([&] { write(directory, {5, 10000}); });
+    return error_of([&] { write(directory, {5, 10000}); });
   }
 };
 
@@ -394,7 +385,7 @@ TEST_F(RunnerOutput, ReplacesALinkRatherThanItsTarget) {
 TEST_F(RunnerOutput, NeverReplacesAnInput) {
   write("out", {1, 1});
   fs::create_symlink("out/1.npy", "alias.npy");
-  EXPECT_TRUE(refusal([] {
+  EXPECT_TRUE(error_of([] {
                 write("out", {2, 2}, {"alias.npy"});
               }).starts_with("out/1.npy: is an input"));
   EXPECT_EQ(listing("out"), (Names{"0.npy", "1.npy"}));
@@ -416,9 +407,9 @@ TEST_F(RunnerOutput, AFailedWriteRemovesTheDirectoriesItCreated) {
 
 TEST_F(RunnerOutput, RefusesWhatIsInTheWay) {
   put("file", "mine");
-  EXPECT_EQ(refusal([] { write("file", {1}); }), "file: is not a directory");
+  EXPECT_EQ(error_of([] { write("file", {1}); }), "file: is not a directory");
   fs::create_directories("out/1.npy");
-  EXPECT_EQ(refusal([] {
+  EXPECT_EQ(error_of([] {
               write("out", {1, 1});
             }),
             "out/1.npy: is a directory, where a result should go");
@@ -431,7 +422,7 @@ TEST_F(RunnerOutput, ReportsAnUnwritableDirectory) {
   }
   fs::create_directory("out");
   fs::permissions("out", fs::perms::owner_read | fs::perms::owner_exec);
-  EXPECT_EQ(refusal([] { write("out", {1}); }), "out: Permission denied");
+  EXPECT_EQ(error_of([] { write("out", {1}); }), "out: Permission denied");
 }
 
 }  // namespace

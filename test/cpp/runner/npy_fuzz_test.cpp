@@ -15,9 +15,8 @@
 #include <utility>
 #include <vector>
 
-#include "runner/error.h"
 #include "runner/npy.h"
-#include "runner/npy_header.h"
+#include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
@@ -147,7 +146,7 @@ class RunnerNpyFuzz : public testing::Test {
     at::Tensor array;
     try {
       array = read_npy(path_);
-    } catch (const Error& error) {
+    } catch (const serving::Error& error) {
       check_refusal(error.what());
       return false;
     }

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "runner/arguments.h"
-#include "runner/error.h"
 #include "runner/results.h"
+#include "test/cpp/error_of.h"
 
 namespace sceneops::runner {
 namespace {
@@ -39,12 +39,7 @@ std::vector<IValue> bound(const std::string& parameters, const std::vector<Input
 }
 
 std::string refusal(const std::string& parameters, const std::vector<Input>& inputs) {
-  try {
-    bound(parameters, inputs);
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "accepted";
+  return error_of([&] { bound(parameters, inputs); });
 }
 
 TEST(RunnerArguments, TheSchemaDecidesWhatAZeroDimensionalArrayBecomes) {
@@ -165,12 +160,8 @@ TEST(RunnerResults, DoNotFollowTheModelsState) {
 }
 
 TEST(RunnerResults, RefusesAString) {
-  try {
-    flatten_results(Tuple::create(1, "label"));
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_STREQ(error.what(), "result[1]: a .npy file cannot hold str");
-  }
+  EXPECT_EQ(error_of([] { flatten_results(Tuple::create(1, "label")); }),
+            "result[1]: a .npy file cannot hold str");
 }
 
 }  // namespace
