@@ -87,7 +87,7 @@ void check_signature(const Signature& parameters, std::span<const NamedTensor> i
 }
 
 std::string dtype_name(c10::ScalarType dtype) {
-  return std::string(c10::getDtypeNames(dtype).first);
+  return c10::str(c10::getDtypeNames(dtype).first);
 }
 
 std::string describe_tensor(const at::Tensor& tensor) {
