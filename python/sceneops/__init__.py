@@ -1,23 +1,14 @@
-"""Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++."""
+"""Fast, exact operators for flow, detection and 3-D models, usable from Python and from C++.
 
+Operators run on the CPU and on CUDA, and take tensors of any strides in float16, bfloat16, float32
+or float64. A wrong shape, range or device raises `ValueError`, and a wrong dtype `TypeError`.
+"""
+
+from sceneops import _chamfer, _correlation, _nms, _roi_align, _voxel
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
-from sceneops._chamfer import (
-    chamfer,
-    chamfer_2DDist,
-    chamfer_3DDist,
-    chamfer_5DDist,
-    chamfer_6DDist,
-    fscore,
-    knn,
-)
-from sceneops._correlation import (
-    SpatialCorrelationSampler,
-    correlation,
-    cost_volume,
-    spatial_correlation_sample,
-    warp,
-)
+from sceneops._chamfer import *
+from sceneops._correlation import *
 from sceneops._dot_dict import DotDict
 from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
@@ -26,19 +17,9 @@ from sceneops._hash_module import ASHModule
 from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
 from sceneops._mesh import Mesh
 from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
-from sceneops._nms import batched_nms, box_iou_rotated, nms, nms_padded, nms_rotated
-from sceneops._roi_align import roi_align, roi_align_max
-from sceneops._voxel import (
-    Grouping,
-    dynamic_scatter,
-    gather_voxels,
-    group_points,
-    reduce_groups,
-    scatter_pillars,
-    voxelize,
-    voxelize_dynamic,
-    voxelize_padded,
-)
+from sceneops._nms import *
+from sceneops._roi_align import *
+from sceneops._voxel import *
 from sceneops._voxel_modules import DynamicScatter, Voxelization
 
 __version__ = "0.1.0"
@@ -49,44 +30,22 @@ __all__ = [
     "BoundedSparseDenseGrid",
     "DotDict",
     "DynamicScatter",
-    "Grouping",
     "HashEmbedding",
     "HashMap",
     "HashSet",
     "Mesh",
     "SparseDenseGrid",
-    "SpatialCorrelationSampler",
     "UnBoundedSparseDenseGrid",
     "Voxelization",
-    "batched_nms",
-    "box_iou_rotated",
     "built_with_cuda",
-    "chamfer",
-    "chamfer_2DDist",
-    "chamfer_3DDist",
-    "chamfer_5DDist",
-    "chamfer_6DDist",
     "cmake_prefix_path",
-    "correlation",
-    "cost_volume",
-    "dynamic_scatter",
     "enumerate_neighbor_coord_offsets",
-    "fscore",
-    "gather_voxels",
-    "group_points",
-    "knn",
     "library_path",
-    "nms",
-    "nms_padded",
-    "nms_rotated",
-    "reduce_groups",
-    "roi_align",
-    "roi_align_max",
     "runner_path",
-    "scatter_pillars",
-    "spatial_correlation_sample",
-    "voxelize",
-    "voxelize_dynamic",
-    "voxelize_padded",
-    "warp",
 ]
+# Each family's module lists its own functions.
+__all__ += _chamfer.__all__
+__all__ += _correlation.__all__
+__all__ += _nms.__all__
+__all__ += _roi_align.__all__
+__all__ += _voxel.__all__

@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="sceneops", description=sceneops.__doc__)
+    parser = argparse.ArgumentParser(
+        prog="sceneops", description=(sceneops.__doc__ or "").partition("\n")[0]
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {sceneops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
