@@ -22,6 +22,7 @@ SAMPLE = re.compile(r"^```cpp\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
+    if page.stem != "CONTRIBUTING"  # Its samples are parts of the library.
     for number, code in enumerate(SAMPLE.findall(page.read_text()))
 }
 
