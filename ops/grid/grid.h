@@ -1,7 +1,7 @@
-// A sparse-dense grid: a hash map (ops/hash/hash.h) from (x, y, z) block coordinates to rows of
-// (C, G^3, F) embeddings, each a dense block of cells with x fastest.
+// A sparse-dense grid: a hash map (ops/hash/hash.h) from (x, y, z) block coordinates to rows of (C,
+// G^3, F) embeddings, each a dense block of cells with x fastest.
 //
-// A world position x lies at (x - origin) / cell_size in cells, reckoned in its own dtype; half
+// A world position x lies at (x - origin) / cell_size in cells, computed in its own dtype; half
 // types in float32, and integers in float64. Samples sit on whole numbers. A position that is not
 // finite is in no block. An empty `origin` is zero.
 
@@ -45,7 +45,7 @@ SCENEOPS_API GridSamples grid_interpolate(const at::Tensor& embeddings, const at
 // The distinct (B, 3) blocks that hold the points or lie up to `dilation` blocks after them, or if
 // `bidirectional` on either side, in order of first occurrence. A positive `extent` keeps only
 // blocks in [0, extent)^3, before and after the dilation; three `extents` take its place, one for
-// each axis. A positive `max_blocks` is the grid's capacity: a job far beyond it is refused early.
+// each axis. A positive `max_blocks` is the grid's capacity: a call far beyond it is refused early.
 // It waits for the device up to 13 times, and more for such a check.
 SCENEOPS_API at::Tensor grid_blocks(const at::Tensor& points, int64_t grid_dim,
                                     at::ScalarType dtype, int64_t dilation = 1,
@@ -59,7 +59,7 @@ SCENEOPS_API at::Tensor grid_cell_to_world(const at::Tensor& cells, at::ScalarTy
                                            double cell_size = 1.0,
                                            at::ArrayRef<double> origin = {});
 
-// The parts of the above. Their positions are float32 or float64.
+// The operators beneath those above. Their positions are float32 or float64.
 
 // Block indices, cell indices and masks.
 SCENEOPS_API TensorTriple _grid_locate(const at::Tensor& x, const at::Tensor& slots,
@@ -75,11 +75,11 @@ SCENEOPS_API GridTrace _grid_interpolate(const at::Tensor& embeddings, const at:
                                          at::ArrayRef<double> origin, bool mask_all_corners,
                                          std::array<bool, 2> keep);
 
-// Every derivative is made of this. Let k be a corner's weight, or with a `direction` the weight's
-// derivative along it. The results, each left out unless the mask asks for it, are the sum of
-// k * field over the corners, and that sum's gradients to `field` and `x` given `grad`. Results and
-// `grad` are float32 for half types. The forward pass's `slopes` spare a first derivative reading
-// the field.
+// The backward operator, for first and second derivatives. Let k be a corner's weight, or with a
+// `direction` the weight's derivative along it. The results, each undefined unless the mask asks
+// for it, are the sum of k * field over the corners, and that sum's gradients to `field` and `x`
+// given `grad`. Results and `grad` are float32 for half types. With the forward pass's `slopes`, a
+// first derivative need not read the field.
 SCENEOPS_API TensorTriple _grid_blend(const at::Tensor& field, const at::Tensor& x,
                                       const at::Tensor& blocks, const at::Tensor& grad,
                                       const std::optional<at::Tensor>& direction,

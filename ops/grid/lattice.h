@@ -27,14 +27,14 @@ SCENEOPS_INLINE constexpr int corners_of(Mode mode) {
 
 // A number in both precisions, since a GPU converts doubles slowly.
 struct Constant {
-  float narrow;
-  double wide;
+  float f32;
+  double f64;
 
   static Constant of(double value) { return {static_cast<float>(value), value}; }
 
   template <class T>
   SCENEOPS_INLINE T as() const {
-    return std::is_same_v<T, float> ? static_cast<T>(narrow) : static_cast<T>(wide);
+    return std::is_same_v<T, float> ? static_cast<T>(f32) : static_cast<T>(f64);
   }
 };
 
@@ -56,25 +56,27 @@ struct Points : Lattice {
   int64_t count;
 };
 
+// A position's block, its cell in that block, and where it lies in that cell.
 template <class Real>
-struct Site {
+struct CellPosition {
   int64_t block[kAxes];
   int cell[kAxes];
-  // How near the position is to the cell's low and to its high face: 1 - t and t.
+  // 1 - t and t, for the offset t within the cell: the linear weights of its low and high side.
   Real nearness[kAxes][2];
   bool is_finite = true;
 
-  Site() = default;
+  CellPosition() = default;
 
-  SCENEOPS_INLINE Site(const Points& points, int64_t point) {
-    points.is_double ? place(points, static_cast<const double*>(points.data) + point * kAxes)
-                     : place(points, static_cast<const float*>(points.data) + point * kAxes);
+  SCENEOPS_INLINE CellPosition(const Points& points, int64_t point) {
+    points.is_double ? locate(points, static_cast<const double*>(points.data) + point * kAxes)
+                     : locate(points, static_cast<const float*>(points.data) + point * kAxes);
   }
 
-  SCENEOPS_INLINE Site(const Lattice& lattice, const Real (&position)[kAxes]) {
-    place(lattice, position);
+  SCENEOPS_INLINE CellPosition(const Lattice& lattice, const Real (&xyz)[kAxes]) {
+    locate(lattice, xyz);
   }
 
+  // The corner's index within its own block, which may be the next one.
   SCENEOPS_INLINE int cell_index(int grid_dim, int corner) const {
     int index = 0;
     for (int axis = kAxes - 1; axis >= 0; --axis) {
@@ -86,15 +88,15 @@ struct Site {
 
  private:
   template <class T>
-  SCENEOPS_INLINE void place(const Lattice& lattice, const T* position) {
+  SCENEOPS_INLINE void locate(const Lattice& lattice, const T* xyz) {
     const int grid_dim = lattice.grid_dim.divisor();
     SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
-      const T cells = (position[axis] - lattice.origin[axis].as<T>()) / lattice.cell_size.as<T>();
+      const T cells = (xyz[axis] - lattice.origin[axis].as<T>()) / lattice.cell_size.as<T>();
       const T whole = floor_of(cells);
       if ((whole > T{-0x1p30}) & (whole < T{0x1p30})) {
         const auto coordinate = static_cast<int>(whole);
-        const int sign = coordinate >> 31;
+        const int sign = coordinate >> 31;  // The two XORs make the division round down.
         const int quotient = lattice.grid_dim.divide(coordinate ^ sign) ^ sign;
         block[axis] = quotient;
         cell[axis] = coordinate - quotient * grid_dim;
@@ -132,13 +134,14 @@ class BlockMap {
   SCENEOPS_INLINE explicit BlockMap(const hash_ops::Table& table)
       : table_(table), reach_(table.reach()) {}
 
-  // The index of the site's block, or of the one after it along the axes whose bits are set.
-  template <class AnySite>
-  SCENEOPS_INLINE int find(const AnySite& site, int steps) const {
+  // The index of the position's block, or kNoIndex. Each bit of `steps` moves one block on along
+  // its axis.
+  template <class Position>
+  SCENEOPS_INLINE int find(const Position& position, int steps) const {
     uint32_t words[kInline] = {};
-    bool fits = site.is_finite;
+    bool fits = position.is_finite;
     for (int axis = 0; axis < kAxes; ++axis) {
-      const int64_t coordinate = site.block[axis] + (steps >> axis & 1);
+      const int64_t coordinate = position.block[axis] + (steps >> axis & 1);
       fits &= coordinate == static_cast<Coordinate>(coordinate);
       words[axis * kWordsEach] = static_cast<uint32_t>(coordinate);
       if constexpr (kWordsEach == 2) words[2 * axis + 1] = static_cast<uint32_t>(coordinate >> 32);
@@ -148,15 +151,15 @@ class BlockMap {
 
   // Fills in each corner's block. Most cells have all eight in one, which takes one search.
   template <class Real>
-  SCENEOPS_INLINE void find_corners(const Site<Real>& site, int grid_dim, int corners,
+  SCENEOPS_INLINE void find_corners(const CellPosition<Real>& position, int grid_dim, int corners,
                                     int (&blocks)[kCorners]) const {
-    const auto stays = [&](int axis) { return corners == 1 || site.cell[axis] + 1 < grid_dim; };
+    const auto stays = [&](int axis) { return corners == 1 || position.cell[axis] + 1 < grid_dim; };
     SCENEOPS_UNROLL
     for (int c = 0; c < kCorners; ++c) {
       blocks[c] = (c & 1) != 0 && stays(0)   ? blocks[c & 6]
                   : (c & 2) != 0 && stays(1) ? blocks[c & 5]
                   : (c & 4) != 0 && stays(2) ? blocks[c & 3]
-                                             : find(site, c);
+                                             : find(position, c);
     }
   }
 
@@ -168,9 +171,9 @@ class BlockMap {
   uint32_t reach_;
 };
 
-// Returns run(Coordinate{}), for the table's keys.
+// Returns run(Coordinate{}) for the type of the table's keys.
 template <class Run>
-auto with_coordinate(const hash_ops::Table& table, Run run) {
+auto dispatch_key_type(const hash_ops::Table& table, Run run) {
   return table.words == kAxes ? run(int32_t{}) : run(int64_t{});
 }
 

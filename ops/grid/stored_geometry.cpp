@@ -1,11 +1,14 @@
-#include "ops/grid/stored_geometry.h"
+// Checks a grid's cell size and origin against those of its checkpoint. Operators get them as
+// numbers. A checkpoint holds the bits of the four doubles in an int64 tensor, so that casting a
+// model to another float type leaves them alone.
 
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <mutex>
 
-#include "ops/common/torch/checks.h"
 #include "ops/common/torch/launch.h"
+#include "ops/grid/checks.h"
 #include "ops/hash/storage_table.h"
 
 namespace sceneops::grid_ops {
@@ -21,6 +24,7 @@ StoredNumbers numbers_in(const at::Tensor& stored) {
   return numbers;
 }
 
+// Waits only if the tensor is new or has been written to. During a capture it gives up instead.
 std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
   struct Reading {
     int64_t version = -1;
@@ -41,18 +45,18 @@ std::optional<StoredNumbers> numbers_on_gpu(const at::Tensor& stored) {
 
 // A box that is given in float32 and in float64 differs by this much.
 bool are_alike(const StoredNumbers& found, const StoredNumbers& expected) {
-  const auto is_within = [&](int place, double cells) {
-    return std::abs(found[place] - expected[place]) <= cells * expected[0];
+  const auto is_within = [&](int index, double cells) {
+    return std::abs(found[index] - expected[index]) <= cells * expected[0];
   };
   return is_within(0, 1e-6) && is_within(1, 1e-3) && is_within(2, 1e-3) && is_within(3, 1e-3);
 }
 
 // With the fewest digits that give the same doubles back.
 std::string described(const StoredNumbers& numbers) {
-  const auto text = [&](int place) {
+  const auto text = [&](int index) {
     std::array<char, 32> digits{};
     return std::string(digits.data(),
-                       std::to_chars(digits.begin(), digits.end(), numbers[place]).ptr);
+                       std::to_chars(digits.begin(), digits.end(), numbers[index]).ptr);
   };
   return c10::str("cell_size ", text(0), " and origin (", text(1), ", ", text(2), ", ", text(3),
                   ")");

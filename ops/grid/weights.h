@@ -6,7 +6,7 @@
 
 namespace sceneops::grid_ops {
 
-// A value and its derivative along a direction.
+// A dual number: a value and its derivative along a direction.
 template <class Real>
 struct Dual {
   Real value;
@@ -22,13 +22,14 @@ struct Dual {
 template <class Real>
 class Weights {
  public:
-  SCENEOPS_INLINE Weights(const Site<Real>& site, Mode mode, Real cell_size, const Real* direction)
-      : is_directed_(direction != nullptr) {
+  SCENEOPS_INLINE Weights(const CellPosition<Real>& position, Mode mode, Real cell_size,
+                          const Real* direction)
+      : has_direction_(direction != nullptr) {
     const bool is_smooth = mode == Mode::kSmoothStep;
     const Real scale = mode == Mode::kNearest ? 0 : 1 / cell_size;
     for (int axis = 0; axis < kAxes; ++axis) {
-      const Real along = is_directed_ ? direction[axis] : 0;
-      const auto [low, high] = site.nearness[axis];
+      const Real along = has_direction_ ? direction[axis] : 0;
+      const auto [low, high] = position.nearness[axis];
       const Real slope = is_smooth ? 6 * low * high * scale : scale;
       const Real curvature = is_smooth ? 6 * (low - high) * scale * scale : 0;
       factors_[axis][0] = {mode == Mode::kNearest ? 1 : eased(low, is_smooth), -along * slope};
@@ -64,12 +65,12 @@ class Weights {
   }
 
   SCENEOPS_INLINE Real pick(Dual<Real> product) const {
-    return is_directed_ ? product.slope : product.value;
+    return has_direction_ ? product.slope : product.value;
   }
 
   Dual<Real> factors_[kAxes][2];
-  Dual<Real> slopes_[kAxes];  // Of the high factor; the low one's is the opposite.
-  bool is_directed_;
+  Dual<Real> slopes_[kAxes];  // The high factor's derivative; the low one's is its negative.
+  bool has_direction_;
 };
 
 }  // namespace sceneops::grid_ops

@@ -1,14 +1,15 @@
-// The triangles of a cube for each choice of the corners that are inside, derived while compiling.
+// The case table of marching cubes, derived at compile time: a cube's triangles for each set of
+// inside corners.
 //
-// On each face, the surface cuts off every run of inside corners. That depends on the face's four
-// corners alone, so the two cubes that share it agree, and no crack opens. The cuts join into
-// loops, and each loop is filled with a fan.
+// On each face, the surface cuts off every chain of adjacent inside corners. That depends on the
+// face's four corners alone, so the two cubes that share it agree, and no crack opens. The cuts
+// join into loops, and each loop is filled with a triangle fan.
 
 #pragma once
 
 #include "ops/grid/lattice.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
 
 constexpr int kEdges = 12;
 constexpr int kCases = 1 << kCorners;
@@ -60,7 +61,7 @@ constexpr bool share_a_face(int edge, int other) {
 }
 
 // Going round each face anticlockwise, as seen from outside, a cut leads from the edge that enters
-// a run of inside corners to the edge that leaves it. Loops then face away from the inside.
+// a chain of inside corners to the edge that leaves it. Loops then face away from the inside.
 constexpr void cut_faces(int inside, int (&next)[kEdges]) {
   for (int& edge : next) edge = kNoEdge;
   for (int face = 0; face < 2 * kAxes; ++face) {
@@ -83,8 +84,8 @@ constexpr void cut_faces(int inside, int (&next)[kEdges]) {
   }
 }
 
-// A fan's spoke must not lie in a face, where the next cube could have the same one. Every loop has
-// such a fan: if not, this would not end, and the table would not compile.
+// A fan's inner edges must not lie in a face, where the next cube could have the same edge. Every
+// loop has such a fan: if not, this search would not end, and the table would not compile.
 constexpr int apex_of_loop(int start, const int (&next)[kEdges]) {
   for (int apex = start;; apex = next[apex]) {
     bool is_clear = true;
@@ -121,4 +122,4 @@ constexpr CubeCases derive_cube_cases() {
   return cases;
 }
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

@@ -1,11 +1,11 @@
-// Fusing a depth image, for both devices. Each cell is projected to its nearest pixel.
+// TSDF fusion of a depth image, for both devices. Each cell is projected to its nearest pixel, and
+// updates its running means from it.
 
 #pragma once
 
-#include "ops/common/accessor.h"
 #include "ops/grid/reconstruction/volume.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
 
 // A cell's channels are its distance, its weight and then any colour.
 constexpr int kWeightChannel = 1;
@@ -36,8 +36,7 @@ struct Camera {
   double intrinsics[kAxes][kAxes];
   Affine pose;
 
-  // From cells to (u z, v z, z), where floor(u) and floor(v) are the nearest pixel's column and
-  // row.
+  // From cells to (u z, v z, z). The nearest pixel has the column floor(u) and the row floor(v).
   SCENEOPS_INLINE Affine projection(const Lattice& lattice) const {
     Affine result{};
     for (int row = 0; row < kAxes; ++row) {
@@ -48,8 +47,8 @@ struct Camera {
         entries[column] = row == 2 ? z : term(0) + term(1) + term(2) + 0.5 * z;
       }
       for (int axis = 0; axis < kAxes; ++axis) {
-        entries[kAxes] += entries[axis] * lattice.origin[axis].wide;
-        entries[axis] *= lattice.cell_size.wide;
+        entries[kAxes] += entries[axis] * lattice.origin[axis].f64;
+        entries[axis] *= lattice.cell_size.f64;
       }
     }
     return result;
@@ -79,28 +78,28 @@ struct Image {
 struct DepthImage : Image {
   // In the image's units, and finite. Compared in float32, so that every precision keeps the same
   // pixels.
-  float greatest_reading;
+  float max_reading;
 
   template <class Real>
   SCENEOPS_INLINE bool is_reading(Real value) const {
-    return (value > 0) & (static_cast<float>(value) <= greatest_reading);
+    return (value > 0) & (static_cast<float>(value) <= max_reading);
   }
 };
 
-// A projection from one block's cells. Its offset is found in double, so a block far from the
-// world's origin loses nothing.
+// The projection of one block's cells. Its translation is computed in double, so a block far from
+// the world's origin loses no precision.
 template <class Real>
-struct BlockView {
+struct BlockProjection {
   Real rows[kAxes][kAxes + 1];
 
-  SCENEOPS_INLINE BlockView(const Volume& volume, const Affine& projection, int block) {
-    const BlockPlace place = volume.place_of(block);
+  SCENEOPS_INLINE BlockProjection(const Volume& volume, const Affine& projection, int block) {
+    const BlockCoord coord = volume.coord_of(block);
     for (int row = 0; row < kAxes; ++row) {
       for (int axis = 0; axis < kAxes; ++axis) {
         rows[row][axis] = static_cast<Real>(projection.rows[row][axis]);
       }
       rows[row][kAxes] = static_cast<Real>(projection.apply(
-          row, volume.in_cells(place, 0), volume.in_cells(place, 1), volume.in_cells(place, 2)));
+          row, volume.in_cells(coord, 0), volume.in_cells(coord, 1), volume.in_cells(coord, 2)));
     }
   }
 
@@ -108,8 +107,8 @@ struct BlockView {
     return rows[row][0] * x + (rows[row][1] * y + (rows[row][2] * z + rows[row][kAxes]));
   }
 
-  // False only if the block, with a cell and a pixel to spare, lies outside the image's pyramid.
-  SCENEOPS_INLINE bool may_be_seen(int side, const Image& image) const {
+  // Frustum culling, with a margin of one cell and one pixel.
+  SCENEOPS_INLINE bool may_intersect_frustum(int side, const Image& image) const {
     const auto reaches = [&](int row, Real sign, int pixels) {
       const auto entry = [&](int k) {
         return sign * rows[row][k] + static_cast<Real>(pixels + 1) * rows[2][k];
@@ -125,7 +124,7 @@ struct BlockView {
   }
 };
 
-struct FusionJob {
+struct IntegrateParams {
   Volume volume;
   void* embeddings;
   Dtype dtype;
@@ -138,55 +137,58 @@ struct FusionJob {
   Affine projection;
 
   template <class Real>
-  struct Sighting {
-    bool is_seen = false;
+  struct Observation {
+    bool is_observed = false;
     int row = 0;
     int column = 0;
-    Real distance = 0;  // Over the truncation.
+    Real distance = 0;  // Divided by the truncation.
   };
 
   template <class Real>
-  SCENEOPS_INLINE Sighting<Real> sight(const BlockView<Real>& view, int x, int y, int z) const {
+  SCENEOPS_INLINE Observation<Real> observe(const BlockProjection<Real>& view, int x, int y,
+                                            int z) const {
     const auto projected = [&](int row) {
       return view.apply(row, static_cast<Real>(x), static_cast<Real>(y), static_cast<Real>(z));
     };
-    const Real ahead = projected(2);
-    const Real u = projected(0) / ahead;
-    const Real v = projected(1) / ahead;
-    const bool is_in_image = (ahead > 0) & (u >= 0) & (u < static_cast<Real>(depth.width)) &
+    const Real camera_z = projected(2);
+    const Real u = projected(0) / camera_z;
+    const Real v = projected(1) / camera_z;
+    const bool is_in_image = (camera_z > 0) & (u >= 0) & (u < static_cast<Real>(depth.width)) &
                              (v >= 0) & (v < static_cast<Real>(depth.height));
     if (!is_in_image) return {};
     const auto row = static_cast<int>(v);
     const auto column = static_cast<int>(u);
     const Real reading = depth.at<Real>(row, column);
     if (!depth.is_reading(reading)) return {};
-    const Real gap = reading / depth_scale.as<Real>() - ahead;
-    if (gap < -truncation.as<Real>()) return {};
-    return {true, row, column, min(gap / truncation.as<Real>(), Real{1})};
+    const Real sdf = reading / depth_scale.as<Real>() - camera_z;
+    if (sdf < -truncation.as<Real>()) return {};
+    return {true, row, column, min(sdf / truncation.as<Real>(), Real{1})};
   }
 
-  // A cell's samples, and the share that they get in its means. The weight's is its new value.
+  // A cell's new samples, and the rate, 1 / weight, at which they enter its running means. The
+  // weight channel's sample is its new value.
   template <class Real, int kChannels>
   struct Update {
     Real samples[kChannels];
-    Real share;
+    Real rate;
 
     SCENEOPS_INLINE Real applied(int channel, Real old) const {
       const Real sample = samples[channel];
       const bool is_colour = channel >= kPlainChannels;
-      if (!is_finite_number(sample)) return is_colour && share == 1 ? uncoloured_if_zero(old) : old;
-      const bool is_first = share == 1 || (is_colour && is_uncoloured(old));
-      return channel == kWeightChannel || is_first ? sample : old + (sample - old) * share;
+      if (!is_finite_number(sample)) return is_colour && rate == 1 ? uncoloured_if_zero(old) : old;
+      const bool is_first = rate == 1 || (is_colour && is_uncoloured(old));
+      return channel == kWeightChannel || is_first ? sample : old + (sample - old) * rate;
     }
   };
 
   template <int kChannels, class Real>
-  SCENEOPS_INLINE Update<Real, kChannels> update(const Sighting<Real>& sighting,
+  SCENEOPS_INLINE Update<Real, kChannels> update(const Observation<Real>& observation,
                                                  Real old_weight) const {
     const Real weight = (old_weight > 0 ? old_weight : 0) + 1;
-    Update<Real, kChannels> result{{sighting.distance, weight}, 1 / weight};
+    Update<Real, kChannels> result{{observation.distance, weight}, 1 / weight};
     for (int channel = kPlainChannels; channel < kChannels; ++channel) {
-      const Real value = color.at<Real>(sighting.row, sighting.column, channel - kPlainChannels);
+      const Real value =
+          color.at<Real>(observation.row, observation.column, channel - kPlainChannels);
       // Adding zero turns -0.0 into black.
       result.samples[channel] = color.pixel == Image::Pixel::kUInt8 ? value / 255 : value + 0;
     }
@@ -210,10 +212,11 @@ struct FusionJob {
   }
 };
 
-// The box of blocks around the piece of each pixel's pyramid that lies within the truncation.
-struct CoverJob {
+// For each pixel, the box of blocks around the part of its frustum that is within the truncation of
+// its depth.
+struct DepthBoxesParams {
   // Keeps the sizes of boxes within int64.
-  static constexpr double kFurthestBlock = 0x1p61;
+  static constexpr double kMaxBlockCoord = 0x1p61;
 
   DepthImage depth;
   Affine unprojection;
@@ -223,8 +226,7 @@ struct CoverJob {
   int64_t extents[kAxes];  // Zeros if there are no bounds.
   int64_t* boxes;          // For each pixel, its first block and its sizes; zeros if it has none.
 
-  template <class Real>
-  SCENEOPS_INLINE void run(int64_t pixel) const {
+  SCENEOPS_INLINE void operator()(int64_t pixel) const {
     const auto row = static_cast<int>(pixel / depth.width);
     const auto column = static_cast<int>(pixel % depth.width);
     const auto reading = depth.at<double>(row, column);
@@ -243,7 +245,7 @@ struct CoverJob {
       }
       const auto block_of = [&](double cell) {
         const double block = floor(cell / grid_dim);
-        return static_cast<int64_t>(max(min(block, +kFurthestBlock), -kFurthestBlock));
+        return static_cast<int64_t>(max(min(block, +kMaxBlockCoord), -kMaxBlockCoord));
       };
       int64_t first = block_of(floor(low));
       int64_t end = block_of(ceil(high)) + 1;
@@ -259,4 +261,4 @@ struct CoverJob {
   }
 };
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

@@ -1,50 +1,49 @@
-// Where rays meet live blocks, for both devices. A stretch is a range of t in which a ray never
-// leaves them.
+// Near, far and samples of one ray, for both devices. A stretch is an unbroken range of t in which
+// the ray is inside live blocks.
 
 #pragma once
 
 #include "ops/grid/reconstruction/traversal.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
 
 // Contiguous (N, 3) origins and directions.
 struct Rays {
   const void* origins;
   const void* directions;
-  bool is_double;
+  Dtype dtype;  // float32 or float64.
   int64_t count;
 };
 
 template <class Real>
 class Ray {
  public:
-  SCENEOPS_INLINE Ray(const OccupancyJob& job, const Rays& rays, int64_t ray,
+  SCENEOPS_INLINE Ray(const OccupancyParams& params, const Rays& rays, int64_t ray,
                       TimeRange<double> limits)
-      : volume_(job.volume), blocks_(job) {
-    const double block_size = volume_.cell_size.wide * volume_.side();
+      : volume_(params.volume), blocks_(params) {
+    const double block_size = volume_.cell_size.f64 * volume_.side();
     const double scale = 1 / block_size;
-    bool is_usable = !blocks_.are_none();
-    bool has_still_axis = false;
+    bool is_usable = !blocks_.is_empty();
+    bool has_zero_axis = false;
     SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
       origin_[axis] = static_cast<const Real*>(rays.origins)[ray * kAxes + axis];
       direction_[axis] = static_cast<const Real*>(rays.directions)[ray * kAxes + axis];
       const double period = block_size / direction_[axis];
-      const bool moves = magnitude(period) < Line::kLongestPeriod;
-      line_.origin[axis] = (origin_[axis] - volume_.origin[axis].wide) / block_size;
+      const bool moves = magnitude(period) < Line::kMaxPeriod;
+      line_.origin[axis] = (origin_[axis] - volume_.origin[axis].f64) / block_size;
       line_.direction[axis] = moves ? direction_[axis] * scale : 0;
       line_.period[axis] = moves ? period : HUGE_VAL;
-      has_still_axis |= !moves;
-      is_usable &=
-          is_finite_number(line_.origin[axis]) && magnitude(period) > 1 / Line::kLongestPeriod;
+      has_zero_axis |= !moves;
+      is_usable &= is_finite_number(line_.origin[axis]) && magnitude(period) > 1 / Line::kMaxPeriod;
     }
-    if (has_still_axis) {
+    if (has_zero_axis) {
       // A ray in the plane of a face is in the blocks in which a query would find it.
-      const BlockPlace place = BlockPlace::holding(volume_, origin_);
+      const BlockCoord coord = BlockCoord::containing(volume_, origin_);
       SCENEOPS_UNROLL
       for (int axis = 0; axis < kAxes; ++axis) {
         if (line_.direction[axis] != 0) continue;
-        line_.origin[axis] = static_cast<double>(place.block[axis]) + 0.5;
+        line_.origin[axis] = static_cast<double>(coord.block[axis]) + 0.5;
       }
     }
     if (is_usable) range_ = line_.clipped(limits, blocks_.least, blocks_.greatest);
@@ -58,12 +57,12 @@ class Ray {
     return sqrt(square(0) + square(1) + square(2));
   }
 
-  // Calls visit(stretch) in order, until that returns false. It finds kBatch at a time, which keeps
-  // a warp's lanes together.
+  // Calls visit(stretch) in order, until that returns false. It finds kBatch at a time, so that a
+  // warp's lanes diverge less.
   template <int kBatch, class Visit>
   SCENEOPS_INLINE void for_each_stretch(const Visit& visit) const {
     if (range_.is_empty()) return;
-    const bool moves = is_finite_number(line_.least_period());
+    const bool moves = is_finite_number(line_.min_period());
     Traversal traversal(volume_, blocks_, line_, range_);
     double times[2 * kBatch];
     times[0] = range_.begin;
@@ -88,8 +87,8 @@ class Ray {
   }
 
  private:
-  // An entry lies on a face, where the position may round to either side. It moves on until a query
-  // would find a live block there. That leaves nothing of a stretch that only rounding made.
+  // An entry lies on a face, where o + t * d may round to either side. So it is advanced until a
+  // query there would find a live block. A stretch that only rounding made ends up empty.
   SCENEOPS_INLINE TimeRange<Real> rounded(double entry, double exit) const {
     constexpr Real kEpsilon = sizeof(Real) == sizeof(float) ? 0x1p-23 : 0x1p-52;
     const auto first = static_cast<Real>(entry);
@@ -104,7 +103,7 @@ class Ray {
   SCENEOPS_INLINE bool is_live_at(Real t) const {
     Real position[kAxes];
     for (int axis = 0; axis < kAxes; ++axis) position[axis] = origin_[axis] + t * direction_[axis];
-    return blocks_.contain(BlockPlace::holding(volume_, position));
+    return blocks_.contains(BlockCoord::containing(volume_, position));
   }
 
   const Volume& volume_;
@@ -118,10 +117,10 @@ class Ray {
 // A near of -cell_size marks a miss, in whichever precision it is kept.
 template <class Real>
 SCENEOPS_INLINE bool marks_a_miss(const Lattice& lattice, Real near) {
-  return static_cast<float>(near) == -lattice.cell_size.narrow;
+  return static_cast<float>(near) == -lattice.cell_size.f32;
 }
 
-struct NearFarJob : OccupancyJob {
+struct NearFarParams : OccupancyParams {
   Rays rays;
   double t_min;
   double t_max;
@@ -145,9 +144,9 @@ struct NearFarJob : OccupancyJob {
         const double steps = ceil((hit.end - t_min) / far_step);
         hit.end = static_cast<Real>(min(t_min + steps * far_step, t_max));
       }
-      // A hit at that very time moves on by the least amount.
+      // A hit at exactly that time moves on by one ulp.
       if (marks_a_miss(volume, hit.begin)) {
-        hit.begin = from_bits<float>(bits_of(-volume.cell_size.narrow) - 1);
+        hit.begin = from_bits<float>(bits_of(-volume.cell_size.f32) - 1);
       }
     }
     static_cast<Real*>(nears)[index] = hit.begin;
@@ -168,20 +167,20 @@ struct Segment {
   }
 };
 
-struct SampleJob : OccupancyJob {
-  // Counting keeps so many of each ray's segments, so that few rays are traversed again.
+struct RaySampleParams : OccupancyParams {
+  // The counting pass stores this many segments of each ray, so that few rays are traversed twice.
   static constexpr int kKeptSegments = 8;
-  static constexpr double kLeastStepInCells = 0.7;
+  static constexpr double kMinStepInCells = 0.7;
 
   Rays rays;
   const void* nears;
   const void* fars;
-  int most_samples;
+  int max_samples;
   void* segments;   // (kKeptSegments, N)
-  int64_t* prefix;  // Each ray's count, and later their running sum.
-  int64_t* ray_indices;
-  void* t_nears;
-  void* t_fars;
+  int64_t* prefix;  // Each ray's count, and later their inclusive prefix sum.
+  int64_t* ray_indices = nullptr;
+  void* t_nears = nullptr;
+  void* t_fars = nullptr;
 
   // Counts a ray's intervals.
   template <class Real>
@@ -209,7 +208,7 @@ struct SampleJob : OccupancyJob {
     static_cast<Real*>(t_fars)[row] = segment.at(k + 1);
   }
 
-  // Writes the intervals of a ray's segments that were not kept, and if asked of the others too.
+  // Writes the intervals of the segments that were not kept, and `with_kept` those of the others.
   template <class Real>
   SCENEOPS_INLINE void write_ray(int64_t ray, bool with_kept) const {
     int64_t row = first_row(ray);
@@ -232,23 +231,23 @@ struct SampleJob : OccupancyJob {
   }
 
  private:
-  // Each stretch is a segment, except that the last interval that a ray may have takes in all the
-  // stretches that are left.
+  // Each stretch is one segment. Once a ray has a single interval left, that one spans all its
+  // remaining stretches.
   template <class Real, class Use>
   SCENEOPS_INLINE void for_each_segment(int64_t index, const Use& use) const {
     const Real near = static_cast<const Real*>(nears)[index];
     if (marks_a_miss(volume, near)) return;
     const Ray<Real> ray(*this, rays, index, {near, static_cast<const Real*>(fars)[index]});
     const TimeRange<double> range = ray.range();
-    // Intervals to a unit of t.
-    const double density = min(ray.blocks_per_unit() * volume.side() / kLeastStepInCells,
-                               most_samples / (range.end - range.begin));
-    int left = most_samples;
+    // Intervals per unit of t.
+    const double density = min(ray.blocks_per_unit() * volume.side() / kMinStepInCells,
+                               max_samples / (range.end - range.begin));
+    int left = max_samples;
     TimeRange<Real> pending{};
     const auto cut_pending = [&](int most) {
       const double length = static_cast<double>(pending.end) - pending.begin;
       if (!is_finite_number(pending.end - pending.begin)) return;
-      // Short stretches take more than their share, which the later ones make up for.
+      // Rounding up gives short stretches extra intervals, so later ones may get a lower density.
       const double wanted = ceil(length * min(left / (range.end - pending.begin), density));
       const int count = wanted >= most ? most : wanted > 1 ? static_cast<int>(wanted) : 1;
       use(Segment<Real>{pending.begin, pending.end, count});
@@ -268,4 +267,4 @@ struct SampleJob : OccupancyJob {
   }
 };
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

@@ -1,11 +1,11 @@
-// The exact traversal of the blocks on a ray: a 3-D DDA, in fixed point. Both devices share this,
-// so they agree on every time.
+// Exact traversal of the blocks along a ray: a 3-D DDA in fixed point. Both devices share it, so
+// they agree on every t.
 
 #pragma once
 
 #include "ops/grid/reconstruction/occupancy.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
 
 template <class Real>
 SCENEOPS_INLINE Real magnitude(Real value) {
@@ -22,15 +22,15 @@ struct TimeRange {
 
 // A ray in units of blocks.
 struct Line {
-  // Keeps every time of a traversal finite. An axis with a longer period stands still.
-  static constexpr double kLongestPeriod = 0x1p900;
+  // Keeps every time of a traversal finite. An axis with a longer period counts as not moving.
+  static constexpr double kMaxPeriod = 0x1p900;
 
   double origin[kAxes];
   double direction[kAxes];
-  double period[kAxes];  // 1 / direction, and infinite where that is zero.
+  double period[kAxes];  // The time to cross one block: 1 / direction, or infinity.
 
   // The time that a block takes along the fastest axis.
-  SCENEOPS_INLINE double least_period() const {
+  SCENEOPS_INLINE double min_period() const {
     return min(magnitude(period[0]), min(magnitude(period[1]), magnitude(period[2])));
   }
 
@@ -43,9 +43,10 @@ struct Line {
             {-period[0], -period[1], -period[2]}};
   }
 
-  // The part of the range in which it is in the box from one block to another, both included.
-  SCENEOPS_INLINE TimeRange<double> clipped(TimeRange<double> range, const BlockPlace& least,
-                                            const BlockPlace& greatest) const {
+  // Slab test: the part of the range inside the box of blocks from `least` to `greatest`,
+  // inclusive.
+  SCENEOPS_INLINE TimeRange<double> clipped(TimeRange<double> range, const BlockCoord& least,
+                                            const BlockCoord& greatest) const {
     bool misses = range.is_empty();
     SCENEOPS_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
@@ -63,16 +64,17 @@ struct Line {
   }
 };
 
-// Finds the times at which a moving line enters and leaves live blocks. It goes in legs, each of
-// which starts afresh from the line, so rounding does not add up.
+// Finds the times at which a line with a non-zero direction enters and leaves live blocks. It goes
+// in legs of at most kLegBlocks blocks. Each restarts the DDA from the line, so rounding errors do
+// not accumulate, and counts time in integer ticks.
 class Traversal {
  public:
   SCENEOPS_INLINE Traversal(const Volume& volume, const LiveBlocks& blocks, const Line& line,
                             TimeRange<double> range)
       : volume_(volume), blocks_(blocks), line_(line), rest_(range) {}
 
-  // Writes up to `most` more times, in turn an entry and an exit, and returns their number. It is
-  // less than `most` only once the range is used up.
+  // Writes up to `most` more times, alternately an entry and an exit, and returns their number. It
+  // is less than `most` only at the end of the range.
   SCENEOPS_INLINE int find_crossings(double* times, int most) {
     int count = 0;
     while (count < most && (now_ < last_ || start_leg())) {
@@ -115,7 +117,7 @@ class Traversal {
   }
 
   SCENEOPS_INLINE bool start_leg() {
-    const double period = line_.least_period();
+    const double period = line_.min_period();
     const bool is_long = rest_.end - rest_.begin > period * volume_.table.capacity;
     if (last_ > 0 && !is_inside_ && is_long) skip_empty_space();
     start_ = rest_.begin;
@@ -140,18 +142,20 @@ class Traversal {
     return true;
   }
 
-  // With more blocks ahead than the map holds, it is quicker to test each of those.
+  // With more blocks ahead than the map holds, it is quicker to test the line against each live
+  // one.
   SCENEOPS_INLINE void skip_empty_space() {
     double first = rest_.end;
     for (int index = 0; index < volume_.table.capacity; ++index) {
       if (!volume_.is_live(index)) continue;
-      const BlockPlace place = volume_.place_of(index);
-      const TimeRange<double> inside = line_.clipped(rest_, place, place);
+      const BlockCoord coord = volume_.coord_of(index);
+      const TimeRange<double> inside = line_.clipped(rest_, coord, coord);
       if (!inside.is_empty()) first = min(inside.begin, first);
     }
     rest_.begin = first;
   }
 
+  // Whether the current block, which the line leaves at the tick `next`, is live.
   SCENEOPS_INLINE bool is_live_until(int64_t next) {
     const uint32_t bit = bits_[0] | bits_[1] | bits_[2];
     const uint32_t word_index = bit / Occupancy::kWordBits;
@@ -166,11 +170,11 @@ class Traversal {
     if (blocks_.are_bits_exact()) return is_set;
     if (!is_set) return false;
     const double middle = time_at(now_ + (min(next, last_) - now_) / 2);
-    BlockPlace place{};
+    BlockCoord coord{};
     for (int axis = 0; axis < kAxes; ++axis) {
-      place.block[axis] = to_integer(floor(line_.at(axis, middle)));
+      coord.block[axis] = to_integer(floor(line_.at(axis, middle)));
     }
-    return blocks_.contain(place);
+    return blocks_.contains(coord);
   }
 
   const Volume& volume_;
@@ -186,10 +190,10 @@ class Traversal {
   double tick_ = 0;
   int64_t now_ = 0;
   int64_t last_ = 0;
-  int64_t next_[kAxes] = {};  // When each axis comes to a face.
+  int64_t next_[kAxes] = {};  // When each axis next crosses a block's face.
   int64_t periods_[kAxes] = {};
-  uint32_t bits_[kAxes] = {};  // Each axis's share of the block's bit number.
+  uint32_t bits_[kAxes] = {};  // Each axis's part of the block's bit index.
   uint32_t steps_[kAxes] = {};
 };
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

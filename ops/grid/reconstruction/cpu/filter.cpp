@@ -1,62 +1,66 @@
+// The filters on the CPU. A thread copies each plane of a tile and its halo to a buffer, and adds
+// it to the tile's sums with the vector loop of stencil.h.
+
+#include <algorithm>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
 #include "ops/grid/reconstruction/cpu/stencil.h"
 #include "ops/grid/reconstruction/kernels.h"
 
-namespace sceneops::grid_ops::reconstruction {
-namespace cpu {
+namespace sceneops::grid_ops {
 namespace {
 
 // The taps; or each weight repeated for a tile's row of cells, so that vectors run across cells.
 template <class Real>
-std::vector<Real> spread_weights(const FilterJob& job) {
+std::vector<Real> spread_weights(const FilterParams& params) {
   std::vector<Real> spread;
-  if (!job.weights) {
-    for (int i = 0; i < job.window; ++i) spread.push_back(job.taps[i].as<Real>());
+  if (!params.weights) {
+    for (int i = 0; i < params.window; ++i) spread.push_back(params.taps[i].as<Real>());
     return spread;
   }
-  const auto* weights = static_cast<const Real*>(job.weights);
-  for (int i = 0; i < job.window * job.window * job.window; ++i, weights += job.channels) {
-    for (int x = 0; x < job.tile_side(); ++x)
-      spread.insert(spread.end(), weights, weights + job.channels);
+  const auto* weights = static_cast<const Real*>(params.weights);
+  for (int i = 0; i < params.window * params.window * params.window;
+       ++i, weights += params.channels) {
+    for (int x = 0; x < params.tile_side(); ++x)
+      spread.insert(spread.end(), weights, weights + params.channels);
   }
   return spread;
 }
 
-// One thread's scratch memory.
+// Filters tiles, with one thread's workspace.
 template <class Real>
 class TileFilter {
  public:
-  TileFilter(const FilterJob& job, const Real* weights)
-      : job_(job),
-        finder_(job.volume),
+  TileFilter(const FilterParams& params, const Real* weights)
+      : params_(params),
+        finder_(params.volume),
         weights_(weights),
-        add_(for_simd_level([](auto level) { return stencil_loop<level.value, Real>(); })),
-        side_(job.tile_side()),
-        row_(side_ * job.channels),
-        plane_row_(job.plane_side() * job.channels),
-        blocks_(job.plane_side() * job.plane_side()),
-        plane_(job.plane_side() * plane_row_),
-        along_x_(job.plane_side() * row_),
+        add_(for_simd_level([](auto level) { return &add_stencil<level.value, Real>; })),
+        side_(params.tile_side()),
+        row_(side_ * params.channels),
+        plane_row_(params.plane_side() * params.channels),
+        blocks_(params.plane_side() * params.plane_side()),
+        plane_(params.plane_side() * plane_row_),
+        along_x_(params.plane_side() * row_),
         along_y_(side_ * row_),
         sums_(side_ * side_ * row_) {}
 
   void run(const Tile& tile) {
     std::ranges::fill(sums_, Real{});
-    if (job_.volume.is_live(tile.block)) {
-      for (int plane = 0; plane < tile.size[2] + job_.window - 1; ++plane) {
-        gather(tile, plane);
-        const Span layers{max(plane - job_.window + 1, 0), min(plane + 1, tile.size[2])};
-        job_.weights ? add_weighted(plane, layers) : add_separable(plane, layers);
+    if (params_.volume.is_live(tile.block)) {
+      for (int plane = 0; plane < tile.size[2] + params_.window - 1; ++plane) {
+        load_plane(tile, plane);
+        const Span layers{max(plane - params_.window + 1, 0), min(plane + 1, tile.size[2])};
+        params_.weights ? add_weighted(plane, layers) : add_separable(plane, layers);
       }
     }
     for (int z = 0; z < tile.size[2]; ++z) {
       for (int y = 0; y < tile.size[1]; ++y) {
         const int64_t offset =
-            job_.offset_of(tile.block, tile.start[0], tile.start[1] + y, tile.start[2] + z);
-        std::copy_n(sums_at(y, z), tile.size[0] * job_.channels,
-                    static_cast<Real*>(job_.outputs) + offset);
+            params_.offset_of(tile.block, tile.start[0], tile.start[1] + y, tile.start[2] + z);
+        std::copy_n(sums_at(y, z), tile.size[0] * params_.channels,
+                    static_cast<Real*>(params_.outputs) + offset);
       }
     }
   }
@@ -64,55 +68,50 @@ class TileFilter {
  private:
   Real* sums_at(int y, int z) { return &sums_[(z * side_ + y) * row_]; }
 
-  void gather(const Tile& tile, int plane) {
-    const int width = job_.plane_side();
-    const FilterJob::Reach z = job_.reach(tile, 2, plane);
+  void load_plane(const Tile& tile, int plane) {
+    const int width = params_.plane_side();
+    const auto z = params_.halo_position(tile, 2, plane);
+    const BlockCoord own = params_.volume.coord_of(tile.block);
     const bool is_in_new_blocks = plane == 0 || z.cell == 0;
     for (int row = 0; row < width; ++row) {
-      const FilterJob::Reach y = job_.reach(tile, 1, row);
+      const auto y = params_.halo_position(tile, 1, row);
       for (int column = 0, length = 0; column < width; column += length) {
-        const FilterJob::Reach x = job_.reach(tile, 0, column);
-        length = min(job_.volume.side() - x.cell, width - column);
+        const auto x = params_.halo_position(tile, 0, column);
+        length = min(params_.volume.side() - x.cell, width - column);
         int* const block = &blocks_[row * width + column];
         if (is_in_new_blocks) {
-          *block = row > 0 && y.cell > 0
-                       ? block[-width]
-                       : finder_.find(
-                             job_.volume.place_of(tile.block).moved(x.blocks, y.blocks, z.blocks));
+          *block = row > 0 && y.cell > 0 ? block[-width]
+                                         : finder_.find(own.moved(x.blocks, y.blocks, z.blocks));
         }
-        Real* const target = &plane_[row * plane_row_ + column * job_.channels];
+        Real* const target = &plane_[row * plane_row_ + column * params_.channels];
         if (*block == kNoIndex) {
-          std::fill_n(target, length * job_.channels, Real{});
+          std::fill_n(target, length * params_.channels, Real{});
         } else {
-          std::copy_n(static_cast<const Real*>(job_.inputs) +
-                          job_.offset_of(*block, x.cell, y.cell, z.cell),
-                      length * job_.channels, target);
+          std::copy_n(static_cast<const Real*>(params_.inputs) +
+                          params_.offset_of(*block, x.cell, y.cell, z.cell),
+                      length * params_.channels, target);
         }
       }
     }
   }
 
   void add_weighted(int plane, Span layers) {
-    const int window = job_.window;
+    const int window = params_.window;
     for (int z = layers.begin; z < layers.end; ++z) {
-      const Stencil<Real> stencil{window,
-                                  plane_row_,
-                                  window,
-                                  job_.channels,
-                                  weights_ + (plane - z) * window * window * row_,
-                                  row_};
+      const Real* const weights = weights_ + (plane - z) * window * window * row_;
+      const Stencil<Real> stencil{window, plane_row_, window, params_.channels, weights, row_};
       for (int y = 0; y < side_; ++y) add_(stencil, &plane_[y * plane_row_], sums_at(y, z), row_);
     }
   }
 
   void add_separable(int plane, Span layers) {
     const auto taps_along = [&](int64_t stride) {
-      return Stencil<Real>{1, 0, job_.window, stride, weights_, 0};
+      return Stencil<Real>{1, 0, params_.window, stride, weights_, 0};
     };
     std::ranges::fill(along_x_, Real{});
     std::ranges::fill(along_y_, Real{});
-    for (int y = 0; y < job_.plane_side(); ++y) {
-      add_(taps_along(job_.channels), &plane_[y * plane_row_], &along_x_[y * row_], row_);
+    for (int y = 0; y < params_.plane_side(); ++y) {
+      add_(taps_along(params_.channels), &plane_[y * plane_row_], &along_x_[y * row_], row_);
     }
     add_(taps_along(row_), along_x_.data(), along_y_.data(), side_ * row_);
     for (int z = layers.begin; z < layers.end; ++z) {
@@ -120,13 +119,13 @@ class TileFilter {
     }
   }
 
-  const FilterJob& job_;
+  const FilterParams& params_;
   BlockFinder finder_;
   const Real* weights_;
-  AddStencil<Real> add_;
+  decltype(&add_stencil<SimdLevel::kBaseline, Real>) add_;
   int side_;
   int64_t row_;        // The values in a row of the tile.
-  int64_t plane_row_;  // The values in a row of its surroundings.
+  int64_t plane_row_;  // The values in a row of the tile with its halo.
   std::vector<int> blocks_;
   std::vector<Real> plane_;
   std::vector<Real> along_x_;
@@ -135,24 +134,23 @@ class TileFilter {
 };
 
 template <class Real>
-void filter_tiles(const FilterJob& job) {
-  const std::vector<Real> weights = spread_weights<Real>(job);
-  const int each = job.block_tiles();
-  const int64_t cost = job.channels * job.plane_side() * job.plane_side() * job.plane_side();
-  balanced_ranges(int64_t{job.volume.table.capacity} * each, cost, [&](int64_t begin, int64_t end) {
-    TileFilter<Real> filter(job, weights.data());
-    for (int64_t tile = begin; tile < end; ++tile) {
-      filter.run(job.tile_of(static_cast<int>(tile / each), static_cast<int>(tile % each)));
+void filter_tiles(const FilterParams& params) {
+  const std::vector<Real> weights = spread_weights<Real>(params);
+  const int per_block = params.tiles_per_block();
+  const int64_t tiles = int64_t{params.volume.table.capacity} * per_block;
+  const int64_t side = params.plane_side();
+  balanced_ranges(tiles, params.channels * side * side * side, [&](int64_t begin, int64_t end) {
+    TileFilter<Real> worker(params, weights.data());
+    for (int64_t i = begin; i < end; ++i) {
+      worker.run(params.tile_of(static_cast<int>(i / per_block), static_cast<int>(i % per_block)));
     }
   });
 }
 
 }  // namespace
-}  // namespace cpu
 
-template <>
-void CpuKernels::filter(c10::Device /*device*/, const FilterJob& job) {
-  job.is_double ? cpu::filter_tiles<double>(job) : cpu::filter_tiles<float>(job);
+void filter(Cpu /*cpu*/, const FilterParams& params) {
+  dispatch_opmath(params.dtype, [&]<class Real>(Real) { filter_tiles<Real>(params); });
 }
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

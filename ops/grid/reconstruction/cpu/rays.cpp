@@ -1,42 +1,56 @@
-#include "ops/grid/reconstruction/cpu/each.h"
+// The ray and sampling kernels on the CPU: parallel loops over the code that both devices share.
+
+#include <cstring>
+
+#include "ops/common/cpu/parallel.h"
 #include "ops/grid/reconstruction/kernels.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
+namespace {
 
-template <>
-void CpuKernels::occupy(c10::Device /*device*/, const OccupancyJob& job) {
-  Occupancy& occupancy = *job.occupancy;
+template <class Params>
+void run_each(Cpu cpu, const Params& params, int64_t count, Dtype dtype) {
+  constexpr int64_t kItemCost = 256;
+  dispatch_opmath(dtype, [&]<class Real>(Real) {
+    for_each_item(cpu, count, kItemCost, [&](int64_t item) { params.template run<Real>(item); });
+  });
+}
+
+void build_occupancy(const OccupancyParams& params) {
+  Occupancy& occupancy = *params.occupancy;
   std::memset(&occupancy, 0, sizeof(occupancy));
-  for (int index = 0; index < job.volume.table.capacity; ++index) {
-    if (!job.volume.is_live(index)) continue;
-    const BlockPlace place = job.volume.place_of(index);
-    const uint32_t bit = Occupancy::bit_of(place);
+  for (int index = 0; index < params.volume.table.capacity; ++index) {
+    if (!params.volume.is_live(index)) continue;
+    const BlockCoord coord = params.volume.coord_of(index);
+    const uint32_t bit = Occupancy::bit_of(coord);
     occupancy.words[bit / Occupancy::kWordBits] |= 1U << bit % Occupancy::kWordBits;
     for (int limit = 0; limit < Occupancy::kLimits; ++limit) {
-      occupancy.limits[limit] = max(occupancy.limits[limit], Occupancy::limit_of(place, limit));
+      occupancy.limits[limit] = max(occupancy.limits[limit], Occupancy::limit_of(coord, limit));
     }
   }
 }
 
-template <>
-void CpuKernels::find_near_far(c10::Device /*device*/, const NearFarJob& job) {
-  cpu::run_each(job, job.rays.count, job.rays.is_double);
+}  // namespace
+
+void find_near_far(Cpu cpu, const NearFarParams& params) {
+  build_occupancy(params);
+  run_each(cpu, params, params.rays.count, params.rays.dtype);
 }
 
-template <>
-void CpuKernels::count_samples(c10::Device /*device*/, const SampleJob& job) {
-  cpu::run_each(job, job.rays.count, job.rays.is_double);
+void count_samples(Cpu cpu, const RaySampleParams& params) {
+  build_occupancy(params);
+  run_each(cpu, params, params.rays.count, params.rays.dtype);
 }
 
-template <>
-void CpuKernels::write_samples(c10::Device /*device*/, const SampleJob& job) {
-  cpu::for_each_item(job.rays.count, job.most_samples, job.rays.is_double,
-                     [&]<class Real>(int64_t ray) { job.write_ray<Real>(ray, true); });
+void write_samples(Cpu cpu, const RaySampleParams& params) {
+  dispatch_opmath(params.rays.dtype, [&]<class Real>(Real) {
+    for_each_item(cpu, params.rays.count, params.max_samples,
+                  [&](int64_t ray) { params.write_ray<Real>(ray, /*with_kept=*/true); });
+  });
 }
 
-template <>
-void CpuKernels::place_samples(c10::Device /*device*/, const PlaceJob& job) {
-  cpu::run_each(job, job.count, job.is_double);
+void place_samples(Cpu cpu, const PlaceSamplesParams& params) {
+  run_each(cpu, params, params.count, params.dtype);
 }
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

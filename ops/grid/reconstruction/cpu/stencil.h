@@ -4,7 +4,7 @@
 
 #include "ops/common/cpu/simd_level.h"
 
-namespace sceneops::grid_ops::reconstruction::cpu {
+namespace sceneops::grid_ops {
 
 // Term (i, j) of a value is source[i * row_stride + j * column_stride].
 template <class Real>
@@ -13,16 +13,13 @@ struct Stencil {
   int64_t row_stride;
   int columns;
   int64_t column_stride;
-  // One for each term; or, unless `weight_stride` is zero, a row of them beside the source's.
+  // One for each term. With a `weight_stride`, each term has a row of them, one for each value.
   const Real* weights;
   int64_t weight_stride;
 };
 
-template <class Real>
-using AddStencil = void (*)(const Stencil<Real>& stencil, const Real* source, Real* sums,
-                            int64_t count);
-
+// Adds the weighted terms of `count` consecutive values to their sums.
 template <SimdLevel kLevel, class Real>
-AddStencil<Real> stencil_loop();
+void add_stencil(const Stencil<Real>& stencil, const Real* source, Real* sums, int64_t count);
 
-}  // namespace sceneops::grid_ops::reconstruction::cpu
+}  // namespace sceneops::grid_ops

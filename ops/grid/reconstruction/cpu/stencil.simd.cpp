@@ -1,8 +1,10 @@
+// The filters' inner loop: adds a stencil's weighted terms to a row of sums.
+
 #include "ops/grid/reconstruction/cpu/stencil.h"
 
 #include "ops/common/cpu/simd.h"
 
-namespace sceneops::grid_ops::reconstruction::cpu {
+namespace sceneops::grid_ops {
 namespace {
 
 // Adds to kVectors vectors of kWidth sums at a time, and leaves the rest to narrower forms. Several
@@ -44,19 +46,14 @@ void add_from(const Stencil<Real>& stencil, const Real* source, Real* sums, int6
   }
 }
 
-template <class Real>
+}  // namespace
+
+template <SimdLevel kLevel, class Real>
 void add_stencil(const Stencil<Real>& stencil, const Real* source, Real* sums, int64_t count) {
   add_from<4, simd::kLanes<Real>>(stencil, source, sums, 0, count);
 }
 
-}  // namespace
+template void add_stencil<simd::kLevel>(const Stencil<float>&, const float*, float*, int64_t);
+template void add_stencil<simd::kLevel>(const Stencil<double>&, const double*, double*, int64_t);
 
-template <SimdLevel kLevel, class Real>
-AddStencil<Real> stencil_loop() {
-  return add_stencil<Real>;
-}
-
-template AddStencil<float> stencil_loop<simd::kLevel, float>();
-template AddStencil<double> stencil_loop<simd::kLevel, double>();
-
-}  // namespace sceneops::grid_ops::reconstruction::cpu
+}  // namespace sceneops::grid_ops

@@ -1,66 +1,64 @@
-#include "ops/common/cuda/vector.cuh"
-#include "ops/grid/reconstruction/cuda/each.cuh"
-#include "ops/grid/reconstruction/cuda/launchers.h"
+// TSDF fusion on CUDA. A warp takes up to 512 cells of one block, 32 at a time.
 
-namespace sceneops::grid_ops::reconstruction::cuda {
+#include "ops/common/cuda/for_each.cuh"
+#include "ops/common/cuda/vector.cuh"
+#include "ops/grid/reconstruction/kernels.h"
+
+namespace sceneops::grid_ops {
 namespace {
 
-// The cells of one block that a warp takes.
+constexpr int kThreads = 128;
 constexpr int kChunkCells = 512;
 
-struct ProjectJob {
+struct ProjectionParams {
   const Camera* camera;
   Lattice lattice;
   Affine* projection;
 };
 
-__global__ void project_kernel(const ProjectJob job) {
-  const Affine projection = job.camera->projection(job.lattice);
+// A camera that is not finite gives a projection through which nothing is seen.
+__global__ void project_kernel(const ProjectionParams params) {
+  const Affine projection = params.camera->projection(params.lattice);
   bool is_finite = true;
   for (const auto& row : projection.rows) {
     for (const double entry : row) is_finite &= is_finite_number(entry);
   }
-  *job.projection = is_finite ? projection : Affine{};
+  *params.projection = is_finite ? projection : Affine{};
 }
 
-struct ChunksJob : FusionJob {
-  const Affine* projection_on_device;
-  int block_chunks;
-};
-
-// A lane sights a cell. The warp then goes through those cells' channels in memory order: if each
+// Each lane projects one cell. The warp then updates those cells' channels in memory order: if each
 // lane wrote its own cell, every sector would be written once for each channel.
 template <class T, int kChannels>
-__global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJob> items) {
-  using Real = OpMath<T>;
-  using Update = FusionJob::Update<Real, kChannels>;
-  __shared__ Update all_updates[kItemWarps][kWarpSize];
-  Update* const updates = all_updates[warp_index()];
-  const ChunksJob& job = items.job;
-  items.by_warp([&](int64_t chunk) {
-    const auto block = static_cast<int>(job.block_chunks == 1 ? chunk : chunk / job.block_chunks);
-    if (!job.volume.is_live(block)) return;
-    const BlockView<Real> view = job.projection_on_device
-                                     ? BlockView<Real>(job.volume, *job.projection_on_device, block)
-                                     : BlockView<Real>(job.volume, job.projection, block);
-    if (!view.may_be_seen(job.volume.side(), job.depth)) return;
-    const int begin = static_cast<int>(chunk - int64_t{block} * job.block_chunks) * kChunkCells;
-    const int end = min(begin + kChunkCells, job.volume.block_cells());
+struct IntegrateChunk : IntegrateParams {
+  const Affine* projection_on_device;  // Unless it is null, it replaces `projection`.
+  int block_chunks;
+
+  __device__ __forceinline__ void operator()(int64_t chunk) const {
+    using Real = OpMath<T>;
+    __shared__ Update<Real, kChannels> all_updates[kThreads / kWarpSize][kWarpSize];
+    auto* const updates = all_updates[warp_index()];
+    const auto block = static_cast<int>(block_chunks == 1 ? chunk : chunk / block_chunks);
+    if (!volume.is_live(block)) return;
+    const BlockProjection<Real> view =
+        projection_on_device ? BlockProjection<Real>(volume, *projection_on_device, block)
+                             : BlockProjection<Real>(volume, projection, block);
+    if (!view.may_intersect_frustum(volume.side(), depth)) return;
+    const int begin = static_cast<int>(chunk - int64_t{block} * block_chunks) * kChunkCells;
+    const int end = min(begin + kChunkCells, volume.block_cells());
     for (int first = begin; first < end; first += kWarpSize) {
       const int cell = first + lane_index();
       int z = cell;
-      const int x = job.volume.grid_dim.divmod(z);
-      const int y = job.volume.grid_dim.divmod(z);
-      const auto sighting = job.sight(view, x, y, z);
-      const bool is_seen = sighting.is_seen && cell < end;
-      const unsigned seen = ballot(is_seen);
-      if (seen == 0) continue;
-      if (is_seen) {
-        const auto weight = static_cast<Real>(job.value_at<T>(block, cell, kWeightChannel));
-        const Update update = job.update<kChannels>(sighting, weight);
-        updates[lane_index()] = update;
-        if (kChannels == kPlainChannels && update.share == 1)
-          job.mark_uncoloured<T, Real>(block, cell);
+      const int x = volume.grid_dim.divmod(z);
+      const int y = volume.grid_dim.divmod(z);
+      const auto observation = observe(view, x, y, z);
+      const bool is_observed = observation.is_observed && cell < end;
+      const unsigned observed = ballot(is_observed);
+      if (observed == 0) continue;
+      if (is_observed) {
+        const auto weight = static_cast<Real>(value_at<T>(block, cell, kWeightChannel));
+        const auto own = update<kChannels>(observation, weight);
+        updates[lane_index()] = own;
+        if (kChannels == kPlainChannels && own.rate == 1) mark_uncoloured<T, Real>(block, cell);
       }
       __syncwarp();
       const auto for_each_value = [&](const auto& use) {
@@ -68,8 +66,8 @@ __global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJo
         for (int turn = 0; turn < kChannels; ++turn) {
           const int owner = (turn * kWarpSize + lane_index()) / kChannels;
           const int channel = (turn * kWarpSize + lane_index()) % kChannels;
-          if (has_bit(seen, owner))
-            use(turn, owner, channel, job.value_at<T>(block, first + owner, channel));
+          if (has_bit(observed, owner))
+            use(turn, owner, channel, value_at<T>(block, first + owner, channel));
         }
       };
       T olds[kChannels];
@@ -79,28 +77,27 @@ __global__ void __launch_bounds__(kItemThreads) fuse_kernel(const Items<ChunksJo
       });
       __syncwarp();
     }
-  });
-}
+  }
+};
 
 }  // namespace
 
-cudaError_t launch_project(const Gpu& gpu, const Camera* camera, const Lattice& lattice,
-                           Affine* projection) {
-  return launch(project_kernel, gpu, 1, 1, 0, ProjectJob{camera, lattice, projection});
-}
-
-cudaError_t launch_fuse(const Gpu& gpu, const FusionJob& job, const Affine* projection) {
-  const ChunksJob chunks{job, projection, ceil_div(job.volume.block_cells(), kChunkCells)};
-  return dispatch_dtype(job.dtype, [&]<class T>(T) {
-    return launch_by_warp(
-        job.color.data ? fuse_kernel<T, kColouredChannels> : fuse_kernel<T, kPlainChannels>, gpu,
-        chunks, int64_t{job.volume.table.capacity} * chunks.block_chunks);
+void integrate(const Gpu& gpu, const IntegrateParams& params, const Camera* camera) {
+  const DeviceBuffer<Affine> buffer(camera ? 1 : 0);
+  Affine* const projection = camera ? buffer.get() : nullptr;
+  if (camera)
+    launch(project_kernel, gpu, 1, 1, 0, ProjectionParams{camera, params.volume, projection});
+  const int block_chunks = ceil_div(params.volume.block_cells(), kChunkCells);
+  const int64_t chunks = int64_t{params.volume.table.capacity} * block_chunks;
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    const auto run = [&](const auto& step) { for_each_item_by_warp<kThreads>(gpu, chunks, step); };
+    params.color.data ? run(IntegrateChunk<T, kColouredChannels>{params, projection, block_chunks})
+                      : run(IntegrateChunk<T, kPlainChannels>{params, projection, block_chunks});
   });
 }
 
-cudaError_t launch_cover(const Gpu& gpu, const CoverJob& job) {
-  return launch_by_thread(each_kernel<double, CoverJob>, gpu, job,
-                          int64_t{job.depth.height} * job.depth.width);
+void find_depth_boxes(const Gpu& gpu, const DepthBoxesParams& params) {
+  for_each_item<kThreads>(gpu, int64_t{params.depth.height} * params.depth.width, params);
 }
 
-}  // namespace sceneops::grid_ops::reconstruction::cuda
+}  // namespace sceneops::grid_ops

@@ -1,16 +1,21 @@
-// Marching cubes, for both devices. The fields are read once, into two bits a cell; from then on a
-// run of up to 8 cells along x is handled at once with bit operations.
+// Marching cubes, for both devices. A cell owns its cube, and the three edges that leave it along
+// +x, +y and +z. A run is up to 8 cells along x, which bit operations handle at once. Runs are
+// numbered by block index, z, y and x, and 32 in a row make a tile. The steps:
 //
-// A cell owns its cube and the three edges that leave it forward. Runs are numbered by block index,
-// z, y and x, and 32 in a row make a tile. A vertex's number is its tile's start, plus its run's
-// start in the tile, plus the marks before its own, so no vertex is ever searched for.
+// 1. find_neighbour looks up the 27 blocks around each live one.
+// 2. classify reads the fields, once, into two bits a cell: inside, and usable.
+// 3. mark finds each run's edges with a vertex and cubes with triangles, and counts them.
+// 4. After a prefix sum over the tiles, write_vertex and write_triangle fill the results.
+//
+// A vertex's index is its tile's start, plus its run's start in the tile, plus the marks before its
+// own. So a triangle finds its vertices without a search.
 
 #pragma once
 
 #include "ops/grid/reconstruction/cube_cases.h"
 #include "ops/grid/reconstruction/volume.h"
 
-namespace sceneops::grid_ops::reconstruction {
+namespace sceneops::grid_ops {
 
 constexpr int kRunCells = 8;
 constexpr int kTileRuns = 32;
@@ -46,7 +51,8 @@ using Marks = uint32_t;
 constexpr int kCubesShift = kAxes * kRunCells;
 constexpr Marks kEdgesMask = (1U << kCubesShift) - 1;
 
-// A run's cells and the one after them, on its own line and the three next to it, at [dy + 2 dz].
+// A bit for each of a run's cells and for the cell after them. Entry dy + 2 dz is for the line of
+// cells at (y + dy, z + dz).
 struct Signs {
   uint32_t inside[4];
   uint32_t usable[4];
@@ -58,16 +64,16 @@ struct Signs {
   }
 };
 
-struct MeshJob {
+struct MarchingCubesParams {
   Volume volume;
   CellValues tsdfs;
   CellValues weights;
-  bool is_double;
+  Dtype dtype;  // Of both fields and the vertices: float32 or float64.
   Constant iso_value;
-  Constant least_weight;
+  Constant min_weight;
   bool vertices_only;
-  Divider line_runs;
-  Divider block_runs;
+  Divider runs_per_line;
+  Divider runs_per_block;
   int64_t runs;
   int64_t tiles;
 
@@ -75,28 +81,26 @@ struct MeshJob {
   uint16_t* classes;   // For each run, a byte of the cells inside and one of those usable.
   Marks* marks;        // This and the next are written only for tiles with something in them.
   Counts* run_starts;  // Within the tile.
-  // A flag, each tile's vertices, and each tile's triangles; later their running sum. The flag is 1
-  // if the vertices' type cannot hold some vertex, and else 0.
+  // A flag, each tile's vertex count, and each tile's triangle count; later their inclusive prefix
+  // sum. The flag is 1 if a float32 vertex is beyond kFloat32Reach.
   int64_t* sums;
-  void* vertices;
-  int64_t* triangles;
+  void* vertices = nullptr;
+  int64_t* triangles = nullptr;
 
-  // The steps, in order.
-
-  SCENEOPS_INLINE void link(int64_t entry) const {
+  SCENEOPS_INLINE void find_neighbour(int64_t entry) const {
     const auto block = static_cast<int>(entry / kNeighbours);
     const auto which = static_cast<int>(entry % kNeighbours);
     if (entry == 0) sums[0] = 0;
     if (!volume.is_live(block)) return;
     neighbours[entry] = BlockFinder(volume).find(
-        volume.place_of(block).moved(which % 3 - 1, which / 3 % 3 - 1, which / 9 - 1));
+        volume.coord_of(block).moved(which % 3 - 1, which / 3 % 3 - 1, which / 9 - 1));
   }
 
   template <class Real>
   SCENEOPS_INLINE void classify(int64_t index) const {
     const Run run = run_at(index);
     const int length = volume.is_live(run.block) ? length_of(run.x) : 0;
-    const int first = cell_of(run.x * kRunCells, run.y, run.z);
+    const int first = volume.cell_of(run.x * kRunCells, run.y, run.z);
     const Real iso = iso_value.as<Real>();
     uint32_t bits = 0;
     if (length > 0) {
@@ -104,7 +108,7 @@ struct MeshJob {
       for (int x = 0; x < kRunCells; ++x) {
         const int cell = first + min(x, length - 1);
         const Real value = tsdfs.at<Real>(run.block, cell);
-        const bool has_weight = weights.at<Real>(run.block, cell) >= least_weight.as<Real>();
+        const bool has_weight = weights.at<Real>(run.block, cell) >= min_weight.as<Real>();
         const bool is_finite = is_finite_number(value);
         const bool is_usable = has_weight & is_finite & !(vertices_only & (value == iso));
         bits |= (uint32_t{value < iso} | uint32_t{is_usable} << kRunCells) << x;
@@ -133,7 +137,8 @@ struct MeshJob {
       const uint32_t all_in = with_next(inside[0] & inside[1] & inside[2] & inside[3]);
       const uint32_t all_out = with_next(~(inside[0] | inside[1] | inside[2] | inside[3]));
       cubes = whole & ~all_in & ~all_out;
-      // At the rim of what is usable, an edge keeps its vertex only for a cube behind it.
+      // An edge whose own cube has an unusable corner keeps its vertex only if one of the other
+      // three cubes around it has none.
       if (((along_x | along_y | along_z) & ~whole) != 0) {
         const Behind behind = whole_cubes_behind(run);
         const auto on_either_side = [](uint32_t bits) { return bits | bits >> 1; };
@@ -143,7 +148,8 @@ struct MeshJob {
       }
     }
     const Marks edges = along_x | along_y << kRunCells | along_z << 2 * kRunCells;
-    if (edges != 0 && !is_double && !volume.is_within_float32_reach(volume.place_of(run.block))) {
+    if (edges != 0 && dtype != Dtype::kFloat64 &&
+        !volume.is_within_float32_reach(volume.coord_of(run.block))) {
       sums[0] = 1;
     }
     Counts counts = popcount(edges);
@@ -158,7 +164,7 @@ struct MeshJob {
     sums[1 + tiles + tile] = counts >> kTrianglesShift;
   }
 
-  // Once `sums` is a running sum. Tile `tiles` gives the totals.
+  // Once `sums` is a prefix sum. Tile `tiles` gives the totals.
   SCENEOPS_INLINE int64_t first_vertex(int64_t tile) const { return sums[tile]; }
   SCENEOPS_INLINE int64_t first_triangle(int64_t tile) const {
     return sums[tiles + tile] - sums[tiles];
@@ -176,14 +182,14 @@ struct MeshJob {
     }
     const int next_block = block_beside(run.block, crosses[0], crosses[1], crosses[2]);
     const auto from =
-        static_cast<double>(tsdfs.at<Real>(run.block, cell_of(low[0], low[1], low[2])));
+        static_cast<double>(tsdfs.at<Real>(run.block, volume.cell_of(low[0], low[1], low[2])));
     const auto to =
-        static_cast<double>(tsdfs.at<Real>(next_block, cell_of(high[0], high[1], high[2])));
+        static_cast<double>(tsdfs.at<Real>(next_block, volume.cell_of(high[0], high[1], high[2])));
     const double part = (iso_value.as<Real>() - from) / (to - from);
-    const BlockPlace place = volume.place_of(run.block);
+    const BlockCoord coord = volume.coord_of(run.block);
     for (int a = 0; a < kAxes; ++a) {
       static_cast<Real*>(vertices)[row * kAxes + a] =
-          static_cast<Real>(volume.in_world(place, a, low[a] + (a == axis ? part : 0)));
+          static_cast<Real>(volume.in_world(coord, a, low[a] + (a == axis ? part : 0)));
     }
   }
 
@@ -202,11 +208,11 @@ struct MeshJob {
   }
 
   SCENEOPS_INLINE Run run_at(int64_t index) const {
-    const int each = block_runs.divisor();
-    const int block = index <= INT32_MAX ? block_runs.divide(static_cast<int>(index))
+    const int each = runs_per_block.divisor();
+    const int block = index <= INT32_MAX ? runs_per_block.divide(static_cast<int>(index))
                                          : static_cast<int>(index / each);
     auto rest = static_cast<int>(index - int64_t{block} * each);
-    const int x = line_runs.divmod(rest);
+    const int x = runs_per_line.divmod(rest);
     const int y = volume.grid_dim.divmod(rest);
     return {block, x, y, rest};
   }
@@ -225,8 +231,8 @@ struct MeshJob {
   }
 
  private:
-  // The cubes with 8 usable corners on a run's line, and on the lines one back in y, in z and in
-  // both. Bit 0 is the cube before the run.
+  // A bit for each cube with 8 usable corners: on a run's line, and on the lines at y - 1, at z - 1
+  // and at both. Bit 0 is the cube before the run.
   struct Behind {
     uint32_t here;
     uint32_t y;
@@ -236,7 +242,7 @@ struct MeshJob {
 
   SCENEOPS_INLINE Behind whole_cubes_behind(const Run& run) const {
     const int length = length_of(run.x);
-    const int length_before = length_of((run.x > 0 ? run.x : line_runs.divisor()) - 1);
+    const int length_before = length_of((run.x > 0 ? run.x : runs_per_line.divisor()) - 1);
     uint32_t pairs[3][3];
     SCENEOPS_UNROLL
     for (int z = 0; z < 3; ++z) {
@@ -255,22 +261,18 @@ struct MeshJob {
     return {cubes(1, 1), cubes(0, 1), cubes(1, 0), cubes(0, 0)};
   }
 
-  // The bits that are set along with the next one.
+  // Bit i is set if bits i and i + 1 are.
   SCENEOPS_INLINE static uint32_t with_next(uint32_t bits) { return bits & bits >> 1; }
 
-  // Brings a position from [-1, size] into [0, size), and returns the way that it had left.
+  // Wraps a position from [-1, size] into [0, size), and returns the carry: -1, 0 or 1.
   SCENEOPS_INLINE static int wrap(int& position, int size) {
-    const int way = position < 0 ? -1 : position == size ? 1 : 0;
-    position -= way * size;
-    return way;
+    const int carry = position < 0 ? -1 : position == size ? 1 : 0;
+    position -= carry * size;
+    return carry;
   }
 
   SCENEOPS_INLINE int length_of(int run_x) const {
     return min(volume.side() - run_x * kRunCells, int{kRunCells});
-  }
-
-  SCENEOPS_INLINE int cell_of(int x, int y, int z) const {
-    return (z * volume.side() + y) * volume.side() + x;
   }
 
   SCENEOPS_INLINE int block_beside(int block, int x, int y, int z) const {
@@ -283,10 +285,10 @@ struct MeshJob {
     int x = run.x + step_x;
     int y = run.y + step_y;
     int z = run.z + step_z;
-    const int block = block_beside(run.block, wrap(x, line_runs.divisor()), wrap(y, volume.side()),
-                                   wrap(z, volume.side()));
-    return int64_t{block} * block_runs.divisor() +
-           ((z * volume.side() + y) * line_runs.divisor() + x);
+    const int block = block_beside(run.block, wrap(x, runs_per_line.divisor()),
+                                   wrap(y, volume.side()), wrap(z, volume.side()));
+    return int64_t{block} * runs_per_block.divisor() +
+           ((z * volume.side() + y) * runs_per_line.divisor() + x);
   }
 
   SCENEOPS_INLINE uint32_t classes_beside(const Run& run, int x, int y, int z) const {
@@ -295,4 +297,4 @@ struct MeshJob {
   }
 };
 
-}  // namespace sceneops::grid_ops::reconstruction
+}  // namespace sceneops::grid_ops

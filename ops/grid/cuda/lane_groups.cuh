@@ -1,60 +1,60 @@
-// A team of neighbouring lanes serves each point, so that a corner's row is one access of the warp.
-// Every lane finds the point's cube for itself, which costs less than a barrier would.
+// A group of neighbouring lanes serves each point and splits its channels, so that loading a
+// corner's row is coalesced. Every lane finds the point's cube for itself, which costs less than a
+// barrier.
 
 #pragma once
 
-#include "ops/common/cuda/for_each.cuh"
 #include "ops/common/cuda/vector.cuh"
-#include "ops/grid/cuda/launchers.h"
+#include "ops/common/cuda/warp.cuh"
+#include "ops/grid/kernels.h"
 
-namespace sceneops::grid_ops::cuda {
+namespace sceneops::grid_ops {
 
-constexpr int kTeamThreads = 128;
+constexpr int kThreads = 128;
 
-template <class Job>
-struct Teams {
-  Job job;
-  int lane_bits;
+template <class Params>
+struct LaneGroups {
+  Params params;
+  int lane_bits;  // log2 of the lanes in a group.
 
   __device__ __forceinline__ int lanes() const { return 1 << lane_bits; }
   __device__ __forceinline__ int lane() const { return threadIdx.x & (lanes() - 1); }
 
   template <class Use>
   __device__ __forceinline__ void for_each_point(Use use) const {
-    for (int64_t point = thread_in_grid() >> lane_bits; point < job.points.count;
+    for (int64_t point = thread_in_grid() >> lane_bits; point < params.points.count;
          point += threads_in_grid() >> lane_bits) {
       use(point);
     }
   }
 
-  // Calls use(channel) for the first of each of the lane's runs of channels.
+  // Calls use(channel) with the first channel of each of this lane's vectors.
   template <int kWidth, class Use>
-  __device__ __forceinline__ void for_each_run(Use use) const {
+  __device__ __forceinline__ void for_each_vector(Use use) const {
 #pragma unroll 1
-    for (int64_t channel = lane() * kWidth; channel < job.field.channels;
+    for (int64_t channel = lane() * kWidth; channel < params.field.channels;
          channel += lanes() * kWidth) {
       use(channel);
     }
   }
 };
 
-// Launches kernel_for(T{}, width), where a lane moves `width` channels at a time: a constant, and 1
-// unless all the arrays of rows are aligned.
-template <class Job, class KernelFor>
-cudaError_t launch_teams(const Gpu& gpu, const Job& job, std::initializer_list<const void*> arrays,
-                         KernelFor kernel_for) {
+// Launches kernel_for(T{}, width). The constant `width` is the channels in a vector: 1 unless the
+// rows of all `arrays` are aligned.
+template <class Params, class KernelFor>
+void launch_lane_groups(const Gpu& gpu, const Params& params,
+                        std::initializer_list<const void*> arrays, KernelFor kernel_for) {
   const auto launch_width = [&](auto zero, auto width) {
     int lane_bits = 0;
-    while (lane_bits < 5 && 2 * width.value << lane_bits <= job.field.channels) ++lane_bits;
-    return launch(kernel_for(zero, width), gpu,
-                  blocks_for(job.points.count << lane_bits, kTeamThreads), kTeamThreads, 0,
-                  Teams<Job>{job, lane_bits});
+    while (lane_bits < 5 && 2 * width.value << lane_bits <= params.field.channels) ++lane_bits;
+    launch(kernel_for(zero, width), gpu, blocks_for(params.points.count << lane_bits, kThreads),
+           kThreads, 0, LaneGroups<Params>{params, lane_bits});
   };
-  return dispatch_dtype(job.field.dtype, [&]<class T>(T zero) {
+  dispatch_dtype(params.field.dtype, [&]<class T>(T zero) {
     constexpr int kWidth = kMaxAccessBytes / sizeof(OpMath<T>);
-    return access_bytes(job.field.channels * sizeof(OpMath<T>), arrays) == kMaxAccessBytes
-               ? launch_width(zero, std::integral_constant<int, kWidth>())
-               : launch_width(zero, std::integral_constant<int, 1>());
+    access_bytes(params.field.channels * sizeof(OpMath<T>), arrays) == kMaxAccessBytes
+        ? launch_width(zero, std::integral_constant<int, kWidth>())
+        : launch_width(zero, std::integral_constant<int, 1>());
   });
 }
 
@@ -63,15 +63,15 @@ template <class T>
 struct Corners {
   using Real = OpMath<T>;
 
-  template <class Job>
-  __device__ __forceinline__ Corners(const Job& job, const Cube<Real>& cube,
+  template <class Params>
+  __device__ __forceinline__ Corners(const Params& params, const Cube<Real>& cube,
                                      const Weights<Real>& weights)
-      : count(cube.is_whole ? corners_of(job.mode) : 0) {
+      : count(cube.is_complete ? corners_of(params.mode) : 0) {
 #pragma unroll
     for (int c = 0; c < kCorners; ++c) {
-      rows[c] =
-          static_cast<const T*>(job.field.data) + cube.row(job.points, c) * job.field.channels;
-      k[c] = cube.is_whole ? weights.of(c) : 0;
+      rows[c] = static_cast<const T*>(params.field.data) +
+                cube.row(params.points, c) * params.field.channels;
+      k[c] = cube.is_complete ? weights.of(c) : 0;
     }
   }
 
@@ -80,7 +80,7 @@ struct Corners {
   Real k[kCorners];
 };
 
-// One run of channels from each corner. All loads are in flight together.
+// One vector of channels from each corner. All loads are in flight together.
 template <class T, int kWidth>
 struct CornerValues {
   using Real = OpMath<T>;
@@ -88,13 +88,13 @@ struct CornerValues {
   __device__ __forceinline__ CornerValues(const Corners<T>& corners, int64_t channel) {
 #pragma unroll
     for (int c = 0; c < kCorners; ++c) {
-      packs[c] =
+      vectors[c] =
           c < corners.count ? load_vector<kWidth>(corners.rows[c] + channel) : Vector<T, kWidth>{};
     }
   }
 
   __device__ __forceinline__ Real at(int corner, int i) const {
-    return static_cast<Real>(packs[corner][i]);
+    return static_cast<Real>(vectors[corner][i]);
   }
 
   template <class Result>
@@ -123,7 +123,7 @@ struct CornerValues {
     return slopes;
   }
 
-  Vector<T, kWidth> packs[kCorners];
+  Vector<T, kWidth> vectors[kCorners];
 };
 
-}  // namespace sceneops::grid_ops::cuda
+}  // namespace sceneops::grid_ops
