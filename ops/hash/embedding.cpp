@@ -1,18 +1,17 @@
-#include "ops/hash/embedding.h"
+// hash_embedding: hash_lookup of one weight matrix, with a gradient. The gradient goes to the rows
+// that the keys have by the backward pass, which may differ from those that the forward pass read.
 
 #include <ATen/ops/embedding_dense_backward.h>
-#include <torch/csrc/autograd/custom_function.h>
 
-#include "ops/common/find_operator.h"
 #include "ops/common/torch/autograd.h"
+#include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
+#include "ops/hash/hash.h"
 #include "ops/hash/pending_rows.h"
 
-namespace sceneops::hash_ops {
+namespace sceneops {
+namespace hash_ops {
 namespace {
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 void check_weight(const ArgumentChecker& check, const at::Tensor& weight) {
   check.require(weight.dim() == 2, "weight", weight.sym_sizes(), "have shape (capacity, F)");
@@ -21,12 +20,14 @@ void check_weight(const ArgumentChecker& check, const at::Tensor& weight) {
 
 at::Tensor sums_by_row(const at::Tensor& grad, const at::Tensor& index, const at::Tensor& found,
                        const c10::SymInt& rows) {
-  const at::Tensor shares = to_opmath(grad).where(found.unsqueeze(1), 0);
-  return at::embedding_dense_backward_symint(shares, index, rows, -1, false).to(grad.scalar_type());
+  const at::Tensor row_grads = to_opmath(grad).where(found.unsqueeze(1), 0);
+  return at::embedding_dense_backward_symint(row_grads, index, rows, -1, false)
+      .to(grad.scalar_type());
 }
 
+// It takes the State, so that the lock is held from the lookup until the rows are saved.
 struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
-  static at::Tensor forward(AutogradContext* ctx, const at::Tensor& weight, const State& state,
+  static at::Tensor forward(Context* ctx, const at::Tensor& weight, const State& state,
                             const at::Tensor& query) {
     const auto [index, found, values] = without_autograd(
         [&] { return hash_lookup(*state.slots, state.keys, *state.meta, query, weight); });
@@ -35,19 +36,15 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
     return values[0];
   }
 
-  static variable_list backward(AutogradContext* ctx, const variable_list& grads) {
-    const variable_list saved = ctx->get_saved_variables();
+  static Gradients backward(Context* ctx, const Gradients& grads) {
+    const Gradients saved = ctx->get_saved_variables();
     const PendingRows pending(ctx);
-    if (!has_own_memory(pending.rows())) {
-      static const auto op =
-          find_operator("sceneops::_hash_embedding_backward", embedding_backward);
-      return {op.call(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
+    if (!has_own_memory(pending.rows())) {  // A compiler is tracing.
+      return {_hash_embedding_backward(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
     }
     return {pending.copy_back(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
   }
 };
-
-}  // namespace
 
 at::Tensor embedding_backward(const at::Tensor& grad, const at::Tensor& index,
                               const at::Tensor& found, const at::Tensor& weight) {
@@ -75,4 +72,27 @@ at::Tensor embedding(const at::Tensor& weight, const at::Tensor& slots, const at
   return std::get<2>(hash_lookup(slots, keys, meta, query, weight))[0];
 }
 
-}  // namespace sceneops::hash_ops
+}  // namespace
+}  // namespace hash_ops
+
+at::Tensor hash_embedding(const at::Tensor& weight, const at::Tensor& slots, const at::Tensor& keys,
+                          const at::Tensor& meta, const at::Tensor& query) {
+  return call<hash_embedding>(weight, slots, keys, meta, query);
+}
+
+template <>
+Implementation<hash_embedding> implementation() {
+  return {.composite_implicit = hash_ops::embedding};
+}
+
+at::Tensor _hash_embedding_backward(const at::Tensor& grad, const at::Tensor& index,
+                                    const at::Tensor& found, const at::Tensor& weight) {
+  return call<_hash_embedding_backward>(grad, index, found, weight);
+}
+
+template <>
+Implementation<_hash_embedding_backward> implementation() {
+  return {.composite_explicit = hash_ops::embedding_backward, .skips_autograd = true};
+}
+
+}  // namespace sceneops

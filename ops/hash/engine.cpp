@@ -1,3 +1,5 @@
+// ASHEngine's methods, which call the operators of hash.h on the tensors that it owns.
+
 #include "ops/hash/engine.h"
 
 #include <ATen/ops/full.h>

@@ -59,7 +59,7 @@ class SCENEOPS_API ASHEngine {
 
   // The map's own five tensors, by the names of the Python class's buffers.
   Named state_dict() const;
-  // A copy of one moment, in the form that torch-ash has too.
+  // A consistent snapshot, in torch-ash's checkpoint form.
   Named compact_state_dict() const;
   // Takes either form. It refuses an engine with `rows`, which the entries lack.
   void load_state_dict(const Named& entries);

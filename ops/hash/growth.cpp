@@ -1,17 +1,21 @@
-#include "ops/hash/growth.h"
+// The operators that resize a map and its rows in place, and hash_capacity_for, which says by how
+// much. Each builds the new tensors aside, and then swaps their memory into the old ones, so that
+// modules and optimizers keep the tensors that they hold.
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "ops/common/torch/checks.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/hash/rows.h"
+#include "ops/common/torch/operator.h"
+#include "ops/hash/checks.h"
+#include "ops/hash/hash.h"
+#include "ops/hash/pending_rows.h"
 #include "ops/hash/whole_map.h"
 
-namespace sceneops::hash_ops::growth {
+namespace sceneops {
+namespace hash_ops {
 namespace {
 
 using torch::autograd::impl::try_get_grad_accumulator;
@@ -22,16 +26,16 @@ std::array<at::Tensor, kParts> parts_of(const State& state) {
   return {*state.slots, state.keys, *state.live, *state.heap, *state.meta};
 }
 
-void check_call(const ArgumentChecker& check, const State& state, at::TensorList storage) {
-  // A compiler takes this error as the place to break its graph.
-  TORCH_CHECK_NOT_IMPLEMENTED(state.guard.ledger(), "sceneops::", check.operator_name(),
+void check_resizable(const ArgumentChecker& check, const State& state, at::TensorList storage) {
+  // torch.compile breaks its graph at a NotImplementedError.
+  TORCH_CHECK_NOT_IMPLEMENTED(state.guard.control(), "sceneops::", check.operator_name(),
                               ": a map cannot change its shape in a whole-graph compilation, in an "
                               "export or on Meta. Reserve its capacity, and leave grow off");
   check_state(check, state);
   check_storage(check, state, storage);
 }
 
-void require_waiting(const ArgumentChecker& check, const State& state) {
+void require_not_capturing(const ArgumentChecker& check, const State& state) {
   TORCH_CHECK(may_synchronize(state.keys.device()), "sceneops::", check.operator_name(),
               ": a CUDA graph cannot capture a map that grows. Reserve its capacity, and leave "
               "grow off");
@@ -42,11 +46,11 @@ at::Tensor capacity_of(const State& state) {
 }
 
 // Gathers the new contents of a map and its rows, and then changes all of them or none.
-class Resizing {
+class ResizeTransaction {
  public:
-  Resizing(const ArgumentChecker& check, const State& state, at::TensorList storage)
+  ResizeTransaction(const ArgumentChecker& check, const State& state, at::TensorList storage)
       : state_(state), storage_(storage), rows_(with_training_state(check, state, storage)) {
-    require_waiting(check, state);
+    require_not_capturing(check, state);
     state.guard.require_uncaptured(check.operator_name());
     for (const at::Tensor& rows : storage) {
       TORCH_CHECK_VALUE(rows.is_leaf(), "sceneops::", check.operator_name(),
@@ -60,26 +64,27 @@ class Resizing {
     }
   }
 
-  // `make(rows, place)` gives the new contents of the storage, and then of its training state.
+  // make(rows, i) gives the new contents of each tensor of the storage, then of its training state.
   template <class Make>
   void prepare(const HashState& resized, const Make& make) {
     const auto contents =
         std::apply([](const auto&... all) { return std::array{all...}; }, resized);
     const auto parts = parts_of(state_);
     for (size_t i = 0; i < kParts; ++i) replacements_.push_back({parts[i], contents[i]});
-    for (size_t i = 0; i < rows_.size(); ++i)
+    for (size_t i = 0; i < rows_.size(); ++i) {
       replacements_.push_back({rows_[i], make(rows_[i], i)});
+    }
   }
 
-  // Draws the storage's rows from `first` on.
-  void draw(int64_t first, double deviation) const {
+  // Fills the storage's rows from `first` on with normal noise.
+  void randomize_new_rows(int64_t first, double deviation) const {
     for (size_t i = 0; deviation > 0 && i < storage_.size(); ++i) {
       replacements_[kParts + i].contents.slice(0, first).normal_(0, deviation);
     }
   }
 
-  // A pending backward pass may still use rows that have only grown. One row would broadcast
-  // against the new ones, though, and give them a gradient.
+  // Rows that have only grown keep their version, so that a pending backward pass may use them. A
+  // single row is the exception: its gradient would broadcast to the new rows.
   void commit(bool moves_rows) const {
     const bool outdates_rows = moves_rows || state_.keys.size(0) == 1;
     for (size_t i = 0; i < (outdates_rows ? replacements_.size() : kParts); ++i) {
@@ -87,7 +92,7 @@ class Resizing {
     }
     state_.guard.replace(replacements_);
     for (const at::Tensor& rows : storage_) {
-      // Autograd would sum the new rows' gradient into the shape that it knows.
+      // Otherwise autograd would reduce the next gradient to the old shape.
       if (const auto accumulator = try_get_grad_accumulator(rows)) {
         const c10::OptionalStreamGuard same_stream(accumulator->stream());
         accumulator->clear_input_metadata();
@@ -118,11 +123,12 @@ void grow(const ArgumentChecker& check, const State& state, int64_t capacity,
   const int64_t held = state.keys.size(0);
   if (capacity <= held) return;
   check_capacity(check, state, capacity, storage);
-  Resizing resizing(check, state, storage);
-  resizing.prepare(hash_resize(state.keys, *state.live, *state.heap, *state.meta, capacity, false),
-                   [&](const at::Tensor& rows, size_t) { return with_rows(rows, capacity); });
-  resizing.draw(held, deviation);
-  resizing.commit(false);
+  ResizeTransaction transaction(check, state, storage);
+  transaction.prepare(
+      hash_resize(state.keys, *state.live, *state.heap, *state.meta, capacity, false),
+      [&](const at::Tensor& rows, size_t) { return with_rows(rows, capacity); });
+  transaction.randomize_new_rows(held, deviation);
+  transaction.commit(/*moves_rows=*/false);
 }
 
 void check_deviation(const ArgumentChecker& check, double deviation) {
@@ -130,22 +136,38 @@ void check_deviation(const ArgumentChecker& check, double deviation) {
                 "be finite and not negative");
 }
 
-}  // namespace
+int64_t capacity_needed(const ArgumentChecker& check, const State& state, const at::Tensor& query) {
+  const int64_t capacity = state.keys.size(0);
+  const int64_t room = capacity - checked_meta(check, state).size;
+  if (query.size(0) <= room) return capacity;
+  const int64_t lacking = whole_map::count_new(state, query) - room;
+  return lacking > 0 ? min(capacity + max(lacking, capacity), kMaxCapacity) : capacity;
+}
 
-// The first pass does without the access that growing needs, which waits for training threads.
+at::Tensor capacity_for(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& meta,
+                        const at::Tensor& query) {
+  const ArgumentChecker check("hash_capacity_for");
+  const State state{&slots, keys, nullptr, nullptr, &meta};
+  check_query(check, state, query);
+  return meta.new_full({}, keys.is_meta() ? 0 : capacity_needed(check, state, query));
+}
 
-HashInsertion insert(Part slots, Part keys, Part live, Part heap, Part meta,
-                     const at::Tensor& query, at::TensorList values, at::TensorList storage,
-                     double deviation, bool is_checked) {
+// Access::kReplace waits for training threads, so the next two first try with less, and take it
+// only if the map must grow.
+
+HashInsertion insert_growing(const at::Tensor& slots, const at::Tensor& keys,
+                             const at::Tensor& live, const at::Tensor& heap, const at::Tensor& meta,
+                             const at::Tensor& query, at::TensorList values, at::TensorList storage,
+                             double deviation, bool is_checked) {
   const ArgumentChecker check("hash_insert_growing_");
   for (Access access = Access::kWrite;; access = Access::kReplace) {
     const State state(&slots, keys, &live, &heap, &meta, access);
-    check_call(check, state, storage);
+    check_resizable(check, state, storage);
     check_query(check, state, query);
     check_deviation(check, deviation);
     if (!values.empty()) check_rows_like(check, "values", values, query.size(0), storage);
-    require_waiting(check, state);
-    const int64_t capacity = whole_map::capacity_needed(check, state, query);
+    require_not_capturing(check, state);
+    const int64_t capacity = capacity_needed(check, state, query);
     if (capacity > keys.size(0) && access != Access::kReplace) continue;
     grow(check, state, capacity, storage, deviation);
     return values.empty() ? hash_insert_(slots, keys, live, heap, meta, query, is_checked)
@@ -154,12 +176,13 @@ HashInsertion insert(Part slots, Part keys, Part live, Part heap, Part meta,
   }
 }
 
-at::Tensor reserve(Part slots, Part keys, Part live, Part heap, Part meta, int64_t capacity,
+at::Tensor reserve(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                   const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
                    at::TensorList storage, double deviation) {
   const ArgumentChecker check("hash_reserve_");
   for (Access access = Access::kRead;; access = Access::kReplace) {
     const State state(&slots, keys, &live, &heap, &meta, access);
-    check_call(check, state, storage);
+    check_resizable(check, state, storage);
     check_deviation(check, deviation);
     if (capacity > keys.size(0) && access != Access::kReplace) continue;
     grow(check, state, capacity, storage, deviation);
@@ -167,30 +190,32 @@ at::Tensor reserve(Part slots, Part keys, Part live, Part heap, Part meta, int64
   }
 }
 
-at::Tensor resize(Part slots, Part keys, Part live, Part heap, Part meta, int64_t capacity,
-                  at::TensorList storage, at::TensorList old_values, at::TensorList new_values,
-                  double deviation) {
+at::Tensor resize_in_place(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                           const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
+                           at::TensorList storage, at::TensorList old_values,
+                           at::TensorList new_values, double deviation) {
   const ArgumentChecker check("hash_resize_");
   const State state(&slots, keys, &live, &heap, &meta, Access::kReplace);
-  check_call(check, state, storage);
+  check_resizable(check, state, storage);
   check_deviation(check, deviation);
   check_capacity(check, state, capacity, storage);
-  announce_eviction(state);
-  Resizing resizing(check, state, storage);
+  before_eviction(state);
+  ResizeTransaction transaction(check, state, storage);
   const HashState resized = hash_resize(keys, live, heap, meta, capacity);
   const std::vector<at::Tensor> moved =
       hash_compact_values(keys, live, capacity, old_values, new_values);
   const at::Tensor indices = live.nonzero().squeeze(1);
-  resizing.prepare(resized, [&](const at::Tensor& rows, size_t) {
+  transaction.prepare(resized, [&](const at::Tensor& rows, size_t) {
     return with_rows(rows.index_select(0, indices), capacity);
   });
-  resizing.draw(indices.size(0), deviation);
+  transaction.randomize_new_rows(indices.size(0), deviation);
   for (size_t i = 0; i < moved.size(); ++i) new_values[i].detach().copy_(moved[i]);
-  resizing.commit(true);
+  transaction.commit(/*moves_rows=*/true);
   return capacity_of(state);
 }
 
-at::Tensor assign(Part slots, Part keys, Part live, Part heap, Part meta, at::TensorList storage,
+at::Tensor assign(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                  const at::Tensor& heap, const at::Tensor& meta, at::TensorList storage,
                   at::TensorList source) {
   const ArgumentChecker check("hash_assign_");
   check.require(source.size() == kParts + storage.size(), "source", source.size(),
@@ -200,7 +225,7 @@ at::Tensor assign(Part slots, Part keys, Part live, Part heap, Part meta, at::Te
   const HashState loaded{copies[0], copies[1], copies[2], copies[3], copies[4]};
   const at::TensorList loaded_rows = at::TensorList(copies).slice(kParts);
   const State state(&slots, keys, &live, &heap, &meta, Access::kReplace);
-  check_call(check, state, storage);
+  check_resizable(check, state, storage);
   std::apply(hash_verify, loaded);
   const int64_t capacity = copies[1].size(0);
   check.rows("source", copies[1], capacity, keys.sym_sizes().slice(1));
@@ -215,14 +240,76 @@ at::Tensor assign(Part slots, Part keys, Part live, Part heap, Part meta, at::Te
       (i < kParts ? parts[i] : storage[i - kParts]).copy_(copies[i]);
     }
   } else {
-    announce_eviction(state);
-    Resizing resizing(check, state, storage);
-    resizing.prepare(loaded, [&](const at::Tensor& rows, size_t place) {
-      return place < storage.size() ? loaded_rows[place] : with_rows(rows, capacity);
+    before_eviction(state);
+    ResizeTransaction transaction(check, state, storage);
+    transaction.prepare(loaded, [&](const at::Tensor& rows, size_t i) {
+      return i < storage.size() ? loaded_rows[i] : with_rows(rows, capacity);
     });
-    resizing.commit(true);
+    transaction.commit(/*moves_rows=*/true);
   }
   return capacity_of(state);
 }
 
-}  // namespace sceneops::hash_ops::growth
+}  // namespace
+}  // namespace hash_ops
+
+at::Tensor hash_capacity_for(const at::Tensor& slots, const at::Tensor& keys,
+                             const at::Tensor& meta, const at::Tensor& query) {
+  return call<hash_capacity_for>(slots, keys, meta, query);
+}
+
+template <>
+Implementation<hash_capacity_for> implementation() {
+  return {.composite_explicit = hash_ops::capacity_for, .skips_autograd = true};
+}
+
+HashInsertion hash_insert_growing_(const at::Tensor& slots, const at::Tensor& keys,
+                                   const at::Tensor& live, const at::Tensor& heap,
+                                   const at::Tensor& meta, const at::Tensor& query,
+                                   at::TensorList values, at::TensorList storage, double deviation,
+                                   bool check) {
+  return call<hash_insert_growing_>(slots, keys, live, heap, meta, query, values, storage,
+                                    deviation, check);
+}
+
+template <>
+Implementation<hash_insert_growing_> implementation() {
+  return {.composite_explicit = hash_ops::insert_growing, .skips_autograd = true};
+}
+
+at::Tensor hash_reserve_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                         const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
+                         at::TensorList storage, double deviation) {
+  return call<hash_reserve_>(slots, keys, live, heap, meta, capacity, storage, deviation);
+}
+
+template <>
+Implementation<hash_reserve_> implementation() {
+  return {.composite_explicit = hash_ops::reserve, .skips_autograd = true};
+}
+
+at::Tensor hash_resize_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                        const at::Tensor& heap, const at::Tensor& meta, int64_t capacity,
+                        at::TensorList storage, at::TensorList old_values,
+                        at::TensorList new_values, double deviation) {
+  return call<hash_resize_>(slots, keys, live, heap, meta, capacity, storage, old_values,
+                            new_values, deviation);
+}
+
+template <>
+Implementation<hash_resize_> implementation() {
+  return {.composite_explicit = hash_ops::resize_in_place, .skips_autograd = true};
+}
+
+at::Tensor hash_assign_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
+                        const at::Tensor& heap, const at::Tensor& meta, at::TensorList storage,
+                        at::TensorList source) {
+  return call<hash_assign_>(slots, keys, live, heap, meta, storage, source);
+}
+
+template <>
+Implementation<hash_assign_> implementation() {
+  return {.composite_explicit = hash_ops::assign, .skips_autograd = true};
+}
+
+}  // namespace sceneops

@@ -1,3 +1,5 @@
+// The registry that finds a map's lock, and how a Guard takes it.
+
 #include "ops/hash/guard.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -11,11 +13,11 @@ using namespace std::chrono_literals;
 
 struct Registry {
   struct Entry {
-    std::shared_ptr<Ledger> ledger;
+    std::shared_ptr<ControlBlock> control;
     const c10::TensorImpl* parameter = nullptr;
   };
 
-  // Also held to change a tensor's storage, which is how its ledger is found.
+  // Also held to change a tensor's storage, which is how its control block is found.
   std::mutex mutex;
   StorageTable<Entry> entries;
 };
@@ -26,18 +28,18 @@ Registry& registry() {
   return *instance;
 }
 
-std::shared_ptr<Ledger> ledger_of(const at::Tensor& tensor) {
+std::shared_ptr<ControlBlock> control_block_of(const at::Tensor& tensor) {
   const std::scoped_lock lock(registry().mutex);
-  std::shared_ptr<Ledger>& ledger = registry().entries[tensor].ledger;
-  if (!ledger) ledger = std::make_shared<Ledger>();
-  return ledger;
+  std::shared_ptr<ControlBlock>& control = registry().entries[tensor].control;
+  if (!control) control = std::make_shared<ControlBlock>();
+  return control;
 }
 
 thread_local const Guard* innermost = nullptr;
 
 template <class Condition>
-bool comes_true(std::chrono::milliseconds patience, const Condition& condition) {
-  const auto end = std::chrono::steady_clock::now() + patience;
+bool wait_until(std::chrono::milliseconds timeout, const Condition& condition) {
+  const auto end = std::chrono::steady_clock::now() + timeout;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > end) return false;
     std::this_thread::sleep_for(50us);
@@ -45,9 +47,9 @@ bool comes_true(std::chrono::milliseconds patience, const Condition& condition) 
   return true;
 }
 
-bool is_leased_to_others(Ledger& ledger) {
-  const std::scoped_lock lock(ledger.training_mutex);
-  return std::ranges::any_of(ledger.leases, [](const auto& weak) {
+bool is_leased_to_others(ControlBlock& control) {
+  const std::scoped_lock lock(control.training_mutex);
+  return std::ranges::any_of(control.leases, [](const auto& weak) {
     const Lease lease = weak.lock();
     return lease && *lease != std::this_thread::get_id();
   });
@@ -57,10 +59,10 @@ bool is_leased_to_others(Ledger& ledger) {
 
 Guard::Guard(const at::Tensor& tensor, Access access) : access_(access) {
   if (!has_own_memory(tensor)) return;
-  ledger_ = ledger_of(tensor);
+  control_ = control_block_of(tensor);
   outer_ = innermost;
   const Guard* holder = outer_;
-  while (holder && holder->ledger_ != ledger_) holder = holder->outer_;
+  while (holder && holder->control_ != control_) holder = holder->outer_;
   if (holder) {
     TORCH_CHECK(access <= holder->access_,
                 "sceneops: a map cannot be changed from within a call that uses it");
@@ -68,30 +70,30 @@ Guard::Guard(const at::Tensor& tensor, Access access) : access_(access) {
   } else {
     access == Access::kReplace ? lock_without_leases() : lock();
 #ifdef SCENEOPS_WITH_CUDA
-    if (tensor.is_cuda()) turn_.emplace(ledger_->streams, tensor.device(), writes());
+    if (tensor.is_cuda()) stream_scope_.emplace(control_->streams, tensor.device(), writes());
 #endif
   }
   innermost = this;
 }
 
 Guard::~Guard() {
-  if (ledger_) innermost = outer_;
+  if (control_) innermost = outer_;
 }
 
 void Guard::lock() {
-  const std::scoped_lock turn(ledger_->turnstile);
+  const std::scoped_lock queued(control_->turnstile);
   if (writes()) {
-    writing_ = std::unique_lock(ledger_->access);
+    writing_ = std::unique_lock(control_->access);
   } else {
-    reading_ = std::shared_lock(ledger_->access);
+    reading_ = std::shared_lock(control_->access);
   }
 }
 
 // A leaseholder may need the lock to finish, so this lets go of it between attempts.
 void Guard::lock_without_leases() {
-  const bool is_locked = comes_true(30s, [&] {
+  const bool is_locked = wait_until(30s, [&] {
     lock();
-    if (is_leased_to_others(*ledger_)) writing_.unlock();
+    if (is_leased_to_others(*control_)) writing_.unlock();
     return writing_.owns_lock();
   });
   TORCH_CHECK(is_locked,
@@ -100,12 +102,12 @@ void Guard::lock_without_leases() {
 }
 
 void Guard::cover(const at::Tensor& rows) const {
-  if (!ledger_ || !has_own_memory(rows) || !rows.requires_grad() || !rows.is_leaf()) return;
+  if (!control_ || !has_own_memory(rows) || !rows.requires_grad() || !rows.is_leaf()) return;
   const std::scoped_lock lock(registry().mutex);
-  registry().entries[rows] = {ledger_, rows.unsafeGetTensorImpl()};
+  registry().entries[rows] = {control_, rows.unsafeGetTensorImpl()};
 }
 
-std::vector<int64_t> Guard::covered() {
+std::vector<int64_t> Guard::parameters() {
   std::vector<int64_t> addresses;
   const std::scoped_lock lock(registry().mutex);
   registry().entries.for_each([&](const Registry::Entry& entry) {
@@ -115,17 +117,17 @@ std::vector<int64_t> Guard::covered() {
 }
 
 Lease Guard::lease() const {
-  if (!ledger_) return nullptr;
+  if (!control_) return nullptr;
   Lease lease = std::make_shared<const std::thread::id>(std::this_thread::get_id());
-  const std::scoped_lock lock(ledger_->training_mutex);
-  std::erase_if(ledger_->leases, [](const auto& weak) { return weak.expired(); });
-  ledger_->leases.push_back(lease);
+  const std::scoped_lock lock(control_->training_mutex);
+  std::erase_if(control_->leases, [](const auto& weak) { return weak.expired(); });
+  control_->leases.push_back(lease);
   return lease;
 }
 
 bool Guard::is_captured() const {
 #ifdef SCENEOPS_WITH_CUDA
-  return ledger_->streams.is_captured();
+  return control_->streams.is_captured();
 #else
   return false;
 #endif
@@ -133,7 +135,7 @@ bool Guard::is_captured() const {
 
 void Guard::require_uncaptured(std::string_view operator_name) const {
   // The driver reports a graph's end a little after it, from a thread of its own.
-  TORCH_CHECK(comes_true(250ms, [&] { return !is_captured(); }), "sceneops::", operator_name,
+  TORCH_CHECK(wait_until(250ms, [&] { return !is_captured(); }), "sceneops::", operator_name,
               ": the map cannot be resized while a CUDA graph refers to its memory. Nothing was "
               "changed: delete the graph first (for a compiled model, torch.compiler.reset()), or "
               "reserve the capacity before capturing");
@@ -141,7 +143,7 @@ void Guard::require_uncaptured(std::string_view operator_name) const {
 
 void Guard::replace(std::span<const Replacement> replacements) const {
   TORCH_INTERNAL_ASSERT(access_ == Access::kReplace);
-  // This stream follows all others that use the map, so afterwards none reads the old memory.
+  // This stream waits for all others that use the map, so afterwards none reads the old memory.
   if (const c10::Device device = replacements.front().tensor.device(); device.is_cuda()) {
     c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
   }
@@ -152,12 +154,12 @@ void Guard::replace(std::span<const Replacement> replacements) const {
   const std::scoped_lock lock(registry().mutex);
   for (const auto& [tensor, contents] : replacements) {
     const Registry::Entry entry = std::exchange(registry().entries[tensor], {});
-    registry().entries[tensor].ledger = entry.ledger;
+    registry().entries[tensor].control = entry.control;
     registry().entries[contents] = entry;
   }
   for (const auto& [tensor, contents] : replacements) {
     c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    // This is set_storage_keep_dtype, less its write of the device, which is read without a guard.
+    // set_storage_keep_dtype would also write the device, which other threads read without a guard.
     const_cast<c10::Storage&>(impl.unsafe_storage()) = contents.storage();
     impl.set_sizes_and_strides(contents.sizes(), contents.strides(), contents.storage_offset());
   }

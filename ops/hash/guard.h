@@ -1,5 +1,5 @@
-// What makes a map safe to share: a reader-writer lock for its threads, and on CUDA an order among
-// its streams. A map is only tensors, so the lock is found by their storage.
+// Makes a map safe to share: a reader-writer lock for its threads, and on CUDA an order among its
+// streams. A map is only tensors, so the lock lives in a registry that is keyed by their storage.
 
 #pragma once
 
@@ -19,49 +19,50 @@
 
 namespace sceneops::hash_ops {
 
-// kReplace is a write that may give tensors other memory, or takes rows from a parameter.
+// kReplace is a write that may give tensors other memory, or that zeros a parameter's rows.
 enum class Access : uint8_t { kRead, kWrite, kReplace };
 
-// While a thread holds one, other threads wait to replace the map's tensors. It covers the work of
-// torch's own on them, which takes no lock: a backward pass, or an optimizer's step.
+// While a thread holds one, other threads wait for Access::kReplace. It protects torch's own work
+// on the map's rows, which takes no lock: a backward pass, or an optimizer's step.
 using Lease = std::shared_ptr<const std::thread::id>;
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-// "Origins" move with a map's rows, and so tell for each index 1 + the index that its key had at
-// some earlier time, or 0 for none.
+// A remap is an int64 tensor that starts as 1, 2, 3... and is moved and zeroed with the map's rows.
+// So it holds, for each index, 1 + the index that the key had at the start, or 0 for a newer key.
 
-// A trainer may clear or clip its gradient at any time, so other threads leave it alone. They move
-// the rows of `origins` instead, and the trainer catches up.
-struct Gradient {
+// The training thread may clear or clip a gradient at any time, so other threads leave it alone.
+// They move the rows of `remap` instead, which the training thread applies later.
+struct TrackedGradient {
   WeakTensor last_seen{at::Tensor().getIntrusivePtr()};
-  at::Tensor origins;
+  at::Tensor remap;
 };
 
-// What the process knows of one map.
-struct Ledger : std::enable_shared_from_this<Ledger> {
+// What the process keeps for one map, beside its tensors.
+struct ControlBlock : std::enable_shared_from_this<ControlBlock> {
   // A waiting writer holds it, so that a stream of readers cannot starve it.
   std::mutex turnstile;
   std::shared_mutex access;
 #ifdef SCENEOPS_WITH_CUDA
-  cuda::StreamOrder streams;
+  StreamOrder streams;
 #endif
-  // The version counter of `meta` when it was last known to be sound, or -1.
-  std::atomic<int64_t> sound_version{-1};
+  // The version counter of `meta` when it was last known to be valid, or -1.
+  std::atomic<int64_t> valid_version{-1};
 
-  // For the next four, which forward and backward passes change as readers.
+  // Guards the next four, which forward and backward passes change under a read lock.
   std::mutex training_mutex;
   std::vector<std::weak_ptr<const std::thread::id>> leases;
   // The thread that last trained the rows, as autograd numbers threads, or 0.
   uint64_t trainer = 0;
-  std::unordered_map<const c10::TensorImpl*, Gradient> gradients;  // By parameter.
-  // Shared by the forward passes since the last eviction, which fills it.
-  at::Tensor pending_origins;
+  std::unordered_map<const c10::TensorImpl*, TrackedGradient> gradients;  // By parameter.
+  // Shared by the forward passes since the last eviction (an erase, clear or renumbering).
+  // The next one fills it.
+  at::Tensor pending_remap;
 
   // Only writers change the rest.
 
-  std::vector<WeakTensor> followers;  // Optimizer state and origins.
-  // What a CUDA graph zeros beside the rows must last as long as the graph.
+  std::vector<WeakTensor> attached;  // Optimizer state and remaps.
+  // Training state that a CUDA graph zeros, kept alive for as long as the graph exists.
   std::vector<c10::Storage> captured;
 };
 
@@ -70,24 +71,24 @@ struct Replacement {
   at::Tensor contents;
 };
 
-// Nothing of a map's tensors, not even a size, may be read without one. A thread may nest them, but
-// not to gain access. For tensors without memory it does nothing.
+// Holds a map's lock. Nothing of its tensors, not even a size, may be read without one. A thread
+// may nest guards, but not to upgrade its access. For fake and Meta tensors it does nothing.
 class Guard {
  public:
-  // `tensor` is the map's keys, or rows that a guard has covered.
+  // `tensor` is the map's keys, or one of its registered parameters.
   explicit Guard(const at::Tensor& tensor, Access access = Access::kRead);
   ~Guard();
   Guard(const Guard&) = delete;
   Guard& operator=(const Guard&) = delete;
 
-  // Null for tensors without memory.
-  Ledger* ledger() const { return ledger_.get(); }
+  // Null for fake and Meta tensors.
+  ControlBlock* control() const { return control_.get(); }
   bool writes() const { return access_ != Access::kRead; }
 
-  // Makes known that these rows, if they are a parameter, are this map's.
+  // If these rows are a parameter, registers it as this map's, so that optimizers find the lock.
   void cover(const at::Tensor& rows) const;
-  // The addresses of the covered parameters.
-  static std::vector<int64_t> covered();
+  // The addresses of all maps' registered parameters.
+  static std::vector<int64_t> parameters();
 
   Lease lease() const;
 
@@ -102,13 +103,13 @@ class Guard {
   void lock();
   void lock_without_leases();
 
-  std::shared_ptr<Ledger> ledger_;
+  std::shared_ptr<ControlBlock> control_;
   Access access_;
   const Guard* outer_ = nullptr;
   std::shared_lock<std::shared_mutex> reading_;
   std::unique_lock<std::shared_mutex> writing_;
 #ifdef SCENEOPS_WITH_CUDA
-  std::optional<cuda::StreamOrder::Turn> turn_;
+  std::optional<StreamOrder::Scope> stream_scope_;
 #endif
 };
 

@@ -4,7 +4,7 @@
 //   keys   int32 or int64 (C, D)   the key of each index, or zeros
 //   live   bool (C)                whether an index is in use
 //   heap   int32 (C)               from position `size` on, the free indices, next to be used first
-//   meta   int64 (5)               sealed format version, size, tombstones, reach, failed inserts
+//   meta   int64 (5)               format version, size, tombstones, max probes, failed inserts
 //
 // Indices are the same on every run and device. ASHEngine, in engine.h, owns such a state.
 //
@@ -12,9 +12,9 @@
 // by side. `storage` is a list of (C, ...) tensors with a row for each index. Where one is a
 // parameter, whatever moves or zeros its rows does the same to its gradient's.
 //
-// A query is (N, D). Another dtype than the keys' is converted, which waits for the device to raise
-// if a key does not fit. While a CUDA graph is captured, nothing waits: such a key is then a miss,
-// and fails an insert.
+// A query is (N, D). If its dtype is not the keys', it is converted, and the call waits for the
+// device so that it can raise if a key does not fit. While a CUDA graph is being captured nothing
+// waits: such a key is then a miss, and fails an insert.
 
 #pragma once
 
@@ -56,13 +56,13 @@ SCENEOPS_API at::Tensor hash_embedding(const at::Tensor& weight, const at::Tenso
                                        const at::Tensor& keys, const at::Tensor& meta,
                                        const at::Tensor& query);
 
-// Copies of these tensors of the map that has these keys, all of one moment.
+// Copies of these tensors of the map that has these keys, all taken under one lock.
 SCENEOPS_API std::vector<at::Tensor> hash_copy(const at::Tensor& keys, at::TensorList tensors);
 
 // New keys take free indices in order of first occurrence. If they do not all fit, none is
-// inserted. With `check` that waits for the device and raises. Without, or while a CUDA graph is
-// captured, it gives zeros and counts a failed insert in `meta`. After such a replay of an insert
-// with `check`, the next call that searches the map raises, once.
+// inserted. With `check` the call waits for the device and raises. Without, or in a CUDA graph, it
+// gives zeros and counts a failed insert in `meta`. If a graph's replay of an insert with `check`
+// fails, the next call that searches the map raises, once.
 SCENEOPS_API HashInsertion hash_insert_(const at::Tensor& slots, const at::Tensor& keys,
                                         const at::Tensor& live, const at::Tensor& heap,
                                         const at::Tensor& meta, const at::Tensor& query,
@@ -76,7 +76,7 @@ SCENEOPS_API HashInsertion hash_insert_values_(const at::Tensor& slots, const at
                                                at::TensorList values, at::TensorList storage,
                                                bool check = true);
 
-// The index that each row freed. Of repeats, the first does.
+// The index that each row freed. Of a repeated key, only the first occurrence frees one.
 SCENEOPS_API HashLookup hash_erase_(const at::Tensor& slots, const at::Tensor& keys,
                                     const at::Tensor& live, const at::Tensor& heap,
                                     const at::Tensor& meta, const at::Tensor& query);
@@ -99,8 +99,8 @@ SCENEOPS_API void hash_clear_values_(const at::Tensor& slots, const at::Tensor& 
 // All that follow wait for the device.
 
 // The next four may resize the state and `storage` in place: each tensor keeps its identity, and
-// gets other memory. New rows are normal with that `deviation`. They raise, with nothing changed,
-// if a CUDA graph or DistributedDataParallel refers to the old memory. A compiler cannot take them.
+// gets other memory. New rows are drawn from N(0, deviation^2). They raise, with nothing changed,
+// if a CUDA graph or DistributedDataParallel refers to the old memory. They cannot be compiled.
 
 // hash_insert_values_, or with no `values` hash_insert_, after growing as hash_capacity_for says.
 SCENEOPS_API HashInsertion hash_insert_growing_(const at::Tensor& slots, const at::Tensor& keys,
@@ -116,7 +116,7 @@ SCENEOPS_API at::Tensor hash_reserve_(const at::Tensor& slots, const at::Tensor&
                                       at::TensorList storage, double deviation = 0.0);
 
 // Indices become 0 to size - 1 in their old order, and rows move with their keys. So do those of
-// `old_values`, to `new_values`, which already have the new capacity. Returns that, as above.
+// `old_values`, to `new_values`, which already have the new capacity. Returns the capacity.
 SCENEOPS_API at::Tensor hash_resize_(const at::Tensor& slots, const at::Tensor& keys,
                                      const at::Tensor& live, const at::Tensor& heap,
                                      const at::Tensor& meta, int64_t capacity,
@@ -124,7 +124,7 @@ SCENEOPS_API at::Tensor hash_resize_(const at::Tensor& slots, const at::Tensor& 
                                      at::TensorList new_values, double deviation = 0.0);
 
 // Copies another map's five tensors, followed by one for each of `storage`, into this one. With an
-// equal capacity the memory stays. Returns the capacity, as above.
+// equal capacity the memory stays. Returns the capacity.
 SCENEOPS_API at::Tensor hash_assign_(const at::Tensor& slots, const at::Tensor& keys,
                                      const at::Tensor& live, const at::Tensor& heap,
                                      const at::Tensor& meta, at::TensorList storage,
@@ -156,8 +156,8 @@ SCENEOPS_API std::vector<at::Tensor> hash_compact_values(const at::Tensor& keys,
                                                          at::TensorList storage,
                                                          at::TensorList new_storage);
 
-// To and from the compact form, which is the same on every run and device. Unpacking
-// checks every value, and gives keys of `dtype`.
+// To and from the compact form, which is the same on every run and device. Unpacking checks
+// every value, and gives keys of `dtype`.
 SCENEOPS_API HashCheckpoint hash_pack(const at::Tensor& keys, const at::Tensor& live,
                                       const at::Tensor& heap, const at::Tensor& meta);
 SCENEOPS_API HashState hash_unpack(const at::Tensor& heap, const at::Tensor& keys,

@@ -1,5 +1,5 @@
-// Facts about tensors that their values cannot hold. They are kept by storage, so all views and
-// aliases of a tensor share them.
+// A side table that attaches a value to a tensor. It is keyed by storage, so all views and aliases
+// of a tensor share one entry.
 
 #pragma once
 
@@ -10,18 +10,18 @@
 
 namespace sceneops {
 
-// False for the tensors of a compiler or a transform, and for those on Meta.
+// False for fake, functional and functorch tensors, and for those on Meta.
 inline bool has_own_memory(const at::Tensor& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set();
   return (keys & at::kTensorSubclassLike).empty() && !keys.has(c10::DispatchKey::Meta);
 }
 
-// Of its version counter, which an inference tensor lacks.
+// Its version counter, or 0 for an inference tensor, which has none.
 inline int64_t version_of(const at::Tensor& tensor) {
   return tensor.is_inference() ? 0 : tensor._version();
 }
 
-// It keeps no tensor's memory alive, and is not synchronised.
+// It keeps no tensor's memory alive, and is not thread-safe.
 template <class Value>
 class StorageTable {
  public:
@@ -29,7 +29,7 @@ class StorageTable {
     const c10::Storage& storage = tensor.storage();
     const c10::StorageImpl* const key = storage.unsafeGetStorageImpl();
     if (const auto found = entries_.find(key); found != entries_.end()) return found->second.value;
-    if (entries_.size() >= sweep_at_) sweep();
+    if (entries_.size() >= cleanup_size_) drop_expired();
     return entries_.emplace(key, Entry{storage.getWeakStorageImpl(), {}}).first->second.value;
   }
 
@@ -47,14 +47,14 @@ class StorageTable {
     Value value;
   };
 
-  void sweep() {
+  void drop_expired() {
     std::erase_if(entries_, [](const auto& item) { return item.second.storage.expired(); });
-    sweep_at_ = 2 * entries_.size() + kSlack;
+    cleanup_size_ = 2 * entries_.size() + kSlack;
   }
 
   static constexpr size_t kSlack = 32;
   std::unordered_map<const c10::StorageImpl*, Entry> entries_;
-  size_t sweep_at_ = kSlack;
+  size_t cleanup_size_ = kSlack;
 };
 
 }  // namespace sceneops

@@ -1,5 +1,5 @@
-// The stored form of the map, and the plain way to search it. Saved models hold these bits, so the
-// layout and the hash function belong to the format version.
+// The map's table: open addressing with linear probing, and tombstones for erased keys. Saved
+// models hold these bits, so the layout and the hash function are part of the file format.
 
 #pragma once
 
@@ -11,12 +11,12 @@
 
 namespace sceneops::hash_ops {
 
-// `meta` starts with the format version under a seal. Averaging it, in floats or in integers,
-// breaks the seal, and so shows that the other buffers have met the same arithmetic.
+// `meta` starts with the format version plus a magic number, the seal. A moving average of a
+// model's buffers, in floats or in integers, changes that value, and so is detected.
 constexpr int64_t kFormatVersion = 2;
 constexpr int64_t kSeal = int64_t{0x5ce9e0b5} << 32;
 constexpr int64_t kSealedVersion = kSeal + kFormatVersion;
-// The same table without the seal. The compact form has this version too.
+// Version 1 is the same table without the seal. The compact form has this version too.
 constexpr int64_t kFirstVersion = 1;
 constexpr int64_t kMaxCapacity = (int64_t{1} << 31) - 3;
 constexpr int64_t kMaxDim = 1 << 24;
@@ -31,7 +31,7 @@ struct Meta {
   int64_t version;
   int64_t size;
   int64_t tombstones;
-  int64_t reach;  // No key needs more probes than this, so no search makes more.
+  int64_t max_probes;  // No key needs more probes than this, so no search makes more.
   int64_t failed_inserts;
 
   SCENEOPS_INLINE bool has_known_version() const {
@@ -40,22 +40,22 @@ struct Meta {
 
   SCENEOPS_INLINE bool is_valid(int64_t capacity, int64_t slots) const {
     return has_known_version() && is_inside(size, capacity + 1) &&
-           is_inside(tombstones, slots / 4 + 1) && is_inside(reach, slots + 1);
+           is_inside(tombstones, slots / 4 + 1) && is_inside(max_probes, slots + 1);
   }
 };
 
-// What a rebuild leaves in place of the tombstones of a corrupt map, so that later calls refuse it.
+// A rehash that meets a key twice sets `tombstones` to this, so that later calls refuse the map.
 constexpr int64_t kHoldsAKeyTwice = -1;
 
 constexpr int64_t kMetaValues = sizeof(Meta) / sizeof(int64_t);
 
-// A slot's state lies in its `ref` alone, so that no key is reserved.
+// A slot's `ref` is empty, a tombstone, or kFirstIndex + its key's index. So no key is a sentinel.
 constexpr uint32_t kEmpty = 0;
 constexpr uint32_t kTombstone = 1;
 constexpr uint32_t kFirstIndex = 2;
 
-// Keys are rows of 32-bit words. A slot holds up to kInline of them; with 0, it holds a tag in
-// their place, and a match is confirmed against the map's row of keys.
+// A key is a row of 32-bit words, and a slot holds up to kInline of them. For longer keys kInline
+// is 0: the slot holds 32 bits of the hash, the tag, and a match is confirmed against `keys`.
 template <int kInline>
 constexpr int kStored = max(kInline, 1);
 
@@ -69,9 +69,9 @@ constexpr int slot_width(int64_t words) {
   return 1 + max(inline_words(words), 1);
 }
 
-// Returns run(kInline), with it as a constant.
+// Returns run(kInline), as a compile-time constant, for keys of so many words.
 template <class Run>
-auto with_layout(int words, Run run) {
+auto dispatch_layout(int words, Run run) {
   switch (inline_words(words)) {
     case 1:
       return run(std::integral_constant<int, 1>());
@@ -124,14 +124,14 @@ struct Hit {
   int index;
 };
 
-// Host memory, where a kernel that nobody waits for leaves its map's `meta`, so that the next call
-// on that map raises.
-struct Alarms {
+// Pinned host memory. A kernel that the host does not wait for reports an error by writing the
+// address of its map's `meta` here, and the next call on that map raises.
+struct ErrorFlags {
   const Meta* corrupt;
   const Meta* overflowed;
 };
 
-// The map's memory. Only `slots`, `keys` and `meta` are needed to find keys.
+// The kernels' view of a map. Only `slots`, `keys` and `meta` are needed to find keys.
 struct Table {
   void* slots;
   uint32_t* keys;
@@ -141,7 +141,7 @@ struct Table {
   uint32_t slot_count;
   int capacity;
   int words;
-  volatile Alarms* alarms;  // May be null.
+  volatile ErrorFlags* errors;  // May be null.
 
   template <int kInline>
   SCENEOPS_INLINE Slot<kInline>* slot_at(uint32_t slot) const {
@@ -159,16 +159,17 @@ struct Table {
     return is_inside(ref - kFirstIndex, capacity) ? static_cast<int>(ref - kFirstIndex) : kNoIndex;
   }
 
+  // Whether this copy of `meta` is valid. If not, it flags the error.
   SCENEOPS_INLINE bool accepts(const Meta& now) const {
     const bool is_valid = now.is_valid(capacity, slot_count);
-    if (!is_valid && alarms != nullptr) alarms->corrupt = meta;
+    if (!is_valid && errors != nullptr) errors->corrupt = meta;
     return is_valid;
   }
 
-  // Zero for a corrupt state or a later format, in which nothing is then found.
+  // The most probes that a search needs. 0 for a corrupt map or a later format: all keys miss.
   SCENEOPS_INLINE uint32_t reach() const {
     const Meta now = *meta;
-    return accepts(now) ? static_cast<uint32_t>(now.reach) : 0;
+    return accepts(now) ? static_cast<uint32_t>(now.max_probes) : 0;
   }
 
   template <int kInline>

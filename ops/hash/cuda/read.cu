@@ -1,66 +1,60 @@
-// The kernels that leave the map as it is.
+// The kernels that leave the table as it is: find, with a thread for each key, and the gather and
+// scatter of rows, with a thread for each vector of up to 16 bytes.
 
 #include "ops/common/cuda/for_each.cuh"
 #include "ops/common/cuda/vector.cuh"
-#include "ops/hash/cuda/launchers.h"
+#include "ops/hash/kernels.h"
 
-namespace sceneops::hash_ops::cuda {
+namespace sceneops::hash_ops {
 namespace {
 
-constexpr int kFindThreads = 256;
-
-struct FindJob {
+template <int kInline>
+struct FindKey {
   Table table;
   Batch batch;
+
+  __device__ __forceinline__ void operator()(int64_t row) const {
+    const uint32_t max_probes = table.reach();
+    const auto key = table.key_of<kInline>(batch.rows + row * table.words);
+    batch.set_result(row, table.find(key, batch.is_usable(row) ? max_probes : 0).index);
+  }
 };
 
-template <int kInline>
-__global__ void __launch_bounds__(kFindThreads) find_kernel(const FindJob job) {
-  const auto& [table, batch] = job;
-  const uint32_t reach = table.reach();
-  for (int64_t row = thread_in_grid(); row < batch.count; row += threads_in_grid()) {
-    const auto key = table.key_of<kInline>(batch.rows + row * table.words);
-    batch.answer(row, table.find(key, batch.is_usable(row) ? reach : 0).index);
-  }
-}
+template <class T>
+struct CopyVector {
+  CopyRowsParams params;
+  int64_t columns;
 
-template <class Unit>
-struct CopyUnit {
-  RowCopies copies;
-  int64_t units;
-
-  __device__ __forceinline__ void operator()(int64_t row, int64_t unit) const {
-    auto* const values = static_cast<Unit*>(copies.values);
-    const bool is_flagged = copies.batch.flag[row];
-    Unit& stored = static_cast<Unit*>(copies.storage)[copies.batch.index[row] * units + unit];
-    if (copies.direction == Direction::kGather) {
-      values[row * units + unit] = is_flagged ? stored : Unit{};
+  __device__ __forceinline__ void operator()(int64_t row, int64_t column) const {
+    auto* const values = static_cast<T*>(params.values);
+    const bool is_flagged = params.batch.flag[row];
+    T& stored = static_cast<T*>(params.storage)[params.batch.index[row] * columns + column];
+    if (params.direction == Direction::kGather) {
+      values[row * columns + column] = is_flagged ? stored : T{};
     } else if (is_flagged) {
-      stored = values ? values[row * units + unit] : Unit{};
+      stored = values ? values[row * columns + column] : T{};
     }
   }
 };
 
-template <class Unit>
-cudaError_t copy_units(const Gpu& gpu, const RowCopies& copies) {
-  const int64_t units = copies.row_bytes / sizeof(Unit);
-  return for_each_in_rows(gpu, copies.batch.count, units, CopyUnit<Unit>{copies, units});
+template <class T>
+void copy_vectors(const Gpu& gpu, const CopyRowsParams& params) {
+  const int64_t columns = params.row_bytes / sizeof(T);
+  for_each_in_rows(gpu, params.batch.count, columns, CopyVector<T>{params, columns});
 }
 
 }  // namespace
 
-cudaError_t launch_find(const Gpu& gpu, const Table& table, const Batch& batch) {
-  return with_layout(table.words, [&](auto words) {
-    return launch(find_kernel<words.value>, gpu, blocks_for(batch.count, kFindThreads),
-                  kFindThreads, 0, FindJob{table, batch});
+void find(const Gpu& gpu, const Table& table, const Batch& batch) {
+  dispatch_layout(table.words, [&](auto words) {
+    for_each_item(gpu, batch.count, FindKey<words.value>{table, batch});
   });
 }
 
-cudaError_t launch_row_copies(const Gpu& gpu, const RowCopies& copies) {
-  const int bytes = access_bytes(copies.row_bytes, {copies.values, copies.storage});
-  return bytes == 16  ? copy_units<uint4>(gpu, copies)
-         : bytes >= 4 ? copy_units<uint32_t>(gpu, copies)
-                      : copy_units<uint8_t>(gpu, copies);
+void copy_rows(const Gpu& gpu, const CopyRowsParams& params) {
+  const int bytes = access_bytes(params.row_bytes, {params.values, params.storage});
+  if (bytes == 16) return copy_vectors<uint4>(gpu, params);
+  bytes >= 4 ? copy_vectors<uint32_t>(gpu, params) : copy_vectors<uint8_t>(gpu, params);
 }
 
-}  // namespace sceneops::hash_ops::cuda
+}  // namespace sceneops::hash_ops

@@ -1,4 +1,4 @@
-#include "ops/hash/cuda/launchers.h"
+#include "ops/hash/kernels.h"
 #include "test/cpp/launch/launches.h"
 
 namespace sceneops {
@@ -11,12 +11,12 @@ TEST_P(Launches, HashMutations) {
     table.capacity = up_to(1 << 24);
     table.slot_count = slots_for(table.capacity);
     table.words = up_to(10);
-    Insertion insertion{};
-    insertion.batch.count = up_to(1 << 22);
-    Workspace memory = carver();
-    EXPECT_EQ(cuda::launch_insert(gpu_, table, insertion, nullptr, memory), cudaSuccess);
-    EXPECT_EQ(cuda::launch_erase(gpu_, table, insertion.batch, memory), cudaSuccess);
+    InsertParams params{};
+    params.batch.count = up_to(1 << 22);
+    EXPECT_EQ(insert(gpu_, table, params), InsertStatus::kDone);
+    erase(gpu_, table, params.batch);
   }
+  EXPECT_EQ(fake::launches().size(), size_t{2} * kRounds);
 }
 
 TEST(GreenContexts, ACooperativeGridFillsTheContextOrElseTheDevice) {
@@ -24,9 +24,7 @@ TEST(GreenContexts, ACooperativeGridFillsTheContextOrElseTheDevice) {
     const Gpu gpu = fake::use({"H100", 90, 132, 227, green});
     hash_ops::Batch batch{};
     batch.count = 1 << 20;
-    std::byte scratch{};
-    Workspace memory(&scratch);
-    ASSERT_EQ(hash_ops::cuda::launch_erase(gpu, {}, batch, memory), cudaSuccess);
+    hash_ops::erase(gpu, {}, batch);
     EXPECT_EQ(fake::launches().back().blocks, green == 0 ? 132U : 16U);
   }
 }
