@@ -8,17 +8,21 @@
 namespace sceneops::hash_ops {
 namespace {
 
-template <int kInline>
-struct FindKey {
+struct FindParams {
   Table table;
   Batch batch;
+};
 
-  __device__ __forceinline__ void operator()(int64_t row) const {
-    const uint32_t max_probes = table.reach();
+// Not for_each_item, which would put the check of `meta` inside the loop.
+template <int kInline>
+__global__ void __launch_bounds__(kForEachThreads) find_kernel(const FindParams params) {
+  const auto& [table, batch] = params;
+  const uint32_t max_probes = table.reach();
+  for (int64_t row = thread_in_grid(); row < batch.count; row += threads_in_grid()) {
     const auto key = table.key_of<kInline>(batch.rows + row * table.words);
     batch.set_result(row, table.find(key, batch.is_usable(row) ? max_probes : 0).index);
   }
-};
+}
 
 template <class T>
 struct CopyVector {
@@ -47,7 +51,8 @@ void copy_vectors(const Gpu& gpu, const CopyRowsParams& params) {
 
 void find(const Gpu& gpu, const Table& table, const Batch& batch) {
   dispatch_layout(table.words, [&](auto words) {
-    for_each_item(gpu, batch.count, FindKey<words.value>{table, batch});
+    launch(find_kernel<words.value>, gpu, blocks_for(batch.count, kForEachThreads), kForEachThreads,
+           0, FindParams{table, batch});
   });
 }
 
