@@ -37,7 +37,7 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
   }
 
   static Gradients backward(Context* ctx, const Gradients& grads) {
-    const Gradients saved = ctx->get_saved_variables();
+    const auto saved = ctx->get_saved_variables();
     const PendingRows pending(ctx);
     if (!has_own_memory(pending.rows())) {  // A compiler is tracing.
       return {_hash_embedding_backward(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
