@@ -3,7 +3,7 @@
 
 #include "ops/hash/hash.h"
 
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 #include "registration/define.h"
 
 namespace sceneops {

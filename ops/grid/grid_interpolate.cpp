@@ -10,7 +10,7 @@
 #include "ops/grid/checks.h"
 #include "ops/grid/grid.h"
 #include "ops/grid/kernels.h"
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 
 namespace sceneops {
 namespace grid_ops {
@@ -74,7 +74,7 @@ GridTrace interpolate_kernel(const at::Tensor& embeddings, const at::Tensor& x,
   check.require(are_equal(embeddings.sym_size(0), keys.sym_size(0)), "embeddings",
                 embeddings.sym_sizes(), "have a block for each of the map's ", keys.sym_size(0),
                 " indices");
-  map.guard.cover(embeddings);
+  map.guard.register_parameter(embeddings);
 
   const c10::SymInt count = x.sym_size(0);
   const c10::SymInt channels = embeddings.sym_size(2);
@@ -221,7 +221,7 @@ struct FirstDerivative : torch::autograd::Function<FirstDerivative> {
     const auto [values, grad_embeddings, grad_x] = Options::saved_in(ctx).blend(
         field, saved[0], saved[1], to_opmath(grads[0]), {},
         {false, ctx->needs_input_grad(0), ctx->needs_input_grad(1)}, saved[2]);
-    return {pending.copy_back(grad_embeddings), grad_x, {}, {}, {}};
+    return {pending.remap_gradient(grad_embeddings), grad_x, {}, {}, {}};
   }
 };
 

@@ -132,7 +132,7 @@ template <class Coordinate>
 class BlockMap {
  public:
   SCENEOPS_INLINE explicit BlockMap(const hash_ops::Table& table)
-      : table_(table), reach_(table.reach()) {}
+      : table_(table), reach_(table.max_probes()) {}
 
   // The index of the position's block, or kNoIndex. Each bit of `steps` moves one block on along
   // its axis.

@@ -7,7 +7,7 @@
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
 #include "ops/hash/hash.h"
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 
 namespace sceneops {
 namespace hash_ops {
@@ -42,7 +42,8 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
     if (!has_own_memory(pending.rows())) {  // A compiler is tracing.
       return {_hash_embedding_backward(grads[0], saved[0], saved[1], pending.rows()), {}, {}};
     }
-    return {pending.copy_back(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
+    return {
+        pending.remap_gradient(sums_by_row(grads[0], saved[0], saved[1], pending.count())), {}, {}};
   }
 };
 

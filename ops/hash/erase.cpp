@@ -10,7 +10,7 @@
 #include "ops/common/torch/operator.h"
 #include "ops/hash/batch.h"
 #include "ops/hash/hash.h"
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 
 namespace sceneops {
 namespace hash_ops {

@@ -27,7 +27,7 @@ HashEntries find_in(const ArgumentChecker& check, const State& state, const at::
   const Batch batch = found.batch(prepared);
   if (batch.count > 0) on_device(query.device(), [&](auto device) { find(device, table, batch); });
   for (size_t i = 0; i < storage.size(); ++i) {
-    state.guard.cover(storage[i]);
+    state.guard.register_parameter(storage[i]);
     copy_values(Direction::kGather, batch, values[i], storage[i].contiguous());
   }
   return {found.index, found.flag, std::move(values)};

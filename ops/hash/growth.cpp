@@ -11,7 +11,7 @@
 #include "ops/common/torch/operator.h"
 #include "ops/hash/checks.h"
 #include "ops/hash/hash.h"
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 #include "ops/hash/whole_map.h"
 
 namespace sceneops {

@@ -101,7 +101,7 @@ void Guard::lock_without_leases() {
               "optimizer step has used it for 30 s. Nothing was changed");
 }
 
-void Guard::cover(const at::Tensor& rows) const {
+void Guard::register_parameter(const at::Tensor& rows) const {
   if (!control_ || !has_own_memory(rows) || !rows.requires_grad() || !rows.is_leaf()) return;
   const std::scoped_lock lock(registry().mutex);
   registry().entries[rows] = {control_, rows.unsafeGetTensorImpl()};

@@ -86,7 +86,7 @@ class Guard {
   bool writes() const { return access_ != Access::kRead; }
 
   // If these rows are a parameter, registers it as this map's, so that optimizers find the lock.
-  void cover(const at::Tensor& rows) const;
+  void register_parameter(const at::Tensor& rows) const;
   // The addresses of all maps' registered parameters.
   static std::vector<int64_t> parameters();
 

@@ -167,7 +167,7 @@ struct Table {
   }
 
   // The most probes that a search needs. 0 for a corrupt map or a later format: all keys miss.
-  SCENEOPS_INLINE uint32_t reach() const {
+  SCENEOPS_INLINE uint32_t max_probes() const {
     const Meta now = *meta;
     return accepts(now) ? static_cast<uint32_t>(now.max_probes) : 0;
   }

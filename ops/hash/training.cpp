@@ -10,7 +10,7 @@
 
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/tensors.h"
-#include "ops/hash/pending_rows.h"
+#include "ops/hash/training.h"
 
 namespace sceneops::hash_ops {
 namespace {
@@ -89,7 +89,7 @@ std::vector<at::Tensor> with_training_state(const ArgumentChecker& check, const 
   if (!control) return all;
   for (const at::Tensor& rows : storage) {
     if (!rows.is_leaf()) continue;
-    state.guard.cover(rows);
+    state.guard.register_parameter(rows);
     const std::scoped_lock lock(control->training_mutex);
     const at::Tensor grad = rows.requires_grad() ? gradient_or_remap(*control, rows) : rows.grad();
     if (grad.defined()) all.push_back(grad);

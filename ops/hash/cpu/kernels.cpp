@@ -130,7 +130,7 @@ void find_keys(const Table& shared, const Batch& rows) {
   parallel_ranges(rows.count, kProbeCost, [&](int64_t begin, int64_t end) {
     const Searcher<kWords> map(shared);
     const Batch batch = rows;
-    const uint32_t max_probes = shared.reach();
+    const uint32_t max_probes = shared.max_probes();
     map.for_each_key(batch.rows, begin, end, [&](int64_t row, const HashedRow& key) {
       batch.set_result(row, batch.is_usable(row) ? map.find(key, max_probes).index : kNoIndex);
       return true;
@@ -210,7 +210,7 @@ void erase_keys(const Table& shared, const Batch batch) {
   const Searcher<kWords> map(shared);
   const Table& table = map.table;
   Meta meta = *table.meta;
-  const uint32_t max_probes = table.reach();
+  const uint32_t max_probes = table.max_probes();
   map.for_each_key(batch.rows, 0, batch.count, [&](int64_t row, const HashedRow& key) {
     const Hit hit =
         batch.is_usable(row) && meta.size > 0 ? map.find(key, max_probes) : Hit{0, kNoIndex};

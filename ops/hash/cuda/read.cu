@@ -17,7 +17,7 @@ struct FindParams {
 template <int kInline>
 __global__ void __launch_bounds__(kForEachThreads) find_kernel(const FindParams params) {
   const auto& [table, batch] = params;
-  const uint32_t max_probes = table.reach();
+  const uint32_t max_probes = table.max_probes();
   for (int64_t row = thread_in_grid(); row < batch.count; row += threads_in_grid()) {
     const auto key = table.key_of<kInline>(batch.rows + row * table.words);
     batch.set_result(row, table.find(key, batch.is_usable(row) ? max_probes : 0).index);

@@ -72,7 +72,7 @@ class PendingRows {
   c10::SymInt count() const { return have_moved() ? count_ : rows_.sym_size(0); }
 
   // From the forward pass's indices to the present ones.
-  at::Tensor copy_back(const at::Tensor& grad) const {
+  at::Tensor remap_gradient(const at::Tensor& grad) const {
     return have_moved() && grad.defined() ? apply_remap(remap_, grad) : grad;
   }
 
