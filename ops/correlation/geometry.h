@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "ops/common/accessor.h"
 #include "ops/common/portable.h"
 
 namespace sceneops::correlation_ops {
@@ -24,13 +23,15 @@ struct Shifts {
   SCENEOPS_INLINE int pixels(int index) const { return (index + lowest()) * step; }
 };
 
-// The summing windows along one axis: one for each output position.
+// The windows along one axis, as in a convolution: `count` outputs, each a sum of `taps` pixels.
 struct Windows {
   int taps = 1;
   int stride = 1;
   int padding = 0;
   int dilation = 1;
   int count = 0;
+
+  bool is_identity() const { return taps == 1 && stride == 1 && padding == 0; }
 
   SCENEOPS_INLINE int pixel(int window, int tap) const {
     return window * stride - padding + tap * dilation;
@@ -58,6 +59,7 @@ struct Windows {
     return {max(ceil_div(low - origin, stride), 0), min(ceil_div(high - origin, stride), count)};
   }
 
+  // Whether any window has a tap on the pixel.
   SCENEOPS_INLINE bool reach(int pixel) const {
     bool reached = false;
     for_each_on(pixel, [&](int /*window*/) { reached = true; });
@@ -65,7 +67,8 @@ struct Windows {
   }
 };
 
-// A correlation with one output for each pixel and shift: 1x1 windows, stride 1, no padding.
+// A correlation with 1x1 windows, stride 1 and no padding. Its output has one plane for each shift,
+// which pairs each pixel of input1 with its partner, the shifted pixel of input2.
 struct Stencil {
   int64_t images = 0;
   int channels = 0;

@@ -7,8 +7,7 @@ endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/test/cpp/launch/[^/]+$")
 add_executable(sceneops-tests EXCLUDE_FROM_ALL ${sources}
-  # The library hides these, and they need neither torch nor a GPU.
-  "${PROJECT_SOURCE_DIR}/ops/correlation/route.cpp"
+  # The library hides this, and it needs neither torch nor a GPU.
   "${PROJECT_SOURCE_DIR}/ops/correlation/cuda/plan.cpp")
 target_link_libraries(sceneops-tests PRIVATE
   sceneops::sceneops sceneops_runner sceneops_warnings GTest::gtest_main)

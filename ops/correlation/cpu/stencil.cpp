@@ -1,13 +1,13 @@
-// The stencil on the CPU. Each thread walks down the image with the few rows that it needs packed
-// beside each other and zero-padded, so the vector loops run from cache with no bounds to test.
+// The stencil on the CPU. Each thread goes down the image, and keeps zero-padded copies of the few
+// rows that it needs, so the vector loops run from cache with no bounds to test.
 
 #include <algorithm>
+#include <initializer_list>
 #include <utility>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/correlation/cpu/correlation_kernels.h"
+#include "ops/correlation/cpu/loops.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
@@ -45,9 +45,9 @@ class AlignedZeros {
 template <class T>
 class PackedRows {
  public:
-  PackedRows(const Stencil& stencil, const Accessor& maps, int capacity)
+  PackedRows(const Stencil& stencil, const Accessor& tensor, int capacity)
       : stencil_(stencil),
-        maps_(maps),
+        tensor_(tensor),
         margin_(round_up(
             std::min(stencil.horizontal.highest() * stencil.horizontal.step, stencil.width),
             kPackedColumns)),
@@ -58,8 +58,8 @@ class PackedRows {
 
   int64_t pitch() const { return pitch_; }
 
-  // Column 0 of channel 0. It stays valid while only the next `capacity - 1` rows a step apart, in
-  // either direction, are asked for.
+  // Returns column 0 of channel 0. It stays valid while only the next `capacity - 1` rows a step
+  // apart, in either direction, are asked for.
   const T* row(int64_t image, int y) {
     const size_t slot = y / stencil_.vertical.step % held_.size();
     T* row = values_.data() + slot * slot_size_ + margin_;
@@ -67,12 +67,12 @@ class PackedRows {
     if (held_[slot] != key) {
       held_[slot] = key;
       for (int channel = 0; channel < stencil_.channels; ++channel) {
-        const T* source = maps_.at<T>(image, channel, y, 0);
+        const T* source = tensor_.at<T>(image, channel, y, 0);
         T* target = row + channel * pitch_;
-        if (maps_.column_stride == 1) {
+        if (tensor_.column_stride == 1) {
           std::copy_n(source, stencil_.width, target);
         } else {
-          for (int x = 0; x < stencil_.width; ++x) target[x] = source[x * maps_.column_stride];
+          for (int x = 0; x < stencil_.width; ++x) target[x] = source[x * tensor_.column_stride];
         }
       }
     }
@@ -81,7 +81,7 @@ class PackedRows {
 
  private:
   Stencil stencil_;
-  Accessor maps_;
+  Accessor tensor_;
   int margin_;
   int64_t pitch_;
   int64_t slot_size_;
@@ -109,13 +109,12 @@ void for_each_row(const Stencil& stencil, const MakeWorker& make_worker) {
 template <class T>
 class ForwardWorker {
  public:
-  ForwardWorker(const Stencil& stencil, const Epilogue& epilogue, const Accessor& input1,
-                const Accessor& input2, T* output)
-      : stencil_(stencil),
-        epilogue_(epilogue),
-        first_(stencil, input1, 1),
-        second_(stencil, input2, stencil.vertical.count),
-        output_(output) {}
+  explicit ForwardWorker(const StencilForwardParams& params)
+      : stencil_(params.stencil),
+        epilogue_(params.epilogue),
+        first_(stencil_, params.input1, 1),
+        second_(stencil_, params.input2, stencil_.vertical.count),
+        output_(static_cast<T*>(params.output.data)) {}
 
   void operator()(int64_t image, int y) {
     const Shifts& horizontal = stencil_.horizontal;
@@ -127,7 +126,7 @@ class ForwardWorker {
       const int shifted_y = y + stencil_.vertical.pixels(u);
       const bool has_row = is_inside(shifted_y, stencil_.height);
       if (has_row) {
-        kernels_.correlate_row({
+        loops_.correlate_row({
             .first = first_.row(image, y),
             .second = second_.row(image, shifted_y) + horizontal.pixels(useful.begin),
             .pitch = first_.pitch(),
@@ -153,7 +152,7 @@ class ForwardWorker {
   }
 
  private:
-  const CorrelationKernels<T> kernels_ = correlation_kernels<T>();
+  const CorrelationLoops<T> loops_ = correlation_loops<T>();
   Stencil stencil_;
   Epilogue epilogue_;
   PackedRows<T> first_;
@@ -161,28 +160,27 @@ class ForwardWorker {
   T* output_;
 };
 
-// A gradient row is a blend of shifted rows of the other input, weighted by the incoming gradient
-// at input1's end of each pair. `side` is 0 for the gradient of input1 and 1 for that of input2.
+// A row of a gradient is a weighted sum of shifted rows of the other input. Each weight is `grad`
+// at the pair's pixel in input1.
 template <class T>
 class BackwardWorker {
  public:
-  BackwardWorker(const Stencil& stencil, const Epilogue& epilogue, int side, const Accessor& grad,
-                 const Accessor& signs, const Accessor& other, const Accessor& gradient)
-      : stencil_(stencil),
-        epilogue_(epilogue),
+  BackwardWorker(const StencilBackwardParams& params, int side)
+      : stencil_(params.stencil),
+        epilogue_(params.epilogue),
         side_(side),
-        grad_(grad),
-        signs_(signs),
-        gradient_(gradient),
-        other_(stencil, other, stencil.vertical.count),
-        weights_(stencil.shifts() * other_.pitch()),
-        transposed_(gradient.column_stride == 1 ? 0 : stencil.channels * other_.pitch()) {}
+        grad_(params.grad),
+        signs_(params.signs),
+        gradient_(params.gradients[side]),
+        other_(stencil_, params.inputs[1 - side], stencil_.vertical.count),
+        weights_(stencil_.shifts() * other_.pitch()),
+        transposed_(gradient_.column_stride == 1 ? 0 : stencil_.channels * other_.pitch()) {}
 
   void operator()(int64_t image, int y) {
     gather_terms(image, y);
     T* row = gradient_.at<T>(image, 0, y, 0);
     const bool in_place = transposed_.empty();
-    kernels_.blend_row({
+    loops_.blend_row({
         .weights = weights_.data(),
         .sources = sources_.data(),
         .terms = static_cast<int64_t>(sources_.size()),
@@ -238,7 +236,7 @@ class BackwardWorker {
     for (int i = 0; i < count; ++i) target[i] *= grad[i];
   }
 
-  const CorrelationKernels<T> kernels_ = correlation_kernels<T>();
+  const CorrelationLoops<T> loops_ = correlation_loops<T>();
   Stencil stencil_;
   Epilogue epilogue_;
   int side_;
@@ -251,65 +249,32 @@ class BackwardWorker {
   std::vector<T> transposed_;
 };
 
-// Vectors run along rows, so an image that is one column, under a patch that is too, is turned into
-// one row.
-bool is_column(const Stencil& stencil) {
-  return stencil.width == 1 && stencil.horizontal.count == 1;
-}
-
-Stencil upright(const Stencil& stencil) {
-  if (!is_column(stencil)) return stencil;
-  return {stencil.images, stencil.channels, 1, stencil.height, {}, stencil.vertical};
-}
-
-Accessor upright(const Stencil& stencil, const at::Tensor& tensor) {
-  Accessor maps = accessor_of(tensor);
-  if (is_column(stencil)) std::swap(maps.row_stride, maps.column_stride);
-  return maps;
+// Vectors run along rows, so a stencil whose image and patch are both one column is transposed.
+void turn_column_into_row(Stencil& stencil, std::initializer_list<Accessor*> tensors) {
+  if (stencil.width != 1 || stencil.horizontal.count != 1) return;
+  stencil = {stencil.images, stencil.channels, 1, stencil.height, {}, stencil.vertical};
+  for (Accessor* tensor : tensors) std::swap(tensor->row_stride, tensor->column_stride);
 }
 
 }  // namespace
 
-template <>
-void CpuKernels::stencil_forward(const Stencil& stencil, const Epilogue& epilogue,
-                                 const at::Tensor& input1, const at::Tensor& input2,
-                                 const at::Tensor& output) {
-  const at::Tensor first = to_opmath(input1);
-  const at::Tensor second = to_opmath(input2);
-  const OutputBuffer sums(output, opmath_type(output), at::MemoryFormat::Contiguous);
-  const Accessor first_maps = upright(stencil, first);
-  const Accessor second_maps = upright(stencil, second);
-  dispatch_float(first, [&]<class T>(T) {
-    auto* target = sums.tensor().mutable_data_ptr<T>();
-    for_each_row(upright(stencil), [&] {
-      return ForwardWorker<T>(upright(stencil), epilogue, first_maps, second_maps, target);
-    });
+void stencil_forward(Cpu /*cpu*/, const StencilForwardParams& params) {
+  StencilForwardParams turned = params;
+  turn_column_into_row(turned.stencil, {&turned.input1, &turned.input2});
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_row(turned.stencil, [&] { return ForwardWorker<T>(turned); });
   });
-  sums.copy_back();
 }
 
-template <>
-void CpuKernels::stencil_backward(const Stencil& stencil, const Epilogue& epilogue,
-                                  const at::Tensor& grad, const at::Tensor& signs,
-                                  const at::Tensor& input1, const at::Tensor& input2,
-                                  const Gradients& gradients) {
-  const at::Tensor wide_grad = to_opmath(grad);
-  const at::Tensor wide_signs = to_opmath(signs);
-  const Accessor grad_maps = upright(stencil, wide_grad);
-  const Accessor sign_maps = upright(stencil, wide_signs);
+void stencil_backward(Cpu /*cpu*/, const StencilBackwardParams& params) {
   for (const int side : {0, 1}) {
-    if (!gradients[side].defined()) continue;
-    const at::Tensor other = to_opmath(side == 0 ? input2 : input1);
-    const OutputBuffer gradient(gradients[side]);
-    const Accessor other_maps = upright(stencil, other);
-    const Accessor gradient_maps = upright(stencil, gradient.tensor());
-    dispatch_float(other, [&]<class T>(T) {
-      for_each_row(upright(stencil), [&] {
-        return BackwardWorker<T>(upright(stencil), epilogue, side, grad_maps, sign_maps, other_maps,
-                                 gradient_maps);
-      });
+    if (params.gradients[side].data == nullptr) continue;
+    StencilBackwardParams turned = params;
+    turn_column_into_row(turned.stencil, {&turned.grad, &turned.signs, &turned.inputs[1 - side],
+                                          &turned.gradients[side]});
+    dispatch_opmath(params.dtype, [&]<class T>(T) {
+      for_each_row(turned.stencil, [&] { return BackwardWorker<T>(turned, side); });
     });
-    gradient.copy_back();
   }
 }
 

@@ -5,28 +5,27 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/correlation/cpu/warp_kernels.h"
+#include "ops/correlation/cpu/loops.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-// Feature tensors are packed, all in one memory format, so they share their offsets.
+// The feature tensors are dense and in one memory format, so they share their offsets.
 template <class T>
 class Warp {
  public:
-  Warp(const WarpOptions& options, const at::Tensor& input, const at::Tensor& flow)
-      : sizes_(sizes_of(input)), options_(options), flow_(accessor_of(flow)) {
-    const bool is_planar = input.suggest_memory_format() == at::MemoryFormat::Contiguous;
-    channel_stride_ = is_planar ? sizes_.height * sizes_.width : 1;
-    column_stride_ = is_planar ? 1 : sizes_.channels;
+  explicit Warp(const WarpParams& params)
+      : sizes_(params.sizes), options_(params.options), flow_(params.flow) {
+    const bool is_nchw = params.values.channel_stride != 1;
+    channel_stride_ = is_nchw ? sizes_.height * sizes_.width : 1;
+    column_stride_ = is_nchw ? 1 : sizes_.channels;
   }
 
   void forward(const T* input, T* output) const {
     for_each_row([&](const Row& row, int64_t image, int y) {
-      kernels_.sample_row(describe(row, 0, sizes_.channels), input + offset(image, 0, 0),
-                          output + offset(image, y, 0));
+      loops_.sample_row(describe(row, 0, sizes_.channels), input + offset(image, 0, 0),
+                        output + offset(image, y, 0));
     });
   }
 
@@ -34,8 +33,8 @@ class Warp {
     const auto scale = static_cast<T>(options_.flow_scale);
     for_each_row([&](const Row& row, int64_t image, int y) {
       std::vector<CornerValues<T>> products(sizes_.width);
-      kernels_.add_corner_products(describe(row, 0, sizes_.channels), grad + offset(image, y, 0),
-                                   input + offset(image, 0, 0), products.data());
+      loops_.add_corner_products(describe(row, 0, sizes_.channels), grad + offset(image, y, 0),
+                                 input + offset(image, 0, 0), products.data());
       for (int x = 0; x < sizes_.width; ++x) {
         const Sample<T>& sample = row.samples[x];
         T slope_x = sample.slope_x(products[x].values);
@@ -52,7 +51,7 @@ class Warp {
   // Threads own whole channels, so the scatter needs no atomics and adds in pixel order.
   void add_input_gradient(const T* grad, T* gradient) const {
     const int64_t channels = sizes_.channels;
-    // In a channels-last tensor, threads that shared a cache line would pass it back and forth.
+    // In NHWC, threads take whole cache lines of channels, to avoid false sharing.
     const int64_t group = channel_stride_ == 1 ? 64 / sizeof(T) : 1;
     const int64_t groups = ceil_div(channels, group);
     const int64_t cost = sizes_.height * sizes_.width * group;
@@ -63,8 +62,8 @@ class Warp {
         const int64_t last = std::min((end - image * groups) * group, channels);
         for (int y = 0; y < sizes_.height; ++y) {
           locate(image, y, row);
-          kernels_.scatter_row(describe(row, first, last), grad + offset(image, y, 0),
-                               gradient + offset(image, 0, 0));
+          loops_.scatter_row(describe(row, first, last), grad + offset(image, y, 0),
+                             gradient + offset(image, 0, 0));
         }
       }
     });
@@ -83,7 +82,7 @@ class Warp {
            (y * sizes_.width + x) * column_stride_;
   }
 
-  // A value that the loss leaves out adds nothing, even if it is not finite.
+  // A channel whose gradient is zero adds nothing, even if its value is not finite.
   CornerValues<T> nonzero_products(const Sample<T>& sample, const T* grad, const T* input,
                                    int64_t image) const {
     CornerValues<T> products{};
@@ -130,7 +129,7 @@ class Warp {
     });
   }
 
-  const WarpKernels<T> kernels_ = warp_kernels<T>();
+  const WarpLoops<T> loops_ = warp_loops<T>();
   NchwSizes sizes_;
   WarpOptions options_;
   Accessor flow_;
@@ -138,47 +137,26 @@ class Warp {
   int64_t column_stride_;
 };
 
-at::Tensor packed_like(const at::Tensor& tensor, const at::Tensor& input) {
-  return contiguous_as(tensor, opmath_type(input), input.suggest_memory_format());
-}
-
 }  // namespace
 
-template <>
-void CpuKernels::warp_forward(const WarpOptions& options, const at::Tensor& input,
-                              const at::Tensor& flow, const at::Tensor& output) {
-  const at::Tensor features = packed_like(input, input);
-  const at::Tensor wide_flow = to_opmath(flow);
-  const OutputBuffer result(output, opmath_type(input), input.suggest_memory_format());
-  dispatch_float(features, [&]<class T>(T) {
-    Warp<T>(options, input, wide_flow)
-        .forward(features.const_data_ptr<T>(), result.tensor().mutable_data_ptr<T>());
+void warp_forward(Cpu /*cpu*/, const WarpParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    Warp<T>(params).forward(static_cast<T*>(params.input.data),
+                            static_cast<T*>(params.values.data));
   });
-  result.copy_back();
 }
 
-template <>
-void CpuKernels::warp_backward(const WarpOptions& options, const at::Tensor& grad,
-                               const at::Tensor& input, const at::Tensor& flow,
-                               const Gradients& gradients) {
-  const at::Tensor wide_grad = packed_like(grad, input);
-  const at::Tensor wide_flow = to_opmath(flow);
-  const OutputBuffer grad_input(gradients[0], opmath_type(input), input.suggest_memory_format());
-  const OutputBuffer grad_flow(gradients[1]);
-  dispatch_float(wide_grad, [&]<class T>(T) {
-    const Warp<T> warp(options, input, wide_flow);
-    if (gradients[0].defined()) {
-      warp.add_input_gradient(wide_grad.const_data_ptr<T>(),
-                              grad_input.tensor().zero_().mutable_data_ptr<T>());
+void warp_backward(Cpu /*cpu*/, const WarpParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    const Warp<T> warp(params);
+    const auto* grad = static_cast<const T*>(params.values.data);
+    if (params.grad_input.data != nullptr) {
+      warp.add_input_gradient(grad, static_cast<T*>(params.grad_input.data));
     }
-    if (gradients[1].defined()) {
-      warp.flow_gradient(wide_grad.const_data_ptr<T>(),
-                         packed_like(input, input).const_data_ptr<T>(),
-                         accessor_of(grad_flow.tensor()));
+    if (params.grad_flow.data != nullptr) {
+      warp.flow_gradient(grad, static_cast<const T*>(params.input.data), params.grad_flow);
     }
   });
-  grad_input.copy_back();
-  grad_flow.copy_back();
 }
 
 }  // namespace sceneops::correlation_ops

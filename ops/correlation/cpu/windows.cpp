@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/correlation/cpu/correlation_kernels.h"
+#include "ops/correlation/cpu/loops.h"
 #include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
@@ -27,7 +26,7 @@ void for_each_tap(const Windows& windows, int size, Visit visit) {
 template <class T>
 void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
   const Stencil& stencil = geometry.stencil;
-  const CorrelationKernels<T> kernels = correlation_kernels<T>();
+  const CorrelationLoops<T> loops = correlation_loops<T>();
   const int64_t count = stencil.images * stencil.shifts() * geometry.rows.count;
   parallel_ranges(count, stencil.width, [&](int64_t begin, int64_t end) {
     std::vector<T> line(stencil.width);
@@ -37,7 +36,7 @@ void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
       for (int tap = 0; tap < geometry.rows.taps; ++tap) {
         const int64_t y = geometry.rows.pixel(static_cast<int>(index % geometry.rows.count), tap);
         if (is_inside(y, stencil.height)) {
-          kernels.add_scaled(line.data(), 1, plane + y * stencil.width, stencil.width);
+          loops.add_scaled(line.data(), 1, plane + y * stencil.width, stencil.width);
         }
       }
       T* row = sums + index * geometry.columns.count;
@@ -51,7 +50,7 @@ void sum_planes(const Geometry& geometry, const T* planes, T* sums) {
 template <class T>
 void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
   const Stencil& stencil = geometry.stencil;
-  const CorrelationKernels<T> kernels = correlation_kernels<T>();
+  const CorrelationLoops<T> loops = correlation_loops<T>();
   const int64_t count = stencil.images * stencil.shifts() * stencil.height;
   parallel_ranges(count, stencil.width, [&](int64_t begin, int64_t end) {
     const int64_t columns = geometry.columns.count;
@@ -60,7 +59,7 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
       const T* plane = sums + index / stencil.height * geometry.windows();
       std::fill(line.begin(), line.end(), T{0});
       geometry.rows.for_each_on(static_cast<int>(index % stencil.height), [&](int window) {
-        kernels.add_scaled(line.data(), 1, plane + window * columns, columns);
+        loops.add_scaled(line.data(), 1, plane + window * columns, columns);
       });
       T* row = planes + index * stencil.width;
       std::fill_n(row, stencil.width, T{0});
@@ -72,19 +71,17 @@ void spread_planes(const Geometry& geometry, const T* sums, T* planes) {
 
 }  // namespace
 
-template <>
-void CpuKernels::sum_windows(const Geometry& geometry, const at::Tensor& planes,
-                             const at::Tensor& sums) {
-  dispatch_float(planes, [&]<class T>(T) {
-    sum_planes(geometry, planes.const_data_ptr<T>(), sums.mutable_data_ptr<T>());
+void sum_windows(Cpu /*cpu*/, const WindowParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    sum_planes(params.geometry, static_cast<const T*>(params.source),
+               static_cast<T*>(params.target));
   });
 }
 
-template <>
-void CpuKernels::spread_windows(const Geometry& geometry, const at::Tensor& sums,
-                                const at::Tensor& planes) {
-  dispatch_float(sums, [&]<class T>(T) {
-    spread_planes(geometry, sums.const_data_ptr<T>(), planes.mutable_data_ptr<T>());
+void spread_windows(Cpu /*cpu*/, const WindowParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    spread_planes(params.geometry, static_cast<const T*>(params.source),
+                  static_cast<T*>(params.target));
   });
 }
 

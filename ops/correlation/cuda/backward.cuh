@@ -1,19 +1,20 @@
-// The frame of both backward kernels. Either gradient is a gather, so nothing is atomic:
+// The main loop of both backward kernels. Either gradient is a gather, so nothing is atomic:
 //
 //   gradient[c, p] = sum over shifts s of  weight[s, p] * other_input[c, p + s]
 //
-// For input1 the weight is grad[s, p]. For input2 the shifts are mirrored, and it is grad[-s, p +
-// s]. A block owns one tile and some channels of one gradient, and goes through all the shift
-// blocks.
+// For input1 the weight is grad[s, p]. For input2 the shifts are mirrored: it is grad[-s, p + s].
+// A block owns one tile and some channels of one gradient, and loops over all the shift blocks.
 
 #pragma once
 
 #include "ops/correlation/cuda/box.cuh"
-#include "ops/correlation/cuda/bulk_box.cuh"
-#include "ops/correlation/cuda/launchers.h"
-#include "ops/correlation/cuda/tiled.cuh"
+#include "ops/correlation/cuda/epilogue.cuh"
+#include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
+
+// stencil_backward for half types.
+void mma_backward(const Gpu& gpu, const StencilBackwardParams& params);
 
 template <class Source>
 struct Side {
@@ -22,37 +23,37 @@ struct Side {
   Source source;  // The region of the other input that a shift block reaches.
 };
 
+// The gradient that a block works on, and its first channel there.
 struct Share {
   int side;
   int first_channel;
 };
 
-// Source is Box<T> or BulkBox.
+// Source is Box<T> or TmaBox.
 template <class T, class Source>
-struct BackwardFrame {
-  StencilBackward task;
+struct BackwardMainloop : StencilBackwardParams {
   Plan plan;
   TileGrid grid;
-  Finisher<OpMath<T>> finisher;
+  EpilogueOp<OpMath<T>> epilogue_op;
   Divider channel_blocks;
   Side<Source> sides[2];
 
-  // make_source(maps, grid, sizes) describes the copy of a source region.
+  // make_source(tensor, grid, sizes) describes the copy of a source region.
   template <class MakeSource>
-  static BackwardFrame make(const StencilBackward& task, const Plan& plan, int slot_points,
-                            MakeSource make_source) {
-    const int channel_blocks = ceil_div(task.stencil.channels, plan.channels);
-    const TileGrid grid(task.stencil, plan, int64_t{channel_blocks} * task.sides());
+  static BackwardMainloop make(const StencilBackwardParams& params, const Plan& plan,
+                               int slot_points, MakeSource make_source) {
+    const int channel_blocks = ceil_div(params.stencil.channels, plan.channels);
+    const TileGrid grid(params.stencil, plan, int64_t{channel_blocks} * params.gradient_count());
     const auto side = [&](int index) {
-      const ShiftGrid shifts(task.stencil, plan, slot_points, /*mirrored=*/index == 1);
+      const ShiftGrid shifts(params.stencil, plan, slot_points, /*mirrored=*/index == 1);
       return Side<Source>{
           shifts, static_cast<int>(shifts.blocks()),
-          make_source(task.inputs[1 - index], grid, region_sizes(plan, slot_points))};
+          make_source(params.inputs[1 - index], grid, region_sizes(plan, slot_points))};
     };
-    return {task,
+    return {params,
             plan,
             grid,
-            Finisher<OpMath<T>>(task.epilogue),
+            EpilogueOp<OpMath<T>>(params.epilogue),
             Divider(channel_blocks),
             {side(0), side(1)}};
   }
@@ -64,55 +65,56 @@ struct BackwardFrame {
   __device__ __forceinline__ Share share_of(const Tile& tile) const {
     int side = tile.part;
     const int first_channel = channel_blocks.divmod(side) * plan.channels;
-    return {task.gradients[0].data == nullptr ? 1 : side, first_channel};
+    return {gradients[0].data == nullptr ? 1 : side, first_channel};
   }
 
-  // For each shift block that reaches the image, loads its source region to the start of the
-  // workspace, calls meanwhile(shifts) and, once both are complete in all threads, add(shifts).
-  template <class Meanwhile, class Add>
+  // For each shift block that reaches the image, loads its source region to the start of
+  // shared_data() and calls while_loading(shifts). When both are complete in all threads, calls
+  // add(shifts).
+  template <class WhileLoading, class Add>
   __device__ __forceinline__ void for_each_shift_block(const Tile& tile, Share share,
-                                                       Meanwhile meanwhile, Add add) const {
+                                                       WhileLoading while_loading, Add add) const {
     const Side<Source>& side = sides[share.side];
     const Source& source = side.source;
-    int round = 0;
+    int phase = 0;
 #pragma unroll 1
     for (int index = 0; index < side.shift_blocks; ++index) {
       const ShiftBlock shifts = side.shifts.block(index);
       if (!reaches_image(tile, shifts, source.sizes().rows, source.sizes().columns)) continue;
-      if (round > 0) __syncthreads();
-      if constexpr (std::is_same_v<Source, BulkBox>) {
-        CopyBarrier& barrier = copy_barrier(0);
+      if (phase > 0) __syncthreads();
+      if constexpr (std::is_same_v<Source, TmaBox>) {
+        tma::Mbarrier& barrier = stage_barrier(0);
         if (threadIdx.x == 0) {
-          if (round == 0) barrier.initialise();
-          barrier.expect(source.bytes());
-          source.start_loading(workspace<T>(), tile, shifts.row_offset, shifts.column_offset,
+          if (phase == 0) barrier.init();
+          barrier.arrive_expect_tx(source.bytes());
+          source.start_loading(shared_data<T>(), tile, shifts.row_offset, shifts.column_offset,
                                share.first_channel, barrier);
         }
-        meanwhile(shifts);
+        while_loading(shifts);
         __syncthreads();
-        barrier.await(round);
+        barrier.wait(phase);
       } else {
-        source.start_loading(workspace<T>(),
+        source.start_loading(shared_data<T>(),
                              source.place(tile, shifts.row_offset, shifts.column_offset),
-                             share.first_channel, afresh(threadIdx.x));
-        commit_copies();
-        meanwhile(shifts);
-        await_copies(0);
+                             share.first_channel, opaque(threadIdx.x));
+        cp_async::commit_group();
+        while_loading(shifts);
+        cp_async::wait_group<0>();
         __syncthreads();
       }
       add(shifts);
-      ++round;
+      ++phase;
     }
   }
 
   // The plane of `grad` that holds shift (u, v) of a side's grid.
   __device__ __forceinline__ int64_t plane_of(int side, int u, int v) const {
-    const int64_t plane = int64_t{u} * task.stencil.horizontal.count + v;
-    return side == 0 ? plane : task.stencil.shifts() - 1 - plane;
+    const int64_t plane = int64_t{u} * stencil.horizontal.count + v;
+    return side == 0 ? plane : stencil.shifts() - 1 - plane;
   }
 
-  // The fast loops multiply by zero where the formula drops a term, which is only the same while
-  // everything is finite. Sums that are not are computed again by `redo`.
+  // The fast loops multiply by zero where the formula drops a term, which gives NaN for an infinite
+  // value. So a sum that is not finite is computed again, by recompute().
   template <class Sums>
   __device__ __forceinline__ static bool are_finite(const Sums& sums) {
     OpMath<T> zero_if_finite = 0;
@@ -121,9 +123,8 @@ struct BackwardFrame {
   }
 
   // Writes one element of the block's share, term by term, if it exists.
-  __device__ __forceinline__ void redo(const Tile& tile, Share share, int own_channel, int row,
-                                       int column) const {
-    const Stencil& stencil = task.stencil;
+  __device__ __forceinline__ void recompute(const Tile& tile, Share share, int own_channel, int row,
+                                            int column) const {
     const int channel = share.first_channel + own_channel;
     if (channel >= stencil.channels || tile.row + row >= tile.height ||
         tile.column + column >= tile.width) {
@@ -143,19 +144,19 @@ struct BackwardFrame {
       for (int v = 0; v < stencil.horizontal.count; ++v) {
         const int other_x = x + direction * stencil.horizontal.pixels(v);
         if (!is_inside(other_x, stencil.width)) continue;
-        const auto read = [&](const Accessor& maps) {
-          return static_cast<OpMath<T>>(*maps.at<T>(
+        const auto read = [&](const Accessor& tensor) {
+          return static_cast<OpMath<T>>(*tensor.at<T>(
               image, plane_of(0, u, v), side == 0 ? y : other_y, side == 0 ? x : other_x));
         };
-        OpMath<T> weight = read(task.grad);
-        if (task.signs.data != nullptr) weight = finisher.leak(weight, read(task.signs));
-        sum += weight * static_cast<OpMath<T>>(*task.inputs[1 - side].template at<T>(
-                            image, channel, other_y, other_x));
+        OpMath<T> weight = read(grad);
+        if (signs.data != nullptr) weight = epilogue_op.leak(weight, read(signs));
+        sum += weight * static_cast<OpMath<T>>(
+                            *inputs[1 - side].template at<T>(image, channel, other_y, other_x));
       }
     }
     OpMath<T> quotient;
-    finisher.divide(sum, quotient);
-    *task.gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(quotient);
+    epilogue_op.divide(sum, quotient);
+    *gradients[side].template at<T>(image, channel, y, x) = static_cast<T>(quotient);
   }
 };
 

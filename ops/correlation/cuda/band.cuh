@@ -1,4 +1,4 @@
-// What the two tensor-core kernels share.
+// What the two tensor-core kernels share: the stencil as a banded matrix product.
 //
 // Eight neighbouring pixels and a chunk of nine shifts reach a window of sixteen partners. The
 // pairs form a band in that 16x8 matrix: partner m and pixel n are m - n slots apart. In both
@@ -7,13 +7,14 @@
 
 #pragma once
 
+#include "ops/common/cuda/mma.cuh"
 #include "ops/correlation/cuda/box.cuh"
 #include "ops/correlation/cuda/tiled.cuh"
 
 namespace sceneops::correlation_ops {
 
-// One value for each shift of a shift block and each point of a tile, in shared memory: the output
-// on its way out, or the weights on their way in.
+// One value for each shift of a shift block and each point of a tile, in shared memory: the staged
+// output of the forward kernel, or the weights of the backward one.
 //
 // The vertical shifts and a warp's kRows rows are innermost, a run of pixels each. Those are what
 // the unrolled loops go through, so their offsets are constants.
@@ -37,10 +38,10 @@ class ShiftPlanes {
            column / kRunPixels * run_stride_ + column % kRunPixels;
   }
 
-  // From there to a later vertical shift, and a later one of the warp's rows.
+  // What to add to offset() for vertical shift u and the warp's row r.
   SCENEOPS_INLINE static constexpr int step(int u, int r) { return (u * kRows + r) * kRunPixels; }
 
-  // Spreads visit(width, v, row, column) over the block's threads; each goes through u itself.
+  // Spreads visit(width, v, row, column) over the block's threads; each call loops over u itself.
   template <class Visit>
   __device__ __forceinline__ void for_each_access(const ShiftBlock& shifts, Visit visit) const {
     const int count =
@@ -73,5 +74,19 @@ __device__ __forceinline__ void with_shift_rows(const ShiftBlock& shifts, Run ru
   dispatch_bool(shifts.u_count == kMaxShiftRows,
                 [&](auto is_full) { run(is_full.value ? kMaxShiftRows : shifts.u_count); });
 }
+
+#if SCENEOPS_HAS_MMA
+
+// Rounds two values at once; `low` goes to the low half of the word.
+template <class T>
+__device__ __forceinline__ uint32_t round_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
+  } else {
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
+  }
+}
+
+#endif
 
 }  // namespace sceneops::correlation_ops

@@ -1,29 +1,29 @@
-// Any correlation, term by term. The inputs are channels-last, so however far apart the pixels are,
-// a team of lanes reads each one's channels from consecutive addresses.
+// Any correlation, term by term. The inputs are NHWC, so however far apart the pixels are, a
+// subwarp of up to 32 lanes reads each one's channels with coalesced loads.
 
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/vector.cuh"
-#include "ops/correlation/cuda/launchers.h"
+#include "ops/correlation/kernels.h"
 
 namespace sceneops::correlation_ops {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kPacksPerThread = 4;
+constexpr int kVectorsPerThread = 4;
 
-template <class Task>
-struct Job : Task {
-  int lanes;  // In a team: a power of two.
-  int64_t teams;
+template <class Base>
+struct SubwarpParams : Base {
+  int lanes;  // In a subwarp: a power of two.
+  int64_t subwarps;
 };
 
-// Calls visit(team, lane) from every thread of the block, also for teams past the last.
-template <class Task, class Visit>
-__device__ __forceinline__ void for_each_team(const Job<Task>& job, Visit visit) {
-  const int per_block = kThreads / job.lanes;
-  for (int64_t first = int64_t{blockIdx.x} * per_block; first < job.teams;
+// Calls visit(subwarp, lane) from every thread of the block, also for subwarps past the last.
+template <class Base, class Visit>
+__device__ __forceinline__ void for_each_subwarp(const SubwarpParams<Base>& params, Visit visit) {
+  const int per_block = kThreads / params.lanes;
+  for (int64_t first = int64_t{blockIdx.x} * per_block; first < params.subwarps;
        first += int64_t{gridDim.x} * per_block) {
-    visit(first + threadIdx.x / job.lanes, static_cast<int>(threadIdx.x % job.lanes));
+    visit(first + threadIdx.x / params.lanes, static_cast<int>(threadIdx.x % params.lanes));
   }
 }
 
@@ -47,16 +47,17 @@ __device__ __forceinline__ void for_each_tap(const Geometry& geometry, int u, in
   }
 }
 
-// A team computes one row of shifts at one output position.
+// A subwarp computes one row of shifts at one output position.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForward> job) {
-  const Geometry& geometry = job.geometry;
+__global__ void __launch_bounds__(kThreads)
+    direct_forward_kernel(const SubwarpParams<DirectForwardParams> params) {
+  const Geometry& geometry = params.geometry;
   const Stencil& stencil = geometry.stencil;
-  for_each_team(job, [&](int64_t team, int lane) {
-    const bool exists = team < job.teams;
-    const auto u = static_cast<int>(team % stencil.vertical.count);
-    const int64_t window = team / stencil.vertical.count % geometry.windows();
-    const int64_t image = team / stencil.vertical.count / geometry.windows();
+  for_each_subwarp(params, [&](int64_t subwarp, int lane) {
+    const bool exists = subwarp < params.subwarps;
+    const auto u = static_cast<int>(subwarp % stencil.vertical.count);
+    const int64_t window = subwarp / stencil.vertical.count % geometry.windows();
+    const int64_t image = subwarp / stencil.vertical.count / geometry.windows();
     const auto row = static_cast<int>(window / geometry.columns.count);
     const auto column = static_cast<int>(window % geometry.columns.count);
     const int64_t first_plane = (image * stencil.vertical.count + u) * stencil.horizontal.count;
@@ -64,9 +65,9 @@ __global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForwa
       T sum = 0;
       if (exists) {
         for_each_tap(geometry, u, v, row, column, [&](int y, int x, int other_y, int other_x) {
-          const T* first = job.input1.template at<T>(image, 0, y, x);
-          const T* second = job.input2.template at<T>(image, 0, other_y, other_x);
-          for (int c = lane * kWidth; c < stencil.channels; c += job.lanes * kWidth) {
+          const T* first = params.input1.template at<T>(image, 0, y, x);
+          const T* second = params.input2.template at<T>(image, 0, other_y, other_x);
+          for (int c = lane * kWidth; c < stencil.channels; c += params.lanes * kWidth) {
             const auto a = load_vector<kWidth>(first + c);
             const auto b = load_vector<kWidth>(second + c);
 #pragma unroll
@@ -74,11 +75,11 @@ __global__ void __launch_bounds__(kThreads) direct_forward(const Job<DirectForwa
           }
         });
       }
-      for (int distance = job.lanes / 2; distance > 0; distance /= 2) {
+      for (int distance = params.lanes / 2; distance > 0; distance /= 2) {
         sum += __shfl_xor_sync(kFullMask, sum, distance);
       }
       if (exists && lane == 0) {
-        static_cast<T*>(job.output)[(first_plane + v) * geometry.windows() + window] = sum;
+        static_cast<T*>(params.output)[(first_plane + v) * geometry.windows() + window] = sum;
       }
     }
   });
@@ -113,24 +114,26 @@ __device__ __forceinline__ void for_each_partner(const Geometry& geometry, const
   }
 }
 
-// A team computes all channels of one pixel of the gradient.
+// A subwarp computes all channels of one pixel of the gradient.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBackward> job) {
-  const Geometry& geometry = job.geometry;
+__global__ void __launch_bounds__(kThreads)
+    direct_backward_kernel(const SubwarpParams<DirectBackwardParams> params) {
+  const Geometry& geometry = params.geometry;
   const Stencil& stencil = geometry.stencil;
-  for_each_team(job, [&](int64_t team, int lane) {
-    if (team >= job.teams) return;
-    const auto x = static_cast<int>(team % stencil.width);
-    const auto y = static_cast<int>(team / stencil.width % stencil.height);
-    const int64_t image = team / stencil.width / stencil.height;
-    const T* grad = static_cast<const T*>(job.grad) + image * stencil.shifts() * geometry.windows();
-    const int stride = job.lanes * kWidth;
-    for (int first = lane * kWidth; first < stencil.channels; first += kPacksPerThread * stride) {
-      Vector<T, kWidth> sums[kPacksPerThread] = {};
-      for_each_partner(geometry, grad, job.side, y, x, [&](T weight, int other_y, int other_x) {
-        const T* other = job.other_input.template at<T>(image, first, other_y, other_x);
+  for_each_subwarp(params, [&](int64_t subwarp, int lane) {
+    if (subwarp >= params.subwarps) return;
+    const auto x = static_cast<int>(subwarp % stencil.width);
+    const auto y = static_cast<int>(subwarp / stencil.width % stencil.height);
+    const int64_t image = subwarp / stencil.width / stencil.height;
+    const T* grad =
+        static_cast<const T*>(params.grad) + image * stencil.shifts() * geometry.windows();
+    const int stride = params.lanes * kWidth;
+    for (int first = lane * kWidth; first < stencil.channels; first += kVectorsPerThread * stride) {
+      Vector<T, kWidth> sums[kVectorsPerThread] = {};
+      for_each_partner(geometry, grad, params.side, y, x, [&](T weight, int other_y, int other_x) {
+        const T* other = params.other_input.template at<T>(image, first, other_y, other_x);
 #pragma unroll
-        for (int k = 0; k < kPacksPerThread; ++k) {
+        for (int k = 0; k < kVectorsPerThread; ++k) {
           if (first + k * stride >= stencil.channels) break;
           const auto values = load_vector<kWidth>(other + k * stride);
 #pragma unroll
@@ -138,10 +141,10 @@ __global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBack
         }
       });
 #pragma unroll
-      for (int k = 0; k < kPacksPerThread; ++k) {
+      for (int k = 0; k < kVectorsPerThread; ++k) {
         const int channel = first + k * stride;
         if (channel < stencil.channels) {
-          store_vector(job.gradient.template at<T>(image, channel, y, x), sums[k]);
+          store_vector(params.gradient.template at<T>(image, channel, y, x), sums[k]);
         }
       }
     }
@@ -151,44 +154,45 @@ __global__ void __launch_bounds__(kThreads) direct_backward(const Job<DirectBack
 template <class T>
 constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
 
-template <class T, class Task>
-cudaError_t launch_teams(void (*packed)(Job<Task>), void (*plain)(Job<Task>), const Task& task,
-                         const Accessor& first, const Accessor& second, int64_t teams,
-                         const Gpu& gpu) {
-  const int channels = task.geometry.stencil.channels;
-  const auto has_packs = [&](const Accessor& maps) {
-    return access_width<T>(maps, &Accessor::channel_stride, channels, kFullWidth<T>) ==
+template <class T, class Base>
+void launch_subwarps(const Gpu& gpu, void (*vectorised)(SubwarpParams<Base>),
+                     void (*scalar)(SubwarpParams<Base>), const Base& params, const Accessor& first,
+                     const Accessor& second, int64_t subwarps) {
+  const int channels = params.geometry.stencil.channels;
+  const auto has_vectors = [&](const Accessor& tensor) {
+    return access_width<T>(tensor, &Accessor::channel_stride, channels, kFullWidth<T>) ==
            kFullWidth<T>;
   };
-  const bool use_packs = has_packs(first) && has_packs(second);
-  const int packs = use_packs ? channels / kFullWidth<T> : channels;
-  // Small teams share the index arithmetic best, but a small job needs the threads more.
+  const bool use_vectors = has_vectors(first) && has_vectors(second);
+  const int vectors = use_vectors ? channels / kFullWidth<T> : channels;
+  // Few lanes repeat the least index arithmetic, but a small call needs more to fill the GPU.
   const int64_t full_gpu = int64_t{gpu.multiprocessors} * 1024;
   int lanes = 1;
-  while (lanes < min(packs, kWarpSize) &&
-         (lanes * kPacksPerThread < packs || teams * lanes < full_gpu)) {
+  while (lanes < min(vectors, kWarpSize) &&
+         (lanes * kVectorsPerThread < vectors || subwarps * lanes < full_gpu)) {
     lanes *= 2;
   }
-  return launch(use_packs ? packed : plain, gpu, blocks_for(teams, kThreads / lanes), kThreads, 0,
-                Job<Task>{task, lanes, teams});
+  launch(use_vectors ? vectorised : scalar, gpu, blocks_for(subwarps, kThreads / lanes), kThreads,
+         0, SubwarpParams<Base>{params, lanes, subwarps});
 }
 
 }  // namespace
 
-cudaError_t launch_direct_forward(const DirectForward& task, const Gpu& gpu) {
-  const Stencil& stencil = task.geometry.stencil;
-  const int64_t teams = stencil.images * task.geometry.windows() * stencil.vertical.count;
-  return dispatch_opmath(task.dtype, [&]<class T>(T) {
-    return launch_teams<T>(direct_forward<T, kFullWidth<T>>, direct_forward<T, 1>, task,
-                           task.input1, task.input2, teams, gpu);
+void direct_forward(const Gpu& gpu, const DirectForwardParams& params) {
+  const Stencil& stencil = params.geometry.stencil;
+  const int64_t subwarps = stencil.images * params.geometry.windows() * stencil.vertical.count;
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    launch_subwarps<T>(gpu, direct_forward_kernel<T, kFullWidth<T>>, direct_forward_kernel<T, 1>,
+                       params, params.input1, params.input2, subwarps);
   });
 }
 
-cudaError_t launch_direct_backward(const DirectBackward& task, const Gpu& gpu) {
-  const Stencil& stencil = task.geometry.stencil;
-  return dispatch_opmath(task.dtype, [&]<class T>(T) {
-    return launch_teams<T>(direct_backward<T, kFullWidth<T>>, direct_backward<T, 1>, task,
-                           task.other_input, task.gradient, stencil.images * stencil.pixels(), gpu);
+void direct_backward(const Gpu& gpu, const DirectBackwardParams& params) {
+  const Stencil& stencil = params.geometry.stencil;
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    launch_subwarps<T>(gpu, direct_backward_kernel<T, kFullWidth<T>>, direct_backward_kernel<T, 1>,
+                       params, params.other_input, params.gradient,
+                       stencil.images * stencil.pixels());
   });
 }
 

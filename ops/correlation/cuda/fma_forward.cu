@@ -1,29 +1,27 @@
-// The forward stencil in float32 and float64.
+// The forward stencil in float32 and float64, by fused multiply-adds (FMA).
 //
 // A thread sums four pixels times a chunk of nine shifts in registers. Shared-memory bandwidth
-// would limit that loop, so neighbouring lanes take two neighbouring rows, the lower with the
-// vertical shift before the upper's. Both then read the same row of input2, which the hardware
-// serves in half the cycles. The lower row's thread for the first shift wraps around to the last.
+// would limit that loop, so a pair of lanes takes two neighbouring rows, the lower with a vertical
+// shift one less than the upper's. Both then read the same addresses of input2, which takes half
+// the cycles. The lower row's thread for the first shift wraps around to the last.
 
 #include "ops/correlation/cuda/forward.cuh"
-#include "ops/correlation/cuda/trade.cuh"
 
 namespace sceneops::correlation_ops {
 namespace {
 
-enum class StoreMode : uint8_t { kRuns, kOwnPixels, kTradedPixels };
+enum class StoreMode : uint8_t { kRuns, kScalar, kStaged };
 
 template <class T, class Source>
-struct Job {
-  ChannelStream<T, Source> stream;
+struct KernelParams {
+  ChannelPipeline<T, Source> pipeline;
   TileGrid grid;
   ShiftGrid shifts;
-  Finisher<T> finisher;
+  EpilogueOp<T> epilogue_op;
   Accessor output;
   int patch_width;
   StoreMode store_mode;
-  // The digits of a thread's index above its row in the pair, lowest first. What remains is its
-  // group.
+  // threadIdx.x / 2 is divided by these in turn. The last quotient is the thread's group.
   Divider runs;
   Divider row_pairs;
   Divider chunks;
@@ -38,33 +36,33 @@ using Sums = T[kSlots][kRunPixels];
 template <class T, class Source, int kSpacing>
 class Thread {
  public:
-  __device__ __forceinline__ Thread(const Job<T, Source>& job, const Tile& tile,
+  __device__ __forceinline__ Thread(const KernelParams<T, Source>& params, const Tile& tile,
                                     const ShiftBlock& shifts)
-      : job_(job), tile_(tile), shifts_(shifts) {
-    const int index = afresh(threadIdx.x);
+      : params_(params), tile_(tile), shifts_(shifts) {
+    const int index = opaque(threadIdx.x);
     const bool is_lower = (index & 1) != 0;
     group_ = index >> 1;
-    column_ = job.runs.divmod(group_) * kRunPixels;
-    row_ = job.row_pairs.divmod(group_) * 2 + is_lower;
-    chunk_ = job.chunks.divmod(group_);
-    u_ = job.shift_rows.divmod(group_);
-    if (is_lower) u_ = (u_ == 0 ? job.shift_rows.divisor() : u_) - 1;
+    column_ = params.runs.divmod(group_) * kRunPixels;
+    row_ = params.row_pairs.divmod(group_) * 2 + is_lower;
+    chunk_ = params.chunks.divmod(group_);
+    u_ = params.shift_rows.divmod(group_);
+    if (is_lower) u_ = (u_ == 0 ? params.shift_rows.divisor() : u_) - 1;
   }
 
   // Groups take the bundles of channels in turn. Channels past the last are zero.
   __device__ __forceinline__ void accumulate(Sums<T>& sums) const {
-    const auto& stream = job_.stream;
-    const BoxLayout& tile = stream.first.layout();
-    const BoxLayout& region = stream.second.layout();
+    const auto& pipeline = params_.pipeline;
+    const BoxLayout& tile = pipeline.first.layout();
+    const BoxLayout& region = pipeline.second.layout();
     const int first_channel = group_ * kBundleChannels;
-    const int channel_step = job_.groups * kBundleChannels;
+    const int channel_step = params_.groups * kBundleChannels;
     const bool has_work = has_output() && has_partner_row();
     const int own_offset = tile.offset(first_channel, row_, column_);
     const int window_offset =
-        stream.second_offset() + region.offset(first_channel, row_ + u_, window_column());
-    stream.run(tile_, shifts_, [&](int buffer, int count) {
-      const T* own = workspace<T>() + buffer + own_offset;
-      const T* window = workspace<T>() + buffer + window_offset;
+        pipeline.second_offset() + region.offset(first_channel, row_ + u_, window_column());
+    pipeline.run(tile_, shifts_, [&](int buffer, int count) {
+      const T* own = shared_data<T>() + buffer + own_offset;
+      const T* window = shared_data<T>() + buffer + window_offset;
 #pragma unroll 1
       for (int left = has_work ? count - first_channel : 0; left > 0; left -= channel_step) {
 #pragma unroll
@@ -79,8 +77,8 @@ class Thread {
   }
 
   __device__ __forceinline__ void store(const Sums<T>& sums) const {
-    if (job_.groups > 1) return add_groups_and_store(sums);
-    if (job_.store_mode == StoreMode::kTradedPixels) return trade_pixels_and_store(sums);
+    if (params_.groups > 1) return add_groups_and_store(sums);
+    if (params_.store_mode == StoreMode::kStaged) return store_staged(sums);
     finish(sums, 0);
   }
 
@@ -114,16 +112,17 @@ class Thread {
     return is_inside(tile_.row + row_ + shifts_.row_offset + u_, tile_.height);
   }
 
-  // Where a sum goes in its vector when groups exchange them. Vectors sit in aligned registers, so
-  // this also settles each sum's register bank: not that of the window value it is fed from, which
-  // would stall the multiply-add.
+  // A sum's position in the vector that its group writes to shared memory. Vectors sit in aligned
+  // registers, so this also picks the sum's register bank. It must differ from the bank of the
+  // window value that is added to it, or the FMA stalls.
   __device__ __forceinline__ static int exchange_lane(int slot, int x) {
     return x ^ (slot * kSpacing + 1) % 2;
   }
 
-  // Each group has summed its own channels. They meet in shared memory, in a fixed order.
+  // Each group has summed its own channels. The sums are added through shared memory, in a fixed
+  // order.
   __device__ __forceinline__ void add_groups_and_store(const Sums<T>& sums) const {
-    Run* const partial = workspace<Run>() + threadIdx.x;
+    Run* const partial = shared_data<Run>() + threadIdx.x;
     __syncthreads();
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
@@ -134,11 +133,11 @@ class Thread {
     }
     __syncthreads();
 #pragma unroll 1
-    for (int slot = group_; slot < kSlots; slot += job_.groups) {
-      const Run* term = partial + slot * blockDim.x - group_ * job_.group_threads;
+    for (int slot = group_; slot < kSlots; slot += params_.groups) {
+      const Run* term = partial + slot * blockDim.x - group_ * params_.group_threads;
       Run sum{};
 #pragma unroll 4
-      for (int group = 0; group < job_.groups; ++group, term += job_.group_threads) {
+      for (int group = 0; group < params_.groups; ++group, term += params_.group_threads) {
         const Run run = *term;
         zip([](T& total, T value) { total += value; }, sum.values, run.values);
       }
@@ -150,13 +149,13 @@ class Thread {
     }
   }
 
-  __device__ __forceinline__ void trade_pixels_and_store(const Sums<T>& sums) const {
+  __device__ __forceinline__ void store_staged(const Sums<T>& sums) const {
     Sums<T> values;
     final_values(sums, 0, values);
     const SlotRange slots = own_slots();
     const int pixels = has_output() ? tile_.width - tile_.column - column_ : 0;
-    trade_and_store(values, place_among_row_pairs(), {address(slots, 0), pixels, slots.mask()},
-                    tile_.view<T>(job_.output));
+    store_through_shared(values, place_among_row_pairs(), {address(slots, 0), pixels, slots.mask()},
+                         tile_.view<T>(params_.output));
   }
 
   __device__ __forceinline__ static Run run_of(const T (&values)[kRunPixels]) {
@@ -164,24 +163,24 @@ class Thread {
   }
 
   __device__ __forceinline__ SlotRange own_slots() const {
-    return job_.shifts.template slots<kSpacing>(shifts_, chunk_);
+    return params_.shifts.template slots<kSpacing>(shifts_, chunk_);
   }
 
   __device__ __forceinline__ T* address(const SlotRange& slots, int slot) const {
     const int64_t plane =
-        int64_t{shifts_.u_begin + u_} * job_.patch_width + (slots.first_shift + slot);
-    return tile_.view<T>(job_.output).at(plane, row_, column_);
+        int64_t{shifts_.u_begin + u_} * params_.patch_width + (slots.first_shift + slot);
+    return tile_.view<T>(params_.output).at(plane, row_, column_);
   }
 
   __device__ __forceinline__ int64_t plane_bytes() const {
-    return job_.output.channel_stride * int{sizeof(T)};
+    return params_.output.channel_stride * int{sizeof(T)};
   }
 
   template <int kCount>
   __device__ __forceinline__ void final_values(const T (&sums)[kCount][kRunPixels], int first_slot,
                                                T (&values)[kCount][kRunPixels]) const {
-    job_.finisher.divide(sums, values);
-    job_.finisher.activate(values);
+    params_.epilogue_op.divide(sums, values);
+    params_.epilogue_op.activate(values);
 
     // Masked last, because an infinite feature times the zero padding is NaN.
     const int partner =
@@ -206,7 +205,7 @@ class Thread {
     final_values(sums, first_slot, values);
     const SlotRange slots = own_slots();
     T* target = address(slots, first_slot);
-    if (job_.store_mode == StoreMode::kRuns) {
+    if (params_.store_mode == StoreMode::kRuns) {
       dispatch_bool(slots.has_all(), [&](auto has_all) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i, target = advanced(target, plane_bytes())) {
@@ -227,7 +226,7 @@ class Thread {
     }
   }
 
-  const Job<T, Source>& job_;
+  const KernelParams<T, Source>& params_;
   const Tile& tile_;
   const ShiftBlock& shifts_;
   int group_;
@@ -242,40 +241,42 @@ constexpr int kMaxThreads = FmaForward::max_threads(sizeof(T));
 
 template <class T, class Source, int kSpacing>
 __global__ void __launch_bounds__(kMaxThreads<T>, 1)
-    fma_forward(const SCENEOPS_GRID_CONSTANT Job<T, Source> job) {
-  const Tile tile = own_tile(job.grid);
-  if (tile.image >= job.grid.images()) return;
-  const ShiftBlock shifts = job.shifts.block(tile.part);
+    fma_forward_kernel(const SCENEOPS_GRID_CONSTANT KernelParams<T, Source> params) {
+  const Tile tile = own_tile(params.grid);
+  if (tile.image >= params.grid.images()) return;
+  const ShiftBlock shifts = params.shifts.block(tile.part);
   Sums<T> sums = {};
   // Built twice, so that its indices hold no registers during the loop.
-  Thread<T, Source, kSpacing>(job, tile, shifts).accumulate(sums);
-  Thread<T, Source, kSpacing>(job, tile, shifts).store(sums);
+  Thread<T, Source, kSpacing>(params, tile, shifts).accumulate(sums);
+  Thread<T, Source, kSpacing>(params, tile, shifts).store(sums);
 }
 
 template <class T, class Source>
 auto kernel_for(const Plan& plan) {
-  return plan.spacing == 1 ? fma_forward<T, Source, 1> : fma_forward<T, Source, 2>;
+  return plan.spacing == 1 ? fma_forward_kernel<T, Source, 1> : fma_forward_kernel<T, Source, 2>;
 }
 
 template <class T>
-cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& gpu) {
-  const Stencil& stencil = task.stencil;
+void launch_for(const Gpu& gpu, const StencilForwardParams& params) {
+  const Plan plan = FmaForward::plan(request_for(gpu, params));
+  const Stencil& stencil = params.stencil;
   const ShiftGrid shifts(stencil, plan, plan.spacing);
   const TileGrid grid(stencil, plan, shifts.blocks());
   const int threads = FmaForward::threads(plan);
-  const size_t exchange_bytes = trade_bytes(threads, kSlots, sizeof(T));  // Groups take no more.
-  const bool can_trade = kBarrierBytes + exchange_bytes <= static_cast<size_t>(gpu.shared_bytes);
-  const StoreMode store_mode = moves_runs<T>(task.output, stencil, grid) ? StoreMode::kRuns
-                               : can_trade                               ? StoreMode::kTradedPixels
-                                                                         : StoreMode::kOwnPixels;
-  const bool exchanges = plan.groups > 1 || store_mode == StoreMode::kTradedPixels;
+  // Groups add their sums through the same memory, and need no more of it.
+  const size_t exchange_bytes = staging_bytes(threads, kSlots, sizeof(T));
+  const bool can_stage = kBarrierBytes + exchange_bytes <= static_cast<size_t>(gpu.shared_bytes);
+  const StoreMode store_mode = moves_runs<T>(params.output, stencil, grid) ? StoreMode::kRuns
+                               : can_stage                                 ? StoreMode::kStaged
+                                                                           : StoreMode::kScalar;
+  const bool exchanges = plan.groups > 1 || store_mode == StoreMode::kStaged;
   const auto launch_with = [&]<class Source>(const Source& first, const Source& second) {
-    const Job<T, Source> job{
-        .stream = {first, second, plan.buffers, stencil.channels},
+    const KernelParams<T, Source> kernel_params{
+        .pipeline = {first, second, plan.stages, stencil.channels},
         .grid = grid,
         .shifts = shifts,
-        .finisher = Finisher<T>(task.epilogue),
-        .output = task.output,
+        .epilogue_op = EpilogueOp<T>(params.epilogue),
+        .output = params.output,
         .patch_width = stencil.horizontal.count,
         .store_mode = store_mode,
         .runs = Divider(plan.tile_width / kRunPixels),
@@ -285,8 +286,9 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
         .groups = plan.groups,
         .group_threads = threads / plan.groups,
     };
-    return launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
-                        max(job.stream.shared_bytes(), exchanges ? exchange_bytes : 0), job);
+    launch_tiles(kernel_for<T, Source>(plan), gpu, threads,
+                 max(kernel_params.pipeline.shared_bytes(), exchanges ? exchange_bytes : 0),
+                 kernel_params);
   };
 
   const BoxSizes tile = tile_sizes(plan);
@@ -294,22 +296,23 @@ cudaError_t launch_for(const StencilForward& task, const Plan& plan, const Gpu& 
   const int tile_pitch = FmaForward::tile_pitch(plan);
   const int region_pitch = FmaForward::region_pitch(plan);
   if constexpr (std::is_same_v<T, float>) {
-    if (compiled_architecture(kernel_for<T, BulkBox>(plan)) >= kBulkArchitecture) {
-      const BulkBox first(task.input1, stencil, grid, tile, tile_pitch);
-      const BulkBox second(task.input2, stencil, grid, region, region_pitch);
+    if (compiled_architecture(kernel_for<T, TmaBox>(plan)) >= tma::kArchitecture) {
+      const TmaBox first(params.input1, stencil, grid, tile, tile_pitch);
+      const TmaBox second(params.input2, stencil, grid, region, region_pitch);
       if (first.is_usable() && second.is_usable()) return launch_with(first, second);
     }
   }
   const auto box = [&](const Accessor& input, BoxSizes sizes, int pitch) {
     return Box<T>(input, stencil, grid, sizes, BoxLayout::padded_planes<T>(sizes, pitch), threads);
   };
-  return launch_with(box(task.input1, tile, tile_pitch), box(task.input2, region, region_pitch));
+  launch_with(box(params.input1, tile, tile_pitch), box(params.input2, region, region_pitch));
 }
 
 }  // namespace
 
-cudaError_t launch_fma_forward(const StencilForward& task, const Plan& plan, const Gpu& gpu) {
-  return dispatch_opmath(task.dtype, [&]<class T>(T) { return launch_for<T>(task, plan, gpu); });
+void stencil_forward(const Gpu& gpu, const StencilForwardParams& params) {
+  if (is_half(params.dtype)) return mma_forward(gpu, params);
+  dispatch_opmath(params.dtype, [&]<class T>(T) { launch_for<T>(gpu, params); });
 }
 
 }  // namespace sceneops::correlation_ops

@@ -1,6 +1,7 @@
-// Each planner starts from the shape that is fastest on large maps, cuts it smaller while the GPU
-// would be left idle, and last trims it to the shared memory at hand. The figures come from timing
-// all sensible plans on an H100, over PWC-Net's and FlowNetC's sizes and other patches.
+// Chooses the block shapes of the tiled kernels. Each planner starts from the shape that is fastest
+// on large images, cuts it smaller while the GPU would be left idle, and last trims it to the
+// shared memory at hand. The figures come from timing all sensible plans on an H100, over PWC-Net's
+// and FlowNetC's sizes and other patches.
 
 #include "ops/correlation/cuda/plan.h"
 
@@ -28,13 +29,13 @@ int conflict_free_pitch(int columns, const Plan& plan, int row_step) {
   return is_narrow ? round_up_to_odd(columns, plan.tile_width / row_step) : columns;
 }
 
-// A plan in the making.
+// A plan with its request, and the steps that all planners take.
 struct Draft : Plan {
   const PlanRequest& request;
   const Stencil& stencil = request.stencil;
   int slot_points = 1;
 
-  // The multiply-add kernels have a slot for every shift, and code for shifts 1 or 2 points apart.
+  // The FMA kernels have a slot for every shift, and code for shifts 1 or 2 points apart.
   // The tensor-core kernels have a slot for every point, and pay for those between shifts.
   explicit Draft(const PlanRequest& request) : request(request) {
     const bool is_mma = is_half(request.dtype);
@@ -50,7 +51,7 @@ struct Draft : Plan {
   int lattice_width() const { return ceil_div(stencil.width, stencil.horizontal.step / spacing); }
   int lattice_height() const { return ceil_div(stencil.height, stencil.vertical.step); }
 
-  // Not shared out evenly: tiles of the full width keep to whole cache lines and banks.
+  // Not divided evenly, since tiles of the full width stay aligned to cache lines and banks.
   void limit_width(int most, int multiple) {
     tile_width = std::min(most, round_up(lattice_width(), multiple));
   }
@@ -74,7 +75,7 @@ struct Draft : Plan {
   double forward_waves() const { return waves(shift_grid().blocks()); }
   double backward_waves() const { return waves(int64_t{request.sides} * channel_sets()); }
 
-  // The share of the tiles' points that lie on the map.
+  // The share of the tiles' points that lie in the image.
   double filling() const {
     const auto share = [](int size, int tile) { return 1.0 * size / round_up(size, tile); };
     return share(lattice_width(), tile_width) * share(lattice_height(), tile_height);
@@ -83,16 +84,16 @@ struct Draft : Plan {
   bool fits(int64_t bytes) const { return bytes + kSpareBytes <= request.shared_bytes; }
 };
 
-// Below this, a further cut of the blocks pays for the halo that it adds.
+// With fewer waves than this, smaller blocks are faster despite their larger halo.
 constexpr double kEnoughWaves = 0.6;
 
-// Of half values in shared memory, in the larger of the planar and channels-last layouts.
+// A box of half values in shared memory, in the larger of its NCHW and NHWC layouts.
 int64_t half_box_bytes(int points, int channels) {
   constexpr int kPadding = 8;
   return int64_t{2} * (points * channels + kPadding * std::max(points, 2 * channels));
 }
 
-// Of the shift planes; runs and planes each have a little padding.
+// The ShiftPlanes of band.cuh, whose runs and planes each have a little padding.
 int64_t shift_plane_bytes(const Draft& plan, int columns, int warp_rows) {
   const int runs = plan.tile_height / warp_rows * columns / kRunPixels;
   return int64_t{2} * plan.shift_grid().block_columns() *
@@ -126,7 +127,7 @@ Plan FmaForward::plan(const PlanRequest& request) {
                                  (is_double || (has_few_channels && !has_aligned_rows));
   plan.limit_width(request.is_channels_last || takes_small_tiles ? 16 : 32, kRunPixels);
   plan.limit_height((takes_small_tiles ? 64 : 128) / plan.tile_width / 2 * 2, 2);
-  // A wide patch on a small map: the chunks share more than the rows do.
+  // A wide patch on a small image: a block reuses more input across chunks than across rows.
   if (plan.shift_grid().chunks() > 1 && plan.forward_waves() < 4) {
     plan.limit_chunks(std::min(21 / plan.shift_rows, 9));
     plan.limit_height(2, 2);
@@ -143,23 +144,23 @@ Plan FmaForward::plan(const PlanRequest& request) {
     plan.groups = std::max(std::min(160 / threads(plan), stencil.channels / kBundleChannels), 1);
   }
 
-  // Short sets start the arithmetic sooner, but only the copy engine starts one at no cost.
-  const bool may_copy_in_bulk = !request.is_channels_last && !is_double && has_aligned_rows;
+  // With few channels in a stage the arithmetic starts sooner, but only TMA fills one cheaply.
+  const bool may_use_tma = !request.is_channels_last && !is_double && has_aligned_rows;
   int bundles = request.is_channels_last && plan.forward_waves() < 2 ? 4 : 2;
-  if (has_few_channels) bundles = may_copy_in_bulk ? 1 : 4;
+  if (has_few_channels) bundles = may_use_tma ? 1 : 4;
   plan.limit_channels(bundles * plan.groups * kBundleChannels, kBundleChannels);
   plan.groups = std::min(plan.groups, plan.channels / kBundleChannels);
-  plan.buffers = bundles == 1 ? 4 : plan.forward_waves() < 2 ? 3 : 2;
+  plan.stages = bundles == 1 ? 4 : plan.forward_waves() < 2 ? 3 : 2;
 
   const auto bytes = [&] {
     const int points =
         plan.tile_height * tile_pitch(plan) + plan.region_height() * region_pitch(plan);
     return int64_t{plan.element_bytes()} * (points + 16) * plan.channels *
-           std::min(plan.buffers, plan.channel_sets());
+           std::min(plan.stages, plan.channel_sets());
   };
   while (!plan.fits(bytes())) {
-    if (plan.buffers > 2) {
-      --plan.buffers;
+    if (plan.stages > 2) {
+      --plan.stages;
     } else if (plan.channels > kBundleChannels) {
       plan.channels -= kBundleChannels;
       plan.groups = std::min(plan.groups, plan.channels / kBundleChannels);
@@ -186,7 +187,7 @@ Plan FmaBackward::plan(const PlanRequest& request) {
   Draft plan(request);
   const Stencil& stencil = request.stencil;
   plan.limit_chunks(kMaxShiftRows / plan.shift_rows);
-  // Height only pays where the patch has rows to share.
+  // A tall tile pays only if the patch has several rows, so that its rows reuse the same input.
   plan.limit_width(plan.shift_rows == 1 ? 128 : plan.shift_rows <= 3 ? 64 : 32, kRunPixels);
   plan.limit_height(std::min(512 / plan.tile_width, 16), /*multiple=*/plan.tile_width > 64 ? 2 : 4);
   const bool takes_two_bundles = plan.element_bytes() == 4 && stencil.channels > kBundleChannels;
@@ -238,7 +239,7 @@ Plan MmaForward::plan(const PlanRequest& request) {
   const auto bytes = [&] {
     return (half_box_bytes(plan.tile_points(), plan.channels) +
             half_box_bytes(plan.region_height() * plan.region_width(1), plan.channels)) *
-           std::min(plan.buffers, plan.channel_sets());
+           std::min(plan.stages, plan.channel_sets());
   };
   while (!plan.fits(bytes())) plan.limit_channels(plan.channels - kMmaChannels, kMmaChannels);
   return plan;
@@ -253,7 +254,7 @@ Plan MmaBackward::plan(const PlanRequest& request) {
   Draft plan(request);
   const Stencil& stencil = request.stencil;
   plan.limit_chunks(6);
-  // More channels share the weights, and more rows the halo. With several chunks, width shares
+  // More channels reuse the weights, and more rows the halo. With several chunks, more width reuses
   // both.
   plan.limit_width(plan.chunks > 2 ? 64 : 32, kBandPixels);
   plan.limit_height(stencil.channels > kWarpChannels || plan.chunks > 2 ? 4 : 8, kWarpRows);

@@ -1,13 +1,14 @@
-// What all four tiled kernels share: their launch, and the arithmetic after the sums.
+// What all four tiled kernels share: their launch, and the layout of their shared memory.
 
 #pragma once
 
-#include <cmath>
 #include <limits>
 #include <type_traits>
 
 #include "ops/common/cuda/launch.cuh"
-#include "ops/correlation/cuda/bulk_instructions.cuh"
+#include "ops/common/cuda/tma.cuh"
+#include "ops/common/cuda/vector.cuh"
+#include "ops/correlation/cuda/plan.h"
 #include "ops/correlation/cuda/tiling.h"
 
 namespace sceneops::correlation_ops {
@@ -15,32 +16,39 @@ namespace sceneops::correlation_ops {
 // The slots of a chunk, counting the one it shares with the next.
 constexpr int kSlots = kChunkSlots + 1;
 
-// Shared memory holds a few barriers, and then the kernel's workspace.
+// Dynamic shared memory holds an mbarrier for each stage, and then the kernel's data.
 constexpr int kBarrierBytes = 128;
 
-__device__ __forceinline__ CopyBarrier& copy_barrier(int index) {
-  return dynamic_shared<CopyBarrier>()[index];
+__device__ __forceinline__ tma::Mbarrier& stage_barrier(int index) {
+  return dynamic_shared<tma::Mbarrier>()[index];
 }
 
 template <class T>
-__device__ __forceinline__ T* workspace() {
+__device__ __forceinline__ T* shared_data() {
   return dynamic_shared<T>() + kBarrierBytes / sizeof(T);
 }
 
-template <class Job>
-cudaError_t launch_tiles(void (*kernel)(Job), const Gpu& gpu, int threads, size_t workspace_bytes,
-                         const Job& job) {
-  const int64_t blocks = job.grid.blocks_per_image();
-  if (blocks >= std::numeric_limits<int>::max()) return cudaErrorInvalidConfiguration;
-  const int images = job.grid.images();
+template <class Params>
+void launch_tiles(void (*kernel)(Params), const Gpu& gpu, int threads, size_t data_bytes,
+                  const Params& params) {
+  const int64_t blocks = params.grid.blocks_per_image();
+  if (blocks >= std::numeric_limits<int>::max()) check(cudaErrorInvalidConfiguration);
+  const int images = params.grid.images();
   const dim3 grid(blocks, min(images, TileGrid::kImagesPerLayer),
                   ceil_div(images, TileGrid::kImagesPerLayer));
-  return launch(kernel, gpu, grid, threads, kBarrierBytes + static_cast<int>(workspace_bytes), job);
+  launch(kernel, gpu, grid, threads, kBarrierBytes + static_cast<int>(data_bytes), params);
 }
 
-// The last layer of the grid may have blocks past the last image.
+// The grid's last z may have blocks past the last image.
 __device__ __forceinline__ Tile own_tile(const TileGrid& grid) {
   return grid.tile(blockIdx.x, blockIdx.y + blockIdx.z * TileGrid::kImagesPerLayer);
+}
+
+// Hides a value from the optimiser. What depends on it is then computed again here, rather than
+// held in registers, or spilled, across a loop that needs them all.
+__device__ __forceinline__ int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 // Calls visit(elements...) at each position of register arrays of one shape, of any rank.
@@ -55,51 +63,62 @@ __device__ __forceinline__ void zip(Visit visit, Array& array, Others&... others
   }
 }
 
+// A box is the part of a tensor that a block holds in shared memory.
+struct BoxSizes {
+  int channels;
+  int rows;
+  int columns;
+};
+
+inline BoxSizes tile_sizes(const Plan& plan) {
+  return {plan.channels, plan.tile_height, plan.tile_width};
+}
+
+// The part of the other input that a tile reaches under one shift block.
+inline BoxSizes region_sizes(const Plan& plan, int slot_points) {
+  return {plan.channels, plan.region_height(), plan.region_width(slot_points)};
+}
+
+// Eight 16-byte accesses fill the banks once.
 template <class T>
-class Finisher {
- public:
-  explicit Finisher(const Epilogue& epilogue)
-      : divisor_(static_cast<T>(epilogue.divisor)),
-        reciprocal_(1 / divisor_),
-        slope_(static_cast<T>(epilogue.negative_slope)) {
-    int exponent = 0;
-    is_reciprocal_exact_ = std::frexp(divisor_, &exponent) == T{0.5};
+constexpr int kBankElements = kMaxAccessBytes / sizeof(T);
+
+struct BoxLayout {
+  int channel_stride;
+  int row_stride;
+  int column_stride;
+  int elements;
+
+  static BoxLayout packed_planes(BoxSizes sizes, int pitch) {
+    return {sizes.rows * pitch, pitch, 1, sizes.channels * sizes.rows * pitch};
   }
 
-  // These work on register arrays of any rank, so that the options are tested once for all values.
-  //
-  // Quotients always go to new registers. Sums that were stored as they stand would have to sit in
-  // aligned groups like the loaded operands, and so in the same register banks, which slows every
-  // second multiply-add.
-  template <class Array>
-  __device__ __forceinline__ void divide(const Array& sums, Array& quotients) const {
-    if (is_reciprocal_exact_) {
-      zip([&](T& quotient, T sum) { quotient = sum * reciprocal_; }, quotients, sums);
-      return;
-    }
-    // One correction makes the product with the reciprocal the correctly rounded quotient.
-    zip(
-        [&](T& quotient, T sum) {
-          const T guess = sum * reciprocal_;
-          quotient = isfinite(guess) ? fma(fma(-guess, divisor_, sum), reciprocal_, guess) : guess;
-        },
-        quotients, sums);
+  // Padded so that eight neighbouring channels fall on different banks.
+  template <class T>
+  static BoxLayout padded_planes(BoxSizes sizes, int pitch) {
+    const int plane = round_up_to_odd(sizes.rows * pitch, kBankElements<T>);
+    return {plane, pitch, 1, sizes.channels * plane};
   }
 
-  template <class Array>
-  __device__ __forceinline__ void activate(Array& values) const {
-    if (slope_ != 1) zip([&](T& value) { value = leak(value, value); }, values);
+  // The tensor's own order, NCHW or NHWC, since ldmatrix can transpose as it loads.
+  template <class T>
+  static BoxLayout like(const Accessor& tensor, const Stencil& stencil, BoxSizes sizes) {
+    if (!is_channels_last(tensor, stencil)) return padded_planes<T>(sizes, sizes.columns);
+    const int pixel = round_up_to_odd(sizes.channels, kBankElements<T>);
+    return {1, sizes.columns * pixel, pixel, sizes.rows * sizes.columns * pixel};
   }
 
-  __device__ __forceinline__ T leak(T value, T sign) const {
-    return sign > 0 ? value : value * slope_;
+  SCENEOPS_INLINE bool is_nchw() const { return column_stride == 1; }
+
+  SCENEOPS_INLINE int offset(int channel, int row, int column) const {
+    return channel * channel_stride + row * row_stride + column * column_stride;
   }
 
- private:
-  T divisor_;
-  T reciprocal_;
-  T slope_;
-  bool is_reciprocal_exact_;
+  // The offset that this lane gives ldmatrix, if its 8x8 matrix starts at this place.
+  __device__ __forceinline__ int lane_offset(int channel, int row, int column) const {
+    const int line = threadIdx.x % 8;
+    return is_nchw() ? offset(channel + line, row, column) : offset(channel, row, column + line);
+  }
 };
 
 }  // namespace sceneops::correlation_ops

@@ -2,7 +2,9 @@
 //
 // Dilation is removed first. Pixels a whole number of steps apart form a lattice, and a dilated
 // stencil only ever pairs pixels of one lattice. A tile is a rectangle of one lattice; on it,
-// vertical shifts are 1 apart and horizontal shifts are `spacing` apart.
+// vertical shifts are 1 apart and horizontal shifts are `spacing` apart. A shift block is a
+// rectangle of the patch, and a region is the part of the other input that a tile reaches under one
+// shift block.
 
 #pragma once
 
@@ -30,7 +32,7 @@ struct LatticeView {
   }
 };
 
-// A block's place. Rows and columns count lattice points.
+// A block's tile. Rows and columns count lattice points.
 struct Tile {
   int image;
   int y;  // The pixel of the tile's first point.
@@ -45,12 +47,12 @@ struct Tile {
 
   // The view from a point near the tile's first; it need not be inside the image.
   template <class T>
-  SCENEOPS_INLINE LatticeView<T> view(const Accessor& maps, int row_offset = 0,
+  SCENEOPS_INLINE LatticeView<T> view(const Accessor& tensor, int row_offset = 0,
                                       int column_offset = 0) const {
-    return {maps.at<T>(static_cast<uint32_t>(image), 0, y + row_offset * step_y,
-                       x + column_offset * step_x),
-            maps.channel_stride, maps.row_stride * static_cast<uint32_t>(step_y),
-            maps.column_stride * static_cast<uint32_t>(step_x)};
+    return {tensor.at<T>(static_cast<uint32_t>(image), 0, y + row_offset * step_y,
+                         x + column_offset * step_x),
+            tensor.channel_stride, tensor.row_stride * static_cast<uint32_t>(step_y),
+            tensor.column_stride * static_cast<uint32_t>(step_x)};
   }
 };
 
@@ -78,7 +80,7 @@ class TileGrid {
            step_y_.divisor();
   }
 
-  // Blocks that read the same memory are neighbours in this order, and so meet in the L2 cache.
+  // Blocks that read the same memory are neighbours in this order, for hits in the L2 cache.
   SCENEOPS_INLINE Tile tile(int block, int image) const {
     Tile tile{};
     tile.image = image;
@@ -109,7 +111,7 @@ class TileGrid {
   Divider tiles_y_;
 };
 
-// The shifts that a block works on at one time: vertical ones u_begin.. and horizontal ones
+// The shifts that a block works on at once: vertical ones u_begin.. and horizontal ones
 // v_begin..v_end. They read a region that starts at (row_offset, column_offset) from the tile.
 struct ShiftBlock {
   int u_begin;
@@ -140,8 +142,7 @@ struct SlotRange {
 class ShiftGrid {
  public:
   // `slot_points` is the distance between slots. A mirrored grid runs over the negated shifts,
-  // which lead from input2 back to input1: its shift (u, v) is the last but u and last but v of the
-  // patch.
+  // which lead from input2 back to input1: its (u, v) counts from the patch's last shift.
   ShiftGrid(const Stencil& stencil, const Plan& plan, int slot_points, bool mirrored = false)
       : rows_(stencil.vertical.count),
         columns_(stencil.horizontal.count),
@@ -201,7 +202,7 @@ class ShiftGrid {
     return {first_shift, max(-first_shift, 0), end};
   }
 
-  // The chunks of a block that come before the end of the patch.
+  // Whether this chunk of a block starts before the end of the patch.
   SCENEOPS_INLINE bool has_chunk(const ShiftBlock& block, int chunk) const {
     return block.column_offset - origin_ + chunk * chunk_points_ < points_;
   }
@@ -218,8 +219,8 @@ class ShiftGrid {
   int chunk_points_;
   int lowest_row_;
   int origin_;  // The first slot, in points from the tile.
-  int lead_;    // From there to the first shift,
-  int points_;  // and to the last slot.
+  int lead_;    // From the first slot to the first shift.
+  int points_;  // From the first slot to the last.
   Divider spacing_;
   Divider column_blocks_;
 };

@@ -41,7 +41,7 @@ void expect_shape(const Plan& plan, const PlanRequest& request, int width_unit, 
   EXPECT_TRUE(plan.tile_height > 0 && plan.tile_height % height_unit == 0);
   EXPECT_TRUE(plan.channels > 0 && plan.channels % channel_unit == 0);
   EXPECT_TRUE(plan.shift_rows > 0 && plan.shift_rows <= kMaxShiftRows);
-  EXPECT_TRUE(plan.chunks > 0 && plan.groups > 0 && plan.buffers >= 2);
+  EXPECT_TRUE(plan.chunks > 0 && plan.groups > 0 && plan.stages >= 2);
 }
 
 TEST(Plans, StayWithinWhatTheMultiplyAddKernelsWereCompiledFor) {
@@ -60,7 +60,7 @@ TEST(Plans, StayWithinWhatTheMultiplyAddKernelsWereCompiledFor) {
     EXPECT_LE(thread_channels * bytes, 64);
     EXPECT_LE(FmaBackward::threads(backward), FmaBackward::max_threads(bytes, thread_channels));
     // Unlike the forward kernel, it has no other way to write rows that are not aligned.
-    EXPECT_LE(trade_bytes(FmaBackward::threads(backward), thread_channels, bytes),
+    EXPECT_LE(staging_bytes(FmaBackward::threads(backward), thread_channels, bytes),
               static_cast<size_t>(request.shared_bytes));
   }
 }

@@ -1,6 +1,7 @@
 #include <array>
 
-#include "ops/correlation/cuda/launchers.h"
+#include "ops/correlation/cuda/plan.h"
+#include "ops/correlation/kernels.h"
 #include "test/cpp/launch/launches.h"
 
 namespace sceneops {
@@ -15,32 +16,22 @@ TEST_P(Launches, TiledCorrelation) {
     stencil.horizontal = {coin() ? stencil.vertical.count : up_to(200),
                           std::min(up_to(8), stencil.width)};
     Dtype dtype = any_dtype();
-    if (is_half(dtype) && !has_mma_kernels()) dtype = Dtype::kFloat32;
+    if (is_half(dtype) && !has_mma_kernels(gpu_)) dtype = Dtype::kFloat32;
     const auto features = [&] { return accessor(stencil.channels, stencil.height, stencil.width); };
     const Accessor planes = accessor(stencil.shifts(), stencil.height, stencil.width, false);
     const Accessor first = features();
     const Accessor second = coin() ? first : features();
-    PlanRequest request{
-        stencil,          dtype, is_channels_last(second, stencil), 1, gpu_.multiprocessors,
-        gpu_.shared_bytes};
 
-    const StencilForward forward{dtype, stencil, {}, first, second, planes};
-    EXPECT_EQ(is_half(dtype) ? launch_mma_forward(forward, MmaForward::plan(request), gpu_)
-                             : launch_fma_forward(forward, FmaForward::plan(request), gpu_),
-              cudaSuccess);
-
+    stencil_forward(gpu_, {dtype, stencil, {}, first, second, planes});
     EXPECT_LE(fake::launches().back().threads,
               is_half(dtype) ? MmaForward::kMaxThreads
                              : FmaForward::max_threads(dtype == Dtype::kFloat64 ? 8 : 4));
 
-    StencilBackward backward{
+    StencilBackwardParams backward{
         dtype, stencil, {}, planes, {}, {first, second}, {features(), features()}};
     if (is_half(dtype) && coin()) backward.signs = planes;
     if (coin()) backward.gradients[coin() ? 0 : 1] = {};
-    request.sides = backward.sides();
-    EXPECT_EQ(is_half(dtype) ? launch_mma_backward(backward, MmaBackward::plan(request), gpu_)
-                             : launch_fma_backward(backward, FmaBackward::plan(request), gpu_),
-              cudaSuccess);
+    stencil_backward(gpu_, backward);
   }
   // Or the cases would not have come near the limit.
   EXPECT_GT(most_shared_bytes(), std::min(gpu_.shared_bytes, 99 * 1024) * size_t{9} / 10);
@@ -52,7 +43,7 @@ TEST_P(Launches, DirectCorrelationAndWarp) {
     const Dtype dtype = any_dtype();
     const NchwSizes sizes{up_to(64), up_to(600), up_to(500), up_to(500)};
     const auto [channels, height, width] = std::array{sizes.channels, sizes.height, sizes.width};
-    const Accessor packed{address(), channels * height * width, 1, width * channels, channels};
+    const Accessor nhwc{address(), channels * height * width, 1, width * channels, channels};
     Geometry geometry{{sizes.images,
                        static_cast<int>(channels),
                        static_cast<int>(height),
@@ -63,16 +54,17 @@ TEST_P(Launches, DirectCorrelationAndWarp) {
                       {}};
     geometry.rows.count = geometry.stencil.height;
     geometry.columns.count = geometry.stencil.width;
-    EXPECT_EQ(launch_direct_forward({dtype, geometry, packed, packed, address()}, gpu_),
-              cudaSuccess);
-    EXPECT_EQ(launch_direct_backward({dtype, geometry, 0, address(), packed, packed}, gpu_),
-              cudaSuccess);
+    direct_forward(gpu_, {dtype, geometry, nhwc, nhwc, address()});
+    direct_backward(gpu_, {dtype, geometry, 0, address(), nhwc, nhwc});
+    sum_windows(gpu_, {dtype, geometry, address(), address()});
+    spread_windows(gpu_, {dtype, geometry, address(), address()});
 
     const Accessor input = accessor(channels, height, width);
-    const WarpTask task{dtype, dtype, sizes, {}, input, accessor(2, height, width)};
-    EXPECT_EQ(launch_warp_forward(task, input, gpu_), cudaSuccess);
-    EXPECT_EQ(launch_warp_backward(task, input, input, task.flow, gpu_), cudaSuccess);
+    const Accessor flow = accessor(2, height, width);
+    warp_forward(gpu_, {dtype, dtype, sizes, {}, input, flow, input});
+    warp_backward(gpu_, {dtype, dtype, sizes, {}, input, flow, input, input, flow});
   }
+  EXPECT_EQ(fake::launches().size(), size_t{6} * kRounds);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
-// Away from the border a sample has all four corners, and is computed in vectors: of channels in a
-// channels-last image, and of the corners themselves in a planar one.
+// The vector loops of the CPU warp. Away from the border a sample has all four corners, and is
+// computed in vectors: of channels in an NHWC image, and of the corners themselves in an NCHW one.
 
-#include "ops/correlation/cpu/warp_kernels.h"
+#include "ops/correlation/cpu/loops.h"
 
 #include "ops/common/cpu/simd.h"
 
@@ -13,7 +13,7 @@ using simd::Vector;
 
 constexpr int kAllCorners = 0b1111;
 
-// So many planes share a pixel's bookkeeping, and do not yet crowd a cache set.
+// Enough planes to share a pixel's index arithmetic, and too few to overflow a cache set.
 constexpr int kPlanesAtOnce = 4;
 
 template <class T>
@@ -25,13 +25,13 @@ struct Corners {
               (row.width + 1) * row.column_stride} {}
 };
 
-// Each operation handles one pixel: `element` for one channel and the corners that count,
+// Each operation handles one pixel: `element` for one channel and the corners inside the image,
 // `channels` for a vector of channels, and `planes` for kPlanesAtOnce planes. `own` and `corner`
-// are offsets.
+// are the offsets of the pixel and of its first corner.
 template <class T, class Operation>
 void for_each_pixel(const WarpRow<T>& row, Operation operation) {
-  const bool is_planar = row.channel_stride != 1;
-  const int64_t group = is_planar ? kPlanesAtOnce : row.end_channel - row.first_channel;
+  const bool is_nchw = row.channel_stride != 1;
+  const int64_t group = is_nchw ? kPlanesAtOnce : row.end_channel - row.first_channel;
   for (int64_t first = row.first_channel; first < row.end_channel; first += group) {
     const int64_t count = min(group, row.end_channel - first);
     const int64_t start = first * row.channel_stride;
@@ -40,10 +40,10 @@ void for_each_pixel(const WarpRow<T>& row, Operation operation) {
       const int64_t own = start + x * row.column_stride;
       const int64_t corner = start + taps.offset;
       int64_t done = 0;
-      if (taps.corners == kAllCorners && !is_planar && count >= kLanes<T>) {
+      if (taps.corners == kAllCorners && !is_nchw && count >= kLanes<T>) {
         done = count / kLanes<T> * kLanes<T>;
         operation.channels(x, taps.weights, own, corner, done);
-      } else if (taps.corners == kAllCorners && is_planar && count == kPlanesAtOnce) {
+      } else if (taps.corners == kAllCorners && is_nchw && count == kPlanesAtOnce) {
         operation.planes(x, taps.weights, own, corner, row.channel_stride);
         continue;
       }
@@ -115,7 +115,7 @@ struct Scattering : Corners<T> {
     }
   }
 
-  // Single values: the next pixel's pair would straddle this one's, and wait for its store.
+  // Scalar, since the next pixel's load of a pair would overlap this one's store, and stall.
   void planes(int64_t /*x*/, CornerValues<T> weights, int64_t own, int64_t corner,
               int64_t stride) const {
     for (int c = 0; c < kPlanesAtOnce; ++c) {
@@ -182,11 +182,11 @@ void add_corner_products(const WarpRow<T>& samples, const T* row, const T* image
 }  // namespace
 
 template <SimdLevel kLevel, class T>
-WarpKernels<T> warp_kernels_for() {
+WarpLoops<T> warp_loops_for() {
   return {sample_row<T>, scatter_row<T>, add_corner_products<T>};
 }
 
-template WarpKernels<float> warp_kernels_for<simd::kLevel, float>();
-template WarpKernels<double> warp_kernels_for<simd::kLevel, double>();
+template WarpLoops<float> warp_loops_for<simd::kLevel, float>();
+template WarpLoops<double> warp_loops_for<simd::kLevel, double>();
 
 }  // namespace sceneops::correlation_ops

@@ -1,4 +1,7 @@
-#include "ops/correlation/cpu/correlation_kernels.h"
+// The vector loops of the CPU correlation. Their vectors run along a row, with several shifts
+// (forward) or channels (backward) summed in registers at once.
+
+#include "ops/correlation/cpu/loops.h"
 
 #include "ops/common/cpu/simd.h"
 
@@ -8,7 +11,7 @@ namespace {
 using simd::kLanes;
 using simd::Vector;
 
-// As many sums as hide the latency of two multiply-add units and still fit sixteen registers.
+// Enough sums to hide the latency of two FMA units, and few enough for sixteen registers.
 constexpr int kMaxShiftsAtOnce = 9;
 
 // Adds features times `second` at each shift. kIsDense says that the step is 1.
@@ -16,7 +19,8 @@ template <class T, int kShifts, bool kIsDense>
 SCENEOPS_INLINE void add_products(Vector<T> (&sums)[kShifts], Vector<T> features, const T* second,
                                   int64_t step) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  // Unaligned loads are the limit here, and two that are four apart hold the three between them.
+  // Unaligned loads are the limit here, so only every fourth shift is loaded. The three between two
+  // loads are shuffled out of them.
   if constexpr (kIsDense && sizeof(T) == sizeof(float) && kShifts % 4 == 1) {
     auto low = reinterpret_cast<__m256i>(simd::load(second));
 #pragma GCC unroll 4
@@ -118,11 +122,11 @@ void add_scaled(T* __restrict sums, T weight, const T* __restrict values, int64_
 }  // namespace
 
 template <SimdLevel kLevel, class T>
-CorrelationKernels<T> correlation_kernels_for() {
+CorrelationLoops<T> correlation_loops_for() {
   return {correlate_row<T>, blend_row<T>, dot<T>, add_scaled<T>};
 }
 
-template CorrelationKernels<float> correlation_kernels_for<simd::kLevel, float>();
-template CorrelationKernels<double> correlation_kernels_for<simd::kLevel, double>();
+template CorrelationLoops<float> correlation_loops_for<simd::kLevel, float>();
+template CorrelationLoops<double> correlation_loops_for<simd::kLevel, double>();
 
 }  // namespace sceneops::correlation_ops
