@@ -6,9 +6,9 @@
 #pragma once
 
 #include <cuda.h>
+#include <cuda_runtime.h>
 
 #include <cstdint>
-#include <cuda/ptx>
 
 #include "ops/common/cuda/driver.h"
 
@@ -47,30 +47,43 @@ bool encode_tensor_map(CUtensorMap& map, CUtensorMapDataType type, void* data,
 }
 
 // An mbarrier in shared memory. A phase ends when one thread has arrived, and its bytes have too.
+// cuda::ptx has these instructions, but with its forms nvcc 13.0 assigns other registers throughout
+// kernels that are tuned against register bank conflicts.
 class Mbarrier {
  public:
   // By one thread. Others may wait on it only after a __syncthreads().
   __device__ __forceinline__ void init() {
 #if __CUDA_ARCH__ >= 900
-    cuda::ptx::mbarrier_init(&state_, 1);
-    cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address()) : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
   }
 
   // By the thread that then starts this phase's loads.
   __device__ __forceinline__ void arrive_expect_tx([[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-    cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
-                                         cuda::ptx::space_shared, &state_, bytes);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
 #endif
   }
 
   // Phases count from zero.
   __device__ __forceinline__ void wait([[maybe_unused]] int phase) {
 #if __CUDA_ARCH__ >= 900
-    while (!cuda::ptx::mbarrier_try_wait_parity(&state_, phase & 1)) {
+    for (uint32_t is_complete = 0; is_complete == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+          "  selp.u32 %0, 1, 0, p; }"
+          : "=r"(is_complete)
+          : "r"(address()), "r"(phase & 1)
+          : "memory");
     }
 #endif
+  }
+
+  __device__ __forceinline__ uint32_t address() const {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(&state_));
   }
 
  private:
@@ -88,8 +101,7 @@ __device__ __forceinline__ void load_4d([[maybe_unused]] void* shared,
                ".global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
                :
                : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))), "l"(&map),
-                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-                 "r"(static_cast<uint32_t>(__cvta_generic_to_shared(&barrier)))
+                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier.address())
                : "memory");
 #endif
 }
