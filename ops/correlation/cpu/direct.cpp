@@ -141,13 +141,16 @@ class RowTerms {
   }
 
   void add_tap_products(int windows, const T* first, const T* second, T* __restrict sums) const {
+    if (!is_channels_last()) return add_all_planes(windows, first, second, sums);
     const auto [first_step, second_step] = window_steps();
-    if (is_channels_last()) {
-      for (int w = 0; w < windows; ++w) {
-        sums[w] += loops_.dot(first + w * first_step, second + w * second_step, channels_);
-      }
-      return;
+    for (int w = 0; w < windows; ++w) {
+      sums[w] += loops_.dot(first + w * first_step, second + w * second_step, channels_);
     }
+  }
+
+  // Not inlined: among the loops of its callers, the strides would not stay in registers.
+  [[gnu::noinline]] void add_all_planes(int windows, const T* first, const T* second,
+                                        T* __restrict sums) const {
     constexpr int kAtOnce = 4;
     int c = 0;
     for (; c + kAtOnce <= channels_; c += kAtOnce)
