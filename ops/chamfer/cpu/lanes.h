@@ -1,17 +1,13 @@
-// The arithmetic of ops/chamfer/distance.h in each lane, for files compiled for each vector width.
+// The distance arithmetic of spatial/points.h in each lane of a SIMD vector.
 
 #pragma once
 
-#include "ops/chamfer/distance.h"
+#include "ops/chamfer/kernels.h"
 #include "ops/common/cpu/simd.h"
 
 namespace sceneops::chamfer_ops::cpu {
 
-using simd::kLanes;
-using simd::load;
-using simd::Vector;
-using simd::vmax;
-using simd::vmin;
+using namespace simd;
 
 template <class T>
 using Keys = Vector<Key<T>>;

@@ -1,25 +1,27 @@
-#include "ops/chamfer/cuda/launchers.h"
+// A thread takes one coordinate of one query, and adds to its neighbours' gradients atomically.
+
+#include "ops/chamfer/kernels.h"
 #include "ops/common/cuda/for_each.cuh"
 
-namespace sceneops::chamfer_ops::cuda {
+namespace sceneops::chamfer_ops {
 namespace {
 
-struct Spread {
-  GradientJob job;
+struct Backpropagate {
+  BackwardParams params;
   Divider cloud_size;
 
   __device__ __forceinline__ void operator()(int64_t query, int64_t axis) const {
-    job.spread<float>(cloud_size.divide(static_cast<int>(query)), query, axis,
-                      [](float* sum, float share) { atomicAdd(sum, share); });
+    params.backpropagate<float>(cloud_size.divide(static_cast<int>(query)), query, axis,
+                                [](float* sum, float term) { atomicAdd(sum, term); });
   }
 };
 
 }  // namespace
 
-cudaError_t launch_gradients(const Gpu& gpu, const GradientJob& job) {
-  const int size = job.problem.queries.size;
-  return for_each_in_rows(gpu, int64_t{job.problem.batch} * size, job.problem.dims,
-                          Spread{job, Divider(size)});
+void distance_backward(const Gpu& gpu, const BackwardParams& params) {
+  const int size = params.search.queries.size;
+  for_each_in_rows(gpu, int64_t{params.search.batch} * size, params.search.dims,
+                   Backpropagate{params, Divider(size)});
 }
 
-}  // namespace sceneops::chamfer_ops::cuda
+}  // namespace sceneops::chamfer_ops

@@ -1,17 +1,11 @@
-// The public C++ functions, as a program without Python uses them, and the curve.
+// The public C++ functions, as a program without Python uses them.
 
 #include "ops/chamfer/chamfer.h"
 
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
-#include <array>
-#include <cstdlib>
-#include <map>
-
-#include "ops/chamfer/curve.h"
-
-namespace sceneops::chamfer_ops {
+namespace sceneops {
 namespace {
 
 at::Tensor line(at::ArrayRef<float> positions) {
@@ -35,20 +29,5 @@ TEST(Knn, PadsPastTheLastPoint) {
   EXPECT_THROW(knn(line({0}), line({1}), -1), c10::ValueError);
 }
 
-TEST(HilbertIndex, StepsFromEachCellToANeighbour) {
-  constexpr int kSide = 8;
-  std::map<uint64_t, std::array<int, 3>> cells;
-  for (uint32_t i = 0; i < kSide * kSide * kSide; ++i) {
-    uint32_t cell[] = {i % kSide, i / kSide % kSide, i / kSide / kSide};
-    const std::array<int, 3> given{static_cast<int>(cell[0]), static_cast<int>(cell[1]),
-                                   static_cast<int>(cell[2])};
-    cells[hilbert_index(cell)] = given;
-  }
-  for (uint64_t index = 1; index < uint64_t{kSide} * kSide * kSide; ++index) {
-    const auto& [a, b] = std::pair(cells.at(index - 1), cells.at(index));
-    ASSERT_EQ(std::abs(a[0] - b[0]) + std::abs(a[1] - b[1]) + std::abs(a[2] - b[2]), 1);
-  }
-}
-
 }  // namespace
-}  // namespace sceneops::chamfer_ops
+}  // namespace sceneops

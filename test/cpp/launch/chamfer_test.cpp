@@ -1,4 +1,4 @@
-#include "ops/chamfer/cuda/launchers.h"
+#include "ops/chamfer/cuda/searches.h"
 #include "test/cpp/launch/launches.h"
 
 namespace sceneops {
@@ -7,20 +7,21 @@ namespace {
 TEST_P(Launches, Chamfer) {
   using namespace chamfer_ops;
   for (int round = 0; round < kRounds; ++round) {
-    Problem problem{};
-    problem.queries.size = up_to(1 << 20);
-    problem.targets.size = up_to(1 << 20);
-    problem.targets.distances = coin() ? address() : nullptr;
-    problem.batch = up_to(32);
-    problem.dims = 3;
-    problem.element_bytes = 4;
-    problem.norm = 2;
-    problem.k = 1;
-    Workspace memory = carver();
-    const cuda::Forests<float> forests(memory, problem, /*has_query_trees=*/true);
-    EXPECT_EQ(cuda::build_forests(gpu_, problem, forests, memory), cudaSuccess);
-    EXPECT_EQ(cuda::launch_nearest(gpu_, problem, forests, memory), cudaSuccess);
-    EXPECT_EQ(cuda::launch_tiled(gpu_, problem, memory), cudaSuccess);
+    SearchParams params{};
+    params.queries.size = up_to(1 << 20);
+    params.targets.size = up_to(1 << 20);
+    params.targets.distances = coin() ? address() : nullptr;
+    params.batch = up_to(32);
+    params.dims = 3;
+    params.element_bytes = 4;
+    params.norm = 2;
+    params.k = 1;
+    cuda::nearest_by_bvh(gpu_, params);
+    cuda::nearest_by_tiles(gpu_, params);
+    params.element_bytes = real_bytes();
+    params.k = up_to(100);
+    cuda::knn_by_bvh(gpu_, params);
+    cuda::knn_by_brute_force(gpu_, params);
   }
 }
 

@@ -1,19 +1,55 @@
-// Three ways to keep the best k neighbours of a vector of queries. Each has:
+// The k nearest neighbours so far. Heap keeps those of one query. The three Top classes keep those
+// of a SIMD vector of queries, and each has:
 //
-//   worst()            what a candidate must precede
-//   offer(keys, leaf)  takes the keys of a leaf's points
+//   worst()            the k-th best, which a candidate must beat
+//   offer(keys, leaf)  takes the distances to a leaf's points
 //   finish()           leaves (lanes, k) neighbours in `found`, nearest first
 
 #pragma once
 
-#include "ops/chamfer/cpu/heap.h"
 #include "ops/chamfer/cpu/lanes.h"
-#include "ops/chamfer/cpu/walk.h"
+#include "ops/chamfer/cpu/searches.h"
 
 // NOLINTNEXTLINE(modernize-concat-nested-namespaces): clang-format misreads the joined form.
 namespace sceneops::chamfer_ops::cpu {
 // Each vector width has classes of its own.
 inline namespace SCENEOPS_SIMD_LEVEL {
+
+// A max-heap. The standard one is not always inlined, and cannot replace its top in one pass.
+template <class T>
+class Heap {
+ public:
+  SCENEOPS_INLINE Heap(Neighbour<T>* entries, int size) : entries_(entries), size_(size) {}
+
+  SCENEOPS_INLINE const Neighbour<T>& worst() const { return entries_[0]; }
+
+  SCENEOPS_INLINE void clear() const {
+    for (int i = 0; i < size_; ++i) entries_[i] = Neighbour<T>::none();
+  }
+
+  SCENEOPS_INLINE void replace_worst(Neighbour<T> entry) const {
+    int hole = 0;
+    for (int child = 1; child < size_; child = 2 * hole + 1) {
+      child += child + 1 < size_ && entries_[child] < entries_[child + 1];
+      if (!(entry < entries_[child])) break;
+      entries_[hole] = entries_[child];
+      hole = child;
+    }
+    entries_[hole] = entry;
+  }
+
+  SCENEOPS_INLINE void sort() const {
+    for (int last = size_ - 1; last > 0; --last) {
+      const Neighbour<T> displaced = entries_[last];
+      entries_[last] = worst();
+      Heap(entries_, last).replace_worst(displaced);
+    }
+  }
+
+ private:
+  Neighbour<T>* entries_;
+  int size_;
+};
 
 // A Neighbour in each lane.
 template <class T>
@@ -39,7 +75,7 @@ struct Neighbours {
 };
 
 template <class Lanes>
-SCENEOPS_INLINE Lanes least_of(const Lanes (&keys)[kLeafPoints]) {
+SCENEOPS_INLINE Lanes min_of(const Lanes (&keys)[kLeafPoints]) {
   Lanes result = keys[0];
 #pragma GCC unroll 16
   for (int i = 1; i < kLeafPoints; ++i) result = vmin(result, keys[i]);
@@ -48,14 +84,14 @@ SCENEOPS_INLINE Lanes least_of(const Lanes (&keys)[kLeafPoints]) {
 
 // For k = 1.
 template <class T>
-class BestOne {
+class TopOne {
  public:
-  SCENEOPS_INLINE BestOne(int /*k*/, Neighbour<T>* found) : found_(found) {}
+  SCENEOPS_INLINE TopOne(int /*k*/, Neighbour<T>* found) : found_(found) {}
 
   SCENEOPS_INLINE const Neighbours<T>& worst() const { return best_; }
 
   SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
-    Neighbours<T> nearest{least_of(keys), Neighbours<T>::none().indices};
+    Neighbours<T> nearest{min_of(keys), Neighbours<T>::none().indices};
     if (simd::lanes_where(nearest.keys <= best_.keys) == 0) return;
 #pragma GCC unroll 16
     for (int i = 0; i < kLeafPoints; ++i) {
@@ -74,13 +110,13 @@ class BestOne {
   Neighbour<T>* found_;
 };
 
-// Sorted lists, into which all lanes insert at once. That takes up to k steps, so k is small.
+// For a small k: sorted lists, into which all lanes insert at once, in up to k steps.
 template <class T>
-class BestFew {
+class TopFew {
  public:
-  static constexpr int kMost = 16 * kLanes<T>;
+  static constexpr int kMaxK = 16 * kLanes<T>;
 
-  SCENEOPS_INLINE BestFew(int k, Neighbour<T>* found) : k_(k), found_(found) {
+  SCENEOPS_INLINE TopFew(int k, Neighbour<T>* found) : k_(k), found_(found) {
     for (int rank = 0; rank < k; ++rank) ranks_[rank] = Neighbours<T>::none();
   }
 
@@ -88,7 +124,7 @@ class BestFew {
 
   SCENEOPS_INLINE void offer(const Keys<T> (&keys)[kLeafPoints], const Leaf<T>& leaf) {
     const Keys<T> limit = worst().keys;
-    if (simd::lanes_where(least_of(keys) <= limit) == 0) return;
+    if (simd::lanes_where(min_of(keys) <= limit) == 0) return;
     unsigned points = 0;
 #pragma GCC unroll 16
     for (int i = 0; i < kLeafPoints; ++i) {
@@ -121,17 +157,17 @@ class BestFew {
     ranks_[rank] = here;
   }
 
-  Neighbours<T> ranks_[kMost];
+  Neighbours<T> ranks_[kMaxK];
   int k_;
   int filled_ = 0;
   Neighbour<T>* found_;
 };
 
-// A heap for each lane.
+// For a large k: a heap for each lane.
 template <class T>
-class BestMany {
+class TopMany {
  public:
-  SCENEOPS_INLINE BestMany(int k, Neighbour<T>* found) : k_(k), found_(found) {
+  SCENEOPS_INLINE TopMany(int k, Neighbour<T>* found) : k_(k), found_(found) {
     for (int lane = 0; lane < kLanes<T>; ++lane) heap(lane).clear();
   }
 

@@ -1,4 +1,5 @@
-// The arithmetic that every search shares, so that all give the same bits.
+// Batches of point clouds, and the distance arithmetic that every search shares, so that all of
+// them give the same bits.
 
 #pragma once
 
@@ -7,10 +8,30 @@
 
 #include "ops/common/bits.h"
 
-namespace sceneops::chamfer_ops {
+namespace sceneops::spatial {
 
-// A distance starts at zero and takes the axes in order. Rounding never reverses an order here, so
-// smaller differences give a lower bound that is exact.
+// A BVH serves up to this many dimensions. It pads points that have fewer with zeros.
+constexpr int kBvhDims = 3;
+
+// A contiguous (batch, size, dims) tensor of points.
+struct Clouds {
+  const void* points;
+  const int64_t* lengths;  // Null if every cloud is full.
+  int size;
+
+  // Clamped, since lengths are not checked while a CUDA graph is captured.
+  SCENEOPS_INLINE int length(int64_t cloud) const {
+    return lengths ? static_cast<int>(min<int64_t>(max<int64_t>(lengths[cloud], 0), size)) : size;
+  }
+
+  template <class T>
+  SCENEOPS_INLINE const T* point(int64_t cloud, int index, int64_t dims) const {
+    return static_cast<const T*>(points) + (cloud * size + index) * dims;
+  }
+};
+
+// A distance starts at zero and adds the axes in order. Each step rounds monotonically, so the
+// distance to a bounding box is an exact lower bound for the points in it.
 template <int kNorm, class T>
 SCENEOPS_INLINE T add_axis(T sum, T difference) {
   if constexpr (sizeof(T) == sizeof(float)) {
@@ -20,7 +41,7 @@ SCENEOPS_INLINE T add_axis(T sum, T difference) {
   }
 }
 
-// An integer that orders distances, with every NaN alike and last.
+// A distance's bits as an integer. It sorts as the distance does, with every NaN equal and last.
 template <class T>
 using Key = std::make_signed_t<BitsOf<T>>;
 
@@ -34,12 +55,13 @@ SCENEOPS_INLINE Key<T> key_of(T distance) {
 
 constexpr int kNoPoint = INT_MAX;
 
+// Neighbours sort by distance, and then by index.
 template <class T>
 struct Neighbour {
   Key<T> key;
   int index;
 
-  // After every real one.
+  // Sorts after every real neighbour.
   SCENEOPS_INLINE static constexpr Neighbour none() { return {kNanKey<T> + 1, kNoPoint}; }
 
   // Without branches, which would cost a GPU several times as much.
@@ -57,10 +79,4 @@ struct Neighbour {
   }
 };
 
-// The derivative of add_axis by the difference. At zero the L1 slope is -1, as in PyTorch3D.
-template <class T>
-SCENEOPS_INLINE T slope(int norm, T difference) {
-  return norm == 2 ? 2 * difference : difference > 0 ? T{1} : T{-1};
-}
-
-}  // namespace sceneops::chamfer_ops
+}  // namespace sceneops::spatial

@@ -1,21 +1,20 @@
-// The least of several float32 distances, without their indices.
+// float32 distances as unsigned integers, whose minimum is quick to take. A GPU's float32
+// arithmetic gives only one NaN, which then sorts last, as in a Key.
 
 #pragma once
 
-#include "ops/chamfer/distance.h"
+#include "ops/chamfer/kernels.h"
 #include "ops/common/cuda/vector.cuh"
 #include "ops/common/cuda/warp.cuh"
 
 namespace sceneops::chamfer_ops::cuda {
 
-// Distances are compared by their bits. A GPU's float32 arithmetic gives only one NaN, which then
-// comes last as in a Key.
 constexpr unsigned kNoDistance = ~0U;
 
-using Quad = Vector<float, 4>;
+using Float4 = Vector<float, 4>;
 
 // One instruction from compute capability 9.0 on.
-__device__ __forceinline__ unsigned least_of(unsigned a, unsigned b, unsigned c) {
+__device__ __forceinline__ unsigned min3(unsigned a, unsigned b, unsigned c) {
 #if __CUDA_ARCH__ >= 900
   return __vimin3_u32(a, b, c);
 #else

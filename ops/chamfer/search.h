@@ -1,0 +1,111 @@
+// The host code that chamfer and knn share: the launch of a search, and its derivative.
+
+#pragma once
+
+#include "ops/chamfer/chamfer.h"
+#include "ops/chamfer/checks.h"
+#include "ops/chamfer/kernels.h"
+#include "ops/common/torch/autograd.h"
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
+
+namespace sceneops::chamfer_ops {
+
+// Undefined for a side that asks for no neighbours.
+struct Results {
+  at::Tensor distances;
+  at::Tensor indices;
+};
+
+inline Results allocate_results(c10::SymIntArrayRef sizes, const at::Tensor& points) {
+  return {allocate(sizes, opmath_type(points), points), allocate(sizes, at::kLong, points)};
+}
+
+// Holds one side's inputs as the kernels read them.
+struct ContiguousClouds {
+  ContiguousClouds(const at::Tensor& given_points, const at::Tensor& given_lengths)
+      : points(contiguous_opmath(given_points)) {
+    if (given_lengths.defined()) lengths = contiguous_as(given_lengths, at::kLong);
+  }
+
+  Side side(const Results& results) const {
+    return {{points.const_data_ptr(), address<int64_t>(lengths), static_cast<int>(points.size(1))},
+            address<void>(results.distances),
+            address<int64_t>(results.indices)};
+  }
+
+  at::Tensor points;
+  at::Tensor lengths;
+};
+
+inline SearchParams search_params(const ContiguousClouds& queries, const Results& of_queries,
+                                  const ContiguousClouds& targets, const Results& of_targets,
+                                  int64_t norm, int64_t k) {
+  const at::Tensor& points = queries.points;
+  return {queries.side(of_queries),
+          targets.side(of_targets),
+          static_cast<int>(points.size(0)),
+          points.size(2),
+          static_cast<int>(points.element_size()),
+          static_cast<int>(norm),
+          k};
+}
+
+// Fills the results of a checked call.
+inline void run_search(const Arguments& arguments, const Results& of_queries,
+                       const Results& of_targets) {
+  const auto& [first, second] = arguments.sides;
+  const bool is_ragged = first.lengths.defined() || second.lengths.defined();
+  if (is_ragged && may_synchronize(first.points.device())) check_length_values(arguments);
+  const int64_t k = arguments.k.expect_int();
+  const bool is_empty = of_queries.indices.numel() == 0 || second.points.numel() == 0;
+  if (is_ragged || is_empty || k > second.points.size(1)) {
+    for (const Results& results : {of_queries, of_targets}) {
+      if (!results.indices.defined()) continue;
+      results.distances.fill_(-0.0);
+      results.indices.fill_(-1);
+    }
+  }
+  if (is_empty) return;
+
+  const ContiguousClouds queries(first.points, first.lengths);
+  const ContiguousClouds targets(second.points, second.lengths);
+  const SearchParams params =
+      search_params(queries, of_queries, targets, of_targets, arguments.norm, k);
+  on_device(first.points.device(), [&](auto device) { find_neighbours(device, params); });
+}
+
+// Serves both operators, whose results are the distances of one direction or both, and then their
+// indices. The neighbours count as fixed. It can be differentiated any number of times.
+struct SearchDerivative {
+  template <class... Tensors>
+  static void setup_context(Context* ctx, const std::tuple<Tensors...>& results,
+                            const at::Tensor& x, const at::Tensor& y, const auto&... rest) {
+    constexpr size_t kCount = sizeof...(Tensors);
+    ctx->save_for_backward({x, y, std::get<kCount / 2>(results), std::get<kCount - 1>(results)});
+    ctx->saved_data["norm"] = std::get<const int64_t&>(std::tie(rest...));
+    ctx->set_materialize_grads(false);
+  }
+
+  static Gradients backward(Context* ctx, const Gradients& grads) {
+    const std::vector<at::Tensor> saved = ctx->get_saved_variables();
+    const auto with_k = [](const at::Tensor& tensor) {
+      return tensor.dim() == 3 ? tensor : tensor.unsqueeze(2);
+    };
+    Gradients gradients(2);
+    const auto add_to = [&](size_t side, const at::Tensor& term) {
+      gradients[side] = gradients[side].defined() ? gradients[side].add(term) : term;
+    };
+    for (size_t side = 0; side < grads.size() / 2; ++side) {
+      if (!grads[side].defined()) continue;
+      const auto [own, other] =
+          _knn_backward(with_k(grads[side]), saved[side], saved[1 - side], with_k(saved[2 + side]),
+                        ctx->saved_data["norm"].toInt());
+      if (ctx->needs_input_grad(side)) add_to(side, own);
+      if (ctx->needs_input_grad(1 - side)) add_to(1 - side, other);
+    }
+    return gradients;
+  }
+};
+
+}  // namespace sceneops::chamfer_ops
