@@ -1,24 +1,104 @@
-// What each device provides. Arguments have been checked, and there is work to do.
+// The NMS family's kernel entry points. Arguments have been checked, no tensor is empty, and all
+// are contiguous.
 
 #pragma once
 
-#include <c10/core/Device.h>
+#include <cstdint>
+#include <optional>
 
-#include "ops/nms/detection_rows.h"
-#include "ops/nms/problem.h"
+#include "ops/common/accessor.h"
+#include "ops/common/device.h"
 
 namespace sceneops::nms_ops {
 
-// cpu/ and cuda/ each define these for their own device type.
-template <c10::DeviceType kDevice>
-struct Kernels {
-  // Writes the kept ids of the one image, and returns their number.
-  static int64_t suppress(c10::Device device, const Problem& problem, int64_t* kept);
-  static void detect(c10::Device device, const Problem& problem, const DetectionRows& rows);
-  static void rotated_ious(c10::Device device, const IouProblem& problem);
+// Candidates of one image are counted in 32 bits, with room to round up.
+constexpr int64_t kMaxCandidates = int64_t{1} << 30;
+
+// An image has `rows` times `classes` candidates, and a candidate's id is row * classes + class.
+struct Layout {
+  int64_t images = 1;
+  int rows = 0;
+  int classes = 1;
+  bool has_box_per_class = false;
+
+  SCENEOPS_INLINE int candidates() const { return rows * classes; }
+
+  SCENEOPS_INLINE int64_t box_index(int64_t image, int id) const {
+    return has_box_per_class ? image * candidates() + id : image * rows + id / classes;
+  }
 };
 
-using CpuKernels = Kernels<c10::DeviceType::CPU>;
-using CudaKernels = Kernels<c10::DeviceType::CUDA>;
+struct NmsParams {
+  Layout layout;
+  Matrix boxes;  // Each is float32 or float64.
+  Matrix scores;
+  double iou_threshold;
+  bool is_rotated = false;
+  const int64_t* labels = nullptr;  // One for each id; null to label by class.
+  bool is_class_agnostic = false;
+  std::optional<double> score_threshold = std::nullopt;
+};
+
+// Writes the kept ids of a single image, best first, and returns their number. On CUDA it waits
+// only for that number; the ids follow in stream order.
+int64_t suppress(Cpu cpu, const NmsParams& params, int64_t* kept);
+int64_t suppress(const Gpu& gpu, const NmsParams& params, int64_t* kept);
+
+// Moves floating-point values of any width unchanged.
+struct ValueCopier {
+  const void* source;
+  void* target;
+  int value_bytes;
+
+  // A negative `from` stands for zero.
+  SCENEOPS_INLINE void copy(int64_t from, int64_t to) const {
+    if (value_bytes == 2) return copy_as<uint16_t>(from, to);
+    return value_bytes == 4 ? copy_as<float>(from, to) : copy_as<double>(from, to);
+  }
+
+ private:
+  template <class T>
+  SCENEOPS_INLINE void copy_as(int64_t from, int64_t to) const {
+    static_cast<T*>(target)[to] = from < 0 ? T{0} : static_cast<const T*>(source)[from];
+  }
+};
+
+// The results of nms_padded.
+struct PaddedResults {
+  Layout layout;
+  int max_output;
+  ValueCopier boxes;
+  ValueCopier scores;
+  int64_t* labels;
+  int64_t* indices;  // Holds each image's kept ids until its rows are written.
+  int64_t* counts;
+
+  // Fills one row, once the image's count and kept ids are known.
+  SCENEOPS_INLINE void write(int64_t image, int position) const {
+    const int64_t row = image * max_output + position;
+    const bool is_padding = position >= counts[image];
+    const int id = is_padding ? 0 : static_cast<int>(indices[row]);
+    for (int column = 0; column < 4; ++column) {
+      boxes.copy(is_padding ? -1 : layout.box_index(image, id) * 4 + column, row * 4 + column);
+    }
+    scores.copy(is_padding ? -1 : image * layout.candidates() + id, row);
+    labels[row] = is_padding ? -1 : id % layout.classes;
+    indices[row] = is_padding ? -1 : id / layout.classes;
+  }
+};
+
+void suppress_padded(Cpu cpu, const NmsParams& params, const PaddedResults& results);
+void suppress_padded(const Gpu& gpu, const NmsParams& params, const PaddedResults& results);
+
+// Both sets of rotated boxes and the IoUs have one type.
+struct IouParams {
+  Matrix boxes1;
+  Matrix boxes2;
+  void* ious;
+  bool is_aligned;
+};
+
+void rotated_ious(Cpu cpu, const IouParams& params);
+void rotated_ious(const Gpu& gpu, const IouParams& params);
 
 }  // namespace sceneops::nms_ops

@@ -1,4 +1,4 @@
-// Sort keys: for the visiting order, and for an order that brings similar boxes together.
+// Sort keys: for the order of falling score, and for the BVH's order of similar, nearby boxes.
 
 #pragma once
 
@@ -6,7 +6,8 @@
 #include <cstdint>
 
 #include "ops/common/bits.h"
-#include "ops/nms/hull.h"
+#include "ops/common/spatial/hilbert.h"
+#include "ops/nms/prefilter.h"
 
 namespace sceneops::nms_ops {
 
@@ -26,23 +27,23 @@ constexpr int kShapeBits = 3;
 constexpr int kLabelBits = 8;
 constexpr int kUnlabelledKeyBits = kShapeBits + kSizeBits + 2 * kPositionBits;
 
-// Where places are measured from, since they grow coarser with distance.
+// Positions are measured from here, and are quantized more coarsely the further away they are.
 struct Origin {
   float x;
   float y;
 };
 
-// The median corner of three hulls, so that one outlier does not move it.
-SCENEOPS_INLINE Origin origin_among(const Hull& first, const Hull& second, const Hull& third) {
-  const Outline& a = first.outline;
-  const Outline& b = second.outline;
-  const Outline& c = third.outline;
+// The median corner of three boxes, so that one outlier does not move it.
+SCENEOPS_INLINE Origin origin_among(const Proxy& first, const Proxy& second, const Proxy& third) {
+  const Aabb& a = first.aabb;
+  const Aabb& b = second.aabb;
+  const Aabb& c = third.aabb;
   return {max(min(a.x1, b.x1), min(max(a.x1, b.x1), c.x1)),
           max(min(a.y1, b.y1), min(max(a.y1, b.y1), c.y1))};
 }
 
-// A centre in sixteenths of the power of two that has this biased exponent, ever coarser beyond a
-// thousand of those. Needing no extent of the whole set, it is not spoilt by outliers.
+// Quantizes a box's centre in steps of 1/16 of the power of two with this biased exponent, and ever
+// more coarsely beyond 2^14 steps. It needs no extent of all the boxes, which outliers would spoil.
 SCENEOPS_INLINE uint32_t scaled_position(float low, float high, float origin, int exponent) {
   constexpr int kMantissaBits = 14;
   constexpr float kFirstStep = 1 << kMantissaBits;
@@ -54,42 +55,27 @@ SCENEOPS_INLINE uint32_t scaled_position(float low, float high, float origin, in
   return centre < 0 ? kMiddle - 1 - steps : kMiddle + steps;
 }
 
-// The place on a Hilbert curve, whose runs are more compact than a Morton curve's.
-SCENEOPS_INLINE uint64_t curve_index(uint32_t x, uint32_t y) {
-  uint64_t index = 0;
-  for (int bit = kPositionBits - 1; bit >= 0; --bit) {
-    const uint32_t right = x >> bit & 1;
-    const uint32_t up = y >> bit & 1;
-    index = index << 2 | (right << 1 | (right ^ up));
-    // The lower quadrants hold the curve mirrored in a diagonal.
-    const uint32_t change = (x ^ y ^ (0 - right)) & (up - 1);
-    x ^= change;
-    y ^= change;
-  }
-  return index;
-}
-
-// Orders by label, shape and octave of size, then along the curve. Only speed depends on it.
-// Without labels, it has kUnlabelledKeyBits.
-SCENEOPS_INLINE uint64_t place_key(const Hull& hull, Origin origin) {
-  if (hull.is_inert()) return (uint64_t{1} << kUnlabelledKeyBits) - 1;
-  const Outline& box = hull.outline;
+// Orders by label, aspect ratio and octave of size, and then along a Hilbert curve. Only speed
+// depends on it. Without labels, it has kUnlabelledKeyBits.
+SCENEOPS_INLINE uint64_t spatial_key(const Proxy& proxy, Origin origin) {
+  if (proxy.is_inactive()) return (uint64_t{1} << kUnlabelledKeyBits) - 1;
+  const Aabb& box = proxy.aabb;
   // A float's bits are close to its logarithm.
   const auto width = static_cast<int>(bits_of(box.x2 - box.x1));
   const auto height = static_cast<int>(bits_of(box.y2 - box.y1));
-  // Under a negative threshold outlines are empty, and only the quota tells hulls apart.
-  const int size = hull.quota < 0 ? 1 : (width / 2 + height / 2) >> 23;
-  // Each class is one more to search, so all shapes from 1:8 to 8:1 share one.
+  // With a negative threshold every bounding box is empty, and only min_overlap differs.
+  const int size = proxy.min_overlap < 0 ? 1 : (width / 2 + height / 2) >> 23;
+  // Every bucket of aspect ratios must be searched, so all from 1:8 to 8:1 share one.
   constexpr int kOctavesOfAShape = 6;
   const int shape = floor_div(((width - height) >> 23) + kOctavesOfAShape / 2, kOctavesOfAShape);
   const int stretch = shape * kOctavesOfAShape / 2;
 
-  uint64_t key = hull.label >> (31 - kLabelBits);
+  uint64_t key = proxy.label >> (31 - kLabelBits);
   key = key << kShapeBits | (shape & ((1 << kShapeBits) - 1));
   key = key << kSizeBits | (size & ((1 << kSizeBits) - 1));
-  return key << 2 * kPositionBits |
-         curve_index(scaled_position(box.x1, box.x2, origin.x, size + stretch),
-                     scaled_position(box.y1, box.y2, origin.y, size - stretch));
+  uint32_t cell[] = {scaled_position(box.x1, box.x2, origin.x, size + stretch),
+                     scaled_position(box.y1, box.y2, origin.y, size - stretch)};
+  return key << 2 * kPositionBits | spatial::hilbert_index(cell, kPositionBits);
 }
 
 }  // namespace sceneops::nms_ops

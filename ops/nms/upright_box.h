@@ -1,8 +1,10 @@
+// Axis-aligned boxes and their intersection.
+
 #pragma once
 
 #include <type_traits>
 
-#include "ops/nms/hull.h"
+#include "ops/nms/prefilter.h"
 
 namespace sceneops::nms_ops {
 
@@ -25,11 +27,11 @@ struct UprightBox {
 
   SCENEOPS_INLINE bool has_inside() const { return x2 > x1 && y2 > y1; }
 
-  SCENEOPS_INLINE Outline outline() const {
+  SCENEOPS_INLINE Aabb aabb() const {
     if constexpr (std::is_same_v<T, float>) {
       return {x1, y1, x2, y2};
     } else {
-      return outline_around(x1, y1, x2, y2);
+      return aabb_around(x1, y1, x2, y2);
     }
   }
 

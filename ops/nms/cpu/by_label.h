@@ -1,5 +1,5 @@
-// Boxes with different labels never meet. So they fall into groups, each a smaller problem that
-// stays in cache, and that a thread can solve alone.
+// Boxes with different labels never suppress each other. So they are split into groups, each a
+// smaller NMS that stays in cache and that one thread can do alone.
 
 #pragma once
 
@@ -9,10 +9,10 @@
 #include <span>
 #include <vector>
 
+#include "ops/common/bits.h"
 #include "ops/common/cpu/parallel.h"
-#include "ops/common/sort_keys.h"
-#include "ops/nms/cpu/sweep.h"
-#include "ops/nms/cpu/tree_nms.h"
+#include "ops/nms/cpu/bvh_nms.h"
+#include "ops/nms/cpu/greedy.h"
 
 namespace sceneops::nms_ops::cpu {
 
@@ -20,10 +20,10 @@ namespace sceneops::nms_ops::cpu {
 class LabelGroups {
  public:
   // With fewer boxes, one list of all labels is as fast.
-  static constexpr int kLeastBoxes = 128;
+  static constexpr int kMinBoxes = 128;
 
   LabelGroups(const int64_t* labels, const std::vector<int>& order) : ids_(order.size()) {
-    // Groups smaller than a pack would save nothing.
+    // Groups smaller than a block of proxies would save nothing.
     const int bits = min(bit_width(order.size() / (2 * kFanOut)), 10);
     const auto group_of = [=](int id) {
       return static_cast<uint64_t>(labels[id]) * 0x9e3779b97f4a7c15 >> (64 - bits);
@@ -58,11 +58,11 @@ int suppress_by_label(const Candidates<Box>& candidates, const std::vector<int>&
   std::atomic<int> next = 0;
   parallel_ranges(total, 64, [&](int64_t, int64_t) {
     constexpr int kGroupsAtOnce = 4;
-    Sweep<Box> sweep(candidates, 0);
+    Greedy<Box> greedy(candidates, 0);
     for (int first = 0; (first = next.fetch_add(kGroupsAtOnce)) < groups.count();) {
       for (int group = first; group < first + kGroupsAtOnce; ++group) {
         const std::span<const int> ids = groups[group];
-        counts[group] = sweep.run(ids, total, kept_ids + groups.start(group));
+        counts[group] = greedy.run(ids, total, kept_ids + groups.start(group));
       }
     }
   });
@@ -70,9 +70,10 @@ int suppress_by_label(const Candidates<Box>& candidates, const std::vector<int>&
   std::vector<uint8_t> is_kept(total);
   for (int group = 0; group < groups.count(); ++group) {
     int64_t* const ids = kept_ids + groups.start(group);
-    // A tree takes all threads.
-    const std::optional<int>& swept = counts[group];
-    const int count = swept ? *swept : TreeNms(candidates, 0, groups[group]).run(total, ids);
+    // The groups on which the greedy method gave up take all threads, one group at a time.
+    const std::optional<int>& greedy_count = counts[group];
+    const int count =
+        greedy_count ? *greedy_count : BvhNms(candidates, 0, groups[group]).run(total, ids);
     for (int i = 0; i < count; ++i) is_kept[ids[i]] = 1;
   }
   int kept = 0;

@@ -1,3 +1,5 @@
+// A stable radix sort by an unsigned key, on only the bits in which the keys differ.
+
 #pragma once
 
 #include <vector>
@@ -6,7 +8,6 @@
 
 namespace sceneops::nms_ops::cpu {
 
-// A stable radix sort by an unsigned key, on just the bits in which the keys differ.
 template <class T, class KeyOf>
 void sort_by_key(std::vector<T>& items, const KeyOf& key_of) {
   decltype(key_of(items[0])) differing = 0;

@@ -1,5 +1,5 @@
-// Sine and cosine from basic arithmetic alone, which unlike the maths libraries' gives the same
-// bits on every device.
+// Sine and cosine from basic arithmetic alone. Unlike those of the maths libraries, they give the
+// same bits on every device.
 
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace sceneops::nms_ops {
 
-struct Direction {
+struct SinCos {
   double cos;
   double sin;
 };
@@ -27,7 +27,7 @@ SCENEOPS_INLINE double taylor_tail(double square) {
 }
 
 // The angle is finite.
-SCENEOPS_INLINE Direction direction_of(double radians) {
+SCENEOPS_INLINE SinCos sincos_of(double radians) {
   // Pi / 2 in two parts. The first has 33 bits, so its product with a small count is exact.
   constexpr double kQuarterHigh = 0x1.921fb544p0;
   constexpr double kQuarterLow = 0x1.0b4611a626331p-34;
@@ -40,8 +40,8 @@ SCENEOPS_INLINE Direction direction_of(double radians) {
   const double sin = rest * taylor_tail<2>(rest * rest);
 
   const int quadrant = static_cast<int>(quarters);
-  const Direction turned = (quadrant & 1) != 0 ? Direction{-sin, cos} : Direction{cos, sin};
-  return (quadrant & 2) != 0 ? Direction{-turned.cos, -turned.sin} : turned;
+  const SinCos rotated = (quadrant & 1) != 0 ? SinCos{-sin, cos} : SinCos{cos, sin};
+  return (quadrant & 2) != 0 ? SinCos{-rotated.cos, -rotated.sin} : rotated;
 }
 
 }  // namespace sceneops::nms_ops
