@@ -1,6 +1,7 @@
 // Every public operator and class. Programs include this as <sceneops/sceneops.h>.
 //
-// This is also the list of the headers that are installed, which cmake/Package.cmake reads.
+// This is also the list of the headers that are installed, which cmake/Package.cmake reads. They
+// include each other by relative paths, so that one -I option finds them all.
 
 #pragma once
 

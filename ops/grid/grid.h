@@ -13,7 +13,7 @@
 #include <optional>
 #include <tuple>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <tuple>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "ops/hash/hash.h"
+#include "hash.h"
 
 namespace sceneops {
 

@@ -23,7 +23,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

@@ -11,7 +11,7 @@
 #include <optional>
 #include <tuple>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

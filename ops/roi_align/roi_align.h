@@ -10,7 +10,7 @@
 
 #include <tuple>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "ops/common/export.h"
+#include "../common/export.h"
 
 namespace sceneops {
 

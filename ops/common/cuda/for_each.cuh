@@ -66,12 +66,12 @@ __global__ void __launch_bounds__(kForEachThreads) rows_kernel(const RowsParams<
 // Calls step(row, column) for each. Neighbouring lanes take neighbouring columns, so that accesses
 // to a row are coalesced.
 template <class Step>
-cudaError_t for_each_in_rows(const Gpu& gpu, int64_t rows, int64_t columns, const Step& step) {
-  if (rows == 0 || columns == 0) return cudaSuccess;  // TRANSITIONAL
+void for_each_in_rows(const Gpu& gpu, int64_t rows, int64_t columns, const Step& step) {
+  if (rows == 0 || columns == 0) return;
   const auto lanes = static_cast<int>(min<int64_t>(columns, kForEachThreads));
   const int rows_per_block = kForEachThreads / lanes;
-  return launch(rows_kernel<Step>, gpu, blocks_for(rows, rows_per_block), kForEachThreads, 0,
-                RowsParams<Step>{rows, columns, Divider(lanes), rows_per_block, step});
+  launch(rows_kernel<Step>, gpu, blocks_for(rows, rows_per_block), kForEachThreads, 0,
+         RowsParams<Step>{rows, columns, Divider(lanes), rows_per_block, step});
 }
 
 }  // namespace sceneops

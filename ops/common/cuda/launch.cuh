@@ -21,8 +21,8 @@ __device__ __forceinline__ T* dynamic_shared() {
 }
 
 template <class Params>
-cudaError_t launch(void (*kernel)(Params), const Gpu& gpu, dim3 blocks, int threads,
-                   int shared_bytes, const Params& params) {
+void launch(void (*kernel)(Params), const Gpu& gpu, dim3 blocks, int threads, int shared_bytes,
+            const Params& params) {
   if (shared_bytes > kDefaultSharedBytes) {
     // Always the device's limit, so that threads launching at once cannot undercut each other.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -30,13 +30,12 @@ cudaError_t launch(void (*kernel)(Params), const Gpu& gpu, dim3 blocks, int thre
   }
   kernel<<<blocks, threads, shared_bytes, gpu.stream>>>(params);
   check(cudaGetLastError());
-  return cudaSuccess;  // TRANSITIONAL
 }
 
 // For a kernel with grid barriers, all of whose blocks must fit on the GPU at once.
 template <class Params>
-cudaError_t launch_cooperative(void (*kernel)(Params), const Gpu& gpu, int blocks, int threads,
-                               Params params) {
+void launch_cooperative(void (*kernel)(Params), const Gpu& gpu, int blocks, int threads,
+                        Params params) {
   int device = 0;
   int is_supported = 0;
   check(cudaGetDevice(&device));
@@ -44,7 +43,6 @@ cudaError_t launch_cooperative(void (*kernel)(Params), const Gpu& gpu, int block
   if (is_supported == 0) check(cudaErrorNotSupported);  // check() explains this one.
   void* arguments[] = {&params};
   check(cudaLaunchCooperativeKernel(kernel, blocks, threads, arguments, 0, gpu.stream));
-  return cudaSuccess;  // TRANSITIONAL
 }
 
 // The architecture that the kernel was compiled for, such as 80; 0 if it cannot run here. It is

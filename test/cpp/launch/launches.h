@@ -32,7 +32,6 @@ class Launches : public testing::TestWithParam<fake::Card> {
 
   // Launchers look at the alignment of addresses, and at nothing behind them.
   void* address() { return memory_; }
-  Workspace carver() { return Workspace(memory_); }  // TRANSITIONAL
 
   // NCHW or NHWC, and now and then at an address that allows no vector access.
   Accessor accessor(int64_t channels, int64_t height, int64_t width,
