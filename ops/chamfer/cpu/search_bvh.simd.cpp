@@ -35,8 +35,8 @@ class Traversal {
   static constexpr int kNodeVectors = kFanOut / kLanes<T>;
 
   // Either the query or the box is the same in every lane.
-  template <class Query, class Side>
-  SCENEOPS_INLINE static Vector<T> add_gaps(Vector<T> sums, Query query, Side low, Side high) {
+  template <class Query, class Limit>
+  SCENEOPS_INLINE static Vector<T> add_gaps(Vector<T> sums, Query query, Limit low, Limit high) {
     return add_axes<kNorm, T>(sums, vmax(query - high, vmax(low - query, Vector<T>{})));
   }
 

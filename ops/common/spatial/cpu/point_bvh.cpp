@@ -53,6 +53,23 @@ class HilbertOrder {
  private:
   int index_of(Item item) const { return static_cast<int>(item & ((Item{1} << index_bits_) - 1)); }
 
+  bool share_a_cell(Item item, Item other) const { return (item ^ other) >> index_bits_ == 0; }
+
+  int end_of_cell(const Item* items, int first, int count) const {
+    int end = first + 1;
+    while (end < count && share_a_cell(items[first], items[end])) ++end;
+    return end;
+  }
+
+  // The start of the next crowded cell, or `count`.
+  int next_crowd(const Item* items, int first, int count) const {
+    constexpr int kCrowd = 128;
+    for (; first + kCrowd < count; ++first) {
+      if (share_a_cell(items[first], items[first + kCrowd])) return first;
+    }
+    return count;
+  }
+
   void sort(Item* items, Item* spare, int count, int rounds_left) const {
     const auto point = [&](int slot) { return points_ + int64_t{index_of(items[slot])} * dims_; };
     const KeyParams<T> params{points_, dims_, fit_quantizer<T>(point, count, dims_),
@@ -61,27 +78,18 @@ class HilbertOrder {
     parallel_ranges(count, 8, [&](int64_t begin, int64_t end) {
       kernel(params, items + begin, static_cast<int>(end - begin));
     });
-    const auto share_a_cell = [&](int slot, int other) {
-      return (items[slot] ^ items[other]) >> index_bits_ == 0;
-    };
-    const auto end_of_cell = [&](int first) {
-      int end = first + 1;
-      while (end < count && share_a_cell(first, end)) ++end;
-      return end;
-    };
-    if (end_of_cell(0) == count) return;
+    if (end_of_cell(items, 0, count) == count) return;
 
     const auto sorted = sort_by_bits(std::span(items, count), spare,
                                      bits_from(index_bits_, dims_ * params.axis_bits));
     if (sorted.data() != items) std::ranges::copy(sorted, items);
 
     // A crowded cell, such as one of several distant clusters, is sorted again on its own grid.
-    constexpr int kCrowd = 128;
-    for (int first = 0; rounds_left > 1 && first + kCrowd < count; ++first) {
-      if (!share_a_cell(first, first + kCrowd)) continue;
-      const int end = end_of_cell(first);
+    if (rounds_left == 1) return;
+    for (int first = 0; (first = next_crowd(items, first, count)) < count;) {
+      const int end = end_of_cell(items, first, count);
       sort(items + first, spare, end - first, rounds_left - 1);
-      first = end - 1;
+      first = end;
     }
   }
 
