@@ -9,6 +9,9 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#if __CUDA_ARCH__ >= 900
+#include <cuda/ptx>
+#endif
 
 #include "ops/common/cuda/driver.h"
 
@@ -20,7 +23,7 @@
 #endif
 
 // On sm_120, a copy to `shared::cluster` compiles to a call into the driver, which reserves memory
-// for its stack. Toolkits before 12.8 know no other destination.
+// for its stack. Toolkits before 12.8, and their cuda::ptx, know no other destination.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define SCENEOPS_TMA_DESTINATION "shared::cta"
 #else
@@ -47,38 +50,29 @@ bool encode_tensor_map(CUtensorMap& map, CUtensorMapDataType type, void* data,
 }
 
 // An mbarrier in shared memory. A phase ends when one thread has arrived, and its bytes have too.
-// cuda::ptx has these instructions, but with its forms nvcc 13.0 assigns other registers throughout
-// kernels that are tuned against register bank conflicts.
 class Mbarrier {
  public:
   // By one thread. Others may wait on it only after a __syncthreads().
   __device__ __forceinline__ void init() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address()) : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    ::cuda::ptx::mbarrier_init(&state_, 1);
+    ::cuda::ptx::fence_proxy_async(::cuda::ptx::space_shared);
 #endif
   }
 
   // By the thread that then starts this phase's loads.
   __device__ __forceinline__ void arrive_expect_tx([[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
-                 "r"(bytes)
-                 : "memory");
+    namespace ptx = ::cuda::ptx;
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &state_,
+                                   bytes);
 #endif
   }
 
   // Phases count from zero.
   __device__ __forceinline__ void wait([[maybe_unused]] int phase) {
 #if __CUDA_ARCH__ >= 900
-    for (uint32_t is_complete = 0; is_complete == 0;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-          "  selp.u32 %0, 1, 0, p; }"
-          : "=r"(is_complete)
-          : "r"(address()), "r"(phase & 1)
-          : "memory");
-    }
+    while (!::cuda::ptx::mbarrier_try_wait_parity(&state_, phase & 1)) continue;
 #endif
   }
 
