@@ -19,6 +19,7 @@ struct ItemsParams {
 template <int kThreads, int kLanesPerItem, class Step>
 __global__ void __launch_bounds__(kThreads) items_kernel(const ItemsParams<Step> params) {
   const int64_t stride = threads_in_grid() / kLanesPerItem;
+#pragma unroll 1  // Nearly every thread takes one item.
   for (int64_t item = thread_in_grid() / kLanesPerItem; item < params.count; item += stride) {
     params.step(item);
   }
