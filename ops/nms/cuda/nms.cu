@@ -16,7 +16,8 @@ namespace sceneops::nms_ops {
 namespace cuda {
 namespace {
 
-// The sizes up to which few launches matter more than little work.
+// The sizes up to which few launches matter more than little work. On an H100, all pairs of 12,288
+// clustered boxes take 0.11 ms and the BVH 0.13; of 20,000, 0.23 and 0.16.
 constexpr int kMaxAllPairs = 12288;
 constexpr int kMaxLabelledAllPairs = 8192;  // More are kept, and a BVH separates the labels.
 constexpr int kMaxGreedy = 8192;            // Of the boxes that a pass defers.

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import sceneops
 from chamfer.scenes import PRUNED
 from library.table import TABLE, Call, frame, reals, strided
-from nms.switches import CUDA_LABELLED_RELAY_LIMIT, CUDA_OWN_SORT_LIMIT, CUDA_RELAY_LIMIT
+from nms.switches import CUDA_ALL_PAIRS_LIMIT, CUDA_LABELLED_ALL_PAIRS_LIMIT, CUDA_OWN_SORT_LIMIT
 from support.compare import assert_agree, assert_all, assert_identical
 from support.running import deterministic_algorithms
 
@@ -123,13 +123,13 @@ def operator_checks():
     # That one may grow before its insert fails, which the containers' checks allow for.
     for name in TABLE.keys() - {"hash_insert_growing_"}:
         checks[f"{name}-strided"] = partial(_exhaust_call, name=name, rows=9, layout=strided)
-        rows = 50 if name == "grid_depth_blocks" else CUDA_LABELLED_RELAY_LIMIT + 1
+        rows = 50 if name == "grid_depth_blocks" else CUDA_LABELLED_ALL_PAIRS_LIMIT + 1
         checks[f"{name}-large"] = partial(_exhaust_call, name=name, rows=rows)
     for name in ("_warp_backward", "_knn_backward", "_grid_blend"):
         checks[f"{name}-deterministic"] = partial(checks[f"{name}-strided"], is_deterministic=True)
     cloud, maps = partial(torch.randn, 1, PRUNED, 3), partial(reals, 2, 16, 5, 6)
     others = {
-        "nms-bvh": {"rows": CUDA_RELAY_LIMIT + 1},
+        "nms-bvh": {"rows": CUDA_ALL_PAIRS_LIMIT + 1},
         "nms-sorted_by_cub": {"rows": CUDA_OWN_SORT_LIMIT + 1},
         "chamfer-pruned": {"rows": 1, "x": cloud, "y": cloud},
         "knn-pruned": {"rows": 1, "query": cloud, "points": cloud},

@@ -42,7 +42,7 @@ CALLS = {
     "group_points": lambda: (ops.group_points, points(ROWS).int()),
     "chamfer": lambda: (sceneops.chamfer, points(1, ROWS // 2), points(1, ROWS // 2)),
     # Blocks wait for each other here too, and there are many more than fit at once.
-    "nms relay": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(12_000), scores(12_000)),
+    "nms all pairs": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(12_000), scores(12_000)),
     "nms bvh": lambda: (lambda *x: sceneops.nms(*x, 0.3), boxes(50_000), scores(50_000)),
     "nms_padded": lambda: (
         lambda *x: sceneops.nms_padded(*x, 0.3, 500),

@@ -5,10 +5,10 @@ from math import inf, nan
 import torch
 
 from nms import samples
-from nms.switches import LEAST_SCREENED_THRESHOLD
+from nms.switches import LEAST_PREFILTERED_THRESHOLD
 
 THRESHOLDS = [0.0, 1e-300, 1e-42, 1e-7, 0.3, 0.5, 0.7, 1 - 2**-24, 1 - 2**-53]
-THRESHOLDS += [LEAST_SCREENED_THRESHOLD * factor for factor in (0.99, 1)]
+THRESHOLDS += [LEAST_PREFILTERED_THRESHOLD * factor for factor in (0.99, 1)]
 ODD_THRESHOLDS = [-0.0, -1e-300, -0.5, -inf, 1.0, 1 + 1e-9, 3.0, inf, nan]
 
 

@@ -29,10 +29,10 @@ def _greedy(overlaps, scores, threshold, idxs, limit=None):
     for index in visiting_order(scores):
         if count == limit:
             break
-        rivals = kept[:count]
+        higher = kept[:count]
         if labels is not None:
-            rivals = rivals[labels[rivals] == labels[index]]
-        if not (overlaps(rivals, index).astype(np.float64) > threshold).any():
+            higher = higher[labels[higher] == labels[index]]
+        if not (overlaps(higher, index).astype(np.float64) > threshold).any():
             kept[count] = index
             count += 1
     return torch.from_numpy(kept[:count])
@@ -42,14 +42,14 @@ def nms(boxes, scores, threshold, idxs=None, limit=None):
     boxes = _widened(boxes)
     with np.errstate(all="ignore"):
         return _greedy(
-            lambda rivals, index: _iou(boxes[rivals], boxes[index]), scores, threshold, idxs, limit
+            lambda higher, index: _iou(boxes[higher], boxes[index]), scores, threshold, idxs, limit
         )
 
 
 def nms_of_matrix(iou, scores, threshold, idxs=None):
     """`iou[better, worse]` is the overlap of two boxes."""
     iou = _widened(iou)
-    return _greedy(lambda rivals, index: iou[rivals, index], scores, threshold, idxs)
+    return _greedy(lambda higher, index: iou[higher, index], scores, threshold, idxs)
 
 
 def nms_padded(boxes, scores, threshold, max_output, score_threshold=None, class_agnostic=False):

@@ -6,7 +6,7 @@ import torch
 
 import sceneops
 from nms import samples
-from nms.switches import BVH_SIZE, CUDA_RELAY_STEP
+from nms.switches import BVH_SIZE, CUDA_ALL_PAIRS_STEP
 
 
 def run_nms(boxes, scores, threshold, idxs=None):
@@ -71,7 +71,7 @@ def assert_every_route_keeps(expected, device, boxes, scores, threshold, idxs=No
         kept = in_a_crowd(*arguments, idxs, is_uneven=True)
         assert_kept(kept, expected, f"in an uneven crowd, at {threshold}")
     else:
-        kept = in_a_crowd(*arguments, idxs, size=CUDA_RELAY_STEP - 1)
-        assert_kept(kept, expected, f"across a step of the relay, at {threshold}")
+        kept = in_a_crowd(*arguments, idxs, size=CUDA_ALL_PAIRS_STEP - 1)
+        assert_kept(kept, expected, f"across a step of the all-pairs kernel, at {threshold}")
     if idxs is None and boxes.size(1) == 4:
         assert_kept(as_one_image(*arguments), expected, f"by nms_padded, at {threshold}")

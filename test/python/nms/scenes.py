@@ -9,7 +9,7 @@ import torch
 import sceneops
 from nms import oracle, samples
 from nms.routes import assert_kept, run_nms
-from nms.switches import CUDA_SECOND_SEARCH_LIMIT, CUDA_SWEEP_LIMIT, NEIGHBOUR_COUNTS
+from nms.switches import CUDA_GREEDY_LIMIT, CUDA_SECOND_SEARCH_LIMIT, NEIGHBOUR_COUNTS
 
 THRESHOLD = 0.5
 # Wider than any pattern that is repeated.
@@ -136,8 +136,8 @@ def chain_behind_a_fan(n, device, fan):
 
 def chains_that_outlast_passes(device):
     """The first pass on CUDA defers both chains, and the second only the short, dense one."""
-    dense = chain(CUDA_SWEEP_LIMIT + 1000, device, reach=40)
-    sparse = chain_behind_a_fan(4 * CUDA_SWEEP_LIMIT, device, 2 * CUDA_SECOND_SEARCH_LIMIT)
+    dense = chain(CUDA_GREEDY_LIMIT + 1000, device, reach=40)
+    sparse = chain_behind_a_fan(4 * CUDA_GREEDY_LIMIT, device, 2 * CUDA_SECOND_SEARCH_LIMIT)
     return _joined([dense, replace(sparse, boxes=sparse.boxes + 4)])
 
 

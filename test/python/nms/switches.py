@@ -3,22 +3,22 @@
 CUDA_TILE = 32
 CUDA_SORT_RUN = 256
 CUDA_CHUNK = 1024
-# Keys over all images at which the sweep's sort merges another number of runs at once.
+# Keys over all images at which the merge sort merges another number of runs at once.
 CUDA_MERGE_CHANGES = (32_768, 262_144)
-# The relay serves up to this many boxes, and the BVH more.
-CUDA_RELAY_LIMIT = 12_288
-CUDA_LABELLED_RELAY_LIMIT = 8192
-# The relay meets this many rivals in a step, and watches those of two steps.
-CUDA_RELAY_STEP = 1024
-CUDA_RELAY_WINDOW = 2 * CUDA_RELAY_STEP
+# The all-pairs kernel serves up to this many boxes, and the BVH more.
+CUDA_ALL_PAIRS_LIMIT = 12_288
+CUDA_LABELLED_ALL_PAIRS_LIMIT = 8192
+# It tests this many higher-scored boxes in a step, and polls those of two steps.
+CUDA_ALL_PAIRS_STEP = 1024
+CUDA_ALL_PAIRS_WINDOW = 2 * CUDA_ALL_PAIRS_STEP
 CUDA_BVH_LEVELS = (1024, 32_768)
 CUDA_TOP_LEVEL = 2**20
 CUDA_OWN_SORT_LIMIT = 98_304
 CUDA_NEIGHBOURS = 31
 # A warp's second search gives up after the leaves that hold so many boxes.
 CUDA_SECOND_SEARCH_LIMIT = 64 * CUDA_TILE
-# So many deferred boxes go to the sweep, and more to another pass.
-CUDA_SWEEP_LIMIT = 8192
+# So many deferred boxes go to greedy NMS, and more to another pass.
+CUDA_GREEDY_LIMIT = 8192
 
 CPU_BVH_LEVELS = (16, 256, 4096, 65_536)
 CPU_NEIGHBOURS = 15
@@ -27,18 +27,18 @@ CPU_LABEL_GROUPS = 128
 # So many kept boxes move from a list to a grid, if twice as many are still to come.
 CPU_LIST_LIMIT = 192
 
-# Enough to crowd the cells of the CPU's grid, and to pass the relay's limit.
-BVH_SIZE = {"cpu": 12_001, "cuda": CUDA_RELAY_LIMIT + 1001}
+# Enough to crowd the cells of the CPU's grid, and to pass the all-pairs limit.
+BVH_SIZE = {"cpu": 12_001, "cuda": CUDA_ALL_PAIRS_LIMIT + 1001}
 
-# Below this threshold the screen passes any overlap.
-LEAST_SCREENED_THRESHOLD = 2**-8
+# Below this threshold the prefilter passes any overlap.
+LEAST_PREFILTERED_THRESHOLD = 2**-8
 # Larger angles are first reduced by a rounded full turn.
 LARGEST_EXACT_ANGLE = 2**20
 LABEL_HASH_FACTOR = 0x9E3779B97F4A7C15
 
 
 def labels_with_equal_hashes():
-    """The screen compares the top bits of (label ^ label >> 32) * LABEL_HASH_FACTOR."""
+    """The prefilter compares the top bits of (label ^ label >> 32) * LABEL_HASH_FACTOR."""
     folded = [k * pow(LABEL_HASH_FACTOR, -1, 2**64) % 2**64 for k in range(4)]
     return [((bits ^ bits >> 32) + 2**63) % 2**64 - 2**63 for bits in folded]
 
@@ -53,15 +53,15 @@ SIZES = on_both_sides(
     CUDA_SORT_RUN,
     CUDA_CHUNK,
     2 * CUDA_CHUNK,
-    CUDA_RELAY_LIMIT,
-    CUDA_LABELLED_RELAY_LIMIT,
+    CUDA_ALL_PAIRS_LIMIT,
+    CUDA_LABELLED_ALL_PAIRS_LIMIT,
     CUDA_OWN_SORT_LIMIT,
     *CUDA_BVH_LEVELS,
     *CPU_BVH_LEVELS,
     CPU_RADIX_SORT - 1,
     CPU_LABEL_GROUPS - 1,
 )
-# Counts of better neighbours that just fit, and just overflow, one list or two.
+# Counts of suppressors that just fit, and just overflow, one list or two.
 NEIGHBOUR_COUNTS = sorted(
     {
         lists * length + extra

@@ -26,12 +26,12 @@ def check_on_gpu(scene, dtype=torch.float32):
     [
         (switches.CUDA_TILE + 1, False, False, torch.float32),
         (switches.CUDA_TILE + 1, True, False, torch.float32),
-        (switches.CUDA_RELAY_STEP, True, True, torch.float64),
-        (switches.CUDA_RELAY_WINDOW + 1, False, True, torch.float64),
-        (switches.CUDA_RELAY_WINDOW + 1, True, False, torch.float32),
-        (switches.CUDA_RELAY_LIMIT, False, False, torch.float32),
-        (switches.CUDA_RELAY_LIMIT + 1, False, True, torch.float64),
-        (switches.CUDA_RELAY_LIMIT + 1, True, True, torch.float32),
+        (switches.CUDA_ALL_PAIRS_STEP, True, True, torch.float64),
+        (switches.CUDA_ALL_PAIRS_WINDOW + 1, False, True, torch.float64),
+        (switches.CUDA_ALL_PAIRS_WINDOW + 1, True, False, torch.float32),
+        (switches.CUDA_ALL_PAIRS_LIMIT, False, False, torch.float32),
+        (switches.CUDA_ALL_PAIRS_LIMIT + 1, False, True, torch.float64),
+        (switches.CUDA_ALL_PAIRS_LIMIT + 1, True, True, torch.float32),
         (switches.CUDA_BVH_LEVELS[-1] + 1, False, False, torch.float32),
         (switches.CUDA_OWN_SORT_LIMIT + 1, False, True, torch.float32),
     ],
@@ -44,7 +44,7 @@ def test_clusters(n, is_rotated, is_labelled, dtype):
 @pytest.mark.parametrize(
     "name", ["pile", "fans", "sparse_chain", "dense_chain", "negative_threshold"]
 )
-@pytest.mark.parametrize("n", [switches.CUDA_RELAY_WINDOW + 1001, switches.BVH_SIZE["cuda"]])
+@pytest.mark.parametrize("n", [switches.CUDA_ALL_PAIRS_WINDOW + 1001, switches.BVH_SIZE["cuda"]])
 def test_hard_input(name, n):
     check_on_gpu(scenes.HARD[name](n, "cpu"))
 
@@ -61,15 +61,15 @@ def test_third_pass():
 
 
 @pytest.mark.parametrize("n", [800, 2100])
-def test_rotated_boxes_that_the_bvh_leaves_to_the_sweep(n):
+def test_rotated_boxes_that_the_bvh_leaves_to_greedy_nms(n):
     """On an H100, warps share the tiles of the fewer boxes, and not of the others."""
     scene = scenes.HARD["dense_chain"](n, "cpu").rotated()
     assert_every_route_keeps(scene.expected(), "cuda", scene.boxes, scene.scores, scene.threshold)
 
 
 @pytest.mark.parametrize("is_rotated", [False, True], ids=["upright", "rotated"])
-def test_labelled_float64_boxes_that_the_bvh_leaves_to_the_sweep(is_rotated):
-    n = switches.CUDA_LABELLED_RELAY_LIMIT + 1
+def test_labelled_float64_boxes_that_the_bvh_leaves_to_greedy_nms(is_rotated):
+    n = switches.CUDA_LABELLED_ALL_PAIRS_LIMIT + 1
     scene = replace(scenes.HARD["dense_chain"](n, "cpu"), idxs=torch.full((n,), 7))
     check_on_gpu(scene.rotated() if is_rotated else scene, torch.float64)
 

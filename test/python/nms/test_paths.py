@@ -91,9 +91,9 @@ def test_chain_behind_a_fan_that_a_second_search_ends_or_gives_up(extra, device)
     scenes.chain_behind_a_fan(fan + switches.BVH_SIZE[device], device, fan).check()
 
 
-def test_copies_of_a_chain_beyond_the_relays_window(device):
-    """The chain is still open when its copies have more rivals than they can watch."""
-    chain = scenes.chain(switches.CUDA_RELAY_WINDOW, device, reach=1)
+def test_copies_of_a_chain_beyond_the_all_pairs_window(device):
+    """The chain is still open when its copies have more suppressors than the window holds."""
+    chain = scenes.chain(switches.CUDA_ALL_PAIRS_WINDOW, device, reach=1)
     boxes, scores = chain.boxes.repeat(2, 1), torch.cat([chain.scores, -chain.scores])
     assert_kept(run_nms(boxes, scores, chain.threshold), chain.expected())
 
