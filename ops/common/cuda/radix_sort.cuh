@@ -1,13 +1,15 @@
 // A stable radix sort of the items of sort_keys.h, inside a cooperative kernel.
 //
-// CUB's needs the number of key bits on the host, which would take another wait. It was also slower
-// at 347,000 items, though faster at 35 million.
-//
 // In a pass, each block counts the digits of its share of the items, learns from the other blocks'
-// counts where each digit goes, and moves its items there.
+// counts where each digit goes, and moves its items there. That saves the dozen launches that CUB's
+// sort takes, and the number of key bits can stay on the device. But CUB moves items faster, so
+// presort() gives it the large inputs before the cooperative kernel starts.
 
 #pragma once
 
+#include <cub/thread/thread_search.cuh>
+
+#include "ops/common/cuda/for_each.cuh"
 #include "ops/common/cuda/scan.cuh"
 #include "ops/common/sort_keys.h"
 
@@ -19,16 +21,24 @@ constexpr int kBins = 1 << kDigitBits;
 constexpr int kTeamBlocks = 12;
 static_assert(2 * kBins == kCooperativeThreads);
 
+// Where CUB becomes faster, from whole operators timed both ways on an H200. It must carry the
+// invalid points along, which our first pass drops. docs/architecture.md has the figures.
+constexpr int kLeastForCub = 500'000;
+constexpr int kLeastForCubWithInvalid = 3'500'000;
+
 struct SortMemory {
-  SortMemory(Workspace& memory, int points, int blocks)
+  // `left_out` gets -1 at each point whose key is not valid. It is null if all are.
+  SortMemory(Workspace& memory, int points, int blocks, int64_t* left_out = nullptr)
       : points(points),
+        is_for_cub(points >= (left_out ? kLeastForCubWithInvalid : kLeastForCub)),
+        left_out(left_out),
         teams(ceil_div(blocks, kTeamBlocks)),
         items(memory.take<Item>(points)),
         spare_items(memory.take<Item>(points)),
         block_counts(memory.take<int>(blocks * kBins)),
         team_counts(memory.take<int>(2 * teams * kBins)) {}
 
-  // Passes take turns with two sets, so that one can be cleared while the other is in use.
+  // Passes alternate between two sets, so that one can be cleared while the other is in use.
   __device__ __forceinline__ int* team_counts_for(int pass) const {
     return team_counts + pass % 2 * teams * kBins;
   }
@@ -39,12 +49,50 @@ struct SortMemory {
   }
 
   int points;
+  bool is_for_cub;
+  int64_t* left_out;
   int teams;
   Item* items;
   Item* spare_items;
   int* block_counts;
   int* team_counts;
 };
+
+// Sorts the items by their bits from `begin_bit` up to `end_bit`. May swap them with the spare
+// ones.
+void sort_with_cub(const Gpu& gpu, SortMemory& memory, int begin_bit, int end_bit);
+
+// Gives each item the next word of its key.
+template <class Keys>
+struct WriteItem {
+  Keys keys;
+  SortMemory memory;
+  KeyWord word;
+  bool is_first_word;
+
+  __device__ __forceinline__ void operator()(int64_t position) const {
+    const ItemFormat<Keys> format(keys, memory.points);
+    Item& item = memory.items[position];
+    if (!is_first_word && item == kNoItem) return;
+    item = format.item(is_first_word ? static_cast<int>(position) : format.point_of(item), word);
+    if (item == kNoItem) memory.left_out[position] = -1;
+  }
+};
+
+// Must be called if memory.is_for_cub. `on_host` are the same keys, with a largest() that the host
+// can call.
+template <class Keys>
+void presort(const Gpu& gpu, const Keys& keys, const Keys& on_host, SortMemory& memory) {
+  const ItemFormat<Keys> format(on_host, memory.points);
+  KeyWord word = format.first_word();
+  for (bool is_first = true;; is_first = false, word = format.word_after(word)) {
+    for_each_item(gpu, memory.points, WriteItem<Keys>{keys, memory, word, is_first});
+    // One more bit puts kNoItem last.
+    const int bits = word.bits + (memory.left_out != nullptr ? 1 : 0);
+    if (bits > 0) sort_with_cub(gpu, memory, format.index_bits(), format.index_bits() + bits);
+    if (word.is_last()) return;
+  }
+}
 
 class SortPass {
  public:
@@ -172,12 +220,12 @@ class SortPass {
                                             unsigned& moved) const {
     Shared& block = shared();
     unsigned* const counts = block.warp_counts[warp_index()];
-    const int turns = ceil_div(size, kCooperativeThreads);
+    const int iterations = ceil_div(size, kCooperativeThreads);
     Item items[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int position = (warp_index() * turns + i) * kWarpSize + lane_index();
-      items[i] = i < turns && position < size ? source[position] : kNoItem;
+      const int position = (warp_index() * iterations + i) * kWarpSize + lane_index();
+      items[i] = i < iterations && position < size ? source[position] : kNoItem;
     }
 #pragma unroll
     for (int pair = 0; pair < kBinPairs; pair += kWarpSize) counts[pair + lane_index()] = 0;
@@ -185,7 +233,7 @@ class SortPass {
     int ranks[kBatch] = {};
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (i < turns) ranks[i] = rank_in_warp(items[i], counts);
+      if (i < iterations) ranks[i] = rank_in_warp(items[i], counts);
     }
     __syncthreads();
 
@@ -222,14 +270,17 @@ class SortPass {
 template <class Keys>
 class SortedPoints {
  public:
-  // Sorts, and calls leave_out(point) for each invalid point. Ends with a grid barrier.
-  template <class LeaveOut>
-  __device__ __forceinline__ SortedPoints(const Keys& keys, const SortMemory& memory,
-                                          LeaveOut leave_out)
+  // Sorts, and ends with a grid barrier; or finds the items as presort() has left them.
+  __device__ __forceinline__ SortedPoints(const Keys& keys, const SortMemory& memory)
       : format_(keys, memory.points),
         word_(format_.first_word()),
         items_(memory.items),
         size_(memory.points) {
+    if (memory.is_for_cub) {
+      while (!word_.is_last()) word_ = format_.word_after(word_);
+      size_ = cub::LowerBound(items_, size_, Item{kNoItem});
+      return;
+    }
     Item* spare = memory.spare_items;
     for (int pass = 0, done = 0;; ++pass) {
       const int bits = digit_bits(word_.bits, kDigitBits);
@@ -243,7 +294,7 @@ class SortedPoints {
             },
             [&](int position, Item item) {
               items_[position] = item;
-              if (item == kNoItem) leave_out(position);
+              if (item == kNoItem) memory.left_out[position] = -1;
             });
       }
       grid_sync();
@@ -267,7 +318,7 @@ class SortedPoints {
     return format_.point_of(items_[position]);
   }
 
-  // The first point with each key is marked.
+  // The first point with each key is flagged.
   __device__ __forceinline__ Entry entry(int position) const {
     const Item item = items_[position];
     const Item before = items_[max(position - 1, 0)];

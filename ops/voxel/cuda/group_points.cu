@@ -1,4 +1,6 @@
-// Groups points by their coordinates, in one cooperative launch.
+// Groups points by their coordinates. Unless they are many, that is one cooperative launch.
+
+#include <vector>
 
 #include "ops/common/cuda/radix_sort.cuh"
 #include "ops/voxel/coordinate_keys.h"
@@ -10,7 +12,7 @@ namespace {
 struct GroupKernelParams {
   GroupKernelParams(const GroupParams& grouping, int blocks, Workspace& workspace, int* count)
       : grouping(grouping),
-        sort(workspace, static_cast<int>(grouping.coors.rows), blocks),
+        sort(workspace, static_cast<int>(grouping.coors.rows), blocks, grouping.point_to_voxel),
         column_maxima(workspace.take<uint64_t>(grouping.coors.columns)),
         block_flags(workspace.take<int>(blocks)),
         count(count) {}
@@ -52,23 +54,52 @@ __device__ __forceinline__ void find_maxima(const GroupKernelParams& params, int
   __syncthreads();
 }
 
+// The largest value in each column, which decides how many bits the keys have.
 template <class T>
-__global__ void __launch_bounds__(kCooperativeThreads)
-    group_kernel(const GroupKernelParams params) {
-  const GroupParams& to = params.grouping;
-  const int64_t columns = to.coors.columns;
-  params.sort.clear_team_counts(0);
-  for (int64_t i = thread_in_grid(); i < columns; i += threads_in_grid())
+__device__ __forceinline__ void find_all_maxima(const GroupKernelParams& params) {
+  const int64_t columns = params.grouping.coors.columns;
+  for (int64_t i = thread_in_grid(); i < columns; i += threads_in_grid()) {
     params.column_maxima[i] = 0;
+  }
   grid_sync();
   for (int64_t first = 0; first < columns; first += kCooperativeWarps) {
     find_maxima<T>(params, first,
                    static_cast<int>(min<int64_t>(columns - first, kCooperativeWarps)));
   }
-  grid_sync();
+}
+
+template <class T>
+__global__ void __launch_bounds__(kCooperativeThreads)
+    maxima_kernel(const GroupKernelParams params) {
+  find_all_maxima<T>(params);
+}
+
+// CUB needs the number of key bits on the host, so this takes one more synchronisation.
+template <class T>
+void presort_coordinates(const Gpu& gpu, int blocks, GroupKernelParams& params) {
+  const Matrix& coors = params.grouping.coors;
+  launch_cooperative(maxima_kernel<T>, gpu, blocks, kCooperativeThreads, params);
+  std::vector<uint64_t> maxima(coors.columns);
+  check(cudaMemcpyAsync(maxima.data(), params.column_maxima, maxima.size() * sizeof(uint64_t),
+                        cudaMemcpyDeviceToHost, gpu.stream));
+  synchronize(gpu);
+  presort<CoordinateKeys<T>>(gpu, {coors, params.column_maxima}, {coors, maxima.data()},
+                             params.sort);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kCooperativeThreads)
+    group_kernel(const GroupKernelParams params) {
+  const GroupParams& to = params.grouping;
+  const int64_t columns = to.coors.columns;
+  if (!params.sort.is_for_cub) {
+    params.sort.clear_team_counts(0);
+    find_all_maxima<T>(params);
+    grid_sync();
+  }
 
   const CoordinateKeys<T> keys{to.coors, params.column_maxima};
-  const SortedPoints sorted(keys, params.sort, [&](int point) { to.point_to_voxel[point] = -1; });
+  const SortedPoints sorted(keys, params.sort);
   const FlagScan starts(
       sorted.size(), params.block_flags, [&](int position) { return sorted.entry(position); },
       [](Entry) {});
@@ -109,6 +140,7 @@ int group(const Gpu& gpu, const GroupParams& params) {
     GroupKernelParams kernel_params(params, blocks, workspace, count_on_device);
     if (workspace.is_sizing()) return;
     dispatch_int(params.coors.element_bytes, [&]<class T>(T) {
+      if (kernel_params.sort.is_for_cub) presort_coordinates<T>(gpu, blocks, kernel_params);
       launch_cooperative(group_kernel<T>, gpu, blocks, kCooperativeThreads, kernel_params);
     });
   });

@@ -58,7 +58,7 @@ struct AssignKernelParams {
                      Workspace& workspace)
       : keys(clouds),
         to(assignment),
-        sort(workspace, static_cast<int>(clouds.points.rows), blocks),
+        sort(workspace, static_cast<int>(clouds.points.rows), blocks, to.point_to_voxel),
         is_first(workspace.take<bool>(sort.points)),
         firsts_before(workspace.take<int>(sort.points + 1)),
         starts(workspace.take<int>(sort.points + 1)),
@@ -118,8 +118,7 @@ __global__ void __launch_bounds__(kCooperativeThreads)
   }
   grid_sync();
 
-  const SortedPoints sorted(params.keys, params.sort,
-                            [&](int point) { params.to.point_to_voxel[point] = -1; });
+  const SortedPoints sorted(params.keys, params.sort);
   const FlagScan starts(
       sorted.size(), params.block_starts, [&](int position) { return sorted.entry(position); },
       [&](Entry entry) {
@@ -168,6 +167,8 @@ void assign_voxels(const Gpu& gpu, const AssignParams& params) {
     with_workspace([&](Workspace& workspace) {
       AssignKernelParams<T> kernel_params(params.clouds, params.to, blocks, workspace);
       if (workspace.is_sizing()) return;
+      const CellKeys<T>& keys = kernel_params.keys;
+      if (kernel_params.sort.is_for_cub) presort(gpu, keys, keys, kernel_params.sort);
       launch_cooperative(assign_kernel<T>, gpu, blocks, kCooperativeThreads, kernel_params);
     });
   });

@@ -127,6 +127,11 @@ cudaError_t cudaMemsetAsync(void* /*data*/, int /*value*/, size_t /*bytes*/,
   return cudaSuccess;
 }
 
+cudaError_t cudaMemcpyAsync(void* /*target*/, const void* /*source*/, size_t /*bytes*/,
+                            cudaMemcpyKind /*kind*/, cudaStream_t /*stream*/) {
+  return cudaSuccess;
+}
+
 cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
   *on_device = on_host;
   return cudaSuccess;
@@ -227,5 +232,9 @@ void synchronize(const Gpu& /*gpu*/) {}
 bool reports_synchronization() {
   return true;
 }
+
+// CUB plans its own launches.
+struct SortMemory;
+void sort_with_cub(const Gpu& /*gpu*/, SortMemory& /*memory*/, int /*begin*/, int /*end*/) {}
 
 }  // namespace sceneops

@@ -13,6 +13,8 @@ REDUCTIONS = ["sum", "mean", "max"]
 
 # A warp, a CUDA block, its tile, and two CPU threads' parts.
 SIZES = [1, 2, 32, 33, 1024, 1025, 4097, 16_383, 16_385]
+# From so many points on, CUDA sorts with CUB.
+CUB_SORT = 3_500_000
 # The points in a run of each level of a reduction.
 RUNS = [32, 1024, 32_768]
 

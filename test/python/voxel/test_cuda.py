@@ -5,13 +5,11 @@ import torch
 
 import sceneops
 from support.compare import assert_identical
-from support.cuda import (
-    require_free_memory,
-)
+from support.cuda import capture, require_free_memory
 from support.running import output_and_gradients
 from voxel import samples
 from voxel.calls import results_and_gradient
-from voxel.samples import FINE
+from voxel.samples import CUB_SORT, FINE, VAST
 
 pytestmark = pytest.mark.cuda
 
@@ -30,6 +28,32 @@ def test_every_multiprocessor_with_several_tiles():
     assert_identical(sceneops.voxelize(points.cuda(), *FINE, 2, 100_000), expected)
     cells = sceneops.voxelize_dynamic(points, *FINE)
     assert_identical(sceneops.group_points(cells.cuda()), sceneops.group_points(cells))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("grid", [FINE, VAST], ids=["one_word", "two_words"])
+def test_points_that_cub_sorts(grid):
+    points = samples.cloud(CUB_SORT, grid)
+    expected = sceneops.voxelize(points, *grid, 2, 100_000)
+    assert_identical(sceneops.voxelize(points.cuda(), *grid, 2, 100_000), expected)
+    cells = sceneops.voxelize_dynamic(points, *grid)
+    assert_identical(sceneops.group_points(cells.cuda()), sceneops.group_points(cells))
+
+
+@pytest.mark.parametrize("n", [CUB_SORT - 1, CUB_SORT])
+@pytest.mark.parametrize("largest", [(0,), (2**63 - 1, 3), (5, 2**40, 2**63 - 1), (9,) * 35])
+def test_keys_of_any_width_on_both_sides_of_cub(n, largest):
+    coors = samples.coordinates(n, largest, torch.int64)
+    assert_identical(sceneops.group_points(coors.cuda()), sceneops.group_points(coors))
+
+
+def test_cub_with_no_valid_point_and_in_a_graph():
+    points = torch.full((2, CUB_SORT // 2, 4), torch.nan, device="cuda")
+    graph, results = capture(sceneops.voxelize_padded, points, *FINE, 2, 1000)
+    for _ in range(2):
+        graph.replay()
+        assert_identical(results, sceneops.voxelize_padded(points.cpu(), *FINE, 2, 1000))
+        points.copy_(samples.cloud(CUB_SORT, FINE).view_as(points))
 
 
 @pytest.mark.large

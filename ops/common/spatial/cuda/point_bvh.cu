@@ -3,6 +3,8 @@
 //   1. A warp fits a quantizer to each cloud.
 //   2. One radix sort orders all points by cloud, and then by Hilbert key.
 //   3. A warp fills and bounds each leaf, and then each node of one level after another.
+//
+// For many points, the first two steps are launches of their own, and CUB sorts.
 
 #include "ops/common/cuda/radix_sort.cuh"
 #include "ops/common/divider.h"
@@ -144,10 +146,8 @@ __device__ __forceinline__ void bound_level(const PointBvh<T>& bvh, int level) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildParams<T> params) {
+__device__ __forceinline__ void fit_quantizers(const BuildParams<T>& params) {
   const CloudPairs& clouds = params.keys.clouds;
-  const BvhPair<T>& bvhs = params.bvhs;
-  params.sort.clear_team_counts(0);
   for (int bvh_index = warp_in_grid(); bvh_index < params.keys.bvh_count;
        bvh_index += warps_in_grid()) {
     const bool is_target = bvh_index < clouds.batch;
@@ -156,9 +156,24 @@ __global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildP
         fit_quantizer<T>(side, is_target ? bvh_index : bvh_index - clouds.batch, clouds.dims);
     if (lane_index() == 0) params.keys.quantizers[bvh_index] = quantizer;
   }
-  grid_sync();
+}
 
-  const SortedPoints sorted(params.keys, params.sort, [](int) {});
+template <class T>
+__global__ void __launch_bounds__(kCooperativeThreads) fit_kernel(const BuildParams<T> params) {
+  fit_quantizers(params);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kCooperativeThreads) build_kernel(const BuildParams<T> params) {
+  const CloudPairs& clouds = params.keys.clouds;
+  const BvhPair<T>& bvhs = params.bvhs;
+  if (!params.sort.is_for_cub) {
+    params.sort.clear_team_counts(0);
+    fit_quantizers(params);
+    grid_sync();
+  }
+
+  const SortedPoints sorted(params.keys, params.sort);
   const int target_leaves = bvhs.targets.leaf_count();
   for (int leaf = warp_in_grid(); leaf < target_leaves + bvhs.queries.leaf_count();
        leaf += warps_in_grid()) {
@@ -201,15 +216,18 @@ BvhPair<T> build_bvhs(const Gpu& gpu, const CloudPairs& clouds, QueryBvh query_b
   const int bvh_count = clouds.batch + query_clouds;
   const int points = clouds.batch * clouds.targets.size + query_clouds * clouds.queries.size;
   const int blocks = cooperative_blocks(gpu, points);
-  const BuildParams<T> params{
+  BuildParams<T> params{
       {clouds, bvh_count, Divider(clouds.targets.size), Divider(clouds.queries.size),
        workspace.take<Quantizer<T>>(bvh_count), unused_key_bits(clouds, bvh_count, points)},
       bvhs,
       SortMemory(workspace, points, blocks),
       query_bvh == QueryBvh::kWhole};
-  if (!workspace.is_sizing()) {
-    launch_cooperative(build_kernel<T>, gpu, blocks, kCooperativeThreads, params);
+  if (workspace.is_sizing()) return bvhs;
+  if (params.sort.is_for_cub) {
+    launch(fit_kernel<T>, gpu, blocks, kCooperativeThreads, 0, params);
+    presort(gpu, params.keys, params.keys, params.sort);
   }
+  launch_cooperative(build_kernel<T>, gpu, blocks, kCooperativeThreads, params);
   return bvhs;
 }
 
