@@ -117,9 +117,11 @@ def test_the_headers_cover_each_family_and_need_no_others(prefix):
     include = prefix / "include/sceneops"
     headers = {str(path.relative_to(include)) for path in include.rglob("*.h")}
     assert {f"ops/{family}/{family}.h" for family in FAMILIES} <= headers
-    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I.", *headers]
+    # One -I option finds all of ours, and the umbrella header includes every one.
+    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I..", "sceneops.h"]
     needed = subprocess.check_output(command, cwd=include, text=True).split()
-    assert {word for word in needed if word.startswith("ops/")} == headers - {"sceneops.h"}
+    ours = {os.path.normpath(word) for word in needed if word.startswith("ops/")}
+    assert ours == headers - {"sceneops.h"}
 
 
 def test_the_python_package_carries_the_same_files(prefix):
