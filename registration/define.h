@@ -57,6 +57,28 @@ struct Autocast<kFunction, kDevice, kCasts> {
   }
 };
 
+// For an in-place operator with a lazily negated or conjugated argument. torch's own fallback takes
+// the first result to be the written tensor, and crashes if there is none.
+inline void resolve_lazy_views(const c10::OperatorHandle& op, c10::Stack* stack) {
+  auto value = stack->end() - std::ssize(op.schema().arguments());
+  for (const c10::Argument& argument : op.schema().arguments()) {
+    const auto resolve = [&](const at::Tensor& tensor) {
+      TORCH_CHECK_VALUE(!argument.alias_info() || !(tensor.is_neg() || tensor.is_conj()),
+                        op.schema().name(), ": ", argument.name(),
+                        " must not be a negative or conjugate view");
+      return tensor.resolve_neg().resolve_conj();
+    };
+    if (value->isTensor()) *value = resolve(value->toTensor());
+    if (value->isTensorList()) {
+      std::vector<at::Tensor> tensors = value->toTensorVector();
+      std::ranges::transform(tensors, tensors.begin(), resolve);
+      *value = std::move(tensors);
+    }
+    ++value;
+  }
+  op.callBoxed(stack);
+}
+
 // kCasts are the autocast policies of the first arguments; the rest are kept. An operator that
 // TorchScript must neither merge nor delete, though its schema marks no write, is CONSERVATIVE.
 template <auto kFunction, Cast... kCasts>
@@ -71,6 +93,11 @@ void define(torch::Library& m, const std::string& text, const Tags& tags = kComp
                                    .typed<Signature<kFunction>>();
 
   const Implementation<kFunction> parts = implementation<kFunction>();
+  TORCH_CHECK(!!parts.kernel + !!parts.composite_explicit + !!parts.composite_implicit == 1, name,
+              " needs exactly one of kernel, composite_explicit and composite_implicit");
+  // torch would only warn, and leave the operator out of the gradient.
+  TORCH_CHECK(parts.autograd || parts.skips_autograd || parts.composite_implicit, name,
+              " needs autograd, or skips_autograd if it has no derivative");
   const auto add = [&](Key key, Signature<kFunction>* function) {
     if (function != nullptr) m.impl(name.c_str(), torch::dispatch(key, function));
   };
@@ -84,6 +111,12 @@ void define(torch::Library& m, const std::string& text, const Tags& tags = kComp
   add(Key::Autograd, parts.autograd);
   if (parts.skips_autograd) {
     m.impl(name.c_str(), torch::dispatch(Key::Autograd, torch::CppFunction::makeFallthrough()));
+  }
+  if (schema.is_mutable()) {
+    for (const Key key : {Key::Negative, Key::Conjugate}) {
+      m.impl(name.c_str(),
+             torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<resolve_lazy_views>()));
+    }
   }
   if constexpr (sizeof...(kCasts) > 0) {
     constexpr std::array kPolicy{kCasts...};

@@ -5,7 +5,9 @@
 #include <array>
 #include <cerrno>
 #include <memory>
+#include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "serving/error.h"
 #include "serving/miniz.h"
@@ -41,6 +43,18 @@ std::string verify_entry(Archive& zip, unsigned index) {
   mz_zip_reader_get_filename(&zip, index, name.data(), name.size());
   FileStat stat{};
   const bool is_listed = mz_zip_reader_file_stat(&zip, index, &stat) != 0;
+  const std::string_view entry = name.data();
+  // If the layout moved, the checksum could read as 0, which would turn the check off.
+  if (is_listed && entry.substr(0, sizeof(stat.name) - 1) != stat.name) {
+    fail("cannot be checked: the zip library in this torch is not the miniz that sceneops knows");
+  }
+  // torch finds an entry by its name, and for a directory it returns uninitialised memory.
+  if (std::cmp_not_equal(mz_zip_reader_locate_file(&zip, name.data(), nullptr, 0), index)) {
+    fail("is damaged: more than one entry is named ", entry);
+  }
+  if (mz_zip_reader_is_file_a_directory(&zip, index) != 0 && !entry.ends_with('/')) {
+    fail("is damaged: entry ", entry, " is marked as a directory");
+  }
   // torch records a CRC-32 of 0 when it is told not to compute one.
   if (!is_listed || (stat.crc32 != 0 && stat.crc32 != compute_crc32(zip, index))) {
     const Status status = mz_zip_get_last_error(&zip);

@@ -73,7 +73,7 @@ TensorPair composite_backward(const at::Tensor& grad, const at::Tensor& query,
 TensorPair backward_kernel(const at::Tensor& grad, const at::Tensor& query,
                            const at::Tensor& points, const at::Tensor& idx, int64_t norm) {
   check_knn_backward(grad, query, points, idx, norm);
-  // Older GPUs have no atomic addition for float64.
+  // The CUDA kernel is for float32 alone, and adds with atomics in an order that varies.
   if (grad.is_cuda() &&
       (grad.scalar_type() == at::kDouble || at::globalContext().deterministicAlgorithms())) {
     return composite_backward(grad, query, points, idx, norm);

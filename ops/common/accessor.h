@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <type_traits>
 
 #include "ops/common/portable.h"
@@ -15,6 +16,10 @@ constexpr bool is_half(Dtype dtype) {
   return dtype == Dtype::kFloat16 || dtype == Dtype::kBFloat16;
 }
 
+// The half types on the CPU, as bits. cpu/half.h converts them.
+enum class Float16 : uint16_t {};
+enum class BFloat16 : uint16_t {};
+
 // The type in which values of T are multiplied and summed, as in at::opmath_type.
 template <class T>
 using OpMath = std::conditional_t<std::is_same_v<T, double>, double, float>;
@@ -23,6 +28,7 @@ using OpMath = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 template <class Run>
 auto dispatch_opmath(Dtype dtype, Run run) {
+  if (is_half(dtype)) throw std::logic_error("a float32 or float64 kernel was given a half type");
   return dtype == Dtype::kFloat64 ? run(double{}) : run(float{});
 }
 

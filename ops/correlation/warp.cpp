@@ -119,14 +119,6 @@ struct WarpDerivative {
   }
 };
 
-struct WarpSecondDerivative {
-  static void setup_context(Context* /*ctx*/, const auto&... /*results_and_arguments*/) {}
-
-  static Gradients backward(Context* /*ctx*/, const Gradients& /*grads*/) {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "sceneops::warp: the second derivative is not implemented");
-  }
-};
-
 }  // namespace
 }  // namespace correlation_ops
 
@@ -149,7 +141,7 @@ GradientPair _warp_backward(const at::Tensor& grad, const at::Tensor& input, con
 template <>
 Implementation<_warp_backward> implementation() {
   return {.kernel = correlation_ops::warp_backward_kernel,
-          .autograd = differentiate<_warp_backward, correlation_ops::WarpSecondDerivative>};
+          .autograd = differentiate<_warp_backward, NoSecondDerivative<warp>>};
 }
 
 }  // namespace sceneops

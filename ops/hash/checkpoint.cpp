@@ -82,7 +82,7 @@ HashCheckpoint hash_pack(const at::Tensor& keys, const at::Tensor& live, const a
 
 template <>
 Implementation<hash_pack> implementation() {
-  return {.composite_explicit = hash_ops::whole_map::pack};
+  return {.composite_explicit = hash_ops::whole_map::pack, .skips_autograd = true};
 }
 
 HashState hash_unpack(const at::Tensor& heap, const at::Tensor& keys, const at::Tensor& indices,
@@ -92,7 +92,7 @@ HashState hash_unpack(const at::Tensor& heap, const at::Tensor& keys, const at::
 
 template <>
 Implementation<hash_unpack> implementation() {
-  return {.composite_explicit = hash_ops::whole_map::unpack};
+  return {.composite_explicit = hash_ops::whole_map::unpack, .skips_autograd = true};
 }
 
 at::Tensor hash_verify(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,
@@ -102,7 +102,7 @@ at::Tensor hash_verify(const at::Tensor& slots, const at::Tensor& keys, const at
 
 template <>
 Implementation<hash_verify> implementation() {
-  return {.composite_explicit = hash_ops::whole_map::verify};
+  return {.composite_explicit = hash_ops::whole_map::verify, .skips_autograd = true};
 }
 
 }  // namespace sceneops

@@ -113,7 +113,7 @@ void hash_clear_(const at::Tensor& slots, const at::Tensor& keys, const at::Tens
 
 template <>
 Implementation<hash_clear_> implementation() {
-  return {.composite_explicit = hash_ops::clear};
+  return {.composite_explicit = hash_ops::clear, .skips_autograd = true};
 }
 
 void hash_clear_values_(const at::Tensor& slots, const at::Tensor& keys, const at::Tensor& live,

@@ -14,7 +14,7 @@
 #include "ops/hash/storage_table.h"
 
 #ifdef SCENEOPS_WITH_CUDA
-#include "ops/hash/cuda/stream_order.h"
+#include "ops/hash/stream_order.h"
 #endif
 
 namespace sceneops::hash_ops {

@@ -216,7 +216,7 @@ at::Tensor hash_counts(const at::Tensor& keys, const at::Tensor& meta) {
 
 template <>
 Implementation<hash_counts> implementation() {
-  return {.composite_explicit = hash_ops::whole_map::counts};
+  return {.composite_explicit = hash_ops::whole_map::counts, .skips_autograd = true};
 }
 
 HashState hash_resize(const at::Tensor& keys, const at::Tensor& live, const at::Tensor& heap,
@@ -226,7 +226,7 @@ HashState hash_resize(const at::Tensor& keys, const at::Tensor& live, const at::
 
 template <>
 Implementation<hash_resize> implementation() {
-  return {.composite_explicit = hash_ops::whole_map::resize};
+  return {.composite_explicit = hash_ops::whole_map::resize, .skips_autograd = true};
 }
 
 std::vector<at::Tensor> hash_compact_values(const at::Tensor& keys, const at::Tensor& live,

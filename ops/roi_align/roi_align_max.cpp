@@ -58,7 +58,7 @@ struct MaxDerivative {
   }
 
   static Gradients backward(Context* ctx, const Gradients& grads) {
-    if (!grads[0].defined() || !ctx->needs_input_grad(0)) return {};
+    if (!grads[0].defined()) return {};
     const auto saved = ctx->get_saved_variables();
     const std::vector<c10::SymInt> shape = ctx->saved_data["shape"].toSymIntVector();
     const at::Tensor grad = to_opmath(grads[0]).flatten();
@@ -79,6 +79,13 @@ struct MaxDerivative {
     return {sums.slice(0, 1).view_symint(shape).to(grads[0].scalar_type())};
   }
 };
+
+// The rois have no derivative, so they alone are no reason to record a call.
+RoiMaxima max_autograd(const at::Tensor& input, const at::Tensor& rois, auto... options) {
+  if (needs_derivative(input))
+    return differentiate<_roi_align_max, MaxDerivative>(input, rois, options...);
+  return without_autograd([&] { return _roi_align_max(input, rois, options...); });
+}
 
 }  // namespace
 }  // namespace roi_align_ops
@@ -107,8 +114,7 @@ RoiMaxima _roi_align_max(const at::Tensor& input, const at::Tensor& rois, double
 
 template <>
 Implementation<_roi_align_max> implementation() {
-  return {.kernel = roi_align_ops::max_kernel,
-          .autograd = differentiate<_roi_align_max, roi_align_ops::MaxDerivative>};
+  return {.kernel = roi_align_ops::max_kernel, .autograd = roi_align_ops::max_autograd};
 }
 
 }  // namespace sceneops

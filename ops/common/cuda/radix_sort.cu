@@ -8,13 +8,10 @@ namespace sceneops {
 
 void sort_with_cub(const Gpu& gpu, SortMemory& memory, int begin_bit, int end_bit) {
   cub::DoubleBuffer<Item> items(memory.items, memory.spare_items);
-  size_t bytes = 0;
-  const auto sort = [&](void* workspace) {
-    check(cub::DeviceRadixSort::SortKeys(workspace, bytes, items, memory.points, begin_bit, end_bit,
-                                         gpu.stream));
-  };
-  sort(nullptr);
-  sort(DeviceBuffer<>(bytes).get());
+  with_cub_storage([&](void* storage, size_t& bytes) {
+    return cub::DeviceRadixSort::SortKeys(storage, bytes, items, memory.points, begin_bit, end_bit,
+                                          gpu.stream);
+  });
   memory.items = items.Current();
   memory.spare_items = items.Alternate();
 }

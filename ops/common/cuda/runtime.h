@@ -73,6 +73,16 @@ void with_workspace(const Run& run) {
   run(workspace);
 }
 
+// Calls run(storage, bytes) as CUB expects: first for the size, and then for the work. Under
+// with_workspace, the second call would have to ask CUB for the size again.
+template <class Run>
+void with_cub_storage(const Run& run) {
+  size_t bytes = 0;
+  check(run(nullptr, bytes));
+  const DeviceBuffer<> storage(bytes);
+  check(run(storage.get(), bytes));
+}
+
 // One value in pinned host memory. A kernel writes it sooner than a copy could be started.
 template <class T>
 class PinnedBuffer {

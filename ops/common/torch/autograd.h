@@ -23,6 +23,8 @@
 #include <tuple>
 #include <type_traits>
 
+#include "ops/common/torch/operator.h"
+
 namespace sceneops {
 
 using Context = torch::autograd::AutogradContext;
@@ -105,13 +107,25 @@ struct Recorded<kFunction, Derivative>
 
   static Gradients backward(Context* ctx, const Gradients& grads) {
     Gradients gradients = Derivative::backward(ctx, grads);
-    gradients.resize(kHasLists ? ctx->saved_data["inputs"].toInt() : sizeof...(Arguments));
+    const size_t inputs = kHasLists ? ctx->saved_data["inputs"].toInt() : sizeof...(Arguments);
+    if (gradients.size() < inputs) gradients.resize(inputs);  // torch reports any surplus.
     return gradients;
   }
 
  private:
   static int64_t inputs_in(at::TensorList list) { return std::ssize(list); }
   static int64_t inputs_in(const auto& /*argument*/) { return 1; }
+};
+
+// The Derivative of kForward's backward operator, where that has none.
+template <auto kForward>
+struct NoSecondDerivative {
+  static void setup_context(Context* /*ctx*/, const auto&... /*result_and_arguments*/) {}
+
+  static Gradients backward(Context* /*ctx*/, const Gradients& /*grads*/) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, operator_handle<kForward>->schema().name(),
+                                ": the second derivative is not implemented");
+  }
 };
 
 // For Implementation::autograd.

@@ -43,7 +43,8 @@ auto on_device(c10::Device device, const Run& run) {
     return run(scope.gpu());
   }
 #endif
-  TORCH_CHECK(device.is_cpu(), "sceneops has no kernels for tensors on ", device);
+  TORCH_CHECK(device.is_cpu(), "sceneops has no kernels for tensors on ", device,
+              device.is_meta() ? ": the operator must return before it launches" : "");
   return run(Cpu());
 }
 

@@ -32,6 +32,7 @@ struct Implementation {
   // CompositeImplicitAutograd: made of other operators, which autograd and the compiler see.
   Signature<kFunction>* composite_implicit = nullptr;
 
+  // Unless it is composite_implicit, set one of these two.
   // Usually differentiate<kFunction, Derivative>, from autograd.h.
   Signature<kFunction>* autograd = nullptr;
   // For an operator that has no derivative. Calls then skip autograd, which saves time.
@@ -53,7 +54,7 @@ inline std::optional<c10::TypedOperatorHandle<Signature<kFunction>>> operator_ha
 // Calls the operator through the dispatcher, so that C++ gets autograd, autocast and tracing.
 template <auto kFunction, class... Arguments>
 decltype(auto) call(Arguments&&... arguments) {
-  TORCH_INTERNAL_ASSERT(operator_handle<kFunction>, "the operator has no line in registration/");
+  TORCH_CHECK(operator_handle<kFunction>, "no line in registration/ defines ", __PRETTY_FUNCTION__);
   return operator_handle<kFunction>->call(std::forward<Arguments>(arguments)...);
 }
 

@@ -1,40 +1,15 @@
-// Interpolation and its derivatives, vectorised over the channels, with rows prefetched.
+// Interpolation and its derivatives, vectorised over the channels, with rows prefetched. Half
+// types are read in place: converting a whole field would take longer than the call.
 
 #include "ops/grid/cpu/loops.h"
 
-#include "ops/common/cpu/simd.h"
+#include "ops/common/cpu/half.h"
 
 namespace sceneops::grid_ops {
 namespace {
 
+using simd::load_opmath;
 using simd::Vector;
-
-// Half types are read in place: converting a whole field would take longer than the call.
-enum class Float16 : uint16_t {};
-enum class BFloat16 : uint16_t {};
-
-template <int kWidth, class T>
-SCENEOPS_INLINE Vector<OpMath<T>, kWidth> read(const T* source) {
-  if constexpr (sizeof(T) > 2) {
-    Vector<T, kWidth> values;
-    __builtin_memcpy(&values, source, sizeof(values));
-    return values;
-  } else {
-    using Bits = Vector<uint32_t, kWidth>;
-    using Floats = Vector<float, kWidth>;
-    Vector<uint16_t, kWidth> halves;
-    __builtin_memcpy(&halves, source, sizeof(halves));
-    const Bits bits = __builtin_convertvector(halves, Bits);
-    if constexpr (std::is_same_v<T, BFloat16>) return reinterpret_cast<Floats>(bits << 16);
-    // Rebias the exponent. A subnormal gets the least normal one, whose value is then subtracted.
-    const Bits magnitude = (bits & 0x7fff) << 13;
-    const Bits normal = magnitude + (112U << 23);
-    const Floats subnormal = reinterpret_cast<Floats>(magnitude + (113U << 23)) - 0x1p-14F;
-    const Bits finite = magnitude < (1U << 23) ? reinterpret_cast<Bits>(subnormal) : normal;
-    const Bits whole = magnitude < (31U << 23) ? finite : magnitude | (255U << 23);
-    return reinterpret_cast<Floats>(whole | (bits & 0x8000) << 16);
-  }
-}
 
 template <class Real, class Values>
 SCENEOPS_INLINE void write(Real* target, Values values) {
@@ -84,11 +59,11 @@ SCENEOPS_INLINE void sum_corners(const T* field, const Rows<Real>& rows, Mode mo
   SCENEOPS_UNROLL
   for (int c = 0; c < kCorners; ++c) k[c] = weights.of(c);
   for_each_vector<simd::kLanes<Real>>(0, channels, [&]<int kWidth>(int64_t channel) {
-    auto sum = k[0] * read<kWidth>(field + rows.offsets[0] + channel);
+    auto sum = k[0] * load_opmath<kWidth>(field + rows.offsets[0] + channel);
     if (mode != Mode::kNearest) {
       SCENEOPS_UNROLL
       for (int c = 1; c < kCorners; ++c)
-        sum += k[c] * read<kWidth>(field + rows.offsets[c] + channel);
+        sum += k[c] * load_opmath<kWidth>(field + rows.offsets[c] + channel);
     }
     write(sums + channel, sum);
   });
@@ -98,7 +73,8 @@ template <class T, class Real>
 SCENEOPS_INLINE Real dot(const T* values, const Real* grad, int64_t channels) {
   Real sum = 0;
   for_each_vector<simd::kLanes<Real>>(0, channels, [&]<int kWidth>(int64_t channel) {
-    const auto products = read<kWidth>(values + channel) * read<kWidth>(grad + channel);
+    const auto products =
+        load_opmath<kWidth>(values + channel) * load_opmath<kWidth>(grad + channel);
     if constexpr (kWidth == 1) {
       sum += products[0];
     } else {
@@ -215,7 +191,8 @@ void scatter(const BlendParams& params, int owner, int owners) {
       Real* const sum = sums + rows.offsets[c];
       const Real k = weights.of(c);
       for_each_vector<simd::kLanes<Real>>(0, channels, [&]<int kWidth>(int64_t channel) {
-        write(sum + channel, read<kWidth>(sum + channel) + k * read<kWidth>(grad + channel));
+        write(sum + channel,
+              load_opmath<kWidth>(sum + channel) + k * load_opmath<kWidth>(grad + channel));
       });
     }
   };

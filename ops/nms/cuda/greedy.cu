@@ -82,10 +82,10 @@ struct KernelParams {
 // chunk before.
 template <class Box>
 __device__ void stage_chunk(const KernelParams<Box>& params, int start) {
-  for (int64_t task = threads_in_grid() - 1 - thread_in_grid(); task < params.images * params.chunk;
-       task += threads_in_grid()) {
-    const int64_t image = task / params.chunk;
-    const int row = static_cast<int>(task - image * params.chunk);
+  for (int64_t work = threads_in_grid() - 1 - thread_in_grid(); work < params.images * params.chunk;
+       work += threads_in_grid()) {
+    const int64_t image = work / params.chunk;
+    const int row = static_cast<int>(work - image * params.chunk);
     const int64_t position = params.first_staged(image, start) + row;
     if (start + row >= params.count(image)) {
       params.staged.proxies[position] = Proxy::inactive();
@@ -141,10 +141,10 @@ __device__ void test_pairs(const KernelParams<Box>& params, int start, int longe
   const int words = params.chunk / kWarpSize;
   const int columns = words + ceil_div(longest_kept, kWarpSize);
   // Consecutive tiles go to different blocks, so that even a few use every multiprocessor.
-  for (int64_t task = warp_index() * gridDim.x + blockIdx.x;
-       task < params.images * words * columns << params.split_bits; task += kWarps * gridDim.x) {
-    const int64_t tile = task >> params.split_bits;
-    const auto part = static_cast<int>(task - (tile << params.split_bits));
+  for (int64_t work = warp_index() * gridDim.x + blockIdx.x;
+       work < params.images * words * columns << params.split_bits; work += kWarps * gridDim.x) {
+    const int64_t tile = work >> params.split_bits;
+    const auto part = static_cast<int>(work - (tile << params.split_bits));
     const int64_t strip = tile / words;
     const int64_t image = strip / columns;
     const int word = static_cast<int>(tile - strip * words);

@@ -105,9 +105,9 @@ __device__ void sort_runs(const SortParams<Value>& params, int longest) {
   using Item = typename SortParams<Value>::Item;
   __shared__ Item run[kRun];
   const int runs = ceil_div(longest, kRun);
-  for (int64_t task = blockIdx.x; task < params.images * runs; task += gridDim.x) {
-    const int64_t image = task / runs;
-    const int first = static_cast<int>(task - image * runs) * kRun;
+  for (int64_t work = blockIdx.x; work < params.images * runs; work += gridDim.x) {
+    const int64_t image = work / runs;
+    const int first = static_cast<int>(work - image * runs) * kRun;
     const int length = params.count(image) - first;
     if (length <= 0) continue;
     const int64_t start = image * params.order.capacity + first;
@@ -163,10 +163,10 @@ __device__ void merge_runs(const SortParams<Value>& params, int longest, const M
                            const Item* source, Item* target) {
   const int lanes = 1 << pass.lane_bits;
   const int part = threadIdx.x & (lanes - 1);
-  const int64_t tasks = round_up(params.images * longest * lanes, kWarpSize);
-  for (int64_t task = thread_in_grid(); task < tasks; task += threads_in_grid()) {
-    const int64_t image = (task >> pass.lane_bits) / longest;
-    const int index = static_cast<int>((task >> pass.lane_bits) - image * longest);
+  const int64_t all_work = round_up(params.images * longest * lanes, kWarpSize);
+  for (int64_t work = thread_in_grid(); work < all_work; work += threads_in_grid()) {
+    const int64_t image = (work >> pass.lane_bits) / longest;
+    const int index = static_cast<int>((work >> pass.lane_bits) - image * longest);
     const int count = image < params.images ? params.count(image) : 0;
     const int64_t start = image * params.order.capacity;
     const int merged_first = index & -(1 << (pass.run_bits + pass.way_bits));

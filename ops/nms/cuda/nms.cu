@@ -30,16 +30,6 @@ int64_t candidate_bytes(const NmsParams& params) {
   return with_candidates(params, [](auto all) -> int64_t { return sizeof(all.at(0, 0)); });
 }
 
-// Calls run(storage, bytes) as CUB expects: first for the size, and then for the work. Under
-// with_workspace, the second call would have to ask CUB for the size again.
-template <class Run>
-void with_cub_storage(const Run& run) {
-  size_t bytes = 0;
-  check(run(nullptr, bytes));
-  const DeviceBuffer<> storage(bytes);
-  check(run(storage.get(), bytes));
-}
-
 struct HasStatus {
   Status wanted;
 

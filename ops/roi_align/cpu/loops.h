@@ -16,10 +16,6 @@ constexpr int kBlockBytes = 64;
 template <class T>
 constexpr int kBlockChannels = kBlockBytes / sizeof(T);
 
-// A pixel is a float, a double, or the bits of a half type, which is summed as a float.
-enum class Float16 : uint16_t {};
-enum class BFloat16 : uint16_t {};
-
 template <class T>
 struct Tap {
   int pixel;

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "ops/common/cpu/half.h"
 #include "ops/common/cpu/simd.h"
-#include "ops/roi_align/cpu/widen.h"
 
 namespace sceneops::roi_align_ops {
 namespace {
@@ -25,9 +25,9 @@ struct Channels {
     Channels loaded;
     for (int i = 0; i < kCount; ++i) {
       if constexpr (std::is_same_v<Value, T>) {
-        loaded.values[i] = widen(source[i * stride]);
+        loaded.values[i] = simd::to_opmath(source[i * stride]);
       } else {
-        loaded.values[i] = load_wide<kLanes<T>>(source + i * stride);
+        loaded.values[i] = simd::load_opmath<kLanes<T>>(source + i * stride);
       }
     }
     return loaded;
@@ -190,7 +190,7 @@ SCENEOPS_INLINE void transpose_square(const Pixel* source, int64_t source_stride
   constexpr std::make_integer_sequence<int, kSide> kEachLane{};
   Vector<T> rows[kSide];
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) rows[i] = load_wide<kSide>(source + i * source_stride);
+  for (int i = 0; i < kSide; ++i) rows[i] = simd::load_opmath<kSide>(source + i * source_stride);
 #pragma GCC unroll 4
   for (int round = 0; round < __builtin_ctz(kSide); ++round) {
     Vector<T> zipped[kSide];
@@ -213,7 +213,8 @@ void transpose(const Pixel* source, int64_t source_stride, int64_t source_step, 
   if (source_step != 1 || rows < kSide || columns < kSide) {
     for (int j = 0; j < columns; ++j) {
       for (int i = 0; i < rows; ++i) {
-        target[j * target_stride + i] = widen(source[i * source_stride + j * source_step]);
+        target[j * target_stride + i] =
+            simd::to_opmath(source[i * source_stride + j * source_step]);
       }
     }
     return;

@@ -70,4 +70,4 @@ def test_every_public_name_is_documented():
     operators = {name.removeprefix(prefix) for name in registered if name.startswith(prefix)}
     public = {name for name in operators if not name.startswith("_")} | set(sceneops.__all__)
     manual = "".join(map(prose, PAGES))
-    assert not public - set(re.findall(r"`(?:sceneops\.)?(\w+)", manual))
+    assert sorted(public - set(re.findall(r"`(?:sceneops\.)?(\w+)", manual))) == []

@@ -69,8 +69,9 @@ def test_export_at_one_size_runs_at_another(device, name):
     assert_all(assert_agree, *outcomes)
 
 
-@pytest.mark.parametrize("name", [name for name in TABLE if name in sceneops.__all__])
+@pytest.mark.parametrize("name", [name for name in TABLE if hasattr(sceneops, name)])
 def test_python_function_has_the_names_and_defaults_of_the_schema(name):
+    assert name in sceneops.__all__
     parameters = inspect.signature(getattr(sceneops, name)).parameters
     arguments = getattr(ops, name).default._schema.arguments
     assert list(parameters) == [argument.name for argument in arguments]

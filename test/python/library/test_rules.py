@@ -146,3 +146,17 @@ def test_deterministic_mode_changes_nothing(device, label):
 @every_repeatable_operator
 def test_deterministic_mode_changes_nothing_without_rows(device, name):
     check_deterministic_mode(Call(name, 0, device))
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if name.endswith("_")])
+def test_an_in_place_operator_reads_a_negative_view_and_refuses_to_write_one(device, name):
+    def as_view(tensor):
+        return torch._neg_view(-tensor) if tensor.is_floating_point() else tensor
+
+    call = Call(name, device=device)
+    written = {argument.name for argument in call.operator._schema.arguments if argument.is_write}
+    read = set(call.tensor_names(with_owned=True)) - written
+    assert_identical(call.outcome(call.changed(as_view, read)), call.outcome())
+    for argument in written & {"storage", "embeddings"}:
+        with pytest.raises(ValueError, match=f"{name}: {argument} must not be a negative"):
+            call.outcome(call.changed(as_view, [argument]))

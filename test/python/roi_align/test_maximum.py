@@ -124,3 +124,9 @@ def test_mmcv_module_arguments():
         mmcv.RoIAlign(3, pool_mode="sum")
     with pytest.raises(TypeError, match="needs either output_size"):
         mmcv.RoIAlign()
+
+
+def test_rois_alone_are_not_differentiated(device):
+    rois = torch.tensor([[0.0, 0, 0, 3, 3]], device=device, requires_grad=True)
+    maps = torch.ones(1, 1, 4, 4, device=device)
+    assert not sceneops.roi_align_max(maps, rois, 1.0, 2, 2, 2, True).requires_grad

@@ -75,3 +75,19 @@ def test_an_entry_without_a_checksum_is_accepted(runner, path):
 def test_a_damaged_directory_is_refused(runner, path):
     path.write_bytes(path.read_bytes().replace(b"PK\1\2", b"????"))
     assert runner.error("model.pt") == "model.pt: is damaged: its list of entries cannot be read"
+
+
+def test_a_tensor_marked_as_a_directory_is_refused(runner, path):
+    data = bytearray(path.read_bytes())
+    # In the directory, the DOS attributes lie 8 bytes before the name.
+    data[data.rindex(b"model/data/0") - 8] |= 0x10
+    path.write_bytes(data)
+    message = "model.pt: is damaged: entry model/data/0 is marked as a directory"
+    assert runner.error("model.pt") == message
+
+
+def test_a_repeated_name_is_refused(runner, path):
+    with zipfile.ZipFile(path, "a") as archive, pytest.warns(UserWarning, match="Duplicate name"):
+        archive.writestr("model/data/0", (-WEIGHTS).numpy().tobytes())
+    message = "model.pt: is damaged: more than one entry is named model/data/0"
+    assert runner.error("model.pt") == message
