@@ -8,13 +8,6 @@
 
 namespace sceneops::simd {
 
-template <int kCount, class T>
-SCENEOPS_INLINE Vector<T, kCount> load_lanes(const void* source) {
-  Vector<T, kCount> lanes;
-  __builtin_memcpy(&lanes, source, sizeof(lanes));
-  return lanes;
-}
-
 template <int kCount>
 SCENEOPS_INLINE Vector<float, kCount> from_float16(Vector<uint16_t, kCount> halves) {
 #ifdef __AVX2__
@@ -23,7 +16,7 @@ SCENEOPS_INLINE Vector<float, kCount> from_float16(Vector<uint16_t, kCount> halv
   __builtin_memcpy(&padded, &halves, sizeof(halves));
   Vector<float, max(kCount, 4)> floats;
   asm("vcvtph2ps %1, %0" : "=x"(floats) : "x"(padded));
-  return load_lanes<kCount, float>(&floats);
+  return load<kCount>(reinterpret_cast<const float*>(&floats));
 #else
   using Floats = Vector<float, kCount>;
   using Bits = Vector<int32_t, kCount>;
@@ -42,13 +35,13 @@ SCENEOPS_INLINE Vector<float, kCount> from_float16(Vector<uint16_t, kCount> halv
 template <int kCount, class T>
 SCENEOPS_INLINE Vector<OpMath<T>, kCount> load_opmath(const T* source) {
   if constexpr (std::is_same_v<T, Float16>) {
-    return from_float16<kCount>(load_lanes<kCount, uint16_t>(source));
+    return from_float16<kCount>(load<kCount>(reinterpret_cast<const uint16_t*>(source)));
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto bits =
-        __builtin_convertvector(load_lanes<kCount, uint16_t>(source), Vector<uint32_t, kCount>);
+    const auto bits = __builtin_convertvector(
+        load<kCount>(reinterpret_cast<const uint16_t*>(source)), Vector<uint32_t, kCount>);
     return reinterpret_cast<Vector<float, kCount>>(bits << 16);
   } else {
-    return load_lanes<kCount, T>(source);
+    return load<kCount>(source);
   }
 }
 

@@ -91,6 +91,19 @@ std::span<T> sort_by_bits(std::span<T> items, T* spare, uint64_t bits, const Key
   return items;
 }
 
+// A stable sort by an unsigned key, on only the bits in which the keys differ.
+template <class T, class KeyOf>
+void sort_by_key(std::vector<T>& items, const KeyOf& key_of) {
+  decltype(key_of(items[0])) differing = 0;
+  for (const T& item : items) differing |= key_of(item) ^ key_of(items[0]);
+  if (differing == 0) return;
+
+  std::vector<T> spare(items.size());
+  if (sort_by_bits<T>(items, spare.data(), differing, key_of).data() == spare.data()) {
+    items.swap(spare);
+  }
+}
+
 // For sort_by_bits: fewer than 64 bits, from `lowest` up.
 inline uint64_t bits_from(int lowest, int count) {
   return ((uint64_t{1} << count) - 1) << lowest;

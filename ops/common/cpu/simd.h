@@ -29,18 +29,17 @@ struct VectorOf {
 template <class T, int kCount = kLanes<T>>
 using Vector = typename VectorOf<T, kCount>::Type;
 
-template <class T>
-SCENEOPS_INLINE Vector<T> load(const T* source) {
-  Vector<T> vector;
-  __builtin_memcpy(&vector, source, kBytes);
+// Loads and stores need no alignment.
+template <int kCount, class T>
+SCENEOPS_INLINE Vector<T, kCount> load(const T* source) {
+  Vector<T, kCount> vector;
+  __builtin_memcpy(&vector, source, sizeof(vector));
   return vector;
 }
 
 template <class T>
-SCENEOPS_INLINE Vector<T, 2> load_pair(const T* source) {
-  Vector<T, 2> pair;
-  __builtin_memcpy(&pair, source, sizeof(pair));
-  return pair;
+SCENEOPS_INLINE Vector<T> load(const T* source) {
+  return load<kLanes<T>>(source);
 }
 
 // Lane by lane. Both give `b` where either is NaN.
@@ -122,9 +121,10 @@ SCENEOPS_INLINE Vector<T> fma(Vector<T> a, Vector<T> b, Vector<T> c) {
   }
 }
 
-template <class T>
-SCENEOPS_INLINE void store(T* target, Vector<T> vector) {
-  __builtin_memcpy(target, &vector, kBytes);
+template <class T, class Lanes>
+SCENEOPS_INLINE void store(T* target, Lanes vector) {
+  static_assert(sizeof(vector[0]) == sizeof(T));
+  __builtin_memcpy(target, &vector, sizeof(vector));
 }
 
 // Stores the first `count` lanes, or all if there are no more.

@@ -56,12 +56,6 @@ inline Dtype dtype_of(const at::Tensor& tensor) {
   }
 }
 
-// Returns run(T{}) for the dtype of a float32 or float64 tensor.
-template <class Run>
-auto dispatch_float(const at::Tensor& tensor, Run run) {
-  return dispatch_float(static_cast<int>(tensor.element_size()), run);
-}
-
 // The type in which a tensor's values are multiplied and summed.
 inline at::ScalarType opmath_type(const at::Tensor& tensor) {
   return at::toOpMathType(tensor.scalar_type());

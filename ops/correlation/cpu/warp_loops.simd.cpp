@@ -81,11 +81,11 @@ struct Sampling : Corners<T> {
 
   void planes(int64_t /*x*/, CornerValues<T> weights, int64_t own, int64_t corner,
               int64_t stride) const {
-    const auto top = simd::load_pair(weights.values);
-    const auto bottom = simd::load_pair(weights.values + 2);
+    const auto top = simd::load<2>(weights.values);
+    const auto bottom = simd::load<2>(weights.values + 2);
     for (int c = 0; c < kPlanesAtOnce; ++c) {
       const T* source = image + corner + c * stride;
-      const auto sums = top * simd::load_pair(source) + bottom * simd::load_pair(source + steps[2]);
+      const auto sums = top * simd::load<2>(source) + bottom * simd::load<2>(source + steps[2]);
       row[own + c * stride] = sums[0] + sums[1];
     }
   }
@@ -152,12 +152,12 @@ struct Multiplying : Corners<T> {
 
   void planes(int64_t x, CornerValues<T> /*weights*/, int64_t own, int64_t corner,
               int64_t stride) const {
-    auto top = simd::load_pair(products[x].values);
-    auto bottom = simd::load_pair(products[x].values + 2);
+    auto top = simd::load<2>(products[x].values);
+    auto bottom = simd::load<2>(products[x].values + 2);
     for (int c = 0; c < kPlanesAtOnce; ++c) {
       const T* source = image + corner + c * stride;
-      top += row[own + c * stride] * simd::load_pair(source);
-      bottom += row[own + c * stride] * simd::load_pair(source + steps[2]);
+      top += row[own + c * stride] * simd::load<2>(source);
+      bottom += row[own + c * stride] * simd::load<2>(source + steps[2]);
     }
     products[x] = {top[0], top[1], bottom[0], bottom[1]};
   }

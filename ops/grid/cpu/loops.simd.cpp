@@ -11,11 +11,6 @@ namespace {
 using simd::load_opmath;
 using simd::Vector;
 
-template <class Real, class Values>
-SCENEOPS_INLINE void write(Real* target, Values values) {
-  __builtin_memcpy(target, &values, sizeof(values));
-}
-
 // Calls use<kWidth>(channel) for vectors that cover the channels, widest first.
 template <int kWidth, class Use>
 SCENEOPS_INLINE void for_each_vector(int64_t channel, int64_t channels, const Use& use) {
@@ -65,7 +60,7 @@ SCENEOPS_INLINE void sum_corners(const T* field, const Rows<Real>& rows, Mode mo
       for (int c = 1; c < kCorners; ++c)
         sum += k[c] * load_opmath<kWidth>(field + rows.offsets[c] + channel);
     }
-    write(sums + channel, sum);
+    simd::store(sums + channel, sum);
   });
 }
 
@@ -191,8 +186,8 @@ void scatter(const BlendParams& params, int owner, int owners) {
       Real* const sum = sums + rows.offsets[c];
       const Real k = weights.of(c);
       for_each_vector<simd::kLanes<Real>>(0, channels, [&]<int kWidth>(int64_t channel) {
-        write(sum + channel,
-              load_opmath<kWidth>(sum + channel) + k * load_opmath<kWidth>(grad + channel));
+        simd::store(sum + channel,
+                    load_opmath<kWidth>(sum + channel) + k * load_opmath<kWidth>(grad + channel));
       });
     }
   };

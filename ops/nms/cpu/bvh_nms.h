@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"
+#include "ops/common/cpu/radix_sort.h"
 #include "ops/nms/candidates.h"
 #include "ops/nms/cpu/bvh.h"
-#include "ops/nms/cpu/sort.h"
 #include "ops/nms/keys.h"
 
 namespace sceneops::nms_ops::cpu {

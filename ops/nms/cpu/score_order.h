@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/nms/cpu/sort.h"
+#include "ops/common/cpu/radix_sort.h"
 #include "ops/nms/kernels.h"
 #include "ops/nms/keys.h"
 

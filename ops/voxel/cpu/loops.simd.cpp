@@ -6,6 +6,7 @@ namespace sceneops::voxel_ops::cpu {
 namespace {
 
 using simd::kLanes;
+using simd::load;
 using simd::Vector;
 
 template <class T>
@@ -53,18 +54,6 @@ SCENEOPS_INLINE void for_each_vector(int64_t channels, Run run) {
   }
 }
 
-template <int kCount, class T>
-SCENEOPS_INLINE Vector<T, kCount> load(const T* source) {
-  Vector<T, kCount> vector;
-  __builtin_memcpy(&vector, source, sizeof(vector));
-  return vector;
-}
-
-template <int kCount, class T>
-SCENEOPS_INLINE void store(T* target, Vector<T, kCount> vector) {
-  __builtin_memcpy(target, &vector, sizeof(vector));
-}
-
 template <class T, bool kIsMax>
 void reduce_as(const ReductionStep step, int begin, int end) {
   const Groups& groups = step.groups;
@@ -89,7 +78,7 @@ void reduce_as(const ReductionStep step, int begin, int end) {
         }
       }
       if (divides && span.size() > 1) total /= static_cast<T>(span.size());
-      store<kCount>(results + item * channels + channel, total);
+      simd::store(results + item * channels + channel, total);
     });
   }
 }
@@ -115,8 +104,8 @@ void max_gradient(const MaxGradientParams& params, int begin, int end) {
         const int64_t point = params.groups.point_at(position);
         if (point < 0) continue;
         const auto is_maximum = load<kCount>(params.feats.row<const T>(point) + channel) == maxima;
-        store<kCount>(static_cast<T*>(params.grad_feats) + point * channels + channel,
-                      is_maximum ? unclaimed : zeros);
+        simd::store(static_cast<T*>(params.grad_feats) + point * channels + channel,
+                    is_maximum ? unclaimed : zeros);
         unclaimed = is_maximum ? zeros : unclaimed;
       }
     });

@@ -22,8 +22,7 @@ SCENEOPS_INLINE Words cells_along(const KeyParams<T>& params, int axis,
     const Vector<T> own = load(positions + first);
     const Vector<T> offsets = own - centre;
     const Vector<T> units = (own > gap_start + gap / 2 ? offsets - skipped : offsets) / unit;
-    const auto narrow = __builtin_convertvector(units, Vector<float, kLanes<T>>);
-    __builtin_memcpy(scaled + first, &narrow, sizeof(narrow));
+    simd::store(scaled + first, __builtin_convertvector(units, Vector<float, kLanes<T>>));
   }
   const Vector<float> offsets = load(scaled);
   const auto magnitudes = reinterpret_cast<Words>(offsets) & INT32_MAX;

@@ -13,15 +13,10 @@ template <int kVectors, int kWidth, class Real>
 void add_from(const Stencil<Real>& stencil, const Real* source, Real* sums, int64_t first,
               int64_t count) {
   using Values = simd::Vector<Real, kWidth>;
-  const auto read = [](const Real* values) __attribute__((always_inline)) {
-    Values vector;
-    __builtin_memcpy(&vector, values, sizeof(vector));
-    return vector;
-  };
   for (; first + kVectors * kWidth <= count; first += kVectors * kWidth) {
     Values totals[kVectors];
     SCENEOPS_UNROLL
-    for (int v = 0; v < kVectors; ++v) totals[v] = read(sums + first + v * kWidth);
+    for (int v = 0; v < kVectors; ++v) totals[v] = simd::load<kWidth>(sums + first + v * kWidth);
     for (int i = 0, term = 0; i < stencil.rows; ++i) {
       for (int j = 0; j < stencil.columns; ++j, ++term) {
         const Real* const values =
@@ -29,16 +24,15 @@ void add_from(const Stencil<Real>& stencil, const Real* source, Real* sums, int6
         const Real* const weights = stencil.weights + term * stencil.weight_stride + first;
         SCENEOPS_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Values value = read(values + v * kWidth);
-          totals[v] += stencil.weight_stride == 0 ? stencil.weights[term] * value
-                                                  : read(weights + v * kWidth) * value;
+          const Values value = simd::load<kWidth>(values + v * kWidth);
+          totals[v] += stencil.weight_stride == 0
+                           ? stencil.weights[term] * value
+                           : simd::load<kWidth>(weights + v * kWidth) * value;
         }
       }
     }
     SCENEOPS_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      __builtin_memcpy(sums + first + v * kWidth, &totals[v], sizeof(Values));
-    }
+    for (int v = 0; v < kVectors; ++v) simd::store(sums + first + v * kWidth, totals[v]);
   }
   if constexpr (kVectors * kWidth > 1) {
     constexpr int kNextWidth = kVectors > 1 ? kWidth : kWidth > 4 ? kWidth / 2 : 1;
