@@ -41,6 +41,7 @@ TEST_P(Launches, DirectCorrelationAndWarp) {
   using namespace correlation_ops;
   for (int round = 0; round < kRounds; ++round) {
     const Dtype dtype = any_dtype();
+    const Dtype opmath = is_half(dtype) ? Dtype::kFloat32 : dtype;
     const NchwSizes sizes{up_to(64), up_to(600), up_to(500), up_to(500)};
     const auto [channels, height, width] = std::array{sizes.channels, sizes.height, sizes.width};
     const Accessor nhwc{address(), channels * height * width, 1, width * channels, channels};
@@ -54,10 +55,10 @@ TEST_P(Launches, DirectCorrelationAndWarp) {
                       {}};
     geometry.rows.count = geometry.stencil.height;
     geometry.columns.count = geometry.stencil.width;
-    direct_forward(gpu_, {dtype, geometry, nhwc, nhwc, address()});
-    direct_backward(gpu_, {dtype, geometry, 0, address(), nhwc, nhwc});
-    sum_windows(gpu_, {dtype, geometry, address(), address()});
-    spread_windows(gpu_, {dtype, geometry, address(), address()});
+    direct_forward(gpu_, {opmath, geometry, nhwc, nhwc, address()});
+    direct_backward(gpu_, {opmath, geometry, 0, address(), nhwc, nhwc});
+    sum_windows(gpu_, {opmath, geometry, address(), address()});
+    spread_windows(gpu_, {opmath, geometry, address(), address()});
 
     const Accessor input = accessor(channels, height, width);
     const Accessor flow = accessor(2, height, width);
