@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ops/common/torch/checks.h"
+#include "ops/common/torch/deferred_checks.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/image/image.h"
@@ -53,6 +54,8 @@ at::Tensor check_range(std::string_view name, const at::Tensor& images) {
     TORCH_CHECK_VALUE(in_range.all().item<bool>(), name,
                       " must have values in 0..1, or be uint8 in 0..255, but got floats from ",
                       values.min().item<double>(), " to ", values.max().item<double>());
+  } else {
+    DeferredChecks::defer(in_range);
   }
   return in_range;
 }
