@@ -1,7 +1,32 @@
-"""Checks and converts the images that the models take: floating point in 0..1, or uint8."""
+"""Checks and converts the images that the models take.
+
+Those are (B, 3, H, W), floating in 0..1 or uint8, and uint8 (B, H, W, 3) in RGB order. An eager
+model converts them in differentiable steps, and its serving form with one call of `prepare`. A
+trace fixes branches and sizes, so call these from a function that is `script_if_tracing`.
+"""
 
 import torch
 from torch import Tensor
+
+
+def has_channels_last(images: Tensor) -> bool:
+    """Returns whether `images` is uint8 (B, H, W, 3). One of (B, 3, H, 3) has channels first."""
+    is_bytes = images.dtype == torch.uint8 and images.dim() == 4
+    return is_bytes and images.size(3) == 3 and images.size(1) != 3
+
+
+def to_channels_first(images: Tensor, bgr: bool = False) -> Tensor:
+    """Turns uint8 (B, H, W, 3) RGB into (B, 3, H, W), RGB or BGR. Others stay as they are."""
+    if not has_channels_last(images):
+        return images
+    return (images.flip(3) if bgr else images).permute(0, 3, 1, 2)
+
+
+def channels_first_shape(images: Tensor) -> list[int]:
+    """Returns the shape of `to_channels_first(images)`, and adds nothing to an exported graph."""
+    if has_channels_last(images):
+        return [images.size(0), 3, images.size(1), images.size(2)]
+    return list(images.shape)
 
 
 def check_range(name: str, images: Tensor) -> Tensor:
@@ -19,6 +44,39 @@ def to_floating(images: Tensor, weight: Tensor) -> Tensor:
         # An exported program has only one branch. A cast makes it check the dtype that comes.
         return images.to(images.dtype)
     return images.to(weight.dtype) / 255
+
+
+def prepare(
+    name: str,
+    batches: list[Tensor],
+    size: list[int],
+    padded_size: list[int],
+    mean: list[float],
+    std: list[float],
+    bgr: bool,
+    channels: int,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """Makes the first convolution's input in one pass over the images. It has no derivative.
+
+    Args:
+        name: Starts the error for an image out of range. Two batches add "1" or "2" to it.
+        batches: One or two batches of B images of one size, each in any of the models' forms.
+        size: The height and width to resize to, as `F.interpolate` does in bilinear mode.
+        padded_size: The result's height and width. Zeros fill it below and on the right.
+        mean: Three numbers to subtract from values in 0..1, in the result's channel order.
+        std: Three numbers to divide by after that.
+        bgr: Whether the network takes BGR, so that (B, H, W, 3) images must be reversed.
+        channels: The result's channels. Those after the third hold zeros.
+        dtype: The result's dtype.
+
+    Returns:
+        The batches joined in one channels-last tensor, and (B,) bools that say whether image b of
+        every batch is in range. The CPU raises instead, as in `check_range`.
+    """
+    return torch.ops.sceneops._prepare_images(
+        name, batches, size, padded_size, mean, std, bgr, channels, dtype
+    )
 
 
 def nan_unless(in_range: Tensor, results: Tensor) -> Tensor:

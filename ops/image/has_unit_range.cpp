@@ -14,6 +14,7 @@
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/image/image.h"
+#include "ops/image/kernels.h"
 
 namespace sceneops {
 namespace {
@@ -30,10 +31,12 @@ WaitForImageChecks::~WaitForImageChecks() {
 }
 
 namespace image_ops {
-namespace {
 
-// Enough for the ringing of bicubic or Lanczos resampling, but not for images scaled to -1..1.
-constexpr double kOvershoot = 0.75;
+bool waits_for_checks(c10::Device device) {
+  return device.is_cpu() || (waits_for_image_checks && may_synchronize(device));
+}
+
+namespace {
 
 at::Tensor check_range(std::string_view name, const at::Tensor& images) {
   TORCH_CHECK_VALUE(images.dim() == 4, name, " must have the shape (B, C, H, W), but got ",
@@ -49,8 +52,8 @@ at::Tensor check_range(std::string_view name, const at::Tensor& images) {
   const at::Tensor values = images.detach();
   const at::Tensor reach = at::linalg_vector_norm(
       values.sub(0.5), std::numeric_limits<double>::infinity(), at::IntArrayRef{1, 2, 3});
-  at::Tensor in_range = reach.le(0.5 + kOvershoot);
-  if (images.is_cpu() || (waits_for_image_checks && may_synchronize(images.device()))) {
+  at::Tensor in_range = reach.le(kReach);
+  if (waits_for_checks(images.device())) {
     TORCH_CHECK_VALUE(in_range.all().item<bool>(), name,
                       " must have values in 0..1, or be uint8 in 0..255, but got floats from ",
                       values.min().item<double>(), " to ", values.max().item<double>());

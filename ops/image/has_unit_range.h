@@ -10,4 +10,7 @@ namespace sceneops::image_ops {
 // one is not and the host may read that (see image.h). The message calls the images `name`.
 at::Tensor has_unit_range(std::string_view name, const at::Tensor& images);
 
+// Whether the host may read a check of images on this device now.
+bool waits_for_checks(c10::Device device);
+
 }  // namespace sceneops::image_ops

@@ -116,6 +116,10 @@ TABLE = {
     ),
     "warp": lambda n: (images(n), images(n, 2)),
     "_warp_backward": lambda n: (images(n), images(n), images(n, 2), 1.0, 0.9, [True, True]),
+    "_prepare_images": lambda n: (
+        *("frame", [whole(256, n, 3, 5, 6, dtype=torch.uint8) for _ in range(2)], [7, 4], [8, 8]),
+        *([0.5] * 3, [0.25] * 3, False, 4, torch.float32),
+    ),
     "nms": lambda n: (boxes(n), reals(n), 0.2),
     "batched_nms": lambda n: (boxes(n), reals(n), whole(2, n), 0.2),
     "nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
