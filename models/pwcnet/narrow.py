@@ -47,6 +47,10 @@ class NarrowPWCNet(nn.Module):
     benefit from the fine ones.
     """
 
+    __jit_unused_properties__ = ("_image_inputs",)
+
+    _output_names = ("flow",)
+
     def __init__(self) -> None:
         super().__init__()
         self.pyramid = FeaturePyramid(_PYRAMID_WIDTHS)
@@ -69,7 +73,8 @@ class NarrowPWCNet(nn.Module):
         """Estimates the optical flow from `frame1` to `frame2`.
 
         Args:
-            frame1: (N, 3, H, W) RGB or BGR frames of any size, floating in 0..1 or uint8.
+            frame1: (N, 3, H, W) RGB or BGR frames of any size, floating in 0..1 or uint8, or
+                uint8 (N, H, W, 3) frames.
             frame2: Frames of the same shape and channel order.
 
         Returns:
@@ -83,6 +88,10 @@ class NarrowPWCNet(nn.Module):
         frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
         flows = self.estimate(frames, detach_levels=False)
         return resize_flow(nan_unless(in_range, flows[-1]), frame1)
+
+    @property
+    def _image_inputs(self) -> dict[str, str]:
+        return {"frame1": "RGB", "frame2": "RGB"}
 
     def estimate(self, frames: Tensor, detach_levels: bool = True) -> list[Tensor]:
         """Returns the flow of every pyramid level, for a multi-scale training loss.

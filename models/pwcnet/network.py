@@ -50,12 +50,29 @@ class PWCNet(nn.Module):
             map for it to be kept. With None it is NVlabs' 0.9999, or the value that a loaded state
             dict records. Loading a published checkpoint always sets the value that it was trained
             with.
+        channel_order: "RGB" or "BGR": the order that the weights were trained on. With None it is
+            "BGR", or the order that a loaded state dict records. Loading a published checkpoint
+            always sets "BGR".
     """
 
-    _takes_recorded_mask = True
+    __constants__ = ("channel_order",)
+    __jit_unused_properties__ = ("_image_inputs",)
 
-    def __init__(self, mask_threshold: float | None = None) -> None:
+    channel_order = "BGR"
+    _output_names = ("flow",)
+    _takes_recorded_mask = True
+    _takes_recorded_order = True
+
+    def __init__(
+        self, mask_threshold: float | None = None, channel_order: str | None = None
+    ) -> None:
         super().__init__()
+        if channel_order not in (None, "RGB", "BGR"):
+            raise ValueError(
+                f'PWCNet: expected channel_order to be "RGB" or "BGR", got {channel_order!r}'
+            )
+        self._takes_recorded_order = channel_order is None
+        self.channel_order = channel_order or "BGR"
         self._takes_recorded_mask = mask_threshold is None
         if mask_threshold is None:
             mask_threshold = checkpoints.NVLABS.mask_threshold
@@ -74,8 +91,8 @@ class PWCNet(nn.Module):
         """Estimates the optical flow from `frame1` to `frame2`.
 
         Args:
-            frame1: (N, 3, H, W) frames of any size, floating in 0..1 or uint8. The published
-                weights expect BGR.
+            frame1: Frames of any size: (N, 3, H, W) in the network's `channel_order`, floating in
+                0..1 or uint8, or uint8 (N, H, W, 3), which is always RGB.
             frame2: Frames of the same shape and channel order.
 
         Returns:
@@ -86,7 +103,8 @@ class PWCNet(nn.Module):
         Raises:
             ValueError: The shapes are wrong or, on the CPU, a frame has values far outside 0..1.
         """
-        frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
+        bgr = self.channel_order == "BGR"
+        frames, in_range = stack_frames(frame1, frame2, self.context.head.weight, bgr)
         pyramid = self.pyramid(frames)
         features1, features2 = pyramid[0].chunk(2)
         cost = self.cost_volume(features1, features2)
@@ -101,6 +119,10 @@ class PWCNet(nn.Module):
             flow, hidden = level.decoder(inputs)
         flow = (widen(flow) + self.context(hidden)) * pixels_per_unit
         return resize_flow(nan_unless(in_range, flow), frame1)
+
+    @property
+    def _image_inputs(self) -> dict[str, str]:
+        return {"frame1": self.channel_order, "frame2": self.channel_order}
 
     @staticmethod
     def pretrained() -> NarrowPWCNet:
@@ -149,7 +171,7 @@ class PWCNet(nn.Module):
         """Loads weights as `torch.nn.Module.load_state_dict` does, from more layouts.
 
         It also takes nested or prefixed checkpoints, and NVlabs' and sniklaus' keys. Those two set
-        the warp's `mask_threshold` to the value that the weights were trained with.
+        `channel_order` and the warp's `mask_threshold` to what the weights were trained with.
         """
         weights = self._find_weights(state_dict)
         layout = checkpoints.find_layout(weights)
@@ -157,6 +179,7 @@ class PWCNet(nn.Module):
             return super().load_state_dict(weights, strict, assign)
         mismatches = super().load_state_dict(layout.translate(weights), strict, assign)
         self.warp.mask_threshold = layout.mask_threshold
+        self.channel_order = "BGR"
         return mismatches
 
     def _find_weights(self, checkpoint: object) -> dict[str, Tensor]:
@@ -166,8 +189,10 @@ class PWCNet(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        settings = {"bgr": float(self.channel_order == "BGR")}
         if isinstance(self.warp, Warp):  # It may have been replaced.
-            write_settings(destination, prefix, mask_threshold=float(self.warp.mask_threshold))
+            settings["mask_threshold"] = float(self.warp.mask_threshold)
+        write_settings(destination, prefix, **settings)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, local_metadata: Any, *arguments: Any
@@ -175,4 +200,7 @@ class PWCNet(nn.Module):
         threshold = read_setting(local_metadata, "mask_threshold")
         if threshold is not None and self._takes_recorded_mask:
             self.warp.mask_threshold = threshold
+        bgr = read_setting(local_metadata, "bgr")
+        if bgr is not None and self._takes_recorded_order:
+            self.channel_order = "BGR" if bgr else "RGB"
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *arguments)

@@ -7,30 +7,40 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images import check_range, to_floating
+from ..images import channels_first_shape, check_range, to_channels_first, to_floating
+
+
+def pyramid_size(frame1: Tensor, frame2: Tensor) -> list[int]:
+    """Checks the frames' shapes, and returns their size rounded up to multiples of 64."""
+    shape = channels_first_shape(frame1)
+    if len(shape) != 4 or shape[1] != 3 or shape != channels_first_shape(frame2):
+        raise ValueError(
+            "PWCNet: expected frame1 and frame2 of one shape (N, 3, H, W), or (N, H, W, 3) in "
+            f"uint8, got {list(frame1.shape)} and {list(frame2.shape)}"
+        )
+    return [(side + 63) // 64 * 64 for side in shape[2:]]
 
 
 @torch.jit.script_if_tracing
-def stack_frames(frame1: Tensor, frame2: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Joins two (N, 3, H, W) batches into one of 2N, resized up to multiples of 64.
+def stack_frames(
+    frame1: Tensor, frame2: Tensor, weight: Tensor, bgr: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Joins two batches of N frames into one (2N, 3, H, W), resized up to multiples of 64.
 
-    uint8 takes the dtype of `weight`. The second result says whether each pair is in range.
+    uint8 takes the dtype of `weight`, and (N, H, W, 3) frames are reversed if the network takes
+    `bgr`. The second result says whether each pair is in range.
     """
-    if frame1.dim() != 4 or frame1.size(1) != 3 or frame1.shape != frame2.shape:
-        raise ValueError(
-            "PWCNet: expected frame1 and frame2 of one shape (N, 3, H, W), "
-            f"got {list(frame1.shape)} and {list(frame2.shape)}"
-        )
+    size = pyramid_size(frame1, frame2)
+    frame1, frame2 = to_channels_first(frame1, bgr), to_channels_first(frame2, bgr)
     in_range = check_range("PWCNet: frame1", frame1) & check_range("PWCNet: frame2", frame2)
     frames = torch.cat([to_floating(frame1, weight), to_floating(frame2, weight)])
-    size = [(side + 63) // 64 * 64 for side in frame1.shape[2:]]
     return F.interpolate(frames, size, mode="bilinear", align_corners=False), in_range
 
 
 @torch.jit.script_if_tracing
 def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
     """Resizes an (N, 2, h, w) flow to the size of `target`, and scales its vectors to match."""
-    height, width = target.size(2), target.size(3)
+    height, width = channels_first_shape(target)[2:]
     u = flow[:, 0] * (width / flow.size(3))
     v = flow[:, 1] * (height / flow.size(2))
     rescaled = torch.stack([u, v], dim=1)

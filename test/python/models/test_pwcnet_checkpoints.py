@@ -195,6 +195,19 @@ def test_the_mask_is_no_key_of_the_state_dict(published):
     assert given.warp.mask_threshold == 0.5
 
 
+def test_the_channel_order_follows_the_weights(published, tmp_path):
+    given, model = PWCNet(channel_order="RGB"), PWCNet()
+    assert model._image_inputs == {"frame1": "BGR", "frame2": "BGR"}
+    given.load_state_dict(model.state_dict())
+    torch.save(given.state_dict(), tmp_path / "rgb.pt")
+    model = PWCNet.from_checkpoint(tmp_path / "rgb.pt")
+    assert model._image_inputs == {"frame1": "RGB", "frame2": "RGB"}
+    model.load_state_dict(published[0])
+    assert model.channel_order == "BGR"
+    with pytest.raises(ValueError, match="expected channel_order to be"):
+        PWCNet(channel_order="rgb")
+
+
 def test_diverged_weights_do_not_replace_the_file(tmp_path):
     model, path = NarrowPWCNet(), tmp_path / "narrow.pt"
     model.save_weights(path)

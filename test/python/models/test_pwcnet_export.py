@@ -59,6 +59,13 @@ def test_a_traced_network_can_be_converted_to_half(model, device):
     assert_same_flow(flow, model(*frames), tolerance=0.03)
 
 
+def test_interleaved_bytes_are_rgb_whatever_the_network_takes(model, device):
+    rgb = torch.randint(256, (2, 1, 50, 60, 3), dtype=torch.uint8, device=device)
+    planar = rgb.permute(0, 1, 4, 2, 3)
+    planar = planar.flip(2) if isinstance(model, PWCNet) else planar
+    assert_same_flow(model.to(device)(*rgb), model(*planar / 255))
+
+
 def test_script(model, device):
     scripted = saved_and_loaded(torch.jit.script(model.to(device)))
     for shape in OTHER_SHAPES:
@@ -101,6 +108,11 @@ def test_tiny_and_empty_input(model, device, shape):
     flow = model.to(device)(*random_frames(*shape, device))
     assert flow.shape == (shape[0], 2, *shape[1:])
     assert flow.isfinite().all()
+
+
+def test_frames_get_gradients(model):
+    frames = [frame.requires_grad_() for frame in random_frames(1, 40, 60)]
+    assert all(x.abs().sum() > 0 for x in torch.autograd.grad(model(*frames).sum(), frames))
 
 
 def test_pairs_in_a_batch_do_not_affect_each_other(model):
