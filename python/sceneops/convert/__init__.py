@@ -1,4 +1,4 @@
-"""Rewrites a TorchScript file to call sceneops instead of torchvision's `nms` and `roi_align`."""
+"""Rewrites a saved model to call sceneops instead of torchvision's `nms` and `roi_align`."""
 
 from .conversion import Conversion, convert_file
 

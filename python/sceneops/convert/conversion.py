@@ -1,17 +1,22 @@
-"""Copies a TorchScript archive entry by entry, rewriting those that hold code."""
+"""Copies a model's archive entry by entry, rewriting those that hold code."""
 
 import os
 import zipfile
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sceneops._files import open_whole, would_replace
 
 from .bytecode import rewrite_bytecode
+from .graphs import rewrite_graph
 from .operators import REPLACEMENTS, is_torchvisions
-from .reader import ArchiveError, open_torchscript, read_chunks, record_name
+from .reader import ArchiveError, holds_graph, open_archive, read_chunks, record_name
 from .source import rewrite_source
 from .writer import AlignedWriter
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,27 +34,28 @@ class Conversion:
 
 
 def convert_file(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Conversion:
-    """Copies a TorchScript file, replacing torchvision's `nms` and `roi_align` with sceneops' own.
+    """Copies a saved model, replacing torchvision's `nms` and `roi_align` with sceneops' own.
 
     Calls to `box_iou_rotated` are replaced too. The model is not loaded, and torchvision is not
     needed. To load the result in Python, `import sceneops` first.
 
     Args:
-        source: A file from `torch.jit.save`. It is only read.
+        source: A file from `torch.jit.save` or `torch.export.save`, or an AOTInductor package. It
+            is only read.
         target: The file to write. A failure leaves any earlier file there as it was.
 
     Returns:
         The operators that were replaced, and those that still need torchvision.
 
     Raises:
-        ValueError: `source` is not an intact TorchScript archive, or `target` is the same file.
+        ValueError: `source` is not an intact archive of those kinds, or `target` is the same file.
         OSError: A file cannot be opened or written.
     """
     if would_replace(target, source):
         raise ValueError(f"{os.fspath(target)}: is the input file; name another for the output")
     try:
         with (
-            open_torchscript(source) as archive,
+            open_archive(source) as archive,
             open_whole(target) as stream,
             AlignedWriter(stream) as writer,
         ):
@@ -72,14 +78,20 @@ def _copy_entries(archive: zipfile.ZipFile, writer: AlignedWriter) -> Counter[st
             calls.update(filter(is_torchvisions, operators))
             writer.add(entry, [source])
         elif record == "bytecode.pkl":
-            writer.add(entry, [_rewrite_tables(entry, b"".join(chunks))])
+            writer.add(entry, [_parse(rewrite_bytecode, entry, chunks)])
+        elif holds_graph(entry):
+            graph, operators = _parse(rewrite_graph, entry, chunks)
+            calls.update(operators)
+            writer.add(entry, [graph])
         else:
             writer.add(entry, chunks)
     return calls
 
 
-def _rewrite_tables(entry: zipfile.ZipInfo, bytecode: bytes) -> bytes:
+def _parse(rewrite: Callable[[bytes], T], entry: zipfile.ZipInfo, chunks: Iterable[bytes]) -> T:
+    """Applies `rewrite` to an entry's content, and reports what it cannot parse as damage."""
+    content = b"".join(chunks)
     try:
-        return rewrite_bytecode(bytecode)
+        return rewrite(content)
     except ValueError as error:
         raise ArchiveError(f"is damaged: entry {entry.filename}: {error}") from None

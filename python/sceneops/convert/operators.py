@@ -6,6 +6,7 @@ REPLACEMENTS = {
     "torchvision::nms": "sceneops::nms",
     "torchvision::roi_align": "sceneops::roi_align",
 }
+RENAMED_ARGUMENTS = {"torchvision::nms": {"dets": "boxes"}}
 
 
 def is_torchvisions(operator: str) -> bool:

@@ -1,7 +1,8 @@
-"""Reads a TorchScript archive, and says what a file is when it is not one."""
+"""Reads a TorchScript or a .pt2 archive, and says what a file is when it is neither."""
 
 import copy
 import os
+import re
 import stat
 import zipfile
 import zlib
@@ -15,11 +16,15 @@ _LONGEST_END_RECORD = 22 + 0xFFFF  # With its comment.
 _COUNT_IS_IN_ZIP64 = 0xFFFF
 # zipfile has no one type for a malformed archive.
 _MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
-_SAVE_IT = "save the model with torch.jit.save"
+_SAVE_IT = "save the model with torch.jit.save or torch.export.save"
+# Exported programs, and the calls of compiled ones. Torch 2.7 saved a program outside any folder.
+_GRAPH = re.compile(
+    r"[^/]*/(models/.+|data/aotinductor/.+)\.json|serialized_exported_program\.json", re.DOTALL
+)
 
 
 class ArchiveError(ValueError):
-    """A file is not an intact TorchScript archive. The message is worded to follow its name."""
+    """A file is not an intact model archive. The message is worded to follow its name."""
 
 
 def record_name(entry: zipfile.ZipInfo) -> str:
@@ -27,14 +32,19 @@ def record_name(entry: zipfile.ZipInfo) -> str:
     return entry.filename.partition("/")[2]
 
 
+def holds_graph(entry: zipfile.ZipInfo) -> bool:
+    """Returns whether an entry is one of the JSON files in which a .pt2 archive names operators."""
+    return _GRAPH.fullmatch(entry.filename) is not None
+
+
 @contextmanager
-def open_torchscript(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
-    """Opens a TorchScript archive for the block, or raises `ArchiveError` for any other file."""
+def open_archive(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
+    """Opens a model's archive for the block, or raises `ArchiveError` for any other file."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise ArchiveError("is a folder" if stat.S_ISDIR(mode) else "is not a regular file")
     with open(path, "rb") as file, _open_zip(file) as archive:
-        _check_records({record_name(entry) for entry in archive.infolist()})
+        _check_contents(archive.infolist())
         for entry in archive.infolist():
             _check_encoding(entry)
         yield archive
@@ -65,11 +75,11 @@ def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
     if start[4:] == b"PTMF":
         raise ArchiveError(f"is a flatbuffer for the lite interpreter; {_SAVE_IT}")
     if start.startswith(b"\x80"):
-        raise ArchiveError(f"is a pickle, not TorchScript; {_SAVE_IT}")
+        raise ArchiveError(f"is a pickle, which holds no code; {_SAVE_IT}")
     if start == b"version ":
         raise ArchiveError("is a Git LFS pointer, not the model; fetch that with git lfs pull")
     if not start.startswith(b"PK"):
-        raise ArchiveError(f"is not a TorchScript archive; {_SAVE_IT}")
+        raise ArchiveError(f"is not a TorchScript archive or a .pt2; {_SAVE_IT}")
     try:
         archive = zipfile.ZipFile(file)
         _check_entry_count(file, len(archive.infolist()))
@@ -90,14 +100,13 @@ def _check_entry_count(file: BinaryIO, found: int) -> None:
         raise zipfile.BadZipFile
 
 
-def _check_records(records: set[str]) -> None:
-    if {"data.pkl", "constants.pkl"} <= records:
+def _check_contents(entries: list[zipfile.ZipInfo]) -> None:
+    records = set(map(record_name, entries))
+    if {"data.pkl", "constants.pkl"} <= records or any(map(holds_graph, entries)):
         return
-    if records & {"archive_format", "models/model.json"}:
-        raise ArchiveError(f"is a torch.export archive, not TorchScript; {_SAVE_IT}")
     if "data.pkl" in records:
         raise ArchiveError(f"is a torch.save file, which holds no code; {_SAVE_IT}")
-    raise ArchiveError(f"is an archive, but not TorchScript; {_SAVE_IT}")
+    raise ArchiveError(f"is an archive, but not TorchScript or a .pt2; {_SAVE_IT}")
 
 
 def _check_encoding(entry: zipfile.ZipInfo) -> None:

@@ -167,9 +167,9 @@ def test_unusable_paths(convert, names, message):
     assert refusal(convert, *names) == message
 
 
-def save_exported(path):
-    with open(path, "wb") as file:
-        torch.export.save(torch.export.export(nn.ReLU(), (WEIGHTS,)), file)
+def save_program(path, graph):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("in/models/a.json", graph)
 
 
 def save_legacy(path):
@@ -197,7 +197,8 @@ def add_bad_bytecode(path):
         (lambda path: path.write_text("version https://git-lfs"), "is a Git LFS pointer"),
         (lambda path: torch.save(Constant().state_dict(), path), "is a torch.save file"),
         (save_legacy, "is a pickle"),
-        (save_exported, "is a torch.export archive"),
+        (lambda path: save_program(path, '{"graph": '), "is damaged: entry in/models/a.json"),
+        (lambda path: save_program(path, "[" * 10**6), "is damaged: entry in/models/a.json"),
         (save_flatbuffer, "is a flatbuffer"),
         (lambda path: zipfile.ZipFile(path, "w").close(), "is an archive, but not TorchScript"),
         (lambda path: os.truncate(path, 9000), "is cut off or damaged"),
