@@ -126,6 +126,7 @@ TABLE = {
     "nms_rotated": lambda n: (rotated(n), reals(n), 0.2, whole(2, n)),
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
+    "_topk_map": lambda n: (images(n, 10), 7, 2, reals(10), 0.5),
     "roi_align": lambda n: (images(2), rois(n), 1.0, 2, 3, 2, True),
     "roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
