@@ -7,6 +7,7 @@
 
 #include "ops/chamfer/chamfer.h"
 #include "ops/common/export.h"
+#include "ops/convolution/convolution.h"
 #include "ops/correlation/correlation.h"
 #include "ops/grid/grid.h"
 #include "ops/grid/reconstruction.h"

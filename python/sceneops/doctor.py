@@ -33,6 +33,16 @@ class Probe(NamedTuple):
     expected: list[float]  # Flattened, and exact in float32.
 
 
+def _convolve(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
+    import torch
+
+    x, weight, bias = tensor([[[[1.0, -3.0]]]]), tensor([[[[2.0]]]]), tensor([2.0])
+    result: Tensor = torch.ops.sceneops._fused_conv2d(
+        x, weight, bias, 1, 1, [1, 1], [0, 0], [1, 1], 1, 0.5, None, False, []
+    )
+    return result
+
+
 def _number_keys(ops: Any, tensor: Callable[..., Tensor]) -> Tensor:
     keys = tensor([[5], [2], [5]]).int()
     indices: Tensor = ops.ASHEngine(1, 2, keys.device).assign(keys)[0]
@@ -60,6 +70,7 @@ PROBES = {
         lambda ops, tensor: ops.correlation(tensor([[[[1.0, 2.0]]]]), tensor([[[[3.0, 4.0]]]])),
         [3, 8],
     ),
+    "convolution": Probe(_convolve, [4, -2]),
     "nms": Probe(
         lambda ops, tensor: ops.nms(
             tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [8, 8, 9, 9]]), tensor([0.5, 0.9, 0.7]), 0.5

@@ -8,6 +8,7 @@ from support.compare import assert_agree, assert_all, assert_identical
 
 # Their derivative raises.
 LAST_DERIVATIVES = {"_warp_backward", "_grid_blend"}
+LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
 # `torch.use_deterministic_algorithms` they take other kernels.
 USING_ATOMICS = {"warp", "_warp_backward", "grid_interpolate", "_grid_interpolate", "_grid_blend"}

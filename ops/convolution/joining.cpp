@@ -1,0 +1,119 @@
+#include "ops/convolution/joining.h"
+
+#include <ATen/ops/empty_strided.h>
+
+#include <utility>
+
+#include "ops/common/torch/launch.h"
+#include "ops/common/torch/tensors.h"
+#include "ops/convolution/kernels.h"
+
+namespace sceneops::convolution_ops {
+namespace {
+
+NearestAxis nearest_axis(int64_t from, int64_t to) {
+  return {from == to ? 0 : static_cast<float>(from) / static_cast<float>(to),
+          static_cast<int>(from - 1)};
+}
+
+Epilogue epilogue_of(const Finish& finish, const at::Tensor& output) {
+  Epilogue epilogue{};
+  epilogue.channels = static_cast<int>(finish.channels);
+  epilogue.negative_slope = finish.negative_slope;
+  if (finish.bias.defined()) {
+    epilogue.bias = address<void>(finish.bias);
+    epilogue.bias_dtype = dtype_of(finish.bias);
+  }
+  if (finish.residual.defined()) {
+    epilogue.residual = accessor_of(finish.residual);
+    epilogue.residual_dtype = dtype_of(finish.residual);
+    epilogue.rows = nearest_axis(finish.residual.size(2), output.size(2));
+    epilogue.columns = nearest_axis(finish.residual.size(3), output.size(3));
+  }
+  return epilogue;
+}
+
+// The CPU kernel takes one dtype, and is slow to gather from many planes.
+at::Tensor for_cpu(const at::Tensor& map, at::ScalarType type) {
+  constexpr int64_t kMostPlanes = 8;
+  const bool is_planar = map.stride(1) > 1 && map.size(1) > kMostPlanes;
+  return is_planar ? contiguous_as(map, type, at::MemoryFormat::ChannelsLast) : map.to(type);
+}
+
+}  // namespace
+
+void check_map(const ArgumentChecker& check, std::string_view argument, const at::Tensor& map,
+               std::string_view other_name, const at::Tensor& other) {
+  check.require(map.dim() == 4, argument, map.sym_sizes(), "have shape (N, C, H, W)");
+  check.floating(argument, map);
+  check.same_device(argument, map, other_name, other);
+}
+
+void check_options(const ArgumentChecker& check, at::ScalarType dtype, int64_t multiple) {
+  TORCH_CHECK_TYPE(
+      dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat || dtype == at::kDouble,
+      "sceneops::", check.operator_name(),
+      ": dtype must be float16, bfloat16, float32 or float64, but got ",
+      ArgumentChecker::dtype_name(dtype));
+  check.between("multiple", multiple, 1, kMostRowElements);
+}
+
+void check_row_size(const ArgumentChecker& check, std::string_view argument,
+                    const MapSizes& sizes) {
+  check.require(
+      is_at_most(sizes[1] * sizes[3], kMostRowElements) && is_at_most(sizes[2], kMostRowElements),
+      argument, c10::SymIntArrayRef(sizes), "give maps whose H and C * W are at most 2^30");
+}
+
+MapSizes channels_last_strides(const MapSizes& sizes) {
+  const auto& [images, channels, height, width] = sizes;
+  return {height * width * channels, 1, width * channels, channels};
+}
+
+at::Tensor allocate_map(const MapSizes& sizes, at::ScalarType type, const at::Tensor& near) {
+  return at::empty_strided_symint(sizes, channels_last_strides(sizes), near.options().dtype(type));
+}
+
+void join_into(const at::Tensor& output, std::vector<Piece> pieces, Finish finish) {
+  if (output.numel() == 0) return;
+  const auto [images, channels, height, width] = sizes_of(output);
+  if (std::ssize(pieces) > kMaxParts) {
+    // The last ones are joined first, unrounded.
+    const std::vector<Piece> rest(pieces.begin() + kMaxParts - 1, pieces.end());
+    int64_t count = 0;
+    for (const Piece& piece : rest) count += piece.channels;
+    pieces.resize(kMaxParts);
+    pieces.back() = {allocate_map({images, count, height, width}, opmath_type(output), output),
+                     count};
+    join_into(pieces.back().map, rest);
+  }
+  const at::ScalarType type = kernel_type(output);
+  if (output.is_cpu()) {
+    for (Piece& piece : pieces) piece.map = for_cpu(piece.map, type);
+    if (finish.residual.defined()) finish.residual = for_cpu(finish.residual, type);
+  }
+  if (finish.bias.defined()) {
+    finish.bias = contiguous_as(finish.bias, output.is_cpu() ? type : finish.bias.scalar_type());
+  }
+
+  const OutputBuffer buffer(output, type, at::MemoryFormat::ChannelsLast);
+  JoinParams params{};
+  params.output = address<void>(buffer.tensor());
+  params.dtype = dtype_of(buffer.tensor());
+  params.sizes = sizes_of(output);
+  params.epilogue = epilogue_of(finish, output);
+  int end = 0;
+  for (const auto& [map, count, upscale] : pieces) {
+    const int begin = std::exchange(end, end + static_cast<int>(count));
+    params.parts[params.part_count++] = {accessor_of(map),
+                                         dtype_of(map),
+                                         begin,
+                                         end,
+                                         static_cast<int>(map.size(1) / (upscale * upscale)),
+                                         Divider(static_cast<int>(upscale))};
+  }
+  on_device(output.device(), [&](auto device) { join(device, params); });
+  buffer.copy_back();
+}
+
+}  // namespace sceneops::convolution_ops
