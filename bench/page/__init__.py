@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bench import families
+from bench.graphs.results import KEPT, GraphRun
 from bench.page import chart, text
 from bench.record import BadRecord, Record, merge
 from bench.row import OURS, Row
@@ -19,11 +20,12 @@ def kept(root: Path = ROOT) -> dict[str, Record]:
     return {device: Record.load(path) for device, path in paths.items() if path.exists()}
 
 
-def render(records: Mapping[str, Record]) -> dict[str, str]:
+def render(records: Mapping[str, Record], root: Path = ROOT) -> dict[str, str]:
     """The text of each generated file, by its path."""
     if not records:
         raise BadRecord("bench/results holds no results; name the runs that --json saved")
-    files = {PAGE: text.page(records)}
+    graph_run = GraphRun.load(root / KEPT) if (root / KEPT).exists() else None
+    files = {PAGE: text.page(records, graph_run)}
     if "cuda" in records:
         files[CHART] = chart.svg(records["cuda"])
     return files
@@ -40,7 +42,7 @@ def publish(runs: Sequence[Path], root: Path = ROOT) -> dict[str, Record]:
         record.save(root / RESULTS[device])
     # Saving rounds the times, so render what was saved.
     records = kept(root)
-    for name, content in render(records).items():
+    for name, content in render(records, root).items():
         (root / name).write_text(content, encoding="utf-8")
     return records
 

@@ -32,7 +32,7 @@ def times(names: Sequence[str], results: Iterable[Result]) -> str:
         for name in names
         if any((name, device) in measured for device in DEVICES)
     ]
-    return _table(columns, rows) if rows else "Not measured."
+    return markdown(columns, rows) if rows else "Not measured."
 
 
 def losses(results: Sequence[Result]) -> str:
@@ -58,7 +58,7 @@ def losses(results: Sequence[Result]) -> str:
         ("Faster peer", LEFT),
         ("Slowdown", RIGHT),
     ]
-    return _table(columns, rows) if rows else "None."
+    return markdown(columns, rows) if rows else "None."
 
 
 def _comparison(result: Result | None) -> list[str]:
@@ -79,8 +79,8 @@ def _ms(ms: float) -> str:
     return f"{ms:,.0f}" if ms >= 100 else f"{ms:.3g}"
 
 
-def _table(columns: Sequence[tuple[str, str]], rows: Iterable[Sequence[str]]) -> str:
-    """Each column is a title and an alignment."""
+def markdown(columns: Sequence[tuple[str, str]], rows: Iterable[Sequence[str]]) -> str:
+    """A table. Each column is a title and an alignment."""
     titles, alignments = zip(*columns, strict=True)
     head, *body = (f"| {' | '.join(cells)} |" for cells in (titles, *rows))
     return "\n".join([head, f"|{'|'.join(alignments)}|", *body])

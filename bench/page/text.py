@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
-from bench.page import tables
+from bench.graphs.results import GraphRun
+from bench.page import graphs, tables
 from bench.record import Record
 
 # The rows of each family's table, by the table's placeholder in the template.
@@ -66,11 +67,12 @@ TABLES = {
 SHOWN = {name for names in TABLES.values() for name in names}
 
 
-def page(records: Mapping[str, Record]) -> str:
+def page(records: Mapping[str, Record], graph_run: GraphRun | None) -> str:
     results = [result for record in records.values() for result in record.results]
     template = Path(__file__).with_name("template.md").read_text(encoding="utf-8")
     return Template(template).substitute(
         {family: tables.times(names, results) for family, names in TABLES.items()},
+        graphs=graphs.tables(graph_run),
         machines=tables.machines(records),
         losses=tables.losses(results),
     )

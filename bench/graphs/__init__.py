@@ -1,0 +1,1 @@
+"""The benchmark of whole models, as `sceneops export` writes and `sceneops-run` serves them."""

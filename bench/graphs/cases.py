@@ -1,0 +1,106 @@
+"""The models that are timed, with their weights, inputs and expected results."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from sceneops.models import PWCNet
+from torch import Tensor
+
+from bench import workloads
+from sceneops.export.bundled import build_model
+from sceneops.export.check.specimens import make_specimen
+
+KITTI = "points/kitti_000008.bin"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of the table. `model` is its name for `sceneops export`."""
+
+    title: str
+    model: str
+    size: tuple[int, int] | None
+    # An H200's, by the file's suffix.
+    targets: dict[str, float]
+
+
+CASES = {
+    "pwcnet": Case("Shipped PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.1}),
+    "pwcnet-full": Case("Full PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.25}),
+    "retinanet": Case("RetinaNet", "retinanet", (800, 1216), {".pt": 2.9, ".pt2": 2.2}),
+    "pointpillars": Case("PointPillars", "pointpillars", None, {".pt": 0.8, ".pt2": 0.65}),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A case made concrete. The paths are those of files in one folder."""
+
+    title: str
+    model: str
+    # Whether the inputs are those for which the case's targets are stated.
+    is_standard: bool
+    weights: str | None
+    resize: tuple[int, int] | None
+    inputs: list[str]
+    # The same inputs as a camera or a lidar gives them: uint8 (N, H, W, 3) RGB frames, or points.
+    host_inputs: list[str]
+    # The eager model's results in float32, without TF32.
+    expected: list[Tensor]
+
+    def export_options(self) -> list[str]:
+        """The options of `sceneops export` that select this model."""
+        weights = ["--weights", self.weights] if self.weights else []
+        return weights + (["--resize", *map(str, self.resize)] if self.resize else [])
+
+
+@torch.no_grad()
+def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: Path) -> Workload:
+    """Writes a case's seeded weights and inputs to `folder`. `size` overrides that of images."""
+    case = CASES[name]
+    sides = size or case.size or (0, 0)
+    # Its detectors have weights with which they find objects.
+    specimen = make_specimen(case.model, sides, device, folder)
+    options = specimen.export_options
+    weights = options[options.index("--weights") + 1] if "--weights" in options else None
+    if name == "pwcnet-full":
+        weights = str(folder / f"{name}-weights.pth")
+        torch.save(PWCNet().state_dict(), weights)
+
+    arrays = [torch.from_numpy(np.load(path)) for path in specimen.inputs]
+    if case.size is None:
+        sweep = workloads.data_file(KITTI)
+        if sweep:
+            arrays = [torch.from_numpy(np.fromfile(sweep, np.float32)).view(-1, 4)]
+        what = "KITTI front view" if sweep else "synthetic sweep"
+        is_standard, inputs, host_inputs = sweep is not None, arrays, arrays
+    else:
+        what, is_standard = "x".join(map(str, sides)), sides == case.size
+        frames = [(255 * x).round().byte() for x in arrays]
+        host_inputs = [x.permute(0, 2, 3, 1) for x in frames]
+        # The full network takes BGR, as its published weights do.
+        inputs = [(x.flip(1) if name == "pwcnet-full" else x) / 255 for x in frames]
+
+    resize = sides if case.model == "retinanet" and not is_standard else None
+    model = build_model(case.model, weights, resize).to(device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        results = model(*(x.to(device) for x in inputs))
+    return Workload(
+        title=f"{case.title}, {what}",
+        model=case.model,
+        is_standard=is_standard,
+        weights=weights,
+        resize=resize,
+        inputs=_save(inputs, folder / f"{name}-device"),
+        host_inputs=_save(host_inputs, folder / f"{name}-host"),
+        expected=[x.cpu() for x in ([results] if isinstance(results, Tensor) else results)],
+    )
+
+
+def _save(tensors: list[Tensor], stem: Path) -> list[str]:
+    paths = [f"{stem}{index}.npy" for index in range(len(tensors))]
+    for path, tensor in zip(paths, tensors, strict=True):
+        np.save(path, tensor.contiguous().numpy())
+    return paths
