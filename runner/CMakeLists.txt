@@ -1,6 +1,6 @@
 # Everything but main.cpp, so that the tests can link it.
 add_library(sceneops_runner STATIC
-  arguments.cpp
+  caller.cpp
   deferred_signals.cpp
   file.cpp
   load_test.cpp
@@ -11,6 +11,7 @@ add_library(sceneops_runner STATIC
   results.cpp
   staging.cpp
   timing.cpp
+  torch_output.cpp
   workers.cpp
 )
 find_package(Threads REQUIRED)
@@ -19,7 +20,5 @@ target_link_libraries(sceneops_runner
   PRIVATE sceneops_warnings Threads::Threads)
 sceneops_group_all(sceneops_runner)
 
-# torch's CUDA backend registers itself as it loads, and its target keeps it linked.
 add_executable(sceneops-run main.cpp)
-target_link_libraries(sceneops-run PRIVATE
-  sceneops_runner $<TARGET_NAME_IF_EXISTS:sceneops_torch_cuda> sceneops_warnings)
+target_link_libraries(sceneops-run PRIVATE sceneops_runner sceneops_warnings)

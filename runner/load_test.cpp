@@ -1,6 +1,5 @@
 #include "runner/load_test.h"
 
-#include <ATen/Parallel.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -9,16 +8,14 @@
 #include <iomanip>
 #include <sstream>
 
-#include "runner/timing.h"
+#include "runner/caller.h"
 #include "runner/workers.h"
-#include "serving/device.h"
 #include "serving/error.h"
 
 namespace sceneops::runner {
 namespace {
 
 using serving::fail;
-using serving::Model;
 using serving::with_context;
 
 // Enough to fill the allocator's cache for each stream, so that later growth means a leak.
@@ -41,12 +38,11 @@ struct Reference {
   }
 };
 
-Reference run_single_threaded(const Model& model, std::span<const Input> inputs, size_t calls) {
-  const auto next = [&] { return flatten_results(timed_call(model, inputs).returned); };
-  const size_t initial_state = model.hash_state();
-  Reference reference{.first = flatten_results(first_call(model, inputs).returned), .hashes = {}};
+Reference run_single_threaded(const Caller& caller, size_t calls) {
+  const auto next = [&] { return flatten_results(caller.call().returned); };
+  Reference reference{.first = next(), .hashes = {}};
 
-  if (model.changes_attributes() || model.hash_state() != initial_state) {
+  if (caller.predictor().statistics().has_state) {
     reference.hashes.push_back(hash_results(reference.first));
     while (reference.hashes.size() < calls) {
       reference.hashes.push_back(hash_results(next()));
@@ -61,27 +57,6 @@ Reference run_single_threaded(const Model& model, std::span<const Input> inputs,
          "; unless the model draws random numbers, try --deterministic");
   }
   return reference;
-}
-
-struct Client {
-  std::shared_ptr<const Model> model;
-  c10::Stream stream;
-};
-
-std::vector<Client> make_clients(const std::shared_ptr<const Model>& model, bool has_state) {
-  serving::LoadOptions options = model->options();
-  const size_t count = std::exchange(options.threads, 1);
-  const auto load_copy = [&] { return serving::load_model(options); };
-  // torch's interface for any device needs no CUDA header. On the CPU its streams do nothing.
-  const c10::impl::VirtualGuardImpl backend(options.device.type());
-  std::vector<Client> clients;
-  clients.reserve(count);
-  for (size_t i = 0; i < count; ++i) {
-    clients.push_back({has_state ? with_context(options.path.string(), load_copy) : model,
-                       backend.getNewStream(options.device)});
-  }
-  serving::synchronize(options.device);  // The new streams would not wait for the weights.
-  return clients;
 }
 
 struct MemoryUse {
@@ -122,23 +97,27 @@ void print_growth(const MemoryUse& before, const MemoryUse& after, std::ostream&
 
 }  // namespace
 
-Measurement run_load_test(const std::shared_ptr<const Model>& model, std::span<const Input> inputs,
-                          size_t repeat) {
-  const c10::Device device = model->options().device;
-  // How a sum rounds depends on the number of OpenMP threads, so every thread must use the same.
-  at::init_num_threads();
-  const Reference reference = run_single_threaded(*model, inputs, kWarmUpCallsPerThread + repeat);
-  const std::vector<Client> clients = make_clients(model, reference.has_state());
+Measurement run_load_test(const Options& options) {
+  const c10::Device device = options.device;
+  const auto repeat = static_cast<size_t>(options.repeat);
+  const Caller original(options);
+  const Reference reference = run_single_threaded(original, kWarmUpCallsPerThread + repeat);
+  std::vector<Caller> clients;
+  // On the default stream, each thread's copies of its results would wait for the others'.
+  std::vector<c10::Stream> streams;
+  for (int i = 0; i < *options.threads; ++i) {
+    clients.push_back(reference.has_state() ? Caller(options) : original);
+    streams.push_back(c10::impl::VirtualGuardImpl(device.type()).getNewStream(device));
+  }
   std::vector<Milliseconds> latencies(clients.size() * repeat);
 
   Workers workers(clients.size());
   const auto make_calls = [&](size_t begin, size_t end) {
     workers.run([&](size_t thread) {
-      const Client& client = clients[thread];
-      const c10::StreamGuard stream_guard(client.stream);
+      const c10::StreamGuard stream_guard(streams[thread]);
       for (size_t i = begin; i < end && !workers.has_failed(); ++i) {
         with_context(c10::str("thread ", thread + 1, ", call ", i + 1), [&] {
-          const Call call = timed_call(*client.model, inputs, client.stream);
+          const Call call = clients[thread].call();
           reference.check(flatten_results(call.returned), i);
           if (i >= kWarmUpCallsPerThread) {
             latencies[thread * repeat + i - kWarmUpCallsPerThread] = call.latency;
@@ -147,8 +126,8 @@ Measurement run_load_test(const std::shared_ptr<const Model>& model, std::span<c
       }
     });
   };
-  workers.run([](size_t /*thread*/) { at::init_num_threads(); });
-  make_calls(0, kWarmUpCallsPerThread);
+  // In step, so that the calls overlap and the Predictor makes all the graphs that it will need.
+  for (size_t i = 0; i < kWarmUpCallsPerThread; ++i) make_calls(i, i + 1);
 
   const std::vector<MemoryUse> before = measure_memory(device);
   const auto start = std::chrono::steady_clock::now();
@@ -164,6 +143,7 @@ Measurement run_load_test(const std::shared_ptr<const Model>& model, std::span<c
        << static_cast<double>(calls) / seconds.count() << " calls/s from " << clients.size()
        << (clients.size() == 1 ? " thread\n" : " threads\n");
   text << "results: " << calls << " of " << calls << " equal the single-threaded ones\n";
+  text << summarize_graphs(original.predictor());
   if (reference.has_state()) {
     text << "state: the model writes to itself, so each thread ran a copy of its own\n";
   }

@@ -2,13 +2,11 @@
 
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
-#include "runner/arguments.h"
+#include "runner/options.h"
 #include "runner/results.h"
-#include "serving/model.h"
 
 namespace sceneops::runner {
 
@@ -17,13 +15,11 @@ struct Measurement {
   std::string summary;          ///< The lines to print.
 };
 
-/// Calls a freshly loaded `model` from as many threads as it was loaded for. Each thread has its
-/// own stream, warms up, and makes `repeat` timed calls. Throws Error at the first result that is
-/// not the single-threaded one.
+/// Calls the model from --threads threads. Each warms up, and makes --repeat timed calls. Throws
+/// Error at the first result that is not the single-threaded one.
 ///
-/// Threads that shared a model with state would race. So then each loads a copy, whose calls must
-/// match those of the original one by one.
-Measurement run_load_test(const std::shared_ptr<const serving::Model>& model,
-                          std::span<const Input> inputs, size_t repeat);
+/// The results of a shared model with state would depend on the order of the calls. So then each
+/// thread loads a copy, whose calls must match those of the original one by one.
+Measurement run_load_test(const Options& options);
 
 }  // namespace sceneops::runner

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "serving/error.h"
-#include "serving/signature.h"
+#include "serving/values.h"
 
 namespace sceneops::runner {
 namespace {

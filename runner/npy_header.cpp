@@ -6,7 +6,7 @@
 
 #include "runner/npy.h"
 #include "serving/error.h"
-#include "serving/signature.h"
+#include "serving/values.h"
 
 namespace sceneops::runner {
 namespace {

@@ -10,9 +10,6 @@ namespace {
 
 using serving::fail;
 
-// The size of torch's stream pool. More threads would share streams.
-constexpr int kCudaStreams = 32;
-
 template <typename Integer>
 std::optional<Integer> parse_integer(std::string_view text) {
   Integer value{};
@@ -71,6 +68,10 @@ class Parser {
         options_.inputs.push_back(take_list());
       } else if (word == "--deterministic") {
         options_.deterministic = true;
+      } else if (word == "--from-host") {
+        options_.from_host = true;
+      } else if (word == "--no-graphs") {
+        options_.no_graphs = true;
       } else if (word == "--") {
         // It only ends a --list, as any option does.
       } else if (is_option(word)) {
@@ -88,9 +89,6 @@ class Parser {
     }
     if (!options_.help && options_.output.empty()) {
       fail("--output DIR is missing");
-    }
-    if (!options_.help && options_.device.is_cuda() && options_.threads > kCudaStreams) {
-      fail("--threads takes at most ", kCudaStreams, " on CUDA, where each needs its own stream");
     }
     return options_;
   }
@@ -163,6 +161,8 @@ Each INPUT feeds the next argument of the method; a 0-d array feeds a scalar.
   --list A.npy B.npy  one argument that is a list of tensors; ends at the next option or at --
   --repeat N          warm up, then time N calls (default: one call, no warm-up)
   --threads N         make those calls from each of N threads, and check every result
+  --from-host         time the copies of inputs from the host, and of results to it
+  --no-graphs         never replay a CUDA graph
   --deterministic     allow only torch's repeatable algorithms
   -h, --help          show this text
 )";

@@ -28,6 +28,8 @@ struct Options {
   int repeat = 1;
   std::optional<int> threads;
   bool deterministic = false;
+  bool from_host = false;
+  bool no_graphs = false;
   bool help = false;  ///< If set, the other fields mean nothing.
 };
 

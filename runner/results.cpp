@@ -1,12 +1,11 @@
 #include "runner/results.h"
 
 #include <ATen/core/jit_type.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <c10/util/hash.h>
 
 #include "runner/npy.h"
 #include "serving/error.h"
-#include "serving/signature.h"
+#include "serving/values.h"
 
 namespace sceneops::runner {
 namespace {
@@ -14,41 +13,6 @@ namespace {
 using c10::IValue;
 using serving::describe_tensor;
 using serving::fail;
-
-bool is_none(const IValue& value) {
-  return value.isNone() || (value.isTensor() && !value.toTensor().defined());
-}
-
-at::Tensor leaf_array(const IValue& leaf) {
-  if (leaf.isTensor()) {
-    return to_array(leaf.toTensor());
-  }
-  if (leaf.isScalar()) {
-    const at::Scalar number = leaf.toScalar();
-    return at::scalar_tensor(number, number.type());
-  }
-  fail("a .npy file cannot hold ", leaf.type()->annotation_str());
-}
-
-std::string subscript(const IValue& key) {
-  return key.isString() ? c10::str("['", key.toStringRef(), "']") : c10::str("[", key, "]");
-}
-
-void flatten(const IValue& value, const std::string& place, std::vector<Result>& results) {
-  if (value.isTuple() || value.isList()) {
-    const c10::ArrayRef<IValue> items =
-        value.isTuple() ? value.toTupleRef().elements().asArrayRef() : value.toListRef();
-    for (size_t i = 0; i < items.size(); ++i) {
-      flatten(items[i], c10::str(place, "[", i, "]"), results);
-    }
-  } else if (value.isGenericDict()) {
-    for (const auto& entry : value.toGenericDict()) {
-      flatten(entry.value(), place + subscript(entry.key()), results);
-    }
-  } else if (!is_none(value)) {
-    results.push_back({place, serving::with_context(place, [&] { return leaf_array(value); })});
-  }
-}
 
 size_t count_differences(const at::Tensor& actual, const at::Tensor& expected) {
   const std::string_view left = array_bytes(actual);
@@ -65,7 +29,11 @@ size_t count_differences(const at::Tensor& actual, const at::Tensor& expected) {
 
 std::vector<Result> flatten_results(const IValue& returned) {
   std::vector<Result> results;
-  flatten(returned, "result", results);
+  serving::for_each_leaf(returned, "result", [&](const std::string& place, const IValue& leaf) {
+    const at::Tensor tensor = serving::leaf_tensor(leaf);
+    if (!tensor.defined()) fail(place, ": a .npy file cannot hold ", leaf.type()->annotation_str());
+    results.push_back({place, serving::with_context(place, [&] { return to_array(tensor); })});
+  });
   return results;
 }
 

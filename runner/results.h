@@ -11,7 +11,7 @@ namespace sceneops::runner {
 /// One tensor or number out of what a method returned.
 struct Result {
   std::string place;  ///< Where it was, in Python's notation: "result[1]['boxes']".
-  at::Tensor array;   ///< A copy made by to_array, so later calls cannot change it.
+  at::Tensor array;   ///< A copy made by to_array.
 };
 
 /// The leaves of nested tuples, lists and dicts, depth first and in order. A number becomes a 0-d

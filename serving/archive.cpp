@@ -24,21 +24,21 @@ bool starts_like_zip(std::FILE* file) {
 }
 
 // Reads in pieces that stay in the cache, so a large tensor takes no memory.
-uint32_t compute_crc32(Archive& zip, unsigned index) {
+uint32_t compute_crc32(Archive& zip, unsigned index, std::string* text) {
   uint32_t crc = 0;
   if (EntryReader* reader = mz_zip_reader_extract_iter_new(&zip, index, /*flags=*/0)) {
     alignas(64) std::array<char, 1 << 16> piece;
     while (const size_t size =
                mz_zip_reader_extract_iter_read(reader, piece.data(), piece.size())) {
       crc = crc32_fast(piece.data(), size, crc);
+      if (text != nullptr) text->append(piece.data(), size);
     }
     mz_zip_reader_extract_iter_free(reader);
   }
   return crc;
 }
 
-// Returns the entry's name.
-std::string verify_entry(Archive& zip, unsigned index) {
+ArchiveEntry verify_entry(Archive& zip, unsigned index) {
   std::array<char, 4096> name{};
   mz_zip_reader_get_filename(&zip, index, name.data(), name.size());
   FileStat stat{};
@@ -55,18 +55,21 @@ std::string verify_entry(Archive& zip, unsigned index) {
   if (mz_zip_reader_is_file_a_directory(&zip, index) != 0 && !entry.ends_with('/')) {
     fail("is damaged: entry ", entry, " is marked as a directory");
   }
+  ArchiveEntry result{.name = std::string(entry), .text = ""};
+  const bool is_read = entry.ends_with(".wrapper.cpp") || entry.ends_with(".wrapper.json");
+  const uint32_t crc32 = compute_crc32(zip, index, is_read ? &result.text : nullptr);
   // torch records a CRC-32 of 0 when it is told not to compute one.
-  if (!is_listed || (stat.crc32 != 0 && stat.crc32 != compute_crc32(zip, index))) {
+  if (!is_listed || (stat.crc32 != 0 && stat.crc32 != crc32)) {
     const Status status = mz_zip_get_last_error(&zip);
     fail("is damaged: entry ", name.data(), ": ",
          status == kNoError ? "wrong CRC-32" : mz_zip_get_error_string(status));
   }
-  return name.data();
+  return result;
 }
 
 }  // namespace
 
-std::vector<std::string> verify_archive(const std::filesystem::path& path) {
+std::vector<ArchiveEntry> verify_archive(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
     fail("is a directory, not a file");
   }
@@ -88,11 +91,11 @@ std::vector<std::string> verify_archive(const std::filesystem::path& path) {
     fail("is damaged: its list of entries cannot be read");
   }
   const std::unique_ptr<Archive, int (*)(Archive*)> closer(&zip, mz_zip_reader_end);
-  std::vector<std::string> names(mz_zip_reader_get_num_files(&zip));
-  for (unsigned index = 0; index < names.size(); ++index) {
-    names[index] = verify_entry(zip, index);
+  std::vector<ArchiveEntry> entries(mz_zip_reader_get_num_files(&zip));
+  for (unsigned index = 0; index < entries.size(); ++index) {
+    entries[index] = verify_entry(zip, index);
   }
-  return names;
+  return entries;
 }
 
 }  // namespace sceneops::serving

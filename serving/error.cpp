@@ -80,4 +80,10 @@ std::string describe(const std::exception& error) {
   return line;
 }
 
+void fail_for_operator(std::string_view name) {
+  fail("calls ", name, ", which this process lacks; ",
+       name.starts_with("torchvision::") ? "`sceneops convert` rewrites the file to use sceneops"
+                                         : "load the library that defines it first");
+}
+
 }  // namespace sceneops::serving

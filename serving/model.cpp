@@ -6,46 +6,24 @@
 #include <algorithm>
 #include <string_view>
 
-#include "serving/archive.h"
 #include "serving/error.h"
-#include "serving/loaders.h"
 
 namespace sceneops::serving {
-namespace {
 
-// AOTInductor gives each model that it compiles a folder of the archive.
-std::vector<std::string> compiled_models(std::span<const std::string> entries) {
-  constexpr std::string_view kFolder = "data/aotinductor/";
-  std::vector<std::string> names;
-  for (const std::string& entry : entries) {
-    const size_t folder = entry.find(kFolder);
-    if (folder == std::string::npos) {
-      continue;
-    }
-    const size_t start = folder + kFolder.size();
-    const std::string name = entry.substr(start, entry.find('/', start) - start);
-    if (!name.empty() && std::ranges::find(names, name) == names.end()) {
-      names.push_back(name);
-    }
-  }
-  return names;
-}
-
-}  // namespace
-
-std::shared_ptr<const Model> load_model(const LoadOptions& options) {
-  const std::vector<std::string> entries = verify_archive(options.path);
-  if (const std::vector<std::string> models = compiled_models(entries); !models.empty()) {
-    return load_package(options, models);
-  }
-  const auto marks_pt2 = [](const std::string& name) { return name.ends_with("/archive_format"); };
+std::unique_ptr<Model> load_model(const std::filesystem::path& path,
+                                  const PredictorOptions& options) {
+  const std::vector<ArchiveEntry> entries = verify_archive(path);
+  if (std::unique_ptr<Model> package = load_package(path, options, entries)) return package;
+  const auto marks_pt2 = [](const ArchiveEntry& entry) {
+    return entry.name.ends_with("/archive_format");
+  };
   if (std::ranges::any_of(entries, marks_pt2)) {
     fail("holds an exported program, but no compiled one; use sceneops.export.save_package");
   }
-  if (entries.empty() && options.path.extension() == ".pt2") {
+  if (entries.empty() && path.extension() == ".pt2") {
     fail("is not an AOTInductor package, or is cut off");
   }
-  return load_torchscript(options);
+  return load_torchscript(path, options);
 }
 
 size_t hash_tensor_state(const at::Tensor& tensor) {

@@ -2,96 +2,153 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 #include <sstream>
 
 #include "serving/error.h"
+#include "serving/json.h"
+#include "serving/values.h"
 
 namespace sceneops::serving {
 namespace {
 
-// The value that each named size has taken.
-using KnownSizes = std::map<std::string, std::string>;
+constexpr int kRecordFormat = 1;
 
-// "float32 (N0, 4)"
-std::string describe_parameter(const TensorParameter& parameter, const KnownSizes& known) {
-  std::vector<std::string> sizes;
-  sizes.reserve(parameter.sizes.size());
-  for (const std::string& size : parameter.sizes) {
-    sizes.push_back(known.contains(size) ? size + "=" + known.at(size) : size);
+TensorForm parse_form(const Json& json) {
+  TensorForm form;
+  form.dtype = parse_dtype(json.at("dtype").get<std::string>());
+  for (const Json& size : json.at("shape")) {
+    form.shape.push_back(size.is_string() ? size.get<std::string>() : size.dump());
   }
-  return c10::Join(" or ", parameter.dtypes) + " " + format_shape(sizes);
+  form.channels = json.value("channels", "");
+  if (json.contains("range")) form.range = json.at("range").get<std::pair<double, double>>();
+  if (json.contains("padding_axis")) {
+    form.padding_axis = c10::maybe_wrap_dim(json.at("padding_axis").get<int64_t>(),
+                                            std::ssize(form.shape), /*wrap_scalar=*/false);
+  }
+  return form;
 }
 
-bool fits(const TensorParameter& parameter, const at::Tensor& tensor, KnownSizes& known) {
-  const std::vector<std::string>& dtypes = parameter.dtypes;
-  if (std::find(dtypes.begin(), dtypes.end(), dtype_name(tensor.scalar_type())) == dtypes.end() ||
-      tensor.sizes().size() != parameter.sizes.size()) {
+Parameter parse_parameter(const Json& json) {
+  Parameter parameter;
+  parameter.info = {json.at("name").get<std::string>(), "Tensor", {}};
+  if (json.contains("value")) {
+    parameter.constant = primitive_value(json.at("value"));
+    parameter.info.type = parameter.constant->type()->annotation_str();
+  }
+  for (const Json& form : json.value("forms", Json::array())) {
+    parameter.info.forms.push_back(parse_form(form));
+    parameter.layout.stays_on_host = form.value("device", "") == "cpu";
+  }
+  return parameter;
+}
+
+bool is_number(const std::string& size) {
+  return !size.empty() && std::isdigit(static_cast<unsigned char>(size.front())) != 0;
+}
+
+bool fits(const TensorForm& form, const at::Tensor& tensor, KnownSizes& known) {
+  if (form.dtype != tensor.scalar_type() || form.shape.size() != tensor.sizes().size()) {
     return false;
   }
-  for (size_t i = 0; i < parameter.sizes.size(); ++i) {
-    const std::string& size = parameter.sizes[i];
-    const std::string actual = std::to_string(tensor.sizes()[i]);
-    const bool is_number = std::isdigit(static_cast<unsigned char>(size.front())) != 0;
-    if (actual != (is_number ? size : known.try_emplace(size, actual).first->second)) {
+  KnownSizes updated = known;
+  for (size_t axis = 0; axis < form.shape.size(); ++axis) {
+    const std::string& size = form.shape[axis];
+    const int64_t actual = tensor.sizes()[axis];
+    if (size == "?") continue;
+    if (actual !=
+        (is_number(size) ? std::stoll(size) : updated.try_emplace(size, actual).first->second)) {
       return false;
     }
   }
+  known = std::move(updated);
   return true;
 }
 
-std::string list_parameters(const Signature& parameters) {
-  std::vector<std::string> descriptions;
-  for (const TensorParameter& parameter : parameters) {
-    descriptions.push_back(parameter.name + ": " + describe_parameter(parameter, {}));
+void check_limits(const Parameter& parameter, const at::Tensor& tensor) {
+  for (const auto& [axis, limits] : parameter.limits) {
+    const int64_t size = tensor.size(axis);
+    if (size < limits.least || size > limits.most) {
+      fail<InputError>("argument '", parameter.info.name, "': expected a size of ",
+                       size < limits.least ? "at least " : "at most ",
+                       std::clamp(size, limits.least, limits.most), " along axis ", axis, ", got ",
+                       describe_tensor(tensor));
+    }
   }
-  return descriptions.empty() ? "none" : c10::Join(", ", descriptions);
 }
 
 }  // namespace
 
-Signature parse_signature(std::string_view text) {
-  Signature parameters;
+Signature parse_record(std::string_view text) {
+  const Json record = Json::parse(text);
+  if (record.at("format").get<int>() > kRecordFormat) {
+    fail("it was saved by a later release of sceneops");
+  }
+  Signature signature;
+  for (const Json& input : record.value("inputs", Json::array())) {
+    signature.inputs.push_back(parse_parameter(input));
+  }
+  for (const Json& output : record.value("outputs", Json::array())) {
+    signature.outputs.push_back(parse_parameter(output).info);
+  }
+  if (const Json state = record.value("has_state", Json()); state.is_boolean()) {
+    signature.has_state = state.get<bool>();
+  }
+  return signature;
+}
+
+Signature parse_inputs_text(std::string_view text) {
+  Signature signature;
   std::istringstream entries{std::string(text)};
   for (std::string entry; std::getline(entries, entry, ';');) {
-    TensorParameter& parameter = parameters.emplace_back();
     std::istringstream words(entry);
-    std::string dtypes;
-    words >> parameter.name >> dtypes;
-    std::istringstream choices(dtypes);
-    for (std::string dtype; std::getline(choices, dtype, '|');) {
-      parameter.dtypes.push_back(dtype);
-    }
-    for (std::string size; words >> size;) {
-      parameter.sizes.push_back(size);
-    }
+    std::string name;
+    std::string dtype;
+    words >> name >> dtype;
+    TensorForm form;
+    form.dtype = parse_dtype(dtype);
+    for (std::string size; words >> size;) form.shape.push_back(size);
+    signature.inputs.emplace_back().info = {name, "Tensor", {form}};
   }
-  return parameters;
+  return signature;
 }
 
-void check_signature(const Signature& parameters, std::span<const NamedTensor> inputs) {
-  if (inputs.size() != parameters.size()) {
-    fail(inputs.size() > parameters.size() ? "too many" : "too few", " inputs (", inputs.size(),
-         ") for a package that takes ", list_parameters(parameters));
-  }
-  KnownSizes known;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const KnownSizes from_earlier_inputs = known;
-    if (!fits(parameters[i], inputs[i].tensor, known)) {
-      fail("argument '", parameters[i].name, "': ", inputs[i].name,
-           ": the package was compiled for ",
-           describe_parameter(parameters[i], from_earlier_inputs), ", got ",
-           describe_tensor(inputs[i].tensor));
+c10::ScalarType parse_dtype(std::string_view name) {
+  const auto& dtypes = c10::getStringToDtypeMap();
+  const auto dtype = dtypes.find(std::string(name));
+  if (dtype == dtypes.end()) fail("it names the unknown dtype ", name);
+  return dtype->second;
+}
+
+Layout match(const Parameter& parameter, const at::Tensor& tensor, KnownSizes& known) {
+  const std::vector<TensorForm>& forms = parameter.info.forms;
+  Layout layout = parameter.layout;
+  for (const TensorForm& form : forms) {
+    if (fits(form, tensor, known)) {
+      check_limits(parameter, tensor);
+      layout.padding_axis = form.padding_axis;
+      return layout;
     }
   }
+  if (forms.empty()) return layout;
+  fail<InputError>("argument '", parameter.info.name, "': expected ", describe_forms(forms, known),
+                   ", got ", describe_tensor(tensor));
 }
 
-std::string dtype_name(c10::ScalarType dtype) {
-  return c10::str(c10::getDtypeNames(dtype).first);
-}
-
-std::string describe_tensor(const at::Tensor& tensor) {
-  return dtype_name(tensor.scalar_type()) + " " + format_shape(tensor.sizes());
+std::string describe_forms(const std::vector<TensorForm>& forms, const KnownSizes& known) {
+  std::string text;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    text += dtype_name(forms[i].dtype);
+    const bool is_last = i + 1 == forms.size();
+    if (is_last || forms[i + 1].shape != forms[i].shape) {
+      std::vector<std::string> sizes = forms[i].shape;
+      for (std::string& size : sizes) {
+        if (known.contains(size)) size += c10::str("=", known.at(size));
+      }
+      text += " " + format_shape(sizes);
+    }
+    if (!is_last) text += " or ";
+  }
+  return text;
 }
 
 }  // namespace sceneops::serving

@@ -1,48 +1,61 @@
-// The dtypes and shapes that a package takes, and how messages write them.
+// What a file says that its model takes and returns, and the check of a tensor against that.
 
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
-#include <span>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "ops/common/export.h"
+#include "sceneops/predictor.h"
+
 namespace sceneops::serving {
 
-struct TensorParameter {
-  std::string name;
-  std::vector<std::string> dtypes;
-  /// Each a number, or a name that stands for the same size wherever it appears.
-  std::vector<std::string> sizes;
+/// How a model wants an input tensor laid out.
+struct Layout {
+  std::vector<int64_t> order;  ///< The axes from the outermost in memory. Empty for contiguous.
+  bool stays_on_host = false;
+  std::optional<int64_t> padding_axis;
 };
 
-using Signature = std::vector<TensorParameter>;
-
-/// An input, and what error messages call it.
-struct NamedTensor {
-  std::string name;
-  at::Tensor tensor;
+struct SizeLimits {
+  int64_t least = 0;
+  int64_t most = INT64_MAX;
 };
 
-/// Reads what python/sceneops/export/signature.py writes: "points float32 N0 4;count int64".
-/// An image has two dtypes, as in "float32|uint8".
-Signature parse_signature(std::string_view text);
+struct Parameter {
+  ValueInfo info;
+  Layout layout;
+  std::map<int64_t, SizeLimits> limits;  ///< By axis.
+  std::optional<c10::IValue> constant;   ///< The value of an argument that was compiled in.
+};
 
-/// Throws Error unless `inputs` fit `parameters` in number, dtype and shape.
-void check_signature(const Signature& parameters, std::span<const NamedTensor> inputs);
+struct Signature {
+  std::vector<Parameter> inputs;
+  std::vector<ValueInfo> outputs;
+  std::optional<bool> has_state;
+};
 
-/// A dtype's name in Python, such as "float32".
-std::string dtype_name(c10::ScalarType dtype);
+/// Reads the JSON that python/sceneops/export/record.py writes.
+SCENEOPS_API Signature parse_record(std::string_view text);
 
-/// A shape as Python prints it: "()", "(3,)", "(2, 3)".
-template <typename Sizes>
-std::string format_shape(const Sizes& sizes) {
-  return c10::str("(", c10::Join(", ", sizes), sizes.size() == 1 ? ",)" : ")");
-}
+/// Reads the inputs as packages of release 0.1.0 record them: "points float32 N0 4;count int64".
+SCENEOPS_API Signature parse_inputs_text(std::string_view text);
 
-/// Dtype and shape: "float32 (2, 3)".
-std::string describe_tensor(const at::Tensor& tensor);
+/// The dtype that Python names so. Throws Error for an unknown name.
+c10::ScalarType parse_dtype(std::string_view name);
+
+/// The value that each named size has taken in a call.
+using KnownSizes = std::map<std::string, int64_t>;
+
+/// The layout for `tensor`, by the first form that it fits. Throws InputError if it fits none.
+SCENEOPS_API Layout match(const Parameter& parameter, const at::Tensor& tensor, KnownSizes& known);
+
+/// "float32 or uint8 (N=2, 3)"
+std::string describe_forms(const std::vector<TensorForm>& forms, const KnownSizes& known = {});
 
 }  // namespace sceneops::serving

@@ -2,16 +2,18 @@
 
 #include <c10/core/InferenceMode.h>
 #include <c10/util/hash.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/inliner.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <algorithm>
+#include <fstream>
 #include <string_view>
 #include <unordered_set>
 
 #include "serving/error.h"
-#include "serving/loaders.h"
+#include "serving/model.h"
+#include "serving/values.h"
 
 namespace sceneops::serving {
 namespace {
@@ -35,6 +37,9 @@ class SideEffects {
     return kinds_.contains(c10::Symbol::aten("grad")) ||
            kinds_.contains(c10::Symbol::aten("backward"));
   }
+
+  bool forks() const { return kinds_.contains(c10::prim::fork); }
+  bool prints() const { return kinds_.contains(c10::prim::Print); }
 
   // This compares types and does no alias analysis: a changed list, dict or object counts if some
   // attribute has its type. Others, such as torchvision's ImageList, are local to the call.
@@ -89,33 +94,41 @@ class SideEffects {
   std::vector<c10::TypePtr> changed_types_;
 };
 
-torch::jit::Module load_module(const std::filesystem::path& path, c10::Device device) {
+constexpr const char* kRecordFile = "sceneops.json";
+
+torch::jit::Module load_module(std::istream& file, c10::Device device,
+                               torch::jit::ExtraFilesMap& extra_files) {
   try {
-    return torch::jit::load(path.string(), device);
+    file.seekg(0);
+    return torch::jit::load(file, device, extra_files);
   } catch (const std::exception& error) {
     // torch reports the commonest mistakes as internal errors of its zip library.
     const std::string cause = describe(error);
     const auto mentions = [&](std::string_view text) {
       return cause.find(text) != std::string::npos;
     };
-    if (mentions("failed reading zip archive")) {
+    if (mentions("failed reading zip archive") || mentions("istream reader failed")) {
       fail("is not a TorchScript file, or is cut off");
     }
     if (mentions("constants.pkl: file not found") || mentions("hasRecord(\"version\")") ||
         mentions("not in a subdirectory")) {
       fail("is an archive, but not TorchScript; save the model with torch.jit.save");
     }
+    if (constexpr std::string_view kUnknown = "Unknown builtin op: "; cause.starts_with(kUnknown)) {
+      fail_for_operator(cause.substr(kUnknown.size(), cause.find('.') - kUnknown.size()));
+    }
     fail("cannot be loaded: ", cause);
   }
 }
 
-torch::jit::Module place_module(const LoadOptions& options) {
-  if (options.placement == Placement::kEveryTensor) {
-    return load_module(options.path, options.device);
+// The simple executor never recompiles a graph into fused kernels that round differently. Turning
+// the optimiser off instead would also skip the pass that implements torch.autocast.
+void use_simple_executor(const torch::jit::Module& module) {
+  for (torch::jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (torch::jit::GraphFunction* graph = torch::jit::tryToGraphFunction(*function)) {
+      graph->_set_initial_executor_execution_mode(torch::jit::ExecutorExecutionMode::SIMPLE);
+    }
   }
-  torch::jit::Module module = load_module(options.path, c10::kCPU);
-  module.to(options.device);
-  return module;
 }
 
 torch::jit::Method find_method(const torch::jit::Module& module, const std::string& name) {
@@ -133,26 +146,89 @@ c10::FunctionSchema without_self(const c10::FunctionSchema& schema) {
   return schema.cloneWithArguments({schema.arguments().begin() + 1, schema.arguments().end()});
 }
 
+// The recorded tensors of each parameter, or else the parameter itself.
+std::vector<ValueInfo> describe_inputs(const c10::FunctionSchema& schema,
+                                       std::span<const Parameter> recorded) {
+  std::vector<ValueInfo> inputs;
+  for (const c10::Argument& argument : schema.arguments()) {
+    const size_t before = inputs.size();
+    for (const Parameter& parameter : recorded) {
+      const std::string& name = parameter.info.name;
+      if (!parameter.constant && name.substr(0, name.find('[')) == argument.name()) {
+        inputs.push_back(parameter.info);
+      }
+    }
+    if (inputs.size() == before) {
+      inputs.push_back({argument.name(), argument.type()->annotation_str(), {}});
+    }
+  }
+  return inputs;
+}
+
+void describe_outputs(const c10::TypePtr& type, const std::string& name,
+                      std::vector<ValueInfo>& outputs) {
+  if (type->kind() == c10::TypeKind::TupleType) {
+    for (size_t i = 0; i < type->containedTypeSize(); ++i) {
+      describe_outputs(type->containedType(i), c10::str(name, "[", i, "]"), outputs);
+    }
+  } else if (type->kind() != c10::TypeKind::NoneType) {
+    outputs.push_back({name, type->annotation_str(), {}});
+  }
+}
+
 class TorchScriptModel final : public Model {
  public:
-  explicit TorchScriptModel(const LoadOptions& options)
-      : Model(options),
-        method_(find_method(place_module(options), options.method)),
-        schema_(without_self(method_.function().getSchema())),
-        effects_(method_),
-        uses_autograd_(effects_.uses_autograd()) {}
+  TorchScriptModel(const std::filesystem::path& path, const PredictorOptions& options)
+      : file_(path, std::ios::binary), device_(options.device) {
+    torch::jit::ExtraFilesMap extra_files = {{kRecordFile, ""}};
+    adopt(load_module(file_, device_, extra_files), options.method);
+    schema_ = without_self(method_->function().getSchema());
+    // The record describes `forward` alone.
+    if (const std::string& record = extra_files[kRecordFile];
+        !record.empty() && options.method == "forward") {
+      recorded_ = with_context("cannot be loaded", [&] { return parse_record(record); });
+    }
 
-  const c10::FunctionSchema* schema() const override { return &schema_; }
-  bool changes_attributes() const override { return effects_.changes_attributes(); }
+    const SideEffects effects(*method_);
+    uses_autograd_ = effects.uses_autograd();
+    facts_.inputs = describe_inputs(*schema_, recorded_.inputs);
+    facts_.outputs = recorded_.outputs;
+    if (facts_.outputs.empty()) {
+      describe_outputs(schema_->returns().at(0).type(), "result", facts_.outputs);
+    }
+    facts_.has_state = effects.changes_attributes() ? true : recorded_.has_state;
+    facts_.forks = effects.forks();
+    facts_.plain_because = uses_autograd_     ? "the model computes gradients"
+                           : effects.forks()  ? "the model forks"
+                           : effects.prints() ? "the model prints"
+                                              : "";
+  }
 
-  c10::IValue call(std::vector<c10::IValue> arguments) const override {
+  Arguments bind(std::span<const c10::IValue> inputs) const override {
+    return bind_to_schema(*schema_, recorded_.inputs, inputs);
+  }
+
+  c10::IValue call(c10::IValue arguments) const override {
     const c10::InferenceMode inference_mode(!uses_autograd_);
-    return method_(std::move(arguments));
+    return (*method_)(items_of(arguments).vec());
+  }
+
+  bool was_written() const override {
+    return std::ranges::any_of(
+        versions_, [](const auto& entry) { return entry.first._version() != entry.second; });
+  }
+
+  bool keep_attributes_on_host(bool keeps) override {
+    torch::jit::ExtraFilesMap none;
+    torch::jit::Module module = load_module(file_, keeps ? c10::kCPU : device_, none);
+    module.to(device_);
+    adopt(module, std::string(method_->name()));
+    return true;
   }
 
   size_t hash_state() const override {
     size_t hash = 0;
-    c10::IValue(method_.owner()._ivalue()).visit([&](const c10::IValue& value) {
+    c10::IValue(method_->owner()._ivalue()).visit([&](const c10::IValue& value) {
       if (value.isTensor()) {
         hash = c10::hash_combine(hash, hash_tensor_state(value.toTensor()));
       } else if (value.isList()) {
@@ -168,20 +244,33 @@ class TorchScriptModel final : public Model {
   }
 
  private:
-  torch::jit::Method method_;
-  c10::FunctionSchema schema_;
-  SideEffects effects_;
-  bool uses_autograd_;
+  void adopt(const torch::jit::Module& module, const std::string& method) {
+    use_simple_executor(module);
+    method_ = find_method(module, method);
+    versions_.clear();
+    c10::IValue(module._ivalue()).visit([&](const c10::IValue& value) {
+      if (value.isTensor() && value.toTensor().defined()) {
+        versions_.emplace_back(value.toTensor(), value.toTensor()._version());
+      }
+      return false;
+    });
+  }
+
+  // Kept open, so that loading it again gives the same model even if the path has been replaced.
+  std::ifstream file_;
+  c10::Device device_;
+  std::optional<torch::jit::Method> method_;
+  std::optional<c10::FunctionSchema> schema_;
+  Signature recorded_;
+  std::vector<std::pair<at::Tensor, int64_t>> versions_;
+  bool uses_autograd_ = false;
 };
 
 }  // namespace
 
-std::shared_ptr<const Model> load_torchscript(const LoadOptions& options) {
-  // Without profiling, torch uses its simple executor, which never recompiles a graph into fused
-  // kernels that round differently. Turning the optimiser off instead would also skip the pass that
-  // implements torch.autocast.
-  torch::jit::getProfilingMode() = false;
-  return std::make_shared<TorchScriptModel>(options);
+std::unique_ptr<Model> load_torchscript(const std::filesystem::path& path,
+                                        const PredictorOptions& options) {
+  return std::make_unique<TorchScriptModel>(path, options);
 }
 
 }  // namespace sceneops::serving

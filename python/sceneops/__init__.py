@@ -18,6 +18,7 @@ from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, 
 from sceneops._mesh import Mesh
 from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
 from sceneops._nms import *
+from sceneops._predictor import Predictor
 from sceneops._roi_align import *
 from sceneops._voxel import *
 from sceneops._voxel_modules import DynamicScatter, Voxelization
@@ -34,6 +35,7 @@ __all__ = [
     "HashMap",
     "HashSet",
     "Mesh",
+    "Predictor",
     "SparseDenseGrid",
     "UnBoundedSparseDenseGrid",
     "Voxelization",

@@ -51,9 +51,6 @@ TEST(RunnerOptions, AListEndsAtTheNextOptionOrDoubleDash) {
 TEST(RunnerOptions, TakesAsManyThreadsAsThereAreStreams) {
   EXPECT_FALSE(parse({"m.pt", "--output=o"}).threads);
   EXPECT_EQ(parse({"m.pt", "--output=o", "--threads", "33"}).threads, 33);
-  EXPECT_EQ(parse({"m.pt", "--output=o", "--threads=32", "--device=cuda"}).threads, 32);
-  EXPECT_EQ(refusal({"m.pt", "--output=o", "--threads=33", "--device=cuda"}),
-            "--threads takes at most 32 on CUDA, where each needs its own stream");
   for (const std::string text : {"0", "1025", "many"}) {
     EXPECT_EQ(refusal({"--threads", text}),
               "--threads takes an integer from 1 to 1024, got '" + text + "'");

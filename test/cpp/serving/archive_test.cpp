@@ -39,7 +39,7 @@ class ServingArchive : public testing::Test {
     return text;
   }
 
-  std::vector<std::string> verify(const std::string& bytes) const {
+  std::vector<ArchiveEntry> verify(const std::string& bytes) const {
     EXPECT_EQ(::ftruncate(descriptor_, 0), 0);
     EXPECT_EQ(::pwrite(descriptor_, bytes.data(), bytes.size(), 0), std::ssize(bytes));
     return verify_archive("/dev/fd/" + std::to_string(descriptor_));
@@ -56,9 +56,9 @@ class ServingArchive : public testing::Test {
 
 TEST_F(ServingArchive, ChecksEntriesLongerThanItsBuffer) {
   const std::string bytes = archive_of(numbers(50000));
-  const std::vector<std::string> names = verify(bytes);
-  EXPECT_EQ(names.at(0), "archive/stored");
-  EXPECT_EQ(names.at(1), "archive/compressed");
+  const std::vector<ArchiveEntry> entries = verify(bytes);
+  EXPECT_EQ(entries.at(0).name, "archive/stored");
+  EXPECT_EQ(entries.at(1).name, "archive/compressed");
   EXPECT_EQ(error_with_flip(bytes, bytes.find("49999,")),
             "is damaged: entry archive/stored: wrong CRC-32");
   EXPECT_TRUE(error_with_flip(bytes, bytes.find("archive/compressed") + 70000)

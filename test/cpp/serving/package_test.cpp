@@ -3,49 +3,16 @@
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
-#include <iostream>
 #include <string>
 #include <vector>
 
-#include "serving/package_errors.h"
-#include "serving/result_layout.h"
-#include "serving/signature.h"
+#include "serving/nesting.h"
+#include "serving/package_source.h"
+#include "serving/package_target.h"
 #include "test/cpp/error_of.h"
 
 namespace sceneops::serving {
 namespace {
-
-TEST(ServingSignature, ChecksDtypeRankAndSizes) {
-  const auto parameters = parse_signature("x float32 N0 N0 2;scale float32");
-  const auto verdict = [&](const at::Tensor& x) {
-    const std::vector<NamedTensor> inputs = {{"x.npy", x}, {"scale.npy", at::zeros({})}};
-    return error_of([&] { check_signature(parameters, inputs); });
-  };
-  const std::string mismatch =
-      "argument 'x': x.npy: the package was compiled for float32 (N0, N0, 2)";
-  EXPECT_EQ(verdict(at::zeros({5, 5, 2})), "none");
-  EXPECT_EQ(verdict(at::zeros({5, 4, 2})), mismatch + ", got float32 (5, 4, 2)");
-  EXPECT_EQ(verdict(at::zeros({5, 5, 3})), mismatch + ", got float32 (5, 5, 3)");
-  EXPECT_EQ(verdict(at::zeros({5, 5, 2, 0})), mismatch + ", got float32 (5, 5, 2, 0)");
-  EXPECT_EQ(verdict(at::zeros({5, 5, 2}, at::kDouble)), mismatch + ", got float64 (5, 5, 2)");
-}
-
-TEST(ServingSignature, AnImageMayHaveEitherDtype) {
-  const auto verdict = [](at::ScalarType dtype) {
-    const std::vector<NamedTensor> inputs = {{"x.npy", at::zeros({2}, dtype)}};
-    return error_of([&] { check_signature(parse_signature("x float32|uint8 2"), inputs); });
-  };
-  EXPECT_EQ(verdict(at::kFloat), "none");
-  EXPECT_EQ(verdict(at::kByte), "none");
-  EXPECT_EQ(
-      verdict(at::kChar),
-      "argument 'x': x.npy: the package was compiled for float32 or uint8 (2,), got int8 (2,)");
-}
-
-TEST(ServingSignature, NamesDtypesAsPythonDoes) {
-  EXPECT_EQ(describe_tensor(at::zeros({2}, at::kBFloat16)), "bfloat16 (2,)");
-  EXPECT_EQ(describe_tensor(at::zeros({}, at::kComplexFloat)), "complex64 ()");
-}
 
 // The layout of a dict of two tensors. `keys` is JSON within a JSON string, so it is escaped twice.
 std::string dict_layout(const std::string& keys) {
@@ -56,10 +23,10 @@ std::string dict_layout(const std::string& keys) {
 
 c10::IValue nest_two(const std::string& keys) {
   const std::vector<at::Tensor> tensors = {at::zeros({1}), at::zeros({2})};
-  return nest_results(parse_result_layout(dict_layout(keys)), tensors);
+  return nest_results(parse_nesting(dict_layout(keys)), tensors);
 }
 
-TEST(ServingResultLayout, RestoresTheKeysOfADict) {
+TEST(ServingNesting, RestoresTheKeysOfADict) {
   const auto quoted = nest_two(R"([\"x\\\"]\\\\\", -8])").toGenericDict();
   EXPECT_EQ(quoted.at(R"(x"]\)").toTensor().numel(), 1);
   EXPECT_EQ(quoted.at(-8).toTensor().numel(), 2);
@@ -68,30 +35,64 @@ TEST(ServingResultLayout, RestoresTheKeysOfADict) {
   EXPECT_EQ(accented.at("null").toTensor().numel(), 2);
 }
 
-TEST(ServingResultLayout, ItemsWithOtherKeysGoByPosition) {
+TEST(ServingNesting, ItemsWithOtherKeysGoByPosition) {
   for (const std::string keys : {"[[1, 2], [3, 4]]", "[0.5, Infinity]"}) {
     EXPECT_EQ(nest_two(keys).toTupleRef().elements()[1].toTensor().numel(), 2);
   }
 }
 
-TEST(ServingResultLayout, RefusesACutOffText) {
+TEST(ServingNesting, RefusesACutOffText) {
   const std::string text = dict_layout("[1, 2]");
   for (size_t size = 0; size < text.size(); ++size) {
-    EXPECT_THROW(parse_result_layout(text.substr(0, size)), std::exception);
+    EXPECT_THROW(parse_nesting(text.substr(0, size)), std::exception);
   }
 }
 
-TEST(ServingPackageErrors, AnOperatorsFailureCountsThoughNothingIsThrown) {
-  const auto print = [] {
-    std::cerr << "[E shim.cpp:1] Exception in aoti_torch: full\nframe #0\n";
+// The parts of Inductor's checks that say something, for an NHWC image of any batch and height.
+constexpr std::string_view kChecks = R"text(
+AOTI_NOINLINE static void check_input_0(
+    int32_t arg0_1_expected_dtype = aoti_torch_dtype_float16();
+    ss << "input_handles[0]: dim value is too small at 0, " << "expected it to be >= 2, "
+    ss << "input_handles[0]: unmatched dim value at 1, " << "expected: 3, " << "but got: "
+    ss << "input_handles[0]: dim value is too large at 2, " << "expected to be <= 64, "
+    ss << "input_handles[0]: unmatched dim value at 3, " << "expected: 8, " << "but got: "
+    ss << "input_handles[0]: unmatched stride value at 1, " << "expected: 1, " << "but got: "
+    ss << "input_handles[0]: unmatched stride value at 2, " << "expected: 24, " << "but got: "
+    ss << "input_handles[0]: unmatched stride value at 3, " << "expected: 3, " << "but got: "
+    << "expected: " << arg0_1_expected_device_type << "1(cuda), "
+AOTI_NOINLINE static void check_input_1(
+    int32_t arg1_1_expected_dtype = aoti_torch_dtype_int64();
+    << "expected: " << arg1_1_expected_device_type << "0(cpu), "
+static bool _check_aoti_runtime_check_inputs_env() {
+)text";
+
+TEST(ServingPackageSource, GivesEachInputsFormAndLayout) {
+  const std::vector<Parameter> inputs = read_input_checks(kChecks);
+  ASSERT_EQ(inputs.size(), 2);
+  EXPECT_EQ(inputs[0].layout.order, (std::vector<int64_t>{0, 2, 3, 1}));
+  EXPECT_FALSE(inputs[0].layout.stays_on_host);
+  EXPECT_TRUE(inputs[1].layout.stays_on_host);
+  const auto verdict = [&](c10::IntArrayRef sizes) {
+    KnownSizes known;
+    return error_of([&] { match(inputs[0], at::zeros(sizes, at::kHalf), known); });
   };
-  EXPECT_EQ(error_of([&] { with_package_errors(print); }), "full");
+  EXPECT_EQ(verdict({5, 3, 64, 8}), "none");
+  EXPECT_EQ(verdict({5, 3, 64}),
+            "argument 'input 1': expected float16 (?, 3, ?, 8), got float16 (5, 3, 64)");
+  EXPECT_EQ(verdict({5, 3, 65, 8}),
+            "argument 'input 1': expected a size of at most 64 along axis 2, "
+            "got float16 (5, 3, 65, 8)");
 }
 
-TEST(ServingPackageErrors, OtherTextIsReturnedAndNotPrinted) {
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(with_package_errors([] { std::cerr << "a warning" << '\n'; }), "a warning\n");
-  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+TEST(ServingPackageSource, RefusesStridesWithGaps) {
+  std::string checks(kChecks);
+  checks.replace(checks.find("24"), 2, "32");
+  EXPECT_NE(error_of([&] { read_input_checks(checks); }).find("gaps"), std::string::npos);
+}
+
+TEST(ServingPackageSource, ShowsSizesThatDependOnTheData) {
+  EXPECT_TRUE(has_data_dependent_sizes("auto u0 = buf0.sizes()[0];"));
+  EXPECT_FALSE(has_data_dependent_sizes("auto unused = 1; int64_t s0 = 2;"));
 }
 
 TEST(ServingPackageTarget, NamesTheGpuThatThePackageIsFor) {

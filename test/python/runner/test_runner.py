@@ -182,6 +182,21 @@ def test_a_failing_method_gives_its_cause(runner, methods):
     )
 
 
+def test_a_list_without_its_option_is_explained(runner, methods):
+    assert runner.error(methods, torch.ones(2), "--method", "echo") == (
+        "argument 'arrays': expected List[Tensor], got float32 (2,); put --list before its files "
+        "(inputs: input1.npy float32 (2,))"
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("option", "replays"), [("--from-host", 5), ("--no-graphs", 0)])
+def test_the_report_counts_replays(runner, methods, option, replays):
+    (result,) = runner(methods, torch.eye(2), "--device=cuda", "--repeat=5", option)
+    assert_same(result, torch.eye(2))
+    assert f"CUDA graphs: {replays} of 8 calls" in runner.report
+
+
 def test_a_failing_method_lists_every_input(runner):
     frame = np.zeros((1, 3, 4, 5))
     assert runner.error(torch.jit.script(Matcher()), frame, frame.astype("f4")).endswith(
@@ -235,14 +250,15 @@ def test_an_operator_that_the_runner_lacks_is_named(runner):
             return torch.ops.elsewhere.blur(x)
 
     assert runner.error(torch.jit.script(Foreign()), torch.ones(2)) == (
-        "model.pt: cannot be loaded: Unknown builtin op: elsewhere::blur."
+        "model.pt: calls elsewhere::blur, which this process lacks; "
+        "load the library that defines it first"
     )
 
 
 def test_a_device_that_is_not_there_is_named(runner, methods):
     absent = f"cuda:{torch.cuda.device_count()}"
     message = runner.error(methods, torch.ones(2, 2), "--device", absent)
-    assert message.startswith(f"--device {absent}: ")
+    assert message.startswith(f"device {absent}: ")
 
 
 class Offset(nn.Module):
@@ -273,5 +289,5 @@ def test_a_usage_mistake_has_its_own_status(runner):
 def test_the_program_links_no_python():
     libraries = subprocess.check_output(["ldd", sceneops.runner_path()], text=True)
     names = [line.split()[0] for line in libraries.splitlines()]
-    assert "libsceneops.so" in names
+    assert {"libsceneops.so", "libsceneops_serving.so"} <= set(names)
     assert not [name for name in names if re.match(r"lib(torch_)?python", name)]

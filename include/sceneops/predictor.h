@@ -1,5 +1,4 @@
-// Loads a saved model, and serves it to any number of threads. Programs include this as
-// <sceneops/predictor.h>, and link sceneops::serving.
+// Loads a saved model, and serves it to any number of threads. Link sceneops::serving.
 
 #pragma once
 

@@ -1,15 +1,14 @@
-#include "serving/result_layout.h"
+#include "serving/nesting.h"
 
 #include <ATen/core/jit_type.h>
 
 #include <algorithm>
 #include <functional>
-#include <nlohmann/json.hpp>
+
+#include "serving/json.h"
 
 namespace sceneops::serving {
 namespace {
-
-using Json = nlohmann::json;
 
 // Returns none if a key is not a string, number or constant; a tuple, for example.
 std::vector<c10::IValue> parse_keys(const std::string& text) {
@@ -27,41 +26,33 @@ std::vector<c10::IValue> parse_keys(const std::string& text) {
   return keys;
 }
 
-ResultLayout to_layout(const Json& node) {
-  ResultLayout layout;
+Nesting to_nesting(const Json& node) {
+  Nesting nesting;
   const Json& type = node.at("type");
-  layout.is_leaf = type.is_null();
+  nesting.is_leaf = type.is_null();
   for (const Json& child : node.at("children_spec")) {
-    layout.children.push_back(to_layout(child));
+    nesting.children.push_back(to_nesting(child));
   }
   if (type == "builtins.dict" || type == "collections.OrderedDict") {
-    layout.keys = parse_keys(node.at("context").get<std::string>());
+    nesting.keys = parse_keys(node.at("context").get<std::string>());
   }
-  return layout;
+  return nesting;
 }
 
-size_t count_leaves(const ResultLayout& layout) {
-  size_t count = layout.is_leaf ? 1 : 0;
-  for (const ResultLayout& child : layout.children) {
-    count += count_leaves(child);
-  }
-  return count;
-}
-
-c10::IValue take_nested(const ResultLayout& layout, std::span<const at::Tensor>& rest) {
-  if (layout.is_leaf) {
+c10::IValue take_nested(const Nesting& nesting, std::span<const at::Tensor>& rest) {
+  if (nesting.is_leaf) {
     const at::Tensor& tensor = rest.front();
     rest = rest.subspan(1);
     return tensor;
   }
   std::vector<c10::IValue> items;
-  items.reserve(layout.children.size());
-  for (const ResultLayout& child : layout.children) {
+  items.reserve(nesting.children.size());
+  for (const Nesting& child : nesting.children) {
     items.push_back(take_nested(child, rest));
   }
   c10::impl::GenericDict dict(c10::AnyType::get(), c10::AnyType::get());
-  for (size_t i = 0; i < layout.keys.size(); ++i) {
-    dict.insert(layout.keys[i], items.at(i));
+  for (size_t i = 0; i < nesting.keys.size(); ++i) {
+    dict.insert(nesting.keys[i], items.at(i));
   }
   // Items without distinct keys go by position.
   return dict.size() == items.size() ? c10::IValue(dict)
@@ -70,16 +61,24 @@ c10::IValue take_nested(const ResultLayout& layout, std::span<const at::Tensor>&
 
 }  // namespace
 
-ResultLayout parse_result_layout(std::string_view specification) {
+Nesting parse_nesting(std::string_view specification) {
   // The protocol's version comes first.
-  return to_layout(Json::parse(specification).at(1));
+  return to_nesting(Json::parse(specification).at(1));
 }
 
-c10::IValue nest_results(const ResultLayout& layout, std::span<const at::Tensor> tensors) {
-  if (count_leaves(layout) != tensors.size()) {
+size_t count_leaves(const Nesting& nesting) {
+  size_t count = nesting.is_leaf ? 1 : 0;
+  for (const Nesting& child : nesting.children) {
+    count += count_leaves(child);
+  }
+  return count;
+}
+
+c10::IValue nest_results(const Nesting& nesting, std::span<const at::Tensor> tensors) {
+  if (count_leaves(nesting) != tensors.size()) {
     return c10::ivalue::Tuple::create(std::vector<c10::IValue>(tensors.begin(), tensors.end()));
   }
-  return take_nested(layout, tensors);
+  return take_nested(nesting, tensors);
 }
 
 }  // namespace sceneops::serving
