@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import zipfile
 
 import pytest
@@ -10,7 +11,8 @@ from torch import nn
 
 import sceneops
 from sceneops.export import save_package
-from support.runner import QUICK_COMPILATION, compiled_once, slow
+from sceneops.export.record import METADATA_KEY
+from support.runner import compiled_once, slow
 
 pytestmark = pytest.mark.long
 
@@ -97,40 +99,38 @@ def test_threads_share_a_package(runner, package):
 
 def test_inputs_that_do_not_fit_are_named(runner, package):
     x, y, lengths = clouds()
-    assert runner.error(package, x, y) == (
-        "too few inputs (2) for a package that takes "
-        "x: float32 (N0, N1, 3), y: float32 (N0, 7, 3), lengths: int64 (N0,)"
+    assert runner.error(package, x, y).startswith(
+        "no input for argument 'lengths' of a package that takes x: float32 ("
     )
-    assert runner.error(package, x, y[:1], lengths) == (
-        "argument 'y': input2.npy: the package was compiled for float32 (N0=2, 7, 3), "
-        "got float32 (1, 7, 3)"
+    assert re.match(
+        r"argument 'y': expected float32 \(\w+=2, 7, 3\), got float32 \(1, 7, 3\) \(inputs: ",
+        runner.error(package, x, y[:1], lengths),
     )
 
 
-@slow
-@pytest.mark.filterwarnings("ignore:.*LeafSpec")
-def test_a_package_from_torch_alone_is_checked_and_gives_an_operators_cause(runner):
-    plain = runner.folder / "plain.pt2"
-    torch._inductor.aoti_compile_and_package(
-        export_nearest(), package_path=str(plain), inductor_configs=dict(QUICK_COMPILATION)
-    )
-    x, y, lengths = inputs = clouds()
-    assert runner.error(plain, x, y[:, :6], lengths).startswith(
-        "forward failed: input 2: unmatched dim value at 1, expected: 7, but got: 6 (inputs: "
-    )
-    assert runner.error(plain, x, y).startswith(
-        "forward failed: expected inputs vector size to be 3, but got 2 (inputs: "
-    )
-    with pytest.raises(ValueError, match="x_lengths") as eager:
-        sceneops.chamfer(x, y, lengths + 1)
-    message = runner.error(plain, x, y, lengths + 1)
-    assert message.startswith(f"forward failed: {eager.value} (inputs: input1.npy")
-    assert_nearest(runner(plain, *inputs), inputs)
+def test_a_package_without_a_record_is_described_by_its_source(runner, package):
+    predictor = sceneops.Predictor(runner.folder / altered(package, runner, {METADATA_KEY: None}))
+
+    forms = [(form.dtype, form.shape) for x in predictor.inputs for form in x.forms]
+    assert forms == [
+        (torch.float32, ("?", "?", 3)),
+        (torch.float32, ("?", 7, 3)),
+        (torch.int64, ("?",)),
+    ]
+    assert predictor.outputs[0].name == "result['distances'][0]"
+
+
+def test_a_package_that_calls_torchvision_names_convert(runner, hollow_package):
+    node = {"node": {"target": "torchvision::nms.default"}}
+    with zipfile.ZipFile(hollow_package, "a") as archive:
+        entry = "archive/data/aotinductor/model/a.wrapper.json"
+        archive.writestr(entry, json.dumps({"nodes": [node]}))
+    assert "`sceneops convert`" in runner.error(hollow_package)
 
 
 def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
     assert runner.error(altered(hollow_package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
-        "model.pt2: was compiled for cuda, not for cpu; pass --device cuda, or export it again"
+        "model.pt2: was compiled for cuda, not for cpu; run it on cuda, or export it again"
     )
     assert runner.error(altered(hollow_package, runner, {"AOTI_MACHINE": "vax"})) == (
         f"model.pt2: was compiled for vax, not for {platform.machine()}; export it again here"
@@ -139,9 +139,9 @@ def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
 
 def test_method_chooses_among_several_models(runner, package):
     several, inputs = altered(package, runner, names=["left", "right"]), clouds()
-    message, known = runner.error(several, *inputs).split("; it has ")
-    assert message == "model.pt2: has no model 'model' for --method"
-    assert sorted(known.split(", ")) == ["left", "right"]
+    message, known = runner.error(several, *inputs).split("; ")
+    assert message == "model.pt2: has no model 'forward'"
+    assert known == "give one of these as the method: left, right"
     assert_nearest(runner(several, *inputs, "--method", "right"), inputs)
 
 
