@@ -31,6 +31,8 @@ SCENEOPS_API at::Tensor _join_channels(at::TensorList maps, at::ScalarType dtype
 //      the product's height and width by nearest-neighbour sampling.
 //   5. A leaky ReLU follows, and then a square `max_pool` of [size, stride, padding], if given.
 //   6. The result is joined with `appended`, in `dtype` or else that of `weight`.
+//
+// Like torch's convolution it also takes one (C, H, W) image, if nothing is appended.
 SCENEOPS_API at::Tensor _fused_conv2d(
     const at::Tensor& input, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
     int64_t in_channels, int64_t out_channels, at::IntArrayRef stride, at::IntArrayRef padding,

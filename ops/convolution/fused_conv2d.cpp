@@ -298,6 +298,13 @@ at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight
                                bool resize_residual, at::TensorList appended, int64_t multiple,
                                std::optional<at::ScalarType> dtype, at::IntArrayRef max_pool,
                                at::IntArrayRef output_padding, int64_t upscale) {
+  if (input.dim() == 3 && appended.empty() && (!residual || residual->dim() == 3)) {
+    const auto batched = residual ? std::optional(residual->unsqueeze(0)) : std::nullopt;
+    return fused_conv2d_kernel(input.unsqueeze(0), weight, bias, in_channels, out_channels, stride,
+                               padding, dilation, groups, negative_slope, batched, resize_residual,
+                               appended, multiple, dtype, max_pool, output_padding, upscale)
+        .squeeze_(0);
+  }
   const Layer layer{input,
                     weight,
                     bias.value_or(at::Tensor()),

@@ -101,7 +101,7 @@ class FusedConv2d(nn.Module):
         if padding is None:
             raise ValueError(f"FusedConv2d: the padding must be even and of zeros, but got {conv}")
         weight, bias = _folded(conv, norm)
-        inputs, outputs = _channels(conv)
+        inputs, outputs = conv_channels(conv)
         self.in_channels = in_channels or inputs
         self.out_channels = out_channels or outputs
         extra = self.in_channels - inputs, self.out_channels - outputs
@@ -214,8 +214,8 @@ def aligned_channels(channels: int, dtype: torch.dtype) -> int:
     return unit if channels < unit else -(-channels // (2 * unit)) * 2 * unit
 
 
-def _channels(conv: Convolution) -> tuple[int, int]:
-    """The weight decides, as in torch: pruning may have left the attributes behind."""
+def conv_channels(conv: Convolution) -> tuple[int, int]:
+    """Returns the inputs and outputs of the weight: pruning may have left the attributes behind."""
     whole, grouped = conv.weight.shape[0], conv.weight.shape[1] * conv.groups
     return (whole, grouped) if conv.transposed else (grouped, whole)
 
@@ -245,7 +245,7 @@ def _folded(
 ) -> tuple[Tensor, Tensor]:
     """Returns the weight and the bias, in float64."""
     weight = conv.weight.detach().double()
-    bias = weight.new_zeros(_channels(conv)[1]) if conv.bias is None else conv.bias.detach()
+    bias = weight.new_zeros(conv_channels(conv)[1]) if conv.bias is None else conv.bias.detach()
     if norm is None:
         return weight, bias.double()
     scale, shift = norm if isinstance(norm, tuple) else scale_and_shift(norm)

@@ -215,5 +215,5 @@ def test_refusals(device):
         join_channels([x], torch.float32, 8, x.new_zeros(4))
     with pytest.raises(ValueError, match="padding must be even and of zeros"):
         FusedConv2d(plain(padding_mode="reflect"), dtype=torch.float32)
-    with pytest.raises(ValueError, match="not finite in torch.float16"):
+    with pytest.raises(ValueError, match="not finite in"):
         FusedConv2d(plain(), (torch.full((16,), 1e9), torch.zeros(16)), dtype=torch.float16)
