@@ -4,6 +4,19 @@ project(sceneops_example LANGUAGES CXX)
 
 find_package(sceneops 0.1 REQUIRED)
 
+# Serves a flow model on a video. Debian has OpenCV's CMake package only with all of its modules,
+# so this looks for the two that it needs.
+find_path(OPENCV_INCLUDE opencv2/videoio.hpp PATH_SUFFIXES opencv4)
+find_library(OPENCV_CORE opencv_core)
+find_library(OPENCV_VIDEOIO opencv_videoio)
+if(OPENCV_INCLUDE AND OPENCV_CORE AND OPENCV_VIDEOIO)
+  add_executable(video-flow video_flow.cpp)
+  target_include_directories(video-flow SYSTEM PRIVATE "${OPENCV_INCLUDE}")
+  target_link_libraries(video-flow PRIVATE sceneops::serving "${OPENCV_VIDEOIO}" "${OPENCV_CORE}")
+else()
+  message(STATUS "OpenCV was not found, so video-flow is left out")
+endif()
+
 # Calls an operator through its header.
 add_executable(suppress suppress.cpp)
 target_link_libraries(suppress PRIVATE sceneops::sceneops)

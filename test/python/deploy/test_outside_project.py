@@ -6,11 +6,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import sceneops
 from deploy.commands import cmake, error_of, output_of
+from sceneops.flow import read_flo
 from support.checkout import CHECKOUT, FAMILIES
 from support.manual import PAGES
 from support.parallel import made_once
@@ -34,6 +36,20 @@ class BlockMatcher(torch.nn.Module):
         costs = torch.ops.sceneops.cost_volume(first - 0.5, second - 0.5, 4)
         best = costs.mean((0, 2, 3)).argmax()
         return torch.stack([best % 9 - 4, best // 9 - 4]).float().view(1, 2, 1, 1)
+
+
+class RedMatcher(torch.nn.Module):
+    """The same for the red of uint8 (N, H, W, 3) frames, with each row's number added to v."""
+
+    def __init__(self):
+        super().__init__()
+        self.matcher = BlockMatcher()
+
+    def forward(self, first, second):
+        reds = [frame.permute(0, 3, 1, 2)[:, :1] / 255 for frame in (first, second)]
+        flow = self.matcher(reds[0], reds[1]).repeat(1, 1, first.size(1), first.size(2))
+        flow[:, 1] += torch.arange(first.size(1))[:, None]
+        return flow
 
 
 def add_samples(source):
@@ -81,6 +97,49 @@ def test_an_operator_is_called_through_its_header(example):
 def test_the_manuals_samples_print_what_they_state(example, name):
     stated = re.findall(r"// Prints: (.*)", SAMPLES[name])
     assert output_of(example / "build" / name).splitlines() == stated
+
+
+@pytest.fixture
+def video_flow(example):
+    if not (example / "build/video-flow").exists():
+        pytest.skip("OpenCV's C++ files are not installed: apt install libopencv-videoio-dev")
+    return example / "build/video-flow"
+
+
+def write_video(path, frames):
+    """Takes RGB frames, and stores them without loss."""
+    cv2 = pytest.importorskip("cv2")
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"FFV1"), 10, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(np.ascontiguousarray(frame[..., ::-1]))
+    writer.release()
+
+
+def test_the_flow_of_a_video(video_flow, tmp_path):
+    # Only the red channel moves, so that frames in OpenCV's own order would give no flow.
+    frames = [np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)]
+    moves = [(3, 0), (-2, 1), (0, -4)]
+    for u, v in moves:
+        frames.append(frames[-1].copy())
+        frames[-1][..., 0] = np.roll(frames[-1][..., 0], (v, u), axis=(0, 1))
+    write_video(tmp_path / "video.mkv", frames)
+    torch.jit.script(RedMatcher()).save(tmp_path / "model.pt")
+
+    output = output_of(video_flow, tmp_path / "model.pt", tmp_path / "video.mkv", tmp_path / "flow")
+
+    assert output == f"wrote 3 flow fields to {tmp_path / 'flow'}"
+    for path, (u, v) in zip(sorted((tmp_path / "flow").iterdir()), moves, strict=True):
+        expected = np.full((48, 64, 2), [u, v]) + np.arange(48)[:, None, None] * [0, 1]
+        np.testing.assert_array_equal(read_flo(path), expected)
+
+
+def test_a_missing_video_is_an_error(example, video_flow, tmp_path):
+    command = video_flow, example / "model.pt", tmp_path / "absent.mkv", tmp_path / "flow"
+    assert error_of(*command).endswith(f"cannot read {tmp_path / 'absent.mkv'}")
+
+
+def test_the_video_example_is_short():
+    assert len((CHECKOUT / "examples/cpp/video_flow.cpp").read_text().splitlines()) < 50
 
 
 def test_linking_keeps_the_operators(example):
