@@ -132,7 +132,7 @@ class Predictor::Server {
         gpu_
             ? gpu_->call(arguments, is_stateless)
             : serving::copy_results(model->call(serving::copy_arguments(arguments, c10::kCPU)), {});
-    if (is_stateless && model->was_written()) has_state_ = true;
+    if (!has_state_ && model->was_written()) has_state_ = true;
     return results;
   }
 

@@ -3,96 +3,19 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/util/hash.h>
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <algorithm>
 #include <fstream>
 #include <string_view>
-#include <unordered_set>
 
 #include "serving/error.h"
 #include "serving/model.h"
+#include "serving/side_effects.h"
 #include "serving/values.h"
 
 namespace sceneops::serving {
 namespace {
-
-// What a method, or anything that it may call, does besides computing its result.
-class SideEffects {
- public:
-  explicit SideEffects(const torch::jit::Method& method) {
-    visit(*method.graph());
-    // A call that survives inlining goes through an interface, so it may reach any submodule.
-    if (kinds_.contains(c10::prim::CallMethod)) {
-      for (const torch::jit::Module& module : method.owner().modules()) {
-        for (const torch::jit::Method& candidate : module.get_methods()) {
-          visit(*candidate.graph());
-        }
-      }
-    }
-  }
-
-  bool uses_autograd() const {
-    return kinds_.contains(c10::Symbol::aten("grad")) ||
-           kinds_.contains(c10::Symbol::aten("backward"));
-  }
-
-  bool forks() const { return kinds_.contains(c10::prim::fork); }
-  bool prints() const { return kinds_.contains(c10::prim::Print); }
-
-  // This compares types and does no alias analysis: a changed list, dict or object counts if some
-  // attribute has its type. Others, such as torchvision's ImageList, are local to the call.
-  bool changes_attributes() const {
-    return std::ranges::any_of(changed_types_, [&](const c10::TypePtr& changed) {
-      const auto is_same = [&](const c10::TypePtr& type) { return *type == *changed; };
-      return changed->is_module() || std::ranges::any_of(attribute_types_, is_same);
-    });
-  }
-
- private:
-  void visit(torch::jit::Graph& graph) {
-    const std::shared_ptr<torch::jit::Graph> inlined = graph.copy();
-    torch::jit::Inline(*inlined);
-    visit(*inlined->block());
-  }
-
-  void visit(torch::jit::Block& block) {
-    for (torch::jit::Node* node : block.nodes()) {
-      record(*node);
-      for (torch::jit::Block* inner : node->blocks()) {
-        visit(*inner);
-      }
-      if (node->hasAttribute(c10::attr::Subgraph)) {  // The body of a torch.jit.fork.
-        visit(*node->g(c10::attr::Subgraph));
-      }
-    }
-  }
-
-  void record(const torch::jit::Node& node) {
-    kinds_.insert(node.kind());
-    if (node.inputs().empty()) return;
-    const c10::TypePtr& first = node.input(0)->type();
-    if (node.kind() == c10::prim::GetAttr && first->is_module()) {
-      record_attribute(node.output()->type());
-    }
-    const bool is_container = first->castRaw<c10::ListType>() || first->castRaw<c10::DictType>();
-    const c10::FunctionSchema* const schema = is_container ? node.maybeSchema() : nullptr;
-    if (node.kind() == c10::prim::SetAttr || (schema && schema->is_mutable())) {
-      changed_types_.push_back(first);
-    }
-  }
-
-  void record_attribute(const c10::TypePtr& type) {
-    if (type->is_module()) return;
-    attribute_types_.push_back(type);
-    for (const c10::TypePtr& inner : type->containedTypes()) record_attribute(inner);
-  }
-
-  std::unordered_set<c10::Symbol> kinds_;
-  std::vector<c10::TypePtr> attribute_types_;
-  std::vector<c10::TypePtr> changed_types_;
-};
 
 constexpr const char* kRecordFile = "sceneops.json";
 
@@ -189,19 +112,17 @@ class TorchScriptModel final : public Model {
       recorded_ = with_context("cannot be loaded", [&] { return parse_record(record); });
     }
 
-    const SideEffects effects(*method_);
-    uses_autograd_ = effects.uses_autograd();
     facts_.inputs = describe_inputs(*schema_, recorded_.inputs);
     facts_.outputs = recorded_.outputs;
     if (facts_.outputs.empty()) {
       describe_outputs(schema_->returns().at(0).type(), "result", facts_.outputs);
     }
-    facts_.has_state = effects.changes_attributes() ? true : recorded_.has_state;
-    facts_.forks = effects.forks();
-    facts_.plain_because = uses_autograd_     ? "the model computes gradients"
-                           : effects.forks()  ? "the model forks"
-                           : effects.prints() ? "the model prints"
-                                              : "";
+    facts_.has_state = effects_.changes_attributes ? true : recorded_.has_state;
+    facts_.forks = effects_.forks;
+    facts_.plain_because = effects_.uses_autograd ? "the model computes gradients"
+                           : effects_.forks       ? "the model forks"
+                           : effects_.prints      ? "the model prints"
+                                                  : "";
   }
 
   Arguments bind(std::span<const c10::IValue> inputs) const override {
@@ -209,7 +130,7 @@ class TorchScriptModel final : public Model {
   }
 
   c10::IValue call(c10::IValue arguments) const override {
-    const c10::InferenceMode inference_mode(!uses_autograd_);
+    const c10::InferenceMode inference_mode(!effects_.uses_autograd);
     return (*method_)(items_of(arguments).vec());
   }
 
@@ -247,7 +168,12 @@ class TorchScriptModel final : public Model {
   void adopt(const torch::jit::Module& module, const std::string& method) {
     use_simple_executor(module);
     method_ = find_method(module, method);
+    effects_ = find_side_effects(*method_);
     versions_.clear();
+    // A trace turns a tensor that is no attribute into a constant, and may still write to it.
+    for (const at::Tensor& constant : effects_.constants) {
+      if (!constant.is_inference()) versions_.emplace_back(constant, constant._version());
+    }
     c10::IValue(module._ivalue()).visit([&](const c10::IValue& value) {
       if (value.isTensor() && value.toTensor().defined()) {
         versions_.emplace_back(value.toTensor(), value.toTensor()._version());
@@ -263,7 +189,7 @@ class TorchScriptModel final : public Model {
   std::optional<c10::FunctionSchema> schema_;
   Signature recorded_;
   std::vector<std::pair<at::Tensor, int64_t>> versions_;
-  bool uses_autograd_ = false;
+  SideEffects effects_;
 };
 
 }  // namespace

@@ -131,6 +131,17 @@ def test_calls_of_a_model_with_state_take_turns(serve, device, first):
     assert (statistics.has_state, statistics.replays, statistics.calls) == (True, 0, 202)
 
 
+def test_a_trace_that_writes_to_a_constant_has_state(serve, device):
+    class Hidden(nn.Module):
+        def forward(self, x):
+            return total.add_(x)
+
+    total = torch.zeros(1)
+    predictor = serve(torch.jit.trace(Hidden(), torch.zeros(1)), device)
+    assert [predictor.run(torch.ones(1))[0].item() for _ in range(5)] == [1, 2, 3, 4, 5]
+    assert predictor.statistics().has_state
+
+
 def test_more_threads_than_streams_share_a_predictor(serve, device):
     predictor, inputs = serve(Square(), device), torch.randint(9, (200, 6, 6)).float()
     with ThreadPoolExecutor(24) as pool:
