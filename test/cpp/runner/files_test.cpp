@@ -21,6 +21,7 @@
 #include "runner/output.h"
 #include "runner/staging.h"
 #include "serving/signature.h"
+#include "serving/values.h"
 #include "test/cpp/error_of.h"
 
 namespace sceneops::runner {
