@@ -28,11 +28,4 @@ SCENEOPS_INLINE Taps<T> taps_of(int64_t position, int64_t source_size, int64_t t
   return {low, min(low + 1, source_size - 1), centre - static_cast<T>(low)};
 }
 
-// Blends four values of read(row, column).
-template <class T, class Read>
-SCENEOPS_INLINE T interpolate(const Taps<T>& rows, const Taps<T>& columns, const Read& read) {
-  return rows.blend(columns.blend(read(rows.low, columns.low), read(rows.low, columns.high)),
-                    columns.blend(read(rows.high, columns.low), read(rows.high, columns.high)));
-}
-
 }  // namespace sceneops

@@ -24,15 +24,43 @@ struct Extent {
   SCENEOPS_INLINE bool holds(int64_t y, int64_t x) const { return y < height && x < width; }
 };
 
+template <class Real>
+struct Colors {
+  Real values[kColors];
+};
+
 // One batch, with its channels in the result's order. It is uint8, or has the result's opmath type.
 struct Batch {
   Accessor pixels;
   bool has_bytes = false;
 
   template <class Real>
-  SCENEOPS_INLINE Real read(int64_t image, int color, int64_t y, int64_t x) const {
-    if (has_bytes) return static_cast<Real>(*pixels.at<const uint8_t>(image, color, y, x)) / 255;
-    return *pixels.at<const Real>(image, color, y, x);
+  SCENEOPS_INLINE Colors<Real> read(int64_t image, int64_t y, int64_t x) const {
+    const auto colors_at = [&](const auto* pixel) {
+      const int64_t stride = pixels.channel_stride;
+      return Colors<Real>{{Real(pixel[0]), Real(pixel[stride]), Real(pixel[2 * stride])}};
+    };
+    if (!has_bytes) return colors_at(pixels.at<const Real>(image, 0, y, x));
+    const auto [bytes] = colors_at(pixels.at<const uint8_t>(image, 0, y, x));
+    return {{bytes[0] / 255, bytes[1] / 255, bytes[2] / 255}};
+  }
+
+  template <class Real>
+  SCENEOPS_INLINE Colors<Real> blend(int64_t image, const Taps<Real>& rows,
+                                     const Taps<Real>& columns) const {
+    Colors<Real> corners[4];
+    SCENEOPS_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      corners[k] = read<Real>(image, k / 2 != 0 ? rows.high : rows.low,
+                              k % 2 != 0 ? columns.high : columns.low);
+    }
+    Colors<Real> colors;
+    SCENEOPS_UNROLL
+    for (int i = 0; i < kColors; ++i) {
+      colors.values[i] = rows.blend(columns.blend(corners[0].values[i], corners[1].values[i]),
+                                    columns.blend(corners[2].values[i], corners[3].values[i]));
+    }
+    return colors;
   }
 };
 
@@ -65,33 +93,29 @@ struct PreparePixel : PrepareParams {
     const int64_t x = item % covered().width;
     const int64_t y = item / covered().width % covered().height;
     const int64_t image = item / covered().width / covered().height;
-    Real colors[kMaxBatches][kColors] = {};
-    bool passes = true;
+    const bool is_resized = source.height != resized.height || source.width != resized.width;
     SCENEOPS_UNROLL
     for (int i = 0; i < kMaxBatches; ++i) {
-      if (batches[i].pixels.data == nullptr) continue;
-      SCENEOPS_UNROLL
-      for (int color = 0; color < kColors; ++color) {
-        const auto read = [&](int64_t row, int64_t column) {
-          return batches[i].template read<Real>(image, color, row, column);
-        };
-        Real value = source.holds(y, x) ? read(y, x) : 0;
-        passes &= std::fabs(value - Real{0.5}) <= Real{kReach};
-        if (!resized.holds(y, x)) continue;
-        if (source.height != resized.height || source.width != resized.width) {
-          value = interpolate(taps_of<Real>(y, source.height, resized.height),
-                              taps_of<Real>(x, source.width, resized.width), read);
-        }
-        colors[i][color] =
-            (value - static_cast<Real>(mean[color])) * static_cast<Real>(scale[color]);
+      const Batch& batch = batches[i];
+      if (batch.pixels.data == nullptr) break;
+      const auto own = source.holds(y, x) ? batch.template read<Real>(image, y, x) : Colors<Real>{};
+      Colors<Real> colors = own;
+      if (is_resized && resized.holds(y, x)) {
+        colors = batch.blend(image, taps_of<Real>(y, source.height, resized.height),
+                             taps_of<Real>(x, source.width, resized.width));
       }
-    }
-    if (!passes) Store::clear(in_range + image);
-    SCENEOPS_UNROLL
-    for (int i = 0; i < kMaxBatches; ++i) {
-      if (batches[i].pixels.data == nullptr || !padded.holds(y, x)) continue;
-      const int64_t pixel = ((i * images + image) * padded.height + y) * padded.width + x;
-      Store::write(static_cast<T*>(result) + pixel * channels, colors[i], channels);
+      bool passes = true;
+      SCENEOPS_UNROLL
+      for (int k = 0; k < kColors; ++k) {
+        passes &= std::fabs(own.values[k] - Real{0.5}) <= Real{kReach};
+        const Real value = (colors.values[k] - Real(mean[k])) * Real(scale[k]);
+        colors.values[k] = resized.holds(y, x) ? value : 0;
+      }
+      if (!passes) Store::clear(in_range + image);
+      if (padded.holds(y, x)) {
+        const int64_t pixel = ((i * images + image) * padded.height + y) * padded.width + x;
+        Store::write(static_cast<T*>(result) + pixel * channels, colors.values, channels);
+      }
     }
   }
 };
