@@ -40,7 +40,18 @@ inline void check_like_output(const ArgumentChecker& check, std::string_view nam
   check.same_dtype_and_device(name, tensor, "the forward result", input);
 }
 
+inline bool is_plainly_channels_last(const at::Tensor& tensor) {
+  c10::SymInt stride = 1;
+  for (const int64_t axis : {1, 3, 2, 0}) {
+    if (!TORCH_STATICALLY_KNOWN_TRUE(tensor.sym_stride(axis).sym_eq(stride))) return false;
+    stride *= tensor.sym_size(axis);
+  }
+  return TORCH_STATICALLY_KNOWN_TRUE(tensor.sym_size(1).sym_gt(1));
+}
+
 inline at::MemoryFormat format_of(const at::Tensor& tensor) {
+  // torch's rule would hold an exported program to batches of one, or of more than one.
+  if (is_plainly_channels_last(tensor)) return at::MemoryFormat::ChannelsLast;
   if (std::ranges::all_of(tensor.sym_sizes(), &c10::SymInt::has_hint))
     return tensor.suggest_memory_format();
   // torch's rule compares sizes, which it cannot do with those that depend on data.

@@ -73,3 +73,15 @@ def test_export_with_dynamic_sizes(device, tmp_path):
     loaded = torch.export.load(tmp_path / "matcher.pt2").module()
     for shape in SHAPES:
         assert_same_as_eager(loaded, matcher_inputs(shape, device))
+
+
+def test_a_channels_last_warp_leaves_the_batch_free():
+    class Warp(nn.Module):
+        def forward(self, features, flow):
+            return sceneops.warp(features.permute(0, 3, 1, 2), flow)
+
+    features, flow = torch.rand(2, 5, 6, 4), torch.rand(2, 2, 5, 6)
+    batch = {0: torch.export.Dim.DYNAMIC}
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        program = torch.export.export(Warp(), (features, flow), dynamic_shapes=(batch, batch))
+    assert_near(program.module()(features[:1], flow[:1]), Warp()(features, flow)[:1])
