@@ -1,5 +1,6 @@
 #include "ops/correlation/correlation.h"
 
+#include "ops/correlation/decoder/decoder.h"
 #include "registration/define.h"
 
 namespace sceneops {
@@ -31,6 +32,17 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   define<_warp_backward>(m,
                          "_warp_backward(Tensor grad, Tensor input, Tensor flow, float flow_scale, "
                          "float mask_threshold, bool[2] output_mask) -> (Tensor, Tensor)");
+  define<correlation_ops::sum_slices>(
+      m,
+      "_sum_slices(Tensor[] maps, int start, Tensor bias, Tensor? residual, "
+      "float negative_slope) -> Tensor");
+  define<correlation_ops::unit_features>(
+      m, "_unit_features(Tensor features, Tensor flow, float mask_threshold, float eps) -> Tensor");
+  define<correlation_ops::high_pass>(m, "_high_pass(Tensor flow, int[] windows) -> Tensor");
+  define<correlation_ops::resize_flow>(
+      m, "_resize_flow(Tensor flow, SymInt[] size, float scale, Tensor? valid) -> Tensor");
+  define<correlation_ops::upsample_flow>(
+      m, "_upsample_flow(Tensor flow, Tensor weight, Tensor bias) -> Tensor");
 }
 
 }  // namespace sceneops

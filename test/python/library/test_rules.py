@@ -89,7 +89,8 @@ def spoiled(call):
 
     def spoil(tensor):
         if tensor.is_floating_point():
-            tensor.view(-1)[1:9:3] = torch.tensor([math.nan, math.inf, -math.inf])
+            chosen = tensor.view(-1)[1:9:3]
+            chosen[:] = torch.tensor([math.nan, math.inf, -math.inf])[: len(chosen)]
         return tensor
 
     return call.changed(spoil, set(call.tensor_names()) - {"intrinsics", "world_to_camera"})

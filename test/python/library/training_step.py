@@ -8,6 +8,8 @@ from support.compare import assert_agree, assert_all, assert_identical
 
 # Their derivative raises.
 LAST_DERIVATIVES = {"_warp_backward", "_grid_blend"}
+LAST_DERIVATIVES |= {"_sum_slices", "_unit_features"}
+LAST_DERIVATIVES |= {"_high_pass", "_resize_flow", "_upsample_flow"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
 # `torch.use_deterministic_algorithms` they take other kernels.

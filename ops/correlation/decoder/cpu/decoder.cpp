@@ -1,0 +1,58 @@
+#include "ops/common/cpu/parallel.h"
+#include "ops/correlation/decoder/feature_kernels.h"
+#include "ops/correlation/decoder/flow_kernels.h"
+
+namespace sceneops::correlation_ops {
+namespace {
+
+struct LoneThread {
+  static constexpr int kLanes = 1;
+
+  static int lane() { return 0; }
+  static auto sum(auto value) { return value; }
+};
+
+}  // namespace
+
+void write_sums(Cpu cpu, const SumSlicesParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    dispatch_width(params.is_packed, [&](auto width) {
+      const SumSlices<T, T, width> step{params};
+      const int64_t packs = params.sizes.channels / width;
+      for_each_item(cpu, params.pixels(), packs * kMaxSlices, [&](int64_t pixel) {
+        for (int64_t pack = 0; pack < packs; ++pack) step(pixel, pack);
+      });
+    });
+  });
+}
+
+void sum_chunks(Cpu cpu, const ChunkSumsParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    dispatch_width(params.is_packed, [&](auto width) {
+      const SumChunk<T, width, LoneThread> step{params};
+      for_each_item(cpu, step.items(), ChunkSumsParams::kChunk, step);
+    });
+  });
+}
+
+void write_unit_features(Cpu cpu, const UnitFeaturesParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    dispatch_width(params.is_packed, [&](auto width) {
+      for_each_item(cpu, params.items(), 8 * params.sizes.channels,
+                    WriteUnitFeature<T, width, LoneThread>{params});
+    });
+  });
+}
+
+template <class Params>
+void write_flow(Cpu cpu, const Params& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_item(cpu, params.items(), /*item_cost=*/32, WriteFlow<T, Params>{params});
+  });
+}
+
+template void write_flow(Cpu cpu, const HighPassParams& params);
+template void write_flow(Cpu cpu, const ResizeFlowParams& params);
+template void write_flow(Cpu cpu, const UpsampleFlowParams& params);
+
+}  // namespace sceneops::correlation_ops

@@ -1,0 +1,37 @@
+// What a served flow network does between its convolutions. None of these has a derivative or
+// synchronises. A flow is (N, 2, H, W), and those returned are contiguous and float32 at least.
+
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+namespace sceneops::correlation_ops {
+
+// leaky_relu(bias + residual + the sum of the (N, *, H, W) maps), over the len(bias) channels of
+// each map from `start` on. There are at most 8 maps. The result is channels-last, and has the
+// dtype of `bias`: that of the maps, or float32 for half types.
+at::Tensor sum_slices(at::TensorList maps, int64_t start, const at::Tensor& bias,
+                      const std::optional<at::Tensor>& residual, double negative_slope);
+
+// Prepares the (2N, C, H, W) features of N first and N second frames for a cost volume of cosines.
+// It subtracts each pair's mean feature, warps the second frames by `flow`, and divides each pixel
+// by sqrt(mean of its squares + eps). The result is channels-last.
+at::Tensor unit_features(const at::Tensor& features, const at::Tensor& flow, double mask_threshold,
+                         double eps);
+
+// The flow minus its mean over the part of a square window that is inside the image, for each of up
+// to 4 odd `windows` of at most 15: (N, 2 * len(windows), H, W).
+at::Tensor high_pass(const at::Tensor& flow, at::IntArrayRef windows);
+
+// Resizes a flow bilinearly, and multiplies its vectors by the change of size and by `scale`.
+// Images for which the (N,) bools `valid` are false get NaN.
+at::Tensor resize_flow(const at::Tensor& flow, c10::SymIntArrayRef size, double scale,
+                       const std::optional<at::Tensor>& valid);
+
+// Doubles a flow's size by a transposed convolution with a (2, 2, 4, 4) weight, a (2,) bias, stride
+// 2 and padding 1. cuDNN would take longer, and might round the flow to TF32.
+at::Tensor upsample_flow(const at::Tensor& flow, const at::Tensor& weight, const at::Tensor& bias);
+
+}  // namespace sceneops::correlation_ops

@@ -1,0 +1,121 @@
+// The decoder's kernels for flows. All tensors have one opmath type, and none is empty. A step
+// writes one element of a contiguous result.
+
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "ops/common/accessor.h"
+#include "ops/common/device.h"
+#include "ops/common/resize.h"
+
+namespace sceneops::correlation_ops {
+
+struct FlowParams {
+  Dtype dtype;
+  Accessor source;
+  NchwSizes source_sizes;
+  void* result;
+  NchwSizes sizes;
+
+  struct Position {
+    int64_t image;
+    int64_t channel;
+    int64_t y;
+    int64_t x;
+  };
+
+  int64_t items() const { return sizes.images * sizes.channels * sizes.height * sizes.width; }
+
+  SCENEOPS_INLINE Position position_of(int64_t item) const {
+    const int64_t row = item / sizes.width;
+    const int64_t plane = row / sizes.height;
+    return {plane / sizes.channels, plane % sizes.channels, row % sizes.height, item % sizes.width};
+  }
+};
+
+constexpr int kMaxWindows = 4;
+constexpr int kMaxWindowRadius = 7;
+
+// One of the two passes of a high-pass filter. The first takes the flow's means down its columns.
+// The second takes the means of those along their rows, and subtracts them from `flow`.
+struct HighPassParams : FlowParams {
+  int radii[kMaxWindows];
+  Accessor flow;  // Absent in the first pass.
+
+  template <class T>
+  SCENEOPS_INLINE T value_at(const Position& at) const {
+    const bool is_first = flow.data == nullptr;
+    const int radius = radii[at.channel / 2];
+    const int64_t place = is_first ? at.y : at.x;
+    const auto before = static_cast<int>(min<int64_t>(radius, place));
+    const auto after =
+        static_cast<int>(min<int64_t>(radius, (is_first ? sizes.height : sizes.width) - 1 - place));
+    const int64_t stride = is_first ? source.row_stride : source.column_stride;
+    const T* const centre =
+        source.at<const T>(at.image, is_first ? at.channel % 2 : at.channel, at.y, at.x);
+    T sum = *centre;
+    SCENEOPS_UNROLL
+    for (int i = 1; i <= kMaxWindowRadius; ++i) {
+      sum += (i <= before ? centre[-i * stride] : 0) + (i <= after ? centre[i * stride] : 0);
+    }
+    const T mean = sum / static_cast<T>(before + 1 + after);
+    return is_first ? mean : *flow.at<const T>(at.image, at.channel % 2, at.y, at.x) - mean;
+  }
+};
+
+struct ResizeFlowParams : FlowParams {
+  double scales[2];
+  const bool* valid;  // Optional.
+
+  template <class T>
+  SCENEOPS_INLINE T value_at(const Position& at) const {
+    const auto rows = taps_of<T>(at.y, source_sizes.height, sizes.height);
+    const auto columns = taps_of<T>(at.x, source_sizes.width, sizes.width);
+    const auto along = [&](int64_t y) {
+      return columns.blend(*source.at<const T>(at.image, at.channel, y, columns.low),
+                           *source.at<const T>(at.image, at.channel, y, columns.high));
+    };
+    const T value = rows.blend(along(rows.low), along(rows.high));
+    const bool is_valid = valid == nullptr || valid[at.image];
+    return is_valid ? value * static_cast<T>(scales[at.channel]) : static_cast<T>(NAN);
+  }
+};
+
+struct UpsampleFlowParams : FlowParams {
+  Accessor weight;
+  const void* bias;
+
+  template <class T>
+  SCENEOPS_INLINE T value_at(const Position& at) const {
+    T sum = static_cast<const T*>(bias)[at.channel];
+    SCENEOPS_UNROLL
+    for (int term = 0; term < 8; ++term) {
+      // Source row y reaches the result's rows from 2y - 1 to 2y + 2, and likewise for columns.
+      const int channel = term / 4;
+      const int64_t y = (at.y + 1) / 2 - term / 2 % 2;
+      const int64_t x = (at.x + 1) / 2 - term % 2;
+      if (is_inside(y, source_sizes.height) && is_inside(x, source_sizes.width)) {
+        sum += *source.at<const T>(at.image, channel, y, x) *
+               *weight.at<const T>(channel, at.channel, at.y + 1 - 2 * y, at.x + 1 - 2 * x);
+      }
+    }
+    return sum;
+  }
+};
+
+template <class T, class Params>
+struct WriteFlow : Params {
+  SCENEOPS_INLINE void operator()(int64_t item) const {
+    static_cast<T*>(this->result)[item] = this->template value_at<T>(this->position_of(item));
+  }
+};
+
+// For each of the three kinds of Params above.
+template <class Params>
+void write_flow(Cpu cpu, const Params& params);
+template <class Params>
+void write_flow(const Gpu& gpu, const Params& params);
+
+}  // namespace sceneops::correlation_ops

@@ -1,0 +1,115 @@
+"""The operators between a served flow network's convolutions, against torch's own in float64."""
+
+from itertools import product
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from support.compare import assert_near
+from support.tensors import DTYPES, LAYOUTS, dtype_name
+
+pytestmark = pytest.mark.kernels
+
+ops = torch.ops.sceneops
+every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+
+
+def maps(*shape, dtype=torch.float32, device="cpu"):
+    return LAYOUTS["channels_last"](torch.randn(shape).to(device, dtype))
+
+
+def exact(tensor):
+    return tensor.cpu().double()
+
+
+@every_dtype
+@pytest.mark.parametrize(
+    ("widths", "start", "channels"),
+    [([40, 32, 24], 8, 16), ([16] * 8, 0, 16), ([24, 16], 3, 8), ([9], 2, 5), ([2400], 0, 2400)],
+)
+def test_sum_slices(device, dtype, widths, start, channels):
+    terms = [maps(2, width, 5, 7, dtype=dtype, device=device) for width in widths]
+    total = sum(exact(x)[:, start : start + channels] for x in terms)
+    for kind in {dtype, torch.promote_types(dtype, torch.float32)}:
+        bias = torch.randn(channels).to(device, kind)
+        for residual in (None, torch.randn(2, channels, 5, 7).to(device, kind)):
+            result = ops._sum_slices(terms, start, bias, residual, 0.1)
+            expected = total + exact(bias).view(-1, 1, 1)
+            expected = expected if residual is None else expected + exact(residual)
+            assert result.dtype == kind
+            assert_near(result.cpu(), F.leaky_relu(expected, 0.1))
+
+
+def warped(features, flow, threshold):
+    height, width = flow.shape[2:]
+    x = torch.arange(width) + flow[:, 0]
+    y = torch.arange(height)[:, None] + flow[:, 1]
+    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1)
+    inside = F.grid_sample(torch.ones_like(flow[:, :1]), grid, align_corners=False)
+    return F.grid_sample(features, grid, align_corners=False) * (inside >= threshold)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *product([(2, 96, 5, 7), (2, 11, 3, 4), (1, 8, 30, 37)], DTYPES),
+        ((1, 1, 513, 512), torch.float16),
+    ],
+    ids=str,
+)
+def test_unit_features(device, shape, dtype):
+    """The two largest sum their pixels in two and in three steps."""
+    pairs, channels, *size = shape
+    features = maps(2 * pairs, channels, *size, dtype=dtype, device=device)
+    features += torch.randn(2 * pairs, channels, 1, 1).to(features)
+    flow = torch.randint(-16, 17, (pairs, 2, *size), device=device) / 8
+    first, second = exact(features).chunk(2)
+    mean = (first + second).mean([2, 3], keepdim=True) / 2
+    centred = torch.cat([first - mean, warped(second - mean, exact(flow), 0.49)])
+    expected = centred / (centred.square().mean(1, keepdim=True) + 0.25).sqrt()
+    assert_near(ops._unit_features(features, flow, 0.49, 0.25).cpu(), expected)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4, 30), (19, 17)])
+def test_high_pass(device, size):
+    flow, windows = maps(2, 2, *size, device=device), [3, 7, 15, 1]
+    means = [F.avg_pool2d(exact(flow), x, 1, x // 2, count_include_pad=False) for x in windows]
+    assert_near(ops._high_pass(flow, windows).cpu(), torch.cat([exact(flow) - x for x in means], 1))
+
+
+@pytest.mark.parametrize("size", [(4, 6), (8, 12), (13, 5), (1, 1)])
+def test_resize_flow(device, size):
+    flow, valid = maps(2, 2, 4, 6, device=device), torch.tensor([False, True], device=device)
+    scales = 5 * torch.tensor([size[1] / 6, size[0] / 4], dtype=torch.float64).view(2, 1, 1)
+    expected = F.interpolate(exact(flow), size, mode="bilinear") * scales
+    assert_near(ops._resize_flow(flow, size, 5.0, None).cpu(), expected)
+    spoiled, kept = ops._resize_flow(flow, size, 5.0, valid).cpu()
+    assert spoiled.isnan().all()
+    assert_near(kept, expected[1])
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 6)])
+def test_upsample_flow(device, size):
+    tensors = [torch.randn(shape, device=device) for shape in [(3, 2, *size), (2, 2, 4, 4), (2,)]]
+    expected = F.conv_transpose2d(*map(exact, tensors), stride=2, padding=1)
+    assert_near(ops._upsample_flow(*tensors).cpu(), expected)
+
+
+def test_wrong_arguments():
+    flow, features, bias = torch.zeros(1, 2, 3, 4), torch.zeros(2, 8, 3, 4), torch.zeros(8)
+    calls = {
+        r"at least start \+ len\(bias\)": lambda: ops._sum_slices([features], 1, bias, None, 1.0),
+        "between 1 and 8": lambda: ops._sum_slices([features] * 9, 0, bias, None, 1.0),
+        "shape of the first": lambda: ops._sum_slices([features, flow], 0, bias[:2], None, 1.0),
+        "residual must": lambda: ops._sum_slices([features], 0, bias, flow, 1.0),
+        "two images for each": lambda: ops._unit_features(features[:1], flow, 0.5, 0.0),
+        "flow must have the shape": lambda: ops._unit_features(features, flow[..., 1:], 0.5, 0.0),
+        "odd numbers from 1 to 15": lambda: ops._high_pass(flow, [3, 17]),
+        "have 2 channels": lambda: ops._high_pass(features, [3]),
+        "valid must": lambda: ops._resize_flow(flow, [2, 2], 1.0, bias.bool()),
+        "weight must": lambda: ops._upsample_flow(flow, flow, bias[:2]),
+    }
+    for message, call in calls.items():
+        with pytest.raises(ValueError, match=message):
+            call()
