@@ -13,6 +13,7 @@ from sceneops._files import write_whole
 from ..checkpoint import load_weights, read_checkpoint
 from ..images import nan_unless
 from . import checkpoints
+from .changes import is_as_built
 from .layers import (
     COST_CHANNELS,
     NEGATIVE_SLOPE,
@@ -25,6 +26,7 @@ from .layers import (
     widen,
 )
 from .resizing import resize_flow, stack_frames
+from .serving import ServedNarrowPWCNet
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "narrow.pt"
 
@@ -157,6 +159,9 @@ class NarrowPWCNet(nn.Module):
         content = io.BytesIO()
         torch.save(weights, content)
         write_whole(path, content.getvalue())
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        return ServedNarrowPWCNet(self, dtype) if is_as_built(self, NarrowPWCNet) else self
 
     def _cosines(self, features1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
         # What all pixels have in common would push every cosine towards 1.

@@ -4,11 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..checkpoint import find_state_dict, read_checkpoint, read_setting, write_settings
 from ..images import nan_unless
 from . import checkpoints
+from .changes import is_as_built
 from .layers import (
     COST_CHANNELS,
     ContextNetwork,
@@ -21,6 +23,7 @@ from .layers import (
 )
 from .narrow import SHIPPED_WEIGHTS, NarrowPWCNet
 from .resizing import resize_flow, stack_frames
+from .serving import ServedPWCNet
 
 _PYRAMID_WIDTHS = (16, 32, 64, 96, 128, 196)
 _DECODER_WIDTHS = (128, 128, 96, 64, 32)
@@ -181,6 +184,9 @@ class PWCNet(nn.Module):
         self.warp.mask_threshold = layout.mask_threshold
         self.channel_order = "BGR"
         return mismatches
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        return ServedPWCNet(self, dtype) if is_as_built(self, PWCNet) else self
 
     def _find_weights(self, checkpoint: object) -> dict[str, Tensor]:
         if not isinstance(checkpoint, Mapping):

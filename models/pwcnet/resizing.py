@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images import channels_first_shape, check_range, to_channels_first, to_floating
+from ..images import channels_first_shape, check_range, prepare, to_channels_first, to_floating
 
 
 def pyramid_size(frame1: Tensor, frame2: Tensor) -> list[int]:
@@ -38,6 +38,21 @@ def stack_frames(
 
 
 @torch.jit.script_if_tracing
+def prepare_frames(
+    frame1: Tensor,
+    frame2: Tensor,
+    mean: float,
+    std: float,
+    bgr: bool,
+    channels: int,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """`stack_frames` for serving: one kernel, which also standardises and adds zero channels."""
+    size, frames = pyramid_size(frame1, frame2), [frame1, frame2]
+    return prepare("PWCNet: frame", frames, size, size, [mean] * 3, [std] * 3, bgr, channels, dtype)
+
+
+@torch.jit.script_if_tracing
 def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
     """Resizes an (N, 2, h, w) flow to the size of `target`, and scales its vectors to match."""
     height, width = channels_first_shape(target)[2:]
@@ -45,3 +60,11 @@ def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
     v = flow[:, 1] * (height / flow.size(2))
     rescaled = torch.stack([u, v], dim=1)
     return F.interpolate(rescaled, [height, width], mode="bilinear", align_corners=False)
+
+
+@torch.jit.script_if_tracing
+def resize_served_flow(
+    flow: Tensor, target: Tensor, scale: float = 1.0, in_range: Tensor | None = None
+) -> Tensor:
+    """`resize_flow` for serving: one kernel, which also scales and applies `nan_unless`."""
+    return torch.ops.sceneops._resize_flow(flow, channels_first_shape(target)[2:], scale, in_range)

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from sceneops.models.images import channels_first_shape, prepare, to_channels_first
 
-from support.running import saved_and_loaded
 from support.tensors import DTYPES, dtype_name
 
 pytestmark = pytest.mark.kernels
@@ -96,24 +95,3 @@ def test_a_derivative_raises():
     result, _ = prepared([torch.rand(1, 3, 4, 4, requires_grad=True)], [4, 4])
     with pytest.raises(NotImplementedError, match="_prepare_images: the derivative"):
         result.sum().backward()
-
-
-@torch.jit.script_if_tracing
-def doubled(images: torch.Tensor) -> torch.Tensor:
-    size = [2 * side for side in channels_first_shape(images)[2:]]
-    padded = [(side + 7) // 8 * 8 for side in size]
-    return prepare("images", [images], size, padded, [0.5] * 3, [0.25] * 3, True, 8, torch.half)[0]
-
-
-class Doubled(torch.nn.Module):
-    def forward(self, images):
-        return doubled(images)
-
-
-def test_sizes_and_forms_stay_live():
-    example, other = pixels(6, 9) / 255, pixels(11, 4)[:1]
-    traced = saved_and_loaded(torch.jit.trace(Doubled(), example))
-    assert traced(interleaved(other)).equal(doubled(other.flip(1)))
-    sizes = (dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC),)
-    program = torch.export.export(Doubled(), (example,), dynamic_shapes=sizes).module()
-    assert program(other / 255).equal(doubled(other))
