@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <string_view>
 
 #include "../common/export.h"
 
@@ -29,7 +30,9 @@ SCENEOPS_API at::Tensor _join_channels(at::TensorList maps, at::ScalarType dtype
 //   3. The product is unfolded by `upscale`, as in _join_channels, and cut to `out_channels`.
 //   4. `bias` and `residual` are added. The residual broadcasts, or with `resize_residual` takes
 //      the product's height and width by nearest-neighbour sampling.
-//   5. A leaky ReLU follows, and then a square `max_pool` of [size, stride, padding], if given.
+//   5. The `activation` follows: leaky_relu, relu6, silu or hardswish. Only the first takes a
+//   slope,
+//      and a square `max_pool` of [size, stride, padding] after it.
 //   6. The result is joined with `appended`, in `dtype` or else that of `weight`.
 //
 // Like torch's convolution it also takes one (C, H, W) image, if nothing is appended.
@@ -39,6 +42,7 @@ SCENEOPS_API at::Tensor _fused_conv2d(
     at::IntArrayRef dilation, int64_t groups, double negative_slope,
     const std::optional<at::Tensor>& residual, bool resize_residual, at::TensorList appended,
     int64_t multiple = 1, std::optional<at::ScalarType> dtype = std::nullopt,
-    at::IntArrayRef max_pool = {}, at::IntArrayRef output_padding = {}, int64_t upscale = 1);
+    at::IntArrayRef max_pool = {}, at::IntArrayRef output_padding = {}, int64_t upscale = 1,
+    std::string_view activation = "leaky_relu");
 
 }  // namespace sceneops

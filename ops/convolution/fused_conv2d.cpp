@@ -9,7 +9,9 @@
 #include <ATen/ops/max_pool2d.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <string_view>
 
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
@@ -45,6 +47,7 @@ struct Layer {
   at::IntArrayRef max_pool;
   at::IntArrayRef output_padding;
   int64_t upscale;
+  Activation activation;
 
   bool is_transposed() const { return !output_padding.empty(); }
   c10::SymInt weight_inputs() const {
@@ -54,6 +57,14 @@ struct Layer {
     return is_transposed() ? weight.sym_size(1) * groups : weight.sym_size(0);
   }
 };
+
+Activation parse_activation(const ArgumentChecker& check, std::string_view name) {
+  constexpr std::array<std::string_view, 4> kNames{"leaky_relu", "relu6", "silu", "hardswish"};
+  const auto index = std::ranges::find(kNames, name) - kNames.begin();
+  check.require(index < std::ssize(kNames), "activation", name,
+                "be leaky_relu, relu6, silu or hardswish");
+  return static_cast<Activation>(index);
+}
 
 void check_layer(const ArgumentChecker& check, const Layer& layer) {
   const at::Tensor& weight = layer.weight;
@@ -91,6 +102,11 @@ void check_layer(const ArgumentChecker& check, const Layer& layer) {
   if (layer.residual.defined()) check_map(check, "residual", layer.residual, "weight", weight);
   for (const at::Tensor& map : layer.appended) check_map(check, "appended", map, "weight", weight);
   check_options(check, layer.dtype, layer.multiple);
+  const bool is_leaky = layer.activation == Activation::kLeakyRelu;
+  check.require(is_leaky || layer.negative_slope == 1, "negative_slope", layer.negative_slope,
+                "be 1 with another activation than leaky_relu");
+  check.require(is_leaky || layer.max_pool.empty(), "max_pool", layer.max_pool,
+                "be empty with another activation than leaky_relu");
   if (const at::IntArrayRef pool = layer.max_pool; !pool.empty()) {
     check.require(pool.size() == 3 && std::ranges::max(pool) <= kMostUpscale && pool[0] >= 1 &&
                       pool[1] >= 1 && pool[2] >= 0 && pool[2] <= pool[0] / 2,
@@ -265,8 +281,10 @@ at::Tensor run_layer(const Layer& layer, const MapSizes& product_shape, const Ma
     product = convolve_with_cudnn_epilogue(layer, input, weight);
   } else {
     product = convolve(layer, input, weight);
-    if (layer.bias.defined() || layer.residual.defined() || layer.negative_slope != 1) {
-      finish = {layer.out_channels, layer.bias, layer.residual, layer.negative_slope};
+    if (layer.bias.defined() || layer.residual.defined() || layer.negative_slope != 1 ||
+        layer.activation != Activation::kLeakyRelu) {
+      finish = {layer.out_channels, layer.bias, layer.residual, layer.negative_slope,
+                layer.activation};
     }
     if (!layer.max_pool.empty()) product = pool(layer, product, product_shape, finish);
     if (product_shape != sum_shape) {
@@ -297,14 +315,17 @@ at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight
                                double negative_slope, const std::optional<at::Tensor>& residual,
                                bool resize_residual, at::TensorList appended, int64_t multiple,
                                std::optional<at::ScalarType> dtype, at::IntArrayRef max_pool,
-                               at::IntArrayRef output_padding, int64_t upscale) {
+                               at::IntArrayRef output_padding, int64_t upscale,
+                               std::string_view activation) {
   if (input.dim() == 3 && appended.empty() && (!residual || residual->dim() == 3)) {
     const auto batched = residual ? std::optional(residual->unsqueeze(0)) : std::nullopt;
     return fused_conv2d_kernel(input.unsqueeze(0), weight, bias, in_channels, out_channels, stride,
                                padding, dilation, groups, negative_slope, batched, resize_residual,
-                               appended, multiple, dtype, max_pool, output_padding, upscale)
+                               appended, multiple, dtype, max_pool, output_padding, upscale,
+                               activation)
         .squeeze_(0);
   }
+  const ArgumentChecker check("_fused_conv2d");
   const Layer layer{input,
                     weight,
                     bias.value_or(at::Tensor()),
@@ -322,8 +343,8 @@ at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight
                     dtype.value_or(weight.scalar_type()),
                     max_pool,
                     output_padding,
-                    upscale};
-  const ArgumentChecker check("_fused_conv2d");
+                    upscale,
+                    parse_activation(check, activation)};
   check_layer(check, layer);
   const MapSizes product = product_sizes(check, layer);
   const MapSizes sum = sum_sizes(check, layer, product);
@@ -353,10 +374,11 @@ at::Tensor _fused_conv2d(const at::Tensor& input, const at::Tensor& weight,
                          const std::optional<at::Tensor>& residual, bool resize_residual,
                          at::TensorList appended, int64_t multiple,
                          std::optional<at::ScalarType> dtype, at::IntArrayRef max_pool,
-                         at::IntArrayRef output_padding, int64_t upscale) {
+                         at::IntArrayRef output_padding, int64_t upscale,
+                         std::string_view activation) {
   return call<_fused_conv2d>(input, weight, bias, in_channels, out_channels, stride, padding,
                              dilation, groups, negative_slope, residual, resize_residual, appended,
-                             multiple, dtype, max_pool, output_padding, upscale);
+                             multiple, dtype, max_pool, output_padding, upscale, activation);
 }
 
 template <>

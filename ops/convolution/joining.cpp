@@ -1,12 +1,14 @@
 #include "ops/convolution/joining.h"
 
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/hardswish.h>
+#include <ATen/ops/relu6.h>
+#include <ATen/ops/silu.h>
 
 #include <utility>
 
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/tensors.h"
-#include "ops/convolution/kernels.h"
 
 namespace sceneops::convolution_ops {
 namespace {
@@ -19,6 +21,7 @@ NearestAxis nearest_axis(int64_t from, int64_t to) {
 Epilogue epilogue_of(const Finish& finish, const at::Tensor& output) {
   Epilogue epilogue{};
   epilogue.channels = static_cast<int>(finish.channels);
+  epilogue.activation = finish.activation;
   epilogue.negative_slope = finish.negative_slope;
   if (finish.bias.defined()) {
     epilogue.bias = address<void>(finish.bias);
@@ -38,6 +41,12 @@ at::Tensor for_cpu(const at::Tensor& map, at::ScalarType type) {
   constexpr int64_t kMostPlanes = 8;
   const bool is_planar = map.stride(1) > 1 && map.size(1) > kMostPlanes;
   return is_planar ? contiguous_as(map, type, at::MemoryFormat::ChannelsLast) : map.to(type);
+}
+
+void activate_on_cpu(at::Tensor map, Activation activation) {
+  if (activation == Activation::kRelu6) at::relu6_(map);
+  if (activation == Activation::kSilu) at::silu_(map);
+  if (activation == Activation::kHardswish) at::hardswish_(map);
 }
 
 }  // namespace
@@ -113,6 +122,9 @@ void join_into(const at::Tensor& output, std::vector<Piece> pieces, Finish finis
                                          Divider(static_cast<int>(upscale))};
   }
   on_device(output.device(), [&](auto device) { join(device, params); });
+  if (output.is_cpu() && finish.activation != Activation::kLeakyRelu) {
+    activate_on_cpu(buffer.tensor().narrow(1, 0, finish.channels), finish.activation);
+  }
   buffer.copy_back();
 }
 

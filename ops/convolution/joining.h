@@ -10,6 +10,7 @@
 
 #include "ops/common/torch/autograd.h"
 #include "ops/common/torch/checks.h"
+#include "ops/convolution/kernels.h"
 
 namespace sceneops::convolution_ops {
 
@@ -30,6 +31,7 @@ struct Finish {
   at::Tensor bias;
   at::Tensor residual;
   double negative_slope = 1;
+  Activation activation = Activation::kLeakyRelu;
 };
 
 // (N, C, H, W) sizes.

@@ -39,6 +39,9 @@ struct NearestAxis {
   }
 };
 
+// Only the CUDA kernels know the last three.
+enum class Activation : uint8_t { kLeakyRelu, kRelu6, kSilu, kHardswish };
+
 // What happens to the first `channels` of the output. Each of the two tensors may be absent.
 struct Epilogue {
   int channels;
@@ -48,6 +51,7 @@ struct Epilogue {
   Dtype residual_dtype;
   NearestAxis rows;
   NearestAxis columns;
+  Activation activation;
   double negative_slope;
 
   template <class T>

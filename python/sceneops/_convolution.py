@@ -49,7 +49,7 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
 
 
 class FusedConv2d(nn.Module):
-    """A convolution with its batch norm, a residual, a leaky ReLU and max pooling, in that order.
+    """A convolution with its batch norm, a residual, an activation and max pooling, in that order.
 
     It copies the layers' weights, and ignores their hooks and any `forward` of a subclass.
 
@@ -58,6 +58,7 @@ class FusedConv2d(nn.Module):
         norm: A batch norm with running statistics, or a scale and a shift for each channel.
         dtype: That of the weights, the product and the result.
         negative_slope: 0 for a ReLU, and 1 for no activation.
+        activation: "leaky_relu", or without a slope and pooling, "relu6", "silu" or "hardswish".
         in_channels: The channels of the input, if it comes with zero channels at its end. An input
             that is not channels-last, in `dtype` and aligned (to 8 channels in half types, or 4 for
             a stem) costs a pass. cuDNN is quickest with a multiple of 16, and often of 64.
@@ -89,6 +90,7 @@ class FusedConv2d(nn.Module):
         *,
         dtype: torch.dtype,
         negative_slope: float = 1.0,
+        activation: str = "leaky_relu",
         in_channels: int | None = None,
         out_channels: int | None = None,
         multiple: int = 1,
@@ -115,6 +117,7 @@ class FusedConv2d(nn.Module):
         self.output_padding = list(conv.output_padding) if conv.transposed else []
         self.upscale = 1
         self.negative_slope = float(negative_slope)
+        self.activation = activation
         self.multiple = multiple
         self.resize_residual = resize_residual
         self.max_pool = list(max_pool)
@@ -162,6 +165,7 @@ class FusedConv2d(nn.Module):
             self.max_pool,
             self.output_padding,
             self.upscale,
+            self.activation,
         )
 
     def product(self, x: Tensor) -> Tensor:

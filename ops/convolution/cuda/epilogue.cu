@@ -58,6 +58,32 @@ void write_output(const Gpu& gpu, const Step& step, bool reads_planes = false) {
          Job<Step>{step, vectors * width, Divider(run), Divider(width)});
 }
 
+// Returns a vector whose first `count` values are the sums after the activation. The rest are the
+// sums themselves.
+template <class T, int kWidth>
+__device__ __forceinline__ Vector<T, kWidth> activated(const Epilogue& epilogue,
+                                                       const OpMath<T> (&sums)[kWidth], int count) {
+  using Real = OpMath<T>;
+  const auto apply = [&](auto function) {
+    Vector<T, kWidth> values;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) values[i] = T(i < count ? function(sums[i]) : sums[i]);
+    return values;
+  };
+  const auto relu6 = [](Real x) { return x < 0 ? Real{0} : x > 6 ? Real{6} : x; };
+  const auto slope = static_cast<Real>(epilogue.negative_slope);
+  switch (epilogue.activation) {
+    case Activation::kRelu6:
+      return apply(relu6);
+    case Activation::kSilu:
+      return apply([](Real x) { return x / (1 + exp(-x)); });
+    case Activation::kHardswish:
+      return apply([&](Real x) { return x * relu6(x + 3) * (Real{1} / 6); });
+    default:
+      return apply([&](Real x) { return leaky_relu(x, slope); });
+  }
+}
+
 // Every tensor has the output's dtype and moves in whole vectors, and so does the epilogue.
 template <class T>
 struct JoinVectors : JoinParams {
@@ -85,15 +111,13 @@ struct JoinVectors : JoinParams {
     if (epilogue.bias != nullptr) {
       bias_words = load_words<kWidth>(static_cast<const T*>(epilogue.bias) + channel);
     }
-    auto values = bit_cast<Vector<T, kWidth>>(words);
+    const auto values = bit_cast<Vector<T, kWidth>>(words);
     const auto bias = bit_cast<Vector<T, kWidth>>(bias_words);
     const auto residual = bit_cast<Vector<T, kWidth>>(residual_words);
-    const auto slope = static_cast<Real>(epilogue.negative_slope);
+    Real sums[kWidth];
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      values[i] = T(leaky_relu(Real(values[i]) + Real(bias[i]) + Real(residual[i]), slope));
-    }
-    return values;
+    for (int i = 0; i < kWidth; ++i) sums[i] = Real(values[i]) + Real(bias[i]) + Real(residual[i]);
+    return activated<T>(epilogue, sums, kWidth);
   }
 };
 
@@ -151,13 +175,7 @@ struct JoinElements : JoinParams {
       add(epilogue.residual_dtype, locate, epilogue.residual.channel_stride, channel,
           epilogue.channels, sums);
     }
-    const auto slope = static_cast<Real>(epilogue.negative_slope);
-    Vector<T, kWidth> values;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      values[i] = T(channel + i < epilogue.channels ? leaky_relu(sums[i], slope) : sums[i]);
-    }
-    return values;
+    return activated<T>(epilogue, sums, epilogue.channels - channel);
   }
 };
 

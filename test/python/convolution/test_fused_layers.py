@@ -40,6 +40,8 @@ def oracle(conv, x, residual=None, appended=(), **options):
             residual = F.interpolate(residual.float(), y.shape[2:])
         y = y + residual
     y = F.leaky_relu(y, options.get("negative_slope", 1))
+    if "activation" in options:
+        y = getattr(F, options["activation"])(y)
     if "max_pool" in options:
         y = F.max_pool2d(y, *options["max_pool"])
     y = F.pad(y, (0, 0, 0, 0, 0, options.get("out_channels", y.shape[1]) - y.shape[1]))
@@ -57,6 +59,9 @@ LAYERS = {
     "bias": (plain, {}, None, []),
     "relu": (plain, RELU, None, []),
     "leaky_dilated": (lambda: plain(dilation=2, padding="same"), LEAKY, None, []),
+    "relu6": (plain, {"activation": "relu6"}, (2, 16, 9, 11), []),
+    "silu": (lambda: plain(bias=False), {"activation": "silu"}, None, [8]),
+    "hardswish": (lambda: plain(16, 5), {"activation": "hardswish"}, None, [3]),
     "residual": (plain, RELU, (2, 16, 9, 11), []),
     "residual_1x1": (lambda: plain(size=1), RELU, (2, 16, 9, 11), []),
     "residual_broadcasts": (plain, RELU, (1, 16, 1, 11), []),
@@ -182,6 +187,12 @@ def test_every_way_to_save_keeps_sizes_live(device):
     unseen = torch.randn(3, 3, 21, 57, device=device)
     for saved in (_torchscript.script(block), _torchscript.trace(block, seen), program.module()):
         assert_exact(saved(unseen), block(unseen))
+
+
+def test_one_image_without_a_batch(device):
+    layer = FusedConv2d(plain(), dtype=torch.float32).to(device)
+    x = torch.randn(1, 16, 5, 5, device=device)
+    assert_exact(layer(x[0], x[0]), layer(x, x)[0])
 
 
 def test_autocast_changes_nothing(device):

@@ -46,7 +46,7 @@ def is_constant(value: Any) -> bool:
 
 
 def audit(value: Any, seen: set[FunctionType] | None = None) -> bool:
-    """Raises `Untraceable` unless `value` is a constant, or a function whose every effect is traced.
+    """Raises `Untraceable` unless `value` is a constant, or a function that a trace captures.
 
     Returns whether it compares anything but an attribute to None. A traced value cannot notice
     that, and always passes for something else.

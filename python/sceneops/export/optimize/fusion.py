@@ -23,8 +23,10 @@ from .runtime import half_linear, restore
 
 # Narrower linear layers gain nothing, and are those that take or give coordinates.
 _LEAST_HALF_FEATURES = 64
-_AUGMENTED = {getattr(operator, f"__i{x}__") for x in "add sub mul truediv floordiv mod".split()}
-_AUGMENTED |= {operator.ipow, operator.imatmul, operator.iand, operator.ior, operator.ixor}
+_AUGMENTED = {
+    *(operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ifloordiv),
+    *(operator.imod, operator.ipow, operator.imatmul, operator.iand, operator.ior, operator.ixor),
+}
 
 
 class TensorPool:
@@ -51,6 +53,7 @@ class _Layer:
     scale: Tensor
     shift: Tensor
     slope: float = 1.0
+    activation: str = "leaky_relu"
     resizes: bool = False
     pool: tuple[int, ...] = ()
     is_wide: bool = False  # The result has the dtype of the residual.
@@ -60,6 +63,10 @@ class _Layer:
     @property
     def channels(self) -> int:
         return len(self.scale)
+
+    @property
+    def is_activated(self) -> bool:
+        return self.slope != 1 or self.activation != "leaky_relu"
 
 
 class Program:
@@ -111,10 +118,11 @@ class Program:
             self._replace_later_uses(node.args[0], node)
 
     def _find_features(self) -> set[fx.Node]:
-        """The nodes on the way to a convolution or a ReLU. Others may hold coordinates or scores."""
+        """Those on the way to a convolution or an activation. Others may be boxes or scores."""
         features: set[fx.Node] = set()
         for node in reversed(self.graph.nodes):
-            is_end = operations.convolution(node) or operations.negative_slope(node) is not None
+            is_end = operations.convolution(node) or operations.other_activation(node)
+            is_end = is_end or operations.negative_slope(node) is not None
             if is_end or (node in features and _computes_map(node)):
                 features.update(node.all_input_nodes)
         return features
@@ -149,7 +157,7 @@ class Program:
 
     def _is_linear(self, x: fx.Node) -> bool:
         """Whether a layer has no residual, activation or pooling yet."""
-        return len(x.args) == 1 and self._layers[x].slope == 1 and not self._layers[x].pool
+        return len(x.args) == 1 and not (self._layers[x].is_activated or self._layers[x].pool)
 
     def _fuse_affine(self, node: fx.Node) -> fx.Node | None:
         if not any(self._sole_layer(x) and self._is_linear(x) for x in node.all_input_nodes):
@@ -216,10 +224,14 @@ class Program:
         if (layer := self._sole_layer(x)) is None:
             return None
         slope, pool = operations.negative_slope(node), operations.max_pool(node)
-        # Pooling and the activation may come in either order, if that never decreases.
-        if slope is not None and layer.slope == 1 and (slope >= 0 or not layer.pool):
+        activation = operations.other_activation(node)
+        # Pooling and a leaky ReLU may come in either order, if that never decreases.
+        may_pool = layer.slope >= 0 and layer.activation == "leaky_relu" and len(x.args) == 1
+        if slope is not None and not layer.is_activated and (slope >= 0 or not layer.pool):
             layer.slope = slope
-        elif pool is not None and not layer.pool and layer.slope >= 0 and len(x.args) == 1:
+        elif activation is not None and not (layer.is_activated or layer.pool):
+            layer.activation = activation
+        elif pool is not None and not layer.pool and may_pool:
             layer.pool = pool
         else:
             return None
@@ -271,7 +283,7 @@ class Program:
             elif node.meta.get("stock") is nn.Linear:
                 self._lower_linear(node, node.meta["module"])
             elif node.target in _AUGMENTED:
-                # fx writes `a += b`, which must not rebind the name of a number that has other uses.
+                # fx writes `a += b`, which must not rebind a number that has other uses.
                 node.update_arg(0, self.graph.call_function(operator.getitem, (node.args[:1], 0)))
 
     def _lower_layer(self, node: fx.Node, layer: _Layer) -> None:
@@ -281,6 +293,7 @@ class Program:
                 (layer.scale, layer.shift),
                 dtype=self._dtype_for(layer.conv),
                 negative_slope=layer.slope,
+                activation=layer.activation,
                 in_channels=layer.in_channels,
                 out_channels=layer.out_channels,
                 resize_residual=layer.resizes,
@@ -295,7 +308,7 @@ class Program:
             *(x, *tensors, fused.in_channels, fused.out_channels),
             *(fused.stride, fused.padding, fused.dilation, fused.groups, fused.negative_slope),
             *(residual, fused.resize_residual, [], 1, dtype),
-            *(fused.max_pool, fused.output_padding, fused.upscale),
+            *(fused.max_pool, fused.output_padding, fused.upscale, fused.activation),
         )
         self._substitute(node, torch.ops.sceneops._fused_conv2d, arguments)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -11,12 +12,7 @@ _IDENTITIES = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
 
 def calls_only_forward(module: nn.Module) -> bool:
     """Returns whether a call runs the `forward` of the module's class, and nothing else."""
-    return not has_hooks(module) and has_plain_call(module)
-
-
-def has_hooks(module: nn.Module) -> bool:
-    """Returns whether hooks run around the module's `forward`."""
-    return bool(hooks(module))
+    return not hooks(module) and has_plain_call(module)
 
 
 def hooks(module: nn.Module) -> list[Any]:
@@ -30,6 +26,11 @@ def hooks(module: nn.Module) -> list[Any]:
 def has_plain_call(module: nn.Module) -> bool:
     """Returns whether a call reaches the `forward` of the module's class."""
     return type(module).__call__ is nn.Module.__call__ and "forward" not in vars(module)
+
+
+def is_closed(module: nn.Module) -> bool:
+    """Returns whether a module's code is TorchScript, or has been optimised already."""
+    return isinstance(module, torch.jit.ScriptModule) or hasattr(type(module), "_is_optimized")
 
 
 def stock_class(module: nn.Module) -> type | None:

@@ -23,6 +23,7 @@ _MAP_LAYERS = {
     *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.PixelShuffle),
     *(nn.Upsample, nn.UpsamplingNearest2d, nn.UpsamplingBilinear2d),
 }
+_ACTIVATION_LAYERS: dict[Any, str] = {nn.ReLU6: "relu6", nn.SiLU: "silu", nn.Hardswish: "hardswish"}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _CONSTANT_FUNCTIONS = {
     *_ARITHMETIC,
@@ -72,6 +73,15 @@ def negative_slope(node: fx.Node) -> float | None:
         slope = _arguments(node, "negative_slope").get("negative_slope", 0.01)
         return float(slope) if isinstance(slope, int | float) else None
     return None
+
+
+def other_activation(node: fx.Node) -> str | None:
+    """Returns the name of another activation that a fused layer has."""
+    name = _ACTIVATION_LAYERS.get(node.meta.get("stock"), name_of(node))
+    if name == "relu6" and node.op == "call_module":  # Its limits can be set.
+        layer = node.meta["module"]
+        return name if (layer.min_val, layer.max_val) == (0, 6) else None
+    return name if name in _ACTIVATION_LAYERS.values() else None
 
 
 def max_pool(node: fx.Node) -> tuple[int, int, int] | None:

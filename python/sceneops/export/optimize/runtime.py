@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sceneops import _torchscript
+
 
 def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
     """Gives a map the dtype and the layout that torch's own convolution of `like` would have."""
@@ -15,4 +17,13 @@ def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
 
 def half_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Computes a linear layer in the dtype of its weight, and returns that of `x`."""
-    return F.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
+    if not torch.jit.is_scripting() and torch.jit.is_tracing():  # That would fix the device.
+        return _torchscript.script(_half_linear)(x, weight, bias)
+    return _half_linear(x, weight, bias)
+
+
+def _half_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.is_cuda:
+        return F.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
+    # Most processors have no arithmetic in half types, and torch's stand-in is eight times slower.
+    return F.linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)

@@ -1,9 +1,9 @@
 """Traces a module's `forward` to a torch.fx graph, or refuses.
 
-torch.fx's own tracer silently keeps one outcome of `isinstance`, `is None` and random numbers, drops
-`with` blocks and assignments to attributes, and turns `+=` into `+`. This one runs only functions
-that pass `audit`, and gives them stand-ins that cannot change the model. A child that it cannot
-follow stays a call.
+torch.fx's own tracer silently keeps one outcome of `isinstance`, `is None` and random numbers,
+drops `with` blocks and assignments to attributes, and turns `+=` into `+`. This one runs only
+functions that pass `audit`, and gives them stand-ins that cannot change the model. A child that it
+cannot follow stays a call.
 """
 
 import inspect
@@ -16,7 +16,6 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
 
-import torch
 from torch import Tensor, fx, nn
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.overrides import TorchFunctionMode
@@ -25,6 +24,8 @@ from . import layers
 from .bytecode import Untraceable, audit, is_constant, unpacked_count
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
+_OTHER_OPERATORS = "eq", "ne", "lt", "le", "gt", "ge", "neg", "invert", "getitem", "setitem"
 _LISTING_METHODS = ("children", "named_children", "items", "keys", "values")
 
 
@@ -127,7 +128,7 @@ class Trace:
         return value
 
     def _is_transparent(self, module: nn.Module) -> bool:
-        is_own = hasattr(type(module), "_for_serving") or is_closed(module)
+        is_own = hasattr(type(module), "_for_serving") or layers.is_closed(module)
         return module not in self._volatile and (module is self._root or not is_own)
 
     def _placeholders(self, hints: dict[str, Any]) -> list["_Value"]:
@@ -199,11 +200,6 @@ class Trace:
         return value
 
 
-def is_closed(module: nn.Module) -> bool:
-    """Returns whether a module's code is TorchScript, or has been optimised already."""
-    return isinstance(module, torch.jit.ScriptModule) or hasattr(type(module), "_is_optimized")
-
-
 def _contents(value: Any) -> list[Any]:
     """The value and all that it contains."""
     if not isinstance(value, tuple | list | dict):
@@ -265,11 +261,9 @@ def _define_operators() -> None:
     def reflected(function: Any) -> Callable[..., _Value]:
         return lambda value, other: value._trace.record("call_function", function, (other, value))
 
-    arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor".split()
-    for name in arithmetic:
+    for name in _ARITHMETIC:
         setattr(_Value, f"__r{name}__", reflected(getattr(operator, f"__{name}__")))
-    others = "eq ne lt le gt ge neg invert getitem setitem".split()
-    for name in (*arithmetic, *(f"i{name}" for name in arithmetic), *others):
+    for name in (*_ARITHMETIC, *(f"i{name}" for name in _ARITHMETIC), *_OTHER_OPERATORS):
         setattr(_Value, f"__{name}__", forward(getattr(operator, f"__{name}__")))
 
 
