@@ -79,7 +79,16 @@ def _parser() -> argparse.ArgumentParser:
 def _add_export_options(export: argparse.ArgumentParser) -> None:
     export.add_argument("model", choices=("pwcnet", "retinanet", "pointpillars"))
     export.add_argument(
-        "target", metavar="OUT", help="the file to write or replace: NAME.pt or NAME.pt2"
+        "target",
+        nargs="?",
+        metavar="OUT",
+        help="the file to write or replace: NAME.pt or NAME.pt2; optional with --triton",
+    )
+    export.add_argument(
+        "--precision",
+        choices=("float32", "half", "bfloat16"),
+        default="float32",
+        help="that of the layers; inputs and results stay float32 (default: %(default)s)",
     )
     export.add_argument(
         "--weights",
@@ -97,13 +106,13 @@ def _add_export_options(export: argparse.ArgumentParser) -> None:
         nargs=2,
         type=int,
         metavar=("H", "W"),
-        help="the size of a .pt2 package's images (default: 480 640)",
+        help="the only image size that a .pt2 package takes (default: any)",
     )
     export.add_argument(
         "--batch",
         type=int,
         metavar="B",
-        help="the number of images or clouds that a .pt2 package takes (default: one)",
+        help="the only number of images or clouds that a .pt2 package takes (default: any)",
     )
     export.add_argument(
         "--resize",
@@ -118,6 +127,12 @@ def _add_export_options(export: argparse.ArgumentParser) -> None:
         metavar="E",
         help="the epsilon of retinanet's batch norms (default: that of the weights)",
     )
+    export.add_argument(
+        "--triton",
+        metavar="DIR",
+        help="also write a model repository for Triton, in the format of OUT (default: .pt)",
+    )
+    export.add_argument("--quiet", action="store_true", help="show no progress")
     export.set_defaults(run=_export)
 
 
@@ -162,6 +177,9 @@ def _export(options: argparse.Namespace) -> int:
             batch=options.batch,
             resize=options.resize and tuple(options.resize),
             epsilon=options.epsilon,
+            precision=options.precision,
+            triton=options.triton,
+            progress=not options.quiet,
         )
     except ModuleNotFoundError as error:
         if error.name != "torchvision":
@@ -169,7 +187,8 @@ def _export(options: argparse.Namespace) -> int:
         raise ValueError(str(error)) from None
     is_untrained = options.weights is None and options.model != "pwcnet"
     note = ", with random weights; --weights takes trained ones" if is_untrained else ""
-    print(f"Wrote {options.target}{note}")
+    written = " and ".join(x for x in (options.target, options.triton) if x is not None)
+    print(f"Wrote {written}{note}")
     return 0
 
 

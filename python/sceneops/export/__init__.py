@@ -2,5 +2,7 @@
 
 from .bundled import export_model
 from .formats import save_package, save_torchscript
+from .record import read_record
+from .saving import save_model
 
-__all__ = ["export_model", "save_package", "save_torchscript"]
+__all__ = ["export_model", "read_record", "save_model", "save_package", "save_torchscript"]

@@ -1,36 +1,35 @@
 """`sceneops export`: writes PWC-Net, RetinaNet or PointPillars."""
 
-import errno
 import os
+import tempfile
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import sceneops
 from sceneops._files import would_replace
 from sceneops.models import read_checkpoint
 
-from .formats import find_compilers, save_package, save_torchscript
+from .formats import check_target, find_compilers
+from .samples import street, texture
+from .saving import check_precision, save_model
+from .triton import write_repository
 from .weights import build_pointpillars, build_pwcnet, build_retinanet
 
 MODELS = ("pwcnet", "retinanet", "pointpillars")
-SUFFIXES = (".pt", ".pt2")
-DEFAULT_SIZE = (480, 640)
 
-# The kernels are tuned for this many points, and take any number.
-_TYPICAL_POINTS = 100_000
-_DETECTOR_OPTIONS = {
-    # torch.export assumes two points or more, but nothing in the graph depends on that.
-    "aot_inductor.check_lowerbound": False,
-    # This leaves short sorts to torch. Triton takes most of a minute to compile one.
-    "triton.persistent_reductions": False,
+# The examples' sizes. A GPU's kernels are chosen for them. The CPU's are not, and there the check
+# is slow, so they are small: RetinaNet scales a wide image to fewer pixels.
+_TYPICAL_SIZES = {
+    "cuda": {"pwcnet": (448, 1024), "retinanet": (800, 1216)},
+    "cpu": {"pwcnet": (128, 192), "retinanet": (128, 640)},
 }
 
 
 def export_model(
     name: str,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     *,
     weights: str | os.PathLike[str] | None = None,
     device: str = "cpu",
@@ -38,44 +37,58 @@ def export_model(
     batch: int | None = None,
     resize: tuple[int, int] | None = None,
     epsilon: float | None = None,
+    precision: str = "float32",
+    triton: str | os.PathLike[str] | None = None,
+    progress: bool = True,
 ) -> None:
     """Writes a bundled model as TorchScript or as an AOTInductor package, like `sceneops export`.
 
-    A failure leaves any earlier file at `path` as it was.
+    The file is optimised and checked as in `save_model`. A failure leaves any earlier file at
+    `path` as it was.
 
     Args:
         name: "pwcnet", "retinanet" or "pointpillars".
-        path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2).
+        path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2). With
+            None, only the `triton` repository is written, and it holds TorchScript.
         weights: A checkpoint file. With None, PWC-Net has the shipped weights, and the other models
             have random ones from a fixed seed.
         device: "cpu" or "cuda". A package runs only there.
-        size: The (height, width) of a package's images, by default (480, 640). TorchScript takes
-            any size.
-        batch: The number of images or clouds that a package takes. With None it takes one image, or
-            one cloud with no batch dimension. TorchScript takes any number.
+        size: The only (height, width) that a package takes. With None it takes any, as TorchScript
+            always does.
+        batch: The only number of images or clouds that a package takes, or None likewise.
         resize: For RetinaNet, the length to which an image's shorter side is scaled, and the limit
             on its longer side. The default is (800, 1333).
         epsilon: For RetinaNet, the epsilon of the batch norms. By default it follows the weights.
+        precision: "float32", "half" or "bfloat16". Inputs and results are float32 in any case.
+        triton: A folder in which to write a model repository for Triton, with this model in it.
+        progress: Whether to show the stages and the elapsed time on stderr.
 
     Raises:
-        ValueError: An option or the checkpoint does not suit the model, or the device or a compiler
-            is missing.
+        ValueError: An option or the checkpoint does not suit the model, the device or a compiler
+            is missing, or the file fails the check.
         OSError: A file cannot be read or written.
         ModuleNotFoundError: The model is RetinaNet, and torchvision is not installed.
     """
     _check_options(name, size, batch, resize, epsilon)
-    _check_output(path, weights)
+    check_precision(precision)
+    _check_output(path, weights, triton)
     _check_device(device)
-    is_package = Path(path).suffix == ".pt2"
+    is_package = path is not None and Path(path).suffix == ".pt2"
     if is_package:
         find_compilers(for_cuda=device == "cuda")
+    else:
+        size = batch = None
 
     model = build_model(name, weights, resize, epsilon).to(device)
-    if is_package:
-        program = _to_program(name, model, device, size or DEFAULT_SIZE, batch)
-        save_package(program, path, None if name == "pwcnet" else _DETECTOR_OPTIONS)
-    else:
-        save_torchscript(model, path)
+    inputs = _examples(name, size or _TYPICAL_SIZES[device].get(name), batch or 1)
+    axes = [0] * (batch is None) + ([1] if name == "pointpillars" else [2, 3] * (size is None))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, f"{name}.pt") if path is None else path
+        examples = tuple(x.to(device) for x in inputs.values())
+        dynamic = dict.fromkeys(inputs, axes)
+        save_model(model, examples, file, precision, dynamic=dynamic, progress=progress)
+        if triton is not None:
+            write_repository(file, triton, name)
 
 
 def build_model(
@@ -121,16 +134,20 @@ def _check_options(
         raise ValueError(f"expected batch to be positive, got {batch}")
 
 
-def _check_output(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> None:
+def _check_output(
+    path: str | os.PathLike[str] | None,
+    weights: str | os.PathLike[str] | None,
+    triton: str | os.PathLike[str] | None,
+) -> None:
     """Finds the common mistakes before minutes of compilation."""
-    if Path(path).suffix not in SUFFIXES:
-        raise ValueError(f"{path}: expected a name that ends in .pt or .pt2")
-    if os.path.isdir(path):
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
-    if not os.path.isdir(os.path.dirname(path) or os.curdir):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    if weights is not None and would_replace(path, weights):
-        raise ValueError(f"{path}: is the file of weights; choose another name")
+    if triton is not None and os.path.exists(triton) and not os.path.isdir(triton):
+        raise ValueError(f"{triton}: is a file, but a repository for Triton is a folder")
+    if path is None and triton is None:
+        raise ValueError("expected a file to write, or a folder for Triton")
+    if path is not None:
+        check_target(path)
+        if weights is not None and would_replace(path, weights):
+            raise ValueError(f"{path}: is the file of weights; choose another name")
 
 
 def _check_device(device: str) -> None:
@@ -142,16 +159,11 @@ def _check_device(device: str) -> None:
         raise ValueError("cannot use CUDA: there is no GPU")
 
 
-def _to_program(
-    name: str, model: nn.Module, device: str, size: tuple[int, int], batch: int | None
-) -> torch.export.ExportedProgram:
-    if name == "pointpillars":
-        clouds = () if batch is None else (batch,)
-        inputs = [torch.zeros(*clouds, _TYPICAL_POINTS, 4, device=device)]
-        dynamic_shapes = [{len(clouds): torch.export.Dim.DYNAMIC}]
-    else:
-        count = 2 if name == "pwcnet" else 1
-        inputs = [torch.zeros(batch or 1, 3, *size, device=device) for _ in range(count)]
-        dynamic_shapes = None
-    with torch.no_grad():
-        return torch.export.export(model, tuple(inputs), dynamic_shapes=dynamic_shapes)
+def _examples(name: str, size: tuple[int, int] | None, batch: int) -> dict[str, Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    if size is None:
+        return {"points": torch.stack([street(generator) for _ in range(batch)])}
+    images = torch.cat([texture(size, generator) for _ in range(batch)])
+    if name == "retinanet":
+        return {"images": images}
+    return {"frame1": images, "frame2": images.roll((3, -5), dims=(2, 3))}

@@ -1,10 +1,12 @@
-"""Saves any model as TorchScript or as an AOTInductor package, replacing the file atomically."""
+"""Writes a model as it is, as TorchScript or as an AOTInductor package, with no check."""
 
+import errno
 import io
 import os
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +16,12 @@ from torch.utils._pytree import tree_leaves
 from sceneops import _torchscript
 from sceneops._files import write_whole
 
-from .signature import METADATA_KEY, Input, describe_inputs, find_inputs
+from .record import METADATA_KEY, describe_tensor, encode_record
+from .signature import Input, describe_program, find_inputs, uses_cuda
+from .torchscript import serialize
+from .traits import image_traits
+
+SUFFIXES = (".pt", ".pt2")
 
 _COMPILER_OPTIONS = {
     # Otherwise the package keeps the number of threads that it was compiled with.
@@ -27,12 +34,24 @@ _COMPILER_OPTIONS = {
 def save_torchscript(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Scripts `model`, unless it is TorchScript already, and writes it to `path`.
 
-    A failure leaves any earlier file at `path` as it was.
+    Unlike `save_model`, it neither optimises nor checks. A failure leaves any earlier file at
+    `path` as it was.
     """
-    content = io.BytesIO()
     with _torchscript.without_deprecation_warnings():
-        _torchscript.save(_torchscript.script(model), content)
-    write_whole(path, content.getvalue())
+        content = serialize(_torchscript.script(model), _describe_model(model))
+    write_whole(path, content)
+
+
+def _describe_model(model: nn.Module) -> str | None:
+    """The record of what a model says of itself, if anything."""
+    inputs = []
+    for name, channels in getattr(model, "_image_inputs", {}).items():
+        shape, traits = ["?", 3, "?", "?"], image_traits(channels)
+        entry = describe_tensor(name, torch.float32, shape, traits)
+        for dtype in (torch.float16, torch.bfloat16, torch.float64):
+            entry["forms"].append(describe_tensor(name, dtype, shape, traits)["forms"][0])
+        inputs.append(entry)
+    return encode_record(inputs=inputs) if inputs else None
 
 
 def save_package(
@@ -44,7 +63,7 @@ def save_package(
 
     Under any loader, the package accepts inputs of any strides. It raises if an input has the wrong
     shape, dtype or device, or if an operator fails. Compiling needs a C++ compiler, and for CUDA
-    the toolkit, and can take minutes.
+    the toolkit, and can take minutes. Unlike `save_model`, it neither optimises nor checks.
 
     Args:
         program: The result of `torch.export.export`, on the device where the package is to run.
@@ -55,28 +74,57 @@ def save_package(
         ValueError: A compiler is missing, or the program was exported with one example tensor for
             two inputs, which makes it ignore one of them.
     """
+    inputs = find_inputs(program)
+    _require_distinct_examples(program, inputs)
+    write_whole(path, compile_package(program, inputs, options))
+
+
+def compile_package(
+    program: torch.export.ExportedProgram,
+    inputs: list[Input],
+    options: Mapping[str, Any] | None,
+    begin: Callable[[str], None] = lambda _: None,
+    output_names: Sequence[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+) -> bytes:
+    """Returns the content of a package, with its guard and its record.
+
+    `begin` is called with the name of each stage, and `fields` go into the record.
+    """
     # Imported late, because these imports take seconds.
-    from torch._inductor import aoti_compile_and_package
+    from torch._inductor import aoti_compile_and_package, config
 
     from .guard import guarding
 
-    inputs = find_inputs(program)
-    _require_distinct_examples(program, inputs)
+    def add_record(has_state: bool) -> None:
+        record = describe_program(
+            program, inputs, output_names, **(fields or {}), has_state=has_state
+        )
+        config.aot_inductor.metadata[METADATA_KEY] = record
+        begin("compiling C++")
+
+    find_compilers(uses_cuda(program))
     settings = {**_COMPILER_OPTIONS, **(options or {})}
-    settings["aot_inductor.metadata"] = {
-        **settings.get("aot_inductor.metadata", {}),
-        METADATA_KEY: describe_inputs(inputs),
-    }
-    values = (node.meta.get("val") for node in program.graph.nodes)
-    find_compilers(any(isinstance(value, Tensor) and value.is_cuda for value in values))
+    settings["aot_inductor.metadata"] = dict(settings.get("aot_inductor.metadata", {}))
     content = io.BytesIO()
     tries_small_sizes = settings.get("aot_inductor.check_lowerbound", True)
+    begin("generating kernels")
     with torch.no_grad(), warnings.catch_warnings():
         # Torch warns of its own use of this class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        with guarding(program, inputs, tries_small_sizes):
+        with guarding(program, inputs, tries_small_sizes, add_record):
             aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
-    write_whole(path, content.getvalue())
+    return content.getvalue()
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    """Finds the common mistakes in a file's name, before minutes of compilation."""
+    if Path(path).suffix not in SUFFIXES:
+        raise ValueError(f"{path}: expected a name that ends in .pt or .pt2")
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    if not os.path.isdir(os.path.dirname(path) or os.curdir):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
 
 
 def _require_distinct_examples(program: torch.export.ExportedProgram, inputs: list[Input]) -> None:

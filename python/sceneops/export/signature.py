@@ -1,14 +1,22 @@
-"""Describes a program's inputs in the package metadata that the C++ loader reads.
+"""Describes the inputs and outputs of an exported program, for a package's guard and record.
 
 A package by itself records neither its inputs' names and ranks, nor which sizes must be equal.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_unflatten
 
-METADATA_KEY = "sceneops.inputs"
+from .calls import Call, named_leaves
+from .record import Size, Traits, describe_tensor, encode_record
+from .resizing import usual_name
+from .traits import image_traits
 
 
 @dataclass(frozen=True)
@@ -16,13 +24,9 @@ class Input:
     """A tensor that a package takes."""
 
     node: torch.fx.Node
-    dtypes: list[str]  # The exported dtype, followed by uint8 if the input is an image.
-    sizes: list[str]  # Numbers, or names for dynamic sizes. Sizes that must be equal share one.
-
-    @property
-    def name(self) -> str:
-        """The input's name in the exported graph."""
-        return self.node.name
+    name: str
+    sizes: list[Size]  # Numbers, or names for dynamic sizes. Sizes that must be equal share one.
+    traits: Traits
 
     @property
     def tensor(self) -> Tensor:
@@ -30,32 +34,107 @@ class Input:
         return self.node.meta["val"]
 
 
-def find_inputs(program: torch.export.ExportedProgram) -> list[Input]:
-    """Returns the program's tensor inputs, in the order in which a call passes them."""
-    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-    variables: dict[str, str] = {}
+def find_inputs(program: ExportedProgram, known: Mapping[str, Traits] | None = None) -> list[Input]:
+    """Returns the program's tensor inputs, in the order in which a call passes them.
 
-    def describe_size(size: int | torch.SymInt) -> str:
-        text = str(size)
-        return text if text.isdigit() else variables.setdefault(text, f"N{len(variables)}")
+    `known` has the name and traits of each. Without it they are read from the program.
+    """
+    nodes = {name: x for name, x in _named_inputs(program).items() if _is_tensor(x)}
+    if known is None:
+        known = {name: _traits_from_graph(node) for name, node in nodes.items()}
+    labels: dict[str, str] = {}
+
+    def describe(size: int | torch.SymInt, usual: str | None) -> Size:
+        if (text := str(size)).isdigit():
+            return int(text)
+        is_free = usual is not None and usual not in labels.values()
+        return labels.setdefault(text, usual if usual and is_free else f"N{len(labels)}")
 
     inputs = []
-    for name in program.graph_signature.user_inputs:
-        node = nodes.get(name) if isinstance(name, str) else None
-        # Other arguments are compiled in.
-        if node is not None and isinstance(tensor := node.meta["val"], Tensor):
-            dtypes = [str(tensor.dtype).removeprefix("torch.")]
-            if tensor.is_floating_point() and _is_image(node):
-                dtypes.append("uint8")
-            inputs.append(Input(node, dtypes, [describe_size(size) for size in tensor.shape]))
+    for (name, traits), node in zip(known.items(), nodes.values(), strict=True):
+        shape = node.meta["val"].shape
+        sizes = [describe(x, usual_name(traits, axis, len(shape))) for axis, x in enumerate(shape)]
+        inputs.append(Input(node, name, sizes, traits))
     return inputs
 
 
-def describe_inputs(inputs: list[Input]) -> str:
-    """Encodes the inputs as text, such as "points float32 N0 4;image float32|uint8 1 3 64 64"."""
-    return ";".join(" ".join([x.name, "|".join(x.dtypes), *x.sizes]) for x in inputs)
+def describe_program(
+    program: ExportedProgram,
+    inputs: list[Input],
+    output_names: Sequence[str] | None = None,
+    **fields: Any,
+) -> str:
+    """Returns the text of a package's record. `fields` go into it as they are."""
+    is_for_cuda = uses_cuda(program)
+    entries = [
+        describe_tensor(
+            x.name,
+            x.tensor.dtype,
+            x.sizes,
+            x.traits,
+            "cpu" if is_for_cuda and x.tensor.is_cpu else None,
+        )
+        for x in inputs
+    ]
+    labels = {
+        str(size): label
+        for x in inputs
+        for size, label in zip(x.tensor.shape, x.sizes, strict=True)
+    }
+    results = _named_outputs(program)
+    outputs = []
+    for name, x in zip(output_names or results, results.values(), strict=True):
+        if isinstance(x, Tensor):
+            shape = [int(n) if n.isdigit() else labels.get(n, "?") for n in map(str, x.shape)]
+            outputs.append(describe_tensor(name, x.dtype, shape))
+        else:
+            outputs.append({"name": name, "forms": []})
+    return encode_record(**fields, inputs=entries, outputs=outputs)
 
 
-def _is_image(node: torch.fx.Node) -> bool:
-    """Returns whether the input goes straight to a model's range check, so that uint8 suits it."""
-    return any(user.target is torch.ops.sceneops._has_unit_range.default for user in node.users)
+def uses_cuda(program: ExportedProgram) -> bool:
+    """Returns whether any of the program's tensors is on a GPU."""
+    return any(_is_tensor(node) and node.meta["val"].is_cuda for node in program.graph.nodes)
+
+
+def _is_tensor(node: torch.fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), Tensor)
+
+
+def _named_inputs(program: ExportedProgram) -> dict[str, torch.fx.Node]:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    specs = program.graph_signature.input_specs
+    nodes = [
+        x for x, spec in zip(placeholders, specs, strict=True) if spec.kind == InputKind.USER_INPUT
+    ]
+    signature: Any = program.module_call_graph[0].signature
+    args, kwargs = tree_unflatten([x.meta.get("val") for x in nodes], signature.in_spec)
+    call = Call(dict(zip(signature.forward_arg_names or (), args, strict=False)) | kwargs)
+    # A class that is registered with torch's pytree has no subscripts.
+    names = call.leaves if len(call.leaves) == len(nodes) else [x.name for x in nodes]
+    return dict(zip(names, nodes, strict=True))
+
+
+def _named_outputs(program: ExportedProgram) -> dict[str, Any]:
+    specs = program.graph_signature.output_specs
+    results: Any = program.graph.output_node().args[0]
+    values = [
+        x.meta.get("val") if isinstance(x, torch.fx.Node) else x
+        for x, spec in zip(results, specs, strict=True)
+        if spec.kind == OutputKind.USER_OUTPUT
+    ]
+    named = named_leaves(tree_unflatten(values, program.call_spec.out_spec), "output")
+    if len(named) != len(values):
+        named = named_leaves(values, "output")
+    return {name: x for name, x in named.items() if x is not None}
+
+
+def _traits_from_graph(node: torch.fx.Node) -> Traits:
+    """An input that goes straight to a bundled model's first operator is an image."""
+    operators = torch.ops.sceneops
+    for user in node.users if node.meta["val"].is_floating_point() else ():
+        if user.target is operators._prepare_images.default:
+            return image_traits("BGR" if user.args[6] else "RGB")
+        if user.target is operators._has_unit_range.default:
+            return image_traits(None)
+    return Traits()

@@ -7,10 +7,13 @@ import pytest
 import torch
 from sceneops.models import PWCNet
 
+import sceneops
 from sceneops.cli import main
-from sceneops.export import export_model
+from sceneops.export import export_model, read_record
+from sceneops.export.bundled import build_model
 from sceneops.export.check import __main__ as check
 from sceneops.export.check.verdicts import CheckFailed, compare_results, judge_memory
+from sceneops.export.samples import texture
 from sceneops.export.weights import build_pwcnet, build_retinanet
 from support import lidar
 from support.runner import slow
@@ -37,11 +40,27 @@ def test_the_shipped_pwcnet_runs_from_cpp(runner, device, capsys):
     compare_results([torch.from_numpy(flow)], [expected.cpu()])
 
 
+def test_half_precision_takes_and_gives_float32_and_goes_into_a_repository(device, capsys):
+    words = ["--precision", "half", "--triton", "models", "--device", device]
+    assert main(["export", "pwcnet", *words]) == 0
+    assert capsys.readouterr().out == "Wrote models\n"
+    assert Path("models/pwcnet/config.pbtxt").is_file()
+
+    file = "models/pwcnet/1/model.pt"
+    assert read_record(file)["precision"] == "half"
+    frame = texture((64, 96), torch.default_generator)
+    frames = frame, frame.roll(3, 3)
+    (flow,) = sceneops.Predictor(file, device=device).run(*frames)
+    with torch.no_grad():
+        expected = PWCNet.pretrained()(*frames)
+    assert flow.dtype == torch.float32
+    assert 0 < (flow.cpu() - expected).norm() < 0.02 * expected.norm()
+
+
 def test_the_weights_choose_the_pillar_encoder():
     model = lidar.seeded_model(dynamic=True)
     torch.save({"model": model.state_dict(), "args": argparse.Namespace(epochs=3)}, "weights.pth")
-    export_model("pointpillars", "model.pt", weights="weights.pth")
-    assert_same_weights(torch.jit.load("model.pt"), model)
+    assert_same_weights(build_model("pointpillars", "weights.pth"), model)
 
 
 def test_the_weights_choose_the_width_of_pwcnet():
@@ -61,6 +80,8 @@ def test_the_weights_choose_retinanets_version_and_classes():
     ("words", "message"),
     [
         ("pwcnet old.onnx", "old.onnx: expected a name that ends in .pt or .pt2"),
+        ("pwcnet", "expected a file to write, or a folder for Triton"),
+        ("pwcnet new.pt --triton old.pt", "old.pt: is a file, but a repository for Triton is a"),
         ("pwcnet absent/new.pt2", "absent/new.pt2: No such file or directory"),
         ("pwcnet old.pt --weights old.pt", "old.pt: is the file of weights; choose another name"),
         ("pwcnet old.pt --weights absent", "absent: No such file or directory"),

@@ -107,5 +107,5 @@ def test_an_exported_flow_model_in_the_runner(runner, device, file):
         package = torch._inductor.aoti_load_package(str(runner.folder / file))
         permuted = [x[0].permute(1, 2, 0).contiguous().permute(2, 0, 1)[None] for x in floats]
         compare_results([package(*permuted).cpu()], [expected])
-        with pytest.raises(RuntimeError, match=r"'frame1'.*\(1, 3, 64, 96\).*\(1, 3, 128, 96\)"):
+        with pytest.raises(RuntimeError, match=r"'frame1'.*\(N, 3, 64, 96\).*\(1, 3, 128, 96\)"):
             package(*(x.repeat(1, 1, 2, 1) for x in floats))

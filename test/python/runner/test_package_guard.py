@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from sceneops.models.images import check_range, nan_unless, to_floating
+from sceneops.models.images import check_range, nan_unless, prepare, to_floating
 from torch import nn
 from torch.export import Dim
 
 import sceneops
-from sceneops.export import save_package
+from sceneops.export import read_record, save_package
 from support import cuda
 from support.runner import QUICK_COMPILATION, compiled_once, slow
 
@@ -36,14 +36,17 @@ class Everything(nn.Module):
         super().__init__()
         self.map = sceneops.HashMap(1, {"value": 1}, 4)
 
-    def forward(self, image, points, lengths, keys, total):
+    def forward(self, image, points, lengths, keys, photo, total):
         in_range = check_range("Everything: image", image)
         sceneops.chamfer(points, points, lengths)
         self.map.insert(keys, {"value": keys.float()})
         total.add_(1)
         ramp = torch.arange(image.size(3), device=image.device)
         shaded = nan_unless(in_range, to_floating(image, total) * ramp)
-        return shaded, points + lengths[:, None, None], self.map.find(keys)[0]
+        pixels, _ = prepare(
+            "photo", [photo], [2, 4], [2, 4], [0] * 3, [1] * 3, True, 3, total.dtype
+        )
+        return shaded, points + lengths[:, None, None], self.map.find(keys)[0], pixels
 
 
 def everything(device="cpu", clouds=2, points=6, **changes):
@@ -52,6 +55,7 @@ def everything(device="cpu", clouds=2, points=6, **changes):
         "points": torch.rand(clouds, points, 3),
         "lengths": torch.full((clouds,), points),
         "keys": torch.arange(5, dtype=torch.int32)[:, None] % 3,
+        "photo": torch.rand(2, 3, 2, 4),
         "total": torch.rand(2, 3),
     }
     return list(({name: x.to(device) for name, x in inputs.items()} | changes).values())
@@ -61,7 +65,7 @@ def everything(device="cpu", clouds=2, points=6, **changes):
 def package(tmp_path_factory, device):
     def export():
         clouds = Dim("clouds", max=8)
-        shapes = [None, {0: clouds, 1: 2 * Dim("pairs", min=3)}, {0: clouds}, None, None]
+        shapes = [None, {0: clouds, 1: 2 * Dim("pairs", min=3)}, {0: clouds}, None, None, None]
         example = tuple(everything(device))
         return torch.export.export(Everything().to(device), example, dynamic_shapes=shapes)
 
@@ -102,6 +106,24 @@ def test_permuted_expanded_and_uint8_images(package, device):
         (255 * hwc).byte().permute(2, 0, 1)[None],
     ):
         assert_as_eager(load(package), everything(device, image=image))
+
+
+@pytest.mark.parametrize("layout", [torch.clone, reversed_strides, with_gaps, unaligned])
+def test_frames_are_given_the_channel_order_of_the_model(package, device, layout):
+    frames = torch.randint(256, (2, 2, 4, 3), dtype=torch.uint8, device=device)
+    *_, pixels = load(package)(*everything(device, photo=layout(frames)))
+    torch.testing.assert_close(pixels, frames.flip(3).permute(0, 3, 1, 2) / 255)
+    with pytest.raises(RuntimeError, match=r"or uint8 \(2, 2, 4, 3\), got uint8 \(2, 1, 4, 3\)"):
+        load(package)(*everything(device, photo=frames[:, :1]))
+
+
+def test_the_record_says_what_the_program_shows(package):
+    record = read_record(package)
+    forms = {x["name"]: x["forms"] for x in record["inputs"] + record["outputs"]}
+    assert record["has_state"]
+    assert [x["dtype"] for x in forms["image"]] == ["float32", "uint8"]
+    assert [x["channels"] for x in forms["photo"]] == ["BGR", "BGR", "RGB"]
+    assert forms["points"] == forms["output[1]"] == [{"dtype": "float32", "shape": ["N0", "N1", 3]}]
 
 
 @pytest.mark.parametrize("run_single_threaded", [False, True])

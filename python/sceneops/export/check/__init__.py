@@ -1,1 +1,1 @@
-"""Exports the bundled models, and checks each file in `sceneops-run`, alone and under load."""
+"""Exports the bundled models, and checks each file in `sceneops-run` under load."""

@@ -1,7 +1,6 @@
 """Exports each model in each format, and checks the file in sceneops-run.
 
-Its results must agree with eager Python's. Then many threads call it, with no wrong result and no
-growth in memory.
+Many threads call it, with no wrong result and no growth in memory.
 """
 
 import argparse
@@ -16,7 +15,8 @@ import torch
 
 import sceneops
 
-from ..bundled import MODELS, SUFFIXES
+from ..bundled import MODELS
+from ..formats import SUFFIXES
 from .specimens import make_specimen
 from .steps import Settings, check_file, say
 

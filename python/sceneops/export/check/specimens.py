@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..bundled import build_model
+from ..samples import street, texture
 
 # How far each head's output may move from its bias: enough for detections, without saturating.
 _HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 0.5}
@@ -30,15 +30,14 @@ def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -
 
     `size` is the images' (height, width). The call reseeds torch's random generators.
     """
-    torch.manual_seed(0)
-    sides = [str(side) for side in size]
+    generator = torch.manual_seed(0)
     if name == "pwcnet":
-        frame = _texture(size)
-        inputs, options = [frame, frame.roll((3, -5), dims=(2, 3))], ["--size", *sides]
+        frame = texture(size, generator)
+        inputs, options = [frame, frame.roll((3, -5), dims=(2, 3))], []
     elif name == "retinanet":
-        inputs, options = [_texture(size)], ["--size", *sides, "--resize", *sides]
+        inputs, options = [texture(size, generator)], ["--resize", *map(str, size)]
     else:
-        inputs, options = [_street()], []
+        inputs, options = [street(generator)], []
 
     paths = [folder / f"{name}-input{index}.npy" for index in range(len(inputs))]
     for path, tensor in zip(paths, inputs, strict=True):
@@ -55,21 +54,6 @@ def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -
         results = model(*inputs)
     results = [results] if isinstance(results, Tensor) else results
     return Specimen(name, options, paths, [result.cpu() for result in results])
-
-
-def _texture(size: tuple[int, int]) -> Tensor:
-    """A (1, 3, H, W) picture with detail at several scales."""
-    noises = (torch.rand(1, 3, size[0] // cell, size[1] // cell) for cell in (4, 16, 64))
-    return torch.stack([F.interpolate(noise, size, mode="bilinear") for noise in noises]).mean(0)
-
-
-def _street() -> Tensor:
-    """Returns a (60000, 4) LiDAR sweep of ground and clusters, with some points out of range."""
-    ground = torch.randn(30000, 3) * torch.tensor([15, 10, 0.05]) + torch.tensor([10, 0, -1.7])
-    centres = torch.rand(60, 1, 3) * torch.tensor([65, 70, 0]) + torch.tensor([2, -35, -1])
-    clumps = centres + 0.4 * torch.randn(60, 500, 3)
-    positions = torch.cat([ground, clumps.flatten(0, 1)])
-    return torch.cat([positions, torch.rand(len(positions), 1)], dim=1)
 
 
 def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:

@@ -1,4 +1,4 @@
-"""Takes one file through export, a single call and the load test, each in a process of its own."""
+"""Takes one file through its export and the load test, each in a process of its own."""
 
 import os
 import shlex
@@ -40,53 +40,40 @@ def say(text: str) -> None:
 
 def check_file(specimen: Specimen, path: Path, settings: Settings) -> bool:
     """Prints each step's outcome as it comes, and returns whether all passed."""
-    passed = True
-    for step in (_export, _call_once, _call_from_threads):
+    for step in (_export, _call_from_threads):
         try:
             say(f"{path.name}: {step(specimen, path, settings)}")
         except Exception as error:
             cause = str(error) if isinstance(error, CheckFailed) else traceback.format_exc()
             say(f"{path.name}: FAILED: {cause}")
-            passed = False
-            if step is _export:
-                break
-    return passed
+            return False
+    return True
 
 
 def _export(specimen: Specimen, path: Path, settings: Settings) -> str:
     options = ["--device", settings.device, *specimen.export_options]
     _execute([sys.executable, "-m", "sceneops", "export", specimen.name, str(path), *options])
-    return f"exported, {path.stat().st_size / 2**20:.1f} MiB"
-
-
-def _call_once(specimen: Specimen, path: Path, settings: Settings) -> str:
-    # TF32 would blow a last-bit difference from eager Python up to 1e-3.
-    _execute(_runner_command(specimen, path, settings), NVIDIA_TF32_OVERRIDE="0")
-    files = sorted(_results_folder(path).glob("*.npy"))
-    return compare_results([torch.from_numpy(np.load(file)) for file in files], specimen.expected)
+    return f"exported and checked, {path.stat().st_size / 2**20:.1f} MiB"
 
 
 def _call_from_threads(specimen: Specimen, path: Path, settings: Settings) -> str:
-    load = ["--threads", str(settings.threads), "--repeat", str(settings.repeat)]
+    folder = path.with_name(f"{path.name}-results")
+    command = [sceneops.runner_path(), str(path), *map(str, specimen.inputs)]
+    command += ["--output", str(folder), "--device", settings.device]
+    command += ["--threads", str(settings.threads), "--repeat", str(settings.repeat)]
     cores_each = max(len(os.sched_getaffinity(0)) // settings.threads, 1)
     report = _execute(
-        [*_runner_command(specimen, path, settings), *load],
+        command,
         OMP_NUM_THREADS=str(cores_each if settings.device == "cpu" else 1),
+        NVIDIA_TF32_OVERRIDE="0",  # TF32 would blow a last-bit difference up to 1e-3.
     )
     figures = report[report.index("latency") :]
+    results = [torch.from_numpy(np.load(file)) for file in sorted(folder.glob("*.npy"))]
     try:
-        return f"{judge_memory(report, settings.device, settings.threads)}\n{figures}"
+        agreement = compare_results(results, specimen.expected)
+        return f"{agreement}; {judge_memory(report, settings.device, settings.threads)}\n{figures}"
     except CheckFailed as error:
         raise CheckFailed(f"{error}\n{figures}") from None
-
-
-def _results_folder(path: Path) -> Path:
-    return path.with_name(f"{path.name}-results")
-
-
-def _runner_command(specimen: Specimen, path: Path, settings: Settings) -> list[str]:
-    options = ["--output", str(_results_folder(path)), "--device", settings.device]
-    return [sceneops.runner_path(), str(path), *map(str, specimen.inputs), *options]
 
 
 def _execute(command: list[str], **variables: str) -> str:

@@ -5,7 +5,7 @@ Inductor has no option for either, so the guard is added to its C++ on the way t
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx.node import _side_effectful_functions
 
 from ..signature import Input
-from .sizes import expression, find_shape_env, find_sizes
+from .sizes import expression, find_shape_env, find_sizes, index_limits
 from .source import add_guard
 
 _one_at_a_time = threading.Lock()
@@ -25,11 +25,15 @@ _one_at_a_time = threading.Lock()
 
 @contextmanager
 def guarding(
-    program: ExportedProgram, inputs: list[Input], tries_small_sizes: bool
+    program: ExportedProgram,
+    inputs: list[Input],
+    tries_small_sizes: bool,
+    on_source: Callable[[bool], None],
 ) -> Iterator[None]:
     """Adds the guard to the package that AOTInductor compiles from `program` inside the block.
 
-    `tries_small_sizes` is that of `find_sizes`.
+    `tries_small_sizes` is that of `find_sizes`. `on_source` is called when the C++ is ready, with
+    whether it writes to the model's own tensors.
     """
     with _one_at_a_time, ExitStack() as stack:
         for x in inputs:
@@ -51,10 +55,13 @@ def guarding(
                 # Compiling may have fixed a size, or tied it to another.
                 if shape_env is not None and (value := shape_env.replace(symbol)) != symbol:
                     sizes.conditions.append(sympy.Eq(symbol, value, evaluate=False))
+            if shape_env is not None:
+                sizes.conditions.extend(index_limits(shape_env, sizes))
             is_written = [name in graph.mutated_inputs for name in graph.graph_inputs]
             if len(is_written) != len(inputs):
                 raise ValueError("a package takes only tensors, and numbers that are compiled in")
             guarded = add_guard(source, inputs, sizes, is_written)
+            on_source(not graph.mutated_buffers.isdisjoint(graph.constants))
             return compile_source(graph, guarded, *arguments, **options)
 
         hook = stack.enter_context(

@@ -27,7 +27,10 @@ struct Parameter {
   int32_t dtype;
   int32_t device_type;
   std::vector<int64_t> sizes;
-  bool takes_uint8;  // Which is scaled to 0..1.
+  bool takes_uint8;        // Which is scaled to 0..1.
+  bool takes_frames;       // uint8 (N, H, W, 3) RGB, in place of (N, 3, H, W).
+  bool is_bgr;             // So that frames have their channels reversed.
+  bool is_batch_optional;  // Whether a batch of one may lack its first axis.
   bool is_written;
 };
 
@@ -100,6 +103,51 @@ Tensor share(AtenTensorHandle tensor) {
   return get(aoti_torch_new_tensor_handle, tensor);
 }
 
+Tensor view(AtenTensorHandle tensor, const std::vector<int64_t>& sizes,
+            const std::vector<int64_t>& strides, int64_t offset = 0) {
+  AtenTensorHandle handle = nullptr;
+  AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
+      tensor, static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), offset, &handle));
+  return handle;
+}
+
+// A (N, 3, H, 3) tensor has its channels first.
+bool are_frames(const Parameter& parameter, const Tensor& tensor) {
+  return parameter.takes_frames && is_dense(tensor) &&
+         get(aoti_torch_get_dtype, tensor) == aoti_torch_dtype_uint8() &&
+         get(aoti_torch_get_dim, tensor) == 4 && tensor.sizes()[1] != 3 && tensor.sizes()[3] == 3;
+}
+
+// A view of the tensor with the axes that the package was compiled for, if it has another form.
+Tensor with_compiled_axes(const Parameter& parameter, const Tensor& tensor) {
+  if (!is_dense(tensor)) return share(tensor);
+  const int64_t rank = get(aoti_torch_get_dim, tensor);
+  std::vector<int64_t> sizes(tensor.sizes(), tensor.sizes() + rank);
+  std::vector<int64_t> strides(tensor.strides(), tensor.strides() + rank);
+  if (are_frames(parameter, tensor)) {
+    std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  } else if (parameter.is_batch_optional && sizes.size() + 1 == parameter.sizes.size()) {
+    sizes.insert(sizes.begin(), 1);
+    strides.insert(strides.begin(), 0);
+  } else {
+    return share(tensor);
+  }
+  return view(tensor, sizes, strides);
+}
+
+// Of a (N, 3, H, W) tensor.
+Tensor channel(const Tensor& images, int64_t index) {
+  const int64_t* sizes = images.sizes();
+  const int64_t* strides = images.strides();
+  return view(images, {sizes[0], sizes[2], sizes[3]}, {strides[0], strides[2], strides[3]},
+              index * strides[1]);
+}
+
+void copy(AtenTensorHandle target, AtenTensorHandle source) {
+  AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(target, source, /*non_blocking=*/0));
+}
+
 void divide(AtenTensorHandle tensor, float divisor) {
   AtenTensorHandle scalar = nullptr;
   AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_scalar_to_tensor_float32(divisor, &scalar));
@@ -117,9 +165,10 @@ class Inputs {
   Inputs(const std::vector<Parameter>& parameters, AtenTensorHandle* handles, int32_t device_index)
       : parameters_(parameters),
         handles_(handles),
-        tensors_(torch::aot_inductor::steal_from_raw_handles_to_raii_handles(handles,
-                                                                             parameters.size())) {
-    for (size_t i = 0; i < tensors_.size(); ++i) {
+        given_(torch::aot_inductor::steal_from_raw_handles_to_raii_handles(handles,
+                                                                           parameters.size())) {
+    for (size_t i = 0; i < given_.size(); ++i) {
+      tensors_.push_back(with_compiled_axes(parameters[i], given_[i]));
       if (!fits(parameters[i], tensors_[i])) {
         refuse(i, std::string("compiled for ") + parameters[i].description);
       }
@@ -137,7 +186,7 @@ class Inputs {
     std::string message = std::string("the package was compiled for ") + condition;
     for (const size_t i : involved) {
       message += i == *involved.begin() ? ", got input '" : " and input '";
-      message += parameters_[i].name + ("': " + describe(tensors_[i]));
+      message += parameters_[i].name + ("': " + describe(given_[i]));
     }
     throw std::runtime_error(message);
   }
@@ -156,22 +205,24 @@ class Inputs {
       is_in_place &= size(input, axis) == 1 || tensor.strides()[axis] == strides.begin()[axis];
     }
 
-    AtenTensorHandle handle = nullptr;
     if (is_in_place) {
       // Even the stride of a single row can change the layout that a convolution returns.
-      AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(tensor, rank, tensor.sizes(),
-                                                                 strides.begin(), 0, &handle));
-      tensor = Tensor(handle);
+      tensor = view(tensor, {tensor.sizes(), tensor.sizes() + rank}, strides);
       return;
     }
+    AtenTensorHandle handle = nullptr;
     AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
         rank, tensor.sizes(), strides.begin(), parameter.dtype, parameter.device_type,
         get(aoti_torch_get_device_index, tensor), &handle));
-    Tensor copy(handle);
-    AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy, tensor, /*non_blocking=*/0));
-    if (is_converted) divide(copy, 255);
-    if (parameter.is_written) written_.emplace_back(std::move(tensor), share(copy));
-    tensor = std::move(copy);
+    Tensor laid_out(handle);
+    if (parameter.is_bgr && are_frames(parameter, given_[input])) {
+      for (int64_t i = 0; i < 3; ++i) copy(channel(laid_out, i), channel(tensor, 2 - i));
+    } else {
+      copy(laid_out, tensor);
+    }
+    if (is_converted) divide(laid_out, 255);
+    if (parameter.is_written) written_.emplace_back(std::move(tensor), share(laid_out));
+    tensor = std::move(laid_out);
   }
 
   // Puts the handles back, for the compiled code to take over.
@@ -181,9 +232,7 @@ class Inputs {
 
   // Takes what the compiled code wrote to a copy to the caller's tensor.
   void write_back() const {
-    for (const auto& [original, copy] : written_) {
-      AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(original, copy, /*non_blocking=*/0));
-    }
+    for (const auto& [original, laid_out] : written_) copy(original, laid_out);
   }
 
  private:
@@ -194,11 +243,12 @@ class Inputs {
   [[noreturn]] void refuse(size_t input, const std::string& expectation) const {
     throw std::runtime_error(std::string("input '") + parameters_[input].name +
                              "': the package was " + expectation + ", got " +
-                             describe(tensors_[input]));
+                             describe(given_[input]));
   }
 
   const std::vector<Parameter>& parameters_;
   AtenTensorHandle* handles_;
+  std::vector<Tensor> given_;
   std::vector<Tensor> tensors_;
   std::vector<std::pair<Tensor, Tensor>> written_;
 };

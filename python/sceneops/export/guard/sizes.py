@@ -83,6 +83,18 @@ def find_sizes(program: ExportedProgram, inputs: list[Input], tries_small_sizes:
     return Sizes(axes, variables, list(dict.fromkeys(conditions)))
 
 
+def index_limits(shape_env: ShapeEnv, sizes: Sizes) -> list[sympy.Basic]:
+    """Returns what Inductor assumed of the sizes where it gave a GPU kernel 32-bit indices."""
+    guards = (shape_env.replace(guard.expr) for guard in shape_env.guards)
+    return [
+        guard
+        for guard in dict.fromkeys(guards)
+        if isinstance(guard, sympy.Le)
+        and guard.rhs == torch.iinfo(torch.int32).max
+        and guard.free_symbols <= sizes.variables.keys()
+    ]
+
+
 def _guards(program: ExportedProgram, inputs: list[Input], shape_env: ShapeEnv) -> list[Any]:
     """What tracing assumed, such as that a size is even."""
     if program._guards_code and not shape_env.guards:
@@ -116,6 +128,8 @@ def _holds_at(
 
     `x[1]` does not run at a size of 1, and `x[:2]` would be compiled to read two rows.
     """
+    if shape_env.backed_var_to_val.get(symbol) == value:
+        return True
     values = {**shape_env.backed_var_to_val, symbol: sympy.Integer(value)}
 
     def evaluate(sizes: tuple[Any, ...]) -> list[sympy.Expr]:

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch.utils._sympy.printers import CppPrinter, PythonPrinter
 
+from ..record import Size, dtype_name
 from ..signature import Input
 from .sizes import Sizes, expression
 
@@ -86,7 +87,7 @@ def _admit(inputs: list[Input], sizes: Sizes, is_written: list[bool]) -> Iterato
         yield f"const int64_t {symbol} = {cpp(value)};"
     for condition in sizes.conditions:
         text, involved = _explain(condition, inputs, sizes)
-        yield f"inputs.require({cpp(condition)}, {json.dumps(text)}, {_braces(involved)});"
+        yield f"inputs.require({cpp(condition)}, {_string(text)}, {_braces(involved)});"
     for index, x in enumerate(inputs):
         strides = [cpp(expression(stride)) for stride in x.tensor.stride()]
         yield f"inputs.lay_out({index}, {_braces(strides)});"
@@ -97,18 +98,35 @@ def _admit(inputs: list[Input], sizes: Sizes, is_written: list[bool]) -> Iterato
 
 
 def _parameter(x: Input, is_written: bool) -> str:
-    device = x.tensor.device.type
-    shape = ", ".join(x.sizes) + "," * (len(x.sizes) == 1)
+    device, dtype, traits = x.tensor.device.type, dtype_name(x.tensor.dtype), x.traits
+    takes_uint8, takes_frames = (
+        y and not is_written for y in (traits.takes_uint8, traits.takes_frames)
+    )
+    description = f"{dtype}{' or uint8' * takes_uint8} {_shape(x.sizes)}"
+    if traits.is_batch_optional:
+        description += f" or {_shape(x.sizes[1:])}"
+    description += f" on {device}"
+    if takes_frames:
+        description += f", or uint8 {_shape([x.sizes[0], *x.sizes[2:], 3])}"
     fields = [
-        json.dumps(x.name),
-        json.dumps(f"{' or '.join(x.dtypes)} ({shape}) on {device}"),
-        f"aoti_torch_dtype_{x.dtypes[0]}()",
+        _string(x.name),
+        _string(description),
+        f"aoti_torch_dtype_{dtype}()",
         f"aoti_torch_device_type_{device}()",
-        _braces([size if size.isdigit() else "kAnySize" for size in x.sizes]),
-        json.dumps("uint8" in x.dtypes[1:] and not is_written),
-        json.dumps(is_written),
+        _braces([str(size) if isinstance(size, int) else "kAnySize" for size in x.sizes]),
+        *map(json.dumps, (takes_uint8, takes_frames, traits.channels == "BGR")),
+        *map(json.dumps, (traits.is_batch_optional, is_written)),
     ]
     return _braces(fields) + ","
+
+
+def _shape(sizes: list[Size]) -> str:
+    return "(" + ", ".join(map(str, sizes)) + "," * (len(sizes) == 1) + ")"
+
+
+def _string(text: str) -> str:
+    """A C++ literal. A dict's key, which is part of an input's name, can hold any character."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace")) + '"'
 
 
 def _explain(condition: sympy.Basic, inputs: list[Input], sizes: Sizes) -> tuple[str, list[int]]:
@@ -119,7 +137,8 @@ def _explain(condition: sympy.Basic, inputs: list[Input], sizes: Sizes) -> tuple
         meaning = python(value) if value.is_Symbol else f"({python(value)})"
         text = re.sub(rf"\b{symbol}\b", meaning, text)
     for symbol, (index, axis) in sizes.axes.items():
-        text, count = re.subn(rf"\b{symbol}\b", f"{inputs[index].name}.size({axis})", text)
+        size = f"{inputs[index].name}.size({axis})".replace("\\", r"\\")
+        text, count = re.subn(rf"\b{symbol}\b", size, text)
         if count:
             involved.add(index)
     return text if len(text) <= _LONGEST_CONDITION else "other sizes", sorted(involved)

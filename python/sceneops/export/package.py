@@ -1,0 +1,86 @@
+"""Makes a checked AOTInductor package of a model, with sizes left free."""
+
+import importlib
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram, ShapesCollection
+
+from .calls import Call, map_leaves
+from .checking import check_file
+from .formats import compile_package
+from .reference import keeping_seeds
+from .resizing import Axis, resized_calls
+from .signature import find_inputs
+from .subject import Subject
+
+_COMPILER_OPTIONS = {
+    # Operators outside Inductor take dense tensors, so a padded stride costs a copy before each.
+    "comprehensive_padding": False,
+}
+
+
+def make_package(
+    subject: Subject, model: nn.Module, free: list[Axis], begin: Callable[[str], None]
+) -> tuple[bytes, list[str]]:
+    """As `make_torchscript`, for a package."""
+    begin("capturing the graph")
+    example, reference = subject.example, subject.reference
+    leaves = example.leaves.items()
+    numbers = {name: x for name, x in leaves if isinstance(x, int | float) and math.isfinite(x)}
+    with freeing_sizes() if free else nullcontext(), keeping_seeds(reference.device):
+        program = capture(model, example, free, Dim.DYNAMIC if subject.must_be_free else Dim.AUTO)
+        inputs = find_inputs(program, subject.traits)
+        fields = {"precision": subject.precision, "constants": numbers or None}
+        content = compile_package(
+            program, inputs, _COMPILER_OPTIONS, begin, subject.output_names, fields
+        )
+
+    begin("checking the file")
+    axes = [(x.name, i) for x in inputs for i, size in enumerate(x.sizes) if isinstance(size, str)]
+    has_frames = any(x.takes_frames for x in subject.traits.values())
+    others = resized_calls(example, axes, subject.traits) if axes or has_frames else []
+    check_file(subject, content, ".pt2", filter(reference.takes, others))
+    return content, []
+
+
+@contextmanager
+def freeing_sizes() -> Iterator[None]:
+    """A context for exporting and compiling, in which torch restricts sizes less."""
+    config: Any = importlib.import_module("torch.fx.experimental._config")
+    with (
+        # Otherwise a size of 1 is fixed, and a free batch needs an example of two, for which the
+        # kernels would then be chosen.
+        config.patch(backed_size_oblivious=True),
+        # Older releases hold a pooling's input to the example's remainder by the stride.
+        mock.patch("torch._meta_registrations.div_rtn", operator.floordiv),
+    ):
+        yield
+
+
+def capture(model: nn.Module, example: Call, free: list[Axis], hint: Any) -> ExportedProgram:
+    """Exports `model`, with the `Dim` hint on each `free` axis."""
+    arguments = example.copies()
+    shapes = ShapesCollection()
+    for name, x in Call(dict(zip(example.arguments, arguments, strict=True))).tensors.items():
+        shapes[x] = {axis: hint for axis in range(x.dim()) if (name, axis) in free}
+    with model.register_forward_hook(lambda *call: _without_classes(call[-1])), torch.no_grad():
+        return torch.export.export(
+            model, arguments, dynamic_shapes=shapes if free else None, strict=False
+        )
+
+
+def _without_classes(results: Any) -> Any:
+    """A loader knows lists, tuples and dicts, but not the classes of a model's own results."""
+    results = map_leaves(lambda _, x: x, results)
+    if isinstance(results, dict):
+        return {key: _without_classes(x) for key, x in results.items()}
+    if isinstance(results, list | tuple):
+        return (list if isinstance(results, list) else tuple)(map(_without_classes, results))
+    return results

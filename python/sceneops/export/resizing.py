@@ -1,0 +1,112 @@
+"""Makes up calls of other sizes from the example, to find and to check which sizes may vary."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from .calls import Call
+from .record import Size, Traits
+from .traits import from_frames
+
+Axis = tuple[str, int]  # An input's name, and one of its axes.
+
+IMAGE_AXES = {0: "N", 2: "H", 3: "W"}
+
+
+def resized_calls(
+    example: Call, axes: Collection[Axis], traits: Mapping[str, Traits]
+) -> Iterator[Call]:
+    """Yields the example with other sizes along `axes`: odd ones, and then doubled ones.
+
+    The first finds more faults, and the second suits a model that needs multiples. Values are
+    repeated or cut, so that they stay valid. Images get values that uint8 can hold.
+    """
+    places = {name: place for place, name in enumerate(example.tensors)}
+    for resize in (lambda n: n * 3 // 4 | 1 if n > 16 else n + 1, lambda n: 2 * n):
+
+        def remake(name: str, x: Tensor, resize: Callable[[int], int] = resize) -> Tensor:
+            for axis, size in enumerate(x.shape):
+                if (name, axis) in axes and size > 0:
+                    # Shifted, so that inputs differ although their examples are the same.
+                    rows = torch.arange(resize(size), device=x.device) + places[name]
+                    x = x.index_select(axis, rows % size)
+            if traits[name].takes_frames:
+                return from_frames(x.mul(255).round().clamp(0, 255).byte(), False, x.dtype)
+            return x
+
+        yield example.map(remake)
+
+
+def find_shapes(
+    example: Call,
+    candidates: list[Axis],
+    traits: Mapping[str, Traits],
+    works: Callable[[Call], bool],
+) -> tuple[dict[str, list[Size]], list[Call]]:
+    """Returns the inputs' shapes for the record, and the calls of other sizes that worked.
+
+    A size among the `candidates` is free if some call that changes it works.
+    """
+    tensors = example.tensors
+    shapes: dict[str, list[Size]] = {name: list(x.shape) for name, x in tensors.items()}
+    tried: dict[frozenset[Axis], Call | None] = {}
+
+    def attempt(axes: list[Axis]) -> bool:
+        if (group := frozenset(axes)) not in tried:
+            tried[group] = next(filter(works, resized_calls(example, group, traits)), None)
+            for name, axis in group if tried[group] else ():
+                shapes[name][axis] = "?"
+        return tried[group] is not None
+
+    def size(axis: Axis) -> int:
+        return tensors[axis[0]].size(axis[1])
+
+    # One run settles the sizes that are expected to be free.
+    usual = [x for x in candidates if usual_name(traits[x[0]], x[1], len(shapes[x[0]]))]
+    if usual and attempt(usual):
+        for label in dict.fromkeys(
+            names := [usual_name(traits[n], a, len(shapes[n])) for n, a in usual]
+        ):
+            namesakes = [x for x, name in zip(usual, names, strict=True) if name == label]
+            are_equal = len({size(x) for x in namesakes}) == 1
+            if len(namesakes) == 1 or (
+                are_equal and len(namesakes) == 2 and not attempt(namesakes[:1])
+            ):
+                for name, axis in namesakes:
+                    shapes[name][axis] = str(label)
+
+    for axis in candidates:
+        # Sizes may have to change together.
+        alike = [x for x in candidates if x[1] == axis[1]]
+        equal = [x for x in candidates if size(x) == size(axis)]
+        for group in (alike, [x for x in alike if x in equal], [axis], equal):
+            if not isinstance(shapes[axis[0]][axis[1]], int) or attempt(group):
+                break
+    return shapes, list(filter(None, tried.values()))
+
+
+def find_output_shape(
+    runs: Mapping[Call, list[Tensor]], index: int, inputs: Mapping[str, list[Size]]
+) -> list[Size]:
+    """Returns a result's shape for the record, from each call's results and the inputs' shapes."""
+    labels = {
+        tuple(call.tensors[name].size(axis) for call in runs): size
+        for name, shape in inputs.items()
+        for axis, size in enumerate(shape)
+        if isinstance(size, str)
+    }
+    first, *_ = runs.values()
+    if any(len(x) != len(first) or x[index].dim() != first[index].dim() for x in runs.values()):
+        return ["?"] * first[index].dim()
+    histories = zip(*(x[index].shape for x in runs.values()), strict=True)
+    return [x[0] if len(set(x)) == 1 else labels.get(x, "?") for x in histories]
+
+
+def usual_name(traits: Traits, axis: int, rank: int) -> str | None:
+    """Returns the usual name of an image's or a cloud's size, or None for any other size."""
+    if traits.channels is not None or traits.takes_uint8:
+        return IMAGE_AXES.get(axis)
+    if traits.padding_axis == axis - rank:
+        return "P"
+    return "N" if traits.is_batch_optional and axis == 0 else None

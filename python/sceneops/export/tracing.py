@@ -1,0 +1,233 @@
+"""Traces a model into TorchScript that takes the model's arguments, and checks what it assumes.
+
+A plain trace takes only tensors, and silently keeps the branches and the numbers that Python
+computed from its example. This one raises an error where an input would lead to others.
+"""
+
+import linecache
+import os
+import sys
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from sceneops import _torchscript
+
+from .calls import Call, map_leaves, named_leaves
+from .reference import attributes
+
+_TO_NUMBER = (Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.item)
+_TO_ARRAY = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+_FROM_NUMBERS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+
+
+def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
+    """Returns the traced module, and what it assumes of its inputs' values.
+
+    Raises `ValueError` if Python computes with a floating-point value from an input, since the
+    trace would then hold for no other input.
+    """
+    flat = _Flat(model, example)
+    state = [(x, x.clone()) for x in attributes(model) if isinstance(x, Tensor)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `_Assumptions` sees to these.
+        tensors = tuple(x.detach().clone() for x in example.tensors.values())
+        traced = _torchscript.trace(flat, tensors, check_trace=False)
+    for x, before in state:  # Tracing has made a call.
+        if not x.equal(before):
+            x.set_(before)
+
+    module = _torchscript.script(_Holder(traced))
+    module.define(_forward_source(example, flat.structure))
+    if tensors:
+        _follow_device(module.forward.graph, traced.forward.graph)
+    return module, flat.assumptions.on_values
+
+
+class _Holder(nn.Module):
+    def __init__(self, traced: nn.Module) -> None:
+        super().__init__()
+        self.traced = traced
+
+
+class _Flat(nn.Module):
+    """The model as a function from tensors to tensors."""
+
+    def __init__(self, model: nn.Module, example: Call) -> None:
+        super().__init__()
+        self.model, self.example = model, example
+        self.assumptions = _Assumptions()
+        self.structure: Any = None
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = dict(zip(self.example.tensors, tensors, strict=True))
+        arguments = self.example.map(lambda name, _: given[name]).arguments.values()
+        with self.assumptions:
+            self.structure = map_leaves(lambda _, x: x, self.model(*arguments))
+        return tuple(x for x in named_leaves(self.structure).values() if isinstance(x, Tensor))
+
+
+def _require_truth(x: Tensor, expected: bool, message: str) -> Tensor:
+    if bool(x) != expected:
+        raise ValueError(message)
+    return x
+
+
+def _require_number(x: Tensor, expected: float, message: str) -> Tensor:
+    if float(x) != expected:
+        raise ValueError(message)
+    return x
+
+
+def _require_array(x: Tensor, expected: Tensor, message: str) -> Tensor:
+    if not x.cpu().equal(expected.cpu()):
+        raise ValueError(message)
+    return x
+
+
+class _Assumptions(TorchFunctionMode):
+    """Adds a check to the trace wherever a tensor, or a size, becomes a Python value."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_values: list[str] = []
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero):
+            self._assume(_require_truth, args[0], result)
+        elif function in (Tensor.equal, torch.equal) and args[0].shape == args[1].shape:
+            self._assume(_require_truth, (args[0] == args[1]).all(), result)
+        elif function in (Tensor.allclose, torch.allclose):
+            self._assume(_require_truth, torch.isclose(*args, **(kwargs or {})).all(), result)
+        elif function in _TO_NUMBER:
+            self._assume(_require_number, args[0], float(args[0]))
+        elif function in _TO_ARRAY:
+            self._assume(
+                _require_array, args[0], torch.tensor(args[0].tolist(), dtype=args[0].dtype)
+            )
+        elif function in _FROM_NUMBERS and args and isinstance(args[-1], list | tuple):
+            for x in named_leaves(args[-1]).values():
+                if isinstance(x, Tensor):
+                    self._assume(_require_number, x, float(x))
+        return result
+
+    def _assume(self, check: Any, x: Tensor, value: Any) -> None:
+        place = _caller()
+        if _depends_on_values(torch._C._get_value_trace(x)):
+            if x.is_floating_point() and check is not _require_truth:
+                raise ValueError(f"{place} computes in Python with a value from an input")
+            self.on_values.append(place)
+        message = f"the model was traced, and this input would take another path at {place}"
+        _torchscript.script(check)(x, value, message)
+
+
+def _caller() -> str:
+    """The innermost line that is neither torch's nor this file's."""
+    frame: Any = sys._getframe()
+    skipped = (__file__, os.path.dirname(torch.__file__) + os.sep)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
+        frame = frame.f_back
+    path, number = frame.f_code.co_filename, frame.f_lineno
+    line = linecache.getline(path, number).strip()
+    return f"{os.path.basename(path)}:{number}" + (f" ({line})" if line else "")
+
+
+def _depends_on_values(value: Any) -> bool:
+    """Whether a value in the trace is computed from an input's elements, and not just its sizes."""
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        node = value.node()
+        if node.kind() == "prim::Param" and value.offset() > 0:  # The first is the module.
+            return True
+        if value.unique() not in seen and node.kind() not in ("aten::size", "aten::numel"):
+            seen.add(value.unique())
+            pending += node.inputs()
+    return False
+
+
+def _follow_device(graph: Any, traced: Any) -> None:
+    """Replaces the example's device, which a trace keeps as a constant, by the input's."""
+    call = graph.findNode("prim::CallMethod")
+    first, device = call.inputsAt(1), list(traced.inputs())[1].type().device()
+    with graph.insert_point_guard(call):
+        current = graph.insert("prim::device", [first])
+    torch._C._jit_pass_inline(graph)
+    for node in graph.findAllNodes("prim::Constant"):
+        constant = node.output()
+        is_device = constant.type().kind() == "DeviceObjType"
+        if is_device and constant.toIValue() == device:
+            constant.replaceAllUsesAfterNodeWith(current.node(), current)
+
+
+def _forward_source(example: Call, structure: Any) -> str:
+    """Returns a method that unpacks the arguments, calls the trace and packs its results."""
+    lines: list[str] = []
+    tensors: list[str] = []
+
+    def require(condition: str, name: str, expectation: str) -> None:
+        message = f"argument '{name}': the model was traced with {expectation}"
+        lines.append(f"assert {condition}, {message!r}")
+
+    def unpack(name: str, source: str, value: Any) -> None:
+        variable = f"_{len(lines)}"
+        lines.append(f"{variable} = {source}")
+        if value is None:
+            return require(f"{variable} is None", name, "None")
+        require(f"isinstance({variable}, {_annotation(value)})", name, f"a {_annotation(value)}")
+        if isinstance(value, Tensor):
+            tensors.append(variable)
+        elif isinstance(value, dict | list | tuple):
+            require(f"len({variable}) == {len(value)}", name, f"{len(value)} items")
+            for key in value if isinstance(value, dict) else range(len(value)):
+                if isinstance(value, dict):
+                    require(f"{key!r} in {variable}", name, f"the key {key!r}")
+                unpack(f"{name}[{key!r}]", f"{variable}[{key!r}]", value[key])
+        else:
+            require(f"{variable} == {_literal(value)}", name, f"the value {value!r}")
+
+    results = iter(range(len(named_leaves(structure))))
+
+    def pack(value: Any) -> str:
+        if isinstance(value, Tensor):
+            return f"_results[{next(results)}]"
+        if isinstance(value, tuple):
+            return "(" + "".join(f"{pack(x)}, " for x in value) + ")"
+        if isinstance(value, list):
+            display = "[" + ", ".join(map(pack, value)) + "]"
+        elif isinstance(value, dict):
+            display = "{" + ", ".join(f"{key!r}: {pack(x)}" for key, x in value.items()) + "}"
+        else:
+            return _literal(value)
+        return f"torch.jit.annotate({_annotation(value)}, {display})"
+
+    arguments = example.map(lambda _, x: x).arguments
+    for name, value in arguments.items():
+        unpack(name, name, value)
+    lines += [f"_results = self.traced({', '.join(tensors)})", f"return {pack(structure)}"]
+    parameters = "".join(f", {name}: {_annotation(x)}" for name, x in arguments.items())
+    return f"def forward(self{parameters}):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _literal(value: Any) -> str:
+    return f"float('{value}')" if isinstance(value, float) else repr(value)
+
+
+def _annotation(value: Any) -> str:
+    def shared(items: Any, default: str) -> str:
+        types = set(map(_annotation, items)) or {default}
+        return types.pop() if len(types) == 1 else "Any"
+
+    if isinstance(value, dict):
+        return f"Dict[{shared(value, 'str')}, {shared(value.values(), 'Tensor')}]"
+    if isinstance(value, list):
+        return f"List[{shared(value, 'Tensor')}]"
+    if isinstance(value, tuple):
+        return f"Tuple[{', '.join(map(_annotation, value)) or '()'}]"
+    if value is None:
+        return "Optional[Tensor]"
+    return next(x.__name__ for x in (Tensor, bool, int, float, str) if isinstance(value, x))
