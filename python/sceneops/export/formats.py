@@ -85,11 +85,11 @@ def compile_package(
     options: Mapping[str, Any] | None,
     begin: Callable[[str], None] = lambda _: None,
     output_names: Sequence[str] | None = None,
-    fields: Mapping[str, Any] | None = None,
+    precision: str | None = None,
 ) -> bytes:
     """Returns the content of a package, with its guard and its record.
 
-    `begin` is called with the name of each stage, and `fields` go into the record.
+    `begin` is called with the name of each stage. The other two arguments are for the record.
     """
     # Imported late, because these imports take seconds.
     from torch._inductor import aoti_compile_and_package, config
@@ -97,9 +97,7 @@ def compile_package(
     from .guard import guarding
 
     def add_record(has_state: bool) -> None:
-        record = describe_program(
-            program, inputs, output_names, **(fields or {}), has_state=has_state
-        )
+        record = describe_program(program, inputs, output_names, precision, has_state)
         config.aot_inductor.metadata[METADATA_KEY] = record
         begin("compiling C++")
 

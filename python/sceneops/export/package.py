@@ -1,7 +1,6 @@
 """Makes a checked AOTInductor package of a model, with sizes left free."""
 
 import importlib
-import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -32,14 +31,11 @@ def make_package(
     """As `make_torchscript`, for a package."""
     begin("capturing the graph")
     example, reference = subject.example, subject.reference
-    leaves = example.leaves.items()
-    numbers = {name: x for name, x in leaves if isinstance(x, int | float) and math.isfinite(x)}
     with freeing_sizes() if free else nullcontext(), keeping_seeds(reference.device):
         program = capture(model, example, free, Dim.DYNAMIC if subject.must_be_free else Dim.AUTO)
         inputs = find_inputs(program, subject.traits)
-        fields = {"precision": subject.precision, "constants": numbers or None}
         content = compile_package(
-            program, inputs, _COMPILER_OPTIONS, begin, subject.output_names, fields
+            program, inputs, _COMPILER_OPTIONS, begin, subject.output_names, subject.precision
         )
 
     begin("checking the file")

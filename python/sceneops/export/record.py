@@ -4,6 +4,7 @@ It is JSON, which a Predictor reads to check its inputs. docs/serving.md describ
 """
 
 import json
+import math
 import os
 import re
 import zipfile
@@ -96,6 +97,12 @@ def describe_tensor(
         frames = [shape[0], shape[2], shape[3], 3]
         forms.append(form(torch.uint8, frames, channels="RGB", range=(0, 255)))
     return {"name": name, "forms": forms}
+
+
+def describe_constant(name: str, value: Any) -> dict[str, Any]:
+    """Returns the record's entry for an argument that is compiled into a package."""
+    is_json = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return {"name": name, "value": value if is_json else None}
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_unflatten
 
 from .calls import Call, named_leaves
-from .record import Size, Traits, describe_tensor, encode_record
+from .record import Size, Traits, describe_constant, describe_tensor, encode_record
 from .resizing import usual_name
 from .traits import image_traits
 
@@ -61,21 +61,19 @@ def find_inputs(program: ExportedProgram, known: Mapping[str, Traits] | None = N
 def describe_program(
     program: ExportedProgram,
     inputs: list[Input],
-    output_names: Sequence[str] | None = None,
-    **fields: Any,
+    output_names: Sequence[str] | None,
+    precision: str | None,
+    has_state: bool,
 ) -> str:
-    """Returns the text of a package's record. `fields` go into it as they are."""
-    is_for_cuda = uses_cuda(program)
-    entries = [
-        describe_tensor(
-            x.name,
-            x.tensor.dtype,
-            x.sizes,
-            x.traits,
-            "cpu" if is_for_cuda and x.tensor.is_cpu else None,
-        )
-        for x in inputs
-    ]
+    """Returns the text of a package's record."""
+    is_for_cuda, tensors = uses_cuda(program), {x.node: x for x in inputs}
+    entries = []
+    for name, node in _named_inputs(program).items():
+        if x := tensors.get(node):
+            device = "cpu" if is_for_cuda and x.tensor.is_cpu else None
+            entries.append(describe_tensor(x.name, x.tensor.dtype, x.sizes, x.traits, device))
+        else:
+            entries.append(describe_constant(name, node.meta.get("val")))
     labels = {
         str(size): label
         for x in inputs
@@ -83,13 +81,13 @@ def describe_program(
     }
     results = _named_outputs(program)
     outputs = []
-    for name, x in zip(output_names or results, results.values(), strict=True):
-        if isinstance(x, Tensor):
-            shape = [int(n) if n.isdigit() else labels.get(n, "?") for n in map(str, x.shape)]
-            outputs.append(describe_tensor(name, x.dtype, shape))
+    for name, result in zip(output_names or results, results.values(), strict=True):
+        if isinstance(result, Tensor):
+            shape = [int(n) if n.isdigit() else labels.get(n, "?") for n in map(str, result.shape)]
+            outputs.append(describe_tensor(name, result.dtype, shape))
         else:
             outputs.append({"name": name, "forms": []})
-    return encode_record(**fields, inputs=entries, outputs=outputs)
+    return encode_record(precision=precision, has_state=has_state, inputs=entries, outputs=outputs)
 
 
 def uses_cuda(program: ExportedProgram) -> bool:

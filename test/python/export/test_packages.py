@@ -50,8 +50,9 @@ def test_a_package_takes_other_sizes_and_frames(tmp_path, device, precision, err
     save_model(model, examples, path, precision, images={"image": "BGR"})
     assert "model.pt2: compiling C++ (" in capsys.readouterr().err
     record = read_record(path)
-    assert [x["name"] for x in record["inputs"]] == ["image", """batch['"a"']""", "batch['b']"]
-    assert (record["has_state"], record["constants"]) == (False, {"scale": 2.0})
+    *tensors, scale = record["inputs"]
+    assert [x["name"] for x in tensors] == ["image", """batch['"a"']""", "batch['b']"]
+    assert (record["has_state"], scale) == (False, {"name": "scale", "value": 2.0})
 
     frames = torch.randint(256, (3, 19, 30, 3), dtype=torch.uint8)
     rest = arguments(3, 19, 30)[1:]
