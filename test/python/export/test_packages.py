@@ -24,11 +24,11 @@ class Pooling(nn.Module):
         self.layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.MaxPool2d(2))
 
     def forward(self, image, batch, scale):
-        return {"maps": self.layers(image) * scale, "rest": batch['"a"'] - 2 * batch["b"]}
+        return {"maps": self.layers(image) * scale, "rest": batch["é"] - 2 * batch["b"]}
 
 
 def arguments(count, height, width):
-    batch = {'"a"': torch.rand(height), "b": torch.rand(height)}
+    batch = {"é": torch.rand(height), "b": torch.rand(height)}
     return torch.rand(count, 3, height, width), batch, 2.0
 
 
@@ -46,12 +46,12 @@ def test_an_example_of_one_fixes_neither_the_batch_nor_a_remainder():
 def test_a_package_takes_other_sizes_and_frames(tmp_path, device, precision, error, capsys):
     model, path = Pooling().to(device), tmp_path / "model.pt2"
     image, twice = torch.rand(1, 3, 16, 20, device=device), torch.rand(16, device=device)
-    examples = image, {'"a"': twice, "b": twice}, 2.0
+    examples = image, {"é": twice, "b": twice}, 2.0
     save_model(model, examples, path, precision, images={"image": "BGR"})
     assert "model.pt2: compiling C++ (" in capsys.readouterr().err
     record = read_record(path)
     *tensors, scale = record["inputs"]
-    assert [x["name"] for x in tensors] == ["image", """batch['"a"']""", "batch['b']"]
+    assert [x["name"] for x in tensors] == ["image", "batch['é']", "batch['b']"]
     assert (record["has_state"], scale) == (False, {"name": "scale", "value": 2.0})
 
     frames = torch.randint(256, (3, 19, 30, 3), dtype=torch.uint8)

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx.node import _side_effectful_functions
 
 from ..signature import Input
+from .enums import renumber_enums
 from .sizes import expression, find_shape_env, find_sizes, index_limits
 from .source import add_guard
 
@@ -50,7 +51,9 @@ def guarding(
 
         compile_source = AotCodeCompiler.compile
 
-        def compile_guarded(graph: Any, source: str, *arguments: Any, **options: Any) -> Any:
+        def compile_guarded(
+            graph: Any, source: str, kernels: str, calls: str | None, **options: Any
+        ) -> Any:
             for symbol in sizes.variables:
                 # Compiling may have fixed a size, or tied it to another.
                 if shape_env is not None and (value := shape_env.replace(symbol)) != symbol:
@@ -62,7 +65,7 @@ def guarding(
                 raise ValueError("a package takes only tensors, and numbers that are compiled in")
             guarded = add_guard(source, inputs, sizes, is_written)
             on_source(not graph.mutated_buffers.isdisjoint(graph.constants))
-            return compile_source(graph, guarded, *arguments, **options)
+            return compile_source(graph, guarded, kernels, renumber_enums(calls), **options)
 
         hook = stack.enter_context(
             mock.patch.object(AotCodeCompiler, "compile", side_effect=compile_guarded)

@@ -43,7 +43,8 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
     with zipfile.ZipFile(path) as archive:
         device = _compiled_for(archive)
         is_on_gpu = _has_gpu_tensors(archive) if device is None else device == "cuda"
-    inputs, outputs = record.get("inputs") or [], record.get("outputs") or []
+    inputs = [x for x in record.get("inputs") or [] if "value" not in x]  # Not compiled in.
+    outputs = record.get("outputs") or []
     names = [f"INPUT__{index}" for index in range(len(inputs))]
     try:
         if device is None:
