@@ -10,8 +10,8 @@ from sceneops import _torchscript
 def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
     """Gives a map the dtype and the layout that torch's own convolution of `like` would have."""
     if like.dim() == 4 and (has_channels_last_weights or like.stride(1) < like.stride(3)):
-        x = x.to(like.dtype, memory_format=torch.channels_last)
-        return x.contiguous(memory_format=torch.channels_last)
+        # `to` with a memory format would hold an exported program to sizes of 1, or away from it.
+        return x.to(like.dtype).contiguous(memory_format=torch.channels_last)
     return x.to(like.dtype, memory_format=torch.contiguous_format).contiguous()
 
 
