@@ -15,8 +15,8 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
-# No fused multiply-add where a result must round as it does on the CPU: an IoU, and a position
-# that decides a block or a pixel.
-list(FILTER sources INCLUDE REGEX "^(nms/cuda/.*|grid/reconstruction/cuda/(fusion|marching_cubes|rays))\\.cu$")
+# No fused multiply-add where a result must round as it does on the CPU: a box, an IoU, and a
+# position that decides a block or a pixel.
+list(FILTER sources INCLUDE REGEX "^(nms/cuda/.*|detection/cuda/candidates|grid/reconstruction/cuda/(fusion|marching_cubes|rays))\\.cu$")
 set_source_files_properties(${sources} TARGET_DIRECTORY sceneops
   PROPERTIES COMPILE_OPTIONS --fmad=false)

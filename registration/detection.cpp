@@ -8,6 +8,24 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   define<detection_ops::topk_map>(m,
                                   "_topk_map(Tensor scores, int k, int group=1, Tensor? bias=None, "
                                   "float? threshold=None) -> Tensor");
+  define<detection_ops::anchor_candidates>(
+      m,
+      "_anchor_candidates(Tensor[] class_maps, Tensor[] box_maps, SymInt[] regions, "
+      "Tensor? class_bias, Tensor? box_bias, Tensor cell_anchors, int classes, SymInt[] "
+      "padded_size, "
+      "SymInt[] image_size, int? k, float score_threshold, float max_log_growth) "
+      "-> (Tensor boxes, Tensor scores, Tensor anchors, Tensor indices)");
+  define<detection_ops::finish_detections>(
+      m,
+      "_finish_detections(Tensor boxes, Tensor scores, Tensor count, Tensor in_range, "
+      "SymInt[] image_size, SymInt[] original_size) -> (Tensor boxes, Tensor scores, Tensor "
+      "count)");
+  define<detection_ops::pack_maps>(
+      m, "_pack_maps(Tensor[] maps, SymInt[] regions) -> (Tensor packed, Tensor residual)");
+  define<detection_ops::group_norm_regions>(
+      m,
+      "_group_norm_regions(Tensor input, SymInt[] regions, int groups, Tensor weight, Tensor bias, "
+      "float epsilon) -> Tensor");
 }
 
 }  // namespace sceneops

@@ -351,20 +351,22 @@ struct Frontier {
     const int begin = min(uniform_warp_index() * share, count);
     const int end = min(begin + share, count);
     List<Key> list{entries + int64_t{begin} * kWarpSize};
+    int held = 0;  // A lane holds one of the next 32 nodes.
     for (int first = begin; first < end; first += kLoads) {
+      const int lane = (first - begin) % kWarpSize;
+      if (lane == 0) held = nodes[min(first + lane_index(), end - 1)];
+      const auto child = [&](int i) { return shuffle(held, lane + i) * kWarpSize + lane_index(); };
       int children[kLoads];
       Key keys[kLoads];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        children[i] = nodes[min(first + i, end - 1)] * kWarpSize + lane_index();
-      }
+      for (int i = 0; i < kLoads; ++i) children[i] = child(i);
       load(children, keys);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        const Key key = first + i < end ? keys[i] : 0;
-        const int position = list.length + lanes_before(ballot(key >= bar));
-        if (key >= bar) list.entries[position] = {key, children[i]};
-        tally.add(key, bar);
+        const Entry<Key> entry{first + i < end ? keys[i] : 0, child(i)};
+        const int position = list.length + lanes_before(ballot(entry.key >= bar));
+        if (entry.key >= bar) list.entries[position] = entry;
+        tally.add(entry.key, bar);
         list.length = static_cast<int>(tally.above + tally.ties);
       }
     }

@@ -136,6 +136,24 @@ TABLE = {
     "nms_rotated": lambda n: (rotated(n), reals(n), 0.2, whole(2, n)),
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
+    "_anchor_candidates": lambda n: (
+        *([images(n, 10), reals(n, 10, 1, 2)], [images(n, 12), reals(n, 12, 1, 2)]),
+        *([], reals(10), reals(12), (8 * boxes(2, 3)).long(), 2, [40, 48], [37, 45], 7, 0.5, 1.0),
+    ),
+    "_finish_detections": lambda n: (
+        *(
+            boxes(n, 3),
+            reals(n, 3),
+            whole(3, n, dtype=torch.int64),
+            torch.ones(n, dtype=torch.bool),
+        ),
+        *([4, 6], [6, 3]),
+    ),
+    "_pack_maps": lambda n: ([images(n), reals(n, 3, 5, 2)], [0, 0, 5, 6, 0, 6, 5, 2]),
+    "_group_norm_regions": lambda n: (
+        *(images(n, 10), [0, 0, 5, 3, 0, 4, 2, 2]),
+        *(2, reals(10), reals(10), 0.125),
+    ),
     "_topk_map": lambda n: (images(n, 10), 7, 2, reals(10), 0.5),
     "roi_align": lambda n: (images(2), rois(n), 1.0, 2, 3, 2, True),
     "roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),

@@ -11,6 +11,7 @@ LAST_DERIVATIVES = {"_warp_backward", "_grid_blend"}
 LAST_DERIVATIVES |= {"_sum_slices", "_unit_features"}
 LAST_DERIVATIVES |= {"_high_pass", "_resize_flow", "_upsample_flow"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
+LAST_DERIVATIVES |= {"_pack_maps", "_group_norm_regions"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
 # `torch.use_deterministic_algorithms` they take other kernels.
 USING_ATOMICS = {"warp", "_warp_backward", "grid_interpolate", "_grid_interpolate", "_grid_blend"}
