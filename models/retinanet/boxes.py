@@ -1,21 +1,17 @@
-"""Lays out anchors, and turns the network's offsets from them into boxes.
+"""Turns a head's maps into detections.
 
-Tracing scripts these functions, so that a traced network reads sizes and devices at run time.
+Tracing scripts these functions, so that a traced network reads sizes at run time.
 """
 
 import torch
 from torch import Tensor
 
-
-@torch.jit.script_if_tracing
-def widen(tensor: Tensor) -> Tensor:
-    """Converts half types to float32, since they are too coarse for coordinates and scores."""
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+from ..images import channels_first_shape
 
 
 @torch.jit.script_if_tracing
-def lay_anchors(cells: Tensor, features: list[Tensor], images: Tensor) -> list[Tensor]:
-    """Returns each level's (rows * columns * A, 4) anchors, in pixels of `images`.
+def split_levels(rows: Tensor, features: list[Tensor], cells: Tensor) -> list[Tensor]:
+    """Views a head's (B, anchors, K) result as a (B, A * K, H, W) map for each of the features.
 
     `cells` is (levels, A, 4), and holds each level's A anchors centred on the origin.
     """
@@ -24,27 +20,39 @@ def lay_anchors(cells: Tensor, features: list[Tensor], images: Tensor) -> list[T
             f"RetinaNet: expected a feature map for each of {cells.size(0)} levels of anchors, "
             f"got {len(features)}"
         )
-    anchors = []
-    for level, feature in enumerate(features):
-        rows, columns = feature.size(2), feature.size(3)
-        x = torch.arange(columns, device=cells.device) * (images.size(3) // columns)
-        y = torch.arange(rows, device=cells.device) * (images.size(2) // rows)
-        x, y = x.expand(rows, columns), y[:, None].expand(rows, columns)
-        anchors.append((torch.stack([x, y, x, y], dim=2)[:, :, None] + cells[level]).flatten(0, 2))
-    return anchors
+    pixels = rows.unflatten(1, [-1, cells.size(1)]).flatten(2).transpose(1, 2)
+    levels = pixels.split([x.size(2) * x.size(3) for x in features], dim=2)
+    return [level.unflatten(2, x.shape[2:]) for level, x in zip(levels, features)]  # noqa: B905
 
 
 @torch.jit.script_if_tracing
-def decode(offsets: Tensor, anchors: Tensor, max_log_growth: float, images: Tensor) -> Tensor:
-    """Applies (B, N, 4) deltas dx, dy, log dw, log dh to anchors, and clips to `images`.
+def select_candidates(
+    logits: list[Tensor],
+    deltas: list[Tensor],
+    cells: Tensor,
+    resized: Tensor,
+    padded: Tensor,
+    limit: int | None,
+    score_thresh: float,
+    max_log_growth: float,
+) -> tuple[Tensor, Tensor]:
+    """Returns boxes and scores for `nms_padded`: each level's `limit` best (anchor, class) pairs.
 
-    The boxes are x1, y1, x2, y2. `max_log_growth` caps log dw and log dh.
+    The anchors cover the images `padded`, and the boxes are clipped to the images `resized`.
     """
-    anchors = anchors.to(offsets.dtype)
-    sides = anchors[..., 2:] - anchors[..., :2]
-    centres = offsets[..., :2] * sides + (anchors[..., :2] + 0.5 * sides)
-    reach = 0.5 * (offsets[..., 2:].clamp(max=max_log_growth).exp() * sides)
-    corners = torch.stack([centres - reach, centres + reach], dim=-2)
-    x = corners[..., 0].clamp(0, images.size(3))
-    y = corners[..., 1].clamp(0, images.size(2))
-    return torch.stack([x, y], dim=-1).flatten(-2)
+    classes = logits[0].size(1) // cells.size(1)
+    sizes = padded.shape[2:], resized.shape[2:]
+    boxes, scores, _, _ = torch.ops.sceneops._anchor_candidates(
+        logits, deltas, [], None, None, cells, classes, *sizes, limit, score_thresh, max_log_growth
+    )
+    return boxes, scores
+
+
+@torch.jit.script_if_tracing
+def finish(
+    boxes: Tensor, scores: Tensor, count: Tensor, in_range: Tensor, resized: Tensor, images: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Scales boxes from pixels of `resized` to those of `images`, and marks images out of range."""
+    return torch.ops.sceneops._finish_detections(
+        boxes, scores, count, in_range, resized.shape[2:], channels_first_shape(images)[2:]
+    )

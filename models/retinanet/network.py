@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from sceneops import nms_padded
 
 from ..checkpoint import read_setting, write_settings
-from ..images import nan_unless
 from .batch_norms import get_epsilon, infer_epsilon, set_epsilon
-from .boxes import decode, lay_anchors, widen
+from .boxes import finish, select_candidates, split_levels
 from .builders import build_network, check_network
-from .candidates import best_candidates, take_rows
-from .resizing import normalize, pad_to_multiple, rescale_boxes, resize_within
+from .resizing import normalize, pad_to_multiple, resize_within
 
 _SETTINGS = ("score_thresh", "nms_thresh", "detections_per_img", "topk_candidates")
 
@@ -43,6 +41,8 @@ class RetinaNet(nn.Module):
     std: Tensor
     cell_anchors: Tensor
     _takes_loaded_epsilon = False
+    _image_inputs = {"images": "RGB"}  # noqa: RUF012 - TorchScript knows no ClassVar.
+    _output_names = ("boxes", "scores", "labels", "count")
 
     def __init__(
         self,
@@ -107,8 +107,8 @@ class RetinaNet(nn.Module):
         """Detects objects in a batch of images, without synchronising with the GPU.
 
         Args:
-            images: One (B, 3, H, W) RGB tensor, floating in 0..1 or uint8. It is normalised,
-                resized and padded as torchvision does.
+            images: One RGB tensor: (B, 3, H, W), floating in 0..1 or uint8, or else uint8
+                (B, H, W, 3). It is normalised, resized and padded as torchvision does.
 
         Returns:
             `(boxes, scores, labels, count)`, with M = `detections_per_img` rows for each image. The
@@ -131,23 +131,21 @@ class RetinaNet(nn.Module):
         padded = pad_to_multiple(resized, self.size_divisible)
         features = self._features(padded)
         outputs = self.head(features)
-        logits, offsets = outputs["cls_logits"], outputs["bbox_regression"]
-
-        levels = lay_anchors(self.cell_anchors, features, padded)
-        anchors = torch.cat(levels)
-        limit = self.topk_candidates
-        if limit is None:
-            scores = widen(logits).sigmoid()
-        else:
-            rows, scores = best_candidates(logits, levels, limit)
-            offsets, anchors = take_rows(offsets, rows), anchors[rows]
-        boxes = decode(widen(offsets), anchors, self.max_log_growth, resized)
-
+        boxes, scores = select_candidates(
+            split_levels(outputs["cls_logits"], features, self.cell_anchors),
+            split_levels(outputs["bbox_regression"], features, self.cell_anchors),
+            self.cell_anchors,
+            resized,
+            padded,
+            self.topk_candidates,
+            self.score_thresh,
+            self.max_log_growth,
+        )
         boxes, scores, labels, _, count = nms_padded(
             boxes, scores, self.nms_thresh, self.detections_per_img, self.score_thresh
         )
-        boxes = nan_unless(in_range, rescale_boxes(boxes, resized, images))
-        return boxes, nan_unless(in_range, scores), labels, torch.where(in_range, count, -1)
+        boxes, scores, count = finish(boxes, scores, count, in_range, resized, images)
+        return boxes, scores, labels, count
 
     def _resize(self, images: Tensor) -> Tensor:
         size = self.fixed_size
@@ -159,6 +157,13 @@ class RetinaNet(nn.Module):
     def _features(self, images: Tensor) -> list[Tensor]:
         maps = self.backbone(images)
         return [maps] if isinstance(maps, Tensor) else list(maps.values())
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        from .serving import serving_form  # Late: it imports sceneops.export, which imports this.
+
+        steps = "forward", "_resize", "_features"
+        own = (getattr(getattr(self, x), "__func__", None) is getattr(RetinaNet, x) for x in steps)
+        return serving_form(self, dtype) if all(own) else self
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

@@ -1,4 +1,4 @@
-"""Normalises, resizes and pads images for the network, and scales boxes back to the images.
+"""Normalises, resizes and pads images for the network.
 
 Tracing scripts these functions, so that a traced network reads sizes and checks them at run time.
 """
@@ -7,21 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images import check_range, to_floating
+from ..images import channels_first_shape, check_range, prepare, to_channels_first, to_floating
 
 
 @torch.jit.script_if_tracing
 def normalize(images: Tensor, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
-    """Checks a (B, 3, H, W) batch and standardises it, in the dtype of `mean`.
+    """Checks a batch and standardises it as (B, 3, H, W), in the dtype of `mean`.
 
     The second result says whether each image is in range.
     """
-    channels = mean.size(0)
-    if images.dim() != 4 or images.size(1) != channels or images.numel() == 0:
-        raise ValueError(
-            f"RetinaNet: expected images of a non-empty shape (B, {channels}, H, W), "
-            f"got {list(images.shape)}"
-        )
+    _check_shape(images, mean.size(0))
+    images = to_channels_first(images)
     in_range = check_range("RetinaNet: images", images)
     return (to_floating(images, mean).to(mean.dtype) - mean) / std, in_range
 
@@ -29,7 +25,55 @@ def normalize(images: Tensor, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor
 @torch.jit.script_if_tracing
 def resize_within(images: Tensor, min_size: int, max_size: int) -> Tensor:
     """Scales the shorter side to `min_size`, or less if the longer one would pass `max_size`."""
-    height, width = images.size(2), images.size(3)
+    size = _size_within(images.size(2), images.size(3), min_size, max_size)
+    return F.interpolate(images, size, mode="bilinear", align_corners=False)
+
+
+@torch.jit.script_if_tracing
+def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    """Pads (B, C, H, W) images with zeros, below and on the right, to multiples of `multiple`."""
+    below, right = [_round_up(side, multiple) - side for side in images.shape[2:]]
+    return F.pad(images, [0, right, 0, below])
+
+
+@torch.jit.script_if_tracing
+def prepare_in_one_pass(
+    images: Tensor,
+    mean: list[float],
+    std: list[float],
+    min_size: int,
+    max_size: int,
+    fixed_size: list[int] | None,
+    multiple: int,
+    channels: int,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Does all of the above, and adds zero channels up to `channels`.
+
+    Returns:
+        `(resized, padded, in_range)`. The first is empty, and stands for the resized images by its
+        height and width: a trace would fix those if they were numbers.
+    """
+    size = _check_shape(images, len(mean))[2:]
+    size = _size_within(size[0], size[1], min_size, max_size) if fixed_size is None else fixed_size
+    padded_size = [_round_up(side, multiple) for side in size]
+    padded, in_range = prepare(
+        "RetinaNet: images", [images], size, padded_size, mean, std, False, channels, dtype
+    )
+    return padded.new_empty([0, 0, size[0], size[1]]), padded, in_range
+
+
+def _check_shape(images: Tensor, channels: int) -> list[int]:
+    shape = channels_first_shape(images)
+    if len(shape) != 4 or shape[1] != channels or images.numel() == 0:
+        raise ValueError(
+            f"RetinaNet: expected images of a non-empty shape (B, {channels}, H, W), "
+            f"got {list(images.shape)}"
+        )
+    return shape
+
+
+def _size_within(height: int, width: int, min_size: int, max_size: int) -> list[int]:
     # Rounds as eager torchvision does, which at times leaves a side one pixel short.
     least, most = min_size / min(height, width), max_size / max(height, width)
     if torch.jit.is_scripting():
@@ -40,22 +84,8 @@ def resize_within(images: Tensor, min_size: int, max_size: int) -> Tensor:
             torch.sym_min(torch.sym_int(side * least), torch.sym_int(side * most))
             for side in [height, width]
         ]
-    size = [max(side, 1) for side in size]
-    return F.interpolate(images, size, mode="bilinear", align_corners=False)
+    return [max(side, 1) for side in size]
 
 
-@torch.jit.script_if_tracing
-def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
-    """Pads (B, C, H, W) images with zeros, below and on the right, to multiples of `multiple`."""
-    height, width = images.size(2), images.size(3)
-    below = (height + multiple - 1) // multiple * multiple - height
-    right = (width + multiple - 1) // multiple * multiple - width
-    return F.pad(images, [0, right, 0, below])
-
-
-@torch.jit.script_if_tracing
-def rescale_boxes(boxes: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """Scales (..., 4) boxes from pixels of the images `source` to pixels of the images `target`."""
-    x = boxes[..., 0::2] * (target.size(3) / source.size(3))
-    y = boxes[..., 1::2] * (target.size(2) / source.size(2))
-    return torch.stack([x, y], dim=-1).flatten(-2)
+def _round_up(size: int, multiple: int) -> int:
+    return (size + multiple - 1) // multiple * multiple
