@@ -5,16 +5,17 @@
 namespace sceneops {
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
+  // No list is ever meant to be empty: an AOTInductor package passes None for one that is.
   define<_join_channels>(
       m,
-      "_join_channels(Tensor[] maps, ScalarType dtype, int multiple=1, "
-      "Tensor? bias=None, float negative_slope=1., int[] upscales=[]) -> Tensor");
+      "_join_channels(Tensor[] maps, ScalarType dtype, int multiple=1, Tensor? bias=None, "
+      "float negative_slope=1., int[]? upscales=None) -> Tensor");
   define<_fused_conv2d>(
       m,
-      "_fused_conv2d(Tensor input, Tensor weight, Tensor? bias, int in_channels, int out_channels, "
-      "int[] stride, int[] padding, int[] dilation, int groups, float negative_slope, "
-      "Tensor? residual, bool resize_residual, Tensor[] appended, int multiple=1, "
-      "ScalarType? dtype=None, int[] max_pool=[], int[] output_padding=[], int upscale=1, "
+      "_fused_conv2d(Tensor[] maps, Tensor weight, Tensor? bias, int in_channels, "
+      "int out_channels, int[] stride, int[] padding, int[] dilation, int groups=1, "
+      "float negative_slope=1., Tensor? residual=None, bool resize_residual=False, int multiple=1, "
+      "ScalarType? dtype=None, int[]? max_pool=None, int[]? output_padding=None, int upscale=1, "
       R"(str activation="leaky_relu") -> Tensor)");
 }
 

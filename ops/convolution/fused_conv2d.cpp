@@ -308,24 +308,25 @@ at::Tensor run_layer(const Layer& layer, const MapSizes& product_shape, const Ma
   return output;
 }
 
-at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight,
-                               const std::optional<at::Tensor>& bias, int64_t in_channels,
-                               int64_t out_channels, at::IntArrayRef stride,
-                               at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups,
-                               double negative_slope, const std::optional<at::Tensor>& residual,
-                               bool resize_residual, at::TensorList appended, int64_t multiple,
-                               std::optional<at::ScalarType> dtype, at::IntArrayRef max_pool,
-                               at::IntArrayRef output_padding, int64_t upscale,
-                               std::string_view activation) {
+at::Tensor fused_conv2d_kernel(
+    at::TensorList maps, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+    int64_t in_channels, int64_t out_channels, at::IntArrayRef stride, at::IntArrayRef padding,
+    at::IntArrayRef dilation, int64_t groups, double negative_slope,
+    const std::optional<at::Tensor>& residual, bool resize_residual, int64_t multiple,
+    std::optional<at::ScalarType> dtype, at::OptionalIntArrayRef max_pool,
+    at::OptionalIntArrayRef output_padding, int64_t upscale, std::string_view activation) {
+  const ArgumentChecker check("_fused_conv2d");
+  check.require(!maps.empty(), "maps", "none", "hold the input");
+  const at::Tensor& input = maps[0];
+  const at::TensorList appended = maps.slice(1);
   if (input.dim() == 3 && appended.empty() && (!residual || residual->dim() == 3)) {
     const auto batched = residual ? std::optional(residual->unsqueeze(0)) : std::nullopt;
-    return fused_conv2d_kernel(input.unsqueeze(0), weight, bias, in_channels, out_channels, stride,
-                               padding, dilation, groups, negative_slope, batched, resize_residual,
-                               appended, multiple, dtype, max_pool, output_padding, upscale,
+    return fused_conv2d_kernel({input.unsqueeze(0)}, weight, bias, in_channels, out_channels,
+                               stride, padding, dilation, groups, negative_slope, batched,
+                               resize_residual, multiple, dtype, max_pool, output_padding, upscale,
                                activation)
         .squeeze_(0);
   }
-  const ArgumentChecker check("_fused_conv2d");
   const Layer layer{input,
                     weight,
                     bias.value_or(at::Tensor()),
@@ -341,8 +342,8 @@ at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight
                     appended,
                     multiple,
                     dtype.value_or(weight.scalar_type()),
-                    max_pool,
-                    output_padding,
+                    max_pool.value_or(at::IntArrayRef()),
+                    output_padding.value_or(at::IntArrayRef()),
                     upscale,
                     parse_activation(check, activation)};
   check_layer(check, layer);
@@ -367,18 +368,17 @@ at::Tensor fused_conv2d_kernel(const at::Tensor& input, const at::Tensor& weight
 }  // namespace
 }  // namespace convolution_ops
 
-at::Tensor _fused_conv2d(const at::Tensor& input, const at::Tensor& weight,
+at::Tensor _fused_conv2d(at::TensorList maps, const at::Tensor& weight,
                          const std::optional<at::Tensor>& bias, int64_t in_channels,
                          int64_t out_channels, at::IntArrayRef stride, at::IntArrayRef padding,
                          at::IntArrayRef dilation, int64_t groups, double negative_slope,
                          const std::optional<at::Tensor>& residual, bool resize_residual,
-                         at::TensorList appended, int64_t multiple,
-                         std::optional<at::ScalarType> dtype, at::IntArrayRef max_pool,
-                         at::IntArrayRef output_padding, int64_t upscale,
-                         std::string_view activation) {
-  return call<_fused_conv2d>(input, weight, bias, in_channels, out_channels, stride, padding,
-                             dilation, groups, negative_slope, residual, resize_residual, appended,
-                             multiple, dtype, max_pool, output_padding, upscale, activation);
+                         int64_t multiple, std::optional<at::ScalarType> dtype,
+                         at::OptionalIntArrayRef max_pool, at::OptionalIntArrayRef output_padding,
+                         int64_t upscale, std::string_view activation) {
+  return call<_fused_conv2d>(maps, weight, bias, in_channels, out_channels, stride, padding,
+                             dilation, groups, negative_slope, residual, resize_residual, multiple,
+                             dtype, max_pool, output_padding, upscale, activation);
 }
 
 template <>

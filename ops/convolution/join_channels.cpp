@@ -8,13 +8,13 @@ namespace {
 
 at::Tensor join_channels_kernel(at::TensorList maps, at::ScalarType dtype, int64_t multiple,
                                 const std::optional<at::Tensor>& bias, double negative_slope,
-                                at::IntArrayRef upscales) {
+                                at::OptionalIntArrayRef upscales) {
   const ArgumentChecker check("_join_channels");
   check.require(!maps.empty(), "maps", "none", "hold a tensor");
-  check.require(upscales.empty() || upscales.size() == maps.size(), "upscales", upscales,
-                "be empty or have a factor for each map");
+  check.require(!upscales || upscales->size() == maps.size(), "upscales",
+                upscales.value_or(at::IntArrayRef()), "have a factor for each map");
   check_options(check, dtype, multiple);
-  const auto upscale_of = [&](size_t index) { return upscales.empty() ? 1 : upscales[index]; };
+  const auto upscale_of = [&](size_t index) { return upscales ? (*upscales)[index] : 1; };
 
   MapSizes sizes;
   for (size_t index = 0; index < maps.size(); ++index) {
@@ -59,7 +59,7 @@ at::Tensor join_channels_kernel(at::TensorList maps, at::ScalarType dtype, int64
 
 at::Tensor _join_channels(at::TensorList maps, at::ScalarType dtype, int64_t multiple,
                           const std::optional<at::Tensor>& bias, double negative_slope,
-                          at::IntArrayRef upscales) {
+                          at::OptionalIntArrayRef upscales) {
   return call<_join_channels>(maps, dtype, multiple, bias, negative_slope, upscales);
 }
 

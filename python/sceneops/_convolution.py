@@ -34,8 +34,6 @@ def join_channels(
         upscales: For each map, a factor s. Each of its pixels then holds s by s pixels of the
             result, with its channels in the order row, column, channel.
     """
-    if upscales is None:
-        upscales = [1] * len(maps)
     return torch.ops.sceneops._join_channels(maps, dtype, multiple, bias, negative_slope, upscales)
 
 
@@ -79,9 +77,8 @@ class FusedConv2d(nn.Module):
     """
 
     weight: Tensor
-    # TorchScript cannot infer the type of an empty list.
-    max_pool: list[int]
-    output_padding: list[int]
+    max_pool: list[int] | None
+    output_padding: list[int] | None
 
     def __init__(
         self,
@@ -114,20 +111,20 @@ class FusedConv2d(nn.Module):
             )
         self.stride, self.padding, self.dilation = list(conv.stride), padding, list(conv.dilation)
         self.groups = conv.groups
-        self.output_padding = list(conv.output_padding) if conv.transposed else []
+        self.output_padding = list(conv.output_padding) if conv.transposed else None
         self.upscale = 1
         self.negative_slope = float(negative_slope)
         self.activation = activation
         self.multiple = multiple
         self.resize_residual = resize_residual
-        self.max_pool = list(max_pool)
+        self.max_pool = list(max_pool) or None
         self.float_result = float_result
 
         if conv.groups == 1:
             weight = self._aligned(weight, conv.transposed, dtype)
             if _has_disjoint_patches(conv) and not max_pool:
                 weight = weight.permute(2, 3, 1, 0).flatten(0, 2)[..., None, None]
-                self.upscale, self.stride, self.output_padding = conv.stride[0], [1, 1], []
+                self.upscale, self.stride, self.output_padding = conv.stride[0], [1, 1], None
         weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
         bias = F.pad(bias, (0, extra[1])).to(dtype)
         if not (weight.isfinite().all() and bias.isfinite().all()):
@@ -144,10 +141,11 @@ class FusedConv2d(nn.Module):
         self, x: Tensor, residual: Tensor | None = None, appended: list[Tensor] | None = None
     ) -> Tensor:
         """Returns `cat([pool(activation(norm(conv(x)) + residual)), *appended, zeros], dim=1)`."""
-        if appended is None:
-            appended = []
+        maps = [x]
+        if appended is not None:
+            maps.extend(appended)
         return torch.ops.sceneops._fused_conv2d(
-            x,
+            maps,
             self.weight,
             self.bias,
             self.in_channels,
@@ -159,7 +157,6 @@ class FusedConv2d(nn.Module):
             self.negative_slope,
             residual,
             self.resize_residual,
-            appended,
             self.multiple,
             torch.float32 if self.float_result else None,
             self.max_pool,
@@ -174,7 +171,7 @@ class FusedConv2d(nn.Module):
         Several layers then share one pass. `out_channels` must be aligned, as `in_channels` is.
         """
         return torch.ops.sceneops._fused_conv2d(
-            x,
+            [x],
             self.weight,
             None,
             self.in_channels,
@@ -183,10 +180,6 @@ class FusedConv2d(nn.Module):
             self.padding,
             self.dilation,
             self.groups,
-            1.0,
-            None,
-            False,
-            [],
             output_padding=self.output_padding,
         )
 

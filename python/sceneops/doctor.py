@@ -38,7 +38,7 @@ def _convolve(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
 
     x, weight, bias = tensor([[[[1.0, -3.0]]]]), tensor([[[[2.0]]]]), tensor([2.0])
     result: Tensor = torch.ops.sceneops._fused_conv2d(
-        x, weight, bias, 1, 1, [1, 1], [0, 0], [1, 1], 1, 0.5, None, False, []
+        [x], weight, bias, 1, 1, [1, 1], [0, 0], [1, 1], 1, 0.5
     )
     return result
 

@@ -106,8 +106,8 @@ def reduce_max_backward(n):
 TABLE = {
     "_join_channels": lambda n: ([images(n, 8), images(n)], torch.float32, 4, reals(8), 0.5),
     "_fused_conv2d": lambda n: (
-        *(images(n), reals(8, 4, 1, 1), reals(8), 3, 8),
-        *([1, 1], [0, 0], [1, 1], 1, 0.5, images(n, 8), False, [images(n)], 4),
+        *([images(n), images(n)], reals(8, 4, 1, 1), reals(8), 3, 8),
+        *([1, 1], [0, 0], [1, 1], 1, 0.5, images(n, 8), False, 4),
     ),
     "correlation": lambda n: (images(n), images(n), 1, 3),
     "_correlation_backward": lambda n: (

@@ -305,9 +305,9 @@ class Program:
         dtype = self.graph.call_function(getattr, (residual, "dtype")) if layer.is_wide else None
         tensors = (self._buffer(layer.conv, tensor) for tensor in (fused.weight, fused.bias))
         arguments = (
-            *(x, *tensors, fused.in_channels, fused.out_channels),
+            *([x], *tensors, fused.in_channels, fused.out_channels),
             *(fused.stride, fused.padding, fused.dilation, fused.groups, fused.negative_slope),
-            *(residual, fused.resize_residual, [], 1, dtype),
+            *(residual, fused.resize_residual, 1, dtype),
             *(fused.max_pool, fused.output_padding, fused.upscale, fused.activation),
         )
         self._substitute(node, torch.ops.sceneops._fused_conv2d, arguments)
