@@ -58,6 +58,13 @@ def _interpolate(ops: Any, tensor: Callable[..., Tensor]) -> Tensor:
     return features
 
 
+def _pick_best(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
+    import torch
+
+    picks: Tensor = torch.ops.sceneops._topk_map(tensor([[[[0.5, 0.1, 0.9]]]]), 2)
+    return picks
+
+
 def _check_range(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
     import torch
 
@@ -77,6 +84,7 @@ PROBES = {
         ),
         [1, 2],
     ),
+    "detection": Probe(_pick_best, [0, 2]),
     "roi_align": Probe(
         lambda ops, tensor: ops.roi_align(
             tensor([[[[1.0, 2], [3, 4]]]]), tensor([[0.0, 0, 0, 1, 1]]), 1.0, 1, 1, 1, False

@@ -159,7 +159,9 @@ def check_stated_limits():
 
 def check_absurd_option(call, option, value):
     def outcome(number):
-        return call.outcome(call.copies() | {option: number})
+        given = call.arguments.get(option)
+        numbers = [number] * max(len(given), 1) if isinstance(given, list) else number
+        return call.outcome(call.copies() | {option: numbers})
 
     modest = SATURATING.get((call.name, option), 0)
     if modest * value > 0:
