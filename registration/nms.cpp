@@ -6,11 +6,12 @@
 namespace sceneops {
 
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
-  define<nms_padded, kFloat32, kFloat32>(
-      m,
-      "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, "
+  const std::string padded =
+      "(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, "
       "float? score_threshold=None, bool class_agnostic=False) "
-      "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)");
+      "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)";
+  define<nms_padded, kFloat32, kFloat32>(m, "nms_padded" + padded);
+  define<nms_rotated_padded, kFloat32, kFloat32>(m, "nms_rotated_padded" + padded);
   define<box_iou_rotated, kFloat32, kFloat32>(
       m, "box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor");
   m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &nms_ops::box_iou_degrees);

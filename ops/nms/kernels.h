@@ -63,10 +63,11 @@ struct ValueCopier {
   }
 };
 
-// The results of nms_padded.
+// The results of nms_padded and nms_rotated_padded.
 struct PaddedResults {
   Layout layout;
   int max_output;
+  int box_columns;
   ValueCopier boxes;
   ValueCopier scores;
   int64_t* labels;
@@ -78,8 +79,9 @@ struct PaddedResults {
     const int64_t row = image * max_output + position;
     const bool is_padding = position >= counts[image];
     const int id = is_padding ? 0 : static_cast<int>(indices[row]);
-    for (int column = 0; column < 4; ++column) {
-      boxes.copy(is_padding ? -1 : layout.box_index(image, id) * 4 + column, row * 4 + column);
+    const int64_t box = layout.box_index(image, id) * box_columns;
+    for (int column = 0; column < box_columns; ++column) {
+      boxes.copy(is_padding ? -1 : box + column, row * box_columns + column);
     }
     scores.copy(is_padding ? -1 : image * layout.candidates() + id, row);
     labels[row] = is_padding ? -1 : id % layout.classes;

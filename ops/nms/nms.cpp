@@ -2,6 +2,7 @@
 
 #include "ops/nms/nms.h"
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
@@ -31,6 +32,8 @@ at::Tensor kept_indices(std::string_view name, const at::Tensor& boxes, const at
   check_nms(name, boxes, scores, idxs);
   at::Tensor kept = allocate({boxes.size(0)}, at::kLong, boxes);
   if (kept.numel() == 0) return kept;
+  const bool is_rotated = boxes.size(1) == 5;
+  check_not_capturing(name, boxes.device(), is_rotated ? "nms_rotated_padded" : "nms_padded");
   const at::Tensor opmath_boxes = contiguous_opmath(boxes);
   const at::Tensor opmath_scores = contiguous_opmath(scores);
   const at::Tensor labels = idxs ? integer_labels(*idxs) : at::Tensor();
@@ -38,12 +41,9 @@ at::Tensor kept_indices(std::string_view name, const at::Tensor& boxes, const at
                          .boxes = matrix_of(opmath_boxes),
                          .scores = matrix_of(opmath_scores),
                          .iou_threshold = iou_threshold,
-                         .is_rotated = boxes.size(1) == 5,
+                         .is_rotated = is_rotated,
                          .labels = address<int64_t>(labels)};
   const int64_t count = on_device(boxes.device(), [&](auto device) {
-    TORCH_CHECK(may_synchronize(boxes.device()),
-                "sceneops: a CUDA graph cannot capture nms, batched_nms or nms_rotated, which wait "
-                "for the size of their result; use nms_padded");
     return suppress(device, params, kept.mutable_data_ptr<int64_t>());
   });
   return first_rows(kept, count);

@@ -29,7 +29,7 @@ SCENEOPS_API at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& s
                                     double iou_threshold,
                                     const std::optional<at::Tensor>& idxs = std::nullopt);
 
-// boxes (B, max_output, 4); scores, labels and indices (B, max_output); count (B,).
+// boxes (B, max_output, 4 or 5); scores, labels and indices (B, max_output); count (B,).
 using Detections = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 
 // The best `max_output` detections of each image, from boxes (B, N, 4) or (B, N, C, 4) and scores
@@ -39,6 +39,12 @@ SCENEOPS_API Detections nms_padded(const at::Tensor& boxes, const at::Tensor& sc
                                    double iou_threshold, c10::SymInt max_output,
                                    std::optional<double> score_threshold = std::nullopt,
                                    bool class_agnostic = false);
+
+// The same for rotated boxes, (B, N, 5) or (B, N, C, 5).
+SCENEOPS_API Detections nms_rotated_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                                           double iou_threshold, c10::SymInt max_output,
+                                           std::optional<double> score_threshold = std::nullopt,
+                                           bool class_agnostic = false);
 
 // The (N, M) IoUs of two sets of rotated boxes, or if `aligned` the (N,) of equal rows. Not
 // differentiable.

@@ -1,4 +1,4 @@
-// nms_padded: NMS for a batch of images, with results of a fixed shape.
+// nms_padded and nms_rotated_padded: NMS for a batch of images, with results of a fixed shape.
 
 #include <ATen/ops/constant_pad_nd.h>
 
@@ -15,11 +15,15 @@ namespace sceneops {
 namespace nms_ops {
 namespace {
 
+constexpr int kUprightColumns = 4;
+constexpr int kRotatedColumns = 5;
+
 void check_padded(const at::Tensor& boxes, const at::Tensor& scores, const c10::SymInt& max_output,
-                  std::optional<double> score_threshold) {
-  const ArgumentChecker check("nms_padded");
-  check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), 4), "boxes",
-                boxes.sym_sizes(), "have shape (B, N, 4) or (B, N, C, 4)");
+                  std::optional<double> score_threshold, int columns) {
+  const ArgumentChecker check(columns == kRotatedColumns ? "nms_rotated_padded" : "nms_padded");
+  check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), columns),
+                "boxes", boxes.sym_sizes(), "have shape (B, N, ", columns, ") or (B, N, C, ",
+                columns, ")");
   check.floating("boxes", boxes);
   check.require(scores.dim() == 3 && has_rows_of(scores, boxes), "scores", scores.sym_sizes(),
                 "have shape (B, N, C) to match boxes, ", boxes.sym_sizes());
@@ -36,7 +40,7 @@ void check_padded(const at::Tensor& boxes, const at::Tensor& scores, const c10::
                 score_threshold.value_or(0), "be a number or None");
 
   const int64_t row_bytes =
-      4 * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
+      columns * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
   check.result_fits("max_output", max_output, {boxes.sym_size(0), max_output}, row_bytes,
                     boxes.device());
 }
@@ -46,12 +50,13 @@ ValueCopier copier(const at::Tensor& source, const at::Tensor& target) {
           static_cast<int>(source.element_size())};
 }
 
+template <int kColumns>
 Detections padded_kernel(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                          c10::SymInt max_output, std::optional<double> score_threshold,
                          bool class_agnostic) {
-  check_padded(boxes, scores, max_output, score_threshold);
+  check_padded(boxes, scores, max_output, score_threshold, kColumns);
   const c10::SymInt images = boxes.sym_size(0);
-  Detections detections{allocate({images, max_output, 4}, boxes.scalar_type(), boxes),
+  Detections detections{allocate({images, max_output, kColumns}, boxes.scalar_type(), boxes),
                         allocate({images, max_output}, scores.scalar_type(), boxes),
                         allocate({images, max_output}, at::kLong, boxes),
                         allocate({images, max_output}, at::kLong, boxes),
@@ -74,10 +79,12 @@ Detections padded_kernel(const at::Tensor& boxes, const at::Tensor& scores, doub
                          .boxes = matrix_of(opmath_boxes),
                          .scores = matrix_of(opmath_scores),
                          .iou_threshold = iou_threshold,
+                         .is_rotated = kColumns == kRotatedColumns,
                          .is_class_agnostic = class_agnostic,
                          .score_threshold = score_threshold};
   const PaddedResults results{layout,
                               static_cast<int>(indices.size(1)),
+                              kColumns,
                               copier(given_boxes, kept_boxes),
                               copier(given_scores, kept_scores),
                               labels.mutable_data_ptr<int64_t>(),
@@ -96,11 +103,12 @@ at::Tensor gather_again(const at::Tensor& kept, const at::Tensor& values, const 
 }
 
 // The kept boxes and scores are a selection of the given ones, and so differentiable to any order.
+template <auto kFunction>
 Detections padded_autograd(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                            c10::SymInt max_output, std::optional<double> score_threshold,
                            bool class_agnostic) {
   Detections detections = without_autograd([&] {
-    return nms_padded(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic);
+    return kFunction(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic);
   });
   if (!needs_derivative(boxes, scores)) return detections;
 
@@ -128,7 +136,21 @@ Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double 
 
 template <>
 Implementation<nms_padded> implementation() {
-  return {.kernel = nms_ops::padded_kernel, .autograd = nms_ops::padded_autograd};
+  return {.kernel = nms_ops::padded_kernel<nms_ops::kUprightColumns>,
+          .autograd = nms_ops::padded_autograd<nms_padded>};
+}
+
+Detections nms_rotated_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                              double iou_threshold, c10::SymInt max_output,
+                              std::optional<double> score_threshold, bool class_agnostic) {
+  return call<nms_rotated_padded>(boxes, scores, iou_threshold, max_output, score_threshold,
+                                  class_agnostic);
+}
+
+template <>
+Implementation<nms_rotated_padded> implementation() {
+  return {.kernel = nms_ops::padded_kernel<nms_ops::kRotatedColumns>,
+          .autograd = nms_ops::padded_autograd<nms_rotated_padded>};
 }
 
 }  // namespace sceneops

@@ -1,5 +1,6 @@
 // group_points, and dynamic_scatter, which is group_points followed by reduce_groups.
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
@@ -30,9 +31,7 @@ unpacked::GroupingTuple group_points_kernel(const at::Tensor& coors) {
                      allocate({points + 1}, at::kLong, coors)};
   if (points == 0)
     return {all.voxel_coors, all.num_points, all.point_to_voxel, all.order, all.offsets.zero_()};
-  TORCH_CHECK(may_synchronize(coors.device()),
-              "sceneops: a CUDA graph cannot capture dynamic_scatter or group_points, which wait "
-              "for the size of their result");
+  check_not_capturing("dynamic_scatter or group_points", coors.device());
 
   const at::Tensor rows = coors.contiguous();
   const GroupParams params{matrix_of(rows),

@@ -6,7 +6,14 @@ from torch import Tensor
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
 from sceneops._numbers import takes_numbers
 
-__all__ = ["batched_nms", "box_iou_rotated", "nms", "nms_padded", "nms_rotated"]
+__all__ = [
+    "batched_nms",
+    "box_iou_rotated",
+    "nms",
+    "nms_padded",
+    "nms_rotated",
+    "nms_rotated_padded",
+]
 
 
 @takes_numbers
@@ -93,7 +100,8 @@ def nms_rotated(
 ) -> Tensor:
     """Performs `nms` on rotated boxes, with the IoU that `box_iou_rotated` gives.
 
-    On CUDA the call synchronises, because the size of its result depends on the data.
+    On CUDA the call synchronises, because the size of its result depends on the data;
+    `nms_rotated_padded` does not.
 
     Args:
         boxes: (N, 5) rows of centre x, centre y, width, height and angle. The angle is in radians,
@@ -107,6 +115,38 @@ def nms_rotated(
     """
     kept: Tensor = torch.ops.sceneops.nms_rotated(boxes, scores, iou_threshold, idxs)
     return kept
+
+
+@takes_numbers
+def nms_rotated_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
+    class_agnostic: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Performs `nms_padded` on rotated boxes, with the IoU that `box_iou_rotated` gives.
+
+    It never synchronises with the GPU, so a CUDA graph can capture it.
+
+    Args:
+        boxes: (B, N, 5) rows of centre x, centre y, width, height and angle, as for `nms_rotated`,
+            or (B, N, C, 5) with a box for each class.
+        scores: (B, N, C) scores. Ties go to the lower box index, then to the lower class.
+        iou_threshold: The largest intersection over union that does not suppress.
+        max_output: M, the number of result rows for each image.
+        score_threshold: Only pairs that score above it are candidates. With None, all are.
+        class_agnostic: Whether a pair also suppresses pairs of other classes.
+
+    Returns:
+        `(boxes, scores, labels, indices, count)` as `nms_padded` gives them, with (B, M, 5) boxes.
+    """
+    detections: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+    detections = torch.ops.sceneops.nms_rotated_padded(
+        boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic
+    )
+    return detections
 
 
 @takes_numbers

@@ -50,11 +50,6 @@ inline void check_real(const ArgumentChecker& check, std::string_view name, cons
                       "have an integer or floating dtype");
 }
 
-inline void check_not_capturing(const ArgumentChecker& check, c10::Device device) {
-  TORCH_CHECK(may_synchronize(device), "sceneops: a CUDA graph cannot capture ",
-              check.operator_name(), ", which waits for the size of its result");
-}
-
 // Returns the dtype of the rays' times: float64 if either tensor is, and else float32.
 inline at::ScalarType check_rays(const Grid& grid, const at::Tensor& rays_o,
                                  const at::Tensor& rays_d) {

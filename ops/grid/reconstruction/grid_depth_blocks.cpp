@@ -5,6 +5,7 @@
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/operator.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
@@ -69,7 +70,7 @@ at::Tensor depth_blocks_kernel(const at::Tensor& depth, const at::Tensor& intrin
                      depth_max, cell_size, origin, extent, extents, max_blocks);
   const BlockLimits limits(extent, extents, max_blocks);
   const ArgumentChecker check("grid_depth_blocks");
-  check_not_capturing(check, depth.device());
+  check_not_capturing(check.operator_name(), depth.device());
   const Lattice lattice = Geometry{grid_dim, cell_size, origin}.lattice();
   const Affine projection = checked_camera(check, intrinsics, world_to_camera).projection(lattice);
   if (depth.numel() == 0) return allocate({0, kAxes}, dtype, depth);

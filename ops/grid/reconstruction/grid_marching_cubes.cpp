@@ -1,6 +1,7 @@
 // grid_marching_cubes: counts each tile's vertices and triangles, waits once for their prefix sum,
 // and writes them. marching_cubes.h describes the method.
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/operator.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
@@ -36,7 +37,7 @@ GridMesh marching_cubes_kernel(const at::Tensor& tsdfs, const at::Tensor& weight
                                double cell_size, at::ArrayRef<double> origin) {
   const Grid grid("grid_marching_cubes", slots, keys, live, meta, {grid_dim, cell_size, origin});
   check_marching_cubes(grid, tsdfs, weights, iso_value, weight_thr);
-  check_not_capturing(grid.check, keys.device());
+  check_not_capturing(grid.check.operator_name(), keys.device());
 
   const at::ScalarType type = opmath_type(tsdfs);
   // With their strides, so that a channel of the embeddings needs no copy.

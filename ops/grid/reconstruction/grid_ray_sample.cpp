@@ -1,6 +1,7 @@
 // grid_ray_sample: one pass counts each ray's intervals, a prefix sum places them, and a second
 // pass writes them.
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/operator.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/grid/reconstruction/checks.h"
@@ -47,7 +48,7 @@ RaySamples ray_sample_kernel(const at::Tensor& rays_o, const at::Tensor& rays_d,
   const Grid grid("grid_ray_sample", slots, keys, live, meta, {grid_dim, cell_size, origin});
   const at::ScalarType type =
       check_ray_sample(grid, rays_o, rays_d, rays_near, rays_far, max_samples_per_ray);
-  check_not_capturing(grid.check, keys.device());
+  check_not_capturing(grid.check.operator_name(), keys.device());
 
   const at::Tensor origins = contiguous_as(rays_o.detach(), type);
   const at::Tensor directions = contiguous_as(rays_d.detach(), type);

@@ -1,4 +1,4 @@
-// nms_padded in three launches, none of which waits: sort, the greedy method, and write the rows.
+// Padded NMS in three launches, none of which waits: sort, the greedy method, and write the rows.
 
 #include "ops/common/cuda/for_each.cuh"
 #include "ops/nms/cuda/stages.h"

@@ -85,6 +85,12 @@ WRAPPERS = {
         sceneops.nms_padded, lambda n: (boxes(2, n), reals(2, n, 3)), (0.25, 5, 0.5, True), (1, 1)
     ),
     "nms_rotated": Wrapper(sceneops.nms_rotated, lambda n: (rotated(n), reals(n)), (0.25,)),
+    "nms_rotated_padded": Wrapper(
+        sceneops.nms_rotated_padded,
+        lambda n: (rotated(2 * n).view(2, n, 5), reals(2, n, 3)),
+        (0.25, 5, 0.5, True),
+        (1, 1),
+    ),
     "box_iou_rotated": Wrapper(
         sceneops.box_iou_rotated, lambda n: (rotated(n), rotated(n)), (True,)
     ),

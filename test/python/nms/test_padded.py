@@ -1,4 +1,4 @@
-"""`nms_padded`: candidates, order, padding and gradients."""
+"""`nms_padded` and `nms_rotated_padded`: candidates, order, padding and gradients."""
 
 from math import inf, nan
 
@@ -161,3 +161,51 @@ def test_second_derivative():
     assert torch.autograd.gradgradcheck(
         lambda *inputs: sceneops.nms_padded(*inputs, 0.45, 6)[:2], (boxes, scores)
     )
+
+
+def rotated_detections(n, box_per_class):
+    boxes = samples.rotated_clusters(2 * n).view(2, n, 5)
+    if box_per_class:
+        boxes = boxes[:, :, None] + torch.rand(2, n, 3, 5)
+    return boxes, samples.tied_scores(2, n, 3)
+
+
+@pytest.mark.kernels
+@either_box_form
+@pytest.mark.parametrize(
+    ("n", "options"),
+    [
+        (1, (0.5, 4, None, False)),
+        (100, (0.01, 51, 0.1, False)),
+        (100, (0.3, 10, None, True)),
+        (700, (0.3, 2100, 0.2, False)),
+    ],
+    ids=str,
+)
+def test_rotated_boxes_give_what_nms_rotated_keeps(n, options, box_per_class, device):
+    threshold, max_output, score_threshold, class_agnostic = options
+    boxes, scores = rotated_detections(n, box_per_class)
+    outputs = sceneops.nms_rotated_padded(boxes.to(device), scores.to(device), *options)
+    boxes = boxes.view(2, n, -1, 5).expand(2, n, 3, 5)
+    for image, (*found, count) in enumerate(zip(*outputs, strict=True)):
+        rows, labels = (scores[image] > (score_threshold or -1)).nonzero(as_tuple=True)
+        candidates = boxes[image, rows, labels], scores[image, rows, labels], labels, rows
+        kept = sceneops.nms_rotated(*candidates[:2], threshold, None if class_agnostic else labels)
+        assert count == min(len(kept), max_output)
+        for output, source, padding in zip(found, candidates, (0, 0, -1, -1), strict=True):
+            assert_exact(output[:count], source[kept[:max_output]])
+            assert (output[count:] == padding).all()
+
+
+@either_box_form
+def test_gradients_of_rotated_boxes(box_per_class):
+    boxes = rotated_detections(4, box_per_class)[0].double().requires_grad_()
+    scores = torch.rand(2, 4, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda *inputs: sceneops.nms_rotated_padded(*inputs, 0.2, 9)[:2], (boxes, scores)
+    )
+
+
+def test_rotated_boxes_need_five_columns():
+    with pytest.raises(ValueError, match=r"nms_rotated_padded: boxes must have shape \(B, N, 5\)"):
+        sceneops.nms_rotated_padded(*samples.detections(1, 4, 3), 0.5, 3)
