@@ -28,6 +28,10 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "SymInt width, bool channels_last=False) -> Tensor");
   define<_scatter_pillars_backward>(
       m, "_scatter_pillars_backward(Tensor grad, Tensor coors) -> Tensor");
+  define<_encode_pillars>(
+      m,
+      "_encode_pillars(Tensor points, Tensor weight, Tensor bias, float[] voxel_size, float[] "
+      "point_range, SymInt max_points, SymInt max_pillars, bool legacy) -> Tensor");
   define<dynamic_scatter>(
       m,
       R"(dynamic_scatter(Tensor feats, Tensor coors, str reduce="max") )"

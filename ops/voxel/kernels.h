@@ -154,4 +154,27 @@ void write_canvas(const Gpu& gpu, const CanvasParams& params);
 void read_canvas(Cpu cpu, const CanvasParams& params);
 void read_canvas(const Gpu& gpu, const CanvasParams& params);
 
+constexpr int kNoLimit = INT32_MAX;
+
+struct EncodeParams {
+  Clouds clouds;  // Their own type decides their cells.
+  Matrix values;  // The same points. They and the weight have the opmath type of `dtype`.
+  Matrix weight;
+  const void* bias;
+  void* canvas;  // NHWC, and aligned as an allocation is.
+  Dtype dtype;   // Of the bias and the canvas. It is a half type only on CUDA.
+  int height;
+  int width;
+  double voxel_size[kAxes];
+  double low[kAxes];
+  int max_points;
+  int max_pillars;
+  bool is_legacy;
+
+  SCENEOPS_INLINE int64_t pixels() const { return int64_t{height} * width; }
+};
+
+void encode_pillars(Cpu cpu, const EncodeParams& params);
+void encode_pillars(const Gpu& gpu, const EncodeParams& params);
+
 }  // namespace sceneops::voxel_ops

@@ -74,6 +74,18 @@ SCENEOPS_API at::Tensor scatter_pillars(const at::Tensor& features, const at::Te
                                         c10::SymInt batch_size, c10::SymInt height,
                                         c10::SymInt width, bool channels_last = false);
 
+// PointPillars' encoder for inference: from (B, N, C) points to a channels-last (B, F, H, W) canvas
+// in the dtype of `bias`. A pillar's features are the maximum over its points of a linear layer and
+// a ReLU. The (F, C + 6) `weight` sees a point's columns, and its offsets from the pillar's mean
+// and centre; with `legacy`, x, y and z are that last offset too. The limits select as in
+// `voxelize`, and spare slots take part as zeros; -1 is no limit and no slots. Points with a value
+// that is not finite are skipped. Never waits, and has no derivative. Devices may differ in
+// rounding.
+SCENEOPS_API at::Tensor _encode_pillars(const at::Tensor& points, const at::Tensor& weight,
+                                        const at::Tensor& bias, at::ArrayRef<double> voxel_size,
+                                        at::ArrayRef<double> point_range, c10::SymInt max_points,
+                                        c10::SymInt max_pillars, bool legacy);
+
 // The derivatives that are operators of their own.
 
 SCENEOPS_API at::Tensor _reduce_max_backward(const at::Tensor& grad, const at::Tensor& feats,

@@ -4,9 +4,8 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/searchsorted.h>
 
-#include <cmath>
-
 #include "ops/common/torch/autograd.h"
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
@@ -17,50 +16,6 @@
 namespace sceneops {
 namespace voxel_ops {
 namespace {
-
-void check_points(const ArgumentChecker& check, const at::Tensor& points, bool is_batched) {
-  check.require(points.dim() == (is_batched ? 3 : 2) && is_at_least(points.sym_size(-1), kAxes),
-                "points", points.sym_sizes(), "have shape (", is_batched ? "B, " : "",
-                "N, 3 or more), with x, y, z first");
-  check.floating("points", points);
-  check_point_limit(check, "points", points);
-}
-
-template <class T>
-Lattice<T> checked_lattice(const ArgumentChecker& check, at::ArrayRef<double> voxel_size,
-                           at::ArrayRef<double> point_range) {
-  const std::string_view type = ArgumentChecker::dtype_name(c10::CppTypeToScalarType<T>::value);
-  Lattice<T> lattice{};
-  for (int axis = 0; axis < kAxes; ++axis) {
-    const auto size = static_cast<T>(voxel_size[axis]);
-    const auto low = static_cast<T>(point_range[axis]);
-    const auto high = static_cast<T>(point_range[kAxes + axis]);
-    check.require(size > 0 && std::isfinite(size), "voxel_size", voxel_size,
-                  "be positive and finite in ", type);
-    check.require(std::isfinite(low) && std::isfinite(high), "point_range", point_range,
-                  "be finite in ", type);
-    const T cells = std::round((high - low) / size);
-    check.require(cells >= 1, "point_range", point_range,
-                  "not be empty: each high end must lie at least half of voxel_size, ", voxel_size,
-                  ", above its low end");
-    check.require(cells < T{0x1p31}, "point_range", point_range,
-                  "span fewer than 2^31 cells of voxel_size, ", voxel_size, ", along each axis");
-    lattice.low[axis] = low;
-    lattice.size[axis] = size;
-    lattice.cells[axis] = cells;
-  }
-  return lattice;
-}
-
-VoxelGrid checked_grid(const ArgumentChecker& check, const at::Tensor& points,
-                       at::ArrayRef<double> voxel_size, at::ArrayRef<double> point_range) {
-  check.require(voxel_size.size() == kAxes, "voxel_size", voxel_size, "have 3 values: x, y, z");
-  check.require(point_range.size() == size_t{2} * kAxes, "point_range", point_range,
-                "have 6 values: the low x, y, z, then the high x, y, z");
-  if (points.scalar_type() == at::kDouble)
-    return {{}, checked_lattice<double>(check, voxel_size, point_range)};
-  return {checked_lattice<float>(check, voxel_size, point_range), {}};
-}
 
 VoxelGrid check_voxelize(const ArgumentChecker& check, const at::Tensor& points,
                          at::ArrayRef<double> voxel_size, at::ArrayRef<double> point_range,
@@ -146,9 +101,7 @@ Voxels voxelize_kernel(const at::Tensor& points, at::ArrayRef<double> voxel_size
       check_voxelize(check, points, voxel_size, point_range, max_points, max_voxels, false);
   const int64_t slots = max_points.expect_int();
   const int64_t room = min(max_voxels.expect_int(), points.size(0));
-  TORCH_CHECK(room == 0 || may_synchronize(points.device()),
-              "sceneops: a CUDA graph cannot capture voxelize, which waits for the size of its "
-              "result; use voxelize_padded");
+  if (room > 0) check_not_capturing("voxelize", points.device(), "voxelize_padded");
   const at::Tensor values = points.contiguous();
   const AssignmentTensors assigned({room}, values);
 

@@ -7,13 +7,27 @@
 
 namespace sceneops::voxel_ops::cpu {
 
-// Each does the points, items or voxels from `begin` up to `end`.
+// The points that a pixel's pillar keeps.
+struct Chain {
+  int last;
+  int points;
+};
+
+struct ChainedPillars {
+  const EncodeParams& params;
+  const void* net;  // A PillarNet.
+  const Chain* chains;
+  const int* earlier;  // For each kept point, the one before it in its pillar.
+};
+
+// Each does the points, items, voxels or pixels from `begin` up to `end`.
 struct Loops {
   // Writes from cells[0] on.
   void (*locate)(const Clouds& clouds, int64_t begin, int64_t end, Cell* cells);
   void (*reduce)(const ReductionStep& step, int begin, int end);
   // The gradient starts as zeros.
   void (*max_gradient)(const MaxGradientParams& params, int begin, int end);
+  void (*paint_pillars)(const ChainedPillars& pillars, int64_t begin, int64_t end);
 };
 
 template <SimdLevel kLevel, class T>

@@ -1,6 +1,7 @@
 #include "ops/voxel/cpu/loops.h"
 
 #include "ops/common/cpu/simd.h"
+#include "ops/voxel/pillar_net.h"
 
 namespace sceneops::voxel_ops::cpu {
 namespace {
@@ -112,11 +113,41 @@ void max_gradient(const MaxGradientParams& params, int begin, int end) {
   }
 }
 
+template <class T>
+void paint_pillars(const ChainedPillars& pillars, int64_t begin, int64_t end) {
+  const EncodeParams& params = pillars.params;
+  const PillarNet<T> net = *static_cast<const PillarNet<T>*>(pillars.net);
+  T* const canvas = static_cast<T*>(params.canvas);
+  __builtin_memset(canvas + begin * net.channels(), 0, (end - begin) * net.channels() * sizeof(T));
+  for (int64_t pixel = begin; pixel < end; ++pixel) {
+    const Chain chain = pillars.chains[pixel];
+    if (chain.points == 0) continue;
+    const auto in_cloud = static_cast<int>(pixel % params.pixels());
+    const Xyz<T> centre = net.centre_of(in_cloud / params.width, in_cloud % params.width);
+    const auto for_each_point = [&](auto use) {
+      for (int i = 0, point = chain.last; i < chain.points; ++i, point = pillars.earlier[point]) {
+        use(point, net.offset_of(point, centre));
+      }
+    };
+    OffsetSum<T> sum;
+    for_each_point([&](int /*point*/, const Xyz<T>& offset) { net.add(offset, sum); });
+    const PillarSummary<T> summary = net.summary(centre, sum, chain.points);
+    for_each_vector<kLanes<T>>(net.channels(), [&]<int kCount>(int64_t channel) {
+      const auto read = [&](const T* row) { return load<kCount>(row + channel); };
+      auto greatest = reduction_start<true, Vector<T, kCount>>();
+      for_each_point([&](int point, const Xyz<T>& offset) {
+        greatest = greater_of(net.point_term(point, offset, read), greatest);
+      });
+      simd::store(canvas + pixel * net.channels() + channel, net.feature(greatest, summary, read));
+    });
+  }
+}
+
 }  // namespace
 
 template <SimdLevel kLevel, class T>
 Loops loops_for() {
-  return {locate<T>, reduce<T>, max_gradient<T>};
+  return {locate<T>, reduce<T>, max_gradient<T>, paint_pillars<T>};
 }
 
 template Loops loops_for<simd::kLevel, float>();

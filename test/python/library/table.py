@@ -134,6 +134,7 @@ TABLE = {
     "batched_nms": lambda n: (boxes(n), reals(n), whole(2, n), 0.2),
     "nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
     "nms_rotated": lambda n: (rotated(n), reals(n), 0.2, whole(2, n)),
+    "nms_rotated_padded": lambda n: (rotated(2 * n).view(2, n, 5), reals(2, n, 3), 0.2, 5),
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
     "_anchor_candidates": lambda n: (
@@ -168,6 +169,10 @@ TABLE = {
     "gather_voxels": gather_voxels,
     "_reduce_max_backward": reduce_max_backward,
     "scatter_pillars": lambda n: (reals(2, n, 4), pillars(n), 2, 3, 3),
+    "_encode_pillars": lambda n: (
+        *(reals(2, n, 4), reals(9, 10), reals(9)),
+        *([1.0, 1.0, 4.0], VOXELS[1], 2, 5, True),
+    ),
     "_scatter_pillars_backward": lambda n: (reals(2, 4, 3, 3), pillars(n)),
     "chamfer": lambda n: (reals(n, 7, 3), reals(n, 5, 3), 1 + whole(7, n, dtype=torch.int64)),
     "knn": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2),
