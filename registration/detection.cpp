@@ -1,3 +1,4 @@
+#include "ops/detection/boxes_3d.h"
 #include "ops/detection/operators.h"
 #include "registration/define.h"
 
@@ -5,6 +6,15 @@ namespace sceneops {
 
 // None needs autocast: they compute on half types in float32 anyway.
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
+  define<detection_ops::decode_boxes_3d>(
+      m,
+      "_decode_boxes_3d(Tensor class_map, Tensor box_map, Tensor direction_map, Tensor? bias, "
+      "Tensor picks, float[] anchors, float[] point_range, float direction_offset) "
+      "-> (Tensor boxes, Tensor footprints, Tensor scores)");
+  define<detection_ops::list_by_class>(
+      m,
+      "_list_by_class(Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count, "
+      "SymInt max_detections) -> (Tensor boxes, Tensor scores, Tensor labels, Tensor count)");
   define<detection_ops::topk_map>(m,
                                   "_topk_map(Tensor scores, int k, int group=1, Tensor? bias=None, "
                                   "float? threshold=None) -> Tensor");

@@ -174,6 +174,20 @@ TABLE = {
         *([1.0, 1.0, 4.0], VOXELS[1], 2, 5, True),
     ),
     "_scatter_pillars_backward": lambda n: (reals(2, 4, 3, 3), pillars(n)),
+    "_decode_boxes_3d": lambda n: (
+        *(
+            images(2, 6),
+            images(2, 14),
+            images(2, 4),
+            reals(24),
+            whole(62, 2, n, dtype=torch.int64) - 1,
+        ),
+        *([-0.5, 0.75, 0.5, 1.75, 0.0, -1.0, 4.0, 1.5, 1.5, 1.57], VOXELS[1], -math.pi / 2),
+    ),
+    "_list_by_class": lambda n: (
+        *(reals(2, 4, 7), reals(2, n), whole(3, 2, n, dtype=torch.int64)),
+        *(whole(4, 2, n, dtype=torch.int64), torch.tensor([n // 2, n]), 5),
+    ),
     "chamfer": lambda n: (reals(n, 7, 3), reals(n, 5, 3), 1 + whole(7, n, dtype=torch.int64)),
     "knn": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2),
     "_knn_backward": lambda n: (

@@ -10,6 +10,7 @@ from support.compare import assert_agree, assert_all, assert_identical
 LAST_DERIVATIVES = {"_warp_backward", "_grid_blend"}
 LAST_DERIVATIVES |= {"_sum_slices", "_unit_features"}
 LAST_DERIVATIVES |= {"_high_pass", "_resize_flow", "_upsample_flow"}
+LAST_DERIVATIVES |= {"_encode_pillars", "_decode_boxes_3d", "_list_by_class"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 LAST_DERIVATIVES |= {"_pack_maps", "_group_norm_regions"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
