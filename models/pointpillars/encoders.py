@@ -1,9 +1,12 @@
 """Turns clouds into one feature vector for each pillar, and those into a bird's-eye canvas.
 
+An encoder's `forward` runs layer by layer, for training. For inference one operator does it all,
+with what the encoder's `folded` returns.
+
 Tracing scripts the functions, so that a traced network reads sizes and devices at run time.
 """
 
-import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +21,7 @@ from sceneops import (
     voxelize_padded,
 )
 
+from .changes import is_plain
 from .layers import CANVAS_CHANNELS, NORM_OPTIONS
 
 POINT_COLUMNS = 4
@@ -27,15 +31,18 @@ DECORATED_COLUMNS = POINT_COLUMNS + 6
 
 @torch.jit.script_if_tracing
 def as_batch(points: Tensor) -> Tensor:
-    """Returns (N, 4) or (B, N, 4) points as a batch, with NaN rows for non-finite reflectances."""
+    """Returns (N, 4) or (B, N, 4) points as a batch."""
     if points.dim() not in [2, 3] or points.size(-1) != 4:
         raise ValueError(
             "PointPillars: expected points of shape (N, 4) or (B, N, 4), as x, y, z, reflectance, "
             f"got {list(points.shape)}"
         )
-    # The voxelizer skips a NaN position, but such a reflectance would spread through the network.
-    points = points.masked_fill(~points[..., 3:].isfinite(), math.nan)
     return points if points.dim() == 3 else points[None]
+
+
+def without_bad_reflectances(clouds: Tensor) -> Tensor:
+    """Makes a point NaN if its reflectance is not finite, which would spread through the network."""
+    return clouds.masked_fill(~clouds[..., 3:].isfinite(), float("nan"))
 
 
 @torch.jit.script_if_tracing
@@ -79,6 +86,15 @@ def _with_cloud(cloud: Tensor, cells: Tensor) -> Tensor:
     return torch.cat([cloud[:, None].type_as(cells), cells], dim=1)
 
 
+def _has_one_layer(encoder: Any, cls: type, layer_cls: type) -> bool:
+    return (
+        is_plain(encoder, cls)
+        and is_plain(encoder.pfn_layers, nn.Sequential)
+        and len(encoder.pfn_layers) == 1
+        and is_plain(encoder.pfn_layers[0], layer_cls)
+    )
+
+
 class PointLinear(nn.Linear):
     """The pillar encoder's linear layer, from 10 values per point to 64 features."""
 
@@ -109,6 +125,17 @@ class RowNorm(nn.BatchNorm1d):
         scale = self.weight * (variance + self.eps).rsqrt()
         return torch.addcmul(self.bias - mean * scale, input, scale).type_as(input)
 
+    def fold(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the weight and bias of a linear layer with `weight` and this norm, in eval mode.
+
+        The new weight is float32 at least, and the bias has the dtype of the old one.
+        """
+        mean, variance = self.running_mean, self.running_var
+        assert mean is not None and variance is not None  # noqa: PT018
+        wide = torch.promote_types(variance.dtype, torch.float32)
+        scale = self.weight * (variance.to(wide) + self.eps).rsqrt()
+        return weight * scale[:, None], (self.bias - mean * scale).type_as(weight)
+
 
 class PillarLayer(nn.Module):
     """The pillar feature net: linear, batch norm and ReLU, then the maximum over each pillar."""
@@ -131,6 +158,9 @@ class HardEncoder(nn.Module):
     The arguments are those of `PointPillars`.
     """
 
+    # TorchScript evaluates the property once, and skips the branches that it rules out.
+    __constants__ = __jit_unused_properties__ = ("can_fold",)
+
     def __init__(
         self,
         voxel_size: list[float],
@@ -142,7 +172,7 @@ class HardEncoder(nn.Module):
         super().__init__()
         self.voxel_size, self.point_range = voxel_size, point_range
         self.max_points, self.max_pillars, self.legacy = max_points, max_pillars, legacy
-        self.pfn_layers = nn.Sequential(PillarLayer())
+        self.pfn_layers: Any = nn.Sequential(PillarLayer())
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
@@ -157,6 +187,25 @@ class HardEncoder(nn.Module):
         pillars = decorate_pillars(voxels, num_points, centres, self.legacy)
         return self.pfn_layers(pillars), _with_cloud(cloud, cells)
 
+    @property
+    def can_fold(self) -> bool:
+        """Whether `folded` still describes the encoder, whose layers a user may have changed."""
+        return (
+            _has_one_layer(self, HardEncoder, PillarLayer)
+            and is_plain(self.pfn_layers[0].linear, PointLinear)
+            and is_plain(self.pfn_layers[0].norm, RowNorm)
+        )
+
+    def is_evaluating(self) -> bool:
+        """Returns whether both the encoder and its batch norm are in eval mode."""
+        return not (self.training or self.pfn_layers[0].norm.training)
+
+    def folded(self) -> tuple[Tensor, Tensor, int, int, bool]:
+        """Returns the weight, bias, `max_points`, `max_pillars` and `legacy` of eval mode."""
+        layer = self.pfn_layers[0]
+        weight, bias = layer.norm.fold(layer.linear.weight)
+        return weight, bias, self.max_points, self.max_pillars[1], self.legacy
+
 
 class DynamicEncoder(nn.Module):
     """The pillar encoder with dynamic voxelization, which keeps every point that is in range.
@@ -164,10 +213,12 @@ class DynamicEncoder(nn.Module):
     The arguments are those of `PointPillars`.
     """
 
+    __constants__ = __jit_unused_properties__ = ("can_fold",)
+
     def __init__(self, voxel_size: list[float], point_range: list[float]) -> None:
         super().__init__()
         self.voxel_size, self.point_range = voxel_size, point_range
-        self.pfn_layers = nn.Sequential(nn.Sequential(PointLinear(), RowNorm(), nn.ReLU()))
+        self.pfn_layers: Any = nn.Sequential(nn.Sequential(PointLinear(), RowNorm(), nn.ReLU()))
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
@@ -184,3 +235,23 @@ class DynamicEncoder(nn.Module):
         decorated = torch.cat([points, positions - means, positions - centres], dim=1)
         features = self.pfn_layers(decorated)
         return reduce_groups(features, grouping, "max"), grouping.voxel_coors
+
+    @property
+    def can_fold(self) -> bool:
+        """As `HardEncoder.can_fold`."""
+        classes = PointLinear, RowNorm, nn.ReLU
+        return (
+            _has_one_layer(self, DynamicEncoder, nn.Sequential)
+            and len(self.pfn_layers[0]) == len(classes)
+            and all(is_plain(self.pfn_layers[0][i], cls) for i, cls in enumerate(classes))
+        )
+
+    def is_evaluating(self) -> bool:
+        """As `HardEncoder.is_evaluating`."""
+        return not (self.training or self.pfn_layers[0][1].training)
+
+    def folded(self) -> tuple[Tensor, Tensor, int, int, bool]:
+        """As `HardEncoder.folded`, with -1 for no limit."""
+        layers = self.pfn_layers[0]
+        weight, bias = layers[1].fold(layers[0].weight)
+        return weight, bias, -1, -1, False

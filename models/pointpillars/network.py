@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from sceneops import Voxelization
 
 from .boxes import detect
-from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas
+from .changes import is_like
+from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas, without_bad_reflectances
 from .layers import CANVAS_MULTIPLE, CLASSES, Backbone, Head, Neck
+from .serving import ServedPointPillars
 
 KITTI_PILLAR = (0.16, 0.16, 4.0)
 KITTI_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
@@ -42,6 +44,8 @@ class PointPillars(nn.Module):
     """
 
     CLASSES = CLASSES
+    _padded_inputs = {"points": -2}  # noqa: RUF012 - TorchScript cannot read a ClassVar.
+    _output_names = "boxes", "scores", "labels", "count"
 
     def __init__(
         self,
@@ -98,6 +102,8 @@ class PointPillars(nn.Module):
     def head_maps(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Runs the network without decoding or NMS, for use in a training loss.
 
+        On CUDA it synchronises, unless the model is in eval mode and gradients are off.
+
         Args:
             points: As for `forward`.
 
@@ -105,13 +111,14 @@ class PointPillars(nn.Module):
             The class logits, box deltas and direction logits, as maps of 18, 42 and 12 channels at
             half the resolution of the pillar grid. Each cell has six anchors.
         """
-        clouds = as_batch(points)
-        features, coors = self.voxel_encoder(clouds)
-        canvas = paint_canvas(features, coors, clouds, self.rows, self.columns)
-        return self.bbox_head(self.neck(self.backbone(canvas)))
+        maps = self.bbox_head(self.neck(self.backbone(self._canvas(as_batch(points)))))
+        return maps[0].contiguous(), maps[1].contiguous(), maps[2].contiguous()
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Detects objects in one cloud or a batch. On CUDA it synchronises.
+        """Detects objects in one cloud or a batch.
+
+        In eval mode it never synchronises, so a CUDA graph can capture it. The results have no
+        gradient.
 
         Args:
             points: (B, N, 4) rows of x, y, z and reflectance, with shorter clouds padded with NaN.
@@ -128,11 +135,40 @@ class PointPillars(nn.Module):
             - `labels` (B, M), int64: 0 for a pedestrian, 1 for a cyclist, and 2 for a car.
             - `count` (B,), int64.
         """
-        return detect(
-            self.head_maps(points),
-            self.point_range,
-            self.candidates,
-            self.score_threshold,
-            self.nms_threshold,
-            self.max_detections,
+        with torch.no_grad():
+            return detect(
+                self.head_maps(points),
+                self.point_range,
+                self.candidates,
+                self.score_threshold,
+                self.nms_threshold,
+                self.max_detections,
+            )
+
+    def _canvas(self, clouds: Tensor) -> Tensor:
+        encoder = self.voxel_encoder
+        # A trace must not depend on the gradient mode, in which its own check differs.
+        needs_gradient = torch.is_grad_enabled() and not torch.jit.is_tracing()
+        # TorchScript compiles what follows a condition unless that alone is known to be false.
+        if hasattr(encoder, "can_fold"):  # noqa: SIM102
+            if encoder.can_fold:  # noqa: SIM102
+                if encoder.is_evaluating() and not needs_gradient:
+                    weight, bias, max_points, max_pillars, legacy = encoder.folded()
+                    size, extent = encoder.voxel_size, encoder.point_range
+                    return torch.ops.sceneops._encode_pillars(
+                        clouds, weight, bias, size, extent, max_points, max_pillars, legacy
+                    )
+        features, coors = encoder(without_bad_reflectances(clouds))
+        return paint_canvas(features, coors, clouds, self.rows, self.columns)
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        with torch.device("meta"):
+            built = (self.backbone, Backbone()), (self.neck, Neck()), (self.bbox_head, Head())
+        is_as_built = (
+            type(self) is PointPillars
+            and not vars(self).keys() & {"forward", "head_maps"}
+            and getattr(self.voxel_encoder, "can_fold", False)
+            and all(is_like(*pair) for pair in built)
+            and all(x.dtype == torch.float32 for x in self.parameters())
         )
+        return ServedPointPillars(self, dtype) if is_as_built else self

@@ -142,9 +142,10 @@ def nms_rotated_padded(
     Returns:
         `(boxes, scores, labels, indices, count)` as `nms_padded` gives them, with (B, M, 5) boxes.
     """
-    detections: tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
-    detections = torch.ops.sceneops.nms_rotated_padded(
-        boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic
+    detections: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] = (
+        torch.ops.sceneops.nms_rotated_padded(
+            boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic
+        )
     )
     return detections
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from sceneops.models import PointPillars
 from sceneops.models.pointpillars import boxes, encoders
+from sceneops.models.pointpillars.network import KITTI_RANGE
 
 import sceneops
 from support import lidar
@@ -119,14 +120,18 @@ def test_worked_example_of_decoration(legacy, first):
     assert_exact(voxels, before)
 
 
-def test_worked_example_of_decoding():
-    anchors = boxes.anchors_at(torch.tensor([0, 321_407]), 248, 216, PointPillars().point_range)
-    last = torch.tensor([68.96, 39.52, -1.78, 3.9, 1.6, 1.56, 1.57])
-    torch.testing.assert_close(anchors[1], last)
-    box = boxes.decode(torch.tensor([1, -1, 0, math.log(2), 0, math.log(2), 2]), anchors[0])
-    torch.testing.assert_close(box, torch.tensor([1.16, -40.52, -1.465, 1.6, 0.6, 3.46, 2]))
-    yaws = boxes.face(box.expand(2, 7), torch.eye(2))[:, 6]
-    torch.testing.assert_close(yaws, torch.tensor([2 - math.pi, 2]))
+def test_worked_example_of_decoding(device):
+    logits, deltas, directions = (torch.zeros(1, x, 248, 216) for x in (18, 42, 12))
+    logits -= 9
+    logits[0, 0, 0, 0], logits[0, 17, -1, -1], directions[0, 11, -1, -1] = 0, math.log(3), 1
+    deltas[0, :7, 0, 0] = torch.tensor([1, -1, 0, math.log(2), 0, math.log(2), 2])
+    maps = logits.to(device), deltas.to(device), directions.to(device)
+    found, scores, labels, count = boxes.detect(maps, list(KITTI_RANGE), 100, 0.1, 0.01, 2)
+    first = [1.16, -40.52, -1.465, 1.6, 0.6, 3.46, 2 - math.pi]
+    last = [68.96, 39.52, -1.78, 3.9, 1.6, 1.56, 1.57 + math.pi]
+    torch.testing.assert_close(found.cpu(), torch.tensor([[first, last]]))
+    torch.testing.assert_close(scores.cpu(), torch.tensor([[0.5, 0.75]]))
+    assert (labels.tolist(), count.tolist()) == ([[0, 2]], [2])
 
 
 @pytest.mark.usefixtures("no_tf32")
@@ -135,10 +140,16 @@ def test_head_maps(dynamic, legacy, device):
     model = lidar.seeded_model(dynamic, legacy=legacy, max_points=4, **lidar.SMALL)
     points, state = lidar.small_cloud(2000), model.state_dict()
     expected = plain_maps(plain_canvas(points, state, dynamic, legacy, 4), state)
-    actual = model.to(device).head_maps(points.to(device))
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+    for needs_gradient in (False, True):
+        with torch.set_grad_enabled(needs_gradient):
+            actual = model.to(device).head_maps(points.to(device))
+        assert all(x.is_contiguous() for x in actual)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+    actual[0].sum().backward()
+    assert all(x.grad.any() for x in model.voxel_encoder.parameters())
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(("threshold", "limit"), [(0.1, 50), (0.1, 300), (0.6, 300), (1.0, 50)])
 def test_selection(threshold, limit, device):
     extent = [2.0, -5.0, -3.0, 2 + 0.32 * 40, -5 + 0.32 * 30, 1.0]
@@ -150,6 +161,26 @@ def test_selection(threshold, limit, device):
         rows = torch.cat([found, scores[:, None], labels[:, None]], 1).cpu()
         torch.testing.assert_close(rows[:count], expected, rtol=0, atol=1e-4)
         assert rows[count:].tolist() == [[0] * 8 + [-1]] * (limit - len(expected))
+
+
+@pytest.mark.kernels
+def test_the_order_changes_only_if_a_detection_is_cut(device):
+    extent = [0.0, 0.0, -3.0, 0.32 * 40, 0.32 * 30, 1.0]
+    maps = tuple(torch.randn(1, x, 30, 40, device=device) / 2 for x in (18, 42, 12))
+    total = boxes.detect(maps, extent, 100, 0.1, 0.01, 300)[3].item()
+    labels = boxes.detect(maps, extent, 100, 0.1, 0.01, total)[2][0].tolist()
+    assert labels == sorted(labels)
+    scores = boxes.detect(maps, extent, 100, 0.1, 0.01, total - 1)[1][0].tolist()
+    assert scores == sorted(scores, reverse=True)
+
+
+@pytest.mark.kernels
+def test_fewer_anchors_than_candidates_and_logits_of_nan(device):
+    maps = tuple(torch.zeros(2, x, 1, 1, device=device) for x in (18, 42, 12))
+    maps[0][1] = math.nan
+    found, _, _, count = boxes.detect(maps, list(KITTI_RANGE), 100, -1.0, 1.0, 50)
+    assert count.tolist() == [18, 0]
+    assert found.isfinite().all()
 
 
 @pytest.mark.usefixtures("no_tf32")
