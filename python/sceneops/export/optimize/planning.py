@@ -53,7 +53,8 @@ class Plan:
                     continue
                 for alias in _unregistered_modules(list(vars(module).values()), module._modules):
                     self._needed.update(alias.modules())
-                if exported := list(_exported_methods(module)):
+                # A replacement brings its own exported methods.
+                if (exported := list(_exported_methods(module))) and not self._replace(module):
                     self._follow_untraced(module, exported)
             self._visit(root)
             if not (self._assumed_fixed & self._volatile or self._entered & {*self.replacements}):
