@@ -41,7 +41,7 @@ def as_batch(points: Tensor) -> Tensor:
 
 
 def without_bad_reflectances(clouds: Tensor) -> Tensor:
-    """Makes a point NaN if its reflectance is not finite, which would spread through the network."""
+    """Makes a point NaN if its reflectance is not finite, which would spread to its neighbours."""
     return clouds.masked_fill(~clouds[..., 3:].isfinite(), float("nan"))
 
 

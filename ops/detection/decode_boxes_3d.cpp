@@ -1,7 +1,7 @@
 // _decode_boxes_3d: from the picked anchors of a LiDAR detector's head to boxes and scores.
 
+#include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/no_derivative.h"
 #include "ops/common/torch/operator.h"
 #include "ops/detection/boxes_3d.h"
 #include "ops/detection/boxes_3d_kernels.h"
@@ -105,7 +105,7 @@ Boxes3d decode_boxes_3d(const at::Tensor& class_map, const at::Tensor& box_map,
 template <>
 Implementation<detection_ops::decode_boxes_3d> implementation() {
   return {.kernel = detection_ops::decode_boxes_3d_kernel,
-          .autograd = refuse_derivative<detection_ops::decode_boxes_3d>};
+          .autograd = inference_only<detection_ops::decode_boxes_3d>};
 }
 
 }  // namespace sceneops

@@ -1,7 +1,7 @@
 // _list_by_class: a LiDAR detector's last step, in one launch.
 
+#include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/no_derivative.h"
 #include "ops/common/torch/operator.h"
 #include "ops/detection/boxes_3d.h"
 #include "ops/detection/boxes_3d_kernels.h"
@@ -75,7 +75,7 @@ ListedBoxes list_by_class(const at::Tensor& boxes, const at::Tensor& scores,
 template <>
 Implementation<detection_ops::list_by_class> implementation() {
   return {.kernel = detection_ops::list_by_class_kernel,
-          .autograd = refuse_derivative<detection_ops::list_by_class>};
+          .autograd = inference_only<detection_ops::list_by_class>};
 }
 
 }  // namespace sceneops

@@ -2,8 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/no_derivative.h"
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
 #include "ops/voxel/checks.h"
@@ -103,8 +103,7 @@ at::Tensor _encode_pillars(const at::Tensor& points, const at::Tensor& weight,
 
 template <>
 Implementation<_encode_pillars> implementation() {
-  return {.kernel = voxel_ops::encode_pillars_kernel,
-          .autograd = refuse_derivative<_encode_pillars>};
+  return {.kernel = voxel_ops::encode_pillars_kernel, .autograd = inference_only<_encode_pillars>};
 }
 
 }  // namespace sceneops

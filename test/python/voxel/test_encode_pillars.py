@@ -117,7 +117,7 @@ def test_more_pillars_than_the_gpu_has_warps():
 def test_the_derivative_raises():
     clouds, weight, bias = inputs(1, 9)
     canvas = encode(clouds, weight.requires_grad_(), bias, NO_LIMITS, True, "cpu")
-    with pytest.raises(NotImplementedError, match="_encode_pillars is for inference"):
+    with pytest.raises(NotImplementedError, match="_encode_pillars: the derivative"):
         canvas.sum().backward()
 
 
