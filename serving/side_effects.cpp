@@ -9,6 +9,27 @@
 namespace sceneops::serving {
 namespace {
 
+// Whether the call itself made this list, dict or object, so that it is no attribute.
+bool is_local(const torch::jit::Value& value) {
+  const torch::jit::Node& node = *value.node();
+  const c10::Symbol kind = node.kind();
+  if (kind == c10::prim::ListConstruct || kind == c10::prim::DictConstruct ||
+      kind == c10::prim::CreateObject || kind == c10::prim::Uninitialized || value.mustBeNone()) {
+    return true;
+  }
+  if (kind == c10::prim::unchecked_cast) return is_local(*node.input(0));
+  if (kind == c10::prim::If) {
+    return std::ranges::all_of(node.blocks(), [&](const torch::jit::Block* branch) {
+      return is_local(*branch->outputs()[value.offset()]);
+    });
+  }
+  const c10::FunctionSchema* const schema = node.maybeSchema();
+  if (schema == nullptr || value.offset() >= schema->returns().size()) return false;
+  const c10::AliasInfo* const alias = schema->returns()[value.offset()].alias_info();
+  // An operator that returns what it changes, as `+=` does, takes that first.
+  return alias == nullptr || (alias->isWrite() && is_local(*node.input(0)));
+}
+
 class CodeSurvey {
  public:
   explicit CodeSurvey(const torch::jit::Method& method) {
@@ -33,8 +54,7 @@ class CodeSurvey {
   }
 
  private:
-  // This compares types and does no alias analysis: a changed list, dict or object counts if some
-  // attribute has its type. Others, such as torchvision's ImageList, are local to the call.
+  // A changed list, dict or object of unknown origin counts if some attribute has its type.
   bool changes_attributes() const {
     return std::ranges::any_of(changed_types_, [&](const c10::TypePtr& changed) {
       const auto is_same = [&](const c10::TypePtr& type) { return *type == *changed; };
@@ -77,7 +97,7 @@ class CodeSurvey {
                                     first->castRaw<c10::ClassType>() && !first->is_module();
     if (node.kind() == c10::prim::SetAttr || calls_native_class ||
         (schema && schema->is_mutable())) {
-      changed_types_.push_back(first);
+      if (!is_local(*node.input(0))) changed_types_.push_back(first);
     }
   }
 

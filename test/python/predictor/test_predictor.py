@@ -131,6 +131,26 @@ def test_calls_of_a_model_with_state_take_turns(serve, device, first):
     assert (statistics.has_state, statistics.replays, statistics.calls) == (True, 0, 202)
 
 
+def test_a_local_list_of_an_attributes_type_is_no_state(serve):
+    class Lists(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sizes = [2, 3]
+
+        def forward(self, x: Tensor):
+            doubled = [2 * size for size in self.sizes] if x.dim() > 0 else list(x.shape)
+            doubled += [1]
+            doubled.append(1)
+            return x.new_zeros(doubled)
+
+        @torch.jit.export
+        def either(self, x: Tensor):
+            (self.sizes if x.dim() > 0 else [1]).append(1)
+
+    assert not serve(Lists()).statistics().has_state
+    assert serve(Lists(), method="either").statistics().has_state
+
+
 def test_a_trace_that_writes_to_a_constant_has_state(serve, device):
     class Hidden(nn.Module):
         def forward(self, x):
