@@ -22,14 +22,15 @@ def detect(
     The options are those of `PointPillars`, and the results those of its `forward`. `bias` is still
     to be added to the maps, and has an element for each channel of the three.
     """
-    # z, dx, dy and dz of a pedestrian, a cyclist and a car. TorchScript reads no global list.
-    shapes = [[-0.6, 0.8, 0.6, 1.73], [-0.6, 1.76, 0.6, 1.73], [-1.78, 3.9, 1.6, 1.56]]
-    anchors: list[float] = []
-    for shape in shapes:
-        anchors += shape + [0.0] + shape + [1.57]  # noqa: RUF005 - TorchScript
-    classes = len(shapes)
+    # z, dx, dy, dz and yaw for a pedestrian, a cyclist and a car. TorchScript reads no global.
+    anchors = [
+        -0.6, 0.8, 0.6, 1.73, 0.0,   -0.6, 0.8, 0.6, 1.73, 1.57,
+        -0.6, 1.76, 0.6, 1.73, 0.0,  -0.6, 1.76, 0.6, 1.73, 1.57,
+        -1.78, 3.9, 1.6, 1.56, 0.0,  -1.78, 3.9, 1.6, 1.56, 1.57,
+    ]  # fmt: skip
+    classes = 3
 
-    class_bias = None if bias is None else bias[: 2 * classes * classes]
+    class_bias = None if bias is None else bias[: len(anchors) // 5 * classes]
     picks = torch.ops.sceneops._topk_map(maps[0], candidates, classes, class_bias)
     boxes, footprints, scores = torch.ops.sceneops._decode_boxes_3d(
         maps[0], maps[1], maps[2], bias, picks, anchors, point_range, -math.pi / 2
