@@ -77,6 +77,7 @@ class FusedConv2d(nn.Module):
     """
 
     weight: Tensor
+    bias: Tensor | None
     max_pool: list[int] | None
     output_padding: list[int] | None
 

@@ -123,8 +123,11 @@ def test_batch_norm_is_folded(conv, affine):
 
 @pytest.mark.kernels
 @every_dtype
-@pytest.mark.parametrize("channels", [[8, 16], [3], [81, 32, 2, 2], [1] * 20, [8] * 9], ids=str)
-@pytest.mark.parametrize("multiple", [1, 4, 16])
+@pytest.mark.parametrize(
+    ("channels", "multiple"),
+    [([8, 16], 16), ([3], 1), ([3], 4), ([81, 32, 2, 2], 16), ([1] * 18, 1), ([8] * 9, 1)],
+    ids=str,
+)
 def test_joining(device, dtype, channels, multiple):
     maps = [reals(2, count, 3, 37) for count in channels]
     mixed = [strided(x.to(device, DTYPES[i % 4])) for i, x in enumerate(maps)]

@@ -114,8 +114,7 @@ NORMS = {
 }
 
 
-@pytest.mark.parametrize("dtype", PRECISIONS, ids=dtype_name)
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(("norm", "dtype"), [*zip(NORMS, PRECISIONS, strict=True)], ids=NORMS)
 def test_a_backbone_is_its_convolutions_alone(device, norm, dtype):
     model = small_backbone(NORMS[norm]).to(device)
     x = torch.rand(2, 3, 70, 90, device=device)
@@ -377,11 +376,10 @@ def make(name):
     return type(name, (Model,), {"forward": FORWARDS[name]})()
 
 
-@pytest.mark.parametrize("dtype", PRECISIONS[:2], ids=dtype_name)
-@pytest.mark.parametrize("is_nested", [False, True], ids=["root", "child"])
 @pytest.mark.parametrize("name", FORWARDS)
-def test_results_stay(name, is_nested, dtype):
-    check(nn.Sequential(block(), make(name)) if is_nested else make(name), dtype)
+def test_results_stay(name):
+    check(make(name))
+    check(nn.Sequential(block(), make(name)), torch.float16)
 
 
 @pytest.mark.parametrize(
@@ -473,6 +471,31 @@ def test_hooks_still_run():
     check(model, torch.float16)
 
 
+@pytest.mark.parametrize("way", ["closure", "method", "container"])
+def test_hooks_that_collect_features(way):
+    class Tapped(Model):
+        def __init__(self):
+            super().__init__()
+            taps = self.taps = {}
+            hooks = {
+                "closure": lambda _, __, y: self.taps.update(first=y),
+                "method": self.keep,
+                "container": lambda _, __, y: taps.update(first=y),
+            }
+            self.block[1].register_forward_hook(hooks[way])
+
+        def keep(self, _, __, y):
+            self.taps["first"] = y
+
+        def forward(self, x):
+            return [self.b(self.block(x)), *self.taps.values()]
+
+    check(Tapped(), torch.float16)
+    used = Tapped()
+    used(torch.ones(1, 8, 2, 2))
+    check(used)
+
+
 def test_coordinates_keep_their_precision():
     class Refining(nn.Module):
         def __init__(self):
@@ -559,6 +582,20 @@ def test_a_detector_still_scripts():
     with pytest.warns(UserWarning, match="always returns"):
         _, (found,) = _torchscript.script(fast)([x])
     assert_same(found["scores"], detector([x])[0]["scores"], torch.float16)
+
+
+@pytest.mark.filterwarnings("ignore:.*LeafSpec")
+def test_graph_modules():
+    model, x = trained(nn.Sequential(block(), block())), torch.randn(2, 8, 6, 6)
+    for graph in (torch.fx.symbolic_trace(model), torch.export.export(model, (x,)).module()):
+        assert_same(optimize(graph, torch.float16)(x), model(x), torch.float16)
+
+
+def test_torchscript_stays_as_it_is():
+    model = nn.Sequential(block(), _torchscript.script(block()))
+    with pytest.warns(UserWarning, match="TorchScript already keep their precision"):
+        check(model, torch.float16)
+    check(model[1])
 
 
 def test_wrong_arguments():

@@ -5,7 +5,6 @@ each then gets its graph as a new `forward`. The copy keeps the model's modules 
 code that was not traced finds what it expects.
 """
 
-import copy
 import functools
 import linecache
 import warnings
@@ -13,11 +12,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import prune
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
+from torch import nn
 
+from .copying import copy_for_inference
 from .fusion import Program
 from .planning import Plan
 
@@ -57,13 +54,13 @@ def optimize(model: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Module:
             return module
         token = _SERVING.set((*_SERVING.get(), type(module)))
         try:
-            return module._for_serving(dtype)
+            return module._for_serving(dtype).eval()
         finally:
             _SERVING.reset(token)
 
     # Outside inference mode, so that the copy's tensors serve in any mode.
     with torch.inference_mode(False), torch.no_grad():
-        root = _copy_for_inference(model)
+        root = copy_for_inference(model)
         plan = Plan(root, dtype, replacement)
         for module, program in plan.programs.items():
             _install(module, program)
@@ -79,27 +76,7 @@ def optimize(model: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Module:
             "model from before it was scripted or traced",
             stacklevel=2,
         )
-    return plan.replacements.get(root, root).eval()
-
-
-def _copy_for_inference(model: nn.Module) -> nn.Module:
-    # `deepcopy` refuses a tensor that has a history, such as the one that `weight_norm` leaves.
-    memo: dict[int, Any] = {
-        id(x): x.detach().clone()
-        for module in model.modules()
-        for x in (*vars(module).values(), *module.buffers(recurse=False))
-        if isinstance(x, Tensor) and not x.is_leaf
-    }
-    result = copy.deepcopy(model, memo).eval()
-    for module in result.modules():
-        # These hooks compute the same weight before every call.
-        for key, hook in list(module._forward_pre_hooks.items()):
-            if isinstance(hook, WeightNorm | SpectralNorm | prune.BasePruningMethod):
-                hook.remove(module)
-                del module._forward_pre_hooks[key]
-    for parameter in result.parameters():
-        parameter.requires_grad = False
-    return result
+    return plan.replacements.get(root, root)
 
 
 def _install(module: nn.Module, program: Program) -> None:

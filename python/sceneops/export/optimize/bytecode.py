@@ -81,7 +81,7 @@ def audit(value: Any, seen: set[FunctionType] | None = None) -> bool:
             follows_constant = name == "LOAD_CONST"
             if not follows_constant:
                 previous = name
-    return any([tests_identity, *(audit(x, seen) for x in _outer_values(value))])
+    return any([tests_identity, *(audit(x, seen) for x in outer_values(value))])
 
 
 @dataclass
@@ -144,8 +144,8 @@ class Uses:
                 is_mutating |= _is_in_place(step)
         if is_mutating:
             self.mutated |= attributes
-        for value in _outer_values(function):
-            is_foreign = isinstance(value, FunctionType) and not _is_users(value)
+        for value in outer_values(function):
+            is_foreign = isinstance(value, FunctionType) and not is_users(value)
             if not is_foreign or value is getattr(function, "__wrapped__", None):
                 self.add(value)
 
@@ -158,14 +158,15 @@ def unpacked_count(frame: Any) -> int | None:
     return None
 
 
+def is_users(value: Any) -> bool:
+    """Returns whether a function or a class comes from outside Python, torch and NumPy."""
+    package = str(value.__module__).partition(".")[0]
+    return package not in sys.stdlib_module_names and package not in ("torch", "numpy")
+
+
 def _is_in_place(step: dis.Instruction) -> bool:
     is_augmented = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
     return is_augmented or step.opname.startswith(("INPLACE_", "STORE_SUBSCR", "STORE_SLICE"))
-
-
-def _is_users(value: Any) -> bool:
-    package = str(value.__module__).partition(".")[0]
-    return package not in sys.stdlib_module_names and package not in ("torch", "numpy")
 
 
 def _is_torch_function(value: Any) -> bool:
@@ -191,8 +192,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _outer_values(function: FunctionType) -> Iterator[Any]:
-    """What the function takes from defaults, closures and globals, and from modules among them."""
+def outer_values(function: FunctionType) -> Iterator[Any]:
+    """Yields what a function takes from its defaults, its closure, globals and their modules."""
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
     unknown = object()

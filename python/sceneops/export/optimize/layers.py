@@ -18,8 +18,8 @@ def calls_only_forward(module: nn.Module) -> bool:
 def hooks(module: nn.Module) -> list[Any]:
     """Returns the hooks that run around the module's `forward`."""
     everyones = nn.modules.module
-    tables = module._forward_pre_hooks, module._forward_hooks
-    tables += everyones._global_forward_pre_hooks, everyones._global_forward_hooks
+    tables = [module._forward_pre_hooks, module._forward_hooks]
+    tables += [everyones._global_forward_pre_hooks, everyones._global_forward_hooks]
     return [hook for table in tables for hook in table.values()]
 
 

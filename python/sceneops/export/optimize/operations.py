@@ -30,7 +30,7 @@ _CONSTANT_FUNCTIONS = {
     *("neg", "pow", "sqrt", "rsqrt", "view", "reshape", "unsqueeze", "getitem", "float"),
 }
 _OPERATORS = {"truediv": "div", "iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}
-_BATCH_NORM_ARGUMENTS = {
+_BATCH_NORM_ARGUMENTS: dict[Any, tuple[str, ...]] = {
     F.batch_norm: ("running_mean", "running_var", "weight", "bias", "training", "momentum", "eps"),
     torch.batch_norm: (
         *("weight", "bias", "running_mean", "running_var", "training", "momentum", "eps"),

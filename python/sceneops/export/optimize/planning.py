@@ -12,6 +12,7 @@ from torch import nn
 from torch._jit_internal import FunctionModifiers, get_torchscript_modifier
 
 from . import layers
+from .aliases import Aliases
 from .bytecode import Untraceable
 from .fusion import Program, TensorPool
 from .reach import Reach
@@ -37,7 +38,9 @@ class Plan:
     ) -> None:
         self._dtype, self._replacement = dtype, replacement
         self._pool = TensorPool()
-        self._volatile: set[nn.Module] = set()  # Their attributes may change between calls.
+        aliases = Aliases(root)
+        self._shared = aliases.shared
+        self._volatile = aliases.foreign  # Their attributes may change between calls.
         self._entered: set[nn.Module] = set()  # Untraced code uses what they contain.
         self._asked: dict[nn.Module, set[str]] = {}  # The plain attributes that it may read.
         self.has_scripted_parts = False
@@ -47,14 +50,11 @@ class Plan:
             self.replacements: dict[nn.Module, nn.Module] = {}
             self._visited: set[nn.Module] = set()
             self._assumed_fixed: set[nn.Module] = set()
-            self._needed: set[nn.Module] = set()  # Their own weights may be read.
+            # The modules whose own weights may be read.
+            self._needed = {x for module in aliases.modules for x in module.modules()}
             for module in root.modules():
-                if layers.is_closed(module):
-                    continue
-                for alias in _unregistered_modules(list(vars(module).values()), module._modules):
-                    self._needed.update(alias.modules())
-                # A replacement brings its own exported methods.
-                if (exported := list(_exported_methods(module))) and not self._replace(module):
+                exported = [] if layers.is_closed(module) else list(_exported_methods(module))
+                if exported and not self._replace(module):  # A replacement brings its own.
                     self._follow_untraced(module, exported)
             self._visit(root)
             if not (self._assumed_fixed & self._volatile or self._entered & {*self.replacements}):
@@ -107,7 +107,7 @@ class Plan:
         if not layers.has_plain_call(module):
             return False
         try:
-            trace = Trace(module, self._volatile)
+            trace = Trace(module, self._volatile, self._shared)
             program = Program(trace.graph, self._dtype, self._pool)
         except Untraceable:
             return False
@@ -136,17 +136,6 @@ class Plan:
         # A module that is only looked into must still work if it is called, but need not be quick.
         for held in reach.held:
             self._visit(held, may_rewrite=held not in reach.entered)
-
-
-def _unregistered_modules(value: Any, registered: Any) -> Iterator[nn.Module]:
-    """The modules in plain containers and bound methods, through which any code may reach them."""
-    if isinstance(value, nn.Module):
-        yield value
-    elif inspect.ismethod(value):
-        yield from _unregistered_modules(value.__self__, registered)
-    elif isinstance(value, list | tuple | dict) and value is not registered:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _unregistered_modules(item, registered)
 
 
 def _exported_methods(module: nn.Module) -> Iterator[Any]:

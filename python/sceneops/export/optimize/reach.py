@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .bytecode import Uses
+from .bytecode import Uses, is_users
 from .layers import is_closed
 
 # With these, code gets a module's children without naming them.
@@ -63,7 +63,7 @@ class Reach:
             names = self._uses.names
             own = type(self._module).__mro__[:-1]
             owners = {*own, *holdings}
-            owners |= {base for x in holdings for base in type(x).__mro__ if _is_users(base)}
+            owners |= {base for x in holdings for base in type(x).__mro__ if is_users(base)}
             for owner in owners - {nn.Module}:
                 inherits = "super" in names and owner in own
                 for name in (names & vars(owner).keys()) - {"__init__"}:
@@ -93,10 +93,6 @@ class Reach:
             or uses.taken & (lists - {"_modules"})
             or (held is not self._module and uses.globals & _CHANGING)
         )
-
-
-def _is_users(cls: type) -> bool:
-    return cls is not object and not cls.__module__.startswith("torch.")
 
 
 def _tensors(module: nn.Module) -> set[str]:

@@ -39,6 +39,7 @@ class Trace:
     Args:
         root: The module.
         volatile: Modules whose attributes may change between calls.
+        shared: The ids of lists, dicts and tensors that may.
 
     Attributes:
         read: The modules whose attributes the graph depends on.
@@ -47,10 +48,12 @@ class Trace:
         Untraceable: The graph might not do what `forward` does.
     """
 
-    def __init__(self, root: nn.Module, volatile: Collection[nn.Module]) -> None:
+    def __init__(
+        self, root: nn.Module, volatile: Collection[nn.Module], shared: Collection[int]
+    ) -> None:
         self.graph = fx.Graph()
         self.read: set[nn.Module] = set()
-        self._root, self._volatile = root, volatile
+        self._root, self._volatile, self._shared = root, volatile, shared
         self._paths = {module: path for path, module in root.named_modules()}
         self._running: nn.Module | None = None
         self._maybe_none: set[fx.Node] = set()
@@ -102,8 +105,8 @@ class Trace:
         value = getattr(module, name)
         if not isinstance(value, Tensor):
             return self.admit(value)
-        if module is not self._running:
-            raise Untraceable(f"it reads {name} of another module")
+        if module is not self._running or id(value) in self._shared:
+            raise Untraceable(f"it shares {name} with another module")
         path = self._paths[module]
         tensor = self.record("get_attr", f"{path}.{name}" if path else name)
         tensor._node.meta.update(tensor=value, owner=module)
@@ -119,6 +122,8 @@ class Trace:
         """Returns a read-only form of something that the model holds."""
         if isinstance(value, nn.Module):
             return _StandIn(self, value)
+        if id(value) in self._shared:
+            raise Untraceable(f"it shares a {type(value).__name__} with another module")
         if type(value) in (tuple, list):
             return (tuple if isinstance(value, tuple) else immutable_list)(map(self.admit, value))
         if type(value) in (dict, OrderedDict):
