@@ -1,6 +1,7 @@
 #include "serving/side_effects.h"
 
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/ir_views.h>
 #include <torch/csrc/jit/passes/inliner.h>
 
 #include <algorithm>
@@ -10,24 +11,33 @@ namespace sceneops::serving {
 namespace {
 
 // Whether the call itself made this list, dict or object, so that it is no attribute.
-bool is_local(const torch::jit::Value& value) {
-  const torch::jit::Node& node = *value.node();
+bool is_local(torch::jit::Value& value, std::unordered_set<torch::jit::Value*>& seen) {
+  if (!seen.insert(&value).second) return true;  // Carried round a loop.
+  torch::jit::Node& node = *value.node();
   const c10::Symbol kind = node.kind();
   if (kind == c10::prim::ListConstruct || kind == c10::prim::DictConstruct ||
       kind == c10::prim::CreateObject || kind == c10::prim::Uninitialized || value.mustBeNone()) {
     return true;
   }
-  if (kind == c10::prim::unchecked_cast) return is_local(*node.input(0));
+  if (kind == c10::prim::unchecked_cast) return is_local(*node.input(0), seen);
   if (kind == c10::prim::If) {
-    return std::ranges::all_of(node.blocks(), [&](const torch::jit::Block* branch) {
-      return is_local(*branch->outputs()[value.offset()]);
+    return std::ranges::all_of(node.blocks(), [&](torch::jit::Block* branch) {
+      return is_local(*branch->outputs()[value.offset()], seen);
     });
+  }
+  torch::jit::Node* const loop =
+      kind == c10::prim::Param ? node.owningBlock()->owningNode() : &node;
+  if (loop != nullptr && loop->kind() == c10::prim::Loop) {
+    const torch::jit::LoopView view(loop);
+    const size_t index = value.offset() - (kind == c10::prim::Param ? 1 : 0);  // After the counter.
+    return is_local(*view.carriedInputs().at(index), seen) &&
+           is_local(*view.bodyCarriedOutputs().at(index), seen);
   }
   const c10::FunctionSchema* const schema = node.maybeSchema();
   if (schema == nullptr || value.offset() >= schema->returns().size()) return false;
   const c10::AliasInfo* const alias = schema->returns()[value.offset()].alias_info();
   // An operator that returns what it changes, as `+=` does, takes that first.
-  return alias == nullptr || (alias->isWrite() && is_local(*node.input(0)));
+  return alias == nullptr || (alias->isWrite() && is_local(*node.input(0), seen));
 }
 
 class CodeSurvey {
@@ -80,7 +90,7 @@ class CodeSurvey {
     }
   }
 
-  void record(const torch::jit::Node& node) {
+  void record(torch::jit::Node& node) {
     kinds_.insert(node.kind());
     if (node.kind() == c10::prim::Constant && node.hasAttribute(c10::attr::value) &&
         node.kindOf(c10::attr::value) == torch::jit::AttributeKind::t) {
@@ -97,7 +107,8 @@ class CodeSurvey {
                                     first->castRaw<c10::ClassType>() && !first->is_module();
     if (node.kind() == c10::prim::SetAttr || calls_native_class ||
         (schema && schema->is_mutable())) {
-      if (!is_local(*node.input(0))) changed_types_.push_back(first);
+      std::unordered_set<torch::jit::Value*> seen;
+      if (!is_local(*node.input(0), seen)) changed_types_.push_back(first);
     }
   }
 

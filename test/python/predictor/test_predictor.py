@@ -139,7 +139,8 @@ def test_a_local_list_of_an_attributes_type_is_no_state(serve):
 
         def forward(self, x: Tensor):
             doubled = [2 * size for size in self.sizes] if x.dim() > 0 else list(x.shape)
-            doubled += [1]
+            for size in x.shape:
+                doubled += [size]
             doubled.append(1)
             return x.new_zeros(doubled)
 
