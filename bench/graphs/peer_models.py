@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 import sceneops
 from bench import plain
@@ -103,13 +105,25 @@ def make_peer(workload: Workload, device: str) -> Peer:
     else:
         model = build_model(workload.model, workload.weights).to(device)
     if workload.model == "pointpillars":
-        model = nn.Sequential(*map(model.get_submodule, ("backbone", "neck", "bbox_head")))
+        backbone, neck, head = map(model.get_submodule, ("backbone", "neck", "bbox_head"))
+        model = nn.Sequential(backbone, neck, head)
         rng = torch.Generator().manual_seed(0)
         is_filled = torch.rand(CANVAS[2:], generator=rng) < FILLED
         inputs = [(torch.rand(CANVAS, generator=rng) * is_filled).to(device)]
         expected = [maps.cpu() for maps in model(*inputs)]
         check = partial(plain.assert_close, expected=expected, tolerance=MAPS_TOLERANCE)
+        _fold_transposed(neck)
 
     model.to(dtype=torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
     inputs = [x.to(torch.float16, memory_format=torch.channels_last) for x in inputs]
     return Peer(model.eval().requires_grad_(False), inputs, check)
+
+
+def _fold_transposed(neck: Any) -> None:
+    """Folds the batch norms that follow the neck's transposed convolutions.
+
+    Freezing in torch 2.11 scales the wrong axis of such a weight if it has as many inputs as
+    outputs, and leaves the others unfolded.
+    """
+    for block in neck.deblocks:
+        block[0], block[1] = fuse_conv_bn_eval(block[0], block[1], transpose=True), nn.Identity()
