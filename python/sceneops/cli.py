@@ -55,16 +55,17 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where it works")
     demo.set_defaults(run=_demo)
 
-    summary = "make a TorchScript file call sceneops for torchvision's nms and roi_align"
+    summary = "make a saved model call sceneops for torchvision's nms and roi_align"
     convert = commands.add_parser(
         "convert",
         help=summary,
         description=summary,
-        epilog=f"Exit status {_STILL_NEEDS_TORCHVISION} means that OUT.pt was written, "
+        epilog=f"Exit status {_STILL_NEEDS_TORCHVISION} means that OUT was written, "
         "but calls other torchvision operators.",
     )
-    convert.add_argument("source", metavar="IN.pt", help="a file from torch.jit.save; only read")
-    convert.add_argument("target", metavar="OUT.pt", help="the file to write or replace")
+    kinds = "a file from torch.jit.save or torch.export.save, or an AOTInductor package"
+    convert.add_argument("source", metavar="IN", help=f"{kinds}; only read")
+    convert.add_argument("target", metavar="OUT", help="the file to write or replace")
     convert.set_defaults(run=_convert)
 
     summary = "write a bundled model as TorchScript or as an AOTInductor package"
