@@ -2,10 +2,10 @@
 // kernel.
 
 #include <ATen/Context.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/_convolution.h>
 #include <ATen/ops/cudnn_convolution_add_relu.h>
 #include <ATen/ops/cudnn_convolution_relu.h>
-#include <ATen/ops/cudnn_is_acceptable.h>
 #include <ATen/ops/max_pool2d.h>
 
 #include <algorithm>
@@ -193,27 +193,33 @@ bool suits_cudnn_epilogue(const Layer& layer, const at::Tensor& input, const Map
   const bool is_whole = !layer.is_transposed() && layer.upscale == 1 && layer.max_pool.empty() &&
                         layer.appended.empty() && layer.dtype == type &&
                         sizes[1] == layer.out_channels && sizes[1] == layer.weight.size(0);
+  if (!is_whole || layer.negative_slope != 0 || !layer.bias.defined() || !input.is_cuda()) {
+    return false;
+  }
+  const at::Context& context = at::globalContext();
+  const auto& cuda = at::detail::getCUDAHooks();
+  const bool has_type = type == at::kHalf || type == at::kFloat ||
+                        (type == at::kBFloat16 && cuda.supportsBFloat16ConvolutionWithCuDNNv8());
   // It has no argument that turns benchmarking off.
-  if (!is_whole || layer.negative_slope != 0 || !layer.bias.defined() || !input.is_cuda() ||
-      !at::cudnn_is_acceptable(input) || at::globalContext().benchmarkCuDNN()) {
+  if (!cuda.compiledWithCuDNN() || !context.userEnabledCuDNN() || context.benchmarkCuDNN()) {
     return false;
   }
   const int64_t most_elements = std::numeric_limits<int>::max() / input.element_size();
-  const bool has_quick_kernel =
-      (type == at::kHalf || type == at::kFloat) && layer.groups == 1 && layer.dilation[0] == 1 &&
-      layer.dilation[1] == 1 && input.size(1) % 4 == 0 && layer.out_channels % 8 == 0 &&
-      input.numel() < most_elements && sizes[0] * sizes[1] * sizes[2] * sizes[3] < most_elements;
+  const bool has_quick_kernel = has_type && layer.groups == 1 && layer.dilation[0] == 1 &&
+                                layer.dilation[1] == 1 && input.size(1) % 4 == 0 &&
+                                layer.out_channels % 8 == 0 && input.numel() < most_elements &&
+                                sizes[0] * sizes[1] * sizes[2] * sizes[3] < most_elements;
   if (!has_quick_kernel || layer.bias.scalar_type() != type || !layer.bias.is_contiguous() ||
       !is_aligned(layer.bias)) {
     return false;
   }
   if (!layer.residual.defined()) return true;
-  // After a short sum it reads a residual slowly: on an H200, a 1x1 layer from 64 to 256 channels
-  // at 200x304 takes 48 us with one and 13 us without.
-  constexpr int64_t kLongestShortSum = 64;
-  return is_packed(layer.residual, type) &&
-         layer.residual.sym_sizes() == c10::SymIntArrayRef(sizes) &&
-         layer.weight.numel() > kLongestShortSum * layer.out_channels;
+  // Some 1x1 layers read a residual slowly. On an H200, with one and without: 48 and 13 us from 64
+  // channels in float16, and 80 and 23 us from 128 channels in float32.
+  const bool is_slow = layer.weight.size(2) * layer.weight.size(3) == 1 &&
+                       (type == at::kFloat || input.size(1) <= 64);
+  return !is_slow && is_packed(layer.residual, type) &&
+         layer.residual.sym_sizes() == c10::SymIntArrayRef(sizes);
 }
 
 at::Tensor convolve_with_cudnn_epilogue(const Layer& layer, const at::Tensor& input,

@@ -1,5 +1,7 @@
-// A thread writes one vector of adjacent channels. The grid's x covers a row of the output, y the
-// rows and z the images, so that no index needs a 64-bit division.
+// Threads write vectors of adjacent channels. Except in finish_in_place, the grid's x covers a row
+// of the output, y the rows and z the images, so that no index needs a 64-bit division.
+
+#include <climits>
 
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/vector.cuh"
@@ -61,7 +63,7 @@ void write_output(const Gpu& gpu, const Step& step, bool reads_planes = false) {
 // Returns a vector whose first `count` values are the sums after the activation. The rest are the
 // sums themselves.
 template <class T, int kWidth>
-__device__ __forceinline__ Vector<T, kWidth> activated(const Epilogue& epilogue,
+__device__ __forceinline__ Vector<T, kWidth> activated(Activation activation, OpMath<T> slope,
                                                        const OpMath<T> (&sums)[kWidth], int count) {
   using Real = OpMath<T>;
   const auto apply = [&](auto function) {
@@ -71,8 +73,7 @@ __device__ __forceinline__ Vector<T, kWidth> activated(const Epilogue& epilogue,
     return values;
   };
   const auto relu6 = [](Real x) { return x < 0 ? Real{0} : x > 6 ? Real{6} : x; };
-  const auto slope = static_cast<Real>(epilogue.negative_slope);
-  switch (epilogue.activation) {
+  switch (activation) {
     case Activation::kRelu6:
       return apply(relu6);
     case Activation::kSilu:
@@ -82,6 +83,107 @@ __device__ __forceinline__ Vector<T, kWidth> activated(const Epilogue& epilogue,
     default:
       return apply([&](Real x) { return leaky_relu(x, slope); });
   }
+}
+
+template <class T, int kWidth = kFullWidth<T>>
+__device__ __forceinline__ Vector<T, kWidth> finished(Activation activation, OpMath<T> slope,
+                                                      const Words<T, kWidth>& product,
+                                                      const Words<T, kWidth>& bias,
+                                                      const Words<T, kWidth>& residual) {
+  using Real = OpMath<T>;
+  const auto x = bit_cast<Vector<T, kWidth>>(product);
+  const auto y = bit_cast<Vector<T, kWidth>>(bias);
+  const auto z = bit_cast<Vector<T, kWidth>>(residual);
+  Real sums[kWidth];
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) sums[i] = Real(x[i]) + Real(y[i]) + Real(z[i]);
+  return activated<T>(activation, slope, sums, kWidth);
+}
+
+// What follows most convolutions: the whole epilogue in place, with a residual of the same layout.
+// The general kernel takes twice as long for it, with its large parameter and one load at a time.
+template <class T>
+struct InPlaceJob {
+  T* map;
+  const T* bias;
+  const T* residual;
+  int vectors;
+  Divider pixel_vectors;
+  OpMath<T> slope;
+  Activation activation;
+};
+
+template <class T, int kVectors, bool kHasResidual>
+__global__ void __launch_bounds__(kThreads) finish_in_place(const InPlaceJob<T> job) {
+  constexpr int kWidth = kFullWidth<T>;
+  const int first = blockIdx.x * (kVectors * kThreads) + threadIdx.x;
+  Words<T, kWidth> products[kVectors] = {};
+  Words<T, kWidth> biases[kVectors] = {};
+  Words<T, kWidth> residuals[kVectors] = {};
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    int index = first + i * kThreads;
+    if (index >= job.vectors) continue;
+    const int64_t offset = int64_t{index} * kWidth;
+    products[i] = load_words<kWidth>(job.map + offset);
+    if constexpr (kHasResidual) residuals[i] = load_words<kWidth>(job.residual + offset);
+    const int channel = job.pixel_vectors.divmod(index) * kWidth;
+    if (job.bias != nullptr) biases[i] = load_words<kWidth>(job.bias + channel);
+  }
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    const int index = first + i * kThreads;
+    if (index >= job.vectors) return;
+    store_vector(job.map + int64_t{index} * kWidth,
+                 finished<T>(job.activation, job.slope, products[i], biases[i], residuals[i]));
+  }
+}
+
+// For tensors that move in vectors. Returns whether it could.
+template <class T>
+bool try_in_place(const Gpu& gpu, const JoinParams& params) {
+  constexpr int kMostVectors = 4;
+  const auto [images, channels, height, width] = params.sizes;
+  const Epilogue& epilogue = params.epilogue;
+  const Accessor& residual = epilogue.residual;
+  const bool is_dense =
+      residual.data == nullptr ||
+      (epilogue.rows.scale == 0 && epilogue.columns.scale == 0 &&
+       residual.column_stride == channels && residual.row_stride == width * channels &&
+       (images == 1 || residual.image_stride == height * width * channels));
+  const int64_t vectors = images * height * width * channels / kFullWidth<T>;
+  if (params.parts[0].map.data != params.output || epilogue.channels != channels || !is_dense ||
+      vectors > INT_MAX - kMostVectors * kThreads) {
+    return false;
+  }
+  const InPlaceJob<T> job{static_cast<T*>(params.output),
+                          static_cast<const T*>(epilogue.bias),
+                          static_cast<const T*>(residual.data),
+                          static_cast<int>(vectors),
+                          Divider(static_cast<int>(channels / kFullWidth<T>)),
+                          static_cast<OpMath<T>>(epilogue.negative_slope),
+                          epilogue.activation};
+  const auto run = [&](auto kernel, int each) {
+    launch(kernel, gpu, ceil_div(job.vectors, each * kThreads), kThreads, 0, job);
+  };
+  // A large map needs several loads in flight from each thread, and a small one all the threads.
+  const bool is_large = vectors >= int64_t{gpu.multiprocessors} * kMostVectors * kThreads;
+  if (residual.data != nullptr) {
+    is_large ? run(finish_in_place<T, 2, true>, 2) : run(finish_in_place<T, 1, true>, 1);
+  } else {
+    is_large ? run(finish_in_place<T, kMostVectors, false>, kMostVectors)
+             : run(finish_in_place<T, 1, false>, 1);
+  }
+  return true;
+}
+
+// The part that supplies a channel, or `part_count` for a channel of zeros.
+__device__ __forceinline__ int part_at(const JoinParams& params, int channel) {
+  int index = 0;
+#pragma unroll 1
+  for (int other = 0; other < params.part_count; ++other)
+    index += channel >= params.parts[other].end;
+  return index;
 }
 
 // Every tensor has the output's dtype and moves in whole vectors, and so does the epilogue.
@@ -94,9 +196,7 @@ struct JoinVectors : JoinParams {
   __device__ __forceinline__ Vector<T, kWidth> operator()(int64_t image, int row, int column,
                                                           int channel) const {
     Words<T, kWidth> words{};
-    int index = 0;
-    while (index < part_count && channel >= parts[index].end) ++index;
-    if (index < part_count) {
+    if (const int index = part_at(*this, channel); index < part_count) {
       const Part& part = parts[index];
       words = load_words<kWidth>(part.pixel<T>(image, row, column) + (channel - part.begin));
     }
@@ -111,13 +211,8 @@ struct JoinVectors : JoinParams {
     if (epilogue.bias != nullptr) {
       bias_words = load_words<kWidth>(static_cast<const T*>(epilogue.bias) + channel);
     }
-    const auto values = bit_cast<Vector<T, kWidth>>(words);
-    const auto bias = bit_cast<Vector<T, kWidth>>(bias_words);
-    const auto residual = bit_cast<Vector<T, kWidth>>(residual_words);
-    Real sums[kWidth];
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) sums[i] = Real(values[i]) + Real(bias[i]) + Real(residual[i]);
-    return activated<T>(epilogue, sums, kWidth);
+    return finished<T>(epilogue.activation, static_cast<Real>(epilogue.negative_slope), words,
+                       bias_words, residual_words);
   }
 };
 
@@ -133,12 +228,12 @@ struct JoinElements : JoinParams {
   static __device__ __forceinline__ void add(Dtype dtype, Locate locate, int64_t stride, int first,
                                              int count, Real (&sums)[kWidth]) {
     const auto add_as = [&](auto element) {
-      const auto* const array = locate(element);
+      const auto* source = locate(element) + first * stride;
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        if (is_inside(first + i, count)) {
-          sums[i] += static_cast<OpMath<decltype(element)>>(array[(first + i) * stride]);
-        }
+      for (int i = 0; i < kWidth; ++i, source += stride) {
+        // Loading under a condition and adding without one lets all the loads go out together.
+        const auto value = is_inside(first + i, count) ? *source : element;
+        sums[i] += static_cast<OpMath<decltype(element)>>(value);
       }
     };
     switch (dtype) {
@@ -156,15 +251,16 @@ struct JoinElements : JoinParams {
   __device__ __forceinline__ Vector<T, kWidth> operator()(int64_t image, int row, int column,
                                                           int channel) const {
     Real sums[kWidth] = {};
+    // Each lane starts at its own part, so that a warp reads different parts in one round.
 #pragma unroll 1
-    for (int index = 0; index < part_count; ++index) {
+    for (int index = part_at(*this, channel);
+         index < part_count && parts[index].begin < channel + kWidth; ++index) {
       const Part& part = parts[index];
-      if (part.end <= channel || part.begin >= channel + kWidth) continue;
       const auto locate = [&](auto x) { return part.pixel<decltype(x)>(image, row, column); };
       add(part.dtype, locate, part.map.channel_stride, channel - part.begin, part.end - part.begin,
           sums);
     }
-    if (epilogue.bias != nullptr) {
+    if (epilogue.bias != nullptr && channel < epilogue.channels) {
       const auto locate = [&](auto x) { return static_cast<const decltype(x)*>(epilogue.bias); };
       add(epilogue.bias_dtype, locate, 1, channel, epilogue.channels, sums);
     }
@@ -175,7 +271,8 @@ struct JoinElements : JoinParams {
       add(epilogue.residual_dtype, locate, epilogue.residual.channel_stride, channel,
           epilogue.channels, sums);
     }
-    return activated<T>(epilogue, sums, epilogue.channels - channel);
+    return activated<T>(epilogue.activation, static_cast<Real>(epilogue.negative_slope), sums,
+                        epilogue.channels - channel);
   }
 };
 
@@ -259,7 +356,10 @@ struct PoolVectors : PoolParams {
 
 void join(const Gpu& gpu, const JoinParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
-    if (moves_in_vectors<T>(params)) return write_output(gpu, JoinVectors<T>{params});
+    if (moves_in_vectors<T>(params)) {
+      if (!try_in_place<T>(gpu, params)) write_output(gpu, JoinVectors<T>{params});
+      return;
+    }
     const bool reads_planes = params.parts[0].map.channel_stride != 1;
     if (params.sizes.channels % kFullWidth<T> == 0) {
       write_output(gpu, JoinElements<T, kFullWidth<T>>{params}, reads_planes);

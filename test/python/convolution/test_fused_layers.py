@@ -151,6 +151,18 @@ def test_layers_share_one_pass(device, dtype):
     assert_near(result, joined([conv(x).relu() for conv, x in zip(convs, maps, strict=True)]))
 
 
+@pytest.mark.cuda
+@pytest.mark.kernels
+@every_dtype
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_a_map_with_several_vectors_for_each_thread(dtype, has_residual):
+    conv, x = exact(plain(8, 24, 1)), reals(2, 8, 201, 203)
+    residual = reals(2, 24, 201, 203) if has_residual else None
+    layer = FusedConv2d(conv, dtype=dtype, **LEAKY).cuda()
+    result = layer(x.cuda(), packed(residual, "cuda", dtype) if has_residual else None)
+    assert_near(result, oracle(conv, x, residual, **LEAKY))
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize("shape", [(70_000, 1, 1, 1), (1, 1, 70_000, 1)])
 def test_more_images_or_rows_than_a_grid_has(device, shape):
@@ -160,7 +172,7 @@ def test_more_images_or_rows_than_a_grid_has(device, shape):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=dtype_name)
-@pytest.mark.parametrize("options", [LEAKY, RELU | {"max_pool": (3, 2, 1)}], ids=["leaky", "pool"])
+@pytest.mark.parametrize("options", [RELU, LEAKY, RELU | {"max_pool": (3, 2, 1)}], ids=str)
 def test_nan_stays(device, dtype, options):
     conv, x = exact(plain(size=1)), reals(1, 16, 9, 11)
     x[0, 0, 3, 4] = math.nan
