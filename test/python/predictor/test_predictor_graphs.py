@@ -212,27 +212,31 @@ def test_a_call_inside_the_callers_capture_is_refused(serve):
 def test_eight_threads_over_fifty_shapes(tmp_path, suffix):
     path = tmp_path / f"flow{suffix}"
     export_model("pwcnet", path, device="cuda", precision="half")
-    graphed, plain = (
-        sceneops.Predictor(path, "cuda"),
-        sceneops.Predictor(path, "cuda", max_graphs=0),
-    )
+    plain = sceneops.Predictor(path, "cuda", max_graphs=0)
     sizes = [(64 + 29 * (i % 10), 96 + 75 * (i // 10)) for i in range(50)]
     pairs = [(image(*size), image(*size)) for size in sizes]
     expected = [plain.run(*pair)[0] for pair in pairs]
     on_host = [[frame.cpu() for frame in pair] for pair in pairs]
 
-    def call(seed):
+    def call(predictor, seed):
         with torch.cuda.stream(torch.cuda.Stream()):
             for i in random.Random(seed).choices(range(50), k=1000):
-                (flow,) = graphed.run(*(on_host if seed % 2 else pairs)[i])
+                (flow,) = predictor.run(*(on_host if seed % 2 else pairs)[i])
                 assert torch.equal(flow, expected[i])
 
-    reserved = []
-    with ThreadPoolExecutor(8) as pool:
-        for seeds in (range(8), range(8, 16)):
-            list(pool.map(call, seeds))
-            reserved.append(torch.cuda.memory_reserved())
-    statistics = graphed.statistics()
-    print(statistics, reserved)
-    assert statistics.replays > 15_000
-    assert reserved[1] <= 1.1 * reserved[0]
+    def memory_for(threads):
+        gc.collect()
+        torch.cuda.empty_cache()
+        before = torch.cuda.memory_reserved()
+        predictor = sceneops.Predictor(path, "cuda")
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(call, [predictor] * threads, range(threads)))
+        statistics = predictor.statistics()
+        assert statistics.graphs == statistics.captures <= 50 * threads
+        assert statistics.replays >= threads * (1000 - 50) - 50
+        return torch.cuda.memory_reserved() - before
+
+    # A stream's memory depends somewhat on the order in which the shapes first come.
+    alone, together = memory_for(1), memory_for(8)
+    assert together <= 8 * 1.5 * alone
+    print(f"reserved: {alone >> 20} MiB for one thread, {together >> 20} MiB for eight")
