@@ -12,7 +12,7 @@ from torch import nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from .calls import Call, map_leaves
-from .checking import check_file
+from .checking import finish_file
 from .formats import compile_package
 from .reference import keeping_seeds
 from .resizing import Axis, resized_calls
@@ -42,8 +42,7 @@ def make_package(
     axes = [(x.name, i) for x in inputs for i, size in enumerate(x.sizes) if isinstance(size, str)]
     has_frames = any(x.takes_frames for x in subject.traits.values())
     others = resized_calls(example, axes, subject.traits) if axes or has_frames else []
-    check_file(subject, content, ".pt2", filter(reference.takes, others))
-    return content, []
+    return finish_file(subject, content, ".pt2", filter(reference.takes, others))
 
 
 @contextmanager

@@ -38,7 +38,8 @@ def save_model(
     """Writes an optimised copy of `model`, in eval mode, as TorchScript or as a package.
 
     The file replaces `path` only if its results agree with the eager model's, on the examples and
-    at another size. `model` and its state are not changed.
+    at another size. `model` and its state are not changed. Calls to torchvision's operators go to
+    sceneops' own, as after `sceneops convert`.
 
     Args:
         model: Any module, on the device where a package is to run.

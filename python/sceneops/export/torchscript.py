@@ -11,7 +11,7 @@ from torch import nn
 from sceneops import _torchscript
 
 from .calls import Call
-from .checking import check_file, check_module
+from .checking import check_module, finish_file
 from .comparison import Mismatch
 from .record import EXTRA_FILE, Size, describe_tensor, encode_record
 from .reference import repeatable
@@ -20,7 +20,7 @@ from .subject import Subject
 from .tracing import trace
 from .traits import from_frames
 
-_RUN_ERRORS = (RuntimeError, torch.jit.Error)
+_RUN_ERRORS = (RuntimeError, ValueError, torch.jit.Error)
 
 
 def make_torchscript(
@@ -33,18 +33,18 @@ def make_torchscript(
     begin("scripting")
     if (content := _try_scripting(model, subject.example)) is not None:
         try:
-            return _finish(subject, content, free, begin, is_traced=False), []
-        except _RUN_ERRORS:  # It takes other types, or reaches code that scripting left out.
-            if isinstance(model, torch.jit.ScriptModule):
+            return _complete(subject, content, free, begin, is_traced=False)
+        except _RUN_ERRORS as error:  # It takes other types, or reaches code that was left out.
+            if isinstance(error, Mismatch) or isinstance(model, torch.jit.ScriptModule):
                 raise
     begin("tracing")
     with repeatable(subject.reference.device):
         module, branches = trace(model, subject.example)
-    notes = [
+    content, notes = _complete(subject, serialize(module), free, begin, is_traced=True)
+    return content, notes + [
         f"the model was traced, so the file refuses inputs that take another path at {place}"
         for place in dict.fromkeys(branches)
     ]
-    return _finish(subject, serialize(module), free, begin, is_traced=True), notes
 
 
 def serialize(module: Any, record: str | None = None) -> bytes:
@@ -76,13 +76,13 @@ def _try_scripting(model: nn.Module, example: Call) -> bytes | None:
         return None
 
 
-def _finish(
+def _complete(
     subject: Subject,
     content: bytes,
     free: list[Axis],
     begin: Callable[[str], None],
     is_traced: bool,
-) -> bytes:
+) -> tuple[bytes, list[str]]:
     """Adds the record and the conversion of frames, and checks the result."""
     begin("trying other sizes")
     reference, module = subject.reference, _load(content)
@@ -92,7 +92,7 @@ def _finish(
         try:
             with torch.jit.optimized_execution(False):
                 check_module(subject, _load(content) if reference.has_state else module, call)
-        except (Mismatch, *_RUN_ERRORS):
+        except _RUN_ERRORS:
             return False
         return True
 
@@ -109,8 +109,7 @@ def _finish(
     begin("checking the file")
     _accept_frames(module, subject, skipped=() if is_traced else subject.own_images)
     content = serialize(module, _record(subject, shapes, others))
-    check_file(subject, content, ".pt", others)
-    return content
+    return finish_file(subject, content, ".pt", others)
 
 
 def _accept_frames(module: Any, subject: Subject, skipped: Collection[str]) -> None:

@@ -44,6 +44,7 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
     module.define(_forward_source(example, flat.structure))
     if tensors:
         _follow_device(module.forward.graph, traced.forward.graph)
+    _follow_settings(module.forward.graph)
     return module, flat.assumptions.on_values
 
 
@@ -162,6 +163,16 @@ def _follow_device(graph: Any, traced: Any) -> None:
         is_device = constant.type().kind() == "DeviceObjType"
         if is_device and constant.toIValue() == device:
             constant.replaceAllUsesAfterNodeWith(current.node(), current)
+
+
+def _follow_settings(graph: Any) -> None:
+    """Makes convolutions obey the settings of the process that runs them, such as TF32."""
+    for node in graph.findAllNodes("aten::_convolution"):
+        with graph.insert_point_guard(node):
+            # The arguments after these are the settings that held while tracing.
+            plain = graph.insert("aten::convolution", list(node.inputs())[:9])
+        node.output().replaceAllUsesWith(plain)
+        node.destroy()
 
 
 def _forward_source(example: Call, structure: Any) -> str:

@@ -169,6 +169,22 @@ def test_a_trace_that_would_hold_for_one_input_is_refused(function):
     )
 
 
+def test_a_trace_leaves_tf32_to_the_process_that_runs_it():
+    weight = torch.rand(2, 3, 1, 1)
+    saved(Function(lambda x: F.conv2d(x, weight)), torch.rand(1, 3, 2, 2))
+    code = torch.jit.load("model.pt").code
+    assert "torch.convolution(" in code
+    assert "_convolution" not in code
+
+
+def test_the_file_needs_no_torchvision():
+    nms = pytest.importorskip("torchvision").ops.nms
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 11, 11]])
+    predictor = saved(Function(lambda x, scores: nms(x, scores, 0.5)), (boxes, torch.rand(3)))
+    assert predictor.run(boxes, torch.tensor([1.0, 3, 2]))[0].tolist() == [1, 2]
+    assert "torchvision" not in torch.jit.load("model.pt").code
+
+
 def test_hooks_are_saved_too():
     model = nn.ReLU()
     model.register_forward_hook(lambda _, __, result: result + 1)
