@@ -68,7 +68,7 @@ class FusedConv2d(nn.Module):
         float_result: Whether the result is float32, whatever `dtype` is.
 
     Attributes:
-        bias: The (out_channels,) bias, or None if it is all zeros.
+        bias: The (out_channels,) bias, or None if it is all zeros and there is no ReLU.
         upscale: A transposed convolution whose stride is its size runs as a 1x1 convolution, whose
             channels are unfolded by this factor.
 
@@ -77,7 +77,7 @@ class FusedConv2d(nn.Module):
     """
 
     weight: Tensor
-    bias: Tensor | None
+    # `bias` has no annotation: once saved, an optional tensor is no buffer, and `to` would miss it.
     max_pool: list[int] | None
     output_padding: list[int] | None
 
@@ -131,7 +131,8 @@ class FusedConv2d(nn.Module):
         if not (weight.isfinite().all() and bias.isfinite().all()):
             raise ValueError(f"FusedConv2d: the folded weights of {conv} are not finite in {dtype}")
         self.register_buffer("weight", weight)
-        self.register_buffer("bias", bias if bias.any() else None)
+        # cuDNN fuses a ReLU only with a bias.
+        self.register_buffer("bias", bias if bias.any() or negative_slope == 0 else None)
 
     @staticmethod
     def supports(conv: nn.Module) -> bool:

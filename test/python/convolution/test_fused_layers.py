@@ -1,5 +1,6 @@
 """The fused layers against torch's own, one step at a time in float64."""
 
+import io
 import math
 
 import pytest
@@ -202,6 +203,13 @@ def test_every_way_to_save_keeps_sizes_live(device):
     unseen = torch.randn(3, 3, 21, 57, device=device)
     for saved in (_torchscript.script(block), _torchscript.trace(block, seen), program.module()):
         assert_exact(saved(unseen), block(unseen))
+
+
+def test_a_loaded_layer_converts_whole():
+    content = io.BytesIO()
+    _torchscript.save(_torchscript.script(FusedConv2d(plain(), dtype=torch.float16)), content)
+    layer = _torchscript.load(io.BytesIO(content.getvalue())).double()
+    assert layer.weight.dtype == layer.bias.dtype == torch.float64
 
 
 def test_one_image_without_a_batch(device):

@@ -321,7 +321,7 @@ class Program:
             buffers = [self._buffer(linear, x) for x in tensors]
             self._substitute(node, half_linear, (node.args[0], *buffers))
 
-    def _buffer(self, layer: nn.Module, tensor: Tensor | None) -> fx.Node | None:
+    def _buffer(self, layer: nn.Module, tensor: Any) -> fx.Node | None:
         if tensor is None:
             return None
         self.copied.add(layer)
