@@ -139,13 +139,13 @@ class PillarNet {
     return {centre, mean, max_points_ != kNoLimit && points < max_points_};
   }
 
-  template <class Read>
-  SCENEOPS_INLINE auto point_term(int64_t point, const Xyz<T>& offset, Read read) const {
-    auto term = read(row(0)) * offset[0] + read(row(1)) * offset[1] + read(row(2)) * offset[2];
-    for (int64_t column = kAxes; column < columns_; ++column) {
-      term = term + read(row(column)) * value(point, column);
-    }
-    return term;
+  // Calls use(row, value) for each product in the point's term.
+  template <class Use>
+  SCENEOPS_INLINE void for_each_product(int64_t point, const Xyz<T>& offset, Use use) const {
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kAxes; ++axis) use(row(axis), offset[axis]);
+    for (int64_t column = kAxes; column < columns_; ++column)
+      use(row(column), value(point, column));
   }
 
   // From the greatest of a pillar's point terms.

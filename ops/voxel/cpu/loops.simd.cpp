@@ -136,7 +136,9 @@ void paint_pillars(const ChainedPillars& pillars, int64_t begin, int64_t end) {
       const auto read = [&](const T* row) { return load<kCount>(row + channel); };
       auto greatest = reduction_start<true, Vector<T, kCount>>();
       for_each_point([&](int point, const Xyz<T>& offset) {
-        greatest = greater_of(net.point_term(point, offset, read), greatest);
+        Vector<T, kCount> term{};
+        net.for_each_product(point, offset, [&](const T* row, T x) { term += read(row) * x; });
+        greatest = greater_of(term, greatest);
       });
       simd::store(canvas + pixel * net.channels() + channel, net.feature(greatest, summary, read));
     });

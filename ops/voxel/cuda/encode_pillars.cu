@@ -186,7 +186,7 @@ __device__ int bound_of_first(const PillarLists& lists, const Pillar& pillar, in
   for (int high = lists.points;;) {
     const int middle = low + (high - low) / 2;
     unsigned count = 0;
-#pragma unroll 4
+#pragma unroll 8
     for (int i = lane_index(); i < pillar.points; i += kWarpSize) {
       count += members[i] <= middle ? 1 : 0;
     }
@@ -198,6 +198,7 @@ __device__ int bound_of_first(const PillarLists& lists, const Pillar& pillar, in
 
 constexpr int kEncodeThreads = 128;
 constexpr int kChannelsEach = 2;
+constexpr int kPointsAtOnce = 8;  // They share the loads of the weights, and hide their latency.
 
 template <class T, class Canvas>
 struct EncodeKernelParams {
@@ -228,20 +229,37 @@ __device__ void encode_pillar(const EncodeKernelParams<T, Canvas>& params, const
   OffsetSum<T> sum;
   T greatest[kChannelsEach];
   for (T& value : greatest) value = -INFINITY;
+  const auto member = [&](int place) {
+    return place < pillar.points ? params.lists.members[pillar.start + place] : INT32_MAX;
+  };
+  int next = member(lane_index());
   for (int first = 0; first < pillar.points; first += kWarpSize) {
-    const int place = first + lane_index();
-    const int point =
-        place < pillar.points ? params.lists.members[pillar.start + place] : INT32_MAX;
-    Xyz<T> offset{};
-    if (point <= bound) offset = net.offset_of(point, centre);
-    net.add(offset, sum);
-    for (unsigned kept = ballot(point <= bound); kept != 0;) {
-      const int lane = take_bit(kept);
-      const int its_point = shuffle(point, lane);
-      const Xyz<T> its_offset = shuffle(offset, lane);
+    const bool is_kept = next <= bound;
+    // Other lanes repeat the first point, which leaves the maximum as it is.
+    const int point = is_kept ? next : pillar.first_point;
+    next = member(first + kWarpSize + lane_index());
+    const unsigned kept = ballot(is_kept);
+    if (kept == 0) continue;
+    const Xyz<T> offset = net.offset_of(point, centre);
+    if (is_kept) net.add(offset, sum);
+#pragma unroll 1
+    for (int lane = 0; lane < kWarpSize && kept >> lane != 0; lane += kPointsAtOnce) {
+      T terms[kPointsAtOnce][kChannelsEach] = {};
+      net.for_each_product(point, offset, [&](const T* row, T own) {
+        T weights[kChannelsEach];
 #pragma unroll
-      for (int i = 0; i < kChannelsEach; ++i) {
-        greatest[i] = greater_of(net.point_term(its_point, its_offset, reader(i)), greatest[i]);
+        for (int i = 0; i < kChannelsEach; ++i) weights[i] = reader(i)(row);
+#pragma unroll
+        for (int j = 0; j < kPointsAtOnce; ++j) {
+          const T value = shuffle(own, lane + j);
+#pragma unroll
+          for (int i = 0; i < kChannelsEach; ++i) terms[j][i] = fma(weights[i], value, terms[j][i]);
+        }
+      });
+#pragma unroll
+      for (int j = 0; j < kPointsAtOnce; ++j) {
+#pragma unroll
+        for (int i = 0; i < kChannelsEach; ++i) greatest[i] = greater_of(terms[j][i], greatest[i]);
       }
     }
   }
