@@ -69,7 +69,7 @@ class ServedPointPillars(nn.Module):
         ]
         self.neck_bias = nn.Buffer(torch.cat(shifts))
 
-        heads = list(model.bbox_head.children())
+        heads: list[Any] = list(model.bbox_head.children())
         joined = copy.deepcopy(heads[0])
         joined.weight, joined.bias = nn.Parameter(torch.cat([x.weight for x in heads])), None
         self.head = FusedConv2d(joined, dtype=dtype)
@@ -99,7 +99,7 @@ class ServedPointPillars(nn.Module):
         products = []
         for block, deblock in zip(self.blocks, self.deblocks):  # noqa: B905 - TorchScript
             maps = block(maps)
-            products.append(deblock.product(maps))
+            products.append(deblock.product(maps))  # type: ignore[operator]
         # The neck's bias and ReLU need one pass, which also unfolds and joins its three maps.
         return self.head(join_channels(products, maps.dtype, 1, self.neck_bias, 0.0, self.upscales))
 

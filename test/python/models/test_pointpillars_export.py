@@ -44,6 +44,12 @@ def test_export_with_any_number_of_points(dynamic):
     assert_same(program.module()(points), model(points))
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+def test_compiles_as_one_graph():
+    model, points = lidar.seeded_model(False, **lidar.SMALL), lidar.small_cloud(300)
+    assert_same(torch.compile(model, fullgraph=True, backend="eager")(points), model(points))
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("dynamic", "form"), [(False, "trace"), (True, "script")])
 def test_one_file_runs_from_cpp_on_both_kitti_sweeps(dynamic, form, runner, data_dir, device):
