@@ -21,10 +21,9 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def padded_width(channels: int, dtype: torch.dtype) -> int:
-    """Rounds up to whole 64 bytes, where cuDNN is quickest. A width below that is rounded to 8."""
-    unit = 64 // dtype.itemsize
-    return round_up(channels, unit if channels > unit else 8)
+def padded_width(channels: int, dtype: torch.dtype, multiple: int = 32) -> int:
+    """Adds the zero channels with which cuDNN is quicker. Only half types need more than 8."""
+    return round_up(channels, multiple if dtype.itemsize == 2 and channels > 32 else 8)
 
 
 def scaled(conv: Any, gain: float) -> tuple[Tensor, Tensor]:
@@ -32,11 +31,11 @@ def scaled(conv: Any, gain: float) -> tuple[Tensor, Tensor]:
     return conv.weight.detach().float() * gain, conv.bias.detach().float() * gain
 
 
-def fuse_blocks(blocks: Iterable[Any], inputs: int, dtype: torch.dtype) -> Any:
+def fuse_blocks(blocks: Iterable[Any], inputs: int, dtype: torch.dtype, multiple: int = 32) -> Any:
     """Returns a sequence of `ConvBlock` with padded widths, for a map of `inputs` channels."""
     layers = nn.Sequential()
     for block in blocks:
-        outputs = padded_width(block.conv.out_channels, dtype)
+        outputs = padded_width(block.conv.out_channels, dtype, multiple)
         widths = {"in_channels": inputs, "out_channels": outputs}
         layers.append(FusedConv2d(block.conv, dtype=dtype, negative_slope=NEGATIVE_SLOPE, **widths))
         inputs = outputs
@@ -49,14 +48,25 @@ def bare_convolution(weight: Tensor, dtype: torch.dtype) -> FusedConv2d:
     conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False, device="meta")
     conv.weight = nn.Parameter(weight)
     inputs, outputs = padded_width(inputs, dtype), padded_width(outputs, dtype)
+    if dtype.itemsize == 2:  # cuDNN takes longer for fewer outputs.
+        outputs = max(outputs, 32)
     return FusedConv2d(conv, dtype=dtype, in_channels=inputs, out_channels=outputs)
 
 
 class FusedPyramid(nn.Module):
-    """A `FeaturePyramid` of the frames, which are first standardised by `mean` and `std`."""
+    """A `FeaturePyramid` of the frames, which are first standardised by `mean` and `std`.
+
+    `multiple` is that of `padded_width`.
+    """
 
     def __init__(
-        self, pyramid: FeaturePyramid, mean: float, std: float, bgr: bool, dtype: torch.dtype
+        self,
+        pyramid: FeaturePyramid,
+        mean: float,
+        std: float,
+        bgr: bool,
+        dtype: torch.dtype,
+        multiple: int = 32,
     ) -> None:
         super().__init__()
         self.mean, self.std, self.bgr, self.dtype = mean, std, bgr, dtype
@@ -65,7 +75,7 @@ class FusedPyramid(nn.Module):
         self.channels = inputs = FusedConv2d(levels[0][0].conv, dtype=dtype).weight.size(1)
         self.levels = nn.ModuleList()
         for level in levels:
-            self.levels.append(fused := fuse_blocks(level, inputs, dtype))
+            self.levels.append(fused := fuse_blocks(level, inputs, dtype, multiple))
             inputs = fused[-1].out_channels
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -91,7 +101,7 @@ class SliceSum(nn.Module):
     def __init__(self, start: int, bias: Tensor, negative_slope: float = 1.0) -> None:
         super().__init__()
         self.start, self.negative_slope = start, negative_slope
-        self.register_buffer("bias", bias)
+        self.register_buffer("bias", bias.reshape(-1, 1, 1))
 
     def forward(self, products: list[Tensor], residual: Tensor | None = None) -> Tensor:
         """Adds the terms, the bias and the residual, and applies the leaky ReLU."""

@@ -13,6 +13,9 @@ from sceneops._convolution import FusedConv2d, join_channels
 from .fused_layers import FusedDecoder, FusedPyramid, padded_width, scaled
 from .resizing import resize_served_flow
 
+# On an H200, a layer of the narrow pyramid at 7x16 takes 17 us with 96 channels and 7 us with 128.
+_NARROW_MULTIPLE = 64
+
 
 class ServedNarrowPWCNet(nn.Module):
     """An inference-only copy of a `NarrowPWCNet`, with features in `dtype`."""
@@ -20,7 +23,7 @@ class ServedNarrowPWCNet(nn.Module):
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         super().__init__()
         self._image_inputs, self._output_names = model._image_inputs, model._output_names
-        self.pyramid = FusedPyramid(model.pyramid, mean=0.5, std=0.25, bgr=False, dtype=dtype)
+        self.pyramid = FusedPyramid(model.pyramid, 0.5, 0.25, False, dtype, _NARROW_MULTIPLE)
         gain = float(model.update_gain)
         head = scaled(model.decoder.head, gain)
         self.decoder = FusedDecoder(model.decoder, head, dtype)
@@ -49,7 +52,7 @@ class _NarrowLevel(nn.Module):
 
     def __init__(self, model: Any, projection: Any, channels: int, dtype: torch.dtype) -> None:
         super().__init__()
-        width = padded_width(projection.in_channels, dtype)
+        width = padded_width(projection.in_channels, dtype, _NARROW_MULTIPLE)
         self.mask_threshold = float(model.warp.mask_threshold)
         # Zero channels lower the mean of the squares and that of the products alike.
         self.eps = 1e-5 * projection.in_channels / width
@@ -115,7 +118,7 @@ class _Level(nn.Module):
         self.decoder = decoder
         weight, bias = scaled(level.upsample_flow, 1.0)
         self.register_buffer("weight", weight)
-        self.register_buffer("bias", bias)
+        self.register_buffer("bias", bias.reshape(-1, 1, 1))
 
     def forward(self, features: Tensor, heads: Tensor) -> Tensor:
         features1, features2 = features.chunk(2)

@@ -20,12 +20,23 @@ struct Taps {
   }
 };
 
-template <class T>
-SCENEOPS_INLINE Taps<T> taps_of(int64_t position, int64_t source_size, int64_t target_size) {
-  const T step = static_cast<T>(source_size) / static_cast<T>(target_size);
-  const T centre = max(step * (static_cast<T>(position) + T{0.5}) - T{0.5}, T{0});
-  const int64_t low = min(static_cast<int64_t>(centre), source_size - 1);
-  return {low, min(low + 1, source_size - 1), centre - static_cast<T>(low)};
-}
+class ResizedAxis {
+ public:
+  ResizedAxis(int64_t source_size, int64_t target_size)
+      : last_(source_size - 1),
+        step_(static_cast<double>(source_size) / static_cast<double>(target_size)) {}
+
+  template <class T>
+  SCENEOPS_INLINE Taps<T> taps_of(int64_t position) const {
+    const T centre =
+        max(static_cast<T>(step_) * (static_cast<T>(position) + T{0.5}) - T{0.5}, T{0});
+    const int64_t low = min(static_cast<int64_t>(centre), last_);
+    return {low, min(low + 1, last_), centre - static_cast<T>(low)};
+  }
+
+ private:
+  int64_t last_;
+  double step_;
+};
 
 }  // namespace sceneops

@@ -76,6 +76,8 @@ struct PrepareParams {
   int64_t channels;
   void* result;    // Dense and NHWC.
   bool* in_range;  // All true at first.
+  ResizedAxis rows{source.height, resized.height};
+  ResizedAxis columns{source.width, resized.width};
 
   // Shrinking skips source pixels that must still be checked, so the items cover both images.
   SCENEOPS_INLINE Extent covered() const {
@@ -101,8 +103,7 @@ struct PreparePixel : PrepareParams {
       const auto own = source.holds(y, x) ? batch.template read<Real>(image, y, x) : Colors<Real>{};
       Colors<Real> colors = own;
       if (is_resized && resized.holds(y, x)) {
-        colors = batch.blend(image, taps_of<Real>(y, source.height, resized.height),
-                             taps_of<Real>(x, source.width, resized.width));
+        colors = batch.blend(image, rows.taps_of<Real>(y), columns.taps_of<Real>(x));
       }
       bool passes = true;
       SCENEOPS_UNROLL

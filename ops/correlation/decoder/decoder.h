@@ -1,5 +1,8 @@
 // What a served flow network does between its convolutions. None of these has a derivative or
 // synchronises. A flow is (N, 2, H, W), and those returned are contiguous and float32 at least.
+//
+// A bias is (C, 1, 1), because Inductor would build a short vector anew, by a kernel, in every
+// call.
 
 #pragma once
 
@@ -30,8 +33,8 @@ at::Tensor high_pass(const at::Tensor& flow, at::IntArrayRef windows);
 at::Tensor resize_flow(const at::Tensor& flow, c10::SymIntArrayRef size, double scale,
                        const std::optional<at::Tensor>& valid);
 
-// Doubles a flow's size by a transposed convolution with a (2, 2, 4, 4) weight, a (2,) bias, stride
-// 2 and padding 1. cuDNN would take longer, and might round the flow to TF32.
+// Doubles a flow's size by a transposed convolution with a (2, 2, 4, 4) weight, a (2, 1, 1) bias,
+// stride 2 and padding 1. cuDNN would take longer, and might round the flow to TF32.
 at::Tensor upsample_flow(const at::Tensor& flow, const at::Tensor& weight, const at::Tensor& bias);
 
 }  // namespace sceneops::correlation_ops

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "ops/common/accessor.h"
@@ -19,12 +20,29 @@ constexpr int kPackAlignment = 16;
 
 template <class T, int kWidth>
 struct alignas(min<int>(sizeof(T) * kWidth, kPackAlignment)) Pack {
-  T values[kWidth];
+  // Half types are held in pairs. nvcc would otherwise take each load apart before the next starts.
+  using Word = std::conditional_t<sizeof(T) == 2 && kWidth % 2 == 0, uint32_t, T>;
+
+  Word values[sizeof(T) * kWidth / sizeof(Word)];
+
+  SCENEOPS_INLINE static Pack rounded(const OpMath<T> (&reals)[kWidth]) {
+    T elements[kWidth];
+    SCENEOPS_UNROLL
+    for (int i = 0; i < kWidth; ++i) elements[i] = static_cast<T>(reals[i]);
+    Pack pack;
+    memcpy(pack.values, elements, sizeof(elements));
+    return pack;
+  }
 
   SCENEOPS_INLINE static Pack& at(void* array, int64_t offset) {
     return *reinterpret_cast<Pack*>(static_cast<T*>(array) + offset);
   }
-  SCENEOPS_INLINE OpMath<T> operator[](int i) const { return static_cast<OpMath<T>>(values[i]); }
+
+  SCENEOPS_INLINE OpMath<T> operator[](int i) const {
+    T element;
+    memcpy(&element, reinterpret_cast<const char*>(values) + i * sizeof(T), sizeof(T));
+    return static_cast<OpMath<T>>(element);
+  }
 };
 
 constexpr int kMaxSlices = 8;
@@ -57,20 +75,26 @@ struct SumSlices : SumSlicesParams {
     for (int k = 0; k < kMaxSlices; ++k) {
       if (k < count) terms[k] = Pack<T, kWidth>::at(slices[k], pixel * pixel_strides[k] + channel);
     }
-    auto sums = Pack<Result, kWidth>::at(bias, channel);
+    const auto shifts = Pack<Result, kWidth>::at(bias, channel);
+    Real sums[kWidth];
     SCENEOPS_UNROLL
-    for (int i = 0; i < kWidth; ++i) {
-      Real sum = sums[i];
-      SCENEOPS_UNROLL
-      for (int k = 0; k < kMaxSlices; ++k) sum += terms[k][i];
-      if (kWidth == 1 && residual.data != nullptr) {
-        const int64_t row = pixel / sizes.width;
-        sum += static_cast<Real>(*residual.at<const Result>(
-            row / sizes.height, channel, row % sizes.height, pixel % sizes.width));
-      }
-      sums.values[i] = static_cast<Result>(sum < 0 ? sum * static_cast<Real>(negative_slope) : sum);
+    for (int i = 0; i < kWidth; ++i) sums[i] = shifts[i];
+    if (kWidth == 1 && residual.data != nullptr) {
+      const int64_t row = pixel / sizes.width;
+      sums[0] += static_cast<Real>(*residual.at<const Result>(
+          row / sizes.height, channel, row % sizes.height, pixel % sizes.width));
     }
-    Pack<Result, kWidth>::at(result, pixel * sizes.channels + channel) = sums;
+    SCENEOPS_UNROLL
+    for (int k = 0; k < kMaxSlices; ++k) {
+      if (k == count) break;
+      SCENEOPS_UNROLL
+      for (int i = 0; i < kWidth; ++i) sums[i] += terms[k][i];
+    }
+    const auto slope = static_cast<Real>(negative_slope);
+    SCENEOPS_UNROLL
+    for (int i = 0; i < kWidth; ++i) sums[i] = sums[i] < 0 ? sums[i] * slope : sums[i];
+    Pack<Result, kWidth>::at(result, pixel * sizes.channels + channel) =
+        Pack<Result, kWidth>::rounded(sums);
   }
 };
 
@@ -137,84 +161,71 @@ struct UnitFeaturesParams {
   bool is_packed;
   NchwSizes sizes;
   void* features;
-  void* sums;     // (images, channels), over each image, in the opmath type.
-  Accessor flow;  // In the opmath type.
+  void* sums;          // (images, channels), over each image, in the opmath type.
+  double pixel_share;  // One over a pair's number of pixels.
+  Accessor flow;       // In the opmath type.
   double mask_threshold;
   double eps;
   void* result;
-
-  int64_t items() const { return sizes.images * sizes.height * sizes.width; }
 };
 
 template <class T, int kWidth, class Team>
 struct WriteUnitFeature : UnitFeaturesParams {
   using Real = OpMath<T>;
+  using Reals = Pack<Real, kWidth>;
 
-  // Where a pixel's features come from. A corner outside the image has no weight.
-  struct Source {
-    int64_t pair;
-    int64_t offsets[4];
-    Real weights[4];
-  };
-
-  SCENEOPS_INLINE Source locate(int64_t pixel) const {
+  // One pixel's features minus the mean, sampled at the corners that are inside the image.
+  SCENEOPS_INLINE Reals centred(int64_t image, int64_t pair, const Sample<Real>& sample,
+                                int channel) const {
     const auto [images, channels, height, width] = sizes;
-    const int64_t image = pixel / width / height;
-    const auto y = static_cast<int>(pixel / width % height);
-    const auto x = static_cast<int>(pixel % width);
-    Source source{};
-    source.pair = image < images / 2 ? image : image - images / 2;
-    Sample<Real> sample{y, x, 0, 0, 1};
-    if (image != source.pair) {
-      sample = locate_sample(y, x, *flow.at<const Real>(source.pair, 1, y, x),
-                             *flow.at<const Real>(source.pair, 0, y, x), static_cast<int>(height),
-                             static_cast<int>(width), Real{1}, static_cast<Real>(mask_threshold));
-    }
+    const int64_t offset = ((image * height + sample.y) * width + sample.x) * channels + channel;
+    Pack<T, kWidth> corners[4] = {};
+    Real weights[4] = {};
     SCENEOPS_UNROLL
     for (int k = 0; k < 4; ++k) {
-      const int64_t corner = (image * height + sample.y + k / 2) * width + sample.x + k % 2;
-      source.offsets[k] = (sample.has(k) ? corner : pixel) * channels;
-      source.weights[k] = sample.has(k) ? sample.weight(k) : 0;
+      if (!sample.has(k)) continue;
+      corners[k] = Pack<T, kWidth>::at(features, offset + (k / 2 * width + k % 2) * channels);
+      weights[k] = sample.weight(k);
     }
-    return source;
-  }
-
-  SCENEOPS_INLINE Pack<Real, kWidth> centred(const Source& source, int64_t channel) const {
-    const auto [images, channels, height, width] = sizes;
-    const Real share = Real{0.5} / static_cast<Real>(height * width);
-    const int64_t offset = source.pair * channels + channel;
-    const auto first = Pack<Real, kWidth>::at(sums, offset);
-    const auto second = Pack<Real, kWidth>::at(sums, offset + images / 2 * channels);
-    Pack<Real, kWidth> blend{};
+    const Reals first = Reals::at(sums, pair * channels + channel);
+    const Reals second = Reals::at(sums, (pair + images / 2) * channels + channel);
+    const Real share = (weights[0] + weights[1] + weights[2] + weights[3]) * Real(pixel_share);
+    Reals blend;
     SCENEOPS_UNROLL
-    for (int k = 0; k < 4; ++k) {
-      const auto corner = Pack<T, kWidth>::at(features, source.offsets[k] + channel);
+    for (int i = 0; i < kWidth; ++i) {
+      blend.values[i] = -share * (first[i] + second[i]);
       SCENEOPS_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        blend.values[i] += source.weights[k] * (corner[i] - (first[i] + second[i]) * share);
-      }
+      for (int k = 0; k < 4; ++k) blend.values[i] += weights[k] * corners[k][i];
     }
     return blend;
   }
 
-  SCENEOPS_INLINE void operator()(int64_t pixel) const {
+  SCENEOPS_INLINE void operator()(int64_t image, int y, int x) const {
     constexpr int kStep = Team::kLanes * kWidth;
-    const Source source = locate(pixel);
+    const auto [images, channels, height, width] = sizes;
+    const int64_t pair = image < images / 2 ? image : image - images / 2;
+    Sample<Real> sample{y, x, 0, 0, 1};
+    if (image != pair) {
+      sample = locate_sample(y, x, *flow.at<const Real>(pair, 1, y, x),
+                             *flow.at<const Real>(pair, 0, y, x), static_cast<int>(height),
+                             static_cast<int>(width), Real{1}, static_cast<Real>(mask_threshold));
+    }
+    Reals values{};
     Real squares = 0;
-    for (int64_t channel = Team::lane() * kWidth; channel < sizes.channels; channel += kStep) {
-      const auto values = centred(source, channel);
+    int channel = Team::lane() * kWidth;
+    for (; channel < channels; channel += kStep) {
+      values = centred(image, pair, sample, channel);
       SCENEOPS_UNROLL
       for (int i = 0; i < kWidth; ++i) squares += values[i] * values[i];
     }
-    const Real scale = 1 / std::sqrt(Team::sum(squares) / static_cast<Real>(sizes.channels) +
-                                     static_cast<Real>(eps));
-    // Reading the cache again is cheaper than memory for any number of channels.
-    for (int64_t channel = Team::lane() * kWidth; channel < sizes.channels; channel += kStep) {
-      const auto values = centred(source, channel);
-      Pack<T, kWidth> unit;
+    const Real scale = 1 / std::sqrt(Team::sum(squares) / Real(channels) + Real(eps));
+    // Backwards, since the last values are still here. Usually they are a lane's only ones.
+    for (channel -= kStep; channel >= 0; channel -= kStep) {
       SCENEOPS_UNROLL
-      for (int i = 0; i < kWidth; ++i) unit.values[i] = static_cast<T>(values[i] * scale);
-      Pack<T, kWidth>::at(result, pixel * sizes.channels + channel) = unit;
+      for (int i = 0; i < kWidth; ++i) values.values[i] *= scale;
+      Pack<T, kWidth>::at(result, ((image * height + y) * width + x) * channels + channel) =
+          Pack<T, kWidth>::rounded(values.values);
+      if (channel >= kStep) values = centred(image, pair, sample, channel - kStep);
     }
   }
 };

@@ -35,7 +35,8 @@ void check_slices(at::TensorList maps, int64_t start, const at::Tensor& bias,
                   const at::Tensor& residual) {
   const ArgumentChecker check("_sum_slices");
   check.between("the number of maps", std::ssize(maps), 1, kMaxSlices);
-  check.require(bias.dim() == 1, "bias", bias.sym_sizes(), "have 1 dimension");
+  check.require(bias.dim() == 3 && are_equal(bias.sym_size(1) * bias.sym_size(2), 1), "bias",
+                bias.sym_sizes(), "have the shape (C, 1, 1)");
   check.between("start", start, 0, kMaxExtent);
   const at::Tensor& first = maps.front();
   for (const at::Tensor& map : maps) {
@@ -125,13 +126,14 @@ at::Tensor unit_features_kernel(const at::Tensor& features, const at::Tensor& fl
 
   const at::Tensor dense = contiguous_as(features, kernel_type(features), kChannelsLast);
   const at::Tensor offsets = flow.to(opmath_type(features));
+  const double pixel_share = 0.5 / static_cast<double>(dense.size(2) * dense.size(3));
   const OutputBuffer buffer(result, dense.scalar_type(), kChannelsLast);
   on_device(result.device(), [&](auto device) {
     const at::Tensor sums = sum_pixels(device, dense);
     write_unit_features(
         device, {dtype_of(dense), holds_packs(address<void>(dense), dense.size(1)), sizes_of(dense),
-                 address<void>(dense), address<void>(sums), accessor_of(offsets), mask_threshold,
-                 eps, address<void>(buffer.tensor())});
+                 address<void>(dense), address<void>(sums), pixel_share, accessor_of(offsets),
+                 mask_threshold, eps, address<void>(buffer.tensor())});
   });
   buffer.copy_back();
   return result;

@@ -26,13 +26,7 @@ struct FlowParams {
     int64_t x;
   };
 
-  int64_t items() const { return sizes.images * sizes.channels * sizes.height * sizes.width; }
-
-  SCENEOPS_INLINE Position position_of(int64_t item) const {
-    const int64_t row = item / sizes.width;
-    const int64_t plane = row / sizes.height;
-    return {plane / sizes.channels, plane % sizes.channels, row % sizes.height, item % sizes.width};
-  }
+  int64_t planes() const { return sizes.images * sizes.channels; }
 };
 
 constexpr int kMaxWindows = 4;
@@ -68,16 +62,18 @@ struct HighPassParams : FlowParams {
 struct ResizeFlowParams : FlowParams {
   double scales[2];
   const bool* valid;  // Optional.
+  ResizedAxis rows{source_sizes.height, sizes.height};
+  ResizedAxis columns{source_sizes.width, sizes.width};
 
   template <class T>
   SCENEOPS_INLINE T value_at(const Position& at) const {
-    const auto rows = taps_of<T>(at.y, source_sizes.height, sizes.height);
-    const auto columns = taps_of<T>(at.x, source_sizes.width, sizes.width);
+    const auto down = rows.taps_of<T>(at.y);
+    const auto across = columns.taps_of<T>(at.x);
     const auto along = [&](int64_t y) {
-      return columns.blend(*source.at<const T>(at.image, at.channel, y, columns.low),
-                           *source.at<const T>(at.image, at.channel, y, columns.high));
+      return across.blend(*source.at<const T>(at.image, at.channel, y, across.low),
+                          *source.at<const T>(at.image, at.channel, y, across.high));
     };
-    const T value = rows.blend(along(rows.low), along(rows.high));
+    const T value = down.blend(along(down.low), along(down.high));
     const bool is_valid = valid == nullptr || valid[at.image];
     return is_valid ? value * static_cast<T>(scales[at.channel]) : static_cast<T>(NAN);
   }
@@ -107,8 +103,10 @@ struct UpsampleFlowParams : FlowParams {
 
 template <class T, class Params>
 struct WriteFlow : Params {
-  SCENEOPS_INLINE void operator()(int64_t item) const {
-    static_cast<T*>(this->result)[item] = this->template value_at<T>(this->position_of(item));
+  SCENEOPS_INLINE void operator()(int64_t plane, int64_t y, int64_t x) const {
+    const auto [images, channels, height, width] = this->sizes;
+    static_cast<T*>(this->result)[(plane * height + y) * width + x] =
+        this->template value_at<T>({plane / channels, plane % channels, y, x});
   }
 };
 

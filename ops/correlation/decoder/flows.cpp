@@ -54,8 +54,9 @@ at::Tensor resize_flow_kernel(const at::Tensor& flow, c10::SymIntArrayRef size, 
   check_flow(check, flow);
   check.require(is_at_least(flow.sym_size(2), 1) && is_at_least(flow.sym_size(3), 1), "flow",
                 flow.sym_sizes(), "have pixels");
-  check.require(size.size() == 2 && is_at_least(size[0], 0) && is_at_least(size[1], 0), "size",
-                size, "be a height and a width");
+  check.require(size.size() == 2 && is_at_least(size[0], 0) && is_at_least(size[1], 0) &&
+                    is_at_most(size[0], kMaxExtent) && is_at_most(size[1], kMaxExtent),
+                "size", size, "be a height and a width of at most ", kMaxExtent);
   at::Tensor flags = valid.value_or(at::Tensor());
   if (flags.defined()) {
     check.shape("valid", flags, {flow.sym_size(0)}, "the flow's batch");
@@ -81,7 +82,7 @@ at::Tensor upsample_flow_kernel(const at::Tensor& flow, const at::Tensor& weight
   const ArgumentChecker check("_upsample_flow");
   check_flow(check, flow);
   check.shape("weight", weight, {2, 2, 4, 4}, "a 4x4 kernel");
-  check.shape("bias", bias, {2}, "one vector");
+  check.shape("bias", bias, {2, 1, 1}, "one pixel");
   check.same_dtype_and_device("weight", weight, "flow", flow);
   check.same_dtype_and_device("bias", bias, "flow", flow);
   at::Tensor result = allocate({flow.sym_size(0), 2, flow.sym_size(2) * 2, flow.sym_size(3) * 2},

@@ -32,10 +32,10 @@ def test_sum_slices(device, dtype, widths, start, channels):
     terms = [maps(2, width, 5, 7, dtype=dtype, device=device) for width in widths]
     total = sum(exact(x)[:, start : start + channels] for x in terms)
     for kind in {dtype, torch.promote_types(dtype, torch.float32)}:
-        bias = torch.randn(channels).to(device, kind)
+        bias = torch.randn(channels, 1, 1).to(device, kind)
         for residual in (None, torch.randn(2, channels, 5, 7).to(device, kind)):
             result = ops._sum_slices(terms, start, bias, residual, 0.1)
-            expected = total + exact(bias).view(-1, 1, 1)
+            expected = total + exact(bias)
             expected = expected if residual is None else expected + exact(residual)
             assert result.dtype == kind
             assert_near(result.cpu(), F.leaky_relu(expected, 0.1))
@@ -91,13 +91,21 @@ def test_resize_flow(device, size):
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 6)])
 def test_upsample_flow(device, size):
-    tensors = [torch.randn(shape, device=device) for shape in [(3, 2, *size), (2, 2, 4, 4), (2,)]]
-    expected = F.conv_transpose2d(*map(exact, tensors), stride=2, padding=1)
-    assert_near(ops._upsample_flow(*tensors).cpu(), expected)
+    flow, weight, bias = (
+        maps(*x, device=device) for x in [(3, 2, *size), (2, 2, 4, 4), (1, 2, 1, 1)]
+    )
+    expected = F.conv_transpose2d(exact(flow), exact(weight), stride=2, padding=1) + exact(bias)
+    assert_near(ops._upsample_flow(flow, weight, bias[0]).cpu(), expected)
+
+
+@pytest.mark.parametrize("shape", [(33000, 2, 1, 1), (1, 2, 66000, 1), (1, 2, 1, 300)])
+def test_more_planes_or_rows_than_a_grid_has_and_several_blocks_in_a_row(device, shape):
+    flow = torch.randn(shape, device=device)
+    assert ops._resize_flow(flow, shape[2:], 2.0, None).equal(2 * flow)
 
 
 def test_wrong_arguments():
-    flow, features, bias = torch.zeros(1, 2, 3, 4), torch.zeros(2, 8, 3, 4), torch.zeros(8)
+    flow, features, bias = torch.zeros(1, 2, 3, 4), torch.zeros(2, 8, 3, 4), torch.zeros(8, 1, 1)
     calls = {
         r"at least start \+ len\(bias\)": lambda: ops._sum_slices([features], 1, bias, None, 1.0),
         "between 1 and 8": lambda: ops._sum_slices([features] * 9, 0, bias, None, 1.0),

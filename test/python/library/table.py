@@ -121,11 +121,11 @@ TABLE = {
     ),
     "warp": lambda n: (images(n), images(n, 2)),
     "_warp_backward": lambda n: (images(n), images(n), images(n, 2), 1.0, 0.9, [True, True]),
-    "_sum_slices": lambda n: ([images(n, 24), images(n, 16)], 8, reals(8), None, 0.5),
+    "_sum_slices": lambda n: ([images(n, 24), images(n, 16)], 8, reals(8, 1, 1), None, 0.5),
     "_unit_features": lambda n: (images(4, n), images(2, 2), 0.5, 0.125),
     "_high_pass": lambda n: (images(n, 2), [3, 7]),
     "_resize_flow": lambda n: (images(n, 2), [10, 3], 2.0, torch.ones(n).bool()),
-    "_upsample_flow": lambda n: (images(n, 2), reals(2, 2, 4, 4), reals(2)),
+    "_upsample_flow": lambda n: (images(n, 2), reals(2, 2, 4, 4), reals(2, 1, 1)),
     "_prepare_images": lambda n: (
         *("frame", [whole(256, n, 3, 5, 6, dtype=torch.uint8) for _ in range(2)], [7, 4], [8, 8]),
         *([0.5] * 3, [0.25] * 3, False, 4, torch.float32),

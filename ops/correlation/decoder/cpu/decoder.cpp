@@ -12,6 +12,16 @@ struct LoneThread {
   static auto sum(auto value) { return value; }
 };
 
+// Calls step(plane, y, x) for each pixel.
+void for_each_pixel(int64_t planes, const NchwSizes& sizes, int64_t pixel_cost, const auto& step) {
+  parallel_ranges(planes * sizes.height, sizes.width * pixel_cost, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const auto y = static_cast<int>(row % sizes.height);
+      for (int x = 0; x < sizes.width; ++x) step(row / sizes.height, y, x);
+    }
+  });
+}
+
 }  // namespace
 
 void write_sums(Cpu cpu, const SumSlicesParams& params) {
@@ -35,19 +45,19 @@ void sum_chunks(Cpu cpu, const ChunkSumsParams& params) {
   });
 }
 
-void write_unit_features(Cpu cpu, const UnitFeaturesParams& params) {
+void write_unit_features(Cpu /*cpu*/, const UnitFeaturesParams& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
     dispatch_width(params.is_packed, [&](auto width) {
-      for_each_item(cpu, params.items(), 8 * params.sizes.channels,
-                    WriteUnitFeature<T, width, LoneThread>{params});
+      for_each_pixel(params.sizes.images, params.sizes, 8 * params.sizes.channels,
+                     WriteUnitFeature<T, width, LoneThread>{params});
     });
   });
 }
 
 template <class Params>
-void write_flow(Cpu cpu, const Params& params) {
+void write_flow(Cpu /*cpu*/, const Params& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
-    for_each_item(cpu, params.items(), /*item_cost=*/32, WriteFlow<T, Params>{params});
+    for_each_pixel(params.planes(), params.sizes, /*pixel_cost=*/32, WriteFlow<T, Params>{params});
   });
 }
 

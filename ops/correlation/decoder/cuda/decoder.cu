@@ -22,6 +22,37 @@ struct Lanes {
   }
 };
 
+constexpr int kPixelThreads = 128;
+
+template <class Step>
+struct PixelsParams {
+  Step step;
+  int64_t planes;
+};
+
+// The grid's axes are the columns, the rows and the planes, which saves 64-bit divisions.
+template <int kLanes, class Step>
+__global__ void __launch_bounds__(kPixelThreads) pixels_kernel(const PixelsParams<Step> params) {
+  const NchwSizes& sizes = params.step.sizes;
+  const int x = blockIdx.x * (kPixelThreads / kLanes) + threadIdx.x / kLanes;
+  if (x >= sizes.width) return;
+#pragma unroll 1  // Nearly every thread takes one pixel.
+  for (int64_t plane = blockIdx.z; plane < params.planes; plane += gridDim.z) {
+#pragma unroll 1
+    for (int y = blockIdx.y; y < sizes.height; y += gridDim.y) params.step(plane, y, x);
+  }
+}
+
+// kLanes threads call step(plane, y, x) together, for each pixel.
+template <int kLanes, class Step>
+void for_each_pixel(const Gpu& gpu, int64_t planes, const Step& step) {
+  constexpr int64_t kMostBlocks = 65535;
+  const dim3 blocks(ceil_div(step.sizes.width, kPixelThreads / kLanes),
+                    min(step.sizes.height, kMostBlocks), min(planes, kMostBlocks));
+  launch(pixels_kernel<kLanes, Step>, gpu, blocks, kPixelThreads, 0,
+         PixelsParams<Step>{step, planes});
+}
+
 }  // namespace
 
 void write_sums(const Gpu& gpu, const SumSlicesParams& params) {
@@ -48,14 +79,11 @@ void sum_chunks(const Gpu& gpu, const ChunkSumsParams& params) {
 }
 
 void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params) {
-  constexpr int kThreads = 128;
   constexpr int kLanes = 8;
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     dispatch_width(params.is_packed, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
-      using Step = WriteUnitFeature<T, kWidth, Lanes<kLanes>>;
-      launch(items_kernel<kThreads, kLanes, Step>, gpu,
-             blocks_for(params.items(), kThreads / kLanes), kThreads, 0,
-             ItemsParams<Step>{{params}, params.items()});
+      for_each_pixel<kLanes>(gpu, params.sizes.images,
+                             WriteUnitFeature<T, kWidth, Lanes<kLanes>>{params});
     });
   });
 }
@@ -63,7 +91,7 @@ void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params) {
 template <class Params>
 void write_flow(const Gpu& gpu, const Params& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
-    for_each_item(gpu, params.items(), WriteFlow<T, Params>{params});
+    for_each_pixel<1>(gpu, params.planes(), WriteFlow<T, Params>{params});
   });
 }
 
