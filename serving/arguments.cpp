@@ -94,6 +94,7 @@ IValue bind_dict(const std::string& name, const TypePtr& type, const IValue& val
 }
 
 IValue bind_union(const std::string& name, const TypePtr& type, const IValue& value) {
+  if (value.isTensor()) check_tensor(name, value.toTensor());
   if (value.type()->isSubtypeOf(*type)) return value;
   for (const TypePtr& choice : type->containedTypes()) {
     try {

@@ -11,10 +11,6 @@ namespace {
 
 thread_local CaptureWatch* active_watch = nullptr;
 
-bool is_ours(const at::RecordFunction& call) {
-  return std::string_view(call.name()).starts_with("sceneops::");
-}
-
 bool has_tensor_on(const at::RecordFunction& call, c10::DeviceType device) {
   return std::ranges::any_of(call.inputs(), [&](const c10::IValue& input) {
     return input.isTensor() && input.toTensor().defined() &&
@@ -42,17 +38,17 @@ std::string find_obstacle(const at::RecordFunction& call) {
   // Indexing waits only for a mask, and then calls nonzero.
   const bool is_sized_by_data =
       handle->hasTag(at::Tag::dynamic_output_shape) && name->name != "aten::index";
-  const bool waits = is_sized_by_data || handle->hasTag(at::Tag::data_dependent_output) ||
-                     (is_ours(call) && handle->hasTag(at::Tag::cudagraph_unsafe));
+  const bool waits =
+      is_sized_by_data || handle->hasTag(at::Tag::data_dependent_output) ||
+      (name->name.starts_with("sceneops::") && handle->hasTag(at::Tag::cudagraph_unsafe));
   return waits ? name->name + " waits for the GPU" : "";
 }
 
 }  // namespace
 
 CaptureWatch::CaptureWatch()
-    : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
-                                             .needsInputs(true)
-                                             .scopes({at::RecordScope::FUNCTION}))) {
+    : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(enter).needsInputs(true).scopes(
+          {at::RecordScope::FUNCTION}))) {
   active_watch = this;
 }
 
@@ -61,19 +57,11 @@ CaptureWatch::~CaptureWatch() {
   at::removeCallback(handle_);
 }
 
-// Our operators declare by their tags whether they wait, and know of captures themselves.
 std::unique_ptr<at::ObserverContext> CaptureWatch::enter(const at::RecordFunction& call) {
-  if (CaptureWatch* const watch = active_watch) {
-    if (watch->obstacle_.empty() && watch->depth_in_sceneops_ == 0) {
-      watch->obstacle_ = find_obstacle(call);
-    }
-    if (is_ours(call)) ++watch->depth_in_sceneops_;
+  if (active_watch != nullptr && active_watch->obstacle_.empty()) {
+    active_watch->obstacle_ = find_obstacle(call);
   }
   return nullptr;
-}
-
-void CaptureWatch::leave(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-  if (active_watch != nullptr && is_ours(call)) --active_watch->depth_in_sceneops_;
 }
 
 }  // namespace sceneops::serving

@@ -8,8 +8,8 @@ namespace sceneops::serving {
 
 /// Watches the operators that this thread calls, for one that a CUDA graph cannot repeat.
 ///
-/// A capture fails by itself on most of them, but a package then prints, and a random number that
-/// is drawn on the host would be replayed for ever.
+/// A capture fails by itself on most of them, but a package then prints. And a random number from
+/// the host would be replayed for ever, and an operator would skip a check that it must wait for.
 class CaptureWatch {
  public:
   CaptureWatch();
@@ -22,11 +22,9 @@ class CaptureWatch {
 
  private:
   static std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& call);
-  static void leave(const at::RecordFunction& call, at::ObserverContext* context);
 
   at::CallbackHandle handle_;
   std::string obstacle_;
-  int depth_in_sceneops_ = 0;
 };
 
 }  // namespace sceneops::serving

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <limits>
 
 #include "ops/common/torch/deferred_checks.h"
@@ -28,10 +27,6 @@ std::vector<int64_t> padded_sizes(const at::Tensor& tensor, const Layout& layout
     size = (size + step - 1) / step * step;
   }
   return sizes;
-}
-
-bool is_ordinary(const at::Tensor& tensor) {
-  return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
 }
 
 class KeyWriter {
@@ -70,7 +65,7 @@ class KeyWriter {
 
  private:
   bool write_tensor(const at::Tensor& tensor) {
-    if (!tensor.defined() || !is_ordinary(tensor) || layout_->stays_on_host) return false;
+    if (!tensor.defined() || !is_dense(tensor) || layout_->stays_on_host) return false;
     write_number('T', static_cast<int64_t>(tensor.scalar_type()));
     for (const int64_t size : padded_sizes(tensor, *layout_++)) write_number('x', size);
     return true;
@@ -99,7 +94,7 @@ std::vector<at::Tensor> all_unowned(std::vector<at::Tensor> tensors) {
 void require_replayable(const std::string& name, const c10::IValue& leaf) {
   const bool is_replayable =
       leaf.isTensor()
-          ? is_ordinary(leaf.toTensor()) && !leaf.toTensor().is_conj() && !leaf.toTensor().is_neg()
+          ? is_dense(leaf.toTensor()) && !leaf.toTensor().is_conj() && !leaf.toTensor().is_neg()
           : leaf.isScalar() || leaf.isString();
   if (!is_replayable) fail(name, " is not a dense tensor");
 }
@@ -112,13 +107,19 @@ at::Tensor bytes_of(const at::Tensor& tensor) {
 
 std::string graph_key(const Arguments& arguments) {
   KeyWriter writer(arguments.layouts);
-  const at::Context& settings = at::globalContext();
+  at::Context& settings = at::globalContext();
   for (const at::Float32Op op : {at::Float32Op::CONV, at::Float32Op::MATMUL, at::Float32Op::RNN}) {
     writer.write_number(
         'p', static_cast<int64_t>(settings.float32Precision(at::Float32Backend::CUDA, op)));
   }
-  for (const bool is_set : {settings.deterministicAlgorithms(), settings.deterministicCuDNN(),
-                            settings.userEnabledCuDNN(), settings.benchmarkCuDNN()}) {
+  writer.write_number('h', static_cast<int64_t>(settings.allowFP16ReductionCuBLAS()));
+  writer.write_number('b', static_cast<int64_t>(settings.allowBF16ReductionCuBLAS()));
+  writer.write_number('l', static_cast<int64_t>(settings.blasPreferredBackend()));
+  for (const bool is_set :
+       {settings.deterministicAlgorithms(), settings.deterministicCuDNN(),
+        settings.userEnabledCuDNN(), settings.benchmarkCuDNN(), settings.userEnabledFlashSDP(),
+        settings.userEnabledMemEfficientSDP(), settings.userEnabledMathSDP(),
+        settings.userEnabledCuDNNSDP(), settings.allowFP16AccumulationCuBLAS()}) {
     writer.key += is_set ? '1' : '0';
   }
   return writer.write(arguments.values) ? std::move(writer.key) : "";
@@ -142,10 +143,6 @@ CapturedCall::CapturedCall(const Model& model, const Arguments& arguments, c10::
   for_each_leaf(results, "result", require_replayable);
   results_ = replace_tensors(results, all_unowned(tensors_in(results)));
   checks_ = all_unowned(deferred.outcomes());
-  for (const at::Tensor& check : checks_) {
-    checks_on_host_.push_back(
-        at::empty(check.sizes(), at::TensorOptions(at::kBool).pinned_memory(true)));
-  }
 }
 
 const c10::IValue& CapturedCall::replay(const Arguments& arguments) const {
@@ -161,16 +158,7 @@ const c10::IValue& CapturedCall::replay(const Arguments& arguments) const {
     copy_input(sources[i], target);
   }
   launch_();
-  for (size_t i = 0; i < checks_.size(); ++i) {
-    checks_on_host_[i].copy_(checks_[i], /*non_blocking=*/true);
-  }
   return results_;
-}
-
-bool CapturedCall::passed_checks() const {
-  return std::ranges::none_of(checks_on_host_, [](const at::Tensor& check) {
-    return check.numel() > 0 && std::memchr(check.const_data_ptr(), 0, check.nbytes()) != nullptr;
-  });
 }
 
 bool have_same_bits(const c10::IValue& left, const c10::IValue& right) {

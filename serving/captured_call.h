@@ -23,15 +23,14 @@ class CapturedCall {
   /// Queues the call on the current stream. The results lie in the pool, until its next replay.
   const c10::IValue& replay(const Arguments& arguments) const;
 
-  /// Once the replay has finished: whether the checks that operators deferred have passed.
-  bool passed_checks() const;
+  /// Where a replay leaves the outcomes of the checks that operators deferred.
+  const std::vector<at::Tensor>& checks() const { return checks_; }
 
  private:
   GraphLaunch launch_;
   std::vector<at::Tensor> inputs_;
   c10::IValue results_;
   std::vector<at::Tensor> checks_;
-  std::vector<at::Tensor> checks_on_host_;
 };
 
 /// Whether two results have the same tensors, bit for bit.

@@ -54,24 +54,16 @@ cudaStream_t create_green_stream(int index) {
 cudaStream_t capture_stream(int index) {
   static std::map<int, cudaStream_t> streams;
   cudaStream_t& stream = streams[index];
-  if (stream == nullptr && !std::getenv("NO_GREEN")) stream = create_green_stream(index);
+  if (stream == nullptr) stream = create_green_stream(index);
   if (stream == nullptr) C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return stream;
 }
 
-// torch keeps a cuBLAS workspace for each stream. It lies in one pool, so no later graph may use
-// it.
-template <typename Stream>
-void drop_cublas_workspaces(Stream stream) {
-  using at::cuda::cublas_handle_stream_to_workspace;
-  using at::cuda::cublaslt_handle_stream_to_workspace;
-  for (auto* spaces :
-       {&cublas_handle_stream_to_workspace(), &cublaslt_handle_stream_to_workspace()}) {
-    const std::unique_lock lock(spaces->mutex);
-    std::erase_if(spaces->map,
-                  [&](const auto& entry) { return std::get<1>(entry.first) == stream; });
-  }
-}
+// Streams are reused and never destroyed, since torch's allocators remember them.
+struct IdleStreams {
+  std::mutex mutex;
+  std::multimap<c10::DeviceIndex, cudaStream_t> streams;
+};
 
 // Newer releases of torch want to be told of a capture, and not only of its pool.
 template <typename Allocator>
@@ -92,6 +84,37 @@ bool is_capturing(c10::Stream stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   C10_CUDA_CHECK(cudaStreamIsCapturing(c10::cuda::CUDAStream(stream), &status));
   return status != cudaStreamCaptureStatusNone;
+}
+
+std::shared_ptr<c10::Stream> borrow_stream(c10::Device device) {
+  static auto* const idle = new IdleStreams;  // It must outlive any static Predictor.
+  const std::scoped_lock lock(idle->mutex);
+  cudaStream_t stream = nullptr;
+  if (const auto entry = idle->streams.extract(device.index())) {
+    stream = entry.mapped();
+  } else {
+    const c10::cuda::CUDAGuard guard(device);
+    C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  }
+  const auto give_back = [stream](c10::Stream* borrowed) {
+    const std::scoped_lock lock(idle->mutex);
+    idle->streams.emplace(borrowed->device_index(), stream);
+    delete borrowed;
+  };
+  std::shared_ptr<c10::Stream> borrowed(
+      new c10::Stream(c10::cuda::getStreamFromExternal(stream, device.index())), give_back);
+  free_workspaces(*borrowed);
+  return borrowed;
+}
+
+void free_workspaces(c10::Stream stream) {
+  const void* const handle = c10::cuda::CUDAStream(stream).stream();
+  for (auto* workspaces : {&at::cuda::cublas_handle_stream_to_workspace(),
+                           &at::cuda::cublaslt_handle_stream_to_workspace()}) {
+    const std::unique_lock lock(workspaces->mutex);
+    std::erase_if(workspaces->map,
+                  [&](const auto& entry) { return std::get<1>(entry.first) == handle; });
+  }
 }
 
 GraphPool::~GraphPool() {
@@ -115,7 +138,8 @@ GraphLaunch GraphPool::capture(const std::function<void()>& work) {
   allocator::beginAllocateToPool(index, id_, [=](cudaStream_t used) { return used == stream; });
   mark_capture(*allocator::get(), index, /*begins=*/true);
   const auto finish = c10::make_scope_exit([&] {
-    drop_cublas_workspaces(stream);
+    // They lie in this pool, which another lane's graph must not use.
+    free_workspaces(guard.current_stream());
     mark_capture(*allocator::get(), index, /*begins=*/false);
     allocator::endAllocateToPool(index, id_);
     if (!is_first) allocator::releasePool(index, id_);  // One reference keeps the pool.
@@ -159,6 +183,8 @@ size_t GraphPool::device_bytes(c10::Device device) {
 
 #else  // A build without the toolkit still runs torch's own operators on a GPU.
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 namespace sceneops::serving {
 
 std::string why_no_graphs() {
@@ -168,6 +194,13 @@ std::string why_no_graphs() {
 bool is_capturing(c10::Stream /*stream*/) {
   return false;
 }
+
+std::shared_ptr<c10::Stream> borrow_stream(c10::Device device) {
+  return std::make_shared<c10::Stream>(
+      c10::impl::VirtualGuardImpl(c10::kCUDA).getNewStream(device));
+}
+
+void free_workspaces(c10::Stream /*stream*/) {}
 
 GraphPool::~GraphPool() = default;
 

@@ -1,4 +1,4 @@
-// Captures CUDA graphs, without disturbing the rest of the process.
+// Streams and CUDA graphs, without disturbing the rest of the process.
 
 #pragma once
 
@@ -16,6 +16,12 @@ std::string why_no_graphs();
 
 /// Whether the caller is capturing a graph of its own on `stream`.
 bool is_capturing(c10::Stream stream);
+
+/// A stream that nobody else uses until it is released, unlike those of torch's pool.
+std::shared_ptr<c10::Stream> borrow_stream(c10::Device device);
+
+/// Frees the cuBLAS workspaces of an idle stream. torch keeps one for each thread that has used it.
+void free_workspaces(c10::Stream stream);
 
 /// Launches a graph on the current stream.
 using GraphLaunch = std::function<void()>;

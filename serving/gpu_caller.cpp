@@ -7,9 +7,11 @@
 
 #include <algorithm>
 
+#include "ops/common/torch/deferred_checks.h"
 #include "ops/image/image.h"
 #include "serving/capture_watch.h"
 #include "serving/error.h"
+#include "serving/outcomes.h"
 
 namespace sceneops::serving {
 namespace {
@@ -51,59 +53,62 @@ c10::IValue GpuCaller::call(const Arguments& arguments, bool is_stateless) {
   const c10::Stream caller = cuda_backend().getStream(options_.device);
   if (is_capturing(caller)) fail("a Predictor cannot be called while a CUDA graph is captured");
   const std::string key = is_stateless && may_capture_ ? graph_key(arguments) : "";
+  const Destination destination{caller, options_.results_on_host};
 
   Lane& lane = acquire(key);
   const auto released = c10::make_scope_exit([&] { release(lane); });
-  const c10::StreamGuard stream_guard(lane.stream);
+  const c10::StreamGuard stream_guard(*lane.stream);
   wait_for(caller);
   try {
-    return call_on(lane, key, arguments, {caller, options_.results_on_host});
+    if (is_stateless) {
+      const Launched launched = launch(lane, key, arguments);
+      const Outcomes outcomes(launched.checks);
+      c10::IValue results = copy_results(launched.results, destination);
+      lane.stream->synchronize();
+      if (outcomes.have_passed()) return results;
+    }
+    // Here an operator waits for its check, and can say why that fails.
+    const WaitForImageChecks wait;
+    c10::IValue results = copy_results(call_plainly(arguments).results, destination);
+    lane.stream->synchronize();
+    return results;
   } catch (...) {
-    lane.stream.synchronize();  // The caller may free its inputs as soon as it has the error.
+    lane.stream->synchronize();  // The caller may free its inputs as soon as it has the error.
     throw;
   }
 }
 
-c10::IValue GpuCaller::call_on(Lane& lane, const std::string& key, const Arguments& arguments,
-                               const Destination& destination) {
-  const auto deliver = [&](const c10::IValue& results) {
-    c10::IValue copies = copy_results(results, destination);
-    lane.stream.synchronize();
-    return copies;
-  };
+GpuCaller::Launched GpuCaller::launch(Lane& lane, const std::string& key,
+                                      const Arguments& arguments) {
   if (const auto graph = lane.graphs.find(key); graph != lane.graphs.end()) {
-    c10::IValue results = deliver(graph->second.replay(arguments));
-    // In a plain call, the operator whose check failed can wait and say why.
-    if (!graph->second.passed_checks()) return deliver(call_plainly(arguments));
-    const std::scoped_lock lock(mutex_);
-    ++statistics_.replays;
-    return results;
+    ++replays_;
+    return {graph->second.replay(arguments), graph->second.checks()};
   }
-  if (!wants_graph(lane, key)) return deliver(call_plainly(arguments));
+  if (!wants_graph(lane, key)) return call_plainly(arguments);
 
   // A plain call first, which also makes this thread's cuDNN plans: a capture could not.
-  c10::IValue inputs = copy_arguments(arguments, options_.device);
-  c10::IValue results;
   std::string obstacle;
-  {
-    const WaitForImageChecks wait;
-    const CaptureWatch watch;
-    results = model_.call(std::move(inputs));
-    obstacle = model_.was_written() ? "the model has state" : watch.obstacle();
-  }
-  if (obstacle.empty()) {
-    capture(lane, key, arguments, results);
+  Launched launched = call_plainly(arguments, &obstacle);
+  model_.look_for_writes(/*is_thorough=*/obstacle.empty());
+  if (obstacle.empty() && !model_.has_state()) {
+    capture(lane, key, arguments, launched.results);
   } else {
     const std::scoped_lock lock(mutex_);
     policy_.refuse(key);
     statistics_.plain_because = obstacle;
   }
-  return deliver(results);
+  return launched;
 }
 
-c10::IValue GpuCaller::call_plainly(const Arguments& arguments) const {
-  const WaitForImageChecks wait;
-  return model_.call(copy_arguments(arguments, options_.device));
+GpuCaller::Launched GpuCaller::call_plainly(const Arguments& arguments,
+                                            std::string* obstacle) const {
+  c10::IValue inputs = copy_arguments(arguments, options_.device);
+  const DeferredChecks deferred;
+  std::optional<CaptureWatch> watch;
+  if (obstacle != nullptr) watch.emplace();
+  c10::IValue results = model_.call(std::move(inputs));
+  if (obstacle != nullptr) *obstacle = watch->obstacle();
+  return {std::move(results), deferred.outcomes()};
 }
 
 bool GpuCaller::wants_graph(const Lane& lane, const std::string& key) const {
@@ -122,24 +127,30 @@ void GpuCaller::capture(Lane& lane, const std::string& key, const Arguments& arg
     // A graph misses what an operator does on the host, or on a stream of its own. A model that
     // adds with atomics does not even repeat its own bits.
     if (!have_same_bits(graph->replay(arguments), plain_results) &&
-        have_same_bits(call_plainly(arguments), plain_results)) {
+        have_same_bits(call_plainly(arguments).results, plain_results)) {
       fail("its replay gave other results than a plain call");
     }
   } catch (const std::exception& error) {
-    lane.stream.synchronize();
+    lane.stream->synchronize();
     graph.reset();
     const std::scoped_lock lock(mutex_);
     policy_.count_failure(key);
     statistics_.plain_because = "the capture failed: " + describe(error);
   }
-  lane.stream.synchronize();
+  lane.stream->synchronize();
   keep(lane, key, std::move(graph));
 }
 
 // Even a failed capture may have grown the pool, which shrinks only by being replaced.
 void GpuCaller::keep(Lane& lane, const std::string& key, std::optional<CapturedCall> graph) {
   const size_t bytes = lane.pool->bytes();
-  std::unique_ptr<GraphPool> outgrown;  // Freed after the lock, since that waits for the GPU.
+  // Freed after the lock, since that waits for the GPU.
+  std::vector<std::unique_ptr<GraphPool>> freed;
+  const auto clear = [&](Lane& cleared) {
+    cleared.graphs.clear();
+    cleared.bytes = 0;
+    freed.push_back(std::move(cleared.pool));
+  };
   const std::scoped_lock lock(mutex_);
   if (graph) {
     if (lane.graphs.size() >= options_.max_graphs) lane.graphs.erase(policy_.rarest(lane.graphs));
@@ -147,18 +158,24 @@ void GpuCaller::keep(Lane& lane, const std::string& key, std::optional<CapturedC
     ++statistics_.captures;
   }
   lane.bytes = bytes;
+  if (lane.graphs.empty()) clear(lane);
+  if (total_bytes() <= max_graph_bytes_) return;
+
+  statistics_.plain_because = "the graphs outgrew max_graph_bytes";
+  const bool is_too_large_alone = lane.graphs.size() == 1 && bytes > max_graph_bytes_;
+  is_too_large_alone ? policy_.refuse(key) : policy_.back_off();
+  // Idle lanes go first, since they may be left from a burst that is over.
+  for (Lane& other : lanes_) {
+    if (!other.is_busy && bytes <= max_graph_bytes_ && total_bytes() > max_graph_bytes_)
+      clear(other);
+  }
+  if (total_bytes() > max_graph_bytes_) clear(lane);
+}
+
+size_t GpuCaller::total_bytes() const {
   size_t total = 0;
-  for (const Lane& other : lanes_) total += other.bytes;
-  if (total > max_graph_bytes_) {
-    const bool is_too_large_alone = lane.graphs.size() == 1 && bytes > max_graph_bytes_;
-    is_too_large_alone ? policy_.refuse(key) : policy_.back_off();
-    statistics_.plain_because = "the graphs outgrew max_graph_bytes";
-    lane.graphs.clear();
-  }
-  if (lane.graphs.empty()) {
-    outgrown = std::move(lane.pool);
-    lane.bytes = 0;
-  }
+  for (const Lane& lane : lanes_) total += lane.bytes;
+  return total;
 }
 
 GpuCaller::Lane& GpuCaller::acquire(const std::string& key) {
@@ -175,11 +192,12 @@ GpuCaller::Lane& GpuCaller::acquire(const std::string& key) {
     return lanes_.size() < kMostLanes || !lane->is_busy;
   });
   if (lane == lanes_.end() || lane->is_busy) {
-    const c10::Stream stream = model_.facts().forks
-                                   ? cuda_backend().getDefaultStream(options_.device)
-                                   : cuda_backend().getNewStream(options_.device);
+    const auto stream = model_.facts().forks
+                            ? std::make_shared<c10::Stream>(c10::Stream::DEFAULT, options_.device)
+                            : borrow_stream(options_.device);
     lane = lanes_.insert(lanes_.end(), Lane{stream, nullptr, {}, 0, thread, false});
   }
+  if (lane->last_thread != thread && !model_.facts().forks) free_workspaces(*lane->stream);
   lane->is_busy = true;
   lane->last_thread = thread;
   return *lane;
@@ -196,10 +214,9 @@ void GpuCaller::release(Lane& lane) {
 PredictorStatistics GpuCaller::statistics() const {
   const std::scoped_lock lock(mutex_);
   PredictorStatistics statistics = statistics_;
-  for (const Lane& lane : lanes_) {
-    statistics.graphs += lane.graphs.size();
-    statistics.graph_bytes += lane.bytes;
-  }
+  statistics.replays = replays_;
+  statistics.graph_bytes = total_bytes();
+  for (const Lane& lane : lanes_) statistics.graphs += lane.graphs.size();
   return statistics;
 }
 

@@ -2,6 +2,7 @@
 
 #include <c10/core/Stream.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -34,7 +35,7 @@ class GpuCaller {
   // What one call at a time uses. There are as many as calls have ever overlapped, so graphs take
   // memory by the load, and not by the number of threads.
   struct Lane {
-    c10::Stream stream;
+    std::shared_ptr<c10::Stream> stream;
     std::unique_ptr<GraphPool> pool;
     std::unordered_map<std::string, CapturedCall> graphs;
     size_t bytes = 0;
@@ -42,22 +43,31 @@ class GpuCaller {
     bool is_busy = false;
   };
 
+  // A call whose work is queued.
+  struct Launched {
+    c10::IValue results;
+    std::vector<at::Tensor> checks;
+  };
+
   Lane& acquire(const std::string& key);
   void release(Lane& lane);
-  c10::IValue call_on(Lane& lane, const std::string& key, const Arguments& arguments,
-                      const Destination& destination);
-  c10::IValue call_plainly(const Arguments& arguments) const;
+  Launched launch(Lane& lane, const std::string& key, const Arguments& arguments);
+  // With `obstacle`, it also finds out what would keep the call from being captured.
+  Launched call_plainly(const Arguments& arguments, std::string* obstacle = nullptr) const;
   bool wants_graph(const Lane& lane, const std::string& key) const;
   void capture(Lane& lane, const std::string& key, const Arguments& arguments,
                const c10::IValue& plain_results);
   void keep(Lane& lane, const std::string& key, std::optional<CapturedCall> graph);
+  size_t total_bytes() const;
 
   const Model& model_;
   const PredictorOptions& options_;
   size_t max_graph_bytes_;
   bool may_capture_;
+  std::atomic<uint64_t> replays_ = 0;
 
-  mutable std::mutex mutex_;  // For all that follows. Only its holder changes a lane.
+  // For all that follows. A busy lane's own thread may read it without the lock.
+  mutable std::mutex mutex_;
   std::condition_variable lane_released_;
   std::list<Lane> lanes_;
   GraphPolicy policy_;

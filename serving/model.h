@@ -4,6 +4,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -43,19 +44,30 @@ class Model {
   /// gradients.
   virtual c10::IValue call(c10::IValue arguments) const = 0;
 
-  /// A hash that changes when a call writes to the model's tensors. No call may be under way.
-  virtual size_t hash_state() const = 0;
+  /// Whether the model is known to change itself.
+  bool has_state() const { return has_state_; }
 
-  /// Whether any call so far has advanced the version counter of one of the model's tensors. It is
-  /// cheap, but compiled code advances none.
-  virtual bool was_written() const { return false; }
+  /// Updates `has_state` after a call. Unless `is_thorough` it reads only version counters, which
+  /// compiled code and `.data` do not advance. Otherwise it reads the tensors on the current
+  /// stream.
+  void look_for_writes(bool is_thorough) const;
 
   /// Leaves on the host the tensors that are neither parameters nor buffers, as `Module.to` does.
   /// Returns false if there is no such choice. No call may be under way.
   virtual bool keep_attributes_on_host(bool /*keeps*/) { return false; }
 
  protected:
+  /// Gives the tensors that a call might write to, once `facts_` is complete.
+  void watch(std::vector<at::Tensor> tensors);
+
   ModelFacts facts_;
+
+ private:
+  size_t hash_tensors() const;
+
+  std::vector<std::pair<at::Tensor, int64_t>> tensors_and_versions_;
+  size_t initial_hash_ = 0;
+  mutable std::atomic<bool> has_state_ = false;
 };
 
 /// Loads either format, told apart by content. Throws an Error to which the caller adds the file's
@@ -70,9 +82,5 @@ std::unique_ptr<Model> load_torchscript(const std::filesystem::path& path,
 std::unique_ptr<Model> load_package(const std::filesystem::path& path,
                                     const PredictorOptions& options,
                                     std::span<const ArchiveEntry> entries);
-
-/// Hashes a tensor's memory, its gradient and its version counter. The counter also shows a write
-/// that left the values as they were.
-size_t hash_tensor_state(const at::Tensor& tensor);
 
 }  // namespace sceneops::serving

@@ -2,7 +2,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/util/hash.h>
 #include <dlfcn.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
@@ -80,6 +79,9 @@ Signature read_signature(const PackageMetadata& metadata, std::string_view sourc
   if (source.empty()) fail("it holds neither a record of its inputs nor its C++ source");
   Signature signature;
   signature.inputs = read_input_checks(source);
+  if (is_guarded(source)) {  // It then puts its inputs in order itself.
+    for (Parameter& input : signature.inputs) input.layout.guessed_axes = 0;
+  }
   if (const auto text = metadata.find("sceneops.inputs"); text != metadata.end()) {
     const std::vector<Parameter> named = parse_inputs_text(text->second).inputs;
     for (size_t i = 0; i < named.size(); ++i) signature.inputs.at(i).info = named[i].info;
@@ -111,6 +113,11 @@ class PackageModel final : public Model {
     describe_values();
     facts_.has_state = signature_.has_state;
     if (waits) facts_.plain_because = "the model waits for sizes that depend on the data";
+    std::vector<at::Tensor> constants;
+    for (const auto& entry : loader_->get_runner()->extract_constants_map(/*use_inactive=*/false)) {
+      constants.push_back(entry.second);
+    }
+    watch(std::move(constants));
   }
 
   Arguments bind(std::span<const c10::IValue> inputs) const override {
@@ -131,15 +138,6 @@ class PackageModel final : public Model {
       fail(error.what(), wrong_gpu_note(metadata_, error.what()));
     }
     return nest_results(result_nesting_, outputs);
-  }
-
-  size_t hash_state() const override {
-    const auto constants = loader_->get_runner()->extract_constants_map(/*use_inactive=*/false);
-    size_t hash = 0;
-    for (const auto& entry : std::map(constants.begin(), constants.end())) {
-      hash = c10::hash_combine(hash, hash_tensor_state(entry.second));
-    }
-    return hash;
   }
 
  private:

@@ -75,6 +75,7 @@ Parameter read_checks(std::string_view checks, size_t index) {
   }
   parameter.info = {c10::str("input ", index + 1), "Tensor", {form}};
   parameter.layout.order = memory_order(rank, sizes, strides);
+  parameter.layout.guessed_axes = static_cast<size_t>(rank) - strides.size();
   parameter.layout.stays_on_host = !after(checks, "(cpu), ").empty();
   return parameter;
 }

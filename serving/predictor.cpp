@@ -7,6 +7,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <atomic>
+#include <bit>
 #include <mutex>
 #include <shared_mutex>
 
@@ -57,7 +58,6 @@ class Predictor::Server {
     const c10::DeviceGuard device_guard(options.device);
     model =
         serving::with_context(path.string(), [&] { return serving::load_model(path, options); });
-    has_state_ = model->facts().has_state.value_or(false);
     if (options.device.is_cuda()) gpu_.emplace(*model, options);
   }
 
@@ -65,7 +65,6 @@ class Predictor::Server {
     const serving::ThreadScope scope(options);
     try {
       const serving::Arguments arguments = model->bind(inputs);
-      ++calls_;
       return take_turn(arguments);
     } catch (const InputError&) {
       throw;
@@ -77,8 +76,8 @@ class Predictor::Server {
   PredictorStatistics statistics() const {
     PredictorStatistics statistics = gpu_ ? gpu_->statistics() : PredictorStatistics();
     statistics.calls = calls_;
-    statistics.has_state = has_state_;
-    if (gpu_ && has_state_) statistics.plain_because = "the model has state";
+    statistics.has_state = model->has_state();
+    if (gpu_ && model->has_state()) statistics.plain_because = "the model has state";
     return statistics;
   }
 
@@ -87,16 +86,16 @@ class Predictor::Server {
 
  private:
   c10::IValue take_turn(const serving::Arguments& arguments) {
-    if (has_run_ && !has_state_) {
+    if (has_run_ && !model->has_state()) {
       const std::shared_lock lock(turn_);
-      if (!has_state_) return run(arguments, /*is_stateless=*/true);
+      if (!model->has_state()) return run(arguments);
     }
     std::unique_lock lock(turn_);
-    if (has_run_ && !has_state_) {
+    if (has_run_ && !model->has_state()) {
       lock.unlock();
       return take_turn(arguments);
     }
-    if (has_run_) return run(arguments, /*is_stateless=*/false);
+    if (has_run_) return run(arguments);
     c10::IValue results = run_with_placement(arguments);
     has_run_ = true;
     return results;
@@ -106,12 +105,12 @@ class Predictor::Server {
   // tensor attributes staying on the host. The file does not say which.
   c10::IValue run_with_placement(const serving::Arguments& arguments) {
     try {
-      return run_first(arguments);
+      return run(arguments);
     } catch (const std::exception& error) {
       const bool mixes_devices = serving::describe(error).find("same device") != std::string::npos;
       if (!mixes_devices || !gpu_ || !model->keep_attributes_on_host(true)) throw;
       try {
-        return run_first(arguments);
+        return run(arguments);
       } catch (const std::exception&) {
         model->keep_attributes_on_host(false);
       }
@@ -119,27 +118,21 @@ class Predictor::Server {
     }
   }
 
-  c10::IValue run_first(const serving::Arguments& arguments) {
-    if (model->facts().has_state) return run(arguments, !has_state_);
-    const size_t state = model->hash_state();
-    c10::IValue results = run(arguments, /*is_stateless=*/false);
-    if (model->hash_state() != state) has_state_ = true;
-    return results;
-  }
-
-  c10::IValue run(const serving::Arguments& arguments, bool is_stateless) {
+  c10::IValue run(const serving::Arguments& arguments) {
+    const uint64_t call = ++calls_;
+    const bool is_stateless = !model->has_state() && (has_run_ || model->facts().has_state);
     c10::IValue results =
         gpu_
             ? gpu_->call(arguments, is_stateless)
             : serving::copy_results(model->call(serving::copy_arguments(arguments, c10::kCPU)), {});
-    if (!has_state_ && model->was_written()) has_state_ = true;
+    // The first calls may be a warm-up whose zeros leave the state as it was.
+    model->look_for_writes(/*is_thorough=*/!has_run_ || std::has_single_bit(call));
     return results;
   }
 
   std::optional<serving::GpuCaller> gpu_;
   std::shared_mutex turn_;
   std::atomic<bool> has_run_ = false;
-  std::atomic<bool> has_state_ = false;
   std::atomic<uint64_t> calls_ = 0;
 };
 

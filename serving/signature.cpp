@@ -76,6 +76,23 @@ void check_limits(const Parameter& parameter, const at::Tensor& tensor) {
   }
 }
 
+// An input that differs from the layout only in the guessed axes may well be laid out as the
+// example was. Then the guess is wrong, and so would the result be.
+void check_guess(const Parameter& parameter, const at::Tensor& tensor) {
+  const Layout& layout = parameter.layout;
+  if (layout.guessed_axes < 2 || !tensor.is_non_overlapping_and_dense()) return;
+  const at::Tensor ordered = tensor.permute(layout.order);
+  if (ordered.is_contiguous()) return;
+  at::Tensor inner = ordered;
+  for (size_t i = 0; i < layout.guessed_axes; ++i) inner = inner.select(0, 0);
+  if (inner.is_contiguous()) {
+    fail<InputError>("argument '", parameter.info.name,
+                     "': its outer axes are transposed, and the package does not say whether its "
+                     "example's were; if not, make it contiguous, and otherwise export it with "
+                     "sceneops.export.save_package");
+  }
+}
+
 }  // namespace
 
 Signature parse_record(std::string_view text) {
@@ -125,6 +142,7 @@ Layout match(const Parameter& parameter, const at::Tensor& tensor, KnownSizes& k
   for (const TensorForm& form : forms) {
     if (fits(form, tensor, known)) {
       check_limits(parameter, tensor);
+      check_guess(parameter, tensor);
       layout.padding_axis = form.padding_axis;
       return layout;
     }

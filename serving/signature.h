@@ -18,6 +18,8 @@ namespace sceneops::serving {
 /// How a model wants an input tensor laid out.
 struct Layout {
   std::vector<int64_t> order;  ///< The axes from the outermost in memory. Empty for contiguous.
+  /// How many of those come first in an order that the file does not state, but that is usual.
+  size_t guessed_axes = 0;
   bool stays_on_host = false;
   std::optional<int64_t> padding_axis;
 };

@@ -1,7 +1,6 @@
 // Loads and calls a method of a TorchScript file (.pt).
 
 #include <c10/core/InferenceMode.h>
-#include <c10/util/hash.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -123,6 +122,7 @@ class TorchScriptModel final : public Model {
                            : effects_.forks       ? "the model forks"
                            : effects_.prints      ? "the model prints"
                                                   : "";
+    watch_tensors();
   }
 
   Arguments bind(std::span<const c10::IValue> inputs) const override {
@@ -134,34 +134,13 @@ class TorchScriptModel final : public Model {
     return (*method_)(items_of(arguments).vec());
   }
 
-  bool was_written() const override {
-    return std::ranges::any_of(
-        versions_, [](const auto& entry) { return entry.first._version() != entry.second; });
-  }
-
   bool keep_attributes_on_host(bool keeps) override {
     torch::jit::ExtraFilesMap none;
     torch::jit::Module module = load_module(file_, keeps ? c10::kCPU : device_, none);
     module.to(device_);
     adopt(module, std::string(method_->name()));
+    watch_tensors();
     return true;
-  }
-
-  size_t hash_state() const override {
-    size_t hash = 0;
-    c10::IValue(method_->owner()._ivalue()).visit([&](const c10::IValue& value) {
-      if (value.isTensor()) {
-        hash = c10::hash_combine(hash, hash_tensor_state(value.toTensor()));
-      } else if (value.isList()) {
-        hash = c10::hash_combine(hash, value.toListRef().size());
-      } else if (value.isGenericDict()) {
-        hash = c10::hash_combine(hash, value.toGenericDict().size());
-      } else if (value.isScalar() || value.isString()) {
-        hash = c10::get_hash(hash, c10::str(value));
-      }
-      return false;  // Visit the value's items too.
-    });
-    return hash;
   }
 
  private:
@@ -169,17 +148,16 @@ class TorchScriptModel final : public Model {
     use_simple_executor(module);
     method_ = find_method(module, method);
     effects_ = find_side_effects(*method_);
-    versions_.clear();
+  }
+
+  void watch_tensors() {
     // A trace turns a tensor that is no attribute into a constant, and may still write to it.
-    for (const at::Tensor& constant : effects_.constants) {
-      if (!constant.is_inference()) versions_.emplace_back(constant, constant._version());
-    }
-    c10::IValue(module._ivalue()).visit([&](const c10::IValue& value) {
-      if (value.isTensor() && value.toTensor().defined()) {
-        versions_.emplace_back(value.toTensor(), value.toTensor()._version());
-      }
-      return false;
+    std::vector<at::Tensor> tensors = effects_.constants;
+    c10::IValue(method_->owner()._ivalue()).visit([&](const c10::IValue& value) {
+      if (value.isTensor()) tensors.push_back(value.toTensor());
+      return false;  // Visit the value's items too.
     });
+    watch(std::move(tensors));
   }
 
   // Kept open, so that loading it again gives the same model even if the path has been replaced.
@@ -188,7 +166,6 @@ class TorchScriptModel final : public Model {
   std::optional<torch::jit::Method> method_;
   std::optional<c10::FunctionSchema> schema_;
   Signature recorded_;
-  std::vector<std::pair<at::Tensor, int64_t>> versions_;
   SideEffects effects_;
 };
 

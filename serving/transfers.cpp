@@ -13,10 +13,6 @@
 namespace sceneops::serving {
 namespace {
 
-bool is_dense(const at::Tensor& tensor) {
-  return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
-}
-
 at::Tensor pinned_like(const at::Tensor& tensor) {
   return at::empty(tensor.sizes(), at::TensorOptions(tensor.scalar_type()).pinned_memory(true));
 }

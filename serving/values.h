@@ -31,6 +31,11 @@ std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 /// `value` in new containers of the same types, with its tensors replaced in depth-first order.
 c10::IValue replace_tensors(const c10::IValue& value, c10::ArrayRef<at::Tensor> tensors);
 
+/// Whether a tensor is an ordinary array: not sparse, quantized or nested.
+inline bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
+}
+
 /// A leaf as a tensor, which for a number is 0-d. Undefined for a string or an object.
 SCENEOPS_API at::Tensor leaf_tensor(const c10::IValue& leaf);
 

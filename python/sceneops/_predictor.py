@@ -171,10 +171,15 @@ def _encode(value: Any, tensors: list[Tensor], name: str) -> Any:
     if isinstance(value, list | tuple):
         return [_encode(item, tensors, f"{name}[{i}]") for i, item in enumerate(value)]
     if isinstance(value, Mapping):
+        if not all(isinstance(key, str | numbers.Real) for key in value):
+            raise TypeError(f"{name}: expected strings or numbers as keys, got {list(value)}")
         entries = ((key, item, f"{name}[{key!r}]") for key, item in value.items())
         return {"dict": [[_encode(k, tensors, n), _encode(x, tensors, n)] for k, x, n in entries]}
     if hasattr(value, "__array_interface__") and hasattr(value, "flags"):
-        return _encode(_from_numpy(value), tensors, name)
+        try:
+            return _encode(_from_numpy(value), tensors, name)
+        except TypeError:
+            raise TypeError(f"{name}: no tensor can hold an array of {value.dtype}") from None
     raise TypeError(
         f"{name}: expected a tensor, a number, a string, or a list, tuple or dict of them, "
         f"got {type(value).__name__}"

@@ -84,6 +84,19 @@ TEST(ServingPackageSource, GivesEachInputsFormAndLayout) {
             "got float16 (5, 3, 65, 8)");
 }
 
+TEST(ServingPackageSource, RefusesAnInputWhoseOrderMayBeTheExamples) {
+  Parameter input;
+  input.info = {"x", "Tensor", {{at::kFloat, {"?", "?", "?"}, "", {}, {}}}};
+  input.layout.order = {0, 1, 2};
+  input.layout.guessed_axes = 2;
+  const auto verdict = [&](const at::Tensor& x) {
+    KnownSizes known;
+    return error_of([&] { match(input, x, known); });
+  };
+  EXPECT_EQ(verdict(at::zeros({3, 4, 5}).transpose(1, 2)), "none");
+  EXPECT_NE(verdict(at::zeros({3, 4, 5}).transpose(0, 1)).find("transposed"), std::string::npos);
+}
+
 TEST(ServingPackageSource, RefusesStridesWithGaps) {
   std::string checks(kChecks);
   checks.replace(checks.find("24"), 2, "32");

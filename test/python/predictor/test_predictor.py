@@ -152,6 +152,23 @@ def test_a_local_list_of_an_attributes_type_is_no_state(serve):
     assert serve(Lists(), method="either").statistics().has_state
 
 
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_state_is_found_after_a_warm_up_that_hides_it(serve, device, size):
+    class Quiet(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(size))
+
+        def forward(self, x: Tensor):
+            self.total.data[0] += x  # This advances no version counter.
+            return self.total[0]
+
+    predictor = serve(Quiet(), device)
+    totals = [predictor.run(torch.tensor(float(x)))[0].item() for x in (0, 0, 1, 1, 1, 1)]
+    assert totals == [0, 0, 1, 2, 3, 4]
+    assert predictor.statistics().has_state
+
+
 def test_a_trace_that_writes_to_a_constant_has_state(serve, device):
     class Hidden(nn.Module):
         def forward(self, x):
@@ -182,6 +199,10 @@ def test_a_wrong_input_is_named(serve):
         predictor.run([x], {}, (x.to("meta"), 1))
     with pytest.raises(TypeError, match=r"input 2\['bias'\]: expected a tensor, .* got set"):
         predictor.run([x], {"bias": set()}, (x, 1))
+    with pytest.raises(TypeError, match="input 2: expected strings or numbers as keys"):
+        predictor.run([x], {None: x}, (x, 1))
+    with pytest.raises(TypeError, match=r"input 1\[0\]: no tensor can hold an array of <U1"):
+        predictor.run([np.array(["a"])], {}, (x, 1))
     with pytest.raises(RuntimeError, match=r"^forward failed: KeyError: bias$"):
         predictor.run([x], {}, (x, 1))
 

@@ -44,6 +44,11 @@ class Uncapturable(nn.Module):
         return sceneops.nms(torch.cat([x[:, :2], x[:, :2] + 2], 1), x[:, 3], 0.3)
 
     @torch.jit.export
+    def checks_lengths(self, x: Tensor):
+        lengths = (x[:1, 0] > 0) + 5
+        return torch.ops.sceneops.chamfer(x[None, :, :3], x[None, :, 1:], lengths)[0]
+
+    @torch.jit.export
     def leaves_the_gpu(self, x: Tensor):
         return x.to("cpu").sin()
 
