@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -92,7 +93,7 @@ def compile_package(
     `begin` is called with the name of each stage. The other two arguments are for the record.
     """
     # Imported late, because these imports take seconds.
-    from torch._inductor import aoti_compile_and_package, config
+    from torch._inductor import aoti_compile_and_package, config, exc
 
     from .guard import guarding
 
@@ -110,7 +111,10 @@ def compile_package(
     with torch.no_grad(), warnings.catch_warnings():
         # Torch warns of its own use of this class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        with guarding(program, inputs, tries_small_sizes, add_record):
+        # On first meeting a custom operator, Inductor prints its arguments for a log, with all that
+        # they come from. Skip connections make that take exponential time.
+        briefly = mock.patch.object(exc.OperatorIssue, "operator_str", lambda call, *_: str(call))
+        with guarding(program, inputs, tries_small_sizes, add_record), briefly:
             aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
     return content.getvalue()
 

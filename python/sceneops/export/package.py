@@ -16,13 +16,17 @@ from .checking import finish_file
 from .formats import compile_package
 from .reference import keeping_seeds
 from .resizing import Axis, resized_calls
-from .signature import find_inputs
+from .signature import find_inputs, uses_cuda
 from .subject import Subject
 
 _COMPILER_OPTIONS = {
     # Operators outside Inductor take dense tensors, so a padded stride costs a copy before each.
     "comprehensive_padding": False,
+    # The headers would be compiled for one use.
+    "aot_inductor.precompile_headers": False,
 }
+# Finding the CPU's vector instructions compiles and runs a program for each set.
+_CUDA_OPTIONS = {**_COMPILER_OPTIONS, "cpp.vec_isa_ok": False}
 
 
 def make_package(
@@ -34,8 +38,9 @@ def make_package(
     with freeing_sizes() if free else nullcontext(), keeping_seeds(reference.device):
         program = capture(model, example, free, Dim.DYNAMIC if subject.must_be_free else Dim.AUTO)
         inputs = find_inputs(program, subject.traits)
+        options = _CUDA_OPTIONS if uses_cuda(program) else _COMPILER_OPTIONS
         content = compile_package(
-            program, inputs, _COMPILER_OPTIONS, begin, subject.output_names, subject.precision
+            program, inputs, options, begin, subject.output_names, subject.precision
         )
 
     begin("checking the file")
