@@ -36,8 +36,14 @@ def fuse_blocks(blocks: Iterable[Any], inputs: int, dtype: torch.dtype, multiple
     layers = nn.Sequential()
     for block in blocks:
         outputs = padded_width(block.conv.out_channels, dtype, multiple)
-        widths = {"in_channels": inputs, "out_channels": outputs}
-        layers.append(FusedConv2d(block.conv, dtype=dtype, negative_slope=NEGATIVE_SLOPE, **widths))
+        layer = FusedConv2d(
+            block.conv,
+            dtype=dtype,
+            negative_slope=NEGATIVE_SLOPE,
+            in_channels=inputs,
+            out_channels=outputs,
+        )
+        layers.append(layer)
         inputs = outputs
     return layers
 
@@ -163,7 +169,7 @@ class FusedDecoder(nn.Module):
 
         # The layers' outputs are stacked with the last first, so that a layer has the same channels
         # in each product, however many layers that still serves.
-        blocks: list[Any] = [*decoder.blocks, *(context.blocks[:1] if context else [])]
+        blocks: list[Any] = [*decoder.blocks, *([context.blocks[0]] if context else [])]
         stacked = rows_of(head[0].float(), round_up(len(head[0]), 8))
         sums: list[SliceSum] = []
         for block in reversed(blocks):
