@@ -49,7 +49,7 @@ struct alignas(2 * sizeof(Key)) Entry {
 struct Level : TopKLevel {
   Divider columns;
   int slots;
-  int tiles;
+  int tiles;  // A multiple of 32, so that they too are the children of whole nodes.
   // Where its parts of an image's arrays start.
   int first_tile;
   int64_t first_entry;
@@ -74,11 +74,12 @@ struct Search {
     for (int i = 0; i < level_count; ++i) {
       const TopKLevel& level = params.levels[i];
       const int slots = level.scores.height * level.scores.width * pixel_slots;
-      levels[i] = {level,   Divider(level.scores.width), slots, ceil_div(slots, kTile), tiles,
-                   capacity};
+      levels[i] = {level, Divider(level.scores.width),
+                   slots, round_up(ceil_div(slots, kTile), kWarpSize),
+                   tiles, capacity};
       tiles += levels[i].tiles;
       const int runs = min(level.k, ceil_div(slots, kWarpSize));
-      capacity += max(round_up(levels[i].tiles, kWarpSize), runs * kWarpSize);
+      capacity += max(levels[i].tiles, runs * kWarpSize);
     }
     tile_peaks = workspace.take<Key>(images * tiles);
     run_peaks = workspace.take<Key>(images * tiles * kWarpSize);
@@ -219,14 +220,8 @@ __global__ void __launch_bounds__(kPeakThreads) vector_peaks_kernel(const Search
 
 // How many keys are above a bar, and how many are on it.
 struct Tally {
-  unsigned above = 0;
-  unsigned ties = 0;
-
-  template <class Key>
-  __device__ __forceinline__ void add(Key key, Key bar) {
-    above += __popc(ballot(key > bar));
-    ties += __popc(ballot(key == bar));
-  }
+  unsigned above;
+  unsigned ties;
 };
 
 // Returns the block's sum, and replaces each warp's tally by the sum of the warps before it.
@@ -258,58 +253,67 @@ __device__ __forceinline__ int lane_of_rank(int count, int& rank) {
 template <class Key>
 struct List {
   Entry<Key>* entries;
-  int length = 0;
+  int length;
 
-  // All lanes call use(entry) together. Past the end, its key is 0.
+  // Each lane calls use(key) for some of the entries.
   template <class Use>
-  __device__ __forceinline__ void for_each(Use use) const {
-    constexpr int kLoads = 4;
-    for (int first = 0; first < length; first += kLoads * kWarpSize) {
-      Entry<Key> loaded[kLoads];
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        const int position = first + i * kWarpSize + lane_index();
-        loaded[i] = position < length ? entries[position] : Entry<Key>{};
-      }
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        if (first + i * kWarpSize < length) use(loaded[i]);
-      }
-    }
+  __device__ __forceinline__ void for_each_key(Use use) const {
+#pragma unroll 2
+    for (int i = lane_index(); i < length; i += kWarpSize) use(entries[i].key);
+  }
+
+  __device__ __forceinline__ Tally tally(Key bar) const {
+    Tally tally{};
+    for_each_key([&](Key key) {
+      tally.above += key > bar ? 1 : 0;
+      tally.ties += key == bar ? 1 : 0;
+    });
+    return {warp_sum(tally.above), warp_sum(tally.ties)};
   }
 };
 
-// Radix select: the key of this rank, from 1 for the greatest, in all the warps' lists.
+// Radix select, over all the warps' lists. At least `rank` keys reach the result, and at most
+// `rank` are above it.
 template <class Key>
-__device__ __forceinline__ Key key_of_rank(const List<Key>& list, int rank) {
-  constexpr int kDigits = 8 * sizeof(Key) / kDigitBits;
+__device__ __forceinline__ Key bar_for_rank(const List<Key>& list, int rank) {
   constexpr int kBinsOfLane = kBins / kWarpSize;
-  __shared__ __align__(kMaxAccessBytes) int histograms[kDigits * kBins];  // Greatest digit first.
-  for (int bin = threadIdx.x; bin < kDigits * kBins; bin += kSelectThreads) histograms[bin] = 0;
+  __shared__ __align__(kMaxAccessBytes) int histogram[kBins];  // The greatest digit comes first.
+  __shared__ int digit;
+  __shared__ bool is_settled;
+  if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
   __syncthreads();
   Key found = 0;
 #pragma unroll 1
-  for (int digit = kDigits - 1; digit >= 0; --digit) {
-    const int shift = digit * kDigitBits;
-    int* const histogram = histograms + digit * kBins;
-    list.for_each([&](Entry<Key> entry) {
-      const Key rest = (entry.key ^ found) >> shift;
-      if (entry.key != 0 && rest < kBins) atomicAdd(histogram + (kBins - 1 - rest), 1);
+  for (int shift = 8 * sizeof(Key) - kDigitBits; shift >= 0; shift -= kDigitBits) {
+    list.for_each_key([&](Key key) {
+      const Key rest = (key ^ found) >> shift;
+      if (rest < kBins) atomicAdd(histogram + (kBins - 1 - static_cast<int>(rest)), 1);
     });
     __syncthreads();
-    // Every warp finds the same bin, which saves a barrier.
-    const auto counts = load_vector<kBinsOfLane>(histogram + lane_index() * kBinsOfLane);
-    int sum = 0;
+    if (warp_index() == 0) {  // Only its `rank` is kept up to date.
+      int* const own = histogram + lane_index() * kBinsOfLane;
+      const auto counts = load_vector<kBinsOfLane>(own);
+      int sum = 0;
 #pragma unroll
-    for (int i = 0; i < kBinsOfLane; ++i) sum += counts[i];
-    int bin = lane_of_rank(sum, rank) * kBinsOfLane;
-    bin += lane_of_rank(lane_index() < kBinsOfLane ? histogram[bin + lane_index()] : 0, rank);
-    found |= static_cast<Key>(kBins - 1 - bin) << shift;
+      for (int i = 0; i < kBinsOfLane; ++i) sum += counts[i];
+      const int first = lane_of_rank(sum, rank) * kBinsOfLane;
+      const int count = lane_index() < kBinsOfLane ? histogram[first + lane_index()] : 0;
+      if (const int lane = lane_of_rank(count, rank); lane == lane_index()) {
+        digit = kBins - 1 - (first + lane);
+        is_settled = count == rank;
+      }
+      __syncwarp();
+      store_vector(own, Vector<int, kBinsOfLane>{});
+    }
+    __syncthreads();
+    found |= static_cast<Key>(digit) << shift;
+    if (is_settled) break;
   }
   return found;
 }
 
-// The nodes of one depth that hold the best k items, in rising order. The whole block works on it.
+// The nodes of one depth that hold the best k items, in rising order. The whole block works on it,
+// and its time is that of issuing the instructions.
 template <class Key>
 struct Frontier {
   int k;
@@ -321,53 +325,57 @@ struct Frontier {
   // Replaces the nodes by the best of their children, whose keys load(children, keys) gives.
   template <class Load>
   __device__ __forceinline__ void descend(Load load) {
-    Tally tally;
-    const List<Key> list = gather(load, tally);
-    Tally total = scan_warps(tally);
+    const List<Key> list = gather(load);
+    Tally before = list.tally(bar);
+    Tally total = scan_warps(before);
     if (total.above > static_cast<unsigned>(k)) {
-      bar = key_of_rank(list, k);
-      tally = {};
-      list.for_each([&](Entry<Key> entry) { tally.add(entry.key, bar); });
-      total = scan_warps(tally);
+      bar = bar_for_rank(list, k);
+      before = list.tally(bar);
+      total = scan_warps(before);
     }
     const unsigned room = k - total.above;  // For ties.
-    list.for_each([&](Entry<Key> entry) {
-      const unsigned above = tally.above + lanes_before(ballot(entry.key > bar));
-      const unsigned ties = tally.ties + lanes_before(ballot(entry.key == bar));
-      if (entry.key > bar || (entry.key == bar && ties < room)) {
-        nodes[above + min(ties, room)] = entry.node;
+#pragma unroll 1
+    for (int i = lane_index(); i - lane_index() < list.length; i += kWarpSize) {
+      const Entry<Key> entry = i < list.length ? list.entries[i] : Entry<Key>{};
+      const unsigned above = ballot(entry.key > bar);
+      const unsigned ties = ballot(entry.key == bar);
+      const unsigned earlier_ties = before.ties + lanes_before(ties);
+      if (entry.key > bar || (entry.key == bar && earlier_ties < room)) {
+        nodes[before.above + lanes_before(above) + min(earlier_ties, room)] = entry.node;
       }
-      tally.add(entry.key, bar);
-    });
+      before.above += __popc(above);
+      before.ties += __popc(ties);
+    }
     count = static_cast<int>(total.above + min(total.ties, room));
     __syncthreads();
   }
 
   // Each warp lists the children that reach the bar, of its share of the nodes.
   template <class Load>
-  __device__ __forceinline__ List<Key> gather(Load load, Tally& tally) const {
-    constexpr int kLoads = 32 / sizeof(Key);
-    const int share = ceil_div(count, kWarpSize);
+  __device__ __forceinline__ List<Key> gather(Load load) const {
+    constexpr int kLoads = 4;
+    const int share = round_up(ceil_div(count, kWarpSize), kLoads);
     const int begin = min(uniform_warp_index() * share, count);
     const int end = min(begin + share, count);
-    List<Key> list{entries + int64_t{begin} * kWarpSize};
+    List<Key> list{entries + int64_t{begin} * kWarpSize, 0};
     int held = 0;  // A lane holds one of the next 32 nodes.
+#pragma unroll 1
     for (int first = begin; first < end; first += kLoads) {
-      const int lane = (first - begin) % kWarpSize;
+      const int lane = (first - begin) & (kWarpSize - 1);
       if (lane == 0) held = nodes[min(first + lane_index(), end - 1)];
-      const auto child = [&](int i) { return shuffle(held, lane + i) * kWarpSize + lane_index(); };
       int children[kLoads];
       Key keys[kLoads];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) children[i] = child(i);
+      for (int i = 0; i < kLoads; ++i) {
+        children[i] = shuffle(held, lane + i) * kWarpSize + lane_index();
+      }
       load(children, keys);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        const Entry<Key> entry{first + i < end ? keys[i] : 0, child(i)};
-        const int position = list.length + lanes_before(ballot(entry.key >= bar));
-        if (entry.key >= bar) list.entries[position] = entry;
-        tally.add(entry.key, bar);
-        list.length = static_cast<int>(tally.above + tally.ties);
+        const bool is_listed = first + i < end && keys[i] >= bar;
+        const unsigned listed = ballot(is_listed);
+        if (is_listed) list.entries[list.length + lanes_before(listed)] = {keys[i], children[i]};
+        list.length += __popc(listed);
       }
     }
     __syncwarp();
@@ -382,19 +390,20 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(const Search<T> 
   for (int64_t image = blockIdx.x; image < search.images; image += gridDim.x) {
     const int64_t first_tile = image * search.tiles + level.first_tile;
     const int64_t first_entry = image * search.capacity + level.first_entry;
-    Frontier<Key> frontier{level.k, search.least, ceil_div(level.tiles, kWarpSize),
+    Frontier<Key> frontier{level.k, search.least, level.tiles / kWarpSize,
                            search.nodes + first_entry, search.entries + first_entry};
     for (int i = threadIdx.x; i < frontier.count; i += kSelectThreads) frontier.nodes[i] = i;
     __syncthreads();
 
-    const auto stored = [](const Key* peaks, int count) {
-      return [=]<int kCount>(const int(&nodes)[kCount], Key(&keys)[kCount]) {
+#pragma unroll 1
+    for (int depth = 0; depth < 2; ++depth) {
+      const Key* const peaks =
+          depth == 0 ? search.tile_peaks + first_tile : search.run_peaks + first_tile * kWarpSize;
+      frontier.descend([&]<int kCount>(const int(&nodes)[kCount], Key(&keys)[kCount]) {
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) keys[i] = nodes[i] < count ? peaks[nodes[i]] : 0;
-      };
-    };
-    frontier.descend(stored(search.tile_peaks + first_tile, level.tiles));
-    frontier.descend(stored(search.run_peaks + first_tile * kWarpSize, level.tiles * kWarpSize));
+        for (int i = 0; i < kCount; ++i) keys[i] = peaks[nodes[i]];
+      });
+    }
     frontier.descend(
         [&](const auto& slots, auto& keys) { search.load_keys(level, image, slots, keys); });
 
