@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sceneops._convolution import FusedConv2d, aligned_channels
+from sceneops._convolution import FusedConv2d
 
 
 class FusedHead(nn.Module):
@@ -55,7 +55,8 @@ class _Tower(nn.Module):
             for x in blocks
         )
         outputs = len(last.weight)
-        self.last = FusedConv2d(last, dtype=dtype, out_channels=aligned_channels(outputs, dtype))
+        # Both cuDNN and the selection load eight channels at once.
+        self.last = FusedConv2d(last, dtype=dtype, out_channels=outputs + -outputs % 8)
         bias = last.weight.new_zeros(outputs) if last.bias is None else last.bias
         self.register_buffer("bias", widen(F.pad(bias, (0, self.last.out_channels - outputs))))
 
@@ -73,8 +74,6 @@ class _Block(nn.Module):
         conv: Any = block[0]
         norm = block[1] if len(block) == 3 else None
         self.conv = FusedConv2d(conv, norm, dtype=dtype, negative_slope=0.0)
-        if self.conv.bias is None:  # cuDNN fuses the ReLU only with a bias.
-            self.conv.bias = self.conv.weight.new_zeros(self.conv.out_channels)
 
     def forward(self, x: Tensor, levels: list[Tensor], gaps: Tensor | None) -> Tensor:
         return self.conv(x, gaps)

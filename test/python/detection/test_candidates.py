@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from support.compare import assert_identical, assert_near
+from support.compare import assert_agree, assert_all, assert_exact, assert_identical, assert_near
 from support.tensors import DTYPES, LAYOUTS, dtype_name
 
 pytestmark = pytest.mark.kernels
@@ -81,7 +81,9 @@ def check(head, k, threshold, device):
     for actual, value in zip(values, expected[3:], strict=True):
         assert_near(actual, value)
     assert not boxes[indices < 0].any()
-    assert_identical(results, candidates(head, k, threshold))
+    # The devices' exponentials differ in the last bit of a float64.
+    compare = assert_agree if boxes.dtype == torch.float64 else assert_exact
+    assert_all(compare, results, candidates(head, k, threshold))
 
 
 # The levels have 780, 60 and 6 anchors, so k lies on each side of their anchors and pairs.
