@@ -1,6 +1,7 @@
 """Makes a checked AOTInductor package of a model, with sizes left free."""
 
 import importlib
+import logging
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,15 +20,6 @@ from .resizing import Axis, resized_calls
 from .signature import find_inputs, uses_cuda
 from .subject import Subject
 
-_COMPILER_OPTIONS = {
-    # Operators outside Inductor take dense tensors, so a padded stride costs a copy before each.
-    "comprehensive_padding": False,
-    # The headers would be compiled for one use.
-    "aot_inductor.precompile_headers": False,
-}
-# Finding the CPU's vector instructions compiles and runs a program for each set.
-_CUDA_OPTIONS = {**_COMPILER_OPTIONS, "cpp.vec_isa_ok": False}
-
 
 def make_package(
     subject: Subject, model: nn.Module, free: list[Axis], begin: Callable[[str], None]
@@ -38,10 +30,11 @@ def make_package(
     with freeing_sizes() if free else nullcontext(), keeping_seeds(reference.device):
         program = capture(model, example, free, Dim.DYNAMIC if subject.must_be_free else Dim.AUTO)
         inputs = find_inputs(program, subject.traits)
-        options = _CUDA_OPTIONS if uses_cuda(program) else _COMPILER_OPTIONS
-        content = compile_package(
-            program, inputs, options, begin, subject.output_names, subject.precision
-        )
+        options = _compiler_options(program)
+        with _without_notes():
+            content = compile_package(
+                program, inputs, options, begin, subject.output_names, subject.precision
+            )
 
     begin("checking the file")
     axes = [(x.name, i) for x in inputs for i, size in enumerate(x.sizes) if isinstance(size, str)]
@@ -62,6 +55,56 @@ def freeing_sizes() -> Iterator[None]:
         mock.patch("torch._meta_registrations.div_rtn", operator.floordiv),
     ):
         yield
+
+
+def _compiler_options(program: ExportedProgram) -> dict[str, Any]:
+    """Inductor's options for a graph in which our fused operators do most of the work."""
+    is_for_cuda = uses_cuda(program)
+    held = [*program.state_dict.values(), *program.constants.values()]
+    are_in_place = all(x.is_cuda == is_for_cuda for x in held if isinstance(x, torch.Tensor))
+    options = {
+        "post_grad_custom_post_pass": _leave_lone_steps,
+        # Our operators take dense tensors, so a padded stride costs a copy before each.
+        "comprehensive_padding": False,
+        # Otherwise a short bias becomes code, and a kernel writes it out in each call. That is
+        # better only for a host's constant in a GPU's graph.
+        "always_keep_tensor_constants": are_in_place,
+        # The headers would be compiled for one use.
+        "aot_inductor.precompile_headers": False,
+    }
+    # Finding the CPU's vector instructions compiles and runs a program for each set.
+    return options | ({"cpp.vec_isa_ok": False} if is_for_cuda else {})
+
+
+def _leave_lone_steps(graph: torch.fx.Graph) -> None:
+    """Leaves to torch each elementwise step that lies between two of our operators.
+
+    There is nothing to fuse it with, and generating a kernel for nested sizes takes half a minute.
+    """
+
+    def is_ours(node: torch.fx.Node) -> bool:
+        return getattr(node.target, "namespace", None) == "sceneops"
+
+    for node in graph.nodes:
+        is_elementwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        is_unary = len(node.args) == 1 and not node.kwargs
+        if is_elementwise and is_unary and all(map(is_ours, [*node.all_input_nodes, *node.users])):
+            node.meta["should_fallback"] = True
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """Drops Inductor's warning for each operator that it leaves to torch. Nobody can act on it."""
+
+    def is_news(entry: logging.LogRecord) -> bool:
+        return "missing a c-shim" not in str(entry.msg)
+
+    log = logging.getLogger("torch._inductor.ir")
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)
 
 
 def capture(model: nn.Module, example: Call, free: list[Axis], hint: Any) -> ExportedProgram:
