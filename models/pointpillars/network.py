@@ -44,8 +44,8 @@ class PointPillars(nn.Module):
     """
 
     CLASSES = CLASSES
-    _padded_inputs = {"points": -2}  # noqa: RUF012 - TorchScript cannot read a ClassVar.
     _output_names = "boxes", "scores", "labels", "count"
+    __jit_unused_properties__ = ("_padded_inputs",)
 
     def __init__(
         self,
@@ -161,13 +161,25 @@ class PointPillars(nn.Module):
         features, coors = encoder(without_bad_reflectances(clouds))
         return paint_canvas(features, coors, clouds, self.rows, self.columns)
 
+    @property
+    def _padded_inputs(self) -> dict[str, int]:
+        # A user's code that sees the points may not ignore rows of NaN, as a mean would not.
+        return {"points": -2} if self._has_own_steps() else {}
+
+    def _has_own_steps(self) -> bool:
+        methods = (
+            getattr(getattr(self, name), "__func__", None) is getattr(PointPillars, name)
+            for name in ("forward", "head_maps")
+        )
+        has_hooks = self._forward_hooks or self._forward_pre_hooks
+        return all(methods) and not has_hooks and getattr(self.voxel_encoder, "can_fold", False)
+
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
         with torch.device("meta"):
             built = (self.backbone, Backbone()), (self.neck, Neck()), (self.bbox_head, Head())
         is_as_built = (
             type(self) is PointPillars
-            and not vars(self).keys() & {"forward", "head_maps"}
-            and getattr(self.voxel_encoder, "can_fold", False)
+            and self._has_own_steps()
             and all(is_like(*pair) for pair in built)
             and all(x.dtype == torch.float32 for x in self.parameters())
         )

@@ -61,7 +61,7 @@ class ServedPointPillars(nn.Module):
 
         self.encoder = FoldedEncoder(model.voxel_encoder, dtype)
         self.blocks = nn.ModuleList(nn.Sequential(*_fused(x, dtype)) for x in model.backbone.blocks)
-        deblocks = [_fused(x, dtype)[0] for x in model.neck.deblocks]
+        deblocks: list[Any] = [_fused(x, dtype)[0] for x in model.neck.deblocks]
         self.deblocks = nn.ModuleList(deblocks)
         self.upscales = [x.upscale for x in deblocks]
         shifts = [

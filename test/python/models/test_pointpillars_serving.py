@@ -117,6 +117,7 @@ def test_a_users_changes_count(change):
     change(model)
     expected = model(points)
     assert not expected[1].allclose(before[1])
+    assert bool(model._padded_inputs) == (change is change_an_activation)
     assert_close(torch.jit.script(optimize(model))(points), expected)
 
 
