@@ -57,7 +57,8 @@ def parameter_names(model: nn.Module, count: int) -> list[str]:
     """Names the first `count` arguments of `model`. Those in `*args` are args_0, args_1, ..."""
     names: list[str] = []
     if isinstance(model, torch.jit.ScriptModule):
-        names = [argument.name for argument in model.forward.schema.arguments[1:]]
+        method: Any = model.forward
+        names = [argument.name for argument in method.schema.arguments[1:]]
     else:
         for x in inspect.signature(model.forward).parameters.values():
             if x.kind is x.VAR_POSITIONAL:

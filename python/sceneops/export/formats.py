@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from sceneops import _torchscript
 from sceneops._files import write_whole
 
-from .record import METADATA_KEY, describe_tensor, encode_record
+from .record import METADATA_KEY, Size, describe_tensor, encode_record
 from .signature import Input, describe_program, find_inputs, uses_cuda
 from .torchscript import serialize
 from .traits import image_traits
@@ -47,7 +47,8 @@ def _describe_model(model: nn.Module) -> str | None:
     """The record of what a model says of itself, if anything."""
     inputs = []
     for name, channels in getattr(model, "_image_inputs", {}).items():
-        shape, traits = ["?", 3, "?", "?"], image_traits(channels)
+        shape: list[Size] = ["?", 3, "?", "?"]
+        traits = image_traits(channels)
         entry = describe_tensor(name, torch.float32, shape, traits)
         for dtype in (torch.float16, torch.bfloat16, torch.float64):
             entry["forms"].append(describe_tensor(name, dtype, shape, traits)["forms"][0])

@@ -110,7 +110,7 @@ def _without_notes() -> Iterator[None]:
 def capture(model: nn.Module, example: Call, free: list[Axis], hint: Any) -> ExportedProgram:
     """Exports `model`, with the `Dim` hint on each `free` axis."""
     arguments = example.copies()
-    shapes = ShapesCollection()
+    shapes: Any = ShapesCollection()
     for name, x in Call(dict(zip(example.arguments, arguments, strict=True))).tensors.items():
         shapes[x] = {axis: hint for axis in range(x.dim()) if (name, axis) in free}
     with model.register_forward_hook(lambda *call: _without_classes(call[-1])), torch.no_grad():

@@ -19,11 +19,15 @@ def resized_calls(
 ) -> Iterator[Call]:
     """Yields the example with other sizes along `axes`: odd ones, and then doubled ones.
 
-    The first finds more faults, and the second suits a model that needs multiples. Values are
-    repeated or cut, so that they stay valid. Images get values that uint8 can hold.
+    The first finds more faults, and the second suits a model that needs multiples. Both are far
+    enough from the example's to change a strided layer's size too. Values are repeated or cut,
+    so that they stay valid. Images get values that uint8 can hold.
     """
     places = {name: place for place, name in enumerate(example.tensors)}
-    for resize in (lambda n: n * 3 // 4 | 1 if n > 16 else n + 1, lambda n: 2 * n):
+    for resize in (
+        lambda n: n * 3 // 8 | 1 if n > 16 else 2 * n + 1 if n > 1 else 2,
+        lambda n: 2 * n,
+    ):
 
         def remake(name: str, x: Tensor, resize: Callable[[int], int] = resize) -> Tensor:
             for axis, size in enumerate(x.shape):
@@ -62,19 +66,18 @@ def find_shapes(
     def size(axis: Axis) -> int:
         return tensors[axis[0]].size(axis[1])
 
-    # One run settles the sizes that are expected to be free.
-    usual = [x for x in candidates if usual_name(traits[x[0]], x[1], len(shapes[x[0]]))]
+    # One run settles the sizes that are expected to be free, and they get their usual names.
+    labels = {x: usual_name(traits[x[0]], x[1], tensors[x[0]].dim()) for x in candidates}
+    usual = [x for x in candidates if labels[x]]
     if usual and attempt(usual):
-        for label in dict.fromkeys(
-            names := [usual_name(traits[n], a, len(shapes[n])) for n, a in usual]
-        ):
-            namesakes = [x for x, name in zip(usual, names, strict=True) if name == label]
-            are_equal = len({size(x) for x in namesakes}) == 1
-            if len(namesakes) == 1 or (
-                are_equal and len(namesakes) == 2 and not attempt(namesakes[:1])
+        for label in dict.fromkeys(filter(None, labels.values())):
+            first, *others = namesakes = [x for x in usual if labels[x] == label]
+            # A shared name ties sizes together, so the model must do so too.
+            if not others or (
+                len(others) == 1 and size(first) == size(others[0]) and not attempt(others)
             ):
-                for name, axis in namesakes:
-                    shapes[name][axis] = str(label)
+                for name, index in namesakes:
+                    shapes[name][index] = label
 
     for axis in candidates:
         # Sizes may have to change together.
@@ -100,7 +103,12 @@ def find_output_shape(
     if any(len(x) != len(first) or x[index].dim() != first[index].dim() for x in runs.values()):
         return ["?"] * first[index].dim()
     histories = zip(*(x[index].shape for x in runs.values()), strict=True)
-    return [x[0] if len(set(x)) == 1 else labels.get(x, "?") for x in histories]
+    shape = [x[0] if len(set(x)) == 1 else labels.get(x, "?") for x in histories]
+    # A map of one pixel may only have been rounded up to that.
+    is_resized = any(isinstance(size, str) for x in inputs.values() for size in x[2:])
+    return [
+        "?" if is_resized and axis > 1 and size == 1 else size for axis, size in enumerate(shape)
+    ]
 
 
 def usual_name(traits: Traits, axis: int, rank: int) -> str | None:

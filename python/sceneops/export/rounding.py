@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 # In float32 the order of a long sum matters more than the last bit does.
 _LEAST_NOISE = 1e-5
+_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _MARK = "_sceneops_is_rounded"
 
 
@@ -49,7 +50,7 @@ class Rounding(EagerMode):
         for result in tree_leaves(results):
             if isinstance(result, Tensor) and result.is_floating_point():
                 self.has_chosen |= name.rstrip("_") in ("round", "floor", "ceil", "trunc", "sign")
-                if not any(torch._C._is_alias_of(result, x) for x in inputs):
+                if not any(_is_alias_of(result, x) for x in inputs):
                     self._disturb(result)
                 setattr(result, _MARK, True)
             elif isinstance(result, Tensor) and not any(x in name for x in ("pool", "attention")):

@@ -65,7 +65,7 @@ def _try_scripting(model: nn.Module, example: Call) -> bytes | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They concern a form that is checked anyway.
-            module = _torchscript.script(model)
+            module: Any = _torchscript.script(model)
         # A parameter without an annotation has become a tensor, whatever its example is.
         parameters = module.forward.schema.arguments[1:]
         for parameter, value in zip(parameters, example.arguments.values(), strict=False):

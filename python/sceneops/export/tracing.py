@@ -35,12 +35,12 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `_Assumptions` sees to these.
         tensors = tuple(x.detach().clone() for x in example.tensors.values())
-        traced = _torchscript.trace(flat, tensors, check_trace=False)
+        traced: Any = _torchscript.trace(flat, tensors, check_trace=False)
     for x, before in state:  # Tracing has made a call.
         if not x.equal(before):
-            x.set_(before)
+            x.set_(before.untyped_storage(), 0, before.shape, before.stride())
 
-    module = _torchscript.script(_Holder(traced))
+    module: Any = _torchscript.script(_Holder(traced))
     module.define(_forward_source(example, flat.structure))
     if tensors:
         _follow_device(module.forward.graph, traced.forward.graph)
@@ -118,7 +118,7 @@ class _Assumptions(TorchFunctionMode):
 
     def _assume(self, check: Any, x: Tensor, value: Any) -> None:
         place = _caller()
-        if _depends_on_values(torch._C._get_value_trace(x)):
+        if _depends_on_values(torch._C._get_value_trace(x)):  # type: ignore[attr-defined]
             if x.is_floating_point() and check is not _require_truth:
                 raise ValueError(f"{place} computes in Python with a value from an input")
             self.on_values.append(place)

@@ -51,7 +51,8 @@ def watching_images(model: nn.Module, arguments: Mapping[str, Any]) -> Iterator[
         given = dict(zip(parameter_names(module, len(args)), args, strict=False)) | kwargs
         for parameter, channels in module._image_inputs.items():
             for name, version in versions.items():
-                if (x := arguments[name]) is given.get(parameter) and x._version == version:
+                x = arguments[name]
+                if x._version == version and x is given.get(parameter):
                     found.setdefault(name, channels)
 
     with ExitStack() as stack:

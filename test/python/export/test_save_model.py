@@ -317,6 +317,12 @@ def test_a_size_that_depends_on_values_is_not_recorded():
     assert shapes("outputs") == {"output": ["?", "?"]}
 
 
+@pytest.mark.parametrize("side", [20, 64])
+def test_nor_is_one_that_a_stride_rounds(side):
+    saved(nn.MaxPool2d(1, stride=32), torch.rand(1, 1, side, side), dynamic={"input": [2, 3]})
+    assert shapes("outputs") == {"output": [1, 1, "?", "?"]}
+
+
 @pytest.mark.cuda
 def test_trying_other_sizes_never_indexes_out_of_range_on_a_gpu():
     table = torch.rand(4, device="cuda")

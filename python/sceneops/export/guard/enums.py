@@ -28,7 +28,7 @@ def renumber_enums(calls: str | None) -> str | None:
     def renumber(argument: dict[str, Any]) -> dict[str, Any]:
         for kind in argument.keys() & _ENUMS.keys():
             # TorchScript holds each of these as c10's number.
-            graph = torch._C.Graph()
+            graph: Any = torch._C.Graph()
             argument[kind] = graph.insertConstant(_ENUMS[kind][argument[kind]]).toIValue()
         return argument
 
