@@ -31,12 +31,12 @@ bool starts_with_exception_name(std::string_view text) {
 
 // The interpreter puts the cause last, below source listings that mark each call with an arrow.
 std::string_view skip_traceback(std::string_view message) {
-  const size_t last_arrow = message.rfind("<--- HERE");
-  if (last_arrow == std::string_view::npos ||
-      !message.starts_with("The following operation failed in the TorchScript interpreter")) {
+  if (!message.starts_with("The following operation failed in the TorchScript interpreter")) {
     return message;
   }
-  for (std::string_view rest = message.substr(last_arrow); !rest.empty(); take_line(rest)) {
+  const size_t last_arrow = message.rfind("<--- HERE");  // A step may have no source.
+  std::string_view rest = message.substr(last_arrow == std::string_view::npos ? 0 : last_arrow);
+  for (; !rest.empty(); take_line(rest)) {
     if (starts_with_exception_name(rest)) {
       return rest;
     }

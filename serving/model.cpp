@@ -47,7 +47,9 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& path,
     return entry.name.ends_with("/archive_format");
   };
   if (std::ranges::any_of(entries, marks_pt2)) {
-    fail("holds an exported program, but no compiled one; use sceneops.export.save_package");
+    fail(
+        "holds an exported program, but no compiled one; use save_model or save_package in "
+        "sceneops.export");
   }
   if (entries.empty() && path.extension() == ".pt2") {
     fail("is not an AOTInductor package, or is cut off");

@@ -34,7 +34,7 @@ torch::jit::Module load_module(std::istream& file, c10::Device device,
     }
     if (mentions("constants.pkl: file not found") || mentions("hasRecord(\"version\")") ||
         mentions("not in a subdirectory")) {
-      fail("is an archive, but not TorchScript; save the model with torch.jit.save");
+      fail("is an archive, but not TorchScript; save the model with sceneops.export.save_model");
     }
     if (constexpr std::string_view kUnknown = "Unknown builtin op: "; cause.starts_with(kUnknown)) {
       fail_for_operator(cause.substr(kUnknown.size(), cause.find('.') - kUnknown.size()));

@@ -3,6 +3,9 @@
 #include <ATen/core/jit_type.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include <array>
+#include <charconv>
+
 namespace sceneops::serving {
 namespace {
 
@@ -102,6 +105,10 @@ std::string describe_value(const IValue& value) {
   if (value.isTuple() || value.isList()) return c10::str("a list of ", items_of(value).size());
   if (value.isGenericDict()) return c10::str("a dict of ", value.toGenericDict().size());
   if (value.isString()) return c10::str("'", value.toStringRef(), "'");
+  if (value.isDouble()) {  // In the fewest digits that identify it.
+    std::array<char, 32> text{};
+    return {text.data(), std::to_chars(text.begin(), text.end(), value.toDouble()).ptr};
+  }
   return value.isScalar() || value.isNone() ? c10::str(value) : value.type()->annotation_str();
 }
 

@@ -181,8 +181,8 @@ def _encode(value: Any, tensors: list[Tensor], name: str) -> Any:
         except TypeError:
             raise TypeError(f"{name}: no tensor can hold an array of {value.dtype}") from None
     raise TypeError(
-        f"{name}: expected a tensor, a number, a string, or a list, tuple or dict of them, "
-        f"got {type(value).__name__}"
+        f"{name}: expected a tensor, a NumPy array, a number, a string, or a list, tuple or dict "
+        f"of them, got {type(value).__name__}"
     )
 
 

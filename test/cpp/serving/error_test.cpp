@@ -27,6 +27,8 @@ Traceback of TorchScript, original code (most recent call last):
             "CUDA error: no");
   EXPECT_EQ(cause_line(traceback + "builtins.ValueError: bad x\n"), "ValueError: bad x");
   EXPECT_EQ(cause_line(traceback + "RuntimeError: AssertionError: \n"), "AssertionError:");
+  EXPECT_EQ(cause_line(traceback.substr(0, traceback.find("  File")) + "RuntimeError: too many\n"),
+            "too many");
 }
 
 TEST(ServingError, FindsTheCauseAboveACompilerListing) {
