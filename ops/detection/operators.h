@@ -12,11 +12,11 @@ namespace sceneops::detection_ops {
 
 // The (B, k) int64 indices of each image's k best items in a (B, A * group, H, W) map of scores.
 //
-// A pixel has A items, such as anchors, and item a of pixel (y, x) has the index (y * W + x) * A +
-// a. Its score is the greatest of its `group` consecutive channels, such as classes, each with its
+// A pixel has A items, such as anchors. Item a of pixel (y, x) has the index (y * W + x) * A + a.
+// Its score is the greatest of its `group` consecutive channels, such as classes, each with its
 // element of the (A * group,) `bias` added in float32 at least. NaN channels are ignored. An item
-// with no other channel, or whose score is not above `threshold`, is never chosen. Ties go to the
-// lower index. The indices rise, and -1 follows them if there are fewer than k.
+// that is all NaN, or whose score is not above `threshold`, is never chosen. Ties go to the lower
+// index. The indices rise, and -1 follows them if there are fewer than k.
 //
 // The map is read where it lies, so it may be a slice of a convolution's channels.
 at::Tensor topk_map(const at::Tensor& scores, int64_t k, int64_t group,
@@ -32,9 +32,9 @@ using Candidates = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 // after those are ignored. Unless `regions` is empty, a level is only that part of its maps, as in
 // pack_maps.
 //
-// `cell_anchors` is (levels, A, 4) and centred on the origin. It repeats
-// at strides of `padded_size` divided by the map's size, rounded down. The boxes are x1, y1, x2,
-// y2, clipped to `image_size`. Both sizes are a height and a width.
+// `cell_anchors` is (levels, A, 4) and centred on the origin. It repeats at strides of
+// `padded_size` divided by the level's size, rounded down. The boxes are x1, y1, x2, y2, clipped to
+// `image_size`. Both sizes are a height and a width.
 //
 // A level gives a row for each anchor or, if k is less, one for each pick. A pair that was not
 // chosen scores -inf. `indices` numbers the anchors through all levels, and is -1 in spare rows.

@@ -62,6 +62,9 @@ def test_a_backbone_of_one_map():
     detectors.enliven(network)
     assert_matches(RetinaNet(network), network, detectors.photos(1))
     assert_matches(torch.jit.script(RetinaNet(network)), network, detectors.photos(1))
+    free = [dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)]
+    program = torch.export.export(RetinaNet(network), (detectors.photos(2),), dynamic_shapes=free)
+    assert_matches(program.module(), network, detectors.photos(3, 90, 70))
 
 
 def test_nan_scores_take_no_candidates_place():

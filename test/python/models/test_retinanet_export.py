@@ -56,7 +56,7 @@ def test_a_trace_runs_in_the_runner(runner, device):
     detectors.assert_padded_detections(tuple(map(torch.from_numpy, results)), expected)
 
 
-@pytest.mark.long
+@slow
 def test_export_with_dynamic_sizes():
     # torch.export treats a size of 1 apart, so the coarsest map must keep two rows and columns.
     network = detectors.retinanet(min_size=192, max_size=600, topk_candidates=200)
