@@ -119,26 +119,25 @@ struct ListParams {
   int64_t* listed_counts;
 };
 
-// An item is a kept row, which finds its place by counting the rows that come before it.
 template <class T>
-struct ListBox : ListParams {
-  SCENEOPS_INLINE void operator()(int64_t item) const {
-    const int64_t image = item / listed;
-    const int64_t row = item - image * listed;
-    const int64_t count = min(max<int64_t>(counts[image], 0), kept);
-    const int64_t* const own_labels = labels + image * kept;
+struct RowLister : ListParams {
+  SCENEOPS_INLINE int64_t count_of(int64_t image) const {
+    return min(max<int64_t>(counts[image], 0), kept);
+  }
+
+  // How many of the image's first rows are sorted by class. The others stay where they are.
+  SCENEOPS_INLINE int64_t rows_to_sort(int64_t image) const {
+    return count_of(image) <= listed ? count_of(image) : 0;
+  }
+
+  // Writes one of the image's first `listed` rows as its result's `new_row`.
+  SCENEOPS_INLINE void move(int64_t image, int64_t row, int64_t new_row) const {
+    const int64_t count = count_of(image);
     const bool is_padding = row >= count;
-    const int64_t label = is_padding ? -1 : own_labels[row];
+    const int64_t label = is_padding ? -1 : labels[image * kept + row];
     const int64_t index = is_padding ? -1 : indices[image * kept + row];
     const T score = is_padding ? 0 : static_cast<const T*>(scores)[image * kept + row];
-
-    int64_t place = item;
-    if (!is_padding && count <= listed) {
-      place = image * listed;
-      for (int64_t other = 0; other < count; ++other) {
-        place += (other < row ? own_labels[other] <= label : own_labels[other] < label) ? 1 : 0;
-      }
-    }
+    const int64_t place = image * listed + new_row;
     for (int64_t column = 0; column < columns; ++column) {
       static_cast<T*>(listed_boxes)[place * columns + column] =
           is_inside(index, candidates)

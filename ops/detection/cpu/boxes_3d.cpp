@@ -1,3 +1,8 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
 #include "ops/common/cpu/parallel.h"
 #include "ops/detection/boxes_3d_kernels.h"
 
@@ -9,10 +14,22 @@ void decode_rows_3d(Cpu cpu, const Decode3dParams& params) {
   });
 }
 
-void list_rows(Cpu cpu, const ListParams& params) {
+void list_rows(Cpu /*cpu*/, const ListParams& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
-    for_each_item(cpu, params.images * params.listed, params.listed + params.columns,
-                  ListBox<T>{params});
+    const RowLister<T> lister{params};
+    parallel_ranges(params.images, 32 * params.listed, [&](int64_t begin, int64_t end) {
+      std::vector<int64_t> rows(params.listed);
+      for (int64_t image = begin; image < end; ++image) {
+        const int64_t* const labels = params.labels + image * params.kept;
+        std::iota(rows.begin(), rows.end(), 0);
+        std::sort(rows.begin(), rows.begin() + lister.rows_to_sort(image),
+                  [&](int64_t a, int64_t b) {
+                    return std::pair(labels[a], a) < std::pair(labels[b], b);
+                  });
+        for (int64_t place = 0; place < params.listed; ++place)
+          lister.move(image, rows[place], place);
+      }
+    });
   });
 }
 
