@@ -48,14 +48,18 @@ def fuse_blocks(blocks: Iterable[Any], inputs: int, dtype: torch.dtype, multiple
     return layers
 
 
-def bare_convolution(weight: Tensor, dtype: torch.dtype) -> FusedConv2d:
-    """Returns the 3x3 convolution with this weight, padded widths, and nothing after it."""
-    outputs, inputs = weight.shape[:2]
-    conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False, device="meta")
+def bare_convolution(
+    weight: Tensor, inputs: int, dtype: torch.dtype, multiple: int = 32
+) -> FusedConv2d:
+    """Returns the 3x3 convolution with this weight and no bias, for a map of `inputs` channels.
+
+    Zero channels follow its outputs. In half types, a large product is rounded up to `multiple`.
+    """
+    outputs = weight.size(0)
+    conv = nn.Conv2d(weight.size(1), outputs, 3, padding=1, bias=False, device="meta")
     conv.weight = nn.Parameter(weight)
-    inputs, outputs = padded_width(inputs, dtype), padded_width(outputs, dtype)
-    if dtype.itemsize == 2:  # cuDNN takes longer for fewer outputs.
-        outputs = max(outputs, 32)
+    is_large = inputs >= 64 and outputs > 128
+    outputs = round_up(outputs, 8 if dtype.itemsize > 2 else multiple if is_large else 32)
     return FusedConv2d(conv, dtype=dtype, in_channels=inputs, out_channels=outputs)
 
 
@@ -126,7 +130,7 @@ class FusedContext(nn.Module):
         self.first = first
         self.blocks = fuse_blocks(list(context.blocks)[1:], len(first.bias), dtype)
         weight, bias = scaled(context.head, gain)
-        self.convolution = bare_convolution(weight, dtype)
+        self.convolution = bare_convolution(weight, self.blocks[-1].out_channels, dtype)
         self.head = SliceSum(0, bias)
 
     def forward(self, products: list[Tensor], flow: Tensor) -> Tensor:
@@ -147,6 +151,7 @@ class FusedDecoder(nn.Module):
         dtype: That of the features.
         context: A network that refines the head's result, by `gain` times its own.
         gain: See `context`.
+        multiple: For `bare_convolution`. cuDNN's quickest kernels mostly have tiles of 128 outputs.
 
     Attributes:
         in_channels: The decoder's input channels, with the zero channels that must follow them.
@@ -159,6 +164,7 @@ class FusedDecoder(nn.Module):
         dtype: torch.dtype,
         context: ContextNetwork | None = None,
         gain: float = 1.0,
+        multiple: int = 128,
     ) -> None:
         super().__init__()
 
@@ -174,7 +180,7 @@ class FusedDecoder(nn.Module):
         sums: list[SliceSum] = []
         for block in reversed(blocks):
             weight, bias = scaled(block.conv, 1.0)
-            width = padded_width(len(weight), dtype)
+            width = round_up(len(weight), 8)
             bias = F.pad(bias, (0, width - len(bias))).to(dtype)
             sums.insert(0, SliceSum(len(stacked), bias, NEGATIVE_SLOPE))
             stacked = torch.cat([stacked, rows_of(weight, width)])
@@ -184,12 +190,12 @@ class FusedDecoder(nn.Module):
         self.sums = nn.ModuleList(sums)
         widths = [block.conv.out_channels for block in blocks[: len(sums)]]
         *later, first = stacked.split([*reversed(widths), blocks[0].conv.in_channels], dim=1)
-        self.first = bare_convolution(first, dtype)
+        self.in_channels = padded_width(first.size(1), dtype)
+        self.first = bare_convolution(first, self.in_channels, dtype, multiple)
         self.later = nn.ModuleList(
-            bare_convolution(weight[: layer.start], dtype)
+            bare_convolution(weight[: layer.start], len(layer.bias), dtype, multiple)
             for weight, layer in zip(reversed(later), sums, strict=True)
         )
-        self.in_channels = self.first.in_channels
 
     def forward(self, x: Tensor, flow: Tensor | None = None) -> Tensor:
         """Returns the head's result, plus `flow` if that is given."""

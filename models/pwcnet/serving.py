@@ -89,7 +89,9 @@ class ServedPWCNet(nn.Module):
             FusedDecoder(decoder, _join_heads(decoder.head, finer.upsample_hidden), dtype)
             for decoder, finer in zip(coarser, model.levels, strict=True)
         ]
-        decoders.append(FusedDecoder(last, scaled(last.head, 1.0), dtype, model.context))
+        # For this level's widths, multiples of 128 take half as long again on an H200.
+        head = scaled(last.head, 1.0)
+        decoders.append(FusedDecoder(last, head, dtype, model.context, multiple=32))
         self.coarsest = decoders.pop(0)
         self.levels = nn.ModuleList(
             _Level(model, level, decoder, dtype)

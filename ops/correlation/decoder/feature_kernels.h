@@ -135,6 +135,7 @@ struct SumChunk : ChunkSumsParams {
     const auto size = static_cast<int>(min<int64_t>(kChunk, pixels - begin));
     Pack<Real, kWidth> totals{};
     for (int first = Team::lane(); first < size; first += kAtOnce * Team::kLanes) {
+      // The branches keep the compiler from waiting for each load before it starts the next.
       Pack<T, kWidth> terms[kAtOnce] = {};
       SCENEOPS_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
@@ -143,6 +144,7 @@ struct SumChunk : ChunkSumsParams {
       }
       SCENEOPS_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
+        if (first + k * Team::kLanes >= size) break;
         SCENEOPS_UNROLL
         for (int i = 0; i < kWidth; ++i) totals.values[i] += terms[k][i];
       }
