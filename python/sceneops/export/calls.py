@@ -68,6 +68,12 @@ def parameter_names(model: nn.Module, count: int) -> list[str]:
     return list(itertools.islice(names, count))
 
 
+def _from_array(_: str, leaf: Any) -> Any:
+    if not hasattr(leaf, "__array_interface__"):
+        return leaf
+    return torch.from_numpy(leaf.copy()) if hasattr(leaf, "__len__") else leaf.item()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Call:
     """The positional arguments of one call, by their parameters' names."""
@@ -81,7 +87,7 @@ class Call:
         names = parameter_names(model, len(examples))
         if len(names) < len(examples):
             raise TypeError(f"expected examples for at most {names}, got {len(examples)}")
-        call = cls(dict(zip(names, examples, strict=True)))
+        call = cls(dict(zip(names, map_leaves(_from_array, tuple(examples)), strict=True)))
         for name, leaf in call.leaves.items():
             if not isinstance(leaf, (Tensor, *_CONSTANTS)):
                 raise TypeError(

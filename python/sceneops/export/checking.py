@@ -3,22 +3,76 @@
 import errno
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import sceneops
 from sceneops.convert import convert_file
 
 from .calls import Call, flatten_results
-from .comparison import compare
+from .comparison import Mismatch, compare
 from .reference import repeatable
+from .resizing import varied_call
 from .subject import Subject
 from .traits import to_frames
 
 _CALLS_WITH_STATE = 3
+_CALLS_TO_FILL_A_QUEUE = 33
+# How a file says that it cannot take an input. That is no wrong result.
+_REFUSALS = ("the package was compiled for", "would take another path")
+
+
+class LostState(ValueError):
+    """The model keeps state in Python attributes, which a trace or a package cannot do."""
+
+    def __init__(self, names: list[str], sign: str = "") -> None:
+        listed = ", ".join(map(repr, names[:3]))
+        super().__init__(
+            f"it keeps state in {listed}, which only a scripted .pt file can assign to; "
+            "register a buffer, and update it in place" + (sign and f" ({sign})")
+        )
+
+
+@contextmanager
+def without_assignments(subject: Subject, keeps_buffers: bool) -> Iterator[None]:
+    """A context for making a file that drops assignments to attributes. Raises if they matter.
+
+    With `keeps_buffers`, the file does keep those to registered buffers.
+    """
+    reference = subject.reference
+    buffers = dict(reference.model.named_buffers()) if keeps_buffers else {}
+    dropped = [name for name in reference.assigned if name not in buffers]
+    if reference.counters:
+        raise LostState(reference.counters)
+    if dropped and dropped == reference.assigned and _remembers(subject):
+        raise LostState(dropped)
+    try:
+        yield
+    except Mismatch as error:
+        if dropped and error.is_after_first_call:
+            raise LostState(dropped, str(error)) from None
+        raise
+
+
+def _remembers(subject: Subject) -> bool:
+    """Whether assignments alone let one eager call affect the next, however slightly."""
+    reference, example = subject.reference, subject.example
+    other = varied_call(example, subject.traits, seed=1)
+    if reference.writes_tensors or reference.is_random:
+        return False
+    if not (reference.takes(other) and reference.takes(other, after=[example])):
+        return False
+    second = list(reference.series([example, other])[1].values())
+    try:
+        compare([second], reference, [other], torch.float32, subject.output_names)
+    except Mismatch:
+        return True
+    return False
 
 
 def check_module(subject: Subject, module: Callable[..., Any], call: Call) -> None:
@@ -33,8 +87,8 @@ def finish_file(
 ) -> tuple[bytes, list[str]]:
     """Makes a file independent of torchvision, and checks it. Returns it, and what to warn of.
 
-    The check runs the example, and the first of the `others` that the file takes, with uint8 frames
-    for its images. A model with state runs the example several times instead.
+    The check runs the example, then other values if the model has state, and then the first of the
+    `others` that the file takes, or other values if there is none. Images go in as uint8 frames.
     """
     notes = []
     with tempfile.TemporaryDirectory() as folder:
@@ -58,27 +112,44 @@ def finish_file(
 def _check_predictor(
     subject: Subject, predictor: sceneops.Predictor, others: Iterable[Call]
 ) -> None:
-    reference = subject.reference
+    reference, example, traits = subject.reference, subject.example, subject.traits
 
     def as_frames(name: str, x: Tensor) -> Tensor:
-        traits = subject.traits[name]
-        is_ambiguous = x.dim() == 4 and x.size(2) == 3
-        return (
-            to_frames(x, traits.channels == "BGR")
-            if traits.takes_frames and not is_ambiguous
-            else x
-        )
+        if not traits[name].takes_frames or x.size(2) == 3:  # That would count as channels.
+            return x
+        return to_frames(x, traits[name].channels == "BGR")
 
-    calls = [subject.example] * (_CALLS_WITH_STATE if reference.has_state else 1)
+    calls: list[Call] = []
+    actual: list[list[Tensor]] = []
+
+    def attempt(call: Call) -> bool:
+        try:
+            actual.append(predictor.run(*call.map(as_frames).copies()))
+        except (RuntimeError, ValueError) as error:
+            if not any(words in str(error) for words in _REFUSALS):
+                raise
+            return False
+        calls.append(call)
+        return True
+
+    def attempt_first(candidates: Iterable[Call]) -> bool:
+        return any(reference.takes(call, calls) and attempt(call) for call in candidates)
+
     with repeatable(reference.device):
-        actual = [predictor.run(*call.copies()) for call in calls]
-        for call in () if reference.has_state else others:
-            try:
-                actual.append(predictor.run(*call.map(as_frames).copies()))
-            except (RuntimeError, ValueError) as error:
-                if "the package was compiled for" not in str(error):  # A limit that it knows of.
-                    raise
-            else:
-                calls.append(call)
-                break
+        actual.append(predictor.run(*example.copies()))
+        calls.append(example)
+        if reference.has_state:
+            count = _CALLS_TO_FILL_A_QUEUE if reference.is_growing else _CALLS_WITH_STATE
+            varied = [varied_call(example, traits, seed) for seed in range(count)]
+            if not (
+                reference.takes(varied[-1], [example, *varied[:-1]]) and all(map(attempt, varied))
+            ):
+                actual.append(predictor.run(*example.copies()))
+                calls.append(example)
+        # Resizing a uniform example, such as zeros, gives no other values.
+        is_uniform = any(
+            x.numel() > 1 and (x == x.flatten()[0]).all() for x in example.tensors.values()
+        )
+        if (not attempt_first(others) or is_uniform) and not reference.has_state:
+            attempt_first([varied_call(example, traits, seed=0)])
     compare(actual, reference, calls, subject.rounding, subject.output_names)

@@ -28,6 +28,10 @@ _QUANTILES = 256
 class Mismatch(ValueError):
     """A result differs from the eager model's. The message says which, and by how much."""
 
+    def __init__(self, message: str, turn: int) -> None:
+        super().__init__(message)
+        self.is_after_first_call = turn > 0
+
 
 class _Error(NamedTuple):
     in_place: float  # Element by element. Infinite if the shapes differ.
@@ -50,11 +54,12 @@ def compare(
     suspects = {}
     for turn, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if len(ours) != len(theirs):
-            raise Mismatch(f"expected {len(theirs)} results, got {len(ours)}")
+            raise Mismatch(f"expected {len(theirs)} results, got {len(ours)}", turn)
         for index, (x, (key, wanted)) in enumerate(zip(ours, theirs.items(), strict=True)):
             name = names[index] if len(names) == len(theirs) else key
             subject = f"'{name}'{_describe_call(calls, turn)}"
-            _require_same_kind(subject, x, wanted)
+            if fault := _find_gross_fault(x, wanted):
+                raise Mismatch(f"{subject} {fault}", turn)
             if (error := _measure(x, wanted)).in_place > tolerance:
                 suspects[turn, key] = subject, x, error
 
@@ -76,26 +81,26 @@ def compare(
             if error.in_place <= bound.in_place and error.in_any_order <= bound.in_any_order:
                 del suspects[turn, key]
     for (turn, key), (subject, x, error) in suspects.items():
-        raise Mismatch(_explain(subject, x, expected[turn][key], error, allowed[turn, key]))
+        raise Mismatch(_explain(subject, x, expected[turn][key], error, allowed[turn, key]), turn)
 
 
 def _describe_call(calls: Sequence[Call], turn: int) -> str:
-    if calls[turn] is calls[0]:
+    first, shapes = ([tuple(x.shape) for x in calls[i].tensors.values()] for i in (0, turn))
+    if shapes == first:
         return f" of call {turn + 1}" if turn else ""
-    return " for inputs of " + ", ".join(str(tuple(x.shape)) for x in calls[turn].tensors.values())
+    return " for inputs of " + ", ".join(map(str, shapes))
 
 
-def _require_same_kind(subject: str, actual: Tensor, expected: Tensor) -> None:
+def _find_gross_fault(actual: Tensor, expected: Tensor) -> str | None:
     # A Python number has no dtype of its own.
     is_number = expected.dim() == 0 and expected.dtype in (torch.float64, torch.int64)
     if actual.dim() != expected.dim() or (actual.dtype != expected.dtype and not is_number):
         ours, theirs = (f"{dtype_name(x.dtype)} {tuple(x.shape)}" for x in (actual, expected))
-        raise Mismatch(f"{subject} is {ours}, but the eager model's is {theirs}")
+        return f"is {ours}, but the eager model's is {theirs}"
     if expected.isfinite().all() and (count := int((~actual.isfinite()).sum())):
-        raise Mismatch(
-            f"{subject} is infinite or NaN in {count} of {actual.numel()} places, "
-            "but the eager model's is finite"
-        )
+        places = f"{count} of {actual.numel()} places"
+        return f"is infinite or NaN in {places}, but the eager model's is finite"
+    return None
 
 
 def _spread(rounded: Results, key: str, expected: Tensor) -> _Error:

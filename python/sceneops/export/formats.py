@@ -29,6 +29,8 @@ _COMPILER_OPTIONS = {
     "cpp.dynamic_threads": True,
     # Timing several variants of each elementwise kernel is most of a compilation for CUDA.
     "triton.autotune_pointwise": False,
+    # It takes a buffer of one element for a constant, even if the model writes to it.
+    "joint_graph_constant_folding": False,
 }
 
 

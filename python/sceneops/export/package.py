@@ -3,6 +3,7 @@
 import importlib
 import logging
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -13,7 +14,7 @@ from torch import nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from .calls import Call, map_leaves
-from .checking import finish_file
+from .checking import finish_file, without_assignments
 from .formats import compile_package
 from .reference import keeping_seeds
 from .resizing import Axis, resized_calls
@@ -25,6 +26,13 @@ def make_package(
     subject: Subject, model: nn.Module, free: list[Axis], begin: Callable[[str], None]
 ) -> tuple[bytes, list[str]]:
     """As `make_torchscript`, for a package."""
+    with without_assignments(subject, keeps_buffers=True):
+        return _make_package(subject, model, free, begin)
+
+
+def _make_package(
+    subject: Subject, model: nn.Module, free: list[Axis], begin: Callable[[str], None]
+) -> tuple[bytes, list[str]]:
     begin("capturing the graph")
     example, reference = subject.example, subject.reference
     with freeing_sizes() if free else nullcontext(), keeping_seeds(reference.device):
@@ -38,9 +46,8 @@ def make_package(
 
     begin("checking the file")
     axes = [(x.name, i) for x in inputs for i, size in enumerate(x.sizes) if isinstance(size, str)]
-    has_frames = any(x.takes_frames for x in subject.traits.values())
-    others = resized_calls(example, axes, subject.traits) if axes or has_frames else []
-    return finish_file(subject, content, ".pt2", filter(reference.takes, others))
+    others = resized_calls(example, axes, subject.traits) if axes else []
+    return finish_file(subject, content, ".pt2", others)
 
 
 @contextmanager
@@ -113,7 +120,10 @@ def capture(model: nn.Module, example: Call, free: list[Axis], hint: Any) -> Exp
     shapes: Any = ShapesCollection()
     for name, x in Call(dict(zip(example.arguments, arguments, strict=True))).tensors.items():
         shapes[x] = {axis: hint for axis in range(x.dim()) if (name, axis) in free}
-    with model.register_forward_hook(lambda *call: _without_classes(call[-1])), torch.no_grad():
+    plain = model.register_forward_hook(lambda *call: _without_classes(call[-1]))
+    with plain, torch.no_grad(), warnings.catch_warnings():
+        # `without_assignments` finds whether these matter.
+        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
         return torch.export.export(
             model, arguments, dynamic_shapes=shapes if free else None, strict=False
         )

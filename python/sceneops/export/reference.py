@@ -1,8 +1,7 @@
 """The eager model that a file is checked against: a private copy, which every run finds as new."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,35 +9,15 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .calls import Call, flatten_results
+from .optimize.copying import copy_for_inference
 from .rounding import EagerMode, Rounding
+from .state import Snapshot, find_counters, protecting
 from .traits import watching_images
 
 Results = dict[str, Tensor]
 
 _INDEXING = ("index", "embedding", "gather", "scatter", "take", "nll_loss")
 _TAGS_OF_UNKNOWN_SIZES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-
-
-def copy_model(model: nn.Module) -> nn.Module:
-    """Returns a deep copy in eval mode, whose parameters need no gradient."""
-    # deepcopy refuses a tensor with a history, such as the weight that weight_norm computes.
-    memo = {
-        id(x): x.detach().clone()
-        for x in attributes(model)
-        if isinstance(x, Tensor) and not x.is_leaf
-    }
-    copied = copy.deepcopy(model, memo)
-    with suppress(NotImplementedError):  # The module of an exported program has only one mode.
-        copied.eval()
-    for parameter in copied.parameters():
-        parameter.requires_grad_(False)
-    return copied
-
-
-def attributes(model: nn.Module) -> list[Any]:
-    """Returns the tensors and numbers that a model's modules hold, in containers too."""
-    held = [*model.parameters(), *model.buffers(), *tree_leaves([vars(x) for x in model.modules()])]
-    return [x for x in held if isinstance(x, Tensor | int | float)]
 
 
 def keeping_seeds(device: torch.device) -> AbstractContextManager[None]:
@@ -69,41 +48,62 @@ def _generators(device: torch.device) -> list[torch.Generator]:
 
 
 class Reference:
-    """Runs a copy of `model`, first on `example`, and keeps what that shows of it."""
+    """Runs a copy of `model`, first on `example`, and keeps what that shows of it.
+
+    Attributes:
+        writes_tensors: Whether a call writes to the model's tensors in place.
+        assigned: The attributes that a call assigns to. Only a scripted model keeps those.
+        counters: The integers among them that change in every call, and steer the model.
+        is_growing: Whether one of them holds more items after every call.
+    """
 
     def __init__(self, model: nn.Module, example: Call) -> None:
-        self.model = copy_model(model)  # Never called, so that it keeps the model's state.
+        self.model = copy_for_inference(model)  # Never called, so that it keeps the model's state.
         tensors = [*model.parameters(), *model.buffers(), *example.tensors.values()]
         self.device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
-        self._spare = copy_model(model)
-        before = [(x, _fingerprint(x)) for x in attributes(self._spare)]
+        self._spare = spare = copy_for_inference(model)
+        before = Snapshot(spare)
         arguments = dict(zip(example.arguments, example.copies(), strict=True))
-        with repeatable(self.device), watching_images(self._spare, arguments) as self.images:
+        with (
+            protecting(model),
+            repeatable(self.device),
+            watching_images(spare, arguments) as self.images,
+        ):
             generators = _generators(self.device)
             seeds = [x.get_state() for x in generators]
-            results = self._spare(*arguments.values())
+            self._known = {example: flatten_results(spare(*arguments.values()))}
             self.is_random = not all(map(torch.equal, seeds, (x.get_state() for x in generators)))
-        self.writes_tensors = any(
-            isinstance(x, Tensor) and _fingerprint(x) != old for x, old in before
-        )
-        after = map(_fingerprint, attributes(self._spare))
-        self.has_state = [old for _, old in before] != list(after)
-        self._known = {example: flatten_results(results)}
         self.has_unknown_sizes = False  # Whether a size has been seen to depend on values.
+
+        first = Snapshot(spare)
+        self.writes_tensors, self.assigned = before.has_written(), before.assigned(first)
+        self.has_state = self.writes_tensors or bool(self.assigned)
+        self.counters: list[str] = []
+        self.is_growing = False
+        if self.assigned:
+            with repeatable(self.device):
+                used = find_counters(spare, self.assigned, lambda: spare(*example.copies()))
+            second = Snapshot(spare)
+            self.counters = [x for x in used if x in first.assigned(second)]
+            self.is_growing = first.has_grown(second)
 
     def results(self, call: Call) -> Results:
         """Returns the results of a first call."""
         if call not in self._known:
-            model = copy_model(self.model) if self.has_state else self._spare
+            model = copy_for_inference(self.model) if self.has_state else self._spare
             with repeatable(self.device), _Rehearsal() as rehearsal:
                 self._known[call] = flatten_results(model(*call.copies()))
             self.has_unknown_sizes |= rehearsal.has_unknown_sizes
         return self._known[call]
 
-    def takes(self, call: Call) -> bool:
-        """Returns whether the model runs on arguments that were made up."""
+    def takes(self, call: Call, after: Sequence[Call] = ()) -> bool:
+        """Returns whether the model runs on arguments that were made up, `after` other calls."""
         try:
-            self.results(call)
+            if after and self.has_state:
+                with _Rehearsal():
+                    self.series([*after, call])
+            else:
+                self.results(call)
         except Exception:  # Models refuse a shape with any type of error.
             return False
         return True
@@ -112,7 +112,7 @@ class Reference:
         """Returns the results of calls that follow each other."""
         if not self.has_state and not self.is_random:
             return [self.results(call) for call in calls]
-        model = copy_model(self.model)
+        model = copy_for_inference(self.model)
         with repeatable(self.device):
             return [flatten_results(model(*call.copies())) for call in calls]
 
@@ -120,7 +120,7 @@ class Reference:
         self, calls: Sequence[Call], dtype: torch.dtype, trial: int
     ) -> tuple[list[Results], bool]:
         """Returns `series` under `Rounding` and with another seed, and its `has_chosen`."""
-        model, arguments = copy_model(self.model), [call.copies() for call in calls]
+        model, arguments = copy_for_inference(self.model), [call.copies() for call in calls]
         sources: list[Any] = list(model.parameters())
         # A lower precision applies to the layers, and not to what comes before them.
         if dtype == torch.float32 or not sources:
@@ -135,10 +135,6 @@ class Reference:
 def _unmarked_copy(x: Tensor) -> Tensor:
     with torch._C._DisableTorchDispatch():
         return x.clone()
-
-
-def _fingerprint(x: Any) -> Any:
-    return (id(x), 0 if x.is_inference() else x._version) if isinstance(x, Tensor) else repr(x)
 
 
 class _Rehearsal(EagerMode):

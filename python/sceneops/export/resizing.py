@@ -1,4 +1,4 @@
-"""Makes up calls of other sizes from the example, to find and to check which sizes may vary."""
+"""Makes up calls of other sizes and values from the example, to probe and to check a file."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -21,7 +21,7 @@ def resized_calls(
 
     The first finds more faults, and the second suits a model that needs multiples. Both are far
     enough from the example's to change a strided layer's size too. Values are repeated or cut,
-    so that they stay valid. Images get values that uint8 can hold.
+    so that they stay valid.
     """
     places = {name: place for place, name in enumerate(example.tensors)}
     for resize in (
@@ -35,11 +35,30 @@ def resized_calls(
                     # Shifted, so that inputs differ although their examples are the same.
                     rows = torch.arange(resize(size), device=x.device) + places[name]
                     x = x.index_select(axis, rows % size)
-            if traits[name].takes_frames:
-                return from_frames(x.mul(255).round().clamp(0, 255).byte(), False, x.dtype)
-            return x
+            return _as_bytes_hold(x, traits[name])
 
         yield example.map(remake)
+
+
+def varied_call(example: Call, traits: Mapping[str, Traits], seed: int) -> Call:
+    """Returns the example with other values, and the same sizes. Those in 0..1 stay there."""
+    generator = torch.Generator().manual_seed(seed)
+    share = (0.3, 0.8, 0.5)[seed % 3]
+
+    def vary(name: str, x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            return x.roll(1 + seed, -1) if x.dim() else x
+        noise = torch.rand(x.shape, generator=generator).to(x)
+        return _as_bytes_hold((1 - share) * x + share * noise, traits[name])
+
+    return example.map(vary)
+
+
+def _as_bytes_hold(x: Tensor, traits: Traits) -> Tensor:
+    """Gives an image values that uint8 can hold, so that it can be passed as frames too."""
+    if not traits.takes_frames:
+        return x
+    return from_frames(x.mul(255).round().clamp(0, 255).byte(), False, x.dtype)
 
 
 def find_shapes(
@@ -103,7 +122,7 @@ def find_output_shape(
     if any(len(x) != len(first) or x[index].dim() != first[index].dim() for x in runs.values()):
         return ["?"] * first[index].dim()
     histories = zip(*(x[index].shape for x in runs.values()), strict=True)
-    shape = [x[0] if len(set(x)) == 1 else labels.get(x, "?") for x in histories]
+    shape = [x[0] if x[0] and len(set(x)) == 1 else labels.get(x, "?") for x in histories]
     # A map of one pixel may only have been rounded up to that.
     is_resized = any(isinstance(size, str) for x in inputs.values() for size in x[2:])
     return [

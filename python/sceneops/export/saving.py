@@ -1,6 +1,8 @@
 """`save_model`: optimises a model, writes it in either format, and checks the file."""
 
+import itertools
 import os
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,12 +14,14 @@ from torch import nn
 from sceneops import _torchscript
 from sceneops._files import write_whole
 
-from .checking import check_module
+from .checking import LostState, check_module
+from .comparison import Mismatch
 from .formats import check_target, find_compilers
 from .optimize import optimize
+from .optimize.copying import copy_for_inference
 from .package import make_package
 from .progress import Progress
-from .reference import copy_model
+from .resizing import Axis
 from .subject import PRECISIONS, Subject
 from .torchscript import make_torchscript
 
@@ -124,39 +128,68 @@ def _make_file(
     """
     is_package = Path(path).suffix == ".pt2"
     make = make_package if is_package else make_torchscript
-    may_fix = is_package and subject.free and not subject.must_be_free
+    choices = _fewer_axes(subject) if is_package and not subject.must_be_free else [subject.free]
     can_be_plain = subject.precision == "float32"
+    failure = f"{path}: cannot be saved" + ("" if can_be_plain else f" in {subject.precision}")
     causes: list[Exception] = []
-    for free in [subject.free, []] if may_fix else [subject.free]:
-        for is_optimized in [True, False] if can_be_plain else [True]:
-            try:
-                if is_optimized:
-                    begin("optimising")
-                    model = optimize(subject.reference.model, PRECISIONS[subject.precision])
-                    if is_package:  # Before minutes of compilation.
-                        check_module(subject, copy_model(model), subject.example)
-                else:
-                    model = copy_model(subject.reference.model)
-                content, notes = make(subject, model, free, begin)
-            except OSError as error:
-                if error.errno is None or error.filename is not None:
-                    raise
-                raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-            except Exception as error:  # Torch's compilers raise errors of many types.
-                causes.append(error)
-                continue
-            lacks = ["optimisations"] * (not is_optimized) + ["free sizes"] * (free != subject.free)
-            if lacks:
-                notes.append(
-                    f"saved without {' or '.join(lacks)}; with them, {_summary(causes[0])}"
-                )
-            return content, notes
-    failure = "cannot be saved" if can_be_plain else f"cannot be saved in {subject.precision}"
-    raise ValueError(f"{path}: {failure}: {_summary(causes[-1])}") from causes[-1]
+    for free, is_optimized in itertools.product(choices, [True, False] if can_be_plain else [True]):
+        # A wrong result shows only after compiling, so then the choices between are skipped.
+        if free and free != subject.free and any(isinstance(x, Mismatch) for x in causes):
+            continue
+        try:
+            content, notes = make(
+                subject, _prepare(subject, is_optimized, is_package, begin), free, begin
+            )
+        except OSError as error:
+            if error.errno is None or error.filename is not None:
+                raise
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        except LostState as error:
+            raise ValueError(f"{path}: cannot be saved: {error}") from None
+        except Exception as error:  # Torch's compilers raise errors of many types.
+            causes.append(error)
+            continue
+        fixed = [f"{name}.size({axis})" for name, axis in subject.free if (name, axis) not in free]
+        losses = ["without optimisations"] * (not is_optimized)
+        losses += [f"with {', '.join(fixed) if free else 'all sizes'} fixed"] * bool(fixed)
+        if losses:
+            notes.append(f"saved {' and '.join(losses)}; otherwise {_summary(causes[0])}")
+        return content, notes
+    raise ValueError(f"{failure}: {_summary(causes[-1])}") from causes[-1]
+
+
+def _fewer_axes(subject: Subject) -> list[list[Axis]]:
+    """The sets of free axes to try, from all to none. A size of 1 may be there to broadcast."""
+    tensors = subject.example.tensors
+    batches = [(name, axis) for name, axis in subject.free if axis == 0 and tensors[name].dim() > 1]
+    longer = [(name, axis) for name, axis in subject.free if tensors[name].size(axis) != 1]
+    either = [x for x in subject.free if x in batches or x in longer]
+    choices = subject.free, either, longer, batches
+    return [*map(list, dict.fromkeys(tuple(x) for x in choices if x)), []]
+
+
+def _prepare(
+    subject: Subject, is_optimized: bool, is_package: bool, begin: Callable[[str], None]
+) -> nn.Module:
+    if not is_optimized:
+        return copy_for_inference(subject.reference.model)
+    begin("optimising")
+    model = optimize(subject.reference.model, PRECISIONS[subject.precision])
+    if is_package:  # Before minutes of compilation.
+        check_module(subject, copy_for_inference(model), subject.example)
+    return model
 
 
 def _summary(error: Exception) -> str:
     """The line of a message that gives the cause."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     line = lines[-1 if "Traceback of TorchScript" in str(error) else 0]
-    return line if isinstance(error, ValueError) else f"{type(error).__name__}: {line}"
+    if isinstance(error, ValueError):
+        return line
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = tuple(os.path.dirname(x) + os.sep for x in (torch.__file__, __file__))
+    places = [
+        x for x in frames if x.name == "forward" and not x.filename.startswith((*libraries, "<"))
+    ]
+    place = f" at {os.path.basename(places[-1].filename)}:{places[-1].lineno}" if places else ""
+    return f"{type(error).__name__}{place}: {line}"

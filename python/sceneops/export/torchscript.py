@@ -11,7 +11,7 @@ from torch import nn
 from sceneops import _torchscript
 
 from .calls import Call
-from .checking import check_module, finish_file
+from .checking import check_module, finish_file, without_assignments
 from .comparison import Mismatch
 from .record import EXTRA_FILE, Size, describe_tensor, encode_record
 from .reference import repeatable
@@ -38,9 +38,10 @@ def make_torchscript(
             if isinstance(error, Mismatch) or isinstance(model, torch.jit.ScriptModule):
                 raise
     begin("tracing")
-    with repeatable(subject.reference.device):
-        module, branches = trace(model, subject.example)
-    content, notes = _complete(subject, serialize(module), free, begin, is_traced=True)
+    with without_assignments(subject, keeps_buffers=False):
+        with repeatable(subject.reference.device):
+            module, branches = trace(model, subject.example)
+        content, notes = _complete(subject, serialize(module), free, begin, is_traced=True)
     return content, notes + [
         f"the model was traced, so the file refuses inputs that take another path at {place}"
         for place in dict.fromkeys(branches)
@@ -108,7 +109,7 @@ def _complete(
 
     begin("checking the file")
     _accept_frames(module, subject, skipped=() if is_traced else subject.own_images)
-    content = serialize(module, _record(subject, shapes, others))
+    content = serialize(module, _record(subject, shapes, others, is_traced))
     return finish_file(subject, content, ".pt", others)
 
 
@@ -126,7 +127,9 @@ def _accept_frames(module: Any, subject: Subject, skipped: Collection[str]) -> N
                 use.user.replaceInput(use.offset, image)
 
 
-def _record(subject: Subject, shapes: dict[str, list[Size]], others: list[Call]) -> str:
+def _record(
+    subject: Subject, shapes: dict[str, list[Size]], others: list[Call], is_traced: bool
+) -> str:
     reference, example = subject.reference, subject.example
     inputs = [
         describe_tensor(name, x.dtype, shapes[name], subject.traits[name])
@@ -140,7 +143,8 @@ def _record(subject: Subject, shapes: dict[str, list[Size]], others: list[Call])
         outputs.append(describe_tensor(name, x.dtype, shape))
     return encode_record(
         precision=subject.precision,
-        has_state=reference.writes_tensors,
+        # A trace keeps no assignment to an attribute.
+        has_state=reference.writes_tensors if is_traced else reference.has_state,
         inputs=inputs,
         outputs=outputs,
     )

@@ -4,6 +4,7 @@ A plain trace takes only tensors, and silently keeps the branches and the number
 computed from its example. This one raises an error where an input would lead to others.
 """
 
+import inspect
 import linecache
 import os
 import sys
@@ -17,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from sceneops import _torchscript
 
 from .calls import Call, map_leaves, named_leaves
-from .reference import attributes
+from .state import Snapshot
 
 _TO_NUMBER = (Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.item)
 _TO_ARRAY = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
@@ -31,7 +32,7 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
     trace would then hold for no other input.
     """
     flat = _Flat(model, example)
-    state = [(x, x.clone()) for x in attributes(model) if isinstance(x, Tensor)]
+    state = [(x, x.clone()) for x in Snapshot(model).tensors]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `_Assumptions` sees to these.
         tensors = tuple(x.detach().clone() for x in example.tensors.values())
@@ -41,7 +42,7 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
             x.set_(before.untyped_storage(), 0, before.shape, before.stride())
 
     module: Any = _torchscript.script(_Holder(traced))
-    module.define(_forward_source(example, flat.structure))
+    module.define(_forward_source(example, flat.structure, _defaults(model, example)))
     if tensors:
         _follow_device(module.forward.graph, traced.forward.graph)
     _follow_settings(module.forward.graph)
@@ -175,14 +176,27 @@ def _follow_settings(graph: Any) -> None:
         node.destroy()
 
 
-def _forward_source(example: Call, structure: Any) -> str:
+def _defaults(model: nn.Module, example: Call) -> dict[str, Any]:
+    """The defaults of the example's last arguments, as far as those are constants of their type."""
+    parameters, defaults = inspect.signature(model.forward).parameters, {}
+    for name, value in reversed(example.arguments.items()):
+        default = parameters[name].default if name in parameters else inspect.Parameter.empty
+        if isinstance(value, float) and type(default) is int:
+            default = float(default)
+        if type(default) is not type(value) or not isinstance(value, int | float | str | None):
+            break
+        defaults[name] = default
+    return defaults
+
+
+def _forward_source(example: Call, structure: Any, defaults: dict[str, Any]) -> str:
     """Returns a method that unpacks the arguments, calls the trace and packs its results."""
     lines: list[str] = []
     tensors: list[str] = []
 
     def require(condition: str, name: str, expectation: str) -> None:
         message = f"argument '{name}': the model was traced with {expectation}"
-        lines.append(f"assert {condition}, {message!r}")
+        lines.extend([f"if not ({condition}):", f"    raise ValueError({message!r})"])
 
     def unpack(name: str, source: str, value: Any) -> None:
         variable = f"_{len(lines)}"
@@ -220,7 +234,11 @@ def _forward_source(example: Call, structure: Any) -> str:
     for name, value in arguments.items():
         unpack(name, name, value)
     lines += [f"_results = self.traced({', '.join(tensors)})", f"return {pack(structure)}"]
-    parameters = "".join(f", {name}: {_annotation(x)}" for name, x in arguments.items())
+    parameters = "".join(
+        f", {name}: {_annotation(x)}"
+        + (f" = {_literal(defaults[name])}" if name in defaults else "")
+        for name, x in arguments.items()
+    )
     return f"def forward(self{parameters}):\n" + "".join(f"    {line}\n" for line in lines)
 
 

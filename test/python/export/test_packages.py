@@ -62,6 +62,46 @@ def test_a_package_takes_other_sizes_and_frames(tmp_path, device, precision, err
 
 
 @slow
+def test_a_package_keeps_a_buffer_of_one_element_and_names_other_state(tmp_path):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.stored = x + self.calls.add_(1)
+            return self.stored
+
+    save_model(Counting(), torch.zeros(2), tmp_path / "a.pt2")
+    predictor = sceneops.Predictor(tmp_path / "a.pt2")
+    assert [predictor.run(torch.zeros(1))[0].item() for _ in range(3)] == [1, 2, 3]
+
+    class Summing(nn.Module):
+        total = 0
+
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    with pytest.raises(ValueError, match="it keeps state in 'total'"):
+        save_model(Summing(), torch.ones(2), tmp_path / "a.pt2")
+
+
+@slow
+def test_an_input_that_broadcasts_costs_no_other_free_size(tmp_path):
+    class Shifted(nn.Module):
+        def forward(self, x, shift):
+            return x * 2 + shift
+
+    with pytest.warns(
+        UserWarning, match=r"shift.size\(0\) fixed; otherwise .* at test_packages.py"
+    ):
+        save_model(Shifted(), (torch.rand(1, 5), torch.rand(1)), tmp_path / "a.pt2")
+    (result,) = sceneops.Predictor(tmp_path / "a.pt2").run(torch.ones(3, 7), torch.ones(1))
+    assert result.equal(torch.full((3, 7), 3.0))
+
+
+@slow
 def test_the_flow_package_takes_any_size_and_batch(tmp_path, device):
     export_model("pwcnet", tmp_path / "flow.pt2", device=device)
     predictor = sceneops.Predictor(tmp_path / "flow.pt2", device=device)

@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
+import functools
 import io
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from pathlib import Path
 
 import pytest
@@ -214,15 +215,147 @@ def test_the_file_starts_from_the_models_state(kind):
     assert (model.calls.item(), read_record("model.pt")["has_state"]) == (1, True)
 
 
-def test_state_that_a_trace_would_lose_is_noticed():
-    class Forgetful(nn.Module):
-        calls = 0
+class Remembering(nn.Module):
+    """It does not script, and calls `step(self, x)`."""
 
-        def forward(self, *args):
-            self.calls += 1
-            return args[0] * self.calls
+    def __init__(self, step, kept=None):
+        super().__init__()
+        self.step, self.kept = step, kept
 
-    assert_refused("'output' of call 2 differs .* by 50%", Forgetful(), torch.ones(2))
+    def forward(self, x, **kwargs):
+        return self.step(self, x)
+
+
+def smooth(self, x):
+    self.kept = x if self.kept is None else (x + self.kept) / 2
+    return self.kept
+
+
+def subtract_first(self, x):
+    self.kept = x if self.kept is None else self.kept
+    return x - self.kept
+
+
+def delay(self, x):
+    self.kept.append(x)
+    return self.kept[0] if len(self.kept) == self.kept.maxlen else x
+
+
+def every_hundredth(self, x):
+    self.kept += 1
+    return -x if self.kept % 100 == 0 else x
+
+
+def scale_by_count(self, x):
+    self.kept += 1
+    return x * self.kept
+
+
+@pytest.mark.parametrize(
+    ("step", "kept"),
+    [
+        (smooth, None),
+        (subtract_first, None),
+        (delay, deque(maxlen=9)),
+        (every_hundredth, 0),
+        (scale_by_count, 0),
+    ],
+)
+def test_state_that_a_trace_would_lose_is_named(step, kept):
+    assert_refused("it keeps state in 'kept'", Remembering(step, kept), torch.ones(2))
+
+
+def test_so_is_state_that_does_less_than_a_low_precision():
+    model = Remembering(lambda self, x: x + smooth(self, x) / 50)
+    assert_refused("it keeps state in 'kept'", model, torch.ones(2), "bfloat16")
+
+
+def cache(self, x):
+    self.kept = torch.arange(3.0).sum() if self.kept is None else self.kept
+    return x + self.kept
+
+
+def store(self, x):
+    self.kept = x + 3
+    return self.kept
+
+
+def count_calls(self, x):
+    self.kept += 1
+    return x + 3
+
+
+@pytest.mark.parametrize(("step", "kept"), [(cache, None), (store, None), (count_calls, 0)])
+def test_attributes_that_steer_no_later_call_are_no_state(step, kept):
+    model = Remembering(step, kept)
+    assert saved(model, torch.rand(2)).run(torch.ones(3))[0].tolist() == [4, 4, 4]
+    assert (model.kept, read_record("model.pt")["has_state"]) == (kept, False)
+
+
+class Closures(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers, self.features = small_network(), None
+        self.run = functools.partial(lambda x, gain: self.layers(x * gain), gain=2)
+
+        def keep(_, __, result):
+            self.features = result
+
+        self.layers[3].register_forward_hook(keep)
+
+    def forward(self, x):
+        self.run(x)
+        return self.features
+
+
+@pytest.mark.parametrize("was_called", [False, True])
+def test_closures_and_hooks_go_with_the_copy(was_called):
+    model, x = Closures(), torch.rand(2, 3, 6, 6)
+    if was_called:
+        model(x)
+    features, before = model.features, copy.deepcopy(model.state_dict())
+    predictor = saved(model, x)
+    assert model.features is features
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    other = torch.rand(1, 3, 5, 9)
+    torch.testing.assert_close(predictor.run(other), [model.eval()(other)])
+
+
+def test_a_copy_that_reaches_the_original_by_a_global_name_is_refused(monkeypatch):
+    model, x = Remembering(lambda _, x: globals()["original"].norm(x)), torch.rand(4, 2)
+    model.norm = nn.BatchNorm1d(2)
+    monkeypatch.setitem(globals(), "original", model)
+    assert_refused("calls the original's 'norm'", model, x)
+    assert not model.norm.running_mean.any()
+    model.step = lambda _, x: store(globals()["original"], x)
+    assert_refused("writes to the original's 'kept'", model, x)
+
+
+def test_a_file_that_is_right_only_for_the_example_is_refused():
+    class Flat(nn.Module):
+        def forward(self, x):
+            return x * 0 if torch.jit.is_scripting() else x
+
+    for dynamic in (True, False):
+        assert_refused("'output' of call . differs", Flat(), torch.zeros(3), dynamic=dynamic)
+
+
+def test_a_transformer_takes_a_padding_mask():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    model = Function(lambda x, mask: encoder(x, src_key_padding_mask=mask))
+    x, mask = torch.rand(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    torch.testing.assert_close(saved(model, (x, mask)).run(x, mask), [model(x, mask)])
+
+
+def test_a_trace_keeps_defaults_and_takes_arrays_as_examples():
+    class Scaled(nn.Module):
+        def forward(self, x, scale=2):
+            return x * scale
+
+    x = torch.ones(2)
+    assert saved(Scaled(), (x.numpy(), 2.0)).run(x)[0].tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match=r"'scale': the model was traced with the value 0\.5"):
+        saved(Scaled(), (x, 0.5)).run(x)
 
 
 class Deceiver(nn.Module):
@@ -257,9 +390,7 @@ def test_optimisations_that_break_a_model_are_left_out(monkeypatch):
     assert_refused(
         "cannot be saved in half: 'output' differs", nn.Sequential(nn.ReLU()), 3 * x, "half"
     )
-    with pytest.warns(
-        UserWarning, match="saved without optimisations; with them, 'output' differs"
-    ):
+    with pytest.warns(UserWarning, match="saved without optimisations; otherwise 'output' differs"):
         predictor = saved(model, x)
     torch.testing.assert_close(predictor.run(x), [model(x)])
 
