@@ -13,6 +13,7 @@
 #include <limits>
 #include <string_view>
 
+#include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
 #include "ops/common/torch/tensors.h"
@@ -305,8 +306,10 @@ at::Tensor run_layer(const Layer& layer, const MapSizes& product_shape, const Ma
   const bool is_in_place = layer.appended.empty() && sizes[1] == layer.out_channels &&
                            product.sym_sizes() == c10::SymIntArrayRef(sizes) &&
                            is_packed(product, layer.dtype);
-  at::Tensor output = is_in_place ? product.as_strided__symint(sizes, channels_last_strides(sizes))
-                                  : allocate_map(sizes, layer.dtype, product);
+  // Along an axis of size 1, a convolution gives any stride, but a compiler trusts Meta's.
+  if (is_in_place)
+    product.as_strided_(product.sizes().vec(), c10::get_channels_last_strides_2d(product.sizes()));
+  at::Tensor output = is_in_place ? product : allocate_map(sizes, layer.dtype, product);
   if (is_in_place && finish.channels == 0) return output;
   std::vector<Piece> pieces{{product, layer.out_channels, layer.upscale}};
   for (const at::Tensor& map : layer.appended) pieces.push_back({map, map.size(1)});
@@ -390,7 +393,7 @@ at::Tensor _fused_conv2d(at::TensorList maps, const at::Tensor& weight,
 template <>
 Implementation<_fused_conv2d> implementation() {
   return {.kernel = convolution_ops::fused_conv2d_kernel,
-          .autograd = differentiate<_fused_conv2d, convolution_ops::NoDerivative<_fused_conv2d>>};
+          .autograd = inference_only<_fused_conv2d>};
 }
 
 }  // namespace sceneops

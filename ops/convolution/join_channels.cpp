@@ -1,3 +1,4 @@
+#include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/operator.h"
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/joining.h"
@@ -66,7 +67,7 @@ at::Tensor _join_channels(at::TensorList maps, at::ScalarType dtype, int64_t mul
 template <>
 Implementation<_join_channels> implementation() {
   return {.kernel = convolution_ops::join_channels_kernel,
-          .autograd = differentiate<_join_channels, convolution_ops::NoDerivative<_join_channels>>};
+          .autograd = inference_only<_join_channels>};
 }
 
 }  // namespace sceneops

@@ -1,6 +1,5 @@
 #include "ops/convolution/joining.h"
 
-#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/hardswish.h>
 #include <ATen/ops/relu6.h>
 #include <ATen/ops/silu.h>
@@ -43,6 +42,21 @@ at::Tensor for_cpu(const at::Tensor& map, at::ScalarType type) {
   return is_planar ? contiguous_as(map, type, at::MemoryFormat::ChannelsLast) : map.to(type);
 }
 
+// Joins each run of pieces that one launch takes, unrounded, at the size of `output`.
+std::vector<Piece> join_groups(const std::vector<Piece>& pieces, const at::Tensor& output) {
+  std::vector<Piece> groups;
+  for (auto first = pieces.begin(); first != pieces.end();) {
+    const auto last = first + min<int64_t>(pieces.end() - first, kMaxParts);
+    std::vector<Piece> group(std::exchange(first, last), last);
+    int64_t channels = 0;
+    for (const Piece& piece : group) channels += piece.channels;
+    const MapSizes sizes{output.size(0), channels, output.size(2), output.size(3)};
+    groups.push_back({allocate_map(sizes, opmath_type(output), output), channels});
+    join_into(groups.back().map, std::move(group));
+  }
+  return groups;
+}
+
 void activate_on_cpu(at::Tensor map, Activation activation) {
   if (activation == Activation::kRelu6) at::relu6_(map);
   if (activation == Activation::kSilu) at::silu_(map);
@@ -74,28 +88,9 @@ void check_row_size(const ArgumentChecker& check, std::string_view argument,
       argument, c10::SymIntArrayRef(sizes), "give maps whose H and C * W are at most 2^30");
 }
 
-MapSizes channels_last_strides(const MapSizes& sizes) {
-  const auto& [images, channels, height, width] = sizes;
-  return {height * width * channels, 1, width * channels, channels};
-}
-
-at::Tensor allocate_map(const MapSizes& sizes, at::ScalarType type, const at::Tensor& near) {
-  return at::empty_strided_symint(sizes, channels_last_strides(sizes), near.options().dtype(type));
-}
-
 void join_into(const at::Tensor& output, std::vector<Piece> pieces, Finish finish) {
   if (output.numel() == 0) return;
-  const auto [images, channels, height, width] = sizes_of(output);
-  if (std::ssize(pieces) > kMaxParts) {
-    // The last ones are joined first, unrounded.
-    const std::vector<Piece> rest(pieces.begin() + kMaxParts - 1, pieces.end());
-    int64_t count = 0;
-    for (const Piece& piece : rest) count += piece.channels;
-    pieces.resize(kMaxParts);
-    pieces.back() = {allocate_map({images, count, height, width}, opmath_type(output), output),
-                     count};
-    join_into(pieces.back().map, rest);
-  }
+  while (std::ssize(pieces) > kMaxParts) pieces = join_groups(pieces, output);
   const at::ScalarType type = kernel_type(output);
   if (output.is_cpu()) {
     for (Piece& piece : pieces) piece.map = for_cpu(piece.map, type);

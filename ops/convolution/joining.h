@@ -3,12 +3,12 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 
 #include <array>
 #include <string_view>
 #include <vector>
 
-#include "ops/common/torch/autograd.h"
 #include "ops/common/torch/checks.h"
 #include "ops/convolution/kernels.h"
 
@@ -44,23 +44,11 @@ void check_options(const ArgumentChecker& check, at::ScalarType dtype, int64_t m
 
 void check_row_size(const ArgumentChecker& check, std::string_view argument, const MapSizes& sizes);
 
-// The strides of a result, also along axes of size 1, which torch's own operators set as they like.
-MapSizes channels_last_strides(const MapSizes& sizes);
-
-at::Tensor allocate_map(const MapSizes& sizes, at::ScalarType type, const at::Tensor& near);
+inline at::Tensor allocate_map(const MapSizes& sizes, at::ScalarType type, const at::Tensor& near) {
+  return at::empty_symint(sizes, near.options().dtype(type), at::MemoryFormat::ChannelsLast);
+}
 
 // Fills `output`, which is dense and channels-last, and may itself be the only piece.
 void join_into(const at::Tensor& output, std::vector<Piece> pieces, Finish finish = {});
-
-template <auto kFunction>
-struct NoDerivative {
-  static void setup_context(Context* /*ctx*/, const auto&... /*result_and_arguments*/) {}
-
-  static Gradients backward(Context* /*ctx*/, const Gradients& /*grads*/) {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, operator_handle<kFunction>->schema().name(),
-                                " is for inference, and has no derivative: train the model that "
-                                "was optimized, not its copy");
-  }
-};
 
 }  // namespace sceneops::convolution_ops

@@ -126,7 +126,7 @@ def test_batch_norm_is_folded(conv, affine):
 @every_dtype
 @pytest.mark.parametrize(
     ("channels", "multiple"),
-    [([8, 16], 16), ([3], 1), ([3], 4), ([81, 32, 2, 2], 16), ([1] * 18, 1), ([8] * 9, 1)],
+    [([8, 16], 16), ([3], 1), ([3], 4), ([81, 32, 2, 2], 16), ([1] * 66, 1), ([8] * 9, 1)],
     ids=str,
 )
 def test_joining(device, dtype, channels, multiple):
@@ -241,7 +241,7 @@ def test_refusals(device):
             layer(*arguments)
     with pytest.raises(TypeError, match="input must have dtype float16"):
         layer(x.byte())
-    with pytest.raises(NotImplementedError, match="has no derivative"):
+    with pytest.raises(NotImplementedError, match="derivative is not implemented"):
         layer(x.clone().requires_grad_()).sum().backward()
     with pytest.raises(ValueError, match="maps must agree in N, H and W"):
         join_channels([x, x[:, :, :2]], torch.float32)
