@@ -28,10 +28,11 @@ class Positive(nn.Module):
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
+        # Inductor alone would fold a buffer of one element into a constant.
+        self.register_buffer("calls", torch.arange(2.0))
 
     def forward(self, x):
-        return x * self.calls.add_(1)
+        return x * self.calls.add_(1)[0]
 
 
 @pytest.fixture
