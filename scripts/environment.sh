@@ -39,6 +39,30 @@ install_requirements() {
   fi
 }
 
+site_packages() {
+  "$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+}
+
+make_environment() {
+  if [[ -z ${PYTHON:-} ]]; then
+    if [[ -e $borrowed ]]; then
+      python3 -m venv --clear "$venv"
+    elif [[ ! -x $python ]]; then
+      python3 -m venv "$venv"
+    fi
+    [[ -x $venv/bin/pip ]] || "$python" -m pip --version &>/dev/null || "$python" -m ensurepip
+    [[ -e $venv/installed-requirements.txt ]] || echo "Installing torch and the tools into .venv"
+    install_requirements "$root/requirements.txt"
+  elif [[ $build == "$root/build/external" && (! -e $venv || -e $borrowed) ]] && ! python_is_in_venv; then
+    "$python" -m venv --clear --without-pip "$venv"
+    touch "$borrowed"
+    "$python" -c 'import site, sys
+for folder in [*site.getsitepackages(), site.getusersitepackages()]:
+    if folder in sys.path:
+        print(f"import site; site.addsitedir({folder!r})")' >"$(site_packages)/borrowed.pth"
+  fi
+}
+
 local_architectures() {
   local found
   found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |

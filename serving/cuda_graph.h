@@ -45,7 +45,7 @@ class GraphPool {
 
  private:
   [[maybe_unused]] c10::Device device_;
-  [[maybe_unused]] std::pair<unsigned long long, unsigned long long> id_{};
+  [[maybe_unused]] std::pair<unsigned long long, unsigned long long> id_;
 };
 
 }  // namespace sceneops::serving

@@ -21,7 +21,7 @@ constexpr size_t kMostLanes = 16;
 
 // torch's interface for any device needs no CUDA header.
 c10::impl::VirtualGuardImpl cuda_backend() {
-  return c10::impl::VirtualGuardImpl(c10::kCUDA);
+  return {c10::kCUDA};
 }
 
 }  // namespace

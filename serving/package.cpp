@@ -54,6 +54,7 @@ std::string choose_model(const std::string& method,
   if (method == "forward" && models.size() == 1) return models.begin()->first;
   if (method == "forward" && models.contains("model")) return "model";
   std::vector<std::string> names;
+  names.reserve(models.size());
   for (const auto& model : models) names.push_back(model.first);
   fail("has no model '", method, "'; give one of these as the method: ", c10::Join(", ", names));
 }

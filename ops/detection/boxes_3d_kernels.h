@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include "ops/detection/kernels.h"
 
@@ -80,7 +81,7 @@ struct DecodeBox3d : Decode3dParams {
       score[label] = static_cast<Real>(1 / (1 + exp(-read(logits, 0, classes, label))));
     }
 
-    constexpr double kPi = 3.141592653589793;
+    constexpr double kPi = std::numbers::pi;
     const Anchor3d& anchor = anchors[kind];
     const double diagonal = sqrt(anchor.size[0] * anchor.size[0] + anchor.size[1] * anchor.size[1]);
     const double height = anchor.size[2] * exp(delta[5]);

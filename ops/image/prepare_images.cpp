@@ -74,16 +74,20 @@ std::tuple<at::Tensor, at::Tensor> prepare_kernel(std::string_view name, at::Ten
   check.same_device("images", images.back(), "the first", first);
   check.require(size.size() == 2 && is_at_least(size[0], 1) && is_at_least(size[1], 1), "size",
                 size, "be a positive height and width");
-  check.require(padded_size.size() == 2 && is_at_least(padded_size[0] - size[0], 0) &&
+  check.require(padded_size.size() == 2 && is_at_least(padded_size[0], 1) &&
+                    is_at_least(padded_size[1], 1) && is_at_least(padded_size[0] - size[0], 0) &&
                     is_at_least(padded_size[1] - size[1], 0),
                 "padded_size", padded_size, "be a height and width of at least ", size);
   check.require(mean.size() == kColors, "mean", mean, "have 3 numbers");
   check.require(deviation.size() == kColors, "std", deviation, "have 3 numbers");
   check.require(channels >= kColors, "channels", channels, "be at least 3");
 
+  const c10::SymDimVector sizes{shape[0] * std::ssize(images), channels, padded_size[0],
+                                padded_size[1]};
+  check.result_fits("padded_size, with channels,", padded_size, sizes,
+                    static_cast<int64_t>(c10::elementSize(dtype)), first.device());
   at::Tensor result =
-      at::empty_symint({shape[0] * std::ssize(images), channels, padded_size[0], padded_size[1]},
-                       first.options().dtype(dtype), at::MemoryFormat::ChannelsLast);
+      at::empty_symint(sizes, first.options().dtype(dtype), at::MemoryFormat::ChannelsLast);
   check.floating("the result", result);
   at::Tensor in_range = allocate({shape[0]}, at::kBool, first);
   if (first.is_meta() || result.numel() == 0) return {result, in_range};

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "ops/common/bits.h"
 #include "ops/voxel/kernels.h"
@@ -25,7 +26,7 @@ struct Xyz {
 // Sums offsets from a pillar's centre in fixed point, so that their order does not matter.
 template <class T>
 struct OffsetSum {
-  static constexpr int kWords = sizeof(T) / sizeof(float);
+  static constexpr int kWords = std::is_same_v<T, double> ? 2 : 1;
   static constexpr T kUnit = 0x1p31;  // With kMaxPoints terms, a word stays below 2^61.
 
   int64_t words[kAxes][kWords] = {};
@@ -60,7 +61,7 @@ struct PillarSummary {
 // As in torch, NaN wins. Value is a scalar or a vector.
 template <class Value>
 SCENEOPS_INLINE Value greater_of(Value a, Value b) {
-  return (a > b) | (a != a) ? a : b;
+  return ((a > b) | (a != a)) ? a : b;
 }
 
 // Its `table` has the weights regrouped, with a column for each channel. The rows are those of a

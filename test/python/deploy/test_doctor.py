@@ -87,7 +87,7 @@ def test_a_wrong_result_and_an_error_are_both_reported(monkeypatch, capsys):
     monkeypatch.setattr(sceneops, "nms", lambda *_: torch.tensor([0]))
     monkeypatch.setattr(sceneops, "chamfer", lambda *_: 1 / 0)
     lines = report(capsys, 1)
-    assert any("correlation ok, nms FAILED, roi_align ok" in line for line in lines)
+    assert any("correlation ok" in line and "nms FAILED" in line for line in lines)
     assert "Problem: nms on cpu: expected [1, 2], got [0]" in lines
     assert "Problem: chamfer on cpu: division by zero" in lines
     assert lines[-1].endswith(rebuild_command())

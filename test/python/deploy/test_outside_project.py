@@ -175,7 +175,8 @@ def test_the_installed_runner_uses_the_installed_library_and_no_python(prefix):
 def test_the_headers_cover_each_family_and_need_no_others(prefix):
     include = prefix / "include/sceneops"
     headers = {str(path.relative_to(include)) for path in include.rglob("*.h")}
-    assert {f"ops/{family}/{family}.h" for family in FAMILIES} <= headers
+    public = FAMILIES - {"detection"}  # Its operators are all private.
+    assert {f"ops/{family}/{family}.h" for family in public} <= headers
     # One -I option finds all of ours, and the umbrella header includes every one.
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I..", "sceneops.h"]
     needed = subprocess.check_output(command, cwd=include, text=True).split()

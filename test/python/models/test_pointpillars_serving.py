@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from sceneops.export.optimize import optimize
 from sceneops.models import PointPillars
 from sceneops.models.pointpillars.serving import ServedPointPillars
 from torch import nn
 
+from sceneops.export.optimize import optimize
 from support import lidar
 from support.compare import assert_identical
 from support.cuda import capture
