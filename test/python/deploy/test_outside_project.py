@@ -181,7 +181,7 @@ def test_the_headers_cover_each_family_and_need_no_others(prefix):
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-MM", "-MG", "-I..", "sceneops.h"]
     needed = subprocess.check_output(command, cwd=include, text=True).split()
     ours = {os.path.normpath(word) for word in needed if word.startswith("ops/")}
-    assert ours == headers - {"sceneops.h"}
+    assert ours == headers - {"sceneops.h", "predictor.h"}
 
 
 def test_the_python_package_carries_the_same_files(prefix):
