@@ -33,7 +33,7 @@ class PoolKept(nn.Module):
 class Branches(nn.Module):
     def forward(self, features, rois):
         def pool(scale):
-            return lambda x, rois: torchvision.ops.roi_align(x, rois, 2, scale)
+            return lambda x, rois: torch.ops.torchvision.roi_align(x, rois, scale, 2, 2, -1, False)
 
         return torch.cond(features.sum() > 0, pool(1.0), pool(0.5), (features, rois))
 

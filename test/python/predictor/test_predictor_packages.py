@@ -1,5 +1,7 @@
 """A Predictor makes a package from torch alone safe, although that package checks nothing."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -77,7 +79,9 @@ def test_a_failed_operator_raises(serve, device, capfd):
         with pytest.raises(RuntimeError, match=r"forward failed: .*x_lengths"):
             predictor.run(x, lengths + 1)
     assert torch.equal(predictor.run(x, lengths)[0], Nearest()(x, lengths))
-    assert capfd.readouterr() == ("", "")
+    output, errors = capfd.readouterr()
+    # Newer releases of torch compile this line into the package itself.
+    assert (output, re.sub(r"Error: aoti_torch_proxy_executor.*\n", "", errors)) == ("", "")
 
 
 def test_a_package_that_waits_runs_plainly(serve, device, capfd):
