@@ -18,6 +18,34 @@ from support.tensors import DTYPES, dtype_name
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
 
 
+def convolve_on_the_host(x, weight, bias, *options):
+    product = torch._convolution(x.cpu().double(), weight.cpu().double(), bias, *options)
+    return product.to(x.dtype).contiguous(memory_format=torch.channels_last).to(x.device)
+
+
+@pytest.fixture
+def no_cudnn(monkeypatch):
+    """Leaves the GPU only our kernels, since compute-sanitizer cannot follow cuDNN's on Hopper."""
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_convolution", convolve_on_the_host, "CUDA")
+        yield
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.kernels),
+        pytest.param("cuda", marks=pytest.mark.cuda),
+        pytest.param("cuda-no_cudnn", marks=[pytest.mark.cuda, pytest.mark.kernels]),
+    ]
+)
+def layer_device(request):
+    device, _, fixture = request.param.partition("-")
+    if fixture:
+        request.getfixturevalue(fixture)
+    return device
+
+
 def packed(tensor, device, dtype):
     return tensor.to(device, dtype, memory_format=torch.channels_last)
 
@@ -87,18 +115,17 @@ LAYERS = {
 }
 
 
-@pytest.mark.kernels
 @every_dtype
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_layer(device, name, dtype):
+def test_a_layer(layer_device, name, dtype):
     make, options, residual_shape, appended_channels = LAYERS[name]
     conv = exact(make())
     x = reals(2, conv.in_channels, 9, 11)
     residual = reals(*residual_shape) if residual_shape else None
     appended = [reals(2, channels, 9, 11) for channels in appended_channels]
-    layer = FusedConv2d(conv, dtype=dtype, **options).to(device)
+    layer = FusedConv2d(conv, dtype=dtype, **options).to(layer_device)
     expected = oracle(conv, x, residual, appended, **options)
-    for arrange in (lambda x: packed(x, device, dtype), lambda x: x.to(device)):
+    for arrange in (lambda x: packed(x, layer_device, dtype), lambda x: x.to(layer_device)):
         rest = None if residual is None else arrange(residual), list(map(arrange, appended))
         result = layer(arrange(x), *rest)
         assert result.dtype == (torch.float32 if "float_result" in options else dtype)
@@ -140,13 +167,12 @@ def test_joining(device, dtype, channels, multiple):
         assert_exact(result, joined([first, *maps[1:]], multiple))
 
 
-@pytest.mark.kernels
 @every_dtype
-def test_layers_share_one_pass(device, dtype):
+def test_layers_share_one_pass(layer_device, dtype):
     convs = [exact(nn.ConvTranspose2d(8, 8, size, size)) for size in (1, 2, 4)]
     maps = [reals(2, 8, 8 // size, 12 // size) for size in (1, 2, 4)]
-    layers = [FusedConv2d(conv, dtype=dtype).to(device) for conv in convs]
-    products = [layer.product(x.to(device)) for layer, x in zip(layers, maps, strict=True)]
+    layers = [FusedConv2d(conv, dtype=dtype).to(layer_device) for conv in convs]
+    products = [layer.product(x.to(layer_device)) for layer, x in zip(layers, maps, strict=True)]
     bias = torch.cat([layer.bias for layer in layers])
     result = join_channels(products, dtype, 1, bias, 0.0, [layer.upscale for layer in layers])
     assert_near(result, joined([conv(x).relu() for conv, x in zip(convs, maps, strict=True)]))
@@ -154,6 +180,7 @@ def test_layers_share_one_pass(device, dtype):
 
 @pytest.mark.cuda
 @pytest.mark.kernels
+@pytest.mark.usefixtures("no_cudnn")
 @every_dtype
 @pytest.mark.parametrize("has_residual", [False, True])
 def test_a_map_with_several_vectors_for_each_thread(dtype, has_residual):
@@ -171,13 +198,12 @@ def test_more_images_or_rows_than_a_grid_has(device, shape):
     assert_exact(join_channels([x.to(device)], torch.float32, 4), joined([x], 4))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=dtype_name)
 @pytest.mark.parametrize("options", [RELU, LEAKY, RELU | {"max_pool": (3, 2, 1)}], ids=str)
-def test_nan_stays(device, dtype, options):
+def test_nan_stays(layer_device, dtype, options):
     conv, x = exact(plain(size=1)), reals(1, 16, 9, 11)
     x[0, 0, 3, 4] = math.nan
-    result = FusedConv2d(conv, dtype=dtype, **options).to(device)(x.to(device))
+    result = FusedConv2d(conv, dtype=dtype, **options).to(layer_device)(x.to(layer_device))
     assert_near(result, oracle(conv, x, **options))
 
 
