@@ -1,0 +1,94 @@
+"""`sceneops export`: saves a model for serving."""
+
+import argparse
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Adds the subcommand and its options."""
+    summary = "write a bundled model as TorchScript or as an AOTInductor package"
+    parser = commands.add_parser("export", help=summary, description=summary)
+    parser.add_argument("model", choices=("pwcnet", "retinanet", "pointpillars"))
+    parser.add_argument(
+        "target",
+        nargs="?",
+        metavar="OUT",
+        help="the file to write or replace: NAME.pt or NAME.pt2; optional with --triton",
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "half", "bfloat16"),
+        default="float32",
+        help="that of the layers; inputs and results stay float32 (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--weights",
+        metavar="FILE",
+        help="a checkpoint (default: the shipped weights for pwcnet, random ones for the others)",
+    )
+    parser.add_argument(
+        "--device",
+        choices=("cpu", "cuda"),
+        default="cpu",
+        help="a .pt2 package runs only there (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--size",
+        nargs=2,
+        type=int,
+        metavar=("H", "W"),
+        help="the only image size that a .pt2 package takes (default: any)",
+    )
+    parser.add_argument(
+        "--batch",
+        type=int,
+        metavar="B",
+        help="the only number of images or clouds that a .pt2 package takes (default: any)",
+    )
+    parser.add_argument(
+        "--resize",
+        nargs=2,
+        type=int,
+        metavar=("SHORT", "LONG"),
+        help="retinanet scales images to fit these sides (default: 800 1333)",
+    )
+    parser.add_argument(
+        "--epsilon",
+        type=float,
+        metavar="E",
+        help="the epsilon of retinanet's batch norms (default: that of the weights)",
+    )
+    parser.add_argument(
+        "--triton",
+        metavar="DIR",
+        help="also write a model repository for Triton, in the format of OUT (default: .pt)",
+    )
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from sceneops.export import export_model  # Late, because only this command needs the models.
+
+    try:
+        export_model(
+            options.model,
+            options.target,
+            weights=options.weights,
+            device=options.device,
+            size=options.size and tuple(options.size),
+            batch=options.batch,
+            resize=options.resize and tuple(options.resize),
+            epsilon=options.epsilon,
+            precision=options.precision,
+            triton=options.triton,
+            progress=not options.quiet,
+        )
+    except ModuleNotFoundError as error:
+        if error.name != "torchvision":
+            raise
+        raise ValueError(str(error)) from None
+    is_untrained = options.weights is None and options.model != "pwcnet"
+    note = ", with random weights; --weights takes trained ones" if is_untrained else ""
+    written = " and ".join(x for x in (options.target, options.triton) if x is not None)
+    print(f"Wrote {written}{note}")
+    return 0
