@@ -20,8 +20,8 @@ from sceneops import (
     voxelize_dynamic,
     voxelize_padded,
 )
+from sceneops._layers import is_plain
 
-from .changes import is_plain
 from .layers import CANVAS_CHANNELS, NORM_OPTIONS
 
 POINT_COLUMNS = 4

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from sceneops import Voxelization
+from sceneops._layers import hooks, is_as_built
 
 from .boxes import detect
-from .changes import is_like
 from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas, without_bad_reflectances
 from .layers import CANVAS_MULTIPLE, CLASSES, Backbone, Head, Neck
 from .serving import ServedPointPillars
@@ -171,16 +171,14 @@ class PointPillars(nn.Module):
             getattr(getattr(self, name), "__func__", None) is getattr(PointPillars, name)
             for name in ("forward", "head_maps")
         )
-        has_hooks = self._forward_hooks or self._forward_pre_hooks
-        return all(methods) and not has_hooks and getattr(self.voxel_encoder, "can_fold", False)
+        return all(methods) and not hooks(self) and getattr(self.voxel_encoder, "can_fold", False)
 
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
-        with torch.device("meta"):
-            built = (self.backbone, Backbone()), (self.neck, Neck()), (self.bbox_head, Head())
-        is_as_built = (
+        parts = (self.backbone, Backbone), (self.neck, Neck), (self.bbox_head, Head)
+        is_unchanged = (
             type(self) is PointPillars
             and self._has_own_steps()
-            and all(is_like(*pair) for pair in built)
+            and all(is_as_built(*part) for part in parts)
             and all(x.dtype == torch.float32 for x in self.parameters())
         )
-        return ServedPointPillars(self, dtype) if is_as_built else self
+        return ServedPointPillars(self, dtype) if is_unchanged else self

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from sceneops.export.optimize.layers import calls_only_forward, stock_class
+from sceneops._layers import calls_only_forward, stock_class
 
 _BATCH_NORMS = ("BatchNorm2d", "FrozenBatchNorm2d")
 _BACKBONE_PARTS = (

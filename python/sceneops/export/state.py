@@ -9,6 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from sceneops._layers import only_watches
+
 _USES = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "mod", "floordiv", "truediv", "and", "rshift")
 _TORCHS_OWN = vars(nn.Module()).keys()
 
@@ -106,6 +108,7 @@ def protecting(model: nn.Module) -> Iterator[None]:
     advice = "reach it through `self`, and not by a global name"
     names, thread = {id(x): name for name, x in model.named_modules()}, get_ident()
 
+    @only_watches
     def refuse(module: nn.Module, _: Any) -> None:
         if id(module) in names and get_ident() == thread:
             raise ValueError(

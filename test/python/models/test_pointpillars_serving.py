@@ -10,6 +10,7 @@ from sceneops.models.pointpillars.serving import ServedPointPillars
 from torch import nn
 
 from sceneops.export.optimize import optimize
+from sceneops.export.state import protecting
 from support import lidar
 from support.compare import assert_identical
 from support.cuda import capture
@@ -119,6 +120,25 @@ def test_a_users_changes_count(change):
     assert not expected[1].allclose(before[1])
     assert bool(model._padded_inputs) == (change is change_an_activation)
     assert_close(torch.jit.script(optimize(model))(points), expected)
+
+
+def test_a_hook_on_all_modules_counts():
+    model, points = small_model(), lidar.small_cloud(700)
+    layer = model.voxel_encoder.pfn_layers[0]
+
+    def double_that_layer(module, inputs, output):
+        return 2 * output if module is layer else None
+
+    with nn.modules.module.register_module_forward_hook(double_that_layer):
+        actual = model(points)
+        assert model._for_serving(torch.float32) is model
+    double_the_features(model)
+    assert_identical(actual, model(points))
+
+
+def test_the_exporters_own_hook_does_not_count():
+    with protecting(small_model()):
+        assert small_model().voxel_encoder.can_fold
 
 
 @either_encoder

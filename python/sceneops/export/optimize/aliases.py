@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sceneops._layers import hooks, is_closed
+
 from .bytecode import is_users, outer_values
-from .layers import hooks, is_closed
 
 _TORCHS_ATTRIBUTES = frozenset(vars(nn.Module()))
 

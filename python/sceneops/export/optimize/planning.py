@@ -11,7 +11,8 @@ import torch
 from torch import nn
 from torch._jit_internal import FunctionModifiers, get_torchscript_modifier
 
-from . import layers
+from sceneops import _layers as layers
+
 from .aliases import Aliases
 from .bytecode import Untraceable
 from .fusion import Program, TensorPool

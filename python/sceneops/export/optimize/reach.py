@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sceneops._layers import is_closed
+
 from .bytecode import Uses, is_users
-from .layers import is_closed
 
 # With these, code gets a module's children without naming them.
 _LISTING = {"_modules", "children", "named_children"}

@@ -20,7 +20,8 @@ from torch import Tensor, fx, nn
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.overrides import TorchFunctionMode
 
-from . import layers
+from sceneops import _layers as layers
+
 from .bytecode import Untraceable, audit, is_constant, unpacked_count
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)

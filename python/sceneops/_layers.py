@@ -1,5 +1,7 @@
-"""Tells torch's own layers from what users have made of them."""
+"""Tells modules that are as they were built from what users have made of them."""
 
+import inspect
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -10,17 +12,50 @@ _CALL_METHODS = ("forward", "_conv_forward", "_output_padding")
 _IDENTITIES = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 
 
+def is_as_built(
+    model: nn.Module, build: Callable[[], nn.Module], settings: Collection[str] = ()
+) -> bool:
+    """Returns whether `model` differs from what `build` returns only in weights and `settings`.
+
+    Replaced or reshaped layers, overridden methods, hooks and float64 all count as changes.
+
+    Args:
+        model: It may be of a subclass, but its layers may not.
+        build: Makes the reference. It runs on the meta device.
+        settings: The names of attributes that may have any value, in any layer.
+    """
+    with torch.device("meta"):
+        built = dict(build().named_modules())
+    modules, free = dict(model.named_modules()), {"inplace", "training", *settings}
+    return modules.keys() == built.keys() and all(
+        (module is model or type(module) is type(built[name]))
+        and _is_like(module, built[name], free)
+        for name, module in modules.items()
+    )
+
+
+def is_plain(module: nn.Module, cls: type) -> bool:
+    """Returns whether the module is of exactly this class, and a call runs only its `forward`."""
+    return type(module) is cls and calls_only_forward(module)
+
+
 def calls_only_forward(module: nn.Module) -> bool:
     """Returns whether a call runs the `forward` of the module's class, and nothing else."""
     return not hooks(module) and has_plain_call(module)
 
 
 def hooks(module: nn.Module) -> list[Any]:
-    """Returns the hooks that run around the module's `forward`."""
+    """Returns the hooks that run around the module's `forward`, except `only_watches` ones."""
     everyones = nn.modules.module
     tables = [module._forward_pre_hooks, module._forward_hooks]
     tables += [everyones._global_forward_pre_hooks, everyones._global_forward_hooks]
-    return [hook for table in tables for hook in table.values()]
+    return [x for table in tables for x in table.values() if not hasattr(x, "_only_watches")]
+
+
+def only_watches(hook: Any) -> Any:
+    """Marks a hook that changes no value, so that a model takes its usual path under it."""
+    hook._only_watches = True
+    return hook
 
 
 def has_plain_call(module: nn.Module) -> bool:
@@ -55,3 +90,17 @@ def is_identity(module: nn.Module) -> bool:
     name = f"{type(module).__module__}.{type(module).__name__}"
     is_dropout = name == "torchvision.ops.stochastic_depth.StochasticDepth"
     return not module.training and (is_dropout or stock_class(module) in _IDENTITIES)
+
+
+def _is_like(module: nn.Module, built: nn.Module, free: Collection[str]) -> bool:
+    methods = {k: x for k, x in vars(type(built)).items() if inspect.isfunction(x)}
+    methods.pop("__init__", None)
+    options = {k: x for k, x in vars(built).items() if k[0] != "_" and k not in free}
+    shapes = [{k: x.shape for k, x in m.named_parameters(recurse=False)} for m in (module, built)]
+    return (
+        calls_only_forward(module)
+        and all(getattr(getattr(module, k), "__func__", None) is x for k, x in methods.items())
+        and all(getattr(module, k, None) == x for k, x in options.items())
+        and shapes[0] == shapes[1]
+        and all(x.dtype != torch.float64 for x in module.parameters(recurse=False))
+    )
