@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -175,9 +176,9 @@ def _encode(value: Any, tensors: list[Tensor], name: str) -> Any:
             raise TypeError(f"{name}: expected strings or numbers as keys, got {list(value)}")
         entries = ((key, item, f"{name}[{key!r}]") for key, item in value.items())
         return {"dict": [[_encode(k, tensors, n), _encode(x, tensors, n)] for k, x, n in entries]}
-    if hasattr(value, "__array_interface__") and hasattr(value, "flags"):
+    if isinstance(value, np.ndarray | np.generic):
         try:
-            return _encode(_from_numpy(value), tensors, name)
+            return _encode(from_numpy(np.asarray(value)), tensors, name)
         except TypeError:
             raise TypeError(f"{name}: no tensor can hold an array of {value.dtype}") from None
     raise TypeError(
@@ -186,12 +187,19 @@ def _encode(value: Any, tensors: list[Tensor], name: str) -> Any:
     )
 
 
-def _from_numpy(array: Any) -> Tensor:
-    """Shares the array's memory, unless torch cannot: as for `frame[..., ::-1]`."""
-    has_odd_strides = any(step < 0 or step % array.itemsize for step in array.strides)
-    if has_odd_strides or not (array.flags.writeable and array.dtype.isnative):
-        array = array[...].astype(array.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(array)
+def from_numpy(value: Any) -> Any:
+    """Turns a NumPy array into a tensor, and a NumPy scalar into a number. Other values stay.
+
+    The tensor shares the array's memory, unless torch cannot: as for `frame[..., ::-1]`.
+    """
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        return value
+    has_odd_strides = any(step < 0 or step % value.itemsize for step in value.strides)
+    if has_odd_strides or not (value.flags.writeable and value.dtype.isnative):
+        value = value.astype(value.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(value)
 
 
 def _decode_value(value: dict[str, Any]) -> ValueInfo:

@@ -72,7 +72,7 @@ def export_model(
     _check_options(name, size, batch, resize, epsilon)
     check_precision(precision)
     _check_output(path, weights, triton)
-    _check_device(device)
+    check_device(device)
     is_package = path is not None and Path(path).suffix == ".pt2"
     if is_package:
         find_compilers(for_cuda=device == "cuda")
@@ -86,7 +86,16 @@ def export_model(
         file = Path(folder, f"{name}.pt") if path is None else path
         examples = tuple(x.to(device) for x in inputs.values())
         dynamic = dict.fromkeys(inputs, axes)
-        save_model(model, examples, file, precision, dynamic=dynamic, progress=progress)
+        untrained = weights is None and not has_weights(name)
+        save_model(
+            model,
+            examples,
+            file,
+            precision,
+            dynamic=dynamic,
+            untrained=untrained,
+            progress=progress,
+        )
         if triton is not None:
             write_repository(file, triton, name)
 
@@ -111,6 +120,22 @@ def build_model(
         raise ValueError(f"{weights}: {error}") from error
 
 
+def is_name(name: str) -> bool:
+    """Returns whether `export_model` takes this as a model's name."""
+    return name in MODELS
+
+
+def check_name(name: str) -> None:
+    """Raises `ValueError` unless `is_name(name)`."""
+    if not is_name(name):
+        raise ValueError(f"expected one of {', '.join(MODELS)}, got {name!r}")
+
+
+def has_weights(name: str) -> bool:
+    """Returns whether the named model is trained even without a checkpoint."""
+    return name not in ("retinanet", "pointpillars")
+
+
 def _check_options(
     name: str,
     size: tuple[int, int] | None,
@@ -118,8 +143,7 @@ def _check_options(
     resize: tuple[int, int] | None,
     epsilon: float | None,
 ) -> None:
-    if name not in MODELS:
-        raise ValueError(f"expected one of {', '.join(MODELS)}, got {name!r}")
+    check_name(name)
     if size is not None and name == "pointpillars":
         raise ValueError("pointpillars has no size: it takes any number of points")
     for option, value in (("resize", resize), ("epsilon", epsilon)):
@@ -150,7 +174,8 @@ def _check_output(
             raise ValueError(f"{path}: is the file of weights; choose another name")
 
 
-def _check_device(device: str) -> None:
+def check_device(device: str) -> None:
+    """Raises `ValueError` unless `device` is "cpu", or "cuda" with a GPU that sceneops can use."""
     if device not in ("cpu", "cuda"):
         raise ValueError(f"expected the device cpu or cuda, got {device!r}")
     if device == "cuda" and not sceneops.built_with_cuda():

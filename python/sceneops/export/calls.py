@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sceneops._predictor import from_numpy
+
 _CONSTANTS = (bool, int, float, str, type(None))
 
 
@@ -68,12 +70,6 @@ def parameter_names(model: nn.Module, count: int) -> list[str]:
     return list(itertools.islice(names, count))
 
 
-def _from_array(_: str, leaf: Any) -> Any:
-    if not hasattr(leaf, "__array_interface__"):
-        return leaf
-    return torch.from_numpy(leaf.copy()) if hasattr(leaf, "__len__") else leaf.item()
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Call:
     """The positional arguments of one call, by their parameters' names."""
@@ -87,7 +83,8 @@ class Call:
         names = parameter_names(model, len(examples))
         if len(names) < len(examples):
             raise TypeError(f"expected examples for at most {names}, got {len(examples)}")
-        call = cls(dict(zip(names, map_leaves(_from_array, tuple(examples)), strict=True)))
+        arguments = map_leaves(lambda _, x: from_numpy(x), tuple(examples))
+        call = cls(dict(zip(names, arguments, strict=True)))
         for name, leaf in call.leaves.items():
             if not isinstance(leaf, (Tensor, *_CONSTANTS)):
                 raise TypeError(

@@ -89,7 +89,7 @@ def compile_package(
     options: Mapping[str, Any] | None,
     begin: Callable[[str], None] = lambda _: None,
     output_names: Sequence[str] | None = None,
-    precision: str | None = None,
+    facts: Mapping[str, object] | None = None,
 ) -> bytes:
     """Returns the content of a package, with its guard and its record.
 
@@ -101,7 +101,7 @@ def compile_package(
     from .guard import guarding
 
     def add_record(has_state: bool) -> None:
-        record = describe_program(program, inputs, output_names, precision, has_state)
+        record = describe_program(program, inputs, output_names, facts or {}, has_state)
         config.aot_inductor.metadata[METADATA_KEY] = record
         begin("compiling C++")
 

@@ -41,7 +41,7 @@ def _make_package(
         options = _compiler_options(program)
         with _without_notes():
             content = compile_package(
-                program, inputs, options, begin, subject.output_names, subject.precision
+                program, inputs, options, begin, subject.output_names, subject.facts
             )
 
     begin("checking the file")

@@ -37,6 +37,8 @@ def save_model(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     padded: Mapping[str, int] | None = None,
     output_names: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    untrained: bool = False,
     progress: bool = True,
 ) -> None:
     """Writes an optimised copy of `model`, in eval mode, as TorchScript or as a package.
@@ -60,6 +62,9 @@ def save_model(
         padded: An axis of an input along which rows of NaN change no result. A Predictor may then
             pad it, so that inputs of different lengths share CUDA graphs.
         output_names: A name for each tensor of the result, depth first.
+        classes: A detector's class names, indexed by label, for the record. The default is the
+            model's `CLASSES`, if it has any.
+        untrained: Whether the record calls the weights random, so that `open_model` refuses them.
         progress: Whether to show the stages and the elapsed time on stderr.
 
     Raises:
@@ -77,6 +82,7 @@ def save_model(
     check_precision(precision)
     check_target(path)
     model = _unwrap(model)
+    facts = {"precision": precision, "classes": _class_names(model, classes)}
     is_package = Path(path).suffix == ".pt2"
     if is_package:
         find_compilers(for_cuda=any(x.is_cuda for x in model.parameters()))
@@ -97,6 +103,7 @@ def save_model(
             ranges or {},
             padded or {},
             output_names,
+            facts | {"untrained": untrained or None},
         )
         content, notes = _make_file(subject, path, report.begin)
         write_whole(path, content)
@@ -109,6 +116,15 @@ def check_precision(precision: str) -> None:
     """Raises `ValueError` unless `precision` is one of `PRECISIONS`."""
     if precision not in PRECISIONS:
         raise ValueError(f"expected the precision {', '.join(PRECISIONS)}, got {precision!r}")
+
+
+def _class_names(model: nn.Module, given: Sequence[str] | None) -> list[str] | None:
+    names = getattr(model, "CLASSES", None) if given is None else given
+    if isinstance(names, list | tuple) and all(isinstance(x, str) for x in names):
+        return list(names)
+    if given is not None:
+        raise TypeError(f"classes: expected a list of strings, got {given!r}")
+    return None
 
 
 def _unwrap(model: Any) -> nn.Module:

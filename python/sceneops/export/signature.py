@@ -62,10 +62,10 @@ def describe_program(
     program: ExportedProgram,
     inputs: list[Input],
     output_names: Sequence[str] | None,
-    precision: str | None,
+    facts: Mapping[str, object],
     has_state: bool,
 ) -> str:
-    """Returns the text of a package's record."""
+    """Returns the text of a package's record, which starts with the fields in `facts`."""
     is_for_cuda, tensors = uses_cuda(program), {x.node: x for x in inputs}
     entries = []
     for name, node in _named_inputs(program).items():
@@ -87,7 +87,7 @@ def describe_program(
             outputs.append(describe_tensor(name, result.dtype, shape))
         else:
             outputs.append({"name": name, "forms": []})
-    return encode_record(precision=precision, has_state=has_state, inputs=entries, outputs=outputs)
+    return encode_record(**facts, has_state=has_state, inputs=entries, outputs=outputs)
 
 
 def uses_cuda(program: ExportedProgram) -> bool:

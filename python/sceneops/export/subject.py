@@ -19,6 +19,7 @@ class Subject:
     """A model that is to be saved. The arguments are those of `save_model`.
 
     Attributes:
+        facts: The fields of the record that do not depend on the format.
         reference: The eager model.
         example: The call that the file is made from, with floating images and batched clouds.
         traits: Those of each tensor in `example`.
@@ -39,8 +40,9 @@ class Subject:
         ranges: Mapping[str, tuple[float, float]],
         padded: Mapping[str, int],
         output_names: Sequence[str] | None,
+        facts: Mapping[str, object],
     ) -> None:
-        self.precision = precision
+        self.precision, self.facts = precision, facts
         dtypes = {PRECISIONS[precision], *(x.dtype for x in model.parameters())}
         self.rounding = next(x for x in reversed(PRECISIONS.values()) if x in dtypes)
 

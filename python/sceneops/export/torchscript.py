@@ -142,7 +142,7 @@ def _record(
         shape = find_output_shape(runs, index, shapes) if are_known else ["?"] * x.dim()
         outputs.append(describe_tensor(name, x.dtype, shape))
     return encode_record(
-        precision=subject.precision,
+        **subject.facts,
         # A trace keeps no assignment to an attribute.
         has_state=reference.writes_tensors if is_traced else reference.has_state,
         inputs=inputs,
