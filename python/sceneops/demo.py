@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 import sceneops
 from sceneops import _torchscript
-from sceneops._files import would_replace, write_whole
+from sceneops._files import write_whole
 from sceneops.flow import end_point_error, to_colour, write_flo
 from sceneops.flow.frames import Array, motorcycle_pair, read_pair
+from sceneops.media import check_output, choose_device, write_picture
 from sceneops.models import PWCNet
 
 _TIMED_CALLS = {"cpu": 2, "cuda": 20}
@@ -29,15 +29,15 @@ def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> N
         output: The folder for `flow.flo`, `flow.png` and `pwcnet.pt`. It is created if needed.
         device: "cpu", "cuda", or None for CUDA where it is available.
     """
-    device = _choose_device(device)
+    device = choose_device(device)
     truth = None
     if frame_paths:
         frame1, frame2 = read_pair(*frame_paths)
     else:
         frame1, frame2, truth = motorcycle_pair()
     model_path, flo_path, picture_path = (output / x for x in ("pwcnet.pt", "flow.flo", "flow.png"))
-    output.mkdir(parents=True, exist_ok=True)  # First, so that a path through ".." resolves.
-    _refuse_to_overwrite(frame_paths, [model_path, flo_path, picture_path])
+    output.mkdir(parents=True, exist_ok=True)
+    check_output([model_path, flo_path, picture_path], frame_paths)
 
     print("Tracing the narrow PWC-Net", flush=True)
     _save_traced_network(model_path)
@@ -49,25 +49,8 @@ def run_demo(frame_paths: Sequence[Path], output: Path, device: str | None) -> N
 
     write_flo(flo_path, flow)
     panels = [np.rint(255 * frame).astype(np.uint8) for frame in (frame1, frame2)]
-    picture = Image.fromarray(np.hstack([*panels, to_colour(flow)]))
-    _save(picture_path, partial(picture.save, format="PNG"))
+    write_picture(picture_path, np.hstack([*panels, to_colour(flow)]))
     print(f"Wrote {picture_path}, {flo_path} and {model_path}")
-
-
-def _choose_device(requested: str | None) -> str:
-    has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
-    if requested == "cuda" and not has_cuda:
-        reason = (
-            "there is no GPU" if sceneops.built_with_cuda() else "sceneops was built without it"
-        )
-        raise ValueError(f"cannot use CUDA: {reason}")
-    return requested or ("cuda" if has_cuda else "cpu")
-
-
-def _refuse_to_overwrite(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
-    for output in outputs:
-        if any(would_replace(output, frame) for frame in inputs):
-            raise ValueError(f"{output} is an input frame: choose another --output folder")
 
 
 def _save(path: Path, encode: Callable[[io.BytesIO], object]) -> None:

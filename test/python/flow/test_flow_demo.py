@@ -87,7 +87,7 @@ def test_an_input_is_never_overwritten(frame, capsys):
     Path("flow.png").write_bytes(content)
     Path("link.png").symlink_to("flow.png")
     assert main(["demo", "a.png", frame, "--output", "."]) == 1
-    assert "flow.png is an input frame" in capsys.readouterr().err
+    assert "flow.png is an input" in capsys.readouterr().err
     assert Path("flow.png").read_bytes() == content
 
 

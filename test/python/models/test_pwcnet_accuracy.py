@@ -11,7 +11,7 @@ from sceneops.models.pwcnet.narrow import SHIPPED_WEIGHTS
 from sceneops.export.optimize import optimize
 from sceneops.flow import end_point_error, read_flo
 from sceneops.flow.frames import motorcycle_pair, read_pair
-from sceneops.flow.images import decode
+from sceneops.media.images import decode
 
 RGB = [0, 1, 2]
 either_channel_order = pytest.mark.parametrize("order", [RGB, RGB[::-1]], ids=["rgb", "bgr"])

@@ -32,7 +32,7 @@ def decode(content: bytes) -> tuple[Samples, int | None]:
             if page.photometric == tifffile.PHOTOMETRIC.RGB and np.max(page.bitspersample) > 8:
                 samples = _deep_colour_tiff(page, content)
                 return samples, 65535 if samples.dtype == np.uint16 else None
-    image = Image.open(io.BytesIO(content))
+    image: Image.Image = Image.open(io.BytesIO(content))
     if image.mode == "F" or image.mode.startswith("I"):
         # Pillow widens the 16-bit greys of some formats to its 32-bit mode.
         is_16_bit = image.mode != "F" and (image.mode != "I" or image.format in ("PNG", "PPM"))
@@ -43,8 +43,10 @@ def decode(content: bytes) -> tuple[Samples, int | None]:
     if (white := _stated_white(image, content)) > 255:
         image.load()  # It says more than OpenCV about a damaged file.
         return _with_opencv(content), white
-    # Going through RGBA suits palettes with transparency too.
-    return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3], 255
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode != "RGB":
+        image = image.convert("RGBA").convert("RGB")  # RGBA suits palettes with transparency too.
+    return np.array(image), 255
 
 
 def _stated_white(image: Image.Image, content: bytes) -> int:
