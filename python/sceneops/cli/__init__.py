@@ -20,6 +20,7 @@ _OPTIONAL_PACKAGES = {
         ("av", "cv2", "PIL", "tifffile", "tqdm"), "av opencv-python-headless pillow tifffile tqdm"
     ),
     **dict.fromkeys(("timm", "transformers"), "timm transformers"),
+    **dict.fromkeys(("pypcd4", "trimesh"), "pypcd4 trimesh"),
     "skimage": "scikit-image",
 }
 

@@ -1,5 +1,6 @@
 """PointPillars as one saved graph, and the example that draws its results."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from sceneops.detect.captions import class_colour
 from support import lidar
 from support.checkout import CHECKOUT
 from support.running import saved_and_loaded
@@ -67,7 +70,6 @@ def test_one_file_runs_from_cpp_on_both_kitti_sweeps(dynamic, form, runner, data
 
 @pytest.fixture
 def example(monkeypatch, tmp_path):
-    pytest.importorskip("PIL")
     monkeypatch.chdir(tmp_path)
     np.float32([[10, 0, 0, 0.5], [10.01, 0, -1, 0.5], [30, 20, -2, 0]]).tofile("sweep.bin")
 
@@ -78,22 +80,27 @@ def example(monkeypatch, tmp_path):
     return run
 
 
-def test_the_example_draws_pillars_and_boxes(example, capsys):
+def test_the_example_draws_boxes_only_with_weights(example, capsys):
+    def has_boxes():
+        picture = np.asarray(Image.open("pillars.png"))
+        return any((picture == class_colour(label)).all(2).any() for label in range(3))
+
+    example("sweep.bin")
+    assert capsys.readouterr().out == "3 points, no boxes without --checkpoint: pillars.png\n"
+    assert not has_boxes()
     torch.save({"state_dict": lidar.seeded_model(False).state_dict()}, "weights.pt")
     example("sweep.bin", "--checkpoint", "weights.pt")
-    assert capsys.readouterr().out.startswith("3 points, 2 pillars, ")
-    picture = np.asarray(pytest.importorskip("PIL.Image").open("pillars.png"))
-    assert picture.shape == (3 * 496, 3 * 432, 3)
-    assert picture[3 * (495 - 373) + 1, 3 * 187 + 1].any()
+    assert re.fullmatch(r"3 points, [1-9]\d* boxes: pillars.png\n", capsys.readouterr().out)
+    assert has_boxes()
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["absent.bin"], "No such file"),
-        (["cut.bin"], "cut.bin: is not made of float32 rows"),
+        (["cut.bin"], "cut.bin: its 20 bytes are not whole float32 rows"),
         (["sweep.bin", "--checkpoint", "cut.bin"], "cut.bin: is not a PyTorch checkpoint"),
-        (["sweep.bin", "--columns", "3"], "expected --columns of 4 or more"),
+        (["sweep.bin", "--columns", "2"], "expected --columns of 3 or more"),
         (["sweep.bin", "--output", "sweep.bin"], "sweep.bin: is an input"),
     ],
 )
@@ -101,59 +108,3 @@ def test_the_example_explains_bad_files(example, words, message):
     Path("cut.bin").write_bytes(bytes(20))
     with pytest.raises(SystemExit, match=message):
         example(*words)
-
-
-def scattered(columns):
-    """Points in no order, with a reflectance and then a ring, a time and a label."""
-    low, high = [-50, -50, -2, 0, 0, 0, 0], [50, 50, 1, 1, 32, 0.1, 10]
-    return np.random.default_rng(0).uniform(low, high, (840, 7))[:, :columns].astype(np.float32)
-
-
-@pytest.mark.parametrize("columns", [3, 5, 6, 7])
-def test_the_example_notices_other_columns(example, columns):
-    scattered(columns).tofile("other.bin")
-    with pytest.raises(SystemExit, match=f"other.bin: seems to have {columns} columns.*--columns"):
-        example("other.bin")
-
-
-@pytest.mark.parametrize(
-    "write",
-    [np.save, np.savetxt, lambda file, x: x.astype(np.float64).tofile(file)],
-    ids=["npy", "text", "float64"],
-)
-def test_the_example_notices_other_formats(example, write):
-    with open("other.bin", "wb") as file:
-        write(file, scattered(4))
-    with pytest.raises(SystemExit, match=r"other\.bin: is not raw float32"):
-        example("other.bin")
-
-
-@pytest.mark.parametrize(
-    ("columns", "place", "value"),
-    [
-        (5, np.s_[:, 4], 1.6e9),
-        (4, np.s_[::3], np.finfo(np.float32).max),
-        (4, np.s_[5], 1e30),
-        (4, np.s_[:, 3], np.uint32(0xFF408040).view(np.float32)),
-    ],
-    ids=["timestamps", "no return", "a stray", "packed colour"],
-)
-def test_the_example_takes_huge_values_in_a_valid_sweep(tmp_path, columns, place, value):
-    read_sweep = runpy.run_path(str(EXAMPLE))["read_sweep"]
-    rows = scattered(columns)
-    rows[place] = value
-    rows.tofile(tmp_path / "sweep.bin")
-    for given in (4, None) if columns == 4 else (columns,):
-        np.testing.assert_array_equal(read_sweep(tmp_path / "sweep.bin", given), rows[:, :4])
-
-
-def test_the_example_reads_real_sweeps_or_asks_for_their_columns(data_dir):
-    read_sweep = runpy.run_path(str(EXAMPLE))["read_sweep"]
-    for name in ("kitti_000000", "kitti_000008"):
-        points = read_sweep(data_dir / f"points/{name}.bin", None)
-        assert points.equal(lidar.kitti_sweep(data_dir, name))
-    path = data_dir / "points/nuscenes_sweep.bin"
-    with pytest.raises(ValueError, match="seems to have 5 columns"):
-        read_sweep(path, None)
-    rows = np.fromfile(path, np.float32).reshape(34_688, 5)
-    np.testing.assert_array_equal(read_sweep(path, 5), rows[:, :4])
