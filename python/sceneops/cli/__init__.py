@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import sceneops
 
-from . import convert, demo, doctor, export
+from . import convert, demo, detect, doctor, export
 
-_SUBCOMMANDS = (demo, convert, export, doctor)
+_SUBCOMMANDS = (demo, detect, convert, export, doctor)
 
 # For each optional module, the packages of the extra that brings it.
 _OPTIONAL_PACKAGES = {
@@ -20,7 +20,7 @@ _OPTIONAL_PACKAGES = {
         ("av", "cv2", "PIL", "tifffile", "tqdm"), "av opencv-python-headless pillow tifffile tqdm"
     ),
     **dict.fromkeys(("timm", "transformers"), "timm transformers"),
-    **dict.fromkeys(("pypcd4", "trimesh"), "pypcd4 trimesh"),
+    **dict.fromkeys(("pypcd4", "plyfile"), "pypcd4 plyfile"),
     "skimage": "scikit-image",
 }
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sceneops import Predictor
+from sceneops.media import upload
 
 from .detections import Detections
 
@@ -34,14 +35,14 @@ class Detector:
 
     def in_image(self, image: NDArray[np.uint8]) -> Detections:
         """Detects objects in uint8 (H, W, 3) RGB pixels."""
-        argument = self.predictor.inputs[0]
+        argument, device = self.predictor.inputs[0], self.predictor.device
+        pixels = upload(np.require(image, requirements="CW"), device)
         if any(form.dtype == torch.uint8 and form.shape[-1:] == (3,) for form in argument.forms):
-            return self._detect(image[None], _IMAGE_BOX)
+            return self._detect(pixels[None], _IMAGE_BOX)
         form = argument.forms[0] if argument.forms else None
-        pixels = image[..., ::-1] if form and form.channels == "BGR" else image
+        pixels = pixels.flip(2) if form and form.channels == "BGR" else pixels
         low, high = (form and form.range) or (0, 1)
-        planes = torch.tensor(np.ascontiguousarray(pixels), device=self.predictor.device)
-        planes = planes.permute(2, 0, 1) / 255 * (high - low) + low
+        planes = pixels.permute(2, 0, 1) / 255 * (high - low) + low
         return self._detect(planes[None] if argument.type == "Tensor" else [planes], _IMAGE_BOX)
 
     def in_sweep(self, points: NDArray[np.float32]) -> Detections:

@@ -87,6 +87,7 @@ def open_results(
     The file's "info" holds `info`, and "complete", which is false after an exception. An exception
     before the first result leaves any earlier file as it was.
     """
+    path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the file, because /tmp may be held in memory.
     with tempfile.TemporaryFile(dir=path.parent) as spool:
         results, is_complete = Results(spool, classes), False

@@ -2,11 +2,10 @@
 
 import io
 import os
-import re
-from collections.abc import Mapping
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,75 +51,71 @@ def read_sweep(
         ValueError: The file is damaged or holds no points with x, y and z, or its values do not
             show what an argument leaves open.
         OSError: The file cannot be read.
-        ModuleNotFoundError: A .pcd file needs pypcd4, and a .ply file trimesh.
+        ModuleNotFoundError: A .pcd file needs pypcd4, and a .ply file plyfile.
     """
     if columns is not None and columns < 3:
         raise ValueError(f"expected --columns of 3 or more, got {columns}")
     if max_intensity is not None and not 0 < max_intensity < np.inf:
         raise ValueError(f"expected a positive --max-intensity, got {max_intensity}")
-    content = Path(path).read_bytes()
-    parse = {".npy": _parse_npy, ".pcd": _parse_pcd, ".ply": _parse_ply}.get(
-        Path(path).suffix.lower(), lambda raw: list(parse_rows(raw, columns).T[:4])
+    read = {".npy": _read_npy, ".pcd": _read_pcd, ".ply": _read_ply}.get(
+        Path(path).suffix.lower(), lambda raw: list(parse_rows(raw.read(), columns).T[:4])
     )
     try:
-        return _clean(parse(content), max_intensity)
+        with open(path, "rb") as stream:
+            return _clean(read(stream), max_intensity)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _parse_npy(content: bytes) -> _Columns:
+def _read_npy(stream: BinaryIO) -> _Columns:
     try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        array = np.lib.format.read_array(stream, allow_pickle=False)
     except Exception as error:  # Its header is Python source, which fails in many ways.
         raise ValueError(f"cannot be read as a NumPy array: {error}") from None
     if array.dtype.names:
-        return _pick_fields({name: array[name] for name in array.dtype.names})
+        return _pick_fields(array)
     if array.ndim == 2 and array.shape[1] > MOST_COLUMNS:  # A row for each field.
         array = array.T
     if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MOST_COLUMNS:
         raise ValueError(f"expected rows of x, y, z and intensity, got the shape {array.shape}")
-    if array.dtype.kind not in "fiu":
-        raise ValueError(f"expected real numbers, got {array.dtype}")
+    if array.dtype.kind not in "fi":  # Unsigned numbers would be an image's pixels.
+        raise ValueError(f"expected a sweep of floats or signed integers, got {array.dtype}")
     return list(array.reshape(-1, array.shape[-1]).T[:4])
 
 
-def _parse_pcd(content: bytes) -> _Columns:
+def _read_pcd(stream: BinaryIO) -> _Columns:
     from pypcd4 import PointCloud  # Late, because it is optional.
 
+    content = stream.read()
     if b"\nDATA ascii" in content[:4096]:  # PCL takes any white space, and pypcd4 single spaces.
         content = b"\n".join(b" ".join(line.split()) for line in content.splitlines())
     try:
         cloud = PointCloud.from_fileobj(io.BytesIO(content))
     except Exception as error:  # It raises whatever its parsing runs into.
         raise ValueError(f"cannot be read as PCD: {error}") from None
-    rows = cloud.pc_data
-    return _pick_fields({name: rows[name] for name in rows.dtype.names}, cloud.metadata.points)
+    rows, stated = cloud.pc_data, cloud.metadata.points
+    if rows.size != stated:
+        raise ValueError(f"has {rows.size:,} points, but its header says {stated:,}")
+    return _pick_fields(rows)
 
 
-def _parse_ply(content: bytes) -> _Columns:
-    from trimesh.exchange.ply import load_ply  # Late, because it is optional.
+def _read_ply(stream: BinaryIO) -> _Columns:
+    from plyfile import PlyData  # Late, because it is optional.
 
-    # PCL writes an element without properties, on which trimesh fails.
-    content = re.sub(rb"element face 0\r?\n(?=element|end_header)", b"", content, count=1)
+    # An organised cloud from PCL has an empty list for each missing return.
+    warnings.filterwarnings("ignore", "loadtxt: input contained no data", module="plyfile")
     try:
-        mesh = load_ply(io.BytesIO(content), fix_texture=False, skip_materials=True)
-        vertex = mesh["metadata"]["_ply_raw"]["vertex"]
-        fields = {
-            name: vertex["data"][name] if vertex["length"] else np.empty(0)
-            for name in vertex["properties"]
-        }
+        rows = PlyData.read(stream)["vertex"].data
     except Exception as error:  # It raises whatever its parsing runs into.
         raise ValueError(f"cannot be read as PLY: {error}") from None
-    return _pick_fields(fields, vertex["length"])
+    return _pick_fields(rows)
 
 
-def _pick_fields(fields: Mapping[str, NDArray[Any]], stated: int | None = None) -> _Columns:
-    """Finds the columns by their names, and checks their length against the header's."""
-    named = {name.lower().removeprefix("scalar_"): x.reshape(-1) for name, x in fields.items()}
+def _pick_fields(rows: NDArray[np.void]) -> _Columns:
+    fields = rows.dtype.names or ()
+    named = {field.lower().removeprefix("scalar_"): rows[field].reshape(-1) for field in fields}
     if not named.keys() >= set("xyz"):
         raise ValueError(f"expected the fields x, y and z, got {', '.join(fields)}")
-    if stated not in (None, len(named["x"])):
-        raise ValueError(f"has {len(named['x']):,} points, but its header says {stated:,}")
     return [named[name] for name in (*"xyz", *_INTENSITY_FIELDS) if name in named][:4]
 
 
