@@ -1,6 +1,10 @@
 """`sceneops detect`: the options of object detection."""
 
 import argparse
+import signal
+import sys
+import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 from .options import add_shared_options
@@ -61,5 +65,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def _run(options: argparse.Namespace) -> int:
     from sceneops.detect.command import run_detect  # Late, because its dependencies are optional.
 
-    run_detect(options)
+    with ExitStack() as stack:
+        # The JSON is written at the end, which `kill` and `timeout` would skip.
+        if threading.current_thread() is threading.main_thread():
+            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
+        run_detect(options)
     return 0
