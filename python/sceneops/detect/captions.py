@@ -37,7 +37,7 @@ def draw_captions(
     for rank, index in enumerate(np.argsort(-detections.scores, kind="stable").tolist()):
         colour = class_colour(labels[index])
         name = render_text(f" {names[index]} ", size, _INK, colour)
-        score = render_text(f"{detections.scores[index]:.2f} ", size, _INK, colour)
+        score = render_text(f" {detections.scores[index]:.0%} ", size, _INK, colour)
         fits = name.shape[1] + score.shape[1] <= width
         caption = (np.hstack([name, score]) if fits else name)[:height, :width]
 

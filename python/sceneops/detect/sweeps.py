@@ -2,6 +2,7 @@
 
 import io
 import os
+import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ SWEEP_SUFFIXES = (".bin", ".npy", ".pcd", ".ply")
 
 # In order of preference. CloudCompare puts "scalar_" before a field's name.
 _INTENSITY_FIELDS = ("intensity", "reflectance", "reflectivity", "remission", "i")
+_PCD_KEYS = (b"FIELDS", b"SIZE", b"TYPE", b"COUNT", b"WIDTH", b"HEIGHT", b"POINTS", b"DATA")
 
 _Columns = list[NDArray[Any]]  # x, y, z, and the intensity if there is one.
 
@@ -86,9 +88,19 @@ def _read_npy(stream: BinaryIO) -> _Columns:
 def _read_pcd(stream: BinaryIO) -> _Columns:
     from pypcd4 import PointCloud  # Late, because it is optional.
 
-    content = stream.read()
-    if b"\nDATA ascii" in content[:4096]:  # PCL takes any white space, and pypcd4 single spaces.
-        content = b"\n".join(b" ".join(line.split()) for line in content.splitlines())
+    # PCL also takes older versions, no COUNT, any comments and any white space. pypcd4 does not.
+    header: dict[bytes, list[bytes]] = {}
+    while b"DATA" not in header and (line := stream.readline()):
+        key, *values = line.split() or [b""]
+        if key in _PCD_KEYS:
+            header[key] = values
+    if b"DATA" not in header or b"FIELDS" not in header:
+        raise ValueError("is not a PCD file, or its header is cut off")
+    header = {b"COUNT": [b"1"] * len(header[b"FIELDS"])} | header
+    lines = [[key, *values] for key, values in header.items()]
+    if header[b"DATA"] == [b"ascii"]:
+        lines += map(bytes.split, stream)
+    content = b"".join(b" ".join(words) + b"\n" for words in lines) + stream.read()
     try:
         cloud = PointCloud.from_fileobj(io.BytesIO(content))
     except Exception as error:  # It raises whatever its parsing runs into.
@@ -104,10 +116,15 @@ def _read_ply(stream: BinaryIO) -> _Columns:
 
     # An organised cloud from PCL has an empty list for each missing return.
     warnings.filterwarnings("ignore", "loadtxt: input contained no data", module="plyfile")
-    try:
-        rows = PlyData.read(stream)["vertex"].data
-    except Exception as error:  # It raises whatever its parsing runs into.
-        raise ValueError(f"cannot be read as PLY: {error}") from None
+    header, end, body = stream.read().partition(b"end_header")
+    # plyfile takes only ASCII comments, and is fast only on a file that it can map.
+    with tempfile.TemporaryFile() as copy:
+        copy.writelines([header.decode("ascii", "ignore").encode(), end, body])
+        copy.seek(0)
+        try:
+            rows = PlyData.read(copy)["vertex"].data
+        except Exception as error:  # It raises whatever its parsing runs into.
+            raise ValueError(f"cannot be read as PLY: {error}") from None
     return _pick_fields(rows)
 
 

@@ -1,5 +1,6 @@
 """Sweeps in the forms that real tools write give the same points."""
 
+import re
 import struct
 
 import numpy as np
@@ -49,7 +50,7 @@ def ply(points, form, intensity="intensity", more="", end="\n"):
     pytest.importorskip("plyfile")
     rows = table(points, ">" if "big" in form else "<")
     header = (
-        f"ply\nformat {form} 1.0\ncomment a test\nelement vertex {len(rows)}\n"
+        f"ply\nformat {form} 1.0\ncomment by José\nelement vertex {len(rows)}\n"
         "property ushort ring\nproperty float x\nproperty float y\nproperty double z\n"
         f"property float {intensity}\n{more}end_header\n"
     ).replace("\n", end)
@@ -61,6 +62,9 @@ WRITERS = {
     "ascii.pcd": lambda x: pcd(x, "ascii"),
     "spaced.pcd": lambda x: pcd(x, "ascii", gap=" \t", end=" \r\n"),
     "binary.PCD": lambda x: pcd(x, "binary") + bytes(100),  # PCL pads its files.
+    "old.pcd": lambda x: re.sub(rb"COUNT.*", b"# Jos\xe9", pcd(x, "ascii")).replace(
+        b"N 0.7", b"N .5"
+    ),
     "compressed.pcd": lambda x: pcd(x, "binary_compressed"),
     "ascii.ply": lambda x: ply(x, "ascii", end="\r\n"),
     "big.ply": lambda x: ply(x, "binary_big_endian"),
