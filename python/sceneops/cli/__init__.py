@@ -4,15 +4,16 @@ A subcommand imports what is optional or slow to load only when it runs.
 """
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
 
 import sceneops
 
-from . import convert, demo, detect, doctor, export
+from . import convert, demo, detect, doctor, export, flow
 
-_SUBCOMMANDS = (demo, detect, convert, export, doctor)
+_SUBCOMMANDS = (flow, detect, demo, convert, export, doctor)
 
 # For each optional module, the packages of the extra that brings it.
 _OPTIONAL_PACKAGES = {
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     `argv` defaults to the process's arguments. Bad input prints one line instead of a traceback.
     """
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
         return options.run(options)
     except (OSError, ValueError) as error:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 Item = TypeVar("Item")
 
-_STAGES = ("decode", "upload", "model", "draw", "score", "encode")
+_STAGES = ("decode", "upload", "model", "draw", "download", "score", "encode")
 _SECONDS_BETWEEN_LOGS = 5
 
 
