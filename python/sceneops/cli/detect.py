@@ -1,13 +1,10 @@
 """`sceneops detect`: the options of object detection."""
 
 import argparse
-import signal
-import sys
-import threading
-from contextlib import ExitStack
 from pathlib import Path
 
 from .options import add_shared_options
+from .signals import unwinding_on_sigterm
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -62,13 +59,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=_run)
 
 
+@unwinding_on_sigterm()
 def _run(options: argparse.Namespace) -> int:
     from sceneops.detect.command import run_detect  # Late, because its dependencies are optional.
 
-    with ExitStack() as stack:
-        # The JSON is written at the end, which `kill` and `timeout` would skip.
-        if threading.current_thread() is threading.main_thread():
-            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, earlier)
-        run_detect(options)
+    run_detect(options)
     return 0

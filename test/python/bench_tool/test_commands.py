@@ -1,5 +1,9 @@
 """The benchmark of the commands reads what --profile prints."""
 
+import pytest
+
+pytest.importorskip("av")
+
 from bench.commands import time_codecs, write_scene
 
 

@@ -6,7 +6,6 @@ import struct
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -14,6 +13,8 @@ from PIL import Image
 
 from sceneops.media import VIDEO_FORMATS, Frame, Profile, Source, find_frames, open_video
 from support.video import moving_photo, write_video
+
+av = pytest.importorskip("av")
 
 FRAMES = moving_photo(40)
 

@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
-import av
 import numpy as np
+import pytest
 import skimage.data
 
 PHOTO = skimage.data.chelsea()
@@ -19,6 +19,7 @@ def write_video(
     name, frames, rate=25, codec="libx264", milliseconds=None, seconds_of_sound=0, **settings
 ):
     """Writes RGB frames with the codec's usual B-frames. `settings` are the codec context's."""
+    av = pytest.importorskip("av")
     options = {"movflags": "faststart"} if str(name).endswith(".mp4") else {}
     with av.open(str(name), "w", container_options=options) as container:
         stream = container.add_stream(
