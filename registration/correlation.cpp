@@ -36,13 +36,31 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       m,
       "_sum_slices(Tensor[] maps, int start, Tensor bias, Tensor? residual, "
       "float negative_slope) -> Tensor");
+  define<correlation_ops::sum_pixels>(m, "_sum_pixels(Tensor features) -> Tensor");
   define<correlation_ops::unit_features>(
-      m, "_unit_features(Tensor features, Tensor flow, float mask_threshold, float eps) -> Tensor");
+      m,
+      "_unit_features(Tensor features, Tensor sums, Tensor? flow, float mask_threshold, "
+      "float eps) -> Tensor");
+  define<correlation_ops::neighbour_gains>(
+      m,
+      "_neighbour_gains(Tensor features, Tensor sums, Tensor flow, int reach, "
+      "float mask_threshold, float eps) -> Tensor");
   define<correlation_ops::high_pass>(m, "_high_pass(Tensor flow, int[] windows) -> Tensor");
   define<correlation_ops::resize_flow>(
       m, "_resize_flow(Tensor flow, SymInt[] size, float scale, Tensor? valid) -> Tensor");
   define<correlation_ops::upsample_flow>(
       m, "_upsample_flow(Tensor flow, Tensor weight, Tensor bias) -> Tensor");
+  define<correlation_ops::upsample_convex>(
+      m, "_upsample_convex(Tensor flow, Tensor logits) -> Tensor");
+  define<correlation_ops::log_thumbnails>(
+      m,
+      "_log_thumbnails(Tensor images, SymInt[] size, float scale, float shift, float least) "
+      "-> Tensor");
+  define<correlation_ops::best_matches>(
+      m, "_best_matches(Tensor scores, SymInt[] size, float scale) -> Tensor");
+  define<correlation_ops::motion_cues>(m, "_motion_cues(Tensor flow, Tensor matches) -> Tensor");
+  define<correlation_ops::update_flow>(
+      m, "_update_flow(Tensor flow, Tensor matches, Tensor controls) -> Tensor");
 }
 
 }  // namespace sceneops

@@ -7,7 +7,7 @@ from torch import nn
 from sceneops import _layers
 
 # The serving forms read these from the network, or do not depend on them.
-_SETTINGS = ("channel_order", "mask_threshold", "pixels_per_unit", "update_gain")
+_SETTINGS = ("channel_order", "mask_threshold", "passes", "pixels_per_unit", "update_gain")
 
 
 def is_as_built(model: nn.Module, build: Callable[[], nn.Module]) -> bool:

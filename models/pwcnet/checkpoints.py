@@ -42,6 +42,11 @@ def is_narrow(weights: Mapping[str, Any]) -> bool:
     return "projections.0.weight" in weights
 
 
+def has_matcher(weights: Mapping[str, Any]) -> bool:
+    """Whether the keys are those of a `NarrowPWCNet` with a matching stage."""
+    return "matcher.head.weight" in weights
+
+
 def _split(key: str) -> tuple[str, str]:
     # The sniklaus files say "module" wherever that network says "net".
     layer, _, parameter = key.replace("module", "net").rpartition(".")

@@ -89,11 +89,14 @@ class FusedPyramid(nn.Module):
             inputs = fused[-1].out_channels
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Returns the features of all 2N frames, coarsest first, and which pairs are in range."""
+        """Returns the features of all 2N frames, and which pairs are in range.
+
+        The coarsest features come first, and the standardised frames themselves last.
+        """
         x, in_range = prepare_frames(
             frame1, frame2, self.mean, self.std, self.bgr, self.channels, self.dtype
         )
-        maps: list[Tensor] = []
+        maps = [x]
         for level in self.levels:
             x = level(x)
             maps.insert(0, x)
@@ -151,6 +154,7 @@ class FusedDecoder(nn.Module):
         dtype: That of the features.
         context: A network that refines the head's result, by `gain` times its own.
         gain: See `context`.
+        upsampler: A layer like `head`, whose result is the logits of `upsample_convex`.
         multiple: For `bare_convolution`. cuDNN's quickest kernels mostly have tiles of 128 outputs.
 
     Attributes:
@@ -164,6 +168,7 @@ class FusedDecoder(nn.Module):
         dtype: torch.dtype,
         context: ContextNetwork | None = None,
         gain: float = 1.0,
+        upsampler: tuple[Tensor, Tensor] | None = None,
         multiple: int = 128,
     ) -> None:
         super().__init__()
@@ -176,7 +181,8 @@ class FusedDecoder(nn.Module):
         # The layers' outputs are stacked with the last first, so that a layer has the same channels
         # in each product, however many layers that still serves.
         blocks: list[Any] = [*decoder.blocks, *([context.blocks[0]] if context else [])]
-        stacked = rows_of(head[0].float(), round_up(len(head[0]), 8))
+        heads = head[0] if upsampler is None else torch.cat([head[0], upsampler[0]])
+        stacked = rows_of(heads.float(), round_up(len(heads), 8))
         sums: list[SliceSum] = []
         for block in reversed(blocks):
             weight, bias = scaled(block.conv, 1.0)
@@ -186,6 +192,7 @@ class FusedDecoder(nn.Module):
             stacked = torch.cat([stacked, rows_of(weight, width)])
 
         self.head = SliceSum(0, head[1])
+        self.logits = None if upsampler is None else SliceSum(len(head[1]), upsampler[1])
         self.context = FusedContext(context, sums.pop(), gain, dtype) if context else None
         self.sums = nn.ModuleList(sums)
         widths = [block.conv.out_channels for block in blocks[: len(sums)]]
@@ -198,11 +205,13 @@ class FusedDecoder(nn.Module):
         )
 
     def forward(self, x: Tensor, flow: Tensor | None = None) -> Tensor:
-        """Returns the head's result, plus `flow` if that is given."""
+        """Returns the head's result, plus any `flow`, and then refined and upsampled."""
         products = [self.first(x)]
         for complete, convolve in zip(self.sums, self.later):  # noqa: B905  TorchScript lacks it.
             products.append(convolve(complete(products)))
         result = self.head(products, flow)
         if self.context is not None:
             result = self.context(products, result)
+        if self.logits is not None:
+            result = torch.ops.sceneops._upsample_convex(result, self.logits(products))
         return result

@@ -10,6 +10,7 @@ import sceneops
 
 NEGATIVE_SLOPE = 0.1
 SEARCH_RADIUS = 4
+UNIT_EPS = 1e-5
 COST_CHANNELS = (2 * SEARCH_RADIUS + 1) ** 2
 
 
@@ -113,6 +114,22 @@ class ContextNetwork(nn.Module):
 def widen(x: Tensor) -> Tensor:
     """Converts half types to float32: bfloat16 rounds a 64 px motion by up to 0.25 px."""
     return x if x.dtype == torch.float64 else x.float()
+
+
+def centre(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Splits the features of 2N frames into first and second, and subtracts each pair's mean.
+
+    What all pixels have in common would push every cosine towards 1.
+    """
+    first, second = features.chunk(2)
+    mean = (first.mean([2, 3], keepdim=True) + second.mean([2, 3], keepdim=True)) / 2
+    return first - mean, second - mean
+
+
+def unit_rms(features: Tensor, eps: float = UNIT_EPS) -> Tensor:
+    """Scales each pixel's features so that the mean product of two of them is their cosine."""
+    wide = widen(features)
+    return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + eps)).type_as(features)
 
 
 def concatenate(maps: list[Tensor], like: Tensor) -> Tensor:

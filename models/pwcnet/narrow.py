@@ -2,7 +2,9 @@
 
 import io
 import os
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -22,10 +24,14 @@ from .layers import (
     FeaturePyramid,
     FlowDecoder,
     Warp,
+    centre,
     concatenate,
+    unit_rms,
     widen,
 )
-from .resizing import resize_flow, stack_frames
+from .matcher import Matcher
+from .matches import best_matches, match_scores, thumbnails
+from .resizing import neighbours, resize_flow, stack_frames, upsample_convex
 from .serving import ServedNarrowPWCNet
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "narrow.pt"
@@ -35,11 +41,11 @@ _PYRAMID_WIDTHS = (32, 48, 64, 96, 96, 96)
 _DECODER_WIDTHS = (96, 96, 64, 48, 32)
 _CONTEXT_WIDTHS = (96, 96, 96, 64, 48, 32)
 _APPEARANCE_CHANNELS = 32
-_HIGH_PASS_CHANNELS = 7
+_HIGH_PASS_CHANNELS = 6
 
 
 class NarrowPWCNet(nn.Module):
-    """A PWC-Net with a quarter of the parameters, which is called like `PWCNet`.
+    """A PWC-Net with fewer channels, which is called like `PWCNet`.
 
     It starts with random weights. `PWCNet.pretrained()` returns one with the shipped weights.
 
@@ -47,29 +53,38 @@ class NarrowPWCNet(nn.Module):
     matches from the first step. Each level predicts a residual to the flow of the level before. And
     all levels share one decoder, so the coarse levels, which have too few pixels to train one,
     benefit from the fine ones.
+
+    Args:
+        matching: Whether a `Matcher` takes the place of the two coarsest levels, and the others
+            upsample their flow by learnt weights. Loading the whole state dict of a network of the
+            other form changes this one to that form.
     """
 
     __jit_unused_properties__ = ("_image_inputs",)
 
     _output_names = ("flow",)
 
-    def __init__(self) -> None:
+    def __init__(self, matching: bool = False) -> None:
         super().__init__()
-        self.pyramid = FeaturePyramid(_PYRAMID_WIDTHS)
+        widths = _PYRAMID_WIDTHS[:4] if matching else _PYRAMID_WIDTHS
+        self.pyramid = FeaturePyramid(widths)
         # Warped features are normalised afterwards, so a sample that is half outside still serves.
         self.warp = Warp(mask_threshold=0.5)
         self.cost_volume = CostVolume()
         self.projections = nn.ModuleList(
-            nn.Conv2d(width, _APPEARANCE_CHANNELS, 1) for width in reversed(_PYRAMID_WIDTHS[1:])
+            nn.Conv2d(width, _APPEARANCE_CHANNELS, 1) for width in reversed(widths[1:])
         )
-        self.decoder = FlowDecoder(
-            COST_CHANNELS + _HIGH_PASS_CHANNELS + _APPEARANCE_CHANNELS, _DECODER_WIDTHS
-        )
+        # The nine of `_neighbour_gains`, or one of zeros, make a multiple of 8.
+        inputs = _APPEARANCE_CHANNELS + COST_CHANNELS + _HIGH_PASS_CHANNELS + (9 if matching else 1)
+        self.decoder = FlowDecoder(inputs, _DECODER_WIDTHS)
         self.context = ContextNetwork(self.decoder.outputs, _CONTEXT_WIDTHS)
         # Adam moves each of a head's thousands of weights at the full rate; undamped, one step
         # could shift the flow by a whole pixel of every level.
         self.update_gain = 0.2
         self._initialise()
+        if matching:
+            self.matcher = Matcher()
+            self.upsampler = _bilinear_upsampler(self.decoder.outputs)
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
         """Estimates the optical flow from `frame1` to `frame2`.
@@ -88,39 +103,77 @@ class NarrowPWCNet(nn.Module):
             ValueError: The shapes are wrong or, on the CPU, a frame has values far outside 0..1.
         """
         frames, in_range = stack_frames(frame1, frame2, self.context.head.weight)
-        flows = self.estimate(frames, detach_levels=False)
+        if hasattr(self, "matcher"):
+            flow = self.match(thumbnails(frames), detach=False)[0][-1]
+        else:
+            flow = _zero_flow(frames)
+        flows = self.refine(frames, flow, detach=False)
         return resize_flow(nan_unless(in_range, flows[-1]), frame1)
 
     @property
     def _image_inputs(self) -> dict[str, str]:
         return {"frame1": "RGB", "frame2": "RGB"}
 
-    def estimate(self, frames: Tensor, detach_levels: bool = True) -> list[Tensor]:
-        """Returns the flow of every pyramid level, for a multi-scale training loss.
+    def match(self, thumbnails: Tensor, detach: bool = True) -> tuple[list[Tensor], Tensor]:
+        """Compares all pairs of features, and turns the best matches into a flow in a few passes.
+
+        A search from coarse to fine would lose whatever is small and moves far.
+
+        Args:
+            thumbnails: The (2N, 3, H, W) result of `matches.thumbnails`.
+            detach: As for `refine`.
+
+        Returns:
+            Each pass's (N, 2, H / 8, W / 8) flow in cells, and the (N, cells, cells) scores.
+        """
+        features1, features2, context = self.matcher(thumbnails)
+        units1 = unit_rms(features1)
+        scores = match_scores(units1, unit_rms(features2))
+        matches = best_matches(scores.detach(), units1)
+        flow, hidden = matches[:, :2], context
+        flows: list[Tensor] = []
+        for _ in range(self.matcher.passes):
+            flow = flow.detach() if detach else flow
+            cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
+            flow, hidden = self.matcher.update(flow, hidden, cost, matches, context)
+            flows.append(flow)
+        return flows, scores
+
+    def refine(self, frames: Tensor, flow: Tensor, detach: bool = True) -> list[Tensor]:
+        """Takes a flow through the pyramid, and returns every level's for a multi-scale loss.
 
         Args:
             frames: (2N, 3, H, W) floating frames in 0..1: the N first frames, then the N second
                 ones. H and W are multiples of 64.
-            detach_levels: Whether to stop gradients from flowing into the previous level's flow.
-                With a loss on each level, those gradients only add noise.
+            flow: The (N, 2, h, w) flow to start from, of any size.
+            detach: Whether to stop gradients from flowing into the previous level's flow. With a
+                loss on each level, those gradients only add noise.
 
         Returns:
-            Six (N, 2, h, w) flows: five at 1/64 to 1/4 size, and then the refined one at 1/4 size.
-            Each is in pixels of its own resolution.
+            (N, 2, h, w) flows from coarse to fine. Each is in pixels of its own resolution.
         """
         pyramid = self.pyramid((frames - 0.5) * 4.0)  # About unit variance.
-        flow, hidden = _zero_flow(pyramid[0]), pyramid[0]
         flows: list[Tensor] = []
         for level, project in enumerate(self.projections):
-            features1, features2 = pyramid[level].chunk(2)
-            flow = resize_flow(flow.detach() if detach_levels else flow, features1)
-            cost = self._cosines(features1, features2, flow)
-            appearance = project(features1)
-            inputs = concatenate([appearance, cost, _high_pass(flow)], like=appearance)
+            features = pyramid[level]
+            flow = resize_flow(flow.detach() if detach else flow, features)
+            features1, features2 = centre(features)
+            units1 = unit_rms(features1)
+            cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
+            if hasattr(self, "matcher"):
+                gains = self._neighbour_gains(units1.detach(), features2.detach(), flow.detach())
+            else:
+                gains = torch.zeros_like(flow[:, :1])
+            appearance = project(features.chunk(2)[0])
+            inputs = concatenate([appearance, cost, _high_pass(flow), gains], like=appearance)
             update, hidden = self.decoder(inputs)
             flow = flow + widen(update) * self.update_gain
+            if level + 1 == len(self.projections):
+                flows.append(flow)
+                flow = flow + widen(self.context(hidden)) * self.update_gain
+            if hasattr(self, "upsampler"):
+                flow = upsample_convex(flow, self.upsampler(hidden) * self.update_gain)
             flows.append(flow)
-        flows.append(flow + widen(self.context(hidden)) * self.update_gain)
         return flows
 
     @classmethod
@@ -138,7 +191,7 @@ class NarrowPWCNet(nn.Module):
                 "PWCNet.from_checkpoint reads those of the full-width one"
             )
         try:
-            return load_weights(cls(), weights).eval()
+            return load_weights(cls(checkpoints.has_matcher(weights)), weights).eval()
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
 
@@ -161,13 +214,42 @@ class NarrowPWCNet(nn.Module):
         write_whole(path, content.getvalue())
 
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
-        return ServedNarrowPWCNet(self, dtype) if is_as_built(self, NarrowPWCNet) else self
+        build = partial(NarrowPWCNet, matching=hasattr(self, "matcher"))
+        return ServedNarrowPWCNet(self, dtype) if is_as_built(self, build) else self
 
-    def _cosines(self, features1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
-        # What all pixels have in common would push every cosine towards 1.
-        mean = (features1.mean([2, 3], keepdim=True) + features2.mean([2, 3], keepdim=True)) / 2
-        warped = self.warp(features2 - mean, flow, 1.0)
-        return self.cost_volume(_unit_rms(features1 - mean), _unit_rms(warped))
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        # Only one form has each of these layers.
+        matching = not hasattr(self, "matcher")
+        key = prefix + ("matcher.head.weight" if matching else "projections.4.weight")
+        if key in state_dict:
+            self._change_form(matching)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+    def _change_form(self, matching: bool) -> None:
+        """Takes the other form's layers. Parameters keep their identity, for optimizers' sake."""
+        with torch.random.fork_rng(devices=[]):
+            other = NarrowPWCNet(matching).to(self.context.head.weight).train(self.training)
+        own = dict(self.named_parameters())
+        for name, fresh in list(other.named_parameters()):
+            if name in own:
+                if own[name].shape != fresh.shape:
+                    own[name].data, own[name].grad = fresh.data, None
+                layer, _, kind = name.rpartition(".")
+                setattr(other.get_submodule(layer), kind, own[name])
+        for name in ("pyramid", "projections", "decoder", "matcher", "upsampler"):
+            if hasattr(other, name):
+                setattr(self, name, getattr(other, name))
+            else:
+                delattr(self, name)
+
+    def _neighbour_gains(self, units1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
+        """Returns how much each pixel's cosine would rise with the flow of each of 3x3 neighbours.
+
+        A cost volume cannot tell a hidden pixel from one on the wrong side of a motion's edge.
+        """
+        warped = [self.warp(features2, other, 1.0) for other in neighbours(flow, 2)]
+        cosines = torch.stack([widen(units1 * unit_rms(x)).mean(1) for x in warped], dim=1)
+        return cosines - cosines[:, 4:5]
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -183,19 +265,23 @@ class NarrowPWCNet(nn.Module):
         self.context.head.weight.mul_(0.02)
 
 
+@torch.no_grad()
+def _bilinear_upsampler(inputs: int, gain: float = 0.2) -> nn.Conv2d:
+    """Returns the layer whose result, times `gain`, makes `upsample_convex` almost bilinear."""
+    layer = nn.Conv2d(inputs, 36, 3, padding=1)
+    taps = torch.tensor([[0.27, 0.72, 0.01], [0.01, 0.72, 0.27]]).log()
+    layer.weight.mul_(0.1)
+    layer.bias = nn.Parameter((taps[:, None, :, None] + taps[None, :, None, :]).flatten() / gain)
+    return layer
+
+
 @torch.jit.script_if_tracing  # A trace would fix the device.
-def _zero_flow(features: Tensor) -> Tensor:
-    return widen(torch.zeros_like(features.chunk(2)[0][:, :2]))
-
-
-def _unit_rms(features: Tensor) -> Tensor:
-    """Scales each pixel's features so that the mean product of two of them is their cosine."""
-    wide = widen(features)
-    return (wide * torch.rsqrt((wide * wide).mean(1, keepdim=True) + 1e-5)).type_as(features)
+def _zero_flow(frames: Tensor) -> Tensor:
+    return widen(torch.zeros_like(frames.chunk(2)[0][:, :2, :1, :1]))
 
 
 def _high_pass(flow: Tensor) -> Tensor:
-    """Returns the flow minus its local mean at three scales, padded to seven channels.
+    """Returns the flow minus its local mean at three scales.
 
     The decoder sees this instead of the flow, so what it learns holds at any overall speed.
     """
@@ -203,4 +289,4 @@ def _high_pass(flow: Tensor) -> Tensor:
         flow - F.avg_pool2d(flow, window, stride=1, padding=window // 2, count_include_pad=False)
         for window in [3, 7, 15]
     ]
-    return F.pad(torch.cat(differences, dim=1), [0, 0, 0, 0, 0, 1])
+    return torch.cat(differences, dim=1)

@@ -131,7 +131,7 @@ class PWCNet(nn.Module):
     def pretrained() -> NarrowPWCNet:
         """Returns a `NarrowPWCNet` with the shipped weights, on the CPU and in eval mode.
 
-        It was trained on synthetic motion, mostly below 128 pixels. Nothing is downloaded.
+        It has a matching stage, and was trained on synthetic motion. Nothing is downloaded.
         """
         return NarrowPWCNet.from_weights(SHIPPED_WEIGHTS)
 

@@ -62,6 +62,29 @@ def resize_flow(flow: Tensor, target: Tensor) -> Tensor:
     return F.interpolate(rescaled, [height, width], mode="bilinear", align_corners=False)
 
 
+def neighbours(flow: Tensor, reach: int) -> list[Tensor]:
+    """Returns the flows on a 3x3 grid, row by row: `reach` pixels apart, but within the map."""
+    padded = F.pad(flow, [reach, reach, reach, reach], mode="replicate")
+    rows = [padded[:, :, : -2 * reach], padded[:, :, reach:-reach], padded[:, :, 2 * reach :]]
+    flows: list[Tensor] = []
+    for row in rows:
+        flows += [row[..., : -2 * reach], row[..., reach:-reach], row[..., 2 * reach :]]
+    return flows
+
+
+@torch.jit.script_if_tracing
+def upsample_convex(flow: Tensor, logits: Tensor) -> Tensor:
+    """Doubles a flow's size and vectors, and can keep its edges sharp.
+
+    Each new pixel is a mean of its parent's 3x3 neighbours, weighted by a softmax. The 36 channels
+    of `logits` are in the order: the pixel's row, its column, the neighbour's row, its column.
+    """
+    count, _, height, width = flow.shape
+    weights = logits.type_as(flow).reshape(count, 1, 4, 9, height, width).softmax(3)
+    pixels = (weights * torch.stack(neighbours(2 * flow, 1), dim=2)[:, :, None]).sum(3)
+    return F.pixel_shuffle(pixels.flatten(1, 2), 2)
+
+
 @torch.jit.script_if_tracing
 def resize_served_flow(
     flow: Tensor, target: Tensor, scale: float = 1.0, in_range: Tensor | None = None

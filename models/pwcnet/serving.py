@@ -11,6 +11,8 @@ import sceneops
 from sceneops._convolution import FusedConv2d, join_channels
 
 from .fused_layers import FusedDecoder, FusedPyramid, padded_width, scaled
+from .fused_matcher import FusedMatcher
+from .layers import UNIT_EPS
 from .resizing import resize_served_flow
 
 # On an H200, a layer of the narrow pyramid at 7x16 takes 17 us with 96 channels and 7 us with 128.
@@ -26,8 +28,12 @@ class ServedNarrowPWCNet(nn.Module):
         self.pyramid = FusedPyramid(model.pyramid, 0.5, 0.25, False, dtype, _NARROW_MULTIPLE)
         gain = float(model.update_gain)
         head = scaled(model.decoder.head, gain)
-        self.decoder = FusedDecoder(model.decoder, head, dtype)
-        self.last_decoder = FusedDecoder(model.decoder, head, dtype, model.context, gain)
+        self.matcher, upsampler = None, None
+        if hasattr(model, "matcher"):
+            self.matcher = FusedMatcher(model, 0.5, 0.25, self.pyramid.channels, dtype)
+            upsampler = scaled(model.upsampler, gain)
+        self.decoder = FusedDecoder(model.decoder, head, dtype, upsampler=upsampler)
+        self.last_decoder = FusedDecoder(model.decoder, head, dtype, model.context, gain, upsampler)
         self.levels = nn.ModuleList(
             _NarrowLevel(model, projection, self.decoder.in_channels, dtype)
             for projection in model.projections
@@ -36,9 +42,10 @@ class ServedNarrowPWCNet(nn.Module):
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
         """Returns what `NarrowPWCNet.forward` does."""
         pyramid, in_range = self.pyramid(frame1, frame2)
-        flow = _no_motion(in_range)
+        flow = _no_motion(in_range) if self.matcher is None else self.matcher(pyramid[-1])
         for index, level in enumerate(self.levels):
-            flow = resize_served_flow(flow, pyramid[index])
+            if index == 0 or self.matcher is None:  # Otherwise the decoder has upsampled it.
+                flow = resize_served_flow(flow, pyramid[index])
             inputs = level(pyramid[index], flow)
             if index + 1 < len(self.levels):
                 flow = self.decoder(inputs, flow)
@@ -54,15 +61,21 @@ class _NarrowLevel(nn.Module):
         super().__init__()
         width = padded_width(projection.in_channels, dtype, _NARROW_MULTIPLE)
         self.mask_threshold = float(model.warp.mask_threshold)
+        self.has_gains = hasattr(model, "matcher")
         # Zero channels lower the mean of the squares and that of the products alike.
-        self.eps = 1e-5 * projection.in_channels / width
+        self.eps = UNIT_EPS * projection.in_channels / width
         self.cost_volume = copy.deepcopy(model.cost_volume)
         self.project = FusedConv2d(projection, dtype=dtype, in_channels=width, multiple=channels)
 
     def forward(self, features: Tensor, flow: Tensor) -> Tensor:
-        units = torch.ops.sceneops._unit_features(features, flow, self.mask_threshold, self.eps)
+        sums, threshold = torch.ops.sceneops._sum_pixels(features), self.mask_threshold
+        units = torch.ops.sceneops._unit_features(features, sums, flow, threshold, self.eps)
         units1, units2 = units.chunk(2)
         maps = [self.cost_volume(units1, units2), torch.ops.sceneops._high_pass(flow, [3, 7, 15])]
+        if self.has_gains:
+            maps += [
+                torch.ops.sceneops._neighbour_gains(features, sums, flow, 2, threshold, self.eps)
+            ]
         return self.project(features.chunk(2)[0], None, maps)
 
 

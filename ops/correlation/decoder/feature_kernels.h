@@ -11,6 +11,7 @@
 #include "ops/common/accessor.h"
 #include "ops/common/device.h"
 #include "ops/correlation/bilinear.h"
+#include "ops/correlation/decoder/flow_kernels.h"
 
 namespace sceneops::correlation_ops {
 
@@ -101,8 +102,9 @@ struct SumSlices : SumSlicesParams {
 void write_sums(Cpu cpu, const SumSlicesParams& params);
 void write_sums(const Gpu& gpu, const SumSlicesParams& params);
 
-// A Team of Team::kLanes threads shares each item of the next two steps. Team::lane() numbers them,
-// and Team::sum() gives all of them their total, which it adds in a fixed order.
+// A Team of Team::kLanes threads shares each item of the steps that take one. Team::lane() numbers
+// them. Team::max() gives all of them their maximum, and Team::sum() their total, which it adds in
+// a fixed order.
 
 // From (images, pixels, channels) to the (images, chunks, channels) sums of chunks of pixels, which
 // have the opmath type.
@@ -165,7 +167,7 @@ struct UnitFeaturesParams {
   void* features;
   void* sums;          // (images, channels), over each image, in the opmath type.
   double pixel_share;  // One over a pair's number of pixels.
-  Accessor flow;       // In the opmath type.
+  Accessor flow;       // In the opmath type. Without it, nothing is warped.
   double mask_threshold;
   double eps;
   void* result;
@@ -202,16 +204,20 @@ struct WriteUnitFeature : UnitFeaturesParams {
     return blend;
   }
 
+  // Where the pixel lands with the flow of the pixel at `row` and `column`.
+  SCENEOPS_INLINE Sample<Real> moved(int64_t pair, int y, int x, int64_t row,
+                                     int64_t column) const {
+    return locate_sample(y, x, *flow.at<const Real>(pair, 1, row, column),
+                         *flow.at<const Real>(pair, 0, row, column), static_cast<int>(sizes.height),
+                         static_cast<int>(sizes.width), Real{1}, static_cast<Real>(mask_threshold));
+  }
+
   SCENEOPS_INLINE void operator()(int64_t image, int y, int x) const {
     constexpr int kStep = Team::kLanes * kWidth;
     const auto [images, channels, height, width] = sizes;
     const int64_t pair = image < images / 2 ? image : image - images / 2;
     Sample<Real> sample{y, x, 0, 0, 1};
-    if (image != pair) {
-      sample = locate_sample(y, x, *flow.at<const Real>(pair, 1, y, x),
-                             *flow.at<const Real>(pair, 0, y, x), static_cast<int>(height),
-                             static_cast<int>(width), Real{1}, static_cast<Real>(mask_threshold));
-    }
+    if (image != pair && flow.data != nullptr) sample = moved(pair, y, x, y, x);
     Reals values{};
     Real squares = 0;
     int channel = Team::lane() * kWidth;
@@ -234,6 +240,54 @@ struct WriteUnitFeature : UnitFeaturesParams {
 
 void write_unit_features(Cpu cpu, const UnitFeaturesParams& params);
 void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params);
+
+// The result is contiguous, and of the opmath type.
+template <class T, int kWidth, class Team>
+struct WriteGains : WriteUnitFeature<T, kWidth, Team> {
+  using Real = OpMath<T>;
+
+  int64_t reach;
+
+  SCENEOPS_INLINE void operator()(int64_t pair, int y, int x) const {
+    const auto [images, channels, height, width] = this->sizes;
+    Real own_squares = 0;
+    Real squares[kNeighbours] = {};
+    Real products[kNeighbours] = {};
+    for (int channel = Team::lane() * kWidth; channel < channels;
+         channel += Team::kLanes * kWidth) {
+      const auto own = this->centred(pair, pair, {y, x, 0, 0, 1}, channel);
+      SCENEOPS_UNROLL
+      for (int i = 0; i < kWidth; ++i) own_squares += own[i] * own[i];
+      SCENEOPS_UNROLL
+      for (int k = 0; k < kNeighbours; ++k) {
+        const Sample<Real> sample =
+            this->moved(pair, y, x, clamp_index(y + (k / 3 - 1) * reach, height),
+                        clamp_index(x + (k % 3 - 1) * reach, width));
+        const auto other = this->centred(pair + images / 2, pair, sample, channel);
+        SCENEOPS_UNROLL
+        for (int i = 0; i < kWidth; ++i) {
+          squares[k] += other[i] * other[i];
+          products[k] += other[i] * own[i];
+        }
+      }
+    }
+    const auto floor = static_cast<Real>(this->eps) * static_cast<Real>(channels);
+    const Real own_norm = std::sqrt(Team::sum(own_squares) + floor);
+    SCENEOPS_UNROLL
+    for (int k = 0; k < kNeighbours; ++k) {
+      products[k] = Team::sum(products[k]) / (own_norm * std::sqrt(Team::sum(squares[k]) + floor));
+    }
+    if (Team::lane() != 0) return;
+    SCENEOPS_UNROLL
+    for (int k = 0; k < kNeighbours; ++k) {
+      static_cast<Real*>(this->result)[((pair * kNeighbours + k) * height + y) * width + x] =
+          products[k] - products[kNeighbours / 2];
+    }
+  }
+};
+
+void write_gains(Cpu cpu, const UnitFeaturesParams& params, int64_t reach);
+void write_gains(const Gpu& gpu, const UnitFeaturesParams& params, int64_t reach);
 
 // Calls run(width) with the number of channels that a step may move at a time, as a constant.
 template <class Run>

@@ -1,31 +1,19 @@
-// _sum_slices and _unit_features, the decoder's operators on feature maps.
-
-#include <ATen/ops/empty_strided.h>
+// _sum_slices, _sum_pixels, _unit_features and _neighbour_gains: the decoder's operators on feature
+// maps.
 
 #include <vector>
 
 #include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/correlation/checks.h"
 #include "ops/correlation/decoder/decoder.h"
 #include "ops/correlation/decoder/feature_kernels.h"
+#include "ops/correlation/decoder/tensors.h"
 
 namespace sceneops {
 namespace correlation_ops {
 namespace {
 
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
-
-// With the images and pixels of `like`.
-at::Tensor allocate_features(const at::Tensor& like, const c10::SymInt& channels,
-                             at::ScalarType type) {
-  const c10::SymInt height = like.sym_size(2);
-  const c10::SymInt width = like.sym_size(3);
-  return at::empty_strided_symint({like.sym_size(0), channels, height, width},
-                                  {height * width * channels, 1, width * channels, channels},
-                                  like.options().dtype(type));
-}
 
 bool holds_packs(const void* array, int64_t channels) {
   return reinterpret_cast<uintptr_t>(array) % kPackAlignment == 0 && channels % kPackWidth == 0;
@@ -64,7 +52,8 @@ at::Tensor sum_slices_kernel(at::TensorList maps, int64_t start, const at::Tenso
                              const std::optional<at::Tensor>& residual, double negative_slope) {
   at::Tensor addend = residual.value_or(at::Tensor());
   check_slices(maps, start, bias, addend);
-  at::Tensor result = allocate_features(maps.front(), bias.sym_size(0), bias.scalar_type());
+  at::Tensor result = allocate_features(maps.front(), bias.sym_size(0),
+                                        maps.front().sym_sizes().slice(2), bias.scalar_type());
   if (result.is_meta() || result.numel() == 0) return result;
 
   const at::ScalarType type = kernel_type(maps.front());
@@ -93,49 +82,104 @@ at::Tensor sum_slices_kernel(at::TensorList maps, int64_t start, const at::Tenso
   return result;
 }
 
-// The sum over each image of dense, channels-last features: of chunks, then of their sums.
-at::Tensor sum_pixels(const auto& device, const at::Tensor& features) {
+// Sums chunks of pixels, and then chunks of their sums.
+at::Tensor sum_pixels_kernel(const at::Tensor& features) {
+  check_features(ArgumentChecker("_sum_pixels"), "features", features);
+  at::Tensor result = allocate(features.sym_sizes().slice(0, 2), opmath_type(features), features);
+  if (result.is_meta()) return result;
+  if (features.numel() == 0) return result.zero_();
+
   const auto [images, channels, height, width] = sizes_of(features);
-  at::Tensor terms = features;
+  at::Tensor terms = contiguous_as(features, kernel_type(features), kChannelsLast);
   int64_t pixels = height * width;
   do {
     void* const source = address<void>(terms);
     ChunkSumsParams params{
         dtype_of(terms), holds_packs(source, channels), images, pixels, channels, source, nullptr};
     pixels = params.chunks();
-    const at::Tensor sums = allocate({images, pixels, channels}, opmath_type(terms), terms);
+    const at::Tensor sums =
+        pixels == 1 ? result : allocate({images, pixels, channels}, result.scalar_type(), terms);
     params.sums = address<void>(sums);
-    sum_chunks(device, params);
+    on_device(terms.device(), [&](auto device) { sum_chunks(device, params); });
     terms = sums;
   } while (pixels > 1);
-  return terms;
+  return result;
 }
 
-at::Tensor unit_features_kernel(const at::Tensor& features, const at::Tensor& flow,
-                                double mask_threshold, double eps) {
-  const ArgumentChecker check("_unit_features");
+void check_pairs(const ArgumentChecker& check, const at::Tensor& features, const at::Tensor& sums,
+                 const at::Tensor& flow) {
   check_features(check, "features", features);
+  check.shape("sums", sums, features.sym_sizes().slice(0, 2), "(2N, C) for these features");
+  check.floating("sums", sums);
+  check.same_device("sums", sums, "features", features);
+  check.require(are_equal(features.sym_size(0) % 2, 0), "features", features.sym_sizes(),
+                "have two images for each pair");
+  if (!flow.defined()) return;
   check_features(check, "flow", flow);
-  check.shape("flow", flow, {flow.sym_size(0), 2, features.sym_size(2), features.sym_size(3)},
+  check.shape("flow", flow,
+              {features.sym_size(0) / 2, 2, features.sym_size(2), features.sym_size(3)},
               "(N, 2, H, W) for these features");
-  check.require(are_equal(features.sym_size(0), flow.sym_size(0) * 2), "features",
-                features.sym_sizes(), "have two images for each of the flow's ", flow.sym_size(0));
   check.same_device("flow", flow, "features", features);
-  at::Tensor result = allocate_features(features, features.sym_size(1), features.scalar_type());
+}
+
+// The kernels' view of the arguments, and the tensors that it points into.
+struct Pairs {
+  at::Tensor features;
+  at::Tensor sums;
+  at::Tensor flow;
+
+  Pairs(const at::Tensor& maps, const at::Tensor& totals, const at::Tensor& offsets)
+      : features(contiguous_as(maps, kernel_type(maps), kChannelsLast)),
+        sums(contiguous_as(totals, opmath_type(maps))),
+        flow(offsets.defined() ? offsets.to(opmath_type(maps)) : offsets) {}
+
+  UnitFeaturesParams params(double mask_threshold, double eps, const at::Tensor& result) const {
+    const NchwSizes sizes = sizes_of(features);
+    return {.dtype = dtype_of(features),
+            .is_packed = holds_packs(address<void>(features), sizes.channels) &&
+                         holds_packs(address<void>(sums), sizes.channels),
+            .sizes = sizes,
+            .features = address<void>(features),
+            .sums = address<void>(sums),
+            .pixel_share = 0.5 / static_cast<double>(sizes.height * sizes.width),
+            .flow = accessor_of(flow),
+            .mask_threshold = mask_threshold,
+            .eps = eps,
+            .result = address<void>(result)};
+  }
+};
+
+at::Tensor unit_features_kernel(const at::Tensor& features, const at::Tensor& sums,
+                                const std::optional<at::Tensor>& flow, double mask_threshold,
+                                double eps) {
+  check_pairs(ArgumentChecker("_unit_features"), features, sums, flow.value_or(at::Tensor()));
+  at::Tensor result = allocate_features(features, features.sym_size(1),
+                                        features.sym_sizes().slice(2), features.scalar_type());
   if (result.is_meta() || result.numel() == 0) return result;
 
-  const at::Tensor dense = contiguous_as(features, kernel_type(features), kChannelsLast);
-  const at::Tensor offsets = flow.to(opmath_type(features));
-  const double pixel_share = 0.5 / static_cast<double>(dense.size(2) * dense.size(3));
-  const OutputBuffer buffer(result, dense.scalar_type(), kChannelsLast);
-  on_device(result.device(), [&](auto device) {
-    const at::Tensor sums = sum_pixels(device, dense);
-    write_unit_features(
-        device, {dtype_of(dense), holds_packs(address<void>(dense), dense.size(1)), sizes_of(dense),
-                 address<void>(dense), address<void>(sums), pixel_share, accessor_of(offsets),
-                 mask_threshold, eps, address<void>(buffer.tensor())});
-  });
+  const Pairs pairs(features, sums, flow.value_or(at::Tensor()));
+  const OutputBuffer buffer(result, pairs.features.scalar_type(), kChannelsLast);
+  const UnitFeaturesParams params = pairs.params(mask_threshold, eps, buffer.tensor());
+  on_device(result.device(), [&](auto device) { write_unit_features(device, params); });
   buffer.copy_back();
+  return result;
+}
+
+at::Tensor neighbour_gains_kernel(const at::Tensor& features, const at::Tensor& sums,
+                                  const at::Tensor& flow, int64_t reach, double mask_threshold,
+                                  double eps) {
+  const ArgumentChecker check("_neighbour_gains");
+  check_pairs(check, features, sums, flow);
+  check.require(is_at_least(features.sym_size(1), 1), "features", features.sym_sizes(),
+                "have channels");
+  check.between("reach", reach, 0, kMaxExtent);
+  at::Tensor result = allocate({flow.sym_size(0), kNeighbours, flow.sym_size(2), flow.sym_size(3)},
+                               opmath_type(features), flow);
+  if (result.is_meta() || result.numel() == 0) return result;
+
+  const Pairs pairs(features, sums, flow);
+  const UnitFeaturesParams params = pairs.params(mask_threshold, eps, result);
+  on_device(result.device(), [&](auto device) { write_gains(device, params, reach); });
   return result;
 }
 
@@ -146,9 +190,19 @@ at::Tensor sum_slices(at::TensorList maps, int64_t start, const at::Tensor& bias
   return call<sum_slices>(maps, start, bias, residual, negative_slope);
 }
 
-at::Tensor unit_features(const at::Tensor& features, const at::Tensor& flow, double mask_threshold,
-                         double eps) {
-  return call<unit_features>(features, flow, mask_threshold, eps);
+at::Tensor sum_pixels(const at::Tensor& features) {
+  return call<sum_pixels>(features);
+}
+
+at::Tensor unit_features(const at::Tensor& features, const at::Tensor& sums,
+                         const std::optional<at::Tensor>& flow, double mask_threshold, double eps) {
+  return call<unit_features>(features, sums, flow, mask_threshold, eps);
+}
+
+at::Tensor neighbour_gains(const at::Tensor& features, const at::Tensor& sums,
+                           const at::Tensor& flow, int64_t reach, double mask_threshold,
+                           double eps) {
+  return call<neighbour_gains>(features, sums, flow, reach, mask_threshold, eps);
 }
 
 }  // namespace correlation_ops
@@ -163,6 +217,18 @@ template <>
 Implementation<correlation_ops::unit_features> implementation() {
   return {.kernel = correlation_ops::unit_features_kernel,
           .autograd = inference_only<correlation_ops::unit_features>};
+}
+
+template <>
+Implementation<correlation_ops::sum_pixels> implementation() {
+  return {.kernel = correlation_ops::sum_pixels_kernel,
+          .autograd = inference_only<correlation_ops::sum_pixels>};
+}
+
+template <>
+Implementation<correlation_ops::neighbour_gains> implementation() {
+  return {.kernel = correlation_ops::neighbour_gains_kernel,
+          .autograd = inference_only<correlation_ops::neighbour_gains>};
 }
 
 }  // namespace sceneops

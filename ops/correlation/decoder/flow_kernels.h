@@ -12,6 +12,10 @@
 
 namespace sceneops::correlation_ops {
 
+SCENEOPS_INLINE int64_t clamp_index(int64_t index, int64_t size) {
+  return min(max<int64_t>(index, 0), size - 1);
+}
+
 struct FlowParams {
   Dtype dtype;
   Accessor source;
@@ -101,6 +105,40 @@ struct UpsampleFlowParams : FlowParams {
   }
 };
 
+constexpr int kNeighbours = 9;
+
+struct ConvexParams : FlowParams {
+  Accessor logits;
+
+  template <class T>
+  SCENEOPS_INLINE T value_at(const Position& at) const {
+    const int64_t y = at.y / 2;
+    const int64_t x = at.x / 2;
+    const int64_t first = (at.y % 2 * 2 + at.x % 2) * kNeighbours;
+    T own[kNeighbours];
+    T values[kNeighbours];
+    SCENEOPS_UNROLL
+    for (int k = 0; k < kNeighbours; ++k) {
+      own[k] = *logits.at<const T>(at.image, first + k, y, x);
+      values[k] =
+          *source.at<const T>(at.image, at.channel, clamp_index(y + k / 3 - 1, source_sizes.height),
+                              clamp_index(x + k % 3 - 1, source_sizes.width));
+    }
+    T highest = own[0];
+    SCENEOPS_UNROLL
+    for (int k = 1; k < kNeighbours; ++k) highest = max(highest, own[k]);
+    T sum = 0;
+    T total = 0;
+    SCENEOPS_UNROLL
+    for (int k = 0; k < kNeighbours; ++k) {
+      const T weight = std::exp(own[k] - highest);
+      sum += weight * values[k];
+      total += weight;
+    }
+    return 2 * sum / total;
+  }
+};
+
 template <class T, class Params>
 struct WriteFlow : Params {
   SCENEOPS_INLINE void operator()(int64_t plane, int64_t y, int64_t x) const {
@@ -110,7 +148,7 @@ struct WriteFlow : Params {
   }
 };
 
-// For each of the three kinds of Params above.
+// For each kind of Params that has a value_at().
 template <class Params>
 void write_flow(Cpu cpu, const Params& params);
 template <class Params>

@@ -1,25 +1,14 @@
-// _high_pass, _resize_flow and _upsample_flow, the decoder's operators on flows.
+// _high_pass, _resize_flow, _upsample_flow and _upsample_convex: the decoder's operators on flows.
 
 #include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
-#include "ops/common/torch/tensors.h"
-#include "ops/correlation/checks.h"
 #include "ops/correlation/decoder/decoder.h"
 #include "ops/correlation/decoder/flow_kernels.h"
+#include "ops/correlation/decoder/tensors.h"
 
 namespace sceneops {
 namespace correlation_ops {
 namespace {
-
-void check_flow(const ArgumentChecker& check, const at::Tensor& flow) {
-  check_features(check, "flow", flow);
-  check.require(are_equal(flow.sym_size(1), 2), "flow", flow.sym_sizes(), "have 2 channels");
-}
-
-FlowParams flow_params(const at::Tensor& source, const at::Tensor& result) {
-  return {dtype_of(result), accessor_of(source), sizes_of(source), address<void>(result),
-          sizes_of(result)};
-}
 
 at::Tensor high_pass_kernel(const at::Tensor& flow, at::IntArrayRef windows) {
   const ArgumentChecker check("_high_pass");
@@ -54,9 +43,7 @@ at::Tensor resize_flow_kernel(const at::Tensor& flow, c10::SymIntArrayRef size, 
   check_flow(check, flow);
   check.require(is_at_least(flow.sym_size(2), 1) && is_at_least(flow.sym_size(3), 1), "flow",
                 flow.sym_sizes(), "have pixels");
-  check.require(size.size() == 2 && is_at_least(size[0], 0) && is_at_least(size[1], 0) &&
-                    is_at_most(size[0], kMaxExtent) && is_at_most(size[1], kMaxExtent),
-                "size", size, "be a height and a width of at most ", kMaxExtent);
+  check_size(check, size);
   at::Tensor flags = valid.value_or(at::Tensor());
   if (flags.defined()) {
     check.shape("valid", flags, {flow.sym_size(0)}, "the flow's batch");
@@ -98,6 +85,21 @@ at::Tensor upsample_flow_kernel(const at::Tensor& flow, const at::Tensor& weight
   return result;
 }
 
+at::Tensor upsample_convex_kernel(const at::Tensor& flow, const at::Tensor& logits) {
+  const ArgumentChecker check("_upsample_convex");
+  check_flow(check, flow);
+  check_like_flow(check, "logits", logits, int64_t{4} * kNeighbours, flow);
+  at::Tensor result = allocate({flow.sym_size(0), 2, flow.sym_size(2) * 2, flow.sym_size(3) * 2},
+                               opmath_type(flow), flow);
+  if (result.is_meta() || result.numel() == 0) return result;
+
+  const at::Tensor source = to_opmath(flow);
+  const at::Tensor choices = to_opmath(logits);
+  const ConvexParams params{flow_params(source, result), accessor_of(choices)};
+  on_device(flow.device(), [&](auto device) { write_flow(device, params); });
+  return result;
+}
+
 }  // namespace
 
 at::Tensor high_pass(const at::Tensor& flow, at::IntArrayRef windows) {
@@ -111,6 +113,10 @@ at::Tensor resize_flow(const at::Tensor& flow, c10::SymIntArrayRef size, double 
 
 at::Tensor upsample_flow(const at::Tensor& flow, const at::Tensor& weight, const at::Tensor& bias) {
   return call<upsample_flow>(flow, weight, bias);
+}
+
+at::Tensor upsample_convex(const at::Tensor& flow, const at::Tensor& logits) {
+  return call<upsample_convex>(flow, logits);
 }
 
 }  // namespace correlation_ops
@@ -131,6 +137,12 @@ template <>
 Implementation<correlation_ops::upsample_flow> implementation() {
   return {.kernel = correlation_ops::upsample_flow_kernel,
           .autograd = inference_only<correlation_ops::upsample_flow>};
+}
+
+template <>
+Implementation<correlation_ops::upsample_convex> implementation() {
+  return {.kernel = correlation_ops::upsample_convex_kernel,
+          .autograd = inference_only<correlation_ops::upsample_convex>};
 }
 
 }  // namespace sceneops

@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 import torch
 import torch.nn.functional as F
+from sceneops.models.pwcnet.resizing import upsample_convex
 
 from support.compare import assert_near
 from support.tensors import DTYPES, LAYOUTS, dtype_name
@@ -68,7 +69,47 @@ def test_unit_features(device, shape, dtype):
     mean = (first + second).mean([2, 3], keepdim=True) / 2
     centred = torch.cat([first - mean, warped(second - mean, exact(flow), 0.49)])
     expected = centred / (centred.square().mean(1, keepdim=True) + 0.25).sqrt()
-    assert_near(ops._unit_features(features, flow, 0.49, 0.25).cpu(), expected)
+    sums = ops._sum_pixels(features)
+    assert_near(ops._unit_features(features, sums, flow, 0.49, 0.25).cpu(), expected)
+    unwarped = ops._unit_features(features, sums, None, 0.49, 0.25)
+    assert unwarped.equal(ops._unit_features(features, sums, 0 * flow, 0.49, 0.25))
+
+
+def shifted(flow, down, right):
+    """Each pixel's neighbour, or the nearest pixel to that."""
+    rows, columns = (
+        (torch.arange(size) + step).clamp(0, size - 1)
+        for size, step in zip(flow.shape[2:], (down, right), strict=True)
+    )
+    return flow[:, :, rows[:, None], columns]
+
+
+@every_dtype
+@pytest.mark.parametrize("shape", [(2, 48, 5, 7), (1, 11, 1, 40)], ids=str)
+def test_neighbour_gains(device, shape, dtype):
+    pairs, channels, *size = shape
+    features = maps(2 * pairs, channels, *size, dtype=dtype, device=device) + 1
+    flow = torch.randint(-9, 10, (pairs, 2, *size), device=device) / 8
+    first, second = exact(features).chunk(2)
+    mean = (first + second).mean([2, 3], keepdim=True) / 2
+    cosines = []
+    for offset in product((-2, 0, 2), repeat=2):
+        both = first - mean, warped(second - mean, shifted(exact(flow), *offset), 0.49)
+        a, b = (x / (x.square().mean(1, keepdim=True) + 0.25).sqrt() for x in both)
+        cosines.append((a * b).mean(1))
+    result = ops._neighbour_gains(features, ops._sum_pixels(features), flow, 2, 0.49, 0.25)
+    assert_near(result.cpu(), torch.stack(cosines, 1) - cosines[4][:, None])
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 6)])
+def test_upsample_convex(device, size):
+    flow, logits = maps(2, 2, *size, device=device), 40 * maps(2, 36, *size, device=device)
+    others = torch.stack([shifted(exact(flow), *x) for x in product((-1, 0, 1), repeat=2)])
+    expected = torch.empty(2, 2, 2 * size[0], 2 * size[1], dtype=torch.float64)
+    for (y, x), own in zip(product((0, 1), repeat=2), exact(logits).split(9, 1), strict=True):
+        expected[..., y::2, x::2] = 2 * torch.einsum("nkyx,kncyx->ncyx", own.softmax(1), others)
+    assert_near(ops._upsample_convex(flow, logits).cpu(), expected)
+    assert_near(upsample_convex(flow, logits).cpu(), expected)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (4, 30), (19, 17)])
@@ -106,13 +147,18 @@ def test_more_planes_or_rows_than_a_grid_has_and_several_blocks_in_a_row(device,
 
 def test_wrong_arguments():
     flow, features, bias = torch.zeros(1, 2, 3, 4), torch.zeros(2, 8, 3, 4), torch.zeros(8, 1, 1)
+    sums = ops._sum_pixels(features)
     calls = {
         r"at least start \+ len\(bias\)": lambda: ops._sum_slices([features], 1, bias, None, 1.0),
         "between 1 and 8": lambda: ops._sum_slices([features] * 9, 0, bias, None, 1.0),
         "shape of the first": lambda: ops._sum_slices([features, flow], 0, bias[:2], None, 1.0),
         "residual must": lambda: ops._sum_slices([features], 0, bias, flow, 1.0),
-        "two images for each": lambda: ops._unit_features(features[:1], flow, 0.5, 0.0),
-        "flow must have the shape": lambda: ops._unit_features(features, flow[..., 1:], 0.5, 0.0),
+        "two images for each": lambda: ops._unit_features(features[:1], sums[:1], flow, 0.5, 0.0),
+        "flow must have the shape": lambda: ops._unit_features(
+            features, sums, flow[..., 1:], 0.5, 0.0
+        ),
+        "sums must": lambda: ops._neighbour_gains(features, sums[:1], flow, 1, 0.5, 0.0),
+        "logits must": lambda: ops._upsample_convex(flow, flow),
         "odd numbers from 1 to 15": lambda: ops._high_pass(flow, [3, 17]),
         "have 2 channels": lambda: ops._high_pass(features, [3]),
         "valid must": lambda: ops._resize_flow(flow, [2, 2], 1.0, bias.bool()),

@@ -218,6 +218,23 @@ def test_diverged_weights_do_not_replace_the_file(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("matching", [False, True])
+def test_weights_of_one_narrow_form_load_into_the_other(matching, tmp_path):
+    source, target = NarrowPWCNet(matching).eval(), NarrowPWCNet(not matching).double().eval()
+    before, optimizer = dict(target.named_parameters()), torch.optim.SGD(target.parameters())
+    torch.nn.Sequential(target).load_state_dict(torch.nn.Sequential(source).state_dict())
+    frames = torch.rand(2, 1, 3, 64, 64, dtype=torch.float64)
+    flow = target(*frames)
+    assert flow.equal(source.double()(*frames))
+    assert not any(module.training for module in target.modules())
+    flow.sum().backward()
+    optimizer.step()
+    assert all(x is before.get(name, x) for name, x in target.named_parameters())
+    assert not target.decoder.head.weight.equal(source.decoder.head.weight)
+    source.save_weights(tmp_path / "narrow.pt")
+    assert hasattr(NarrowPWCNet.from_weights(tmp_path / "narrow.pt"), "matcher") == matching
+
+
 def test_reports_missing_and_unknown_layers(published):
     weights = {**published[0], "conv7a.0.weight": torch.zeros(1)}
     del weights["dc_conv7.bias"]

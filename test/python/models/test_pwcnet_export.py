@@ -1,15 +1,17 @@
-"""Both networks in every way of running them, against eager float32."""
+"""The networks in every way of running them, against eager float32."""
 
 import subprocess
 
 import numpy as np
 import pytest
 import torch
-from sceneops.models import NarrowPWCNet, PWCNet
+from sceneops.models import PWCNet
 from torch import nn
 
 import sceneops
+from support import flow_models
 from support.convolutions import QuickHalfConvolutions
+from support.flow_models import moving_bytes, moving_frames
 from support.running import saved_and_loaded
 
 pytestmark = pytest.mark.usefixtures("no_tf32")
@@ -17,18 +19,9 @@ pytestmark = pytest.mark.usefixtures("no_tf32")
 OTHER_SHAPES = [(1, 70, 200), (3, 130, 65)]
 
 
-@pytest.fixture(params=[PWCNet, NarrowPWCNet])
+@pytest.fixture(params=flow_models.NAMES)
 def model(request):
-    """A network whose random weights give flows of some pixels, so that warping matters."""
-    model = request.param().eval().requires_grad_(False)
-    for name, weight in model.named_parameters():
-        if weight.dim() == 4:
-            nn.init.kaiming_normal_(weight, a=3.0 if "head" in name or "upsample" in name else 0.5)
-    return model
-
-
-def random_frames(count, height, width, device="cpu"):
-    return tuple(torch.rand(count, 3, height, width, device=device) for _ in range(2))
+    return flow_models.build(request.param)
 
 
 def assert_same_flow(actual, expected, tolerance=1e-3):
@@ -39,11 +32,11 @@ def assert_same_flow(actual, expected, tolerance=1e-3):
 
 
 def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
-    torch.jit.trace(model, random_frames(1, 128, 128), check_trace=False).save(tmp_path / "net.pt")
+    torch.jit.trace(model, moving_frames(1, 128, 128), check_trace=False).save(tmp_path / "net.pt")
     model.to(device)
     inputs = [tmp_path / "frame1.npy", tmp_path / "frame2.npy"]
     for shape in OTHER_SHAPES:
-        frames = random_frames(*shape, device)
+        frames = moving_frames(*shape, device)
         for path, frame in zip(inputs, frames, strict=True):
             np.save(path, frame.cpu().numpy())
         options = ["--output", tmp_path, "--device", device]
@@ -52,7 +45,7 @@ def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
 
 
 def test_a_traced_network_can_be_converted_to_half(model, device):
-    frames = random_frames(1, 64, 100, device)
+    frames = moving_frames(1, 64, 100, device)
     traced = saved_and_loaded(torch.jit.trace(model.to(device), frames, check_trace=False)).half()
     with QuickHalfConvolutions():
         flow = traced(*(frame.half() for frame in frames))
@@ -60,7 +53,7 @@ def test_a_traced_network_can_be_converted_to_half(model, device):
 
 
 def test_interleaved_bytes_are_rgb_whatever_the_network_takes(model, device):
-    rgb = torch.randint(256, (2, 1, 50, 60, 3), dtype=torch.uint8, device=device)
+    rgb = torch.stack(moving_bytes(1, 50, 60, device))
     planar = rgb.permute(0, 1, 4, 2, 3)
     planar = planar.flip(2) if isinstance(model, PWCNet) else planar
     assert_same_flow(model.to(device)(*rgb), model(*planar / 255))
@@ -69,29 +62,29 @@ def test_interleaved_bytes_are_rgb_whatever_the_network_takes(model, device):
 def test_script(model, device):
     scripted = saved_and_loaded(torch.jit.script(model.to(device)))
     for shape in OTHER_SHAPES:
-        frames = random_frames(*shape, device)
+        frames = moving_frames(*shape, device)
         assert_same_flow(scripted(*frames), model(*frames))
 
 
 def test_compiles_to_one_graph(model, device):
     compiled = torch.compile(model.to(device), fullgraph=True, backend="aot_eager")
-    frames = random_frames(1, 70, 100, device)
+    frames = moving_frames(1, 70, 100, device)
     assert_same_flow(compiled(*frames), model(*frames))
 
 
 @pytest.mark.long
 def test_export_with_dynamic_sizes(model):
     dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
-    example = random_frames(2, 150, 200)
+    example = moving_frames(2, 150, 200)
     exported = torch.export.export(model, example, dynamic_shapes=(dynamic, dynamic)).module()
     for shape in [(3, 130, 70), (2, 128, 192)]:
-        frames = random_frames(*shape)
+        frames = moving_frames(*shape)
         assert_same_flow(exported(*frames), model(*frames))
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_half_precision_gives_float32_flow(model, device, memory_format):
-    frames = random_frames(1, 64, 100, device)
+    frames = moving_frames(1, 64, 100, device)
     expected = model.to(device)(*frames)
     model.to(memory_format=memory_format)
     frames = [frame.contiguous(memory_format=memory_format) for frame in frames]
@@ -105,18 +98,18 @@ def test_half_precision_gives_float32_flow(model, device, memory_format):
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 5, 67), (0, 64, 64)])
 def test_tiny_and_empty_input(model, device, shape):
-    flow = model.to(device)(*random_frames(*shape, device))
+    flow = model.to(device)(*moving_frames(*shape, device))
     assert flow.shape == (shape[0], 2, *shape[1:])
     assert flow.isfinite().all()
 
 
 def test_frames_get_gradients(model):
-    frames = [frame.requires_grad_() for frame in random_frames(1, 40, 60)]
+    frames = [frame.requires_grad_() for frame in moving_frames(1, 40, 60)]
     assert all(x.abs().sum() > 0 for x in torch.autograd.grad(model(*frames).sum(), frames))
 
 
 def test_pairs_in_a_batch_do_not_affect_each_other(model):
-    frame1, frame2 = random_frames(2, 64, 64)
+    frame1, frame2 = moving_frames(2, 64, 64)
     assert_same_flow(model(frame1, frame2)[1:], model(frame1[1:], frame2[1:]))
 
 
@@ -134,8 +127,10 @@ def test_the_matching_layers_can_be_swapped(model):
             return features
 
     model.cost_volume, model.warp = NoCost(), NoWarp()
-    model(*random_frames(1, 64, 64))
-    assert calls[-9:] == ["cost", *["warp", "cost"] * 4]
+    model(*moving_frames(1, 64, 64))
+    passes = model.matcher.passes if hasattr(model, "matcher") else 0
+    assert calls.count("cost") == (passes + 3 if passes else 5)
+    assert calls.count("warp") >= calls.count("cost") - 1
 
 
 def test_bad_frames_are_refused_even_after_tracing(model):

@@ -1,34 +1,32 @@
-"""The serving forms of both networks, against the eager ones."""
+"""The serving forms of the networks, against the eager ones."""
 
 import copy
 
 import pytest
 import torch
-from sceneops.models import NarrowPWCNet, PWCNet
+from sceneops.models import NarrowPWCNet
 from torch import nn
 
 from sceneops.export.optimize import optimize
-from support import cuda
+from support import cuda, flow_models
+from support.flow_models import moving_bytes, moving_frames
 from support.runner import slow
 from support.running import saved_and_loaded
 
 pytestmark = pytest.mark.usefixtures("no_grad", "no_tf32")
-# The networks share most of their serving forms, and the full one takes longer.
-mostly_narrow = pytest.mark.parametrize(
-    "model", [pytest.param(PWCNet, marks=slow), NarrowPWCNet], indirect=True
+# The networks share most of their serving forms.
+mostly_shipped = pytest.mark.parametrize(
+    "model",
+    [pytest.param("full", marks=slow), pytest.param("narrow", marks=slow), "shipped"],
+    indirect=True,
 )
 
 
-@pytest.fixture(scope="module", params=[PWCNet, NarrowPWCNet])
+@pytest.fixture(scope="module", params=flow_models.NAMES)
 def model(request):
-    """Every weight and setting matters, and the flows are of some pixels. Tests only read it."""
+    """Every setting matters. Tests only read it."""
     torch.manual_seed(0)
-    model = request.param().eval().requires_grad_(False)
-    for name, weight in model.named_parameters():
-        if weight.dim() == 4:
-            nn.init.kaiming_normal_(weight, a=3.0 if "head" in name or "upsample" in name else 0.5)
-        else:
-            weight.normal_(std=0.05)
+    model = flow_models.build(request.param)
     model.warp.mask_threshold, model.update_gain = 0.7, 0.15
     return model
 
@@ -38,10 +36,6 @@ def served(model):
     served = optimize(model)
     assert type(served).__name__ == f"Served{type(model).__name__}"
     return served
-
-
-def random_bytes(count, height, width, device="cpu"):
-    return tuple(torch.randint(256, (2, count, height, width, 3), dtype=torch.uint8, device=device))
 
 
 def assert_same_flow(actual, expected, tolerance=1e-4):
@@ -56,27 +50,29 @@ def assert_same_flow(actual, expected, tolerance=1e-4):
     ids=["float32", "float16", "bfloat16"],
 )
 def test_the_flow_is_the_eager_one(model, device, dtype, tolerance):
-    frames = torch.rand(2, 2, 3, 70, 64)
+    frames = torch.stack(moving_frames(2, 70, 64))
     served = optimize(model, dtype).to(device)
     assert_same_flow(served(*frames.to(device)), model(*frames), tolerance)
     assert (served._image_inputs, served._output_names) == (model._image_inputs, ("flow",))
 
 
-@mostly_narrow
+@mostly_shipped
 def test_saved_files_take_other_sizes_and_forms(model, served, device):
     traced = torch.jit.trace(served, tuple(torch.rand(2, 1, 3, 64, 64)), check_trace=False)
-    frames = random_bytes(2, 5, 67)
+    frames = moving_bytes(2, 25, 67)
     for saved in (traced, torch.jit.script(served)):
         flow = saved_and_loaded(saved).to(device)(*(x.to(device) for x in frames))
         assert_same_flow(flow, model(*frames))
 
 
-@mostly_narrow
+@mostly_shipped
 def test_an_exported_program_takes_any_batch_and_size(model, served):
     dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
-    example, frames = tuple(torch.rand(2, 2, 3, 150, 200)), torch.rand(2, 1, 3, 40, 64)
+    example, frames = tuple(torch.rand(2, 2, 3, 150, 200)), moving_frames(1, 40, 64)
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):
         program = torch.export.export(served, example, dynamic_shapes=(dynamic, dynamic))
+    assert_same_flow(program.module()(*frames), model(*frames))
+    frames = moving_frames(1, 330, 20)  # The thumbnail is smaller than this one.
     assert_same_flow(program.module()(*frames), model(*frames))
 
 
@@ -104,8 +100,8 @@ def test_in_a_cuda_graph_only_the_wrong_pair_is_spoiled(model):
 
 
 class Doubled(NarrowPWCNet):
-    def estimate(self, frames, detach_levels=True):
-        return [2 * flow for flow in super().estimate(frames, detach_levels)]
+    def refine(self, frames, flow, detach=True):
+        return [2 * flow for flow in super().refine(frames, flow, detach)]
 
 
 CHANGES = {
@@ -118,11 +114,11 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize("model", [NarrowPWCNet], indirect=True)
+@pytest.mark.parametrize("model", ["shipped"], indirect=True)
 def test_a_changed_network_is_left_to_the_general_rewriting(model, change):
     changed = copy.deepcopy(model)
     CHANGES[change](changed)
     assert changed._for_serving(torch.float32) is changed
     if change == "layer":
-        frames = random_bytes(1, 64, 64)
+        frames = moving_bytes(1, 64, 64)
         assert_same_flow(optimize(changed)(*frames), changed(*frames))

@@ -1,6 +1,7 @@
 #include "ops/common/cpu/parallel.h"
 #include "ops/correlation/decoder/feature_kernels.h"
 #include "ops/correlation/decoder/flow_kernels.h"
+#include "ops/correlation/decoder/matching_kernels.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -10,6 +11,7 @@ struct LoneThread {
 
   static int lane() { return 0; }
   static auto sum(auto value) { return value; }
+  static auto max(auto value) { return value; }
 };
 
 // Calls step(plane, y, x) for each pixel.
@@ -54,6 +56,40 @@ void write_unit_features(Cpu /*cpu*/, const UnitFeaturesParams& params) {
   });
 }
 
+void write_gains(Cpu /*cpu*/, const UnitFeaturesParams& params, int64_t reach) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    dispatch_width(params.is_packed, [&](auto width) {
+      for_each_pixel(params.sizes.images / 2, params.sizes, 64 * params.sizes.channels,
+                     WriteGains<T, width, LoneThread>{{params}, reach});
+    });
+  });
+}
+
+void write_thumbnails(Cpu /*cpu*/, const ThumbnailParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_pixel(params.sizes.images, params.sizes, /*pixel_cost=*/128,
+                   WriteThumbnail<T>{params});
+  });
+}
+
+void write_matches(Cpu cpu, const MatchParams& params) {
+  const int64_t images = params.sizes.images;
+  const int64_t cells = params.cells();
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_item(cpu, images * params.bands() * cells, /*item_cost=*/512, SumBand<T>{params});
+    for_each_pixel(images, params.sizes, params.bands(), SumColumn<T, LoneThread>{params});
+    for_each_pixel(images, params.sizes, 16 * cells, WriteMatch<T, LoneThread>{params});
+  });
+}
+
+void write_update(Cpu cpu, const UpdateParams& params) {
+  const int64_t images = params.sizes.images;
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_item(cpu, images * params.blocks(), /*item_cost=*/256, WriteSample<T>{params});
+    for_each_pixel(images, params.sizes, 64 * params.blocks(), WriteFit<T, LoneThread>{params});
+  });
+}
+
 template <class Params>
 void write_flow(Cpu /*cpu*/, const Params& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
@@ -64,5 +100,7 @@ void write_flow(Cpu /*cpu*/, const Params& params) {
 template void write_flow(Cpu cpu, const HighPassParams& params);
 template void write_flow(Cpu cpu, const ResizeFlowParams& params);
 template void write_flow(Cpu cpu, const UpsampleFlowParams& params);
+template void write_flow(Cpu cpu, const ConvexParams& params);
+template void write_flow(Cpu cpu, const CueParams& params);
 
 }  // namespace sceneops::correlation_ops

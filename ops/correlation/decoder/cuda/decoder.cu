@@ -2,6 +2,7 @@
 #include "ops/common/cuda/vector.cuh"
 #include "ops/correlation/decoder/feature_kernels.h"
 #include "ops/correlation/decoder/flow_kernels.h"
+#include "ops/correlation/decoder/matching_kernels.h"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -15,10 +16,22 @@ struct Lanes {
 
   template <class T>
   __device__ static T sum(T value) {
-    const unsigned group = kFullMask >> (kWarpSize - kLanes) << (lane_index() - lane());
 #pragma unroll
-    for (int step = 1; step < kLanes; step *= 2) value += __shfl_xor_sync(group, value, step);
+    for (int step = 1; step < kLanes; step *= 2) value += across(value, step);
     return value;
+  }
+
+  template <class T>
+  __device__ static T max(T value) {
+#pragma unroll
+    for (int step = 1; step < kLanes; step *= 2) value = sceneops::max(value, across(value, step));
+    return value;
+  }
+
+  template <class T>
+  __device__ static T across(T value, int step) {
+    const unsigned group = kFullMask >> (kWarpSize - kLanes) << (lane_index() - lane());
+    return __shfl_xor_sync(group, value, step);
   }
 };
 
@@ -88,6 +101,41 @@ void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params) {
   });
 }
 
+void write_gains(const Gpu& gpu, const UnitFeaturesParams& params, int64_t reach) {
+  constexpr int kLanes = 4;
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    dispatch_width(params.is_packed, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
+      for_each_pixel<kLanes>(gpu, params.sizes.images / 2,
+                             WriteGains<T, kWidth, Lanes<kLanes>>{{params}, reach});
+    });
+  });
+}
+
+void write_thumbnails(const Gpu& gpu, const ThumbnailParams& params) {
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    for_each_pixel<1>(gpu, params.sizes.images, WriteThumbnail<T>{params});
+  });
+}
+
+void write_matches(const Gpu& gpu, const MatchParams& params) {
+  constexpr int kColumnLanes = 8;
+  const int64_t images = params.sizes.images;
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    for_each_item(gpu, images * params.bands() * params.cells(), SumBand<T>{params});
+    for_each_pixel<kColumnLanes>(gpu, images, SumColumn<OpMath<T>, Lanes<kColumnLanes>>{params});
+    for_each_pixel<kWarpSize>(gpu, images, WriteMatch<T, Lanes<kWarpSize>>{params});
+  });
+}
+
+void write_update(const Gpu& gpu, const UpdateParams& params) {
+  const int64_t images = params.sizes.images;
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    // There are few samples, so small blocks spread them over more multiprocessors.
+    for_each_item<kWarpSize>(gpu, images * params.blocks(), WriteSample<T>{params});
+    for_each_pixel<kWarpSize>(gpu, images, WriteFit<T, Lanes<kWarpSize>>{params});
+  });
+}
+
 template <class Params>
 void write_flow(const Gpu& gpu, const Params& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
@@ -98,5 +146,7 @@ void write_flow(const Gpu& gpu, const Params& params) {
 template void write_flow(const Gpu& gpu, const HighPassParams& params);
 template void write_flow(const Gpu& gpu, const ResizeFlowParams& params);
 template void write_flow(const Gpu& gpu, const UpsampleFlowParams& params);
+template void write_flow(const Gpu& gpu, const ConvexParams& params);
+template void write_flow(const Gpu& gpu, const CueParams& params);
 
 }  // namespace sceneops::correlation_ops
