@@ -19,9 +19,14 @@ from .training.schedule import Budget, learning_rate
 from .training.trainer import BatchShape, Trainer
 from .training.validation import Validation
 
-# Equal pixel counts. On small crops alone, the coarse levels never see a pixel far from a border
-# and can fail on large frames.
-_BATCHES = (BatchShape(16, 256, 384), BatchShape(8, 384, 512), BatchShape(4, 512, 768))
+# About equal pixel counts. The levels must learn what the matching stage leaves them at each size.
+_BATCHES = (
+    BatchShape(5, 384, 576),
+    BatchShape(3, 512, 768),
+    BatchShape(2, 576, 1024),
+    BatchShape(1, 832, 1408),
+    BatchShape(11, 256, 384),
+)
 _VALIDATION = BatchShape(24, 640, 896)
 _PROGRESS_LINES = 50
 _CHECKPOINTS = 10
@@ -45,9 +50,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train(options: argparse.Namespace, device: torch.device) -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     torch.manual_seed(options.seed)  # The same initial weights on every rank...
-    model = NarrowPWCNet().to(device)
+    model = (options.weights or NarrowPWCNet(matching=True)).train().to(device)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    renderer = SceneRenderer(device)
+    renderer = SceneRenderer(device, options.tiles)
     validation = Validation(renderer, options.validation)
     torch.manual_seed(options.seed + 1 + rank)  # ...and different scenes.
 
@@ -55,7 +60,7 @@ def _train(options: argparse.Namespace, device: torch.device) -> None:
         parameters = sum(parameter.numel() for parameter in model.parameters())
         print(f"training {parameters:,} parameters on {ranks} x {device.type}", flush=True)
     use_graphs = device.type == "cuda" and not options.no_graph
-    trainer = Trainer(model, renderer, options.batches, use_graphs)
+    trainer = Trainer(model, renderer, options.batches, options.extra_pairs, use_graphs)
 
     budget = Budget(options.minutes, options.steps, device)
     spent = 0.0
@@ -83,6 +88,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--output", type=Path, default=Path("narrow.pt"), help="the weights file to write")
+    add("--weights", type=_network, metavar="FILE", help="weights to start from")
     length = parser.add_mutually_exclusive_group().add_argument
     length("--minutes", type=_positive(float), default=5.0, help="training time, after start-up")
     length("--steps", type=_positive(int), help="train for this many steps instead")
@@ -102,6 +108,18 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="NxHxW",
         help="the number and size of the validation pairs",
     )
+    add(
+        "--extra-pairs",
+        type=_positive(int),
+        default=8,
+        help="the small pairs in each batch that only the matching stage sees",
+    )
+    add(
+        "--tiles",
+        type=_positive(int),
+        default=24,
+        help="the textures' mosaic has this many on a side",
+    )
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     add("--device", choices=("cpu", "cuda"), default=default_device, help="where to train")
     add("--no-graph", action="store_true", help="launch kernels one by one, without CUDA graphs")
@@ -112,6 +130,16 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if options.output.is_dir() or not options.output.parent.is_dir():
         parser.error(f"--output: expected a file in an existing folder, got {options.output}")
     return options
+
+
+def _network(path: str) -> NarrowPWCNet:
+    try:
+        model = NarrowPWCNet.from_weights(path)
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not hasattr(model, "matcher"):
+        raise argparse.ArgumentTypeError(f"{path} holds a network without a matching stage")
+    return model
 
 
 def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:

@@ -1,4 +1,4 @@
-"""Frame pairs with exact flow: a background and stacked cut-outs, each in affine motion."""
+"""Frame pairs with exact flow: a background and stacked cut-outs, each a moving plane."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .affine import Affine
-from .sampling import Sampler
-from .shapes import SHAPE_SIDE, make_shapes
-from .textures import make_mosaic
+import sceneops
 
-# A scene's typical motion in pixels. Every octave is as likely as any other.
-_SLOWEST, _FASTEST = 0.6, 128.0
+from .homography import affine, apply, compose, invert
+from .motion import BACKGROUND_LAYERS, random_bending, random_motion, random_speed
+from .sampling import Sampler
+from .shapes import SHAPE_SIDE, make_half_plane, make_shapes
+from .textures import make_highlights, make_mosaic
 
 
 class Batch(NamedTuple):
@@ -20,105 +20,135 @@ class Batch(NamedTuple):
 
     frames: Tensor  # (2N,3,H,W): the first frames, then the second frames.
     flow: Tensor  # (N,2,H,W), in pixels.
+    visible: Tensor  # (N,1,H,W): 1 where the second frame shows the point too, and else 0.
 
 
 class SceneRenderer:
-    """Renders random scenes on one device. `render` can be captured in a CUDA graph."""
+    """Renders random scenes on one device. `render` can be captured in a CUDA graph.
 
-    def __init__(self, device: torch.device) -> None:
+    Its textures come from a square mosaic with `tiles` pictures on a side.
+    """
+
+    def __init__(self, device: torch.device, tiles: int) -> None:
         self.draw = Sampler(device)
-        self.mosaic = make_mosaic(self.draw)
-        self.shapes = make_shapes(self.draw)
+        self.mosaic = make_mosaic(self.draw, tiles)
+        self.highlights = make_highlights(self.mosaic)
+        self.shapes = torch.cat([make_half_plane(self.draw), make_shapes(self.draw)])
 
-    def render(self, count: int, height: int, width: int, cutouts: int = 8) -> Batch:
+    def render(
+        self,
+        count: int,
+        height: int,
+        width: int,
+        cutouts: int = 9,
+        slowest: float = 0.6,
+        shiny: float = 0.5,
+    ) -> Batch:
         """Renders `count` pairs of frames, each a background under `cutouts` moving shapes.
 
-        Every point keeps its colour exactly from one frame to the next.
+        `slowest` is the least typical motion in pixels. `shiny` is the share of scenes in which
+        surfaces reflect and change in brightness. In the others, every point keeps its colour.
         """
-        draw, layers = self.draw, 1 + cutouts
+        draw, layers, side = self.draw, BACKGROUND_LAYERS + cutouts, (height * width) ** 0.5
         xs = torch.arange(width, device=draw.device) - (width - 1) / 2
         ys = torch.arange(height, device=draw.device) - (height - 1) / 2
         centre = torch.stack(
-            [draw.uniform(-side / 2, side / 2, layers, count) for side in (width, height)], dim=-1
+            [draw.uniform(-size / 2, size / 2, layers, count) for size in (width, height)], dim=-1
         )
+        axis = draw.direction(layers, count)
+        diameter = draw.log_uniform(0.1, 1.2, layers, count) * side
+        speed = random_speed(draw, count, side, slowest)
+        motion = random_motion(draw, centre, axis, diameter, side, speed)
+        # Bending the first frame leaves the flow exact, and needs no inverse.
+        pixels = torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
+        bent = pixels + random_bending(draw, speed, (height, width))
 
-        flow_of = self._random_flow(centre)
-        identity = torch.eye(2, device=draw.device)
-        to_frame1 = Affine(identity + flow_of.linear, flow_of.offset).inverse()
+        rotation = torch.stack([axis, axis.flip(-1)], dim=-2)
+        rotation[..., 1, 0].neg_()
+        scale = (2 / diameter)[..., None] * draw.log_uniform(0.7, 1.4, layers, count, 2)
+        to_shape = affine(centre, scale[..., None] * rotation, torch.zeros_like(centre))
+        to_shape = torch.cat([to_shape, compose(to_shape, invert(motion))], dim=1)
+        places = apply(to_shape[..., None, None], torch.cat([bent, pixels.expand_as(bent)]))
+        opacity = self._opacity(places.flatten(0, 1), diameter).unflatten(0, (layers, -1))
 
-        diameter = draw.log_uniform(0.25, 1.3, layers, count) * (height * width) ** 0.5
-        to_shape = self._random_placement(centre, 2 / diameter, torch.zeros_like(centre))
-        to_shape = _for_both_frames(to_shape, to_frame1)
-        shape_index = torch.randint(len(self.shapes), (layers, count), device=draw.device)
+        # Only two layers are painted at a pixel: the top one, and the one that shows at its edge.
+        rank = torch.arange(layers, dtype=torch.uint8, device=draw.device).view(-1, 1, 1, 1, 1)
+        top = (rank * (opacity > 0)).amax(0)
+        under = (rank * ((opacity > 0.5) & (rank < top))).amax(0).long()
+        top = top.long()
+        share = opacity.gather(0, top[None])[0].clamp_(0, 1)
+        materials = self._random_materials(scale, shiny)
+        frames = self._paint(under, places, materials)
+        frames = frames.lerp_(self._paint(top, places, materials), share).clamp_(0, 1)
+
+        owner1, owner2 = torch.where(share > 0.5, top, under).chunk(2)
+        maps = _of_layer(motion.flatten(-2), owner1).unflatten(1, (3, 3))
+        flow = apply(maps, bent) - pixels
+        # Outside the frame, the warp gives 0.
+        visible = (sceneops.warp(owner2 + 1.0, flow) - (owner1 + 1)).abs() < 0.01
+        return Batch(frames, flow, visible.float())
+
+    def _opacity(self, places: Tensor, diameter: Tensor) -> Tensor:
+        """Samples a random outline for each layer. The result is not clamped to 0..1."""
+        draw, (layers, count) = self.draw, diameter.shape
+        index = torch.randint(1, len(self.shapes), (layers, count), device=draw.device)
+        index[:BACKGROUND_LAYERS].zero_()
         edge_width = draw.log_uniform(1.0, 2.5, layers, count)
         opacity_per_cell = diameter / (SHAPE_SIDE * edge_width)
-        shapes = self.shapes[shape_index] * opacity_per_cell[..., None, None, None] + 0.5
+        shapes = self.shapes[index] * opacity_per_cell[..., None, None, None] + 0.5
+        shapes[0].fill_(1)
+        return _sample(torch.cat([shapes, shapes], dim=1).flatten(0, 1), places, "border")
 
-        zoom = draw.log_uniform(0.75, 2.2, layers, count)
-        mosaic_spot = draw.uniform(-1.0, 1.0, layers, count, 2)
-        to_mosaic = self._random_placement(centre, 2 / (zoom * self.mosaic.size(-1)), mosaic_spot)
-        to_mosaic = _for_both_frames(to_mosaic, to_frame1)
-        mosaic = self.mosaic.expand(2 * count, -1, -1, -1)
-        contrast, colour = (torch.cat([x, x], dim=1) for x in self._random_paint(layers, count))
+    def _random_materials(self, scale: Tensor, shiny: float) -> Tensor:
+        """Returns each layer's (layers, 2N, 13) numbers for `_paint`, in both frames."""
+        draw, (layers, count, _) = self.draw, scale.shape
 
-        def paint(layer: int) -> Tensor:
-            texture = _sample(mosaic, to_mosaic[layer].at_pixels(xs, ys), "reflection")
-            return torch.addcmul(colour[layer], contrast[layer], texture)
+        def uniform(low: float, high: float, channels: int = 1) -> Tensor:
+            return draw.uniform(low, high, layers, count, channels)
 
-        frames, flow = paint(0), flow_of[0].at_pixels(xs, ys)
-        for layer in range(1, layers):
-            shape = shapes[layer].repeat(2, 1, 1, 1)
-            opacity = _sample(shape, to_shape[layer].at_pixels(xs, ys), "zeros").clamp_(0, 1)
-            frames.lerp_(paint(layer), opacity)
-            covered = opacity[:count, 0, :, :, None] > 0.5
-            flow = torch.where(covered, flow_of[layer].at_pixels(xs, ys), flow)
-        return Batch(frames.clamp_(0, 1), flow.permute(0, 3, 1, 2).contiguous())
+        def sometimes(probability: float, low: float, high: float, otherwise: float) -> Tensor:
+            values = draw.log_uniform(low, high, layers, count, 1)
+            return torch.where(draw.chance(probability, layers, count, 1), values, otherwise)
 
-    def _random_flow(self, centre: Tensor) -> Affine:
-        """Each layer's flow as a function of position: the camera's motion plus its own."""
-        draw = self.draw
-        layers, count, _ = centre.shape
-        speed = draw.log_uniform(_SLOWEST, _FASTEST, count, 1)
-        camera_shift = draw.direction(count) * draw.uniform(0.0, 1.0, count, 1).sqrt()
-        independence = draw.uniform(0.25, 1.0, count, 1)
-        own_shift = draw.direction(layers, count) * draw.uniform(0.0, 1.0, layers, count, 1)
-        shift = speed * (camera_shift + independence * own_shift)
+        per_pixel = 2 / self.mosaic.size(-1)
+        zoom = draw.log_uniform(0.7, 2.0, layers, count, 1) * uniform(0.8, 1.25, 2)
+        stretch = per_pixel / (zoom * scale)
+        # Some layers have next to no texture, and some are dark or overexposed.
+        exposure = sometimes(0.2, 0.12, 0.7, 1.0) * sometimes(0.1, 1.2, 2.2, 1.0)
+        contrast = uniform(0.5, 1.4) * sometimes(0.15, 0.07, 0.6, 1.0) * uniform(0.9, 1.1, 3)
+        # In most scenes, colour alone does not tell the layers apart.
+        tint = draw.normal(0.15, layers, count, 3) * draw.uniform(0, 1, count, 1) * uniform(0, 1)
+        paint = exposure * torch.cat([contrast, (uniform(0.25, 0.65) + tint).clamp(0.08, 0.9)], -1)
 
-        # Rotation, zoom and shear grow with the speed. The clamp keeps every map invertible.
-        strain = (speed / 300).clamp(max=0.14)[..., None] * draw.uniform(0, 1, layers, count, 1, 1)
-        gradient = (strain * draw.normal(1.0, layers, count, 2, 2)).clamp(-0.3, 0.3)
-        # The background fills the frame, so it turns about the middle.
-        pivot = torch.cat([torch.zeros_like(centre[:1]), centre[1:]])
-        return Affine.about(pivot, gradient, shift)
+        # Camouflage leaves only the motion to show an outline.
+        paint = torch.where(draw.chance(0.3, count, 1), paint[:1], paint)
 
-    def _random_placement(self, centre: Tensor, scale: Tensor, image: Tensor) -> Affine:
-        """Maps that take `centre` to `image`, turning and stretching by chance."""
-        cos, sin = self.draw.direction(*scale.shape).unbind(-1)
-        rotation = torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
-        stretch = self.draw.log_uniform(0.75, 1.25, *scale.shape, 2, 1)
-        return Affine.about(centre, scale[..., None, None] * stretch * rotation, image)
+        is_shiny = draw.chance(shiny, count, 1)
+        gloss = is_shiny * sometimes(0.4, 0.08, 1.0, 0.0)
+        gain = (is_shiny * sometimes(1.0, 0.01, 0.3, 0.0) * uniform(-1.5, 1.5)).exp()
+        spot, reflected = uniform(-1, 1, 2), uniform(-1, 1, 2)
+        slide = uniform(-1, 1, 2) * sometimes(1.0, 2, 60, 0.0) * per_pixel
+        first = torch.cat([stretch, spot, reflected, paint, gloss], dim=-1)
+        second = torch.cat([stretch, spot, reflected + slide, paint * gain, gloss], dim=-1)
+        return torch.cat([first, second], dim=1)
 
-    def _random_paint(self, layers: int, count: int) -> tuple[Tensor, Tensor]:
-        """Each layer's contrast and base colour. One layer in five has next to no texture."""
-        draw, shape = self.draw, (layers, count, 1, 1, 1)
-        contrast = torch.where(
-            draw.chance(0.2, *shape),
-            draw.log_uniform(0.04, 0.4, *shape),
-            draw.uniform(0.4, 1.2, *shape),
-        )
-        contrast = contrast * draw.log_uniform(0.8, 1.25, layers, count, 3, 1, 1)
-        tint = draw.normal(0.15, layers, count, 3, 1, 1) * draw.uniform(0.0, 1.0, *shape)
-        return contrast, (draw.uniform(0.2, 0.7, *shape) + tint).clamp(0.08, 0.9)
+    def _paint(self, layer: Tensor, places: Tensor, materials: Tensor) -> Tensor:
+        """Returns the (2N, 3, H, W) colours of each pixel's `layer`."""
+        parts = _of_layer(materials, layer).split([2, 2, 2, 3, 3, 1], dim=1)
+        stretch, spot, reflected, contrast, colour, gloss = parts
+        place = places.gather(0, layer.expand(-1, 2, -1, -1)[None])[0].mul_(stretch)
+        texture = _sample(self.mosaic.expand(len(layer), -1, -1, -1), place + spot, "reflection")
+        highlights = self.highlights.expand(len(layer), -1, -1, -1)
+        highlights = _sample(highlights, place.add_(reflected), "reflection")
+        return torch.addcmul(colour, contrast, texture).addcmul_(gloss, highlights)
 
 
-def _for_both_frames(from_frame1: Affine, to_frame1: Affine) -> Affine:
-    """Extends (layers, N) maps of the first frames' pixels with those of the second frames'."""
-    from_frame2 = from_frame1.after(to_frame1)
-    return Affine(
-        torch.cat([from_frame1.linear, from_frame2.linear], dim=1),
-        torch.cat([from_frame1.offset, from_frame2.offset], dim=1),
-    )
+def _of_layer(table: Tensor, layer: Tensor) -> Tensor:
+    """Looks up (layers, N, C) values for each pixel's (N, 1, H, W) layer, giving (N, C, H, W)."""
+    index = layer.flatten(2).expand(-1, table.size(2), -1)
+    return table.permute(1, 2, 0).gather(2, index).unflatten(2, layer.shape[2:])
 
 
-def _sample(pictures: Tensor, grid: Tensor, padding: str) -> Tensor:
+def _sample(pictures: Tensor, places: Tensor, padding: str) -> Tensor:
+    grid = places.permute(0, 2, 3, 1)
     return F.grid_sample(pictures, grid, padding_mode=padding, align_corners=False)

@@ -15,10 +15,12 @@ _FAR = 8.0  # Distances only matter near the edge.
 
 
 def make_shapes(draw: Sampler, count_per_kind: int = 32) -> Tensor:
-    """Returns (6 * count_per_kind, 1, S, S) signed distance maps, negative along their borders."""
+    """Returns (8 * count_per_kind, 1, S, S) signed distance maps, negative along their borders."""
     count = count_per_kind
     kinds = [
         _polygons(draw, count),
+        _boxes(draw, count),
+        _polygons(draw, count) + _noise(draw, count, cells=4) * draw.uniform(4, 20, count, 1, 1),
         _polygons(draw, count) + _noise(draw, count, cells=7) * draw.uniform(2, 14, count, 1, 1),
         torch.minimum(_polygons(draw, count), _blobs(draw, count, cells=5)),
         torch.minimum(_polygons(draw, count), _blobs(draw, count, cells=10, level=-0.6)),
@@ -27,6 +29,11 @@ def make_shapes(draw: Sampler, count_per_kind: int = 32) -> Tensor:
     ]
     inside_border = SHAPE_SIDE / 2 - _FAR - _positions(draw).abs().amax(-1)
     return torch.minimum(torch.cat(kinds), inside_border).clamp(-_FAR, _FAR)[:, None]
+
+
+def make_half_plane(draw: Sampler) -> Tensor:
+    """Returns the (1, 1, S, S) map that is positive on its right half, borders included."""
+    return _positions(draw)[None, None, :, :, 0]
 
 
 def _positions(draw: Sampler) -> Tensor:
@@ -47,6 +54,14 @@ def _noise(draw: Sampler, count: int, cells: int) -> Tensor:
 
 def _polygons(draw: Sampler, count: int) -> Tensor:
     return _lines(draw, count, lines=7, nearest=30, farthest=80).amin(1)
+
+
+def _boxes(draw: Sampler, count: int) -> Tensor:
+    """Rectangles, with corners from sharp to fully round."""
+    half_sides = draw.uniform(30, 85, count, 1, 1, 2)
+    radius = half_sides.amin(-1, keepdim=True) * draw.uniform(0, 1, count, 1, 1, 1).square()
+    beyond = _positions(draw).abs() - half_sides + radius
+    return radius[..., 0] - beyond.clamp(min=0).norm(dim=-1) - beyond.amax(-1).clamp(max=0)
 
 
 def _blobs(draw: Sampler, count: int, cells: int, level: float = 0.0) -> Tensor:

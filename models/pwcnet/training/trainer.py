@@ -6,14 +6,20 @@ from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..matches import thumbnails
 from ..narrow import NarrowPWCNet
+from ..resizing import resize_flow
 from .camera import photograph
-from .loss import multiscale_loss
+from .loss import matching_loss, multiscale_loss
+from .muon import Muon
 from .scenes import SceneRenderer
 
 _MAX_GRADIENT_NORM = 1.0
+_MUON_RATE = 5.0  # As a multiple of AdamW's.
+_SLOWEST_THUMBNAIL = 8.0  # In pixels. Slower motion is left to the pyramid.
 
 
 class BatchShape(NamedTuple):
@@ -25,12 +31,14 @@ class BatchShape(NamedTuple):
 
 
 class Trainer:
-    """Trains a model with AdamW on rendered scenes. On CUDA a step never synchronises.
+    """Trains a model on rendered scenes. On CUDA a step never synchronises.
 
     Args:
-        model: The network, on the renderer's device.
+        model: A network with a matching stage, on the renderer's device.
         renderer: The source of the batches.
         shapes: The batch shapes, which are used in turn.
+        extra_pairs: The further pairs in each batch that only the matching stage sees. They are
+            cheap, since they are rendered at the thumbnails' size.
         use_graphs: Whether to capture each shape's forward and backward pass in a CUDA graph.
     """
 
@@ -39,6 +47,7 @@ class Trainer:
         model: NarrowPWCNet,
         renderer: SceneRenderer,
         shapes: Sequence[BatchShape],
+        extra_pairs: int,
         use_graphs: bool,
     ) -> None:
         self.steps = 0
@@ -47,7 +56,10 @@ class Trainer:
         self._gradients = _share_gradient_buffer(model)
         self._loss_sum = self._gradients.new_zeros(())
         self._steps_reported = 0
-        self._optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), fused=True)
+        self._extra_pairs = extra_pairs
+        hidden, others = _split_parameters(model)
+        self._muon = Muon(hidden)
+        self._adam = torch.optim.AdamW(others, betas=(0.9, 0.99), fused=True)
         self._passes: list[Callable[[], None]] = [
             partial(self._compute_gradients, shape) for shape in shapes
         ]
@@ -64,8 +76,9 @@ class Trainer:
         # Clipping turns a batch that overflowed into NaN; zeroing that keeps the weights finite.
         self._gradients *= (_MAX_GRADIENT_NORM / self._gradients.norm()).clamp(max=1.0)
         self._gradients.nan_to_num_(nan=0.0)
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        self._optimiser.step()
+        self._adam.param_groups[0]["lr"] = learning_rate
+        self._adam.step()
+        self._muon.step(_MUON_RATE * learning_rate)
         self.steps += 1
 
     def take_mean_loss(self) -> float:
@@ -76,15 +89,37 @@ class Trainer:
         return mean
 
     def _compute_gradients(self, shape: BatchShape) -> None:
-        frames, truth = self._renderer.render(*shape)
-        frames = photograph(frames, self._renderer.draw)
+        render, draw = self._renderer.render, self._renderer.draw
+        main = render(*shape, shiny=0.3)
+        frames = photograph(main.frames, draw)
+        small = thumbnails(frames)
+        extra = render(self._extra_pairs, *small.shape[2:], slowest=_SLOWEST_THUMBNAIL, shiny=0.7)
+        halves = zip(
+            small.chunk(2), thumbnails(photograph(extra.frames, draw)).chunk(2), strict=True
+        )
+        small = torch.cat([part for half in halves for part in half])
         # Autocast's cache of converted weights does not mix with graph capture.
         with torch.autocast("cuda", torch.bfloat16, enabled=frames.is_cuda, cache_enabled=False):
-            flows = self._model.estimate(frames)
-        loss = multiscale_loss(flows, truth)
+            coarse, scores = self._model.match(small)
+            fine = self._model.refine(frames, coarse[-1][: shape.pairs])
+        truth = torch.cat([resize_flow(x.flow, coarse[0]) for x in (main, extra)])
+        visible = torch.cat(
+            [F.interpolate(x.visible, truth.shape[2:], mode="bilinear") for x in (main, extra)]
+        )
+        loss = matching_loss(coarse, scores, truth, visible) + multiscale_loss(fine, main.flow)
         self._gradients.zero_()
         loss.backward()
         self._loss_sum += loss.detach()
+
+
+def _split_parameters(model: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the hidden layers' weights, and the parameters that do not suit Muon."""
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
+    for name, x in model.named_parameters():
+        is_hidden = name.endswith("conv.weight") and x.size(1) > 3
+        (hidden if is_hidden else others).append(x)
+    return hidden, others
 
 
 def _share_gradient_buffer(model: nn.Module) -> Tensor:

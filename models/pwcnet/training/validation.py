@@ -18,7 +18,7 @@ class Validation:
 
     def __init__(self, renderer: SceneRenderer, shape: BatchShape) -> None:
         scenes = (renderer.render(1, shape.height, shape.width) for _ in range(shape.pairs))
-        self._pairs = [(photograph(frames, renderer.draw), flow) for frames, flow in scenes]
+        self._pairs = [(photograph(frames, renderer.draw), flow) for frames, flow, _ in scenes]
 
     @torch.no_grad()
     def report(self, model: nn.Module) -> str:
