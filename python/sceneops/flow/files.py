@@ -31,7 +31,8 @@ def read_flow(path: str | os.PathLike[str]) -> Flow:
     decoders = {
         TAG: decode_flo,
         b"\x89PNG": decode_kitti,
-        (b"PF", b"Pf"): _decode_pfm,
+        b"PF": _decode_pfm,
+        b"Pf": _decode_pfm,
         b"\x93NUMPY": _decode_npy,
     }
     for magic, decode in decoders.items():

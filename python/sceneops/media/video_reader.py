@@ -67,9 +67,9 @@ def read_video(path: Path) -> Generator[Frame, None, None]:
                 is_deep = frame.format.components[0].bits >= 16
                 rgb = converter.reformat(frame, format="rgb48le" if is_deep else "rgb24")
             # Raw streams have no timestamps, and those of joined recordings start again.
-            stamp = _seconds(frame, stream)
-            is_timed = stamp is not None and last_stamp is not None and stamp > last_stamp
-            time, last_stamp = time + (stamp - last_stamp if is_timed else interval), stamp
+            stamp = _shown_at(frame, stream)
+            step = 0 if stamp is None or last_stamp is None else stamp - last_stamp
+            time, last_stamp = time + (step if step > 0 else interval), stamp
             samples = _turn(rgb.to_ndarray(), orientation)
             yield Frame.from_samples(path, name, samples, 65535 if is_deep else 255, time)
 
@@ -110,11 +110,11 @@ def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Vi
         for packet in _demux(container, stream):
             for frame in stream.decode(packet):
                 yield _intact(frame)
-                last_stamp = _seconds(frame, stream)
+                last_stamp = _shown_at(frame, stream)
     except EOFError as error:
         # The decoder still holds whole frames, but those after a missing B-frame would jump.
         for frame in stream.decode(None):
-            stamp = _seconds(frame, stream)
+            stamp = _shown_at(frame, stream)
             if stamp is None or (
                 last_stamp is not None and stamp - last_stamp > 1.5 / _rate(stream)
             ):
@@ -133,36 +133,48 @@ def _intact(frame: av.VideoFrame) -> av.VideoFrame:
 
 def _demux(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
     """Yields the stream's packets from the first keyframe on. Raises EOFError if they end early."""
+    kind = container.format.name.partition(",")[0]
+    end, count, has_begun = Fraction(0), 0, False
     # Matroska states only the length of its longest stream.
-    is_matroska = "matroska" in container.format.name
-    end, has_begun = Fraction(0), False
-    for packet in container.demux(list(container.streams) if is_matroska else [stream]):
+    for packet in container.demux(list(container.streams) if kind == "matroska" else [stream]):
         stamp = packet.dts if packet.pts is None else packet.pts
-        if stamp is not None:
+        if stamp is not None and packet.time_base:
             end = max(end, (stamp + (packet.duration or 0)) * packet.time_base)
         if packet.stream.index == stream.index and packet.size:
-            if packet.is_corrupt:
+            # In a transport stream, the mark is also on the seam between joined recordings.
+            if packet.is_corrupt and kind != "mpegts":
                 raise EOFError
+            count += 1
             if has_begun := has_begun or packet.is_keyframe:
                 yield packet
-    if is_matroska:
-        stated = Fraction(container.duration or 0, av.time_base)
-        stated -= _SOUND_PADDING if container.streams.audio else 0
-    else:
-        ticks = {"avi": stream.frames, "mov": stream.duration}
-        stated = (ticks.get(container.format.name.partition(",")[0]) or 0) * stream.time_base
-    if end < stated - _MISSING_FRAMES / _rate(stream):
+    # A count proves only that a file is whole: it includes frames that were trimmed or dropped.
+    is_whole = 0 < stream.frames <= count
+    if not is_whole and end < _stated_end(container, stream, kind) - _MISSING_FRAMES / _rate(
+        stream
+    ):
         raise EOFError
+
+
+def _stated_end(container: InputContainer, stream: av.VideoStream, kind: str) -> Fraction:
+    """The length that the header gives, in seconds, or 0 for a kind of file that has none."""
+    if kind == "matroska":
+        padding = _SOUND_PADDING if container.streams.audio else 0
+        return Fraction(container.duration or 0, av.time_base) - padding
+    ticks = {"avi": stream.frames, "mov": stream.duration}.get(kind)
+    return _to_seconds(ticks, stream) or Fraction(0)
 
 
 def _rate(stream: av.VideoStream) -> Fraction:
     return Fraction(stream.guessed_rate or stream.average_rate or 25)
 
 
-def _seconds(frame: av.VideoFrame, stream: av.VideoStream) -> Fraction | None:
+def _shown_at(frame: av.VideoFrame, stream: av.VideoStream) -> Fraction | None:
     # AVI stores no presentation times, and FFmpeg's guesses are out of order with B-frames.
-    stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
-    return None if stamp is None else stamp * stream.time_base
+    return _to_seconds(frame.dts if stream.container.format.name == "avi" else frame.pts, stream)
+
+
+def _to_seconds(ticks: int | None, stream: av.VideoStream) -> Fraction | None:
+    return None if ticks is None or stream.time_base is None else ticks * stream.time_base
 
 
 def _orientation(frame: av.VideoFrame) -> _Orientation:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from .frames import Frame
@@ -46,7 +46,11 @@ class VideoWriter:
     def __enter__(self) -> "VideoWriter":
         return self
 
-    def __exit__(self, error_type: type | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Encodes the pictures that are queued, and completes the file."""
         with self._naming_errors(), ExitStack() as last_steps:
             last_steps.callback(self._finish)
             self._worker.close()
@@ -80,7 +84,7 @@ class VideoWriter:
             pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
         rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
         frame = self._converter.reformat(
-            rgb, format="yuv420p", dst_colorspace="ITU601", dst_color_range=ColorRange.MPEG
+            rgb, format="yuv420p", dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
         )
         frame.pts, frame.time_base = stamp, self._tick
         self._stream = self._stream or self._start(frame.width, frame.height)

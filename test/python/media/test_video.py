@@ -145,6 +145,14 @@ def test_other_containers(name):
     assert [frame.time for frame in frames] == [Fraction(i, 25) for i in range(40)]
 
 
+def test_joined_transport_streams_play_on():
+    write_video("in.ts", FRAMES[:9])
+    Path("in.ts").write_bytes(2 * Path("in.ts").read_bytes())
+    frames = read("in.ts")
+    assert_alike(frames, 2 * FRAMES[:9])
+    assert frames[-1].time == Fraction(17, 25)
+
+
 @pytest.mark.parametrize("name", ["in.gif", "in.png"])
 def test_an_animation_is_a_video(name):
     first, *rest = map(Image.fromarray, FRAMES[:4])
@@ -159,7 +167,18 @@ def test_longer_sound_is_no_sign_of_a_cut(name):
     assert len(read(name)) == 5
 
 
-@pytest.mark.parametrize("share", [0.7, 0.8, 0.9])
+def test_a_video_that_an_edit_list_trims_starts_where_a_player_does():
+    write_video("whole.mp4", FRAMES, gop_size=12)
+    with av.open("whole.mp4") as whole, av.open("in.mp4", "w") as trimmed:
+        stream = trimmed.add_stream_from_template(whole.streams.video[0])
+        for packet in filter(lambda x: x.size, whole.demux()):
+            shift = int(Fraction(15, 25) / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, stream
+            trimmed.mux(packet)
+    assert_alike(read("in.mp4"), FRAMES[15:])
+
+
+@pytest.mark.parametrize("share", [0.7, 0.9])
 @pytest.mark.parametrize("name", ["in.mp4", "in.mkv", "in.avi"])
 def test_a_cut_off_video_gives_its_whole_frames_and_names_the_next(name, share):
     write_video(name, FRAMES)

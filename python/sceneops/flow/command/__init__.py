@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from sceneops.export import open_model
-from sceneops.media import Profile, choose_device, download, find_frames, progress_bar
+from sceneops.media import Profile, choose_device, download, find_frames, progress_bar, read_image
 
 from .colouring import Colouring
 from .estimator import Estimator
@@ -32,10 +32,15 @@ def run_flow(
     """Estimates the flow from each frame to the next. docs/flow.md describes the arguments."""
     source, profile = find_frames(inputs, rate), Profile()
     if not source.is_video and len(source.paths) < 2:
+        read_image(source.paths[0])  # It may be no image at all.
         raise ValueError(f"{source.paths[0]}: one frame has no flow; give two or more, or a video")
     scorer = Scorer(truth, source, profile) if truth else None
     outputs = [Output(name, source, profile) for name in output_names]
-    others = [model, *([weights] if weights else []), *(scorer.paths if scorer else [])]
+    others: list[Path | str] = [
+        model,
+        *([weights] if weights else []),
+        *(scorer.paths if scorer else []),
+    ]
     check_outputs(outputs, [*source.paths, *others], [x for x in inputs if x.is_dir()])
     raw, drawn = ([x for x in outputs if x.is_drawn == is_drawn] for is_drawn in (False, True))
     colouring = Colouring(drawn, max_length, profile)
@@ -50,8 +55,11 @@ def run_flow(
     with ExitStack() as stack:
         # In this order, each stage is closed before those that it feeds.
         bar = stack.enter_context(progress_bar(source.count and source.count - 1, not is_quiet))
-        for stage in (*([scorer] if scorer else []), *outputs, colouring):
-            stack.enter_context(stage)
+        if scorer:
+            stack.enter_context(scorer)
+        for output in outputs:
+            stack.enter_context(output)
+        stack.enter_context(colouring)
         frames = stack.enter_context(source.read(profile))
         for frame, flow in stack.enter_context(estimator.run(frames)):
             colouring.add(flow, frame)

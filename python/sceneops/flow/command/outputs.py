@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -56,12 +55,10 @@ class Output:
         self._series = Series(self.path, suffix) if is_series else None
 
     def __enter__(self) -> "Output":
-        self._stack = ExitStack()
-        self._stack.enter_context(self._video or self._files)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        (self._video or self._files).close()
 
     def __str__(self) -> str:
         last = f" to {self._file(self._count - 1).name}" if self._series and self._count > 1 else ""
