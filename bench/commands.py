@@ -76,7 +76,7 @@ def time_codecs(video: Path, output: Path) -> dict[str, Any]:
 
 def time_command(name: str, video: Path, output: Path, options: list[str]) -> dict[str, Any]:
     """Runs a command, and returns its profile and the whole life of its process."""
-    command = [sys.executable, "-m", "sceneops", name, video, "--output", output, *options]
+    command = [sys.executable, "-m", "sceneops", name, str(video), f"--output={output}", *options]
     start = time.perf_counter()
     run = subprocess.run([*command, "--quiet", "--profile"], capture_output=True, text=True)
     seconds = round(time.perf_counter() - start, 2)
