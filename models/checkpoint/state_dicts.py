@@ -12,13 +12,16 @@ from .torch_save import StoredTensor
 
 _Path = tuple[str, ...]
 
-# A key of each bundled model and layout. Whatever precedes it is nesting or a prefix.
+# A key of each named model and layout. Whatever precedes it is nesting or a prefix.
 _MARKER_KEYS = (
     "pyramid.levels.0.0.conv.weight",
     "conv1a.0.weight",
     "netExtractor.netOne.0.weight",
     "moduleExtractor.moduleOne.0.weight",
     "head.classification_head.cls_logits.weight",
+    "head.classification_head.module_list.0.weight",
+    "head.classification_head.module_list.0.1.weight",
+    "roi_heads.box_predictor.cls_score.weight",
     "bbox_head.conv_cls.weight",
 )
 # What DataParallel, torch.compile, FSDP and activation checkpointing add, at any depth.

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 _DEFAULT_EPSILON = 1e-5
-_COCO_LOGITS = 91 * 9  # Classes times anchors.
 
 
 class _FrozenBatchNorm(nn.BatchNorm2d):
@@ -53,11 +52,11 @@ def set_epsilon(backbone: nn.Module, epsilon: float) -> None:
             layer.register_buffer("num_batches_tracked", layer.num_batches_tracked, epsilon > 0)
 
 
-def infer_epsilon(weights: Mapping[str, Any], prefix: str) -> float | None:
+def infer_epsilon(weights: Mapping[str, Any], prefix: str, is_coco: bool) -> float | None:
     """Infers the epsilon of torchvision's `resnet50_fpn` weights, or None without batch norms.
 
     Frozen layers have no `num_batches_tracked`. Their epsilon is 0 in the COCO weights but 1e-5 in
-    an ImageNet backbone, so frozen weights for other classes than COCO's raise `ValueError`.
+    an ImageNet backbone, so frozen weights raise `ValueError` unless their head `is_coco`'s.
     """
     layers = [
         key.removesuffix("running_var")
@@ -72,11 +71,10 @@ def infer_epsilon(weights: Mapping[str, Any], prefix: str) -> float | None:
         for layer in layers
     ):
         return _DEFAULT_EPSILON
-    biases = weights.get(f"{prefix}head.classification_head.cls_logits.bias")
-    if biases is not None and biases.numel() == _COCO_LOGITS:
+    if is_coco:
         return 0.0
     raise ValueError(
-        "RetinaNet: the weights have frozen batch norms, whose epsilon they do not record; give "
+        "the weights have frozen batch norms, whose epsilon they do not record; give "
         "epsilon=0 (--epsilon 0 to sceneops export) if they were tuned from torchvision's COCO "
         "weights, or 1e-5 if they were trained from an ImageNet backbone"
     )

@@ -13,12 +13,12 @@ def build_network(name: str, options: dict[str, Any]) -> nn.Module:
     if name not in _NAMES:
         raise ValueError(f"RetinaNet: expected network to be one of {_NAMES}, got {name!r}")
     # Left to itself, the first version's builder downloads weights for its backbone.
-    return getattr(_detection(), f"retinanet_{name}")(**{"weights_backbone": None, **options})
+    return getattr(import_detection(), f"retinanet_{name}")(**{"weights_backbone": None, **options})
 
 
 def check_network(network: nn.Module) -> None:
     """Raises unless `network` is a torchvision RetinaNet with torchvision's own inference steps."""
-    if not isinstance(network, _detection().RetinaNet):
+    if not isinstance(network, import_detection().RetinaNet):
         raise TypeError(
             "RetinaNet: expected network to be a name or a torchvision RetinaNet, "
             f"got {type(network).__name__}"
@@ -28,7 +28,7 @@ def check_network(network: nn.Module) -> None:
 
 def _check_methods(network: Any) -> None:
     """Refuses overrides of the steps that `RetinaNet` reimplements, since it would ignore them."""
-    detection = _detection()
+    detection = import_detection()
     transform_steps = "forward", "normalize", "resize", "batch_images", "postprocess"
     for part, original, names in (
         (network, detection.RetinaNet, ("forward", "postprocess_detections")),
@@ -44,7 +44,8 @@ def _check_methods(network: Any) -> None:
                 )
 
 
-def _detection() -> Any:
+def import_detection(name: str = "RetinaNet") -> Any:
+    """Returns `torchvision.models.detection`, or raises an error that says how to install it."""
     try:
         import torchvision
     except ModuleNotFoundError as error:
@@ -53,6 +54,6 @@ def _detection() -> Any:
         # Unless torch is held, pip replaces it to suit the newest torchvision.
         command = f"pip install torchvision torch=={torch.__version__.partition('+')[0]}"
         raise ModuleNotFoundError(
-            f"RetinaNet: building one needs torchvision: {command}", name=error.name
+            f"{name}: building one needs torchvision: {command}", name=error.name
         ) from None
     return torchvision.models.detection

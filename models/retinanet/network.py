@@ -18,6 +18,7 @@ from .builders import build_network, check_network
 from .resizing import normalize, pad_to_multiple, resize_within
 
 _SETTINGS = ("score_thresh", "nms_thresh", "detections_per_img", "topk_candidates")
+_COCO_LOGITS = 91 * 9  # Classes times anchors.
 
 
 class RetinaNet(nn.Module):
@@ -193,8 +194,10 @@ class RetinaNet(nn.Module):
         self, state_dict: Any, prefix: str, local_metadata: Any, *arguments: Any
     ) -> None:
         if self._takes_loaded_epsilon:
-            recorded = read_setting(local_metadata, "epsilon")
-            epsilon = infer_epsilon(state_dict, prefix) if recorded is None else recorded
+            epsilon = read_setting(local_metadata, "epsilon")
+            if epsilon is None:
+                biases = state_dict.get(f"{prefix}head.classification_head.cls_logits.bias", ())
+                epsilon = infer_epsilon(state_dict, prefix, len(biases) == _COCO_LOGITS)
             if epsilon is not None:
                 set_epsilon(self.backbone, epsilon)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *arguments)

@@ -16,7 +16,7 @@ def normalize(images: Tensor, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor
 
     The second result says whether each image is in range.
     """
-    _check_shape(images, mean.size(0))
+    _check_shape("RetinaNet", images, mean.size(0))
     images = to_channels_first(images)
     in_range = check_range("RetinaNet: images", images)
     return (to_floating(images, mean).to(mean.dtype) - mean) / std, in_range
@@ -47,27 +47,28 @@ def prepare_in_one_pass(
     multiple: int,
     channels: int,
     dtype: torch.dtype,
+    name: str = "RetinaNet",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Does all of the above, and adds zero channels up to `channels`.
+    """Does all of the above, and adds zero channels up to `channels`. `name` starts an error.
 
     Returns:
         `(resized, padded, in_range)`. The first is empty, and stands for the resized images by its
         height and width: a trace would fix those if they were numbers.
     """
-    size = _check_shape(images, len(mean))[2:]
+    size = _check_shape(name, images, len(mean))[2:]
     size = _size_within(size[0], size[1], min_size, max_size) if fixed_size is None else fixed_size
     padded_size = [_round_up(side, multiple) for side in size]
     padded, in_range = prepare(
-        "RetinaNet: images", [images], size, padded_size, mean, std, False, channels, dtype
+        f"{name}: images", [images], size, padded_size, mean, std, False, channels, dtype
     )
     return padded.new_empty([0, 0, size[0], size[1]]), padded, in_range
 
 
-def _check_shape(images: Tensor, channels: int) -> list[int]:
+def _check_shape(name: str, images: Tensor, channels: int) -> list[int]:
     shape = channels_first_shape(images)
     if len(shape) != 4 or shape[1] != channels or images.numel() == 0:
         raise ValueError(
-            f"RetinaNet: expected images of a non-empty shape (B, {channels}, H, W), "
+            f"{name}: expected images of a non-empty shape (B, {channels}, H, W), "
             f"got {list(images.shape)}"
         )
     return shape

@@ -5,14 +5,19 @@ import argparse
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     """Adds the subcommand and its options."""
-    summary = "write a bundled model as TorchScript or as an AOTInductor package"
+    summary = "write a named model as TorchScript or as an AOTInductor package"
     parser = commands.add_parser("export", help=summary, description=summary)
-    parser.add_argument("model", choices=("pwcnet", "retinanet", "pointpillars"))
+    parser.add_argument(
+        "model",
+        metavar="NAME",
+        help="pwcnet, pointpillars, retinanet, a torchvision detector such as fcos_resnet50_fpn, "
+        "or hf: and a folder or a Hub name, such as hf:facebook/detr-resnet-50",
+    )
     parser.add_argument(
         "target",
         nargs="?",
         metavar="OUT",
-        help="the file to write or replace: NAME.pt or NAME.pt2; optional with --triton",
+        help="the file to write or replace, which ends in .pt or .pt2; optional with --triton",
     )
     parser.add_argument(
         "--precision",
@@ -23,7 +28,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--weights",
         metavar="FILE",
-        help="a checkpoint (default: the shipped weights for pwcnet, random ones for the others)",
+        help="a checkpoint (default: the shipped weights for pwcnet, COCO's for a torchvision "
+        "detector, random ones for pointpillars and retinanet)",
     )
     parser.add_argument(
         "--device",
@@ -49,13 +55,19 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         nargs=2,
         type=int,
         metavar=("SHORT", "LONG"),
-        help="retinanet scales images to fit these sides (default: 800 1333)",
+        help="a torchvision detector scales images to fit these sides (default: its own)",
     )
     parser.add_argument(
         "--epsilon",
         type=float,
         metavar="E",
-        help="the epsilon of retinanet's batch norms (default: that of the weights)",
+        help="the epsilon of its batch norms (default: that of the weights)",
+    )
+    parser.add_argument(
+        "--classes",
+        nargs="+",
+        metavar="NAME",
+        help="a detector's class names, from label 0 on (default: its own, or numbers)",
     )
     parser.add_argument(
         "--triton",
@@ -67,7 +79,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from sceneops.export import export_model  # Late, because only this command needs the models.
+    # Late, because only this command needs the models.
+    from sceneops.export.bundled import export_model, has_weights
 
     try:
         export_model(
@@ -79,6 +92,7 @@ def _run(options: argparse.Namespace) -> int:
             batch=options.batch,
             resize=options.resize and tuple(options.resize),
             epsilon=options.epsilon,
+            classes=options.classes,
             precision=options.precision,
             triton=options.triton,
             progress=not options.quiet,
@@ -87,7 +101,7 @@ def _run(options: argparse.Namespace) -> int:
         if error.name != "torchvision":
             raise
         raise ValueError(str(error)) from None
-    is_untrained = options.weights is None and options.model != "pwcnet"
+    is_untrained = options.weights is None and not has_weights(options.model)
     note = ", with random weights; --weights takes trained ones" if is_untrained else ""
     written = " and ".join(x for x in (options.target, options.triton) if x is not None)
     print(f"Wrote {written}{note}")

@@ -1,7 +1,10 @@
-"""`sceneops export`: writes PWC-Net, RetinaNet or PointPillars."""
+"""`sceneops export`: writes a bundled model, or a detector of torchvision or transformers."""
 
+import math
 import os
+import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -10,6 +13,7 @@ from torch import Tensor, nn
 import sceneops
 from sceneops._files import would_replace
 from sceneops.models import read_checkpoint
+from sceneops.models.detectors import hf_loading, tv_loading
 
 from .formats import check_target, find_compilers
 from .samples import street, texture
@@ -18,12 +22,13 @@ from .triton import write_repository
 from .weights import build_pointpillars, build_pwcnet, build_retinanet
 
 MODELS = ("pwcnet", "retinanet", "pointpillars")
+HF = "hf:"  # Starts the name of a detector in transformers.
 
 # The examples' sizes. A GPU's kernels are chosen for them. The CPU's are not, and there the check
-# is slow, so they are small: RetinaNet scales a wide image to fewer pixels.
+# is slow, so they are small: a detector scales a wide image to fewer pixels.
 _TYPICAL_SIZES = {
-    "cuda": {"pwcnet": (448, 1024), "retinanet": (800, 1216)},
-    "cpu": {"pwcnet": (128, 192), "retinanet": (128, 640)},
+    "cuda": {"pwcnet": (448, 1024), "detector": (800, 1216)},
+    "cpu": {"pwcnet": (128, 192), "detector": (128, 640)},
 }
 
 
@@ -37,28 +42,32 @@ def export_model(
     batch: int | None = None,
     resize: tuple[int, int] | None = None,
     epsilon: float | None = None,
+    classes: Sequence[str] | None = None,
     precision: str = "float32",
     triton: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> None:
-    """Writes a bundled model as TorchScript or as an AOTInductor package, like `sceneops export`.
+    """Writes a named model as TorchScript or as an AOTInductor package, like `sceneops export`.
 
     The file is optimised and checked as in `save_model`. A failure leaves any earlier file at
     `path` as it was.
 
     Args:
-        name: "pwcnet", "retinanet" or "pointpillars".
+        name: "pwcnet", "retinanet", "pointpillars", the name of a torchvision detector's builder,
+            or "hf:" and the folder or the Hub's name of a detector in transformers.
         path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2). With
             None, only the `triton` repository is written, and it holds TorchScript.
-        weights: A checkpoint file. With None, PWC-Net has the shipped weights, and the other models
-            have random ones from a fixed seed.
+        weights: A checkpoint file. With None, PWC-Net has the shipped weights, and a torchvision
+            detector COCO's. "retinanet" and "pointpillars" have random ones, as the record says.
         device: "cpu" or "cuda". A package runs only there.
         size: The only (height, width) that a package takes. With None it takes any, as TorchScript
             always does.
         batch: The only number of images or clouds that a package takes, or None likewise.
-        resize: For RetinaNet, the length to which an image's shorter side is scaled, and the limit
-            on its longer side. The default is (800, 1333).
-        epsilon: For RetinaNet, the epsilon of the batch norms. By default it follows the weights.
+        resize: For torchvision's detectors but SSD, the length to which an image's shorter side is
+            scaled, and the limit on its longer side. The default is torchvision's.
+        epsilon: For torchvision's detectors, that of the batch norms. By default it follows the
+            weights.
+        classes: A detector's class names, indexed by label, in place of its own.
         precision: "float32", "half" or "bfloat16". Inputs and results are float32 in any case.
         triton: A folder in which to write a model repository for Triton, with this model in it.
         progress: Whether to show the stages and the elapsed time on stderr.
@@ -66,38 +75,43 @@ def export_model(
     Raises:
         ValueError: An option or the checkpoint does not suit the model, the device or a compiler
             is missing, or the file fails the check.
-        OSError: A file cannot be read or written.
-        ModuleNotFoundError: The model is RetinaNet, and torchvision is not installed.
+        OSError: A file cannot be read, downloaded or written.
+        ModuleNotFoundError: The model needs a library that is not installed.
     """
-    _check_options(name, size, batch, resize, epsilon)
+    _check_options(name, weights, size, batch, resize, epsilon)
     check_precision(precision)
     _check_output(path, weights, triton)
     check_device(device)
     is_package = path is not None and Path(path).suffix == ".pt2"
+    if is_package and _family(name) == "rcnn":
+        raise ValueError(f"{name} cannot be compiled into a package; write a .pt file")
     if is_package:
         find_compilers(for_cuda=device == "cuda")
     else:
         size = batch = None
 
-    model = build_model(name, weights, resize, epsilon).to(device)
-    inputs = _examples(name, size or _TYPICAL_SIZES[device].get(name), batch or 1)
+    model = build_model(name, weights, resize, epsilon, progress).to(device)
+    if classes is not None and len(classes) != (count := len(getattr(model, "CLASSES", ()))):
+        raise ValueError(
+            f"expected {count} class names, one for each label from 0, got {len(classes)}"
+        )
+    kind = name if name in ("pwcnet", "pointpillars") else "detector"
+    inputs = _examples(kind, size or _TYPICAL_SIZES[device].get(kind), batch or 1)
     axes = [0] * (batch is None) + ([1] if name == "pointpillars" else [2, 3] * (size is None))
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, f"{name}.pt") if path is None else path
-        examples = tuple(x.to(device) for x in inputs.values())
-        dynamic = dict.fromkeys(inputs, axes)
-        untrained = weights is None and not has_weights(name)
+        file = Path(folder, f"{short_name(name)}.pt") if path is None else path
         save_model(
             model,
-            examples,
+            tuple(x.to(device) for x in inputs.values()),
             file,
             precision,
-            dynamic=dynamic,
-            untrained=untrained,
+            dynamic=dict.fromkeys(inputs, axes),
+            classes=classes,
+            untrained=weights is None and not has_weights(name),
             progress=progress,
         )
         if triton is not None:
-            write_repository(file, triton, name)
+            write_repository(file, triton, short_name(name))
 
 
 def build_model(
@@ -105,12 +119,17 @@ def build_model(
     weights: str | os.PathLike[str] | None,
     resize: tuple[int, int] | None = None,
     epsilon: float | None = None,
+    progress: bool = True,
 ) -> nn.Module:
     """Builds the eager model that `export_model` writes for these arguments, on the CPU."""
     state = None if weights is None else read_checkpoint(weights)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
+            if name.startswith(HF):
+                return hf_loading.load_detector(name.removeprefix(HF), progress)
+            if name in tv_loading.NAMES:
+                return tv_loading.build_detector(name, state, resize, epsilon, progress)
             if name == "retinanet":
                 return build_retinanet(state, resize, epsilon)
             return build_pwcnet(state) if name == "pwcnet" else build_pointpillars(state)
@@ -122,13 +141,14 @@ def build_model(
 
 def is_name(name: str) -> bool:
     """Returns whether `export_model` takes this as a model's name."""
-    return name in MODELS
+    return name in MODELS or name in tv_loading.NAMES or (name.startswith(HF) and name != HF)
 
 
 def check_name(name: str) -> None:
     """Raises `ValueError` unless `is_name(name)`."""
     if not is_name(name):
-        raise ValueError(f"expected one of {', '.join(MODELS)}, got {name!r}")
+        names = ", ".join([*MODELS, *tv_loading.NAMES])
+        raise ValueError(f"expected {HF}NAME or one of {names}, got {name!r}")
 
 
 def has_weights(name: str) -> bool:
@@ -136,8 +156,20 @@ def has_weights(name: str) -> bool:
     return name not in ("retinanet", "pointpillars")
 
 
+def short_name(name: str) -> str:
+    """Returns a name for a file or a folder: "detr-resnet-50" for "hf:facebook/detr-resnet-50"."""
+    last = os.path.basename(os.path.abspath(name.removeprefix(HF)))
+    return re.sub(r"[^\w-]", "_", last[-60:], flags=re.ASCII) or "model"
+
+
+def _family(name: str) -> str | None:
+    """The family of a torchvision detector, or None for any other model."""
+    return tv_loading.family(name) if name in (*tv_loading.NAMES, "retinanet") else None
+
+
 def _check_options(
     name: str,
+    weights: str | os.PathLike[str] | None,
     size: tuple[int, int] | None,
     batch: int | None,
     resize: tuple[int, int] | None,
@@ -147,8 +179,14 @@ def _check_options(
     if size is not None and name == "pointpillars":
         raise ValueError("pointpillars has no size: it takes any number of points")
     for option, value in (("resize", resize), ("epsilon", epsilon)):
-        if value is not None and name != "retinanet":
-            raise ValueError(f"{option} is an option of retinanet, not of {name}")
+        if value is not None and _family(name) is None:
+            raise ValueError(f"{option} is an option of torchvision's detectors, not of {name}")
+    if resize is not None and name.startswith("ssd"):
+        raise ValueError(f"{name} has no resize option: it scales every image to one size")
+    if weights is not None and name.startswith(HF):
+        raise ValueError(f"{name} brings its own weights; for others, give {HF}FOLDER")
+    if epsilon is not None and not 0 <= epsilon < math.inf:
+        raise ValueError(f"expected epsilon to be 0 or more, got {epsilon}")
     for option, pair in (("size", size), ("resize", resize)):
         if pair is not None and (len(pair) != 2 or min(pair) < 1):
             raise ValueError(f"expected {option} to be two positive integers, got {pair}")
@@ -184,11 +222,11 @@ def check_device(device: str) -> None:
         raise ValueError("cannot use CUDA: there is no GPU")
 
 
-def _examples(name: str, size: tuple[int, int] | None, batch: int) -> dict[str, Tensor]:
+def _examples(kind: str, size: tuple[int, int] | None, batch: int) -> dict[str, Tensor]:
     generator = torch.Generator().manual_seed(0)
     if size is None:
         return {"points": torch.stack([street(generator) for _ in range(batch)])}
     images = torch.cat([texture(size, generator) for _ in range(batch)])
-    if name == "retinanet":
+    if kind == "detector":
         return {"images": images}
     return {"frame1": images, "frame2": images.roll((3, -5), dims=(2, 3))}

@@ -14,13 +14,16 @@ import torch
 import sceneops
 import sceneops.models
 from sceneops._files import open_whole
+from sceneops.models.detectors import hf_loading, tv_loading
 
-from .bundled import check_device, check_name, export_model, has_weights, is_name
+from .bundled import HF, check_device, check_name, export_model, has_weights, is_name, short_name
 from .record import read_record
 
 Record = dict[str, Any]
 
 _MOST_CACHED_FILES = 8
+_KEY_DIGITS = 16
+_HF_SUFFIXES = (".json", ".safetensors", ".bin")
 _LIBRARIES = ("torch", "torchvision", "transformers", "timm")
 
 
@@ -69,17 +72,23 @@ def open_model(
     def load(path: Path) -> tuple[sceneops.Predictor, Record | None]:
         return sceneops.Predictor(path, device, **options), read_record(path)
 
-    label = "".join(x if x.isascii() and x.isalnum() else "_" for x in Path(model).name[-60:])
-    cached = Path(torch.hub.get_dir(), "sceneops", f"{label}-{_key(model, weights, precision)}.pt")
+    sources = _describe_sources(model, weights)  # Now, since training may overwrite a checkpoint.
+
+    def cached() -> Path:
+        fetched = tv_loading.fetched_files(model) if model in tv_loading.NAMES else []
+        facts = model, precision, sources, _stamps(fetched if weights is None else [])
+        key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_DIGITS]
+        return Path(torch.hub.get_dir(), "sceneops", f"{short_name(model)}-{key}.pt")
+
     with contextlib.suppress(OSError, ValueError):  # It is absent, or damaged.
-        opened = load(cached)
+        opened = load(path := cached())
         with contextlib.suppress(OSError):
-            cached.touch()
+            os.utime(path)
         return opened
     with tempfile.TemporaryDirectory() as folder:
-        export(path := Path(folder, f"{label}.pt"))
+        export(path := Path(folder, f"{short_name(model)}.pt"))
         with contextlib.suppress(OSError):  # A full or read-only cache only costs time.
-            _store(path, cached)
+            _store(path, cached())
         return load(path)
 
 
@@ -100,17 +109,26 @@ def _check_file(
     return record
 
 
-def _key(name: str, weights: str | os.PathLike[str] | None, precision: str) -> str:
-    """A digest of all that an exported file depends on."""
+def _describe_sources(name: str, weights: str | os.PathLike[str] | None) -> list[object]:
+    """What an exported file depends on, but for the weights that torchvision fetches."""
+    facts: list[object] = [sceneops.__version__, *map(_version, _LIBRARIES)]
     files = [] if weights is None else [Path(weights)]
+    if name.startswith(HF):
+        folder, is_local = hf_loading.find_folder(name.removeprefix(HF))
+        facts.append(folder.resolve())  # The Hub's is named after its commit.
+        files += sorted(x for x in folder.iterdir() if x.suffix in _HF_SUFFIXES and is_local)
     # A checkout changes without a new version.
     files += sorted(Path(sceneops.__path__[0]).glob("*.py"))
     for package in (sceneops.export, sceneops.models):
-        folder = Path(package.__path__[0])
-        files += sorted(x for x in folder.rglob("*") if x.suffix in (".py", ".pt"))
-    stamps = [(x.st_ino, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.stat, files)]
-    facts = name, precision, stamps, sceneops.__version__, [*map(_version, _LIBRARIES)]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        files += sorted(
+            x for x in Path(package.__path__[0]).rglob("*") if x.suffix in (".py", ".pt")
+        )
+    return [*facts, *_stamps(files)]
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, ...]]:
+    """Numbers that change when a file does, and are far quicker to get than a hash."""
+    return [(x.st_ino, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.stat, files)]
 
 
 def _version(library: str) -> str | None:
@@ -123,7 +141,7 @@ def _version(library: str) -> str | None:
 def _store(file: Path, cached: Path) -> None:
     """Copies a file into the cache, in place of those that have gone unused for longest."""
     cached.parent.mkdir(parents=True, exist_ok=True)
-    ours = cached.parent.glob(f"*-{'[0-9a-f]' * 16}.pt")
+    ours = cached.parent.glob(f"*-{'[0-9a-f]' * _KEY_DIGITS}.pt")
     for old in sorted(ours, key=os.path.getmtime, reverse=True)[_MOST_CACHED_FILES - 1 :]:
         old.unlink()
     with open(file, "rb") as source, open_whole(cached) as copy:

@@ -21,23 +21,29 @@ def resized_calls(
 
     The first finds more faults, and the second suits a model that needs multiples. Both are far
     enough from the example's to change a strided layer's size too. Values are repeated or cut,
-    so that they stay valid.
+    so that they stay valid. The first also gives images other proportions, since a model may scale
+    them to a size that depends on nothing else.
     """
     places = {name: place for place, name in enumerate(example.tensors)}
-    for resize in (
-        lambda n: n * 3 // 8 | 1 if n > 16 else 2 * n + 1 if n > 1 else 2,
-        lambda n: 2 * n,
-    ):
+    for is_doubled in (False, True):
 
-        def remake(name: str, x: Tensor, resize: Callable[[int], int] = resize) -> Tensor:
+        def remake(name: str, x: Tensor, is_doubled: bool = is_doubled) -> Tensor:
             for axis, size in enumerate(x.shape):
                 if (name, axis) in axes and size > 0:
+                    is_height = axis == 2 and traits[name].channels is not None
+                    length = 2 * size if is_doubled else _odd_size(size, is_height and size >= 128)
                     # Shifted, so that inputs differ although their examples are the same.
-                    rows = torch.arange(resize(size), device=x.device) + places[name]
+                    rows = torch.arange(length, device=x.device) + places[name]
                     x = x.index_select(axis, rows % size)
             return _as_bytes_hold(x, traits[name])
 
         yield example.map(remake)
+
+
+def _odd_size(size: int, is_squashed: bool) -> int:
+    if size > 16:
+        return size * (5 if is_squashed else 6) // 16 | 1
+    return 2 * size + 1 if size > 1 else 2
 
 
 def varied_call(example: Call, traits: Mapping[str, Traits], seed: int) -> Call:

@@ -46,6 +46,7 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
     if tensors:
         _follow_device(module.forward.graph, traced.forward.graph)
     _follow_settings(module.forward.graph)
+    _keep_sizes_on_host(module.forward.graph)
     return module, flat.assumptions.on_values
 
 
@@ -98,6 +99,8 @@ class _Assumptions(TorchFunctionMode):
         self.on_values: list[str] = []
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.__setitem__ and _is_size(args[2]):
+            args = *args[:2], _write_number(args[2], like=args[0])
         result = function(*args, **(kwargs or {}))
         if function in (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero):
             self._assume(_require_truth, args[0], result)
@@ -112,19 +115,41 @@ class _Assumptions(TorchFunctionMode):
                 _require_array, args[0], torch.tensor(args[0].tolist(), dtype=args[0].dtype)
             )
         elif function in _FROM_NUMBERS and args and isinstance(args[-1], list | tuple):
-            for x in named_leaves(args[-1]).values():
-                if isinstance(x, Tensor):
-                    self._assume(_require_number, x, float(x))
+            numbers = list(named_leaves(args[-1]).values())
+            traced = [x for x in numbers if isinstance(x, Tensor)]
+            if traced and not any(x.dim() or _depends_on_values(_value(x)) for x in traced):
+                items = [_write_number(x, like=result) for x in numbers]  # Sizes stay live.
+                return torch.stack(items).view(_nesting(args[-1]))
+            for x in traced:
+                self._assume(_require_number, x, float(x))
         return result
 
     def _assume(self, check: Any, x: Tensor, value: Any) -> None:
         place = _caller()
-        if _depends_on_values(torch._C._get_value_trace(x)):  # type: ignore[attr-defined]
+        if _depends_on_values(_value(x)):
             if x.is_floating_point() and check is not _require_truth:
                 raise ValueError(f"{place} computes in Python with a value from an input")
             self.on_values.append(place)
         message = f"the model was traced, and this input would take another path at {place}"
         _torchscript.script(check)(x, value, message)
+
+
+def _value(x: Tensor) -> Any:
+    """What stands for a tensor in the trace."""
+    return torch._C._get_value_trace(x)  # type: ignore[attr-defined]
+
+
+def _is_size(x: Any) -> bool:
+    return isinstance(x, Tensor) and _value(x).node().kind() == "prim::NumToTensor"
+
+
+def _write_number(number: Any, like: Tensor) -> Tensor:
+    """Makes a tensor on the device of `like`, since a CUDA graph can hold no copy from the host."""
+    return torch.full((), number, dtype=like.dtype, device=like.device)
+
+
+def _nesting(items: Any) -> list[int]:
+    return [len(items), *_nesting(items[0])] if isinstance(items, list | tuple) else []
 
 
 def _caller() -> str:
@@ -164,6 +189,24 @@ def _follow_device(graph: Any, traced: Any) -> None:
         is_device = constant.type().kind() == "DeviceObjType"
         if is_device and constant.toIValue() == device:
             constant.replaceAllUsesAfterNodeWith(current.node(), current)
+
+
+def _keep_sizes_on_host(graph: Any) -> None:
+    """Turns the constants in arithmetic on sizes from tensors into numbers.
+
+    Loading moves a file's tensors to the GPU, and then each such size would have to be waited for.
+    """
+    sizes = set()
+    for node in list(graph.nodes()):
+        tensors = [x for x in node.inputs() if x.type().kind() == "TensorType"]
+        others = [x for x in tensors if x.unique() not in sizes]
+        are_numbers = all(isinstance(x.toIValue(), int | float) for x in others)
+        if node.kind() == "prim::NumToTensor" or (len(others) < len(tensors) and are_numbers):
+            sizes.update(x.unique() for x in node.outputs())
+            for x in others:
+                with graph.insert_point_guard(node):
+                    number = graph.insertConstant(x.toIValue())
+                    node.replaceInputWith(x, graph.insert("prim::NumToTensor", [number]))
 
 
 def _follow_settings(graph: Any) -> None:

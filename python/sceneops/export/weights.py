@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sceneops.models import NarrowPWCNet, PointPillars, PWCNet, RetinaNet
 from sceneops.models.checkpoint import load_weights
+from sceneops.models.detectors.tv_loading import class_names
 from sceneops.models.pwcnet import checkpoints
 
 Weights = Mapping[str, Tensor]
@@ -39,7 +40,9 @@ def build_retinanet(
         options["num_classes"] = max(biases.numel() // _RETINANET_ANCHORS_PER_CELL, 1)
     has_group_norm = "head.classification_head.conv.0.1.weight" in weights
     name = "resnet50_fpn_v2" if has_group_norm else "resnet50_fpn"
-    return load_weights(RetinaNet(name, **options), weights)
+    model: Any = load_weights(RetinaNet(name, **options), weights)
+    model.CLASSES = class_names(f"retinanet_{name}", weights)
+    return model
 
 
 def build_pointpillars(weights: Weights | None) -> PointPillars:

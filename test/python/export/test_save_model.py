@@ -132,7 +132,8 @@ def test_a_traced_model_takes_and_returns_containers_on_any_device(device):
         (lambda x: x.view(x.size(0), -1) / x.size(1), ["?", "?"]),
         (lambda x: x / len(x), [4, "?"]),
         (lambda x: x * int(x.size(1)), ["?", 6]),
-        (lambda x: x + torch.tensor([x.size(0), 1]).sum(), [4, "?"]),
+        (lambda x: x + torch.tensor([x.size(0), 1]).sum(), ["?", "?"]),
+        (lambda x: x * (x.size(0) // 2 + 0.5), ["?", "?"]),
         (lambda x: sum(x[i] for i in range(x.size(0))), [4, "?"]),
         (lambda x: x + 1 if x.size(0) < 100 else x, ["?", "?"]),
         (lambda x: x * x.shape.numel(), [4, 6]),  # Only the results show that this is fixed.

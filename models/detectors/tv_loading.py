@@ -1,0 +1,177 @@
+"""Builds a torchvision detector by its name, with COCO's weights or a user's."""
+
+import contextlib
+import functools
+import io
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..checkpoint import load_weights
+from ..retinanet import RetinaNet
+from ..retinanet.batch_norms import infer_epsilon, set_epsilon
+from ..retinanet.builders import import_detection
+
+Weights = Mapping[str, Tensor]
+
+NAMES = (
+    "fasterrcnn_mobilenet_v3_large_320_fpn",
+    "fasterrcnn_mobilenet_v3_large_fpn",
+    "fasterrcnn_resnet50_fpn",
+    "fasterrcnn_resnet50_fpn_v2",
+    "fcos_resnet50_fpn",
+    "keypointrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn_v2",
+    "retinanet_resnet50_fpn",
+    "retinanet_resnet50_fpn_v2",
+    "ssd300_vgg16",
+    "ssdlite320_mobilenet_v3_large",
+)
+
+# For each family, the bias that has a value for every class, and the anchors that it serves.
+_CLASS_BIASES = {
+    "rcnn": ("roi_heads.box_predictor.cls_score.bias", 1),
+    "fcos": ("head.classification_head.cls_logits.bias", 1),
+    "retinanet": ("head.classification_head.cls_logits.bias", 9),
+    "ssd300": ("head.classification_head.module_list.0.bias", 4),
+    "ssdlite320": ("head.classification_head.module_list.0.1.bias", 6),
+}
+_OTHER_HEADS = ("mask_", "keypoint_")
+_COCO_CLASSES, _COCO_KEYPOINTS = 91, 17
+
+
+def family(name: str) -> str:
+    """Returns "rcnn", "fcos", "retinanet", "ssd300" or "ssdlite320"."""
+    return "rcnn" if "rcnn_" in name else name.partition("_")[0]
+
+
+def fetched_files(name: str) -> list[Path]:
+    """Returns the files that may hold the named detector's COCO weights, without torchvision."""
+    return sorted(Path(torch.hub.get_dir(), "checkpoints").glob(f"{name}[-_]*.pth"))
+
+
+def build_detector(
+    name: str,
+    weights: Weights | None = None,
+    resize: tuple[int, int] | None = None,
+    epsilon: float | None = None,
+    progress: bool = True,
+) -> nn.Module:
+    """Builds one of `NAMES` in eval mode, with the `forward` of `RetinaNet` and with `CLASSES`.
+
+    Args:
+        name: The name of torchvision's builder.
+        weights: A state dict of that builder's network, with any number of classes. With None,
+            torchvision fetches its COCO weights.
+        resize: The `min_size` and `max_size` of the images, in place of the builder's.
+        epsilon: That of the backbone's batch norms. With None it follows the weights.
+        progress: Whether a download shows its progress.
+
+    Raises:
+        ValueError: The weights do not fit, or leave the epsilon open.
+        OSError: The download failed.
+        ModuleNotFoundError: torchvision is not installed.
+    """
+    import_detection(name)
+    from torchvision.models import get_model_weights
+
+    from . import tv
+
+    coco = get_model_weights(name).DEFAULT
+    if weights is None:
+        network, classes = _fetch(name, coco, progress), coco.meta["categories"]
+    else:
+        network, classes = _load(name, weights), class_names(name, weights)
+        # These alone were trained with an epsilon of 0.
+        if epsilon is None and name.endswith("resnet50_fpn") and family(name) != "fcos":
+            epsilon = infer_epsilon(weights, "", _has_cocos_head(name, weights))
+    if epsilon is not None:
+        set_epsilon(network.backbone, epsilon)
+    if resize is not None:
+        network.transform.min_size, network.transform.max_size = resize[:1], resize[1]
+    wrappers = {"rcnn": tv.RCNN, "fcos": tv.FCOS, "retinanet": RetinaNet}
+    model: Any = wrappers.get(family(name), tv.SSD)(network)
+    model.CLASSES = list(classes)
+    return model.eval()
+
+
+def class_names(name: str, weights: Weights) -> list[str]:
+    """Returns COCO's names if the weights have its classes, and otherwise the labels' numbers."""
+    if not _has_cocos_head(name, weights):
+        return [str(label) for label in range(_count_classes(name, weights))]
+    from torchvision.models import get_model_weights
+
+    return list(get_model_weights(name).DEFAULT.meta["categories"])
+
+
+def _count_classes(name: str, weights: Weights) -> int:
+    key, anchors = _CLASS_BIASES[family(name)]
+    if key not in weights:
+        raise ValueError(f"does not fit {name}: it lacks {key}")
+    return max(weights[key].numel() // anchors, 1)
+
+
+def _has_cocos_head(name: str, weights: Weights) -> bool:
+    if not name.startswith("keypoint"):
+        return _count_classes(name, weights) == _COCO_CLASSES
+    biases = weights.get("roi_heads.keypoint_predictor.kps_score_lowres.bias", ())
+    return (_count_classes(name, weights), len(biases)) == (2, _COCO_KEYPOINTS)
+
+
+def _fetch(name: str, coco: Any, progress: bool) -> Any:
+    # torch announces a download on standard output, which may be carrying results.
+    notes = sys.stderr if progress and sys.stderr.isatty() else io.StringIO()
+    file = Path(torch.hub.get_dir(), "checkpoints", coco.url.rpartition("/")[2])
+    try:
+        with contextlib.redirect_stdout(notes):
+            network = getattr(import_detection(name), name)(weights=coco, progress=progress)
+    except Exception as error:  # A broken connection or a damaged file can raise nearly anything.
+        reason = str(getattr(error, "reason", error)).strip().partition("\n")[0]
+        if file.exists():
+            raise ValueError(f"{file}: is damaged; delete it to download it again") from error
+        raise OSError(
+            f"cannot download {coco.url}: {reason}; fetch it by hand, and give it to --weights"
+        ) from error
+    return _keep_only_boxes(network)
+
+
+def _load(name: str, weights: Weights) -> Any:
+    classes = _count_classes(name, weights)
+    network = getattr(import_detection(name), name)(weights_backbone=None, num_classes=classes)
+    if family(name) == "ssdlite320":
+        _fit_tail(network, weights, classes)
+    others = tuple(f"roi_heads.{head}" for head in _OTHER_HEADS)
+    kept = {key: x for key, x in weights.items() if not key.startswith(others)}
+    return load_weights(_keep_only_boxes(network), kept)
+
+
+def _keep_only_boxes(network: Any) -> Any:
+    """Removes the layers for masks and keypoints, on which no box depends."""
+    for name, _ in list(getattr(network, "roi_heads", network).named_children()):
+        if name.startswith(_OTHER_HEADS):
+            delattr(network.roi_heads, name)
+            setattr(network.roi_heads, name, None)
+    return network
+
+
+def _fit_tail(network: Any, weights: Weights, classes: int) -> None:
+    """Widens an SSDlite if the weights began as ImageNet's, whose last stage is twice COCO's."""
+    from torchvision.models import mobilenet_v3_large
+    from torchvision.models.detection import ssdlite
+
+    key = "backbone.features.1.3.0.weight"
+    if key not in weights or weights[key].shape == network.get_parameter(key).shape:
+        return
+    norm = functools.partial(nn.BatchNorm2d, eps=0.001)
+    layers = mobilenet_v3_large(norm_layer=norm).features
+    last_stage = len(network.backbone.features[0]) - 1
+    network.backbone = ssdlite.SSDLiteFeatureExtractorMobileNet(layers, last_stage, norm)
+    with torch.no_grad():
+        widths = [x.size(1) for x in network.backbone.eval()(torch.zeros(1, 3, 64, 64)).values()]
+    anchors = network.anchor_generator.num_anchors_per_location()
+    network.head = ssdlite.SSDLiteHead(widths, anchors, classes, norm)
