@@ -28,6 +28,7 @@ include(cmake/Torch.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Simd.cmake)
 include(cmake/Unity.cmake)
+include(cmake/Quick.cmake)
 # at::parallel_for is silently serial in code compiled without OpenMP.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 # By flag, not by file: the process uses torch's own libgomp, which CMake would call a conflict.
@@ -69,6 +70,9 @@ target_link_libraries(sceneops_linked INTERFACE ${kept_library} sceneops)
 
 add_subdirectory(serving)
 add_subdirectory(runner)
+if(SCENEOPS_QUICK)
+  sceneops_make_quick()
+endif()
 
 set(SCENEOPS_STAGE "${PROJECT_BINARY_DIR}/stage/sceneops")
 include(cmake/Package.cmake)
