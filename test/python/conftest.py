@@ -46,7 +46,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seeded():
     """Gives a test the same random numbers whichever tests ran before it."""
-    torch.manual_seed(0)
+    if torch.cuda.is_available():
+        torch.manual_seed(0)
+    else:  # For each device that is absent, `torch.manual_seed` would record a traceback.
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -55,12 +58,16 @@ def device(request):
 
 
 @pytest.fixture
-def fresh_compiler():
+def fresh_compiler(monkeypatch):
     torch.compiler.reset()
+    # Each compilation would flush the processor's caches, only to log how long its guards take.
+    monkeypatch.setattr("torch._dynamo.guards.profile_guard_manager", lambda *_: 0.0, raising=False)
     # A cached graph would not notice a change to an operator's fake, Meta or Autograd kernel.
     with (
         torch._inductor.config.patch(fx_graph_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
+        # Inductor's own kernels need not be fast, and choosing a vector width takes it seconds.
+        torch._inductor.config.patch({"cpp.vec_isa_ok": False}),
     ):
         yield
 

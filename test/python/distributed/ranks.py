@@ -1,4 +1,4 @@
-"""What each rank runs under torchrun. Without it, one process takes all ranks' data."""
+"""What each rank runs. Without a process group, one process takes all ranks' data."""
 
 import sys
 from pathlib import Path
@@ -95,12 +95,20 @@ def take_normals_on_one_rank():
 
 FAULTS = ["growth", "own points", "own points before wrapping", "none"]
 
-if __name__ == "__main__":
-    dist.init_process_group("gloo")
+
+def run_rank(rank, folder):
+    dist.init_process_group("gloo", f"file://{folder}/store", world_size=RANKS, rank=rank)
     errors = {
         (x, broadcasts): misuse(x, broadcasts) for x in FAULTS for broadcasts in (False, True)
     }
     errors |= {("table", x): wrap_own_tables(x) for x in (False, True)}
     take_normals_on_one_rank()
-    torch.save((train_all(), errors), Path(sys.argv[1]) / f"{dist.get_rank()}.pt")
+    torch.save((train_all(), errors), folder / f"{rank}.pt")
     dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    # Forked ranks share their imports, which take longer than their work. DDP needs this one.
+    import torch._dynamo
+
+    torch.multiprocessing.start_processes(run_rank, [Path(sys.argv[1])], RANKS, start_method="fork")

@@ -1,5 +1,6 @@
 """Two ranks under DistributedDataParallel train as one process does."""
 
+import os
 import subprocess
 import sys
 
@@ -14,9 +15,9 @@ pytestmark = pytest.mark.long
 
 
 def run_ranks(folder):
-    launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", *launcher, "--nproc-per-node=2", ranks.__file__, folder]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, ranks.__file__, folder]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
 
 

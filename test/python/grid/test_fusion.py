@@ -2,7 +2,7 @@
 
 import math
 import re
-import subprocess
+import runpy
 import sys
 
 import pytest
@@ -365,11 +365,12 @@ def test_many_repeats_of_few_blocks_are_not_refused(device):
     assert_identical(grid.depth_init_(*frame), expected)
 
 
-def test_the_example_fuses_the_motorcycle(tmp_path):
+def test_the_example_fuses_the_motorcycle(tmp_path, monkeypatch, capsys):
     example = CHECKOUT / "examples/fuse_motorcycle.py"
     folder = tmp_path / "new folder"
-    command = [sys.executable, example, "--output", folder]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    monkeypatch.setattr(sys, "argv", [example.name, "--output", str(folder)])
+    runpy.run_path(str(example), run_name="__main__")
+    printed = capsys.readouterr().out
     assert float(re.search(r"Chamfer distance ([\d.]+) mm", printed)[1]) < 5
     assert float(re.search(r"F-score ([\d.]+)", printed)[1]) > 0.95
     assert b"property uchar red" in (folder / "motorcycle.ply").read_bytes()[:400]

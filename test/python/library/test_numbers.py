@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 import sceneops
 from library.table import VOXELS, boxes, images, reals
@@ -40,13 +40,16 @@ def compiled(function, fullgraph=True, **options):
 
 
 @every_wrapper
-@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
-def test_a_whole_graph_takes_every_spelling(wrapper, spell):
-    tensors, numbers = wrapper.make(9), [spell(number) for number in wrapper.numbers]
+def test_a_whole_graph_takes_every_spelling(wrapper):
+    def call_with_each(tensors, spellings):
+        return [wrapper.function(*tensors, *numbers) for numbers in spellings]
+
+    tensors = wrapper.make(9)
+    spellings = [list(map(spell, wrapper.numbers)) for spell in SPELLINGS.values()]
     expected = wrapper.results(tensors)
-    assert_identical(wrapper.results(tensors, numbers), expected)
-    in_one_graph = wrapper._replace(function=compiled(wrapper.function))
-    assert_identical(in_one_graph.results(tensors, numbers), expected)
+    for function in (call_with_each, compiled(call_with_each)):
+        for results in function(tensors, spellings):
+            assert_identical([x for x in tree_leaves(results) if x is not None], expected)
 
 
 def test_eager_mode_takes_numpy_vectors_and_tensors_of_no_dimensions():

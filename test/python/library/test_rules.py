@@ -73,7 +73,7 @@ def test_dtypes_agree(device, name, dtype):
 
 
 @pytest.mark.parametrize("name", COMPILABLE)
-@pytest.mark.parametrize("rows", [0, 1, 9])
+@pytest.mark.parametrize("rows", [0, 1])  # opcheck compares them at 9.
 def test_fake_results_have_the_real_ones_form(device, name, rows):
     call = Call(name, rows, device)
     with FakeTensorMode(shape_env=ShapeEnv()) as mode:

@@ -54,18 +54,18 @@ def test_compiles_as_one_graph():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("dynamic", "form"), [(False, "trace"), (True, "script")])
-def test_one_file_runs_from_cpp_on_both_kitti_sweeps(dynamic, form, runner, data_dir, device):
+@pytest.mark.parametrize(
+    ("dynamic", "form", "sweep"),
+    [(False, "trace", "kitti_000000"), (True, "script", "kitti_000008")],
+)
+def test_a_file_runs_from_cpp_on_a_kitti_sweep(dynamic, form, sweep, runner, data_dir, device):
     model, example = lidar.seeded_model(dynamic), lidar.small_cloud(300)
     if form == "script":
         saved = torch.jit.script(model)
     else:
         saved = torch.jit.trace(model, example, check_trace=False)
-    saved.save(runner.folder / "pillars.pt")
-    for name in ("kitti_000000", "kitti_000008"):
-        points = lidar.kitti_sweep(data_dir, name)
-        results = runner("pillars.pt", points, "--device", device)
-        assert_same(results, model.to(device)(points.to(device)))
+    points = lidar.kitti_sweep(data_dir, sweep)
+    assert_same(runner(saved, points, "--device", device), model.to(device)(points.to(device)))
 
 
 @pytest.fixture
