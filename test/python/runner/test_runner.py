@@ -236,9 +236,9 @@ def test_a_bad_model_is_named(runner, methods):
     np.savez(runner.folder / "arrays.npz", x=np.ones(2))
 
     assert runner.error("absent.pt") == "absent.pt: No such file or directory"
-    assert runner.error("cut.pt") == "cut.pt: is not a TorchScript file, or is cut off"
+    assert runner.refusal("cut.pt") == "cut.pt: is not a TorchScript file, or is cut off"
     for name in ("weights.pt", "arrays.npz"):
-        assert runner.error(name).startswith(f"{name}: is an archive, but not TorchScript")
+        assert runner.refusal(name).startswith(f"{name}: is an archive, but not TorchScript")
 
 
 def test_an_operator_that_the_runner_lacks_is_named(runner):

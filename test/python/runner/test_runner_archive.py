@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+import sceneops
+
 WEIGHTS = torch.arange(1001.0)
 
 
@@ -54,22 +56,22 @@ def test_an_overwritten_tensor_is_refused(runner, path, layout, monkeypatch):
         repack(path)
     overwrite_a_weight(path)
 
-    assert runner.error("model.pt") == "model.pt: is damaged: entry model/data/0: wrong CRC-32"
+    assert runner.refusal("model.pt") == "model.pt: is damaged: entry model/data/0: wrong CRC-32"
 
 
 def test_compressed_entries_are_checked(runner, path):
     repack(path, zipfile.ZIP_DEFLATED)
     intact = path.read_bytes()
     set_checksum(path, "model/data/0", 1)
-    assert runner.error("model.pt") == "model.pt: is damaged: entry model/data/0: wrong CRC-32"
+    assert runner.refusal("model.pt") == "model.pt: is damaged: entry model/data/0: wrong CRC-32"
 
     path.write_bytes(intact)
-    np.testing.assert_array_equal(runner("model.pt")[0], WEIGHTS)
+    np.testing.assert_array_equal(sceneops.Predictor(path).run()[0], WEIGHTS)
 
 
 def test_an_entry_without_a_checksum_is_accepted(runner, path):
     set_checksum(path, "model/data/0", 0)
-    np.testing.assert_array_equal(runner("model.pt")[0], WEIGHTS)
+    np.testing.assert_array_equal(sceneops.Predictor(path).run()[0], WEIGHTS)
 
 
 def test_a_damaged_directory_is_refused(runner, path):
@@ -83,11 +85,11 @@ def test_a_tensor_marked_as_a_directory_is_refused(runner, path):
     data[data.rindex(b"model/data/0") - 8] |= 0x10
     path.write_bytes(data)
     message = "model.pt: is damaged: entry model/data/0 is marked as a directory"
-    assert runner.error("model.pt") == message
+    assert runner.refusal("model.pt") == message
 
 
 def test_a_repeated_name_is_refused(runner, path):
     with zipfile.ZipFile(path, "a") as archive, pytest.warns(UserWarning, match="Duplicate name"):
         archive.writestr("model/data/0", (-WEIGHTS).numpy().tobytes())
     message = "model.pt: is damaged: more than one entry is named model/data/0"
-    assert runner.error("model.pt") == message
+    assert runner.refusal("model.pt") == message

@@ -125,14 +125,14 @@ def test_a_package_that_calls_torchvision_names_convert(runner, hollow_package):
     with zipfile.ZipFile(hollow_package, "a") as archive:
         entry = "archive/data/aotinductor/model/a.wrapper.json"
         archive.writestr(entry, json.dumps({"nodes": [node]}))
-    assert "`sceneops convert`" in runner.error(hollow_package)
+    assert "`sceneops convert`" in runner.refusal(hollow_package)
 
 
 def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
-    assert runner.error(altered(hollow_package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
+    assert runner.refusal(altered(hollow_package, runner, {"AOTI_DEVICE_KEY": "cuda"})) == (
         "model.pt2: was compiled for cuda, not for cpu; run it on cuda, or export it again"
     )
-    assert runner.error(altered(hollow_package, runner, {"AOTI_MACHINE": "vax"})) == (
+    assert runner.refusal(altered(hollow_package, runner, {"AOTI_MACHINE": "vax"})) == (
         f"model.pt2: was compiled for vax, not for {platform.machine()}; export it again here"
     )
 
@@ -151,9 +151,9 @@ def test_a_bad_package_is_named(runner, hollow_package):
     (runner.folder / "damaged.pt2").write_bytes(content.replace(b"\x7fELF", b"\x7fELG"))
     torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(2),)), runner.folder / "graph.pt2")
 
-    assert runner.error("cut.pt2") == "cut.pt2: is not an AOTInductor package, or is cut off"
-    assert runner.error("damaged.pt2").endswith(".so: wrong CRC-32")
-    assert runner.error("graph.pt2").startswith("graph.pt2: holds an exported program, but no comp")
+    assert runner.refusal("cut.pt2") == "cut.pt2: is not an AOTInductor package, or is cut off"
+    assert runner.refusal("damaged.pt2").endswith(".so: wrong CRC-32")
+    assert runner.refusal("graph.pt2").startswith("graph.pt2: holds an exported program, but no co")
 
 
 @slow

@@ -61,6 +61,15 @@ class Runner:
         assert line.startswith("sceneops-run: ")
         return line.removeprefix("sceneops-run: ")
 
+    def refusal(self, file) -> str:
+        """The message with which a file is refused.
+
+        It comes from the program's `Predictor`, here in this process: each start loads libtorch.
+        """
+        with pytest.raises((ValueError, RuntimeError)) as error:
+            sceneops.Predictor(self.folder / file)
+        return str(error.value).removeprefix(f"{self.folder}/")
+
     def _start(self, words) -> subprocess.CompletedProcess:
         command = [sceneops.runner_path(), *map(self._save, words, range(len(words)))]
         return subprocess.run(
