@@ -36,10 +36,13 @@ class Estimator:
     def run(self, frames: Iterator[Frame]) -> Iterator[Iterator[tuple[Frame, Tensor]]]:
         """Gives each frame but the last with its (2, H, W) flow, on the model's device.
 
-        Another thread uploads the next frames while the model runs.
+        One thread uploads and another runs the model, so it need not wait for the caller's drawing.
         """
-        with read_ahead(self._upload_pairs(frames)) as pairs:
-            yield itertools.starmap(self._estimate, pairs)
+        with (
+            read_ahead(self._upload_pairs(frames)) as pairs,
+            read_ahead(self._estimate(*pair) for pair in pairs) as flows,
+        ):
+            yield flows
 
     def _upload_pairs(self, frames: Iterator[Frame]) -> Generator[_Pair, None, None]:
         device, shared = self._predictor.device, None
