@@ -19,6 +19,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="images, sweeps (.bin, .npy, .pcd or .ply), folders of either, or one video",
     )
     parser.add_argument(
+        "-o",
         "--output",
         required=True,
         metavar="OUT",

@@ -1,7 +1,6 @@
 """`sceneops detect`: decoding, the model, drawing and encoding, each on its own threads."""
 
 import argparse
-import sys
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -58,9 +57,8 @@ def run_detect(options: argparse.Namespace) -> None:
             count += 1
             bar.update()
 
-    summary = f"{_summarise(totals, count, inputs.unit)}\nWrote {outputs.describe(count)}"
-    encoding = sys.stdout.encoding or "utf-8"  # A name may hold any bytes.
-    print(summary.encode(encoding, "backslashreplace").decode(encoding))
+    print(_summarise(totals, count, inputs.unit))
+    print(f"Wrote {outputs.describe(count)}")
     if options.profile:
         print(profile.report(count))
 
