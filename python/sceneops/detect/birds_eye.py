@@ -79,8 +79,8 @@ def _draw_points(picture: NDArray[np.uint8], points: NDArray[np.float32], view: 
     heights = (points[:, 2][is_seen] - ground).clip(0, _HEIGHT_SPAN) / _HEIGHT_SPAN
     tops = np.zeros((_SIDE, _SIDE), np.uint8)  # The highest point's shade, or 0 for no point.
     np.maximum.at(tops.reshape(-1), cells, (1 + 254 * heights).astype(np.uint8))
-    tops = cv2.dilate(tops, np.ones((2, 2), np.uint8))  # Single pixels vanish in a video.
-    cv2.copyTo(cv2.applyColorMap(tops, _SHADES[:, None]), tops, picture)
+    dots = cv2.dilate(tops, np.ones((2, 2), np.uint8))  # Single pixels vanish in a video.
+    cv2.copyTo(cv2.applyColorMap(dots, _SHADES[:, None]), dots, picture)
 
 
 @functools.lru_cache(maxsize=4)

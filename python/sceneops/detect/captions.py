@@ -19,6 +19,7 @@ _PALETTE: tuple[Colour, ...] = (
     (140, 170, 255), (236, 196, 140), (170, 240, 190),
 )  # fmt: skip
 _INK = (16, 18, 24)
+_MOST_HIDDEN = 0.1  # The share of a caption that others may cover.
 
 
 def class_colour(label: int) -> Colour:
@@ -29,7 +30,7 @@ def class_colour(label: int) -> Colour:
 def draw_captions(
     picture: NDArray[np.uint8], detections: Detections, boxes: list[Rectangle], size: int
 ) -> None:
-    """Writes each class and score beside its box, clear of better boxes' captions if possible."""
+    """Writes each class and score at a corner of its box, unless better ones leave no room."""
     height, width = picture.shape[:2]
     names, labels = detections.names, detections.labels.tolist()
     taken = np.zeros((len(boxes), 4), np.int64)
@@ -46,8 +47,10 @@ def draw_captions(
         xs = np.clip([left, right - columns], 0, width - columns).tolist()
         ys = np.clip([top - rows, top, bottom, bottom - rows], 0, height - rows).tolist()
         places = np.array([(x, y, x + columns, y + rows) for y in ys for x in xs])
-        taken[rank] = places[_overlaps(places, taken[:rank]).argmin()]
-        placed.append((caption, taken[rank]))
+        overlaps = _overlaps(places, taken[:rank])
+        if overlaps.min() <= _MOST_HIDDEN * rows * columns:
+            taken[rank] = places[overlaps.argmin()]
+            placed.append((caption, taken[rank]))
     for caption, (left, top, right, bottom) in reversed(placed):
         picture[top:bottom, left:right] = caption
 

@@ -36,7 +36,7 @@ class Detector:
     def in_image(self, image: NDArray[np.uint8]) -> Detections:
         """Detects objects in uint8 (H, W, 3) RGB pixels."""
         argument, device = self.predictor.inputs[0], self.predictor.device
-        pixels = upload(np.require(image, requirements="CW"), device)
+        pixels = upload(np.require(image, requirements=["C", "W"]), device)
         if any(form.dtype == torch.uint8 and form.shape[-1:] == (3,) for form in argument.forms):
             return self._detect(pixels[None], _IMAGE_BOX)
         form = argument.forms[0] if argument.forms else None

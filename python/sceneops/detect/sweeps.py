@@ -102,7 +102,7 @@ def _read_pcd(stream: BinaryIO) -> _Columns:
         lines += map(bytes.split, stream)
     content = b"".join(b" ".join(words) + b"\n" for words in lines) + stream.read()
     try:
-        cloud = PointCloud.from_fileobj(io.BytesIO(content))
+        cloud = PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(content)))
     except Exception as error:  # It raises whatever its parsing runs into.
         raise ValueError(f"cannot be read as PCD: {error}") from None
     rows, stated = cloud.pc_data, cloud.metadata.points

@@ -65,6 +65,13 @@ def test_captions_of_one_box_keep_apart():
         assert coloured(together, label).sum() == coloured(alone, label).sum() > 0
 
 
+def test_a_caption_without_room_is_left_out():
+    picture = np.zeros((24, 70, 3), np.uint8)
+    draw_captions(picture, detections([[0, 0, 70, 24]] * 2), [(0, 0, 70, 24)] * 2, 13)
+    assert coloured(picture, 0).any()
+    assert not coloured(picture, 1).any()
+
+
 def test_a_sweep_has_x_up_and_y_left():
     view, nothing = View(-20, -20, 20, 20), detections([], 7)
     scale = 0.96 * 1280 / 40
