@@ -27,8 +27,8 @@ HF = "hf:"  # Starts the name of a detector in transformers.
 # The examples' sizes. A GPU's kernels are chosen for them. The CPU's are not, and there the check
 # is slow, so they are small: a detector scales a wide image to fewer pixels.
 _TYPICAL_SIZES = {
-    "cuda": {"pwcnet": (448, 1024), "detector": (800, 1216)},
-    "cpu": {"pwcnet": (128, 192), "detector": (128, 640)},
+    "cuda": {"pwcnet": (448, 1024), "retinanet": (800, 1216), "detector": (800, 1216)},
+    "cpu": {"pwcnet": (128, 192), "retinanet": (128, 640), "detector": (128, 1280)},
 }
 
 
@@ -61,8 +61,9 @@ def export_model(
             detector COCO's. "retinanet" and "pointpillars" have random ones, as the record says.
         device: "cpu" or "cuda". A package runs only there.
         size: The only (height, width) that a package takes. With None it takes any, as TorchScript
-            always does.
-        batch: The only number of images or clouds that a package takes, or None likewise.
+            always does. A package of FCOS, SSD or a detector in transformers needs one.
+        batch: The only number of images or clouds that a package takes, or None likewise. For
+            those three, None means 1.
         resize: For torchvision's detectors but SSD, the length to which an image's shorter side is
             scaled, and the limit on its longer side. The default is torchvision's.
         epsilon: For torchvision's detectors, that of the batch norms. By default it follows the
@@ -83,8 +84,12 @@ def export_model(
     _check_output(path, weights, triton)
     check_device(device)
     is_package = path is not None and Path(path).suffix == ".pt2"
-    if is_package and _family(name) == "rcnn":
-        raise ValueError(f"{name} cannot be compiled into a package; write a .pt file")
+    if is_package and name not in MODELS and _family(name) != "retinanet":
+        if _family(name) == "rcnn":
+            raise ValueError(f"{name} cannot be compiled into a package; write a .pt file")
+        if size is None:  # Their code branches on sizes, and a package would keep one branch.
+            raise ValueError(f"a package of {name} needs --size; a .pt file takes any size")
+        batch = batch or 1
     if is_package:
         find_compilers(for_cuda=device == "cuda")
     else:
@@ -95,7 +100,7 @@ def export_model(
         raise ValueError(
             f"expected {count} class names, one for each label from 0, got {len(classes)}"
         )
-    kind = name if name in ("pwcnet", "pointpillars") else "detector"
+    kind = name if name in MODELS else "retinanet" if _family(name) == "retinanet" else "detector"
     inputs = _examples(kind, size or _TYPICAL_SIZES[device].get(kind), batch or 1)
     axes = [0] * (batch is None) + ([1] if name == "pointpillars" else [2, 3] * (size is None))
     with tempfile.TemporaryDirectory() as folder:
@@ -227,6 +232,6 @@ def _examples(kind: str, size: tuple[int, int] | None, batch: int) -> dict[str, 
     if size is None:
         return {"points": torch.stack([street(generator) for _ in range(batch)])}
     images = torch.cat([texture(size, generator) for _ in range(batch)])
-    if kind == "detector":
+    if kind != "pwcnet":
         return {"images": images}
     return {"frame1": images, "frame2": images.roll((3, -5), dims=(2, 3))}

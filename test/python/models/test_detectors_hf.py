@@ -81,7 +81,7 @@ def test_each_family_gives_transformers_detections(kind):
 @pytest.mark.usefixtures("no_tf32")
 @pytest.mark.parametrize(
     "kind",
-    [x if x in ("deformable_detr", "yolos") else pytest.param(x, marks=slow) for x in MODEL_TYPES],
+    [x if x == "deformable_detr" else pytest.param(x, marks=slow) for x in MODEL_TYPES],
 )
 def test_a_file_takes_any_size_and_batch(kind, device, capfd):
     network, processor = hf.save_tiny(kind, "my model")
@@ -93,6 +93,16 @@ def test_a_file_takes_any_size_and_batch(kind, device, capfd):
     for size, count in ((120, 160), 1), ((333, 200), 3), ((70, 600), 1), ((96, 96), 2):
         frames = np.stack([np.roll(frame(*size), 30 * i, 1) for i in range(count)])
         assert_same(predictor.run(frames), network, processor, frames)
+
+
+@slow
+@pytest.mark.usefixtures("no_tf32")
+def test_a_package_takes_its_one_size(runner, device):
+    network, processor = hf.save_tiny("detr", "tiny")
+    export_model("hf:tiny", "a.pt2", size=(333, 200), device=device)
+    results = runner("a.pt2", frame(333, 200)[None], "--device", device)
+    assert_same(map(torch.from_numpy, results), network, processor, [frame(333, 200)])
+    assert read_record("a.pt2")["classes"] == hf.CLASSES
 
 
 @pytest.mark.cuda
@@ -111,7 +121,8 @@ def test_a_gpu_replays_one_graph_in_half(kind):
     assert (expected["scores"].sort(descending=True).values - scores[0]).abs().median() < 0.01
 
 
-@pytest.mark.parametrize("kind", ["detr", pytest.param("rt_detr", marks=slow)])
+@pytest.mark.parametrize("kind", ["detr", "rt_detr"])
+@slow
 def test_a_padded_image_gets_its_mask(kind):
     options = {"size": {"max_height": 96, "max_width": 128}, "do_pad": True}
     options["pad_size"] = {"height": 96, "width": 128}
@@ -204,10 +215,22 @@ def test_a_folders_own_code_is_not_run():
     assert not Path("ran").exists()
 
 
+@slow
 def test_a_changed_folder_is_exported_again():
     for names in ("abcde", "vwxyz"):
         hf.save_tiny("yolos", "tiny", model={"id2label": dict(enumerate(names))})
         assert open_model("hf:tiny")[1]["classes"] == list(names)
+
+
+def test_a_file_of_names_replaces_the_models_own(capsys):
+    hf.save_tiny("yolos", "tiny")
+    words = ["export", "hf:tiny", "a.pt", "--classes", "names.txt", "--quiet"]
+    Path("names.txt").write_text("a\r\nb c\r\nd\r\né\r\nf\r\n\r\n", "utf-8-sig")
+    assert main(words) == 0
+    assert read_record("a.pt")["classes"] == ["a", "b c", "d", "é", "f"]
+    Path("names.txt").write_text("a")
+    assert main(words) == 1
+    assert "expected 5 class names, one for each label from 0, got 1" in capsys.readouterr().err
 
 
 def test_a_missing_folder_is_not_sought_on_the_hub(capsys):

@@ -9,6 +9,7 @@ import torch
 from sceneops.models.detectors.tv_loading import NAMES
 
 import sceneops
+from sceneops import _torchscript
 from sceneops.cli import main
 from sceneops.export import open_model, read_record, save_model
 from sceneops.export.bundled import build_model
@@ -38,7 +39,12 @@ def seeded(name, **options):
         torch.nn.init.constant_(network.head.regression_head.bbox_reg.bias, 3.0)
     if name.startswith(("fcos", "retinanet")):
         torch.nn.init.constant_(network.head.classification_head.cls_logits.bias, -2.0)
-    return detectors.enliven(network)
+    detectors.enliven(network)
+    if "rcnn" in name:  # Among 91 even classes, none would reach the threshold.
+        network.roi_heads.box_predictor.cls_score.bias.data[1:5] = 3
+    if name == "ssd300_vgg16":  # It takes values up to 128, which would make all scores tie at 1.
+        network.backbone.features[0].weight.data /= 64
+    return network
 
 
 def as_frozen(network):
@@ -75,7 +81,7 @@ def frames(count, height, width):
 @pytest.mark.parametrize(
     ("build", "wrap"),
     [
-        (detectors.faster_rcnn, tv.RCNN),
+        pytest.param(detectors.faster_rcnn, tv.RCNN, marks=slow),
         pytest.param(detectors.fcos, tv.FCOS, marks=slow),
         pytest.param(detectors.ssdlite, tv.SSD, marks=slow),
     ],
@@ -83,10 +89,7 @@ def frames(count, height, width):
 def test_a_file_gives_torchvisions_detections(build, wrap, runner, device):
     network = build()
     model = wrap(copy.deepcopy(network)).to(device)
-    # An image so thin would give torchvision's pooler the wrong scales for good.
-    save_model(
-        model, detectors.photos(1, 12, 200).to(device), "a.pt", dynamic={"images": [0, 2, 3]}
-    )
+    save_model(model, detectors.photos(1).to(device), "a.pt", dynamic={"images": [0, 2, 3]})
 
     def run(pixels):
         return [torch.from_numpy(x) for x in runner("a.pt", pixels.cpu(), "--device", device)]
@@ -94,9 +97,14 @@ def test_a_file_gives_torchvisions_detections(build, wrap, runner, device):
     assert_same(run, network.to(device), frames(2, 187, 111).to(device))
 
 
-def test_fcos_gives_torchvisions_detections():
-    network = detectors.fcos()
-    assert_same(tv.FCOS(network), network, frames(2, 187, 111))
+@pytest.mark.parametrize(
+    ("build", "wrap"), [(detectors.faster_rcnn, tv.RCNN), (detectors.fcos, tv.FCOS)]
+)
+def test_a_scripted_detector_gives_torchvisions_detections(build, wrap):
+    network = build()
+    model = _torchscript.script(wrap(copy.deepcopy(network)).eval())
+    model(frames(1, 12, 200))  # It would give torchvision's pooler the wrong scales for good.
+    assert_same(model, network, frames(2, 187, 111))
 
 
 @slow
@@ -110,6 +118,7 @@ def test_each_name_is_exported_with_the_weights_that_torchvision_finds(name):
     assert_same(sceneops.Predictor("a.pt").run, network, frames(1, 150, 111))
 
 
+@slow
 def test_cocos_weights_keep_their_epsilon_of_zero():
     name = "retinanet_resnet50_fpn"
     network, file = place_as_coco(name)
@@ -129,6 +138,26 @@ def test_frozen_weights_for_other_classes_need_an_epsilon(name):
     assert_same(build_model(name, "tuned.pth", (96, 128), 1e-5), network, frames(1, 150, 111))
 
 
+def test_torchvision_fetches_cocos_weights_once(monkeypatch, capfd):
+    name, fetched = "ssdlite320_mobilenet_v3_large", []
+    network, file = place_as_coco(name)
+    file.rename("served.pth")
+
+    def download(url, path, *_, **__):
+        fetched.append(url)
+        Path("served.pth").rename(path)
+
+    monkeypatch.setattr(torch.hub, "download_url_to_file", download)
+    model = build_model(name, None)
+    assert_same(model, network, frames(1, 150, 111))
+    assert (model.CLASSES[17], len(fetched), capfd.readouterr().out) == ("cat", 1, "")
+
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(ValueError, match=r"\.pth: is damaged; delete it"):
+        build_model(name, None)
+
+
+@slow
 def test_an_ssdlite_that_began_with_imagenets_wider_backbone_loads(monkeypatch):
     backbone = torchvision.models.mobilenet_v3_large().state_dict()
     imagenet = torchvision.models.MobileNet_V3_Large_Weights
@@ -158,6 +187,7 @@ def test_a_gpu_replays_one_graph_for_a_one_stage_detector(name):
     ("words", "message"),
     [
         ("a.pt", "cannot download https://download.pytorch.org/models/ssdlite320_mobilenet_v3_"),
+        ("a.pt2", "a package of ssdlite320_mobilenet_v3_large needs --size"),
         ("a.pt --resize 9 9", "ssdlite320_mobilenet_v3_large has no resize option"),
         ("a.pt --weights other.pth", "other.pth: does not fit ssdlite320_mobilenet_v3_large: it"),
     ],
