@@ -3,6 +3,7 @@
 Feature maps are channels-last and in the serving dtype, and flows are float32.
 """
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,14 @@ from torch import Tensor, nn
 
 from sceneops._convolution import FusedConv2d
 
-from .layers import NEGATIVE_SLOPE, ContextNetwork, FeaturePyramid, FlowDecoder
+from .layers import (
+    GAIN_REACH,
+    NEGATIVE_SLOPE,
+    UNIT_EPS,
+    ContextNetwork,
+    FeaturePyramid,
+    FlowDecoder,
+)
 from .resizing import prepare_frames
 
 
@@ -101,6 +109,34 @@ class FusedPyramid(nn.Module):
             x = level(x)
             maps.insert(0, x)
         return maps, in_range
+
+
+class Comparison(nn.Module):
+    """Compares the features of 2N frames around a flow, as a `NarrowPWCNet` does.
+
+    The last of the features' `width` channels may be zeros, after `channels` real ones.
+    """
+
+    def __init__(self, model: Any, channels: int, width: int) -> None:
+        super().__init__()
+        self.cost_volume = copy.deepcopy(model.cost_volume)
+        self.mask_threshold, self.reach = float(model.warp.mask_threshold), GAIN_REACH
+        # Zero channels lower the mean of the squares and that of the products alike.
+        self.eps = UNIT_EPS * channels / width
+
+    def forward(self, features: Tensor, sums: Tensor, flow: Tensor) -> Tensor:
+        """Returns the cost volume of cosines. `sums` are those of each image's features."""
+        units = torch.ops.sceneops._unit_features(
+            features, sums, flow, self.mask_threshold, self.eps
+        )
+        units1, units2 = units.chunk(2)
+        return self.cost_volume(units1, units2)
+
+    def gains(self, features: Tensor, sums: Tensor, flow: Tensor) -> Tensor:
+        """Returns what each pixel's cosine would gain by the flow of each neighbour."""
+        return torch.ops.sceneops._neighbour_gains(
+            features, sums, flow, self.reach, self.mask_threshold, self.eps
+        )
 
 
 class SliceSum(nn.Module):

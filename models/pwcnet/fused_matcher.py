@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from sceneops._convolution import FusedConv2d, join_channels
 
-from .fused_layers import padded_width
-from .layers import UNIT_EPS
-from .matcher import Layer
+from .fused_layers import Comparison, padded_width
+from .matcher import WIDTH, Layer
 from .matches import DARKEST, TEMPERATURE, thumbnail_size
 
 
@@ -29,7 +28,7 @@ class FusedMatcher(nn.Module):
         self.encoder.stem = _fused(matcher.encoder.stem, dtype, channels)
         self.describe = FusedConv2d(matcher.describe, dtype=dtype)
         self.context = _fused(matcher.context, dtype)
-        self.cost_volume = copy.deepcopy(model.cost_volume)
+        self.compare = Comparison(model, WIDTH, WIDTH)
         self.inputs = padded_width(matcher.read.conv.in_channels, dtype)
         self.read = _fused(matcher.read, dtype, self.inputs)
         self.hourglass = _fused(matcher.hourglass, dtype)
@@ -37,24 +36,23 @@ class FusedMatcher(nn.Module):
         gain = gain.to(matcher.head.weight.device)
         self.head = FusedConv2d(matcher.head, (gain, 0 * gain), dtype=dtype, float_result=True)
         self.passes, self.dtype = int(matcher.passes), dtype
-        self.mask_threshold, self.eps = float(model.warp.mask_threshold), UNIT_EPS
-        self.scale = TEMPERATURE / matcher.describe.out_channels
+        self.scale = TEMPERATURE / WIDTH
 
     def forward(self, frames: Tensor) -> Tensor:
         """Returns the last pass's flow for the 2N `frames`."""
         encoded = self.encoder(_thumbnails(frames, self.levels[0], self.levels[1], self.levels[2]))
         features, context = self.describe(encoded), self.context(encoded.chunk(2)[0])
         sums = torch.ops.sceneops._sum_pixels(features)
-        units = torch.ops.sceneops._unit_features(features, sums, None, 0.0, self.eps)
+        units = torch.ops.sceneops._unit_features(features, sums, None, 0.0, self.compare.eps)
         matches = _best_matches(units, self.scale)
         flow, hidden = matches[:, :2], context
         for _ in range(self.passes):
-            units1, units2 = torch.ops.sceneops._unit_features(
-                features, sums, flow, self.mask_threshold, self.eps
-            ).chunk(2)
             cues = torch.ops.sceneops._motion_cues(flow, matches)
-            maps = [hidden, self.cost_volume(units1, units2), cues]
-            inputs = join_channels(maps, self.dtype, self.inputs)
+            cost, gains = (
+                self.compare(features, sums, flow),
+                self.compare.gains(features, sums, flow),
+            )
+            inputs = join_channels([hidden, cost, cues, gains], self.dtype, self.inputs)
             hidden = self.hourglass(self.read(inputs, context))
             flow = torch.ops.sceneops._update_flow(flow, matches, self.head(hidden))
         return flow

@@ -10,8 +10,10 @@ import sceneops
 
 NEGATIVE_SLOPE = 0.1
 SEARCH_RADIUS = 4
-UNIT_EPS = 1e-5
 COST_CHANNELS = (2 * SEARCH_RADIUS + 1) ** 2
+# The 3x3 neighbours whose flow a pixel tries lie this far apart.
+GAIN_REACH, GAIN_CHANNELS = 2, 9
+UNIT_EPS = 1e-5
 
 
 class CostVolume(nn.Module):

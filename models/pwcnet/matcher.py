@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import COST_CHANNELS, centre, concatenate
+from .layers import COST_CHANNELS, GAIN_CHANNELS, centre, concatenate
 from .matches import CONTROL_CHANNELS, CUE_CHANNELS, motion_cues, update_flow
 
 WIDTH = 128
@@ -73,7 +73,7 @@ class Matcher(nn.Module):
         self.encoder = Encoder()
         self.describe = nn.Conv2d(WIDTH, WIDTH, 1)
         self.context = Layer(WIDTH, WIDTH, 1)
-        self.read = Layer(WIDTH + COST_CHANNELS + CUE_CHANNELS, WIDTH)
+        self.read = Layer(WIDTH + COST_CHANNELS + CUE_CHANNELS + GAIN_CHANNELS, WIDTH)
         self.hourglass = Hourglass()
         self.head = nn.Conv2d(WIDTH, CONTROL_CHANNELS, 3, padding=1)
         self.passes = 3
@@ -92,10 +92,16 @@ class Matcher(nn.Module):
         return features1, features2, self.context(encoded.chunk(2)[0])
 
     def update(
-        self, flow: Tensor, hidden: Tensor, cost: Tensor, matches: Tensor, context: Tensor
+        self,
+        flow: Tensor,
+        hidden: Tensor,
+        cost: Tensor,
+        gains: Tensor,
+        matches: Tensor,
+        context: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Returns the next pass's flow and hidden state, given the cost volume around `flow`."""
-        inputs = concatenate([hidden, cost, motion_cues(flow, matches)], like=hidden)
+        """Returns the next pass's flow and hidden state, given the cost and gains around `flow`."""
+        inputs = concatenate([hidden, cost, motion_cues(flow, matches), gains], like=hidden)
         hidden = self.hourglass(self.read(inputs, context))
         return update_flow(flow, matches, self.head(hidden) * self.control_gain), hidden
 

@@ -26,7 +26,10 @@ def thumbnail_size(frames: Tensor) -> list[int]:
 @torch.jit.script_if_tracing
 def thumbnails(frames: Tensor, darkest: float = DARKEST) -> Tensor:
     """Shrinks frames in 0..1, and takes the logarithm, which gives dark objects their contrast."""
-    small = F.interpolate(widen(frames), thumbnail_size(frames), mode="bilinear", antialias=True)
+    antialias = bool(frames.size(0) > 0)  # Its CUDA kernel fails on an empty batch.
+    small = F.interpolate(
+        widen(frames), thumbnail_size(frames), mode="bilinear", antialias=antialias
+    )
     return (torch.log(small.clamp(min=0) + darkest) + 1.0).type_as(frames)
 
 

@@ -18,6 +18,8 @@ from . import checkpoints
 from .changes import is_as_built
 from .layers import (
     COST_CHANNELS,
+    GAIN_CHANNELS,
+    GAIN_REACH,
     NEGATIVE_SLOPE,
     ContextNetwork,
     CostVolume,
@@ -74,8 +76,8 @@ class NarrowPWCNet(nn.Module):
         self.projections = nn.ModuleList(
             nn.Conv2d(width, _APPEARANCE_CHANNELS, 1) for width in reversed(widths[1:])
         )
-        # The nine of `_neighbour_gains`, or one of zeros, make a multiple of 8.
-        inputs = _APPEARANCE_CHANNELS + COST_CHANNELS + _HIGH_PASS_CHANNELS + (9 if matching else 1)
+        inputs = _APPEARANCE_CHANNELS + COST_CHANNELS + _HIGH_PASS_CHANNELS
+        inputs += GAIN_CHANNELS if matching else 1  # A channel of zeros makes a multiple of 8 too.
         self.decoder = FlowDecoder(inputs, _DECODER_WIDTHS)
         self.context = ContextNetwork(self.decoder.outputs, _CONTEXT_WIDTHS)
         # Adam moves each of a head's thousands of weights at the full rate; undamped, one step
@@ -135,11 +137,14 @@ class NarrowPWCNet(nn.Module):
         for _ in range(self.matcher.passes):
             flow = flow.detach() if detach else flow
             cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
-            flow, hidden = self.matcher.update(flow, hidden, cost, matches, context)
+            gains = self._neighbour_gains(units1, features2, flow)
+            flow, hidden = self.matcher.update(flow, hidden, cost, gains, matches, context)
             flows.append(flow)
         return flows, scores
 
-    def refine(self, frames: Tensor, flow: Tensor, detach: bool = True) -> list[Tensor]:
+    def refine(
+        self, frames: Tensor, flow: Tensor, detach: bool = True, errors: list[Tensor] | None = None
+    ) -> list[Tensor]:
         """Takes a flow through the pyramid, and returns every level's for a multi-scale loss.
 
         Args:
@@ -148,6 +153,7 @@ class NarrowPWCNet(nn.Module):
             flow: The (N, 2, h, w) flow to start from, of any size.
             detach: Whether to stop gradients from flowing into the previous level's flow. With a
                 loss on each level, those gradients only add noise.
+            errors: For training, a flow of any size to add to the one that each level starts from.
 
         Returns:
             (N, 2, h, w) flows from coarse to fine. Each is in pixels of its own resolution.
@@ -157,11 +163,13 @@ class NarrowPWCNet(nn.Module):
         for level, project in enumerate(self.projections):
             features = pyramid[level]
             flow = resize_flow(flow.detach() if detach else flow, features)
+            if errors is not None:
+                flow = flow + resize_flow(errors[level], features)
             features1, features2 = centre(features)
             units1 = unit_rms(features1)
             cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
             if hasattr(self, "matcher"):
-                gains = self._neighbour_gains(units1.detach(), features2.detach(), flow.detach())
+                gains = self._neighbour_gains(units1, features2, flow)
             else:
                 gains = torch.zeros_like(flow[:, :1])
             appearance = project(features.chunk(2)[0])
@@ -242,12 +250,15 @@ class NarrowPWCNet(nn.Module):
             else:
                 delattr(self, name)
 
-    def _neighbour_gains(self, units1: Tensor, features2: Tensor, flow: Tensor) -> Tensor:
+    def _neighbour_gains(
+        self, units1: Tensor, features2: Tensor, flow: Tensor, reach: int = GAIN_REACH
+    ) -> Tensor:
         """Returns how much each pixel's cosine would rise with the flow of each of 3x3 neighbours.
 
         A cost volume cannot tell a hidden pixel from one on the wrong side of a motion's edge.
         """
-        warped = [self.warp(features2, other, 1.0) for other in neighbours(flow, 2)]
+        units1, features2 = units1.detach(), features2.detach()
+        warped = [self.warp(features2, other, 1.0) for other in neighbours(flow.detach(), reach)]
         cosines = torch.stack([widen(units1 * unit_rms(x)).mean(1) for x in warped], dim=1)
         return cosines - cosines[:, 4:5]
 

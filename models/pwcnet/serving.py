@@ -10,9 +10,8 @@ from torch import Tensor, nn
 import sceneops
 from sceneops._convolution import FusedConv2d, join_channels
 
-from .fused_layers import FusedDecoder, FusedPyramid, padded_width, scaled
+from .fused_layers import Comparison, FusedDecoder, FusedPyramid, padded_width, scaled
 from .fused_matcher import FusedMatcher
-from .layers import UNIT_EPS
 from .resizing import resize_served_flow
 
 # On an H200, a layer of the narrow pyramid at 7x16 takes 17 us with 96 channels and 7 us with 128.
@@ -60,22 +59,15 @@ class _NarrowLevel(nn.Module):
     def __init__(self, model: Any, projection: Any, channels: int, dtype: torch.dtype) -> None:
         super().__init__()
         width = padded_width(projection.in_channels, dtype, _NARROW_MULTIPLE)
-        self.mask_threshold = float(model.warp.mask_threshold)
         self.has_gains = hasattr(model, "matcher")
-        # Zero channels lower the mean of the squares and that of the products alike.
-        self.eps = UNIT_EPS * projection.in_channels / width
-        self.cost_volume = copy.deepcopy(model.cost_volume)
+        self.compare = Comparison(model, projection.in_channels, width)
         self.project = FusedConv2d(projection, dtype=dtype, in_channels=width, multiple=channels)
 
     def forward(self, features: Tensor, flow: Tensor) -> Tensor:
-        sums, threshold = torch.ops.sceneops._sum_pixels(features), self.mask_threshold
-        units = torch.ops.sceneops._unit_features(features, sums, flow, threshold, self.eps)
-        units1, units2 = units.chunk(2)
-        maps = [self.cost_volume(units1, units2), torch.ops.sceneops._high_pass(flow, [3, 7, 15])]
+        sums = torch.ops.sceneops._sum_pixels(features)
+        maps = [self.compare(features, sums, flow), torch.ops.sceneops._high_pass(flow, [3, 7, 15])]
         if self.has_gains:
-            maps += [
-                torch.ops.sceneops._neighbour_gains(features, sums, flow, 2, threshold, self.eps)
-            ]
+            maps.append(self.compare.gains(features, sums, flow))
         return self.project(features.chunk(2)[0], None, maps)
 
 

@@ -111,7 +111,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--extra-pairs",
         type=_positive(int),
-        default=8,
+        default=12,
         help="the small pairs in each batch that only the matching stage sees",
     )
     add(

@@ -178,26 +178,35 @@ struct WriteUnitFeature : UnitFeaturesParams {
   using Real = OpMath<T>;
   using Reals = Pack<Real, kWidth>;
 
-  // One pixel's features minus the mean, sampled at the corners that are inside the image.
-  SCENEOPS_INLINE Reals centred(int64_t image, int64_t pair, const Sample<Real>& sample,
+  SCENEOPS_INLINE Reals mean_of(int64_t pair, int channel) const {
+    const Reals first = Reals::at(sums, pair * sizes.channels + channel);
+    const Reals second = Reals::at(sums, (pair + sizes.images / 2) * sizes.channels + channel);
+    Reals mean;
+    SCENEOPS_UNROLL
+    for (int i = 0; i < kWidth; ++i) mean.values[i] = (first[i] + second[i]) * Real(pixel_share);
+    return mean;
+  }
+
+  // One pixel's features minus the mean, sampled at the corners that are inside the image. The
+  // others read the first pixel with a weight of 0: without branches, the loads overlap.
+  SCENEOPS_INLINE Reals centred(int64_t image, const Reals& mean, const Sample<Real>& sample,
                                 int channel) const {
     const auto [images, channels, height, width] = sizes;
-    const int64_t offset = ((image * height + sample.y) * width + sample.x) * channels + channel;
-    Pack<T, kWidth> corners[4] = {};
-    Real weights[4] = {};
+    T* const first = static_cast<T*>(features) + image * height * width * channels + channel;
+    const int64_t offset = (sample.y * width + sample.x) * channels;
+    Pack<T, kWidth> corners[4];
+    Real weights[4];
     SCENEOPS_UNROLL
     for (int k = 0; k < 4; ++k) {
-      if (!sample.has(k)) continue;
-      corners[k] = Pack<T, kWidth>::at(features, offset + (k / 2 * width + k % 2) * channels);
-      weights[k] = sample.weight(k);
+      const int64_t corner = offset + (k / 2 * width + k % 2) * channels;
+      corners[k] = Pack<T, kWidth>::at(first, sample.has(k) ? corner : 0);
+      weights[k] = sample.has(k) ? sample.weight(k) : 0;
     }
-    const Reals first = Reals::at(sums, pair * channels + channel);
-    const Reals second = Reals::at(sums, (pair + images / 2) * channels + channel);
-    const Real share = (weights[0] + weights[1] + weights[2] + weights[3]) * Real(pixel_share);
+    const Real share = weights[0] + weights[1] + weights[2] + weights[3];
     Reals blend;
     SCENEOPS_UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      blend.values[i] = -share * (first[i] + second[i]);
+      blend.values[i] = -share * mean[i];
       SCENEOPS_UNROLL
       for (int k = 0; k < 4; ++k) blend.values[i] += weights[k] * corners[k][i];
     }
@@ -222,7 +231,7 @@ struct WriteUnitFeature : UnitFeaturesParams {
     Real squares = 0;
     int channel = Team::lane() * kWidth;
     for (; channel < channels; channel += kStep) {
-      values = centred(image, pair, sample, channel);
+      values = centred(image, mean_of(pair, channel), sample, channel);
       SCENEOPS_UNROLL
       for (int i = 0; i < kWidth; ++i) squares += values[i] * values[i];
     }
@@ -233,7 +242,8 @@ struct WriteUnitFeature : UnitFeaturesParams {
       for (int i = 0; i < kWidth; ++i) values.values[i] *= scale;
       Pack<T, kWidth>::at(result, ((image * height + y) * width + x) * channels + channel) =
           Pack<T, kWidth>::rounded(values.values);
-      if (channel >= kStep) values = centred(image, pair, sample, channel - kStep);
+      if (channel < kStep) break;
+      values = centred(image, mean_of(pair, channel - kStep), sample, channel - kStep);
     }
   }
 };
@@ -241,47 +251,59 @@ struct WriteUnitFeature : UnitFeaturesParams {
 void write_unit_features(Cpu cpu, const UnitFeaturesParams& params);
 void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params);
 
-// The result is contiguous, and of the opmath type.
+// The result is contiguous, and of the opmath type. A team shares the channels for the pixel's own
+// flow. Then each lane takes a neighbour: their samples mostly share corners, and so loads.
 template <class T, int kWidth, class Team>
 struct WriteGains : WriteUnitFeature<T, kWidth, Team> {
   using Real = OpMath<T>;
 
   int64_t reach;
 
-  SCENEOPS_INLINE void operator()(int64_t pair, int y, int x) const {
-    const auto [images, channels, height, width] = this->sizes;
+  struct Sums {
     Real own_squares = 0;
-    Real squares[kNeighbours] = {};
-    Real products[kNeighbours] = {};
-    for (int channel = Team::lane() * kWidth; channel < channels;
-         channel += Team::kLanes * kWidth) {
-      const auto own = this->centred(pair, pair, {y, x, 0, 0, 1}, channel);
+    Real squares = 0;
+    Real products = 0;
+  };
+
+  SCENEOPS_INLINE Sums compare(int64_t pair, int y, int x, int neighbour, int first_channel,
+                               int step) const {
+    const auto [images, channels, height, width] = this->sizes;
+    const Sample<Real> sample =
+        this->moved(pair, y, x, clamp_index(y + (neighbour / 3 - 1) * reach, height),
+                    clamp_index(x + (neighbour % 3 - 1) * reach, width));
+    const int64_t pixel = ((pair * height + y) * width + x) * channels;
+    Sums sums;
+    for (int channel = first_channel; channel < channels; channel += step) {
+      const auto mean = this->mean_of(pair, channel);
+      const auto own = Pack<T, kWidth>::at(this->features, pixel + channel);
+      const auto other = this->centred(pair + images / 2, mean, sample, channel);
       SCENEOPS_UNROLL
-      for (int i = 0; i < kWidth; ++i) own_squares += own[i] * own[i];
-      SCENEOPS_UNROLL
-      for (int k = 0; k < kNeighbours; ++k) {
-        const Sample<Real> sample =
-            this->moved(pair, y, x, clamp_index(y + (k / 3 - 1) * reach, height),
-                        clamp_index(x + (k % 3 - 1) * reach, width));
-        const auto other = this->centred(pair + images / 2, pair, sample, channel);
-        SCENEOPS_UNROLL
-        for (int i = 0; i < kWidth; ++i) {
-          squares[k] += other[i] * other[i];
-          products[k] += other[i] * own[i];
-        }
+      for (int i = 0; i < kWidth; ++i) {
+        const Real value = own[i] - mean[i];
+        sums.own_squares += value * value;
+        sums.squares += other[i] * other[i];
+        sums.products += other[i] * value;
       }
     }
-    const auto floor = static_cast<Real>(this->eps) * static_cast<Real>(channels);
-    const Real own_norm = std::sqrt(Team::sum(own_squares) + floor);
-    SCENEOPS_UNROLL
-    for (int k = 0; k < kNeighbours; ++k) {
-      products[k] = Team::sum(products[k]) / (own_norm * std::sqrt(Team::sum(squares[k]) + floor));
-    }
-    if (Team::lane() != 0) return;
-    SCENEOPS_UNROLL
-    for (int k = 0; k < kNeighbours; ++k) {
-      static_cast<Real*>(this->result)[((pair * kNeighbours + k) * height + y) * width + x] =
-          products[k] - products[kNeighbours / 2];
+    return sums;
+  }
+
+  SCENEOPS_INLINE void operator()(int64_t pair, int y, int x) const {
+    constexpr int kCentre = kNeighbours / 2;
+    const NchwSizes& map = this->sizes;
+    const Real floor = static_cast<Real>(this->eps) * static_cast<Real>(map.channels);
+    const auto gain_of = [&](int k) -> Real& {
+      return static_cast<Real*>(
+          this->result)[((pair * kNeighbours + k) * map.height + y) * map.width + x];
+    };
+    const Sums own = compare(pair, y, x, kCentre, Team::lane() * kWidth, Team::kLanes * kWidth);
+    const Real own_norm = std::sqrt(Team::sum(own.own_squares) + floor);
+    const Real own_match = Team::sum(own.products) / std::sqrt(Team::sum(own.squares) + floor);
+    if (Team::lane() == 0) gain_of(kCentre) = 0;
+    for (int other = Team::lane(); other < kNeighbours - 1; other += Team::kLanes) {
+      const int k = other < kCentre ? other : other + 1;
+      const Sums sums = compare(pair, y, x, k, 0, kWidth);
+      gain_of(k) = (sums.products / std::sqrt(sums.squares + floor) - own_match) / own_norm;
     }
   }
 };

@@ -1,5 +1,7 @@
 // _log_thumbnails, _best_matches, _motion_cues and _update_flow: the operators of a matching stage.
 
+#include <numbers>
+
 #include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
 #include "ops/correlation/decoder/decoder.h"
@@ -9,6 +11,11 @@
 namespace sceneops {
 namespace correlation_ops {
 namespace {
+
+void check_cells(const ArgumentChecker& check, std::string_view name, const at::Tensor& map) {
+  check.require(map.size(2) * map.size(3) <= kMostCells, name, map.sym_sizes(), "have at most ",
+                kMostCells, " cells");
+}
 
 at::Tensor log_thumbnails_kernel(const at::Tensor& images, c10::SymIntArrayRef size, double scale,
                                  double shift, double least) {
@@ -42,6 +49,7 @@ at::Tensor best_matches_kernel(const at::Tensor& scores, c10::SymIntArrayRef siz
   at::Tensor result = allocate({scores.sym_size(0), 3, size[0], size[1]}, type, scores);
   if (result.is_meta() || result.numel() == 0) return result;
 
+  check_cells(check, "size", result);
   const at::Tensor dense = contiguous_as(scores, kernel_type(scores));
   const int64_t bands = ceil_div(scores.size(1), MatchParams::kBand);
   const at::Tensor band_sums = allocate({scores.size(0), bands, cells}, type, scores);
@@ -49,7 +57,7 @@ at::Tensor best_matches_kernel(const at::Tensor& scores, c10::SymIntArrayRef siz
   const MatchParams params{.dtype = dtype_of(dense),
                            .sizes = sizes_of(result),
                            .scores = address<void>(dense),
-                           .scale = scale,
+                           .binary_scale = scale / std::numbers::ln2,
                            .band_sums = address<void>(band_sums),
                            .column_shares = address<void>(column_shares),
                            .result = address<void>(result)};
@@ -83,11 +91,12 @@ at::Tensor update_flow_kernel(const at::Tensor& flow, const at::Tensor& matches,
   at::Tensor result = allocate(flow.sym_sizes(), opmath_type(flow), flow);
   if (result.is_meta() || result.numel() == 0) return result;
 
+  check_cells(check, "flow", flow);
   const at::Tensor source = to_opmath(flow);
   const at::Tensor best = to_opmath(matches);
   const at::Tensor settings = to_opmath(controls);
   const at::Tensor samples =
-      allocate({flow.size(0), UpdateParams::kFields, flow.size(2) * flow.size(3) / 4},
+      allocate({flow.size(0), UpdateParams::kQuads, flow.size(2) * flow.size(3) / 4, 4},
                result.scalar_type(), flow);
   const UpdateParams params{flow_params(source, result), accessor_of(best), accessor_of(settings),
                             address<void>(samples)};

@@ -8,11 +8,14 @@
 
 #include "ops/common/accessor.h"
 #include "ops/common/device.h"
+#include "ops/correlation/decoder/feature_kernels.h"
 #include "ops/correlation/decoder/flow_kernels.h"
 
 namespace sceneops::correlation_ops {
 
 constexpr int kColours = 3;
+// Work grows with the square of a map's cells, and indices within one are ints.
+constexpr int64_t kMostCells = 1 << 16;
 
 // The result is channels-last, and has the source's dtype.
 struct ThumbnailParams : FlowParams {
@@ -85,9 +88,9 @@ struct MatchParams {
   static constexpr int kBand = 64;
 
   Dtype dtype;
-  NchwSizes sizes;  // Of the result.
-  void* scores;     // (images, cells, cells), contiguous.
-  double scale;
+  NchwSizes sizes;      // Of the result.
+  void* scores;         // (images, cells, cells), contiguous.
+  double binary_scale;  // The scale over ln 2, since a GPU has an instruction for powers of 2.
   void* band_sums;      // (images, bands, cells).
   void* column_shares;  // (images, cells): one over each column's sum.
   void* result;
@@ -97,7 +100,7 @@ struct MatchParams {
 
   template <class T>
   SCENEOPS_INLINE OpMath<T> odds(T score) const {
-    return std::exp(static_cast<OpMath<T>>(score) * static_cast<OpMath<T>>(scale));
+    return std::exp2(static_cast<OpMath<T>>(score) * static_cast<OpMath<T>>(binary_scale));
   }
 };
 
@@ -146,17 +149,18 @@ struct WriteMatch : MatchParams {
     const T* const own = static_cast<const T*>(scores) + (image * cells() + cell) * cells();
     const Real* const shares = static_cast<const Real*>(column_shares) + image * cells();
     const auto height = static_cast<int>(sizes.height);
+    const auto width = static_cast<int>(sizes.width);
     Real row_sum = 0;
     Real total = 0;
     Real u = 0;
     Real v = 0;
-    for (int column = Team::lane(); column < sizes.width; column += Team::kLanes) {
+    for (int column = Team::lane(); column < width; column += Team::kLanes) {
       for (int row = 0; row < height; row += kAtOnce) {
         T terms[kAtOnce];
         Real factors[kAtOnce];
         SCENEOPS_UNROLL
         for (int k = 0; k < kAtOnce; ++k) {
-          const int64_t other = min(row + k, height - 1) * sizes.width + column;
+          const int other = min(row + k, height - 1) * width + column;
           terms[k] = own[other];
           factors[k] = shares[other];
         }
@@ -230,10 +234,11 @@ struct UpdateParams : FlowParams {
   static constexpr int kMoments = 12;
   static constexpr int kBias = kMoments + kDimensions;
   static constexpr int kFields = kBias + 3;
+  static constexpr int kQuads = (kFields + 3) / 4;
 
   Accessor matches;
   Accessor controls;
-  void* samples;  // (images, kFields, blocks).
+  void* samples;  // (images, kQuads, blocks, 4), so that a load takes four fields.
 
   SCENEOPS_INLINE int64_t cells() const { return sizes.height * sizes.width; }
   SCENEOPS_INLINE int64_t blocks() const { return cells() / 4; }
@@ -276,7 +281,7 @@ struct WriteSample : UpdateParams {
     const int64_t block = item % blocks();
     const int64_t y = block / (sizes.width / 2) * 2;
     const int64_t x = block % (sizes.width / 2) * 2;
-    Real fields[kFields] = {};
+    Real fields[4 * kQuads] = {};
     Real total = 0;
     SCENEOPS_UNROLL
     for (int k = 0; k < 4; ++k) {
@@ -299,8 +304,9 @@ struct WriteSample : UpdateParams {
     SCENEOPS_UNROLL
     for (int i = kMoments; i < kBias; ++i) fields[kBias] -= fields[i] * fields[i];
     SCENEOPS_UNROLL
-    for (int i = 0; i < kFields; ++i) {
-      static_cast<Real*>(samples)[(image * kFields + i) * blocks() + block] = fields[i];
+    for (int i = 0; i < kQuads; ++i) {
+      static_cast<Pack<Real, 4>*>(samples)[(image * kQuads + i) * blocks() + block] = {
+          fields[4 * i], fields[4 * i + 1], fields[4 * i + 2], fields[4 * i + 3]};
     }
   }
 };
@@ -311,13 +317,19 @@ struct WriteFit : UpdateParams {
   SCENEOPS_INLINE void average(int64_t image, const Cell<Real>& cell,
                                Real (&means)[kMoments]) const {
     const Real decay = cell.rate(kDecay, -5, 3);
-    const Real* const first = static_cast<const Real*>(samples) + image * kFields * blocks();
+    const auto* const first =
+        static_cast<const Pack<Real, 4>*>(samples) + image * kQuads * blocks();
+    const auto count = static_cast<int>(blocks());
     Real highest = -1e30F;
     Real total = 0;
-    for (int64_t block = Team::lane(); block < blocks(); block += Team::kLanes) {
-      Real fields[kFields];
+    for (int block = Team::lane(); block < count; block += Team::kLanes) {
+      Real fields[4 * kQuads];
       SCENEOPS_UNROLL
-      for (int i = 0; i < kFields; ++i) fields[i] = first[i * blocks() + block];
+      for (int i = 0; i < kQuads; ++i) {
+        const Pack<Real, 4> quad = first[i * count + block];
+        SCENEOPS_UNROLL
+        for (int k = 0; k < 4; ++k) fields[4 * i + k] = quad.values[k];
+      }
       Real affinity = 0;
       SCENEOPS_UNROLL
       for (int i = 0; i < kDimensions; ++i) {

@@ -105,6 +105,9 @@ def test_wrong_arguments():
         "scores must": lambda: ops._best_matches(torch.zeros(1, 6, 6), [2, 4], 1.0),
         "matches must": lambda: ops._motion_cues(flow, flow),
         "controls must": lambda: ops._update_flow(flow, best, best),
+        "at most 65536 cells": lambda: ops._update_flow(
+            *(torch.empty(1, x, 2, 40000) for x in (2, 3, 16))
+        ),
         "even height": lambda: ops._update_flow(*(x[:, :, 1:] for x in (flow, best, controls))),
     }
     for message, call in calls.items():

@@ -102,7 +102,7 @@ void write_unit_features(const Gpu& gpu, const UnitFeaturesParams& params) {
 }
 
 void write_gains(const Gpu& gpu, const UnitFeaturesParams& params, int64_t reach) {
-  constexpr int kLanes = 4;
+  constexpr int kLanes = kNeighbours - 1;
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     dispatch_width(params.is_packed, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
       for_each_pixel<kLanes>(gpu, params.sizes.images / 2,
