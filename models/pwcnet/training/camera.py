@@ -22,6 +22,9 @@ def photograph(frames: Tensor, draw: Sampler) -> Tensor:
     frames = frames ** per_pair(draw.log_uniform(0.7, 1.5, count))
     greyness = per_pair(draw.uniform(-1.0, 1.1, count).clamp(0, 1))
     frames = frames.lerp(frames.mean(1, keepdim=True), greyness)
+    frames = frames * per_pair(
+        torch.where(draw.chance(0.015, count), 0.01, 1.0)
+    )  # A fade to black.
     softness = per_pair(draw.chance(0.4, count)) * draw.uniform(0.3, 1.0, total, 1, 1, 1)
     frames = frames.lerp(F.avg_pool2d(frames, 3, 1, 1, count_include_pad=False), softness)
 

@@ -77,7 +77,7 @@ class SceneRenderer:
         under = (rank * ((opacity > 0.5) & (rank < top))).amax(0).long()
         top = top.long()
         share = opacity.gather(0, top[None])[0].clamp_(0, 1)
-        materials = self._random_materials(scale, shiny)
+        materials = self._random_materials(scale, side, shiny)
         frames = self._paint(under, places, materials)
         frames = frames.lerp_(self._paint(top, places, materials), share).clamp_(0, 1)
 
@@ -99,7 +99,7 @@ class SceneRenderer:
         shapes[0].fill_(1)
         return _sample(torch.cat([shapes, shapes], dim=1).flatten(0, 1), places, "border")
 
-    def _random_materials(self, scale: Tensor, shiny: float) -> Tensor:
+    def _random_materials(self, scale: Tensor, side: float, shiny: float) -> Tensor:
         """Returns each layer's (layers, 2N, 13) numbers for `_paint`, in both frames."""
         draw, (layers, count, _) = self.draw, scale.shape
 
@@ -111,7 +111,8 @@ class SceneRenderer:
             return torch.where(draw.chance(probability, layers, count, 1), values, otherwise)
 
         per_pixel = 2 / self.mosaic.size(-1)
-        zoom = draw.log_uniform(0.7, 2.0, layers, count, 1) * uniform(0.8, 1.25, 2)
+        # Large frames are often soft.
+        zoom = draw.log_uniform(0.7, max(2.0, side / 280), layers, count, 1) * uniform(0.8, 1.25, 2)
         stretch = per_pixel / (zoom * scale)
         # Some layers have next to no texture, and some are dark or overexposed.
         exposure = sometimes(0.2, 0.12, 0.7, 1.0) * sometimes(0.1, 1.2, 2.2, 1.0)

@@ -1,5 +1,6 @@
 """A mosaic of scikit-image's sample photos and of drawn patterns, for the layers' textures."""
 
+import math
 from importlib.resources import files
 
 import numpy as np
@@ -45,6 +46,10 @@ def make_mosaic(draw: Sampler, tiles_per_side: int) -> Tensor:
     tiles = torch.stack([_recolour(_random_tile(photos[name]), draw) for name in names])
     drawn = tiles[: count * 2 // 5]
     drawn.mul_(draw.log_uniform(0.05, 0.7, len(drawn), 1, 1, 1)).add_(_leaves(draw, len(drawn)))
+    woven = torch.randperm(count)[: count // 10]
+    tiles[woven] = tiles[woven] * draw.log_uniform(0.1, 1.0, len(woven), 1, 1, 1) + _weaves(
+        draw, len(woven)
+    )
     # Some tiles hold four others, for the fine detail of distant things.
     quarters = F.avg_pool2d(tiles, 2)[torch.randint(count, (2, 2, count // 3))]
     tiles[torch.randperm(count)[: count // 3]] = torch.cat(list(torch.cat(list(quarters), -1)), -2)
@@ -57,10 +62,21 @@ def make_highlights(mosaic: Tensor) -> Tensor:
     return (F.avg_pool2d(mosaic.mean(0, keepdim=True), 4) * 3 - 0.2).clamp(0, 1)
 
 
+def _weaves(draw: Sampler, count: int) -> Tensor:
+    """Sums of three fine waves, like cloth, which match at many shifts and vanish when shrunk."""
+    waves = draw.direction(count, 3) * math.tau / draw.log_uniform(4, 24, count, 3, 1)
+    phases = (waves[..., None, None] * _pixels(draw)).sum(2)
+    return (phases.sin() * draw.log_uniform(0.02, 0.15, count, 3, 1, 1)).sum(1, keepdim=True)
+
+
+def _pixels(draw: Sampler) -> Tensor:
+    axis = torch.arange(_TILE_SIDE, device=draw.device) - _TILE_SIDE / 2
+    return torch.stack(torch.meshgrid(axis, axis, indexing="xy"))
+
+
 def _leaves(draw: Sampler, count: int) -> Tensor:
     """Piles up shaded ellipses, boxes and lines, some in rows, as the photos show few buildings."""
-    axis = torch.arange(_TILE_SIDE, device=draw.device) - _TILE_SIDE / 2
-    pixels = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))
+    pixels = _pixels(draw)
     tiles = draw.normal(0.15, count, 1, 1, 1).repeat(1, 3, _TILE_SIDE, _TILE_SIDE)
     main_direction, chroma = draw.direction(count), draw.log_uniform(0.01, 0.15, count, 1, 1, 1)
     clutter = draw.uniform(0.15, 1.0, count, 1, 1, 1)

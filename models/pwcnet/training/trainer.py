@@ -15,6 +15,7 @@ from ..resizing import resize_flow
 from .camera import photograph
 from .loss import matching_loss, multiscale_loss
 from .muon import Muon
+from .sampling import Sampler
 from .scenes import SceneRenderer
 
 _MAX_GRADIENT_NORM = 1.0
@@ -98,10 +99,11 @@ class Trainer:
             small.chunk(2), thumbnails(photograph(extra.frames, draw)).chunk(2), strict=True
         )
         small = torch.cat([part for half in halves for part in half])
+        errors = [_random_errors(draw, shape, stride) for stride in (16, 8, 4)]
         # Autocast's cache of converted weights does not mix with graph capture.
         with torch.autocast("cuda", torch.bfloat16, enabled=frames.is_cuda, cache_enabled=False):
             coarse, scores = self._model.match(small)
-            fine = self._model.refine(frames, coarse[-1][: shape.pairs])
+            fine = self._model.refine(frames, coarse[-1][: shape.pairs], errors=errors)
         truth = torch.cat([resize_flow(x.flow, coarse[0]) for x in (main, extra)])
         visible = torch.cat(
             [F.interpolate(x.visible, truth.shape[2:], mode="bilinear") for x in (main, extra)]
@@ -110,6 +112,20 @@ class Trainer:
         self._gradients.zero_()
         loss.backward()
         self._loss_sum += loss.detach()
+
+
+def _random_errors(draw: Sampler, shape: BatchShape, stride: int) -> Tensor:
+    """Returns patches of wrong flow for some pairs, at a quarter of one level's size.
+
+    Coarser levels leave few errors in rendered scenes, but do in large frames of real ones.
+    """
+    size = shape.height // (4 * stride), shape.width // (4 * stride)
+    noise = draw.normal(1.0, shape.pairs, 3, size[0] // 3 + 2, size[1] // 3 + 2)
+    noise = F.interpolate(noise, size, mode="bicubic")
+    length = draw.chance(0.3, shape.pairs, 1, 1, 1) * draw.log_uniform(
+        0.3, 2.0, shape.pairs, 1, 1, 1
+    )
+    return length / 4 * noise[:, :2] * (2 * noise[:, 2:] - 0.5).clamp(0, 1)
 
 
 def _split_parameters(model: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
