@@ -19,13 +19,14 @@ from .training.schedule import Budget, learning_rate
 from .training.trainer import BatchShape, Trainer
 from .training.validation import Validation
 
-# About equal pixel counts. The levels must learn what the matching stage leaves them at each size.
+# The levels must learn what the matching stage leaves them at each size.
 _BATCHES = (
     BatchShape(5, 384, 576),
     BatchShape(3, 512, 768),
     BatchShape(2, 576, 1024),
     BatchShape(1, 832, 1408),
     BatchShape(11, 256, 384),
+    BatchShape(1, 1088, 1600),
 )
 _VALIDATION = BatchShape(24, 640, 896)
 _PROGRESS_LINES = 50

@@ -100,8 +100,8 @@ def test_in_a_cuda_graph_only_the_wrong_pair_is_spoiled(model):
 
 
 class Doubled(NarrowPWCNet):
-    def refine(self, frames, flow, detach=True):
-        return [2 * flow for flow in super().refine(frames, flow, detach)]
+    def refine(self, frames, flow, detach=True, errors=None):
+        return [2 * flow for flow in super().refine(frames, flow, detach, errors)]
 
 
 CHANGES = {
