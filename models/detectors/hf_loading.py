@@ -1,6 +1,7 @@
 """Loads a detector from a folder of transformers, or from the Hugging Face Hub."""
 
 import errno
+import importlib.util
 import os
 import warnings
 from collections.abc import Iterator
@@ -36,6 +37,8 @@ def find_folder(name: str) -> tuple[Path, bool]:
         return Path(folder), True
     if os.path.exists(folder):
         raise NotADirectoryError(errno.ENOTDIR, "expected a model's folder, not a file", name)
+    if importlib.util.find_spec("transformers") is None:  # It brings the Hub's client.
+        raise ModuleNotFoundError("No module named 'transformers'", name="transformers")
     import huggingface_hub
 
     try:

@@ -79,7 +79,7 @@ def export_model(
         OSError: A file cannot be read, downloaded or written.
         ModuleNotFoundError: The model needs a library that is not installed.
     """
-    _check_options(name, weights, size, batch, resize, epsilon)
+    _check_options(name, weights, size, batch, resize, epsilon, classes is not None)
     check_precision(precision)
     _check_output(path, weights, triton)
     check_device(device)
@@ -179,6 +179,7 @@ def _check_options(
     batch: int | None,
     resize: tuple[int, int] | None,
     epsilon: float | None,
+    has_classes: bool,
 ) -> None:
     check_name(name)
     if size is not None and name == "pointpillars":
@@ -197,6 +198,8 @@ def _check_options(
             raise ValueError(f"expected {option} to be two positive integers, got {pair}")
     if resize is not None and resize[0] > resize[1]:
         raise ValueError(f"expected resize to give the short side first, got {resize}")
+    if has_classes and (name == "pwcnet" or (name == "retinanet" and weights is None)):
+        raise ValueError(f"classes is an option of trained detectors, not of {name}")
     if batch is not None and batch < 1:
         raise ValueError(f"expected batch to be positive, got {batch}")
 

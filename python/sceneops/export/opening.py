@@ -119,10 +119,8 @@ def _describe_sources(name: str, weights: str | os.PathLike[str] | None) -> list
         files += sorted(x for x in folder.iterdir() if x.suffix in _HF_SUFFIXES and is_local)
     # A checkout changes without a new version.
     files += sorted(Path(sceneops.__path__[0]).glob("*.py"))
-    for package in (sceneops.export, sceneops.models):
-        files += sorted(
-            x for x in Path(package.__path__[0]).rglob("*") if x.suffix in (".py", ".pt")
-        )
+    for module in (__file__, sceneops.models.__file__):
+        files += sorted(x for x in Path(module).parent.rglob("*") if x.suffix in (".py", ".pt"))
     return [*facts, *_stamps(files)]
 
 

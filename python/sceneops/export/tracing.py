@@ -196,7 +196,7 @@ def _keep_sizes_on_host(graph: Any) -> None:
 
     Loading moves a file's tensors to the GPU, and then each such size would have to be waited for.
     """
-    sizes = set()
+    sizes: set[int] = set()
     for node in list(graph.nodes()):
         tensors = [x for x in node.inputs() if x.type().kind() == "TensorType"]
         others = [x for x in tensors if x.unique() not in sizes]
