@@ -9,6 +9,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+import torch
+
 import sceneops
 
 from . import convert, demo, detect, doctor, export, flow
@@ -23,6 +25,8 @@ _OPTIONAL_PACKAGES = {
     **dict.fromkeys(("timm", "transformers"), "timm transformers"),
     **dict.fromkeys(("pypcd4", "plyfile"), "pypcd4 plyfile"),
     "skimage": "scikit-image",
+    # Unless torch is held, pip replaces it to suit the newest torchvision.
+    "torchvision": f"torchvision torch=={torch.__version__.partition('+')[0]}",
 }
 
 

@@ -82,25 +82,20 @@ def _run(options: argparse.Namespace) -> int:
     # Late, because only this command needs the models.
     from sceneops.export.bundled import export_model, has_weights
 
-    try:
-        export_model(
-            options.model,
-            options.target,
-            weights=options.weights,
-            device=options.device,
-            size=options.size and tuple(options.size),
-            batch=options.batch,
-            resize=options.resize and tuple(options.resize),
-            epsilon=options.epsilon,
-            classes=None if options.classes is None else _read_lines(options.classes),
-            precision=options.precision,
-            triton=options.triton,
-            progress=not options.quiet,
-        )
-    except ModuleNotFoundError as error:
-        if error.name != "torchvision":
-            raise
-        raise ValueError(str(error)) from None
+    export_model(
+        options.model,
+        options.target,
+        weights=options.weights,
+        device=options.device,
+        size=options.size and tuple(options.size),
+        batch=options.batch,
+        resize=options.resize and tuple(options.resize),
+        epsilon=options.epsilon,
+        classes=None if options.classes is None else _read_lines(options.classes),
+        precision=options.precision,
+        triton=options.triton,
+        progress=not options.quiet,
+    )
     is_untrained = options.weights is None and not has_weights(options.model)
     note = ", with random weights; --weights takes trained ones" if is_untrained else ""
     written = " and ".join(x for x in (options.target, options.triton) if x is not None)

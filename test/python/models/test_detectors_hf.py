@@ -81,7 +81,7 @@ def test_each_family_gives_transformers_detections(kind):
 @pytest.mark.usefixtures("no_tf32")
 @pytest.mark.parametrize(
     "kind",
-    [x if x == "deformable_detr" else pytest.param(x, marks=slow) for x in MODEL_TYPES],
+    [x if x == "yolos" else pytest.param(x, marks=slow) for x in MODEL_TYPES],
 )
 def test_a_file_takes_any_size_and_batch(kind, device, capfd):
     network, processor = hf.save_tiny(kind, "my model")

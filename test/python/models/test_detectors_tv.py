@@ -1,6 +1,7 @@
 """torchvision's detectors by name, with seeded weights, against torchvision's own detections."""
 
 import copy
+import sys
 import urllib.error
 from pathlib import Path
 
@@ -198,6 +199,12 @@ def test_a_failure_gets_one_line(words, message, capfd):
     output, errors = capfd.readouterr()
     assert (output, len(errors.splitlines()), Path("a.pt").exists()) == ("", 1, False)
     assert errors.startswith(f"sceneops export: {message}")
+
+
+def test_without_torchvision_the_remedy_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    assert main(["export", "fcos_resnet50_fpn", "a.pt"]) == 1
+    assert "missing packages: pip install torchvision torch==" in capsys.readouterr().err
 
 
 def test_the_names_are_torchvisions():

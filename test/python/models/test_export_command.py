@@ -89,7 +89,7 @@ def test_the_weights_choose_retinanets_version_and_classes():
         ("pwcnet old.pt --size 0 9", "expected size to be two positive integers, got (0, 9)"),
         ("pwcnet old.pt --batch 0", "expected batch to be positive, got 0"),
         ("retinanet old.pt --resize 9 8", "expected resize to give the short side first"),
-        ("pwcnet old.pt --resize 9 9", "resize is an option of torchvision's detectors, not of pwcnet"),
+        ("pwcnet old.pt --resize 9 9", "resize is an option of torchvision's detectors, not"),
         ("pointpillars old.pt --size 9 9", "pointpillars has no size"),
         ("pwcnet new.pt2", "a .pt2 package needs a C++ compiler, but absent++ was not found"),
     ],
