@@ -40,7 +40,8 @@ def make_fast(model: Any, dtype: torch.dtype, is_padded: bool) -> None:
 
 def _convert_children(parent: nn.Module, dtype: torch.dtype, has_own_attention: bool) -> None:
     # What goes straight on to another product need not pass through float32.
-    inner = ["fc1"] * hasattr(parent, "fc2")
+    has_float_activation = any(isinstance(x, nn.PReLU) for x in parent.children())
+    inner = ["fc1"] * (hasattr(parent, "fc2") and not has_float_activation)
     inner += ["q_proj", "k_proj", "v_proj"] * (has_own_attention and hasattr(parent, "o_proj"))
     for name, child in list(parent.named_children()):
         if _PRECISE.match(name.removeprefix("enc_")):
@@ -111,7 +112,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """Attention in `dtype`, as transformers calls it. The result has the dtype of `value`."""
     result = _attend(query.to(dtype), key.to(dtype), value.to(dtype), attention_mask, scaling)
-    return result.transpose(1, 2).to(value.dtype), None
+    return result.transpose(1, 2).contiguous().to(value.dtype), None
 
 
 @torch.jit.script_if_tracing

@@ -105,20 +105,22 @@ def test_a_package_takes_its_one_size(runner, device):
     assert read_record("a.pt2")["classes"] == hf.CLASSES
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize("kind", MODEL_TYPES)
-def test_a_gpu_replays_one_graph_in_half(kind):
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=slow), pytest.param("cuda", marks=pytest.mark.cuda)]
+)
+def test_half_is_close_and_a_gpu_replays_one_graph(kind, device):
     network, processor = hf.save_tiny(kind, "tiny")
-    predictor, record = open_model("hf:tiny", device="cuda", results_on_host=True)
+    predictor, _ = open_model("hf:tiny", device=device, precision="half", results_on_host=True)
     pixels = frame(333, 200)
     for _ in range(5):
         boxes, scores, _, _ = predictor.run(pixels[None])
-    statistics = predictor.statistics()
-    assert (record["precision"], statistics.graphs, statistics.plain_because) == ("half", 1, "")
     # Rounding may choose a few other queries.
     expected = hf.detect(network, processor, pixels)
     assert torch.cdist(expected["boxes"], boxes[0], p=torch.inf).min(1).values.median() < 1
     assert (expected["scores"].sort(descending=True).values - scores[0]).abs().median() < 0.01
+    statistics = predictor.statistics()
+    assert device == "cpu" or (statistics.graphs, statistics.plain_because) == (1, "")
 
 
 @pytest.mark.parametrize("kind", ["detr", "rt_detr"])
