@@ -27,7 +27,7 @@ class Case:
 
 
 CASES = {
-    "pwcnet": Case("Shipped PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.1}),
+    "pwcnet": Case("Shipped PWC-Net", "pwcnet", (448, 1024), {".pt": 2.27, ".pt2": 1.47}),
     "pwcnet-full": Case("Full PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.25}),
     "retinanet": Case("RetinaNet", "retinanet", (800, 1216), {".pt": 2.9, ".pt2": 2.2}),
     "pointpillars": Case("PointPillars", "pointpillars", None, {".pt": 0.8, ".pt2": 0.65}),

@@ -258,8 +258,13 @@ class NarrowPWCNet(nn.Module):
         A cost volume cannot tell a hidden pixel from one on the wrong side of a motion's edge.
         """
         units1, features2 = units1.detach(), features2.detach()
-        warped = [self.warp(features2, other, 1.0) for other in neighbours(flow.detach(), reach)]
-        cosines = torch.stack([widen(units1 * unit_rms(x)).mean(1) for x in warped], dim=1)
+        cosines = torch.stack(
+            [
+                widen(units1 * unit_rms(self.warp(features2, other, 1.0))).mean(1)
+                for other in neighbours(flow.detach(), reach)
+            ],
+            dim=1,
+        )
         return cosines - cosines[:, 4:5]
 
     @torch.no_grad()

@@ -94,7 +94,8 @@ class Trainer:
         main = render(*shape, shiny=0.3)
         frames = photograph(main.frames, draw)
         small = thumbnails(frames)
-        extra = render(self._extra_pairs, *small.shape[2:], slowest=_SLOWEST_THUMBNAIL, shiny=0.7)
+        height, width = small.shape[2:]
+        extra = render(self._extra_pairs, height, width, slowest=_SLOWEST_THUMBNAIL, shiny=0.7)
         halves = zip(
             small.chunk(2), thumbnails(photograph(extra.frames, draw)).chunk(2), strict=True
         )

@@ -12,10 +12,15 @@ import sceneops
 from support import flow_models
 from support.convolutions import QuickHalfConvolutions
 from support.flow_models import moving_bytes, moving_frames
+from support.runner import slow
 from support.running import saved_and_loaded
 
 pytestmark = pytest.mark.usefixtures("no_tf32")
 
+# The shipped network runs nearly all of the code of the one without a matching stage.
+mostly_without_narrow = pytest.mark.parametrize(
+    "model", ["full", pytest.param("narrow", marks=slow), "shipped"], indirect=True
+)
 OTHER_SHAPES = [(1, 70, 200), (3, 130, 65)]
 
 
@@ -31,6 +36,7 @@ def assert_same_flow(actual, expected, tolerance=1e-3):
     assert (actual - expected).abs().mean() < tolerance * expected.abs().mean()
 
 
+@mostly_without_narrow
 def test_one_traced_file_runs_from_cpp_at_other_sizes(model, device, tmp_path):
     torch.jit.trace(model, moving_frames(1, 128, 128), check_trace=False).save(tmp_path / "net.pt")
     model.to(device)
@@ -66,6 +72,7 @@ def test_script(model, device):
         assert_same_flow(scripted(*frames), model(*frames))
 
 
+@mostly_without_narrow
 def test_compiles_to_one_graph(model, device):
     compiled = torch.compile(model.to(device), fullgraph=True, backend="aot_eager")
     frames = moving_frames(1, 70, 100, device)
@@ -73,6 +80,7 @@ def test_compiles_to_one_graph(model, device):
 
 
 @pytest.mark.long
+@mostly_without_narrow
 def test_export_with_dynamic_sizes(model):
     dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
     example = moving_frames(2, 150, 200)
