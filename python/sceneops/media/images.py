@@ -1,6 +1,7 @@
 """Decodes an image file at its full bit depth."""
 
 import io
+import threading
 
 import numpy as np
 import tifffile
@@ -11,6 +12,9 @@ _TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_BIT_DEPTH = 24  # Its offset in the file.
 _CODESTREAM_MAGIC = b"\xff\x4f\xff\x51"
 _CODESTREAM_BIT_DEPTH = 42
+
+# OpenCV's log level belongs to the process, so only one thread at a time may silence it.
+_LOG_LEVEL_LOCK = threading.Lock()
 
 Samples = NDArray[np.integer | np.floating]
 
@@ -90,11 +94,13 @@ def _with_opencv(content: bytes) -> Samples:
         raise ValueError(
             "colour of more than 8 bits needs OpenCV: pip install opencv-python-headless"
         ) from None
-    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    try:
-        bgr = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    finally:
-        cv2.utils.logging.setLogLevel(level)
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+    with _LOG_LEVEL_LOCK:
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        try:
+            bgr = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        finally:
+            cv2.utils.logging.setLogLevel(level)
     if bgr is None:
         raise ValueError("it is damaged, or OpenCV does not know its type of samples")
     return bgr[..., ::-1]

@@ -1,12 +1,10 @@
 """Writes pictures and video on other threads."""
 
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from sceneops._files import write_whole
 
@@ -17,21 +15,22 @@ from .threads import Workers
 if TYPE_CHECKING:
     from .video_writer import VideoWriter
 
-# PNG's default level takes about three times as long. JPEG's default would blur lines and text.
-_OPTIONS: dict[str, dict[str, int]] = {
-    "PNG": {"compress_level": 1},
-    "JPEG": {"quality": 95, "subsampling": 0},
-    "WEBP": {"quality": 95},
-}
-
 
 def write_picture(path: Path, pixels: NDArray[np.uint8]) -> None:
     """Atomically writes (H, W, 3) RGB in the format of the suffix, and makes its folder."""
-    kind = Image.registered_extensions()[path.suffix.lower()]
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, kind, **_OPTIONS.get(kind, {}))
+    import cv2  # Late, because reading 8-bit images needs no OpenCV.
+
+    # JPEG's default would blur lines and text, and WebP's is lossless and slow.
+    jpeg = [cv2.IMWRITE_JPEG_QUALITY, 95]
+    jpeg += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    options = {".jpg": jpeg, ".jpeg": jpeg, ".webp": [cv2.IMWRITE_WEBP_QUALITY, 95]}
+    suffix, bgr = path.suffix.lower(), cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    # Pillow would hold the GIL while it encodes to memory, and so stall the model's thread.
+    is_encoded, content = cv2.imencode(suffix, bgr, options.get(suffix, []))
+    if not is_encoded:
+        raise ValueError(f"{path}: this format cannot hold {bgr.shape[1]}x{bgr.shape[0]} pixels")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, content.getvalue())
+    write_whole(path, content.tobytes())
 
 
 class FileWriter(Workers):
