@@ -1,6 +1,7 @@
 """Decodes an image file at its full bit depth."""
 
 import io
+import logging
 import threading
 
 import numpy as np
@@ -16,6 +17,9 @@ _CODESTREAM_BIT_DEPTH = 42
 # OpenCV's log level belongs to the process, so only one thread at a time may silence it.
 _LOG_LEVEL_LOCK = threading.Lock()
 
+# With no handler at all, logging would print what tifffile says of a file beside our own error.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
 Samples = NDArray[np.integer | np.floating]
 
 
@@ -29,6 +33,8 @@ def decode(content: bytes) -> tuple[Samples, int | None]:
     is_min_white = False  # Pillow heeds this only up to 8 bits.
     if content.startswith(_TIFF_MAGICS):
         with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+            if not tiff.pages:
+                raise ValueError("it is cut off before its first page")
             _check_channels(tiff)
             page = tiff.pages.first
             is_min_white = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
