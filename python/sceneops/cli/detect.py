@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import add_shared_options
+from .options import add_shared_options, output_name
 from .signals import unwinding_on_sigterm
 
 
@@ -22,6 +22,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "-o",
         "--output",
         required=True,
+        type=output_name,
         metavar="OUT",
         help="a picture, a video or a folder, each with a JSON file; or NAME.json for that alone",
     )

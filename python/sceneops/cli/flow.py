@@ -4,7 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from .options import add_shared_options
+from .options import add_shared_options, output_name
 from .signals import unwinding_on_sigterm
 
 
@@ -26,6 +26,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "-o",
         action="append",
         default=[],
+        type=output_name,
         metavar="OUT",
         help="pictures (NAME.png, NAME.jpg or a folder), a video (NAME.mp4), NAME.flo, or KITTI's "
         "16-bit PNG (NAME.kitti.png); may be repeated",

@@ -23,6 +23,13 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", action="store_true", help="report where the time went")
 
 
+def output_name(text: str) -> str:
+    """Refuses the empty name of an unset shell variable, which would mean the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("expected a name, got an empty one")
+    return text
+
+
 def _frame_rate(text: str) -> Fraction:
     try:
         if Fraction(1, 100) <= (rate := Fraction(text)) <= 1000:

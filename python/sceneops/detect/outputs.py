@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from sceneops import media
@@ -69,6 +70,11 @@ class Outputs:
 
         first = self._picture_path(0)
         media.check_output([self.json, first, *self._earlier], [*source.paths, *protected])
+        if self._series:
+            self._series.earlier()
+        else:
+            for earlier in self._earlier:
+                media.check_earlier(earlier)
         if self.has_pictures and os.path.realpath(self.json) == os.path.realpath(first):
             raise ValueError(f"{json}: is the name of a picture too; choose another --json")
         is_implied = json is None and self.has_pictures
@@ -82,9 +88,12 @@ class Outputs:
             with media.open_video(self._path, self._source, profile) as video:
                 yield lambda _, picture: video.write(picture.pixels, picture)
         else:
+            is_one_file = not (self._is_folder or self._series)
+            marked = partial(media.write_marked, media.write_picture)
+            write = media.write_picture if is_one_file else marked
             with media.FileWriter(profile) as files:
                 yield lambda index, picture: files.submit(
-                    media.write_picture, self._picture_path(index), picture.pixels
+                    write, self._picture_path(index), picture.pixels
                 )
 
     def remove_earlier(self) -> None:

@@ -18,7 +18,14 @@ It needs the `media` extra. Decoding and encoding run on other threads, in bound
 from .devices import choose_device, download, upload
 from .frames import Frame, read_image, to_unit_range
 from .listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_files
-from .outputs import PICTURE_SUFFIXES, VIDEO_FORMATS, Series, check_output
+from .outputs import (
+    PICTURE_SUFFIXES,
+    VIDEO_FORMATS,
+    Series,
+    check_earlier,
+    check_output,
+    write_marked,
+)
 from .reporting import Profile, progress_bar
 from .sources import Source, find_frames
 from .threads import Workers, map_ahead, read_ahead
@@ -35,6 +42,7 @@ __all__ = [
     "Series",
     "Source",
     "Workers",
+    "check_earlier",
     "check_output",
     "choose_device",
     "download",
@@ -47,5 +55,6 @@ __all__ = [
     "read_image",
     "to_unit_range",
     "upload",
+    "write_marked",
     "write_picture",
 ]

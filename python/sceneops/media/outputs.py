@@ -1,11 +1,14 @@
-"""The names of the files that a command writes, and the checks that protect its inputs."""
+"""The names of the files that a command writes, and the checks that protect all others."""
 
 import errno
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+Content = TypeVar("Content")
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm")
 VIDEO_FORMATS = {
@@ -19,6 +22,9 @@ VIDEO_FORMATS = {
 """FFmpeg's name for the container of each suffix that can be written."""
 
 _NUMBER_FIELD = re.compile(r"%(?:0([0-9]))?d(?![A-Za-z])")  # Not the "%d" of "50%done".
+# An extended attribute, because .flo has no room for a mark, and a hidden file would be in the way
+# of a program that lists the folder.
+_MARK = "user.sceneops.result"
 
 
 def check_output(outputs: Iterable[Path], inputs: Iterable[str | os.PathLike[str]]) -> None:
@@ -39,10 +45,33 @@ def check_output(outputs: Iterable[Path], inputs: Iterable[str | os.PathLike[str
             raise ValueError(f"{output} is an input: choose another --output")
 
 
+def write_marked(write: Callable[[Path, Content], None], path: Path, content: Content) -> None:
+    """Calls `write(path, content)`, and marks the file as one that a later run may delete."""
+    write(path, content)
+    with suppress(OSError):  # Not every file system has attributes.
+        os.setxattr(path, _MARK, b"1")
+
+
+def check_earlier(path: Path, is_likely: bool = True) -> None:
+    """Raises `ValueError` unless `write_marked` wrote a file that a run is about to delete.
+
+    On a file system that keeps no marks, `is_likely` says whether its name is evidence enough.
+    """
+    try:
+        os.getxattr(path, _MARK)
+    except OSError as error:
+        if not (error.errno == errno.ENOTSUP and is_likely):
+            raise ValueError(
+                f"{path} is named like a result, but may be your own file: "
+                "choose another --output, or remove such files"
+            ) from None
+
+
 class Series:
     """Numbered files: flow_000000.png and so on for "flow.png", or 000.png for "%03d.png".
 
     A run replaces the whole series, so that no file of an earlier one passes for a new result.
+    Write its files with `write_marked`.
 
     Args:
         path: The name that the user gave.
@@ -71,12 +100,22 @@ class Series:
         folder = Path(os.path.realpath(self._folder))
         pattern = re.compile(f"{re.escape(self._head)}([0-9]+){re.escape(self._tail)}")
         matches = map(pattern.fullmatch, os.listdir(folder) if folder.is_dir() else [])
-        return [self[int(x[1])] for x in matches if x and self[int(x[1])].name == x[0]]
+        numbers = sorted(int(x[1]) for x in matches if x and self[int(x[1])].name == x[0])
+        return [self[number] for number in numbers]
+
+    def earlier(self) -> list[Path]:
+        """Returns the existing files. Raises `ValueError` unless earlier runs wrote them all."""
+        paths = self.existing()
+        for number, path in enumerate(paths):
+            check_earlier(
+                path, is_likely=path == self[number]
+            )  # A run counts from 0, without gaps.
+        return paths
 
     def clear(self) -> None:
         """Makes the folder, and removes the earlier series. Call it once there is a result."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        for path in self.existing():
+        for path in self.earlier():
             path.unlink()
 
 

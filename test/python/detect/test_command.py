@@ -146,6 +146,12 @@ def test_a_folder_is_in_natural_order_and_replaces_only_earlier_results(detect):
     assert sorted(os.listdir("out")) == ["10.boxes.jpg", "2.png", "detections.json"]
 
 
+def test_a_series_never_replaces_a_users_picture(detect):
+    save_scenes("in/1.png", "in/2.png", "IMG_20240101.png")
+    assert "may be your own file" in detect("in", "--output", "IMG.png", status=1)
+    assert [x.name for x in Path().glob("IMG*")] == ["IMG_20240101.png"]
+
+
 def test_inputs_of_one_name_get_a_picture_each(detect):
     save_scenes("a/1.png", "b/1.png")
     detect("a", "b", "--output", "out")

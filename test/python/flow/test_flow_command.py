@@ -1,5 +1,6 @@
 """`sceneops flow`, from the command line to the files."""
 
+import errno
 import os
 import re
 from pathlib import Path
@@ -26,6 +27,11 @@ class Difference(nn.Module):
         return 255 * (frame2 - frame1)[:, :2]
 
 
+class Ratio(nn.Module):
+    def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
+        return (frame2 / frame1)[:, :2]
+
+
 class Identity(nn.Module):
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
         return frame1
@@ -34,7 +40,7 @@ class Identity(nn.Module):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for model in (Difference(), Identity(), nn.ReLU()):
+    for model in (Difference(), Identity(), Ratio(), nn.ReLU()):
         _torchscript.save(_torchscript.script(model), folder / f"{type(model).__name__}.pt")
     return folder
 
@@ -155,6 +161,64 @@ def test_a_run_replaces_its_series_and_nothing_else(flow):
     assert speeds("out/f_00000?.flo") == [5, 5]
 
 
+@pytest.mark.parametrize(
+    ("own", "output", "has_attributes"),
+    [
+        ("IMG_000000.jpg", "IMG.jpg", True),
+        ("IMG_20240101.jpg", "IMG.jpg", False),
+        ("frame_0001.flo", "frame_%04d.flo", False),
+    ],
+)
+def test_a_series_never_replaces_a_users_file(
+    flow, own, output, has_attributes, monkeypatch, capsys
+):
+    def unsupported(*_):
+        raise OSError(errno.ENOTSUP, "unsupported")
+
+    write_frames([0, 1, 2])
+    if not has_attributes:
+        monkeypatch.setattr(os, "getxattr", unsupported)
+        monkeypatch.setattr(os, "setxattr", unsupported)
+    else:
+        try:
+            os.setxattr("frames", "user.test", b"1")
+        except OSError:
+            pytest.skip("the file system has no extended attributes")
+    Path(own).write_text("mine")
+    before = snapshot()
+    assert flow(f"frames -o {output}") == 1
+    assert f"{own} is named like a result" in capsys.readouterr().err
+    assert snapshot() == before
+    os.remove(own)
+    assert [flow(f"frames -o {output}") for _ in range(2)] == [0, 0]
+
+
+def test_an_empty_output_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["flow", "frames", "-o", ""])
+    assert "got an empty one" in capsys.readouterr().err
+
+
+def test_kittis_layout_is_scored_by_name(flow, capsys):
+    os.mkdir("images")
+    os.mkdir("truth")
+    for scene, (width, red) in enumerate([(12, 10), (6, 40)]):
+        Image.new("RGB", (width, 8)).save(f"images/{scene}_10.png")
+        Image.new("RGB", (width, 8), (red, 0, 0)).save(f"images/{scene}_11.png")
+        write_kitti(f"truth/{scene}_10.png", np.full((8, width, 2), (red + 3 * scene, 0), "f"))
+    assert flow("images --truth truth") == 0
+    assert re.search(r"1\.000 px.*144 known pixels of 2 pairs", capsys.readouterr().out, re.DOTALL)
+    assert flow("images/1_10.png images/1_11.png --truth truth") == 0
+    assert "error: 3.000 px" in capsys.readouterr().out
+
+
+def test_a_true_flow_is_never_taken_for_a_frame(flow, capsys):
+    write_frames([0, 1])
+    write_kitti("frames/0.png", np.zeros((8, 12, 2)))
+    assert flow("frames --truth frames/0.png") == 1
+    assert "0.png: is one of the frames too" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("fault", ["damage", "size", "interrupt"])
 def test_what_came_before_a_fault_is_kept(flow, fault, capsys, monkeypatch):
     write_frames(range(8))
@@ -246,7 +310,12 @@ def test_a_video_needs_one_truth_for_each_pair(flow, capsys):
 
 
 @pytest.mark.parametrize(
-    ("model", "message"), [("ReLU", "not a flow model"), ("Identity", "expected a flow of shape")]
+    ("model", "message"),
+    [
+        ("ReLU", "not a flow model"),
+        ("Identity", "expected a flow of shape"),
+        ("Ratio", "gave NaN or infinity for frames/1.png"),
+    ],
 )
 def test_another_kind_of_model_is_refused(flow, model, message, capsys):
     write_frames([0, 1])

@@ -1,8 +1,10 @@
 """`sceneops flow`: streams frames through a flow model. Needs the `media` extra."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -42,6 +44,10 @@ def run_flow(
         *(scorer.paths if scorer else []),
     ]
     check_outputs(outputs, [*source.paths, *others], [x for x in inputs if x.is_dir()])
+    total, step = source.count and source.count - 1, 1
+    if scorer and not outputs and (scored := scorer.skip_unscored()):
+        # As in KITTI's folders, the other pairs may span two scenes of different sizes.
+        source, total, step = replace(source, paths=scored), len(scored) // 2, 2
     raw, drawn = ([x for x in outputs if x.is_drawn == is_drawn] for is_drawn in (False, True))
     colouring = Colouring(drawn, max_length, profile)
     with profile.stage("start"):
@@ -54,14 +60,15 @@ def run_flow(
     count = 0
     with ExitStack() as stack:
         # In this order, each stage is closed before those that it feeds.
-        bar = stack.enter_context(progress_bar(source.count and source.count - 1, not is_quiet))
+        bar = stack.enter_context(progress_bar(total, not is_quiet))
         if scorer:
             stack.enter_context(scorer)
         for output in outputs:
             stack.enter_context(output)
         stack.enter_context(colouring)
         frames = stack.enter_context(source.read(profile))
-        for frame, flow in stack.enter_context(estimator.run(frames)):
+        pairs = itertools.islice(itertools.pairwise(frames), 0, None, step)
+        for frame, flow in stack.enter_context(estimator.run(pairs)):
             colouring.add(flow, frame)
             if raw or scorer:
                 with profile.stage("download"):

@@ -33,21 +33,22 @@ class Estimator:
         self._range = (floating and floating.range) or (0, 1)
 
     @contextmanager
-    def run(self, frames: Iterator[Frame]) -> Iterator[Iterator[tuple[Frame, Tensor]]]:
-        """Gives each frame but the last with its (2, H, W) flow, on the model's device.
+    def run(self, pairs: Iterator[tuple[Frame, Frame]]) -> Iterator[Iterator[tuple[Frame, Tensor]]]:
+        """Gives the first frame of each pair with its (2, H, W) flow, on the model's device.
 
         One thread uploads and another runs the model, so it need not wait for the caller's drawing.
         """
         with (
-            read_ahead(self._upload_pairs(frames)) as pairs,
-            read_ahead(self._estimate(*pair) for pair in pairs) as flows,
+            read_ahead(self._upload_pairs(pairs)) as uploaded,
+            read_ahead(self._estimate(*pair) for pair in uploaded) as flows,
         ):
-            yield flows
+            yield itertools.starmap(self._check_finite, flows)
 
-    def _upload_pairs(self, frames: Iterator[Frame]) -> Generator[_Pair, None, None]:
-        device, shared = self._predictor.device, None
-        for first, second in itertools.pairwise(frames):
+    def _upload_pairs(self, pairs: Iterator[tuple[Frame, Frame]]) -> Generator[_Pair, None, None]:
+        device, last, shared = self._predictor.device, None, None
+        for first, second in pairs:
             check_sizes(first, second)
+            shared, last = shared if first is last else None, second
             with self._profile.stage("upload"):
                 if first.is_deep or second.is_deep:  # The scale depends on both.
                     levels = to_unit_range(first, second)
@@ -77,3 +78,11 @@ class Estimator:
         if shapes[:1] != [expected]:
             raise ValueError(f"{self._name}: expected a flow of shape {expected}, got {shapes}")
         return frame, results[0][0].float()
+
+    def _check_finite(self, frame: Frame, flow: Tensor) -> tuple[Frame, Tensor]:
+        # On the caller's thread, because it waits for the device.
+        if not flow.sum().isfinite():
+            raise ValueError(
+                f"{self._name} gave NaN or infinity for {frame.name}; if it overflows, use float32"
+            )
+        return frame, flow

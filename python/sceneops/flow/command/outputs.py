@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from sceneops.media import (
     Source,
     check_output,
     open_video,
+    write_marked,
     write_picture,
 )
 
@@ -68,6 +70,11 @@ class Output:
         """Returns the first file that it will write, and any others that it will replace."""
         return [self._file(0), *(self._series.existing() if self._series else [])]
 
+    def check_earlier(self) -> None:
+        """Raises `ValueError` if its series has a file that is not an earlier result."""
+        if self._series:
+            self._series.earlier()
+
     def write(self, values: NDArray, frame: Frame) -> None:
         """Queues the result for the pair that starts with `frame`."""
         if self._video:
@@ -77,7 +84,9 @@ class Output:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if self._series:
                 self._series.clear()
-        self._files.submit(_WRITERS[self._suffix], self._file(self._count), values)
+        write = _WRITERS[self._suffix]
+        job = partial(write_marked, write) if self._series else write
+        self._files.submit(job, self._file(self._count), values)
         self._count += 1
 
     def _file(self, number: int) -> Path:
@@ -87,7 +96,7 @@ class Output:
 def check_outputs(
     outputs: Sequence[Output], inputs: Sequence[Path | str], frame_folders: Sequence[Path]
 ) -> None:
-    """Refuses outputs that would replace an input or each other, or add to a folder of frames."""
+    """Refuses outputs that would replace each other or a user's file, or add to the frames."""
     files = [x.replaced_files() for x in outputs]
     check_output([file for some in files for file in some], inputs)
     firsts = [os.path.realpath(some[0]) for some in files]
@@ -98,3 +107,4 @@ def check_outputs(
             raise ValueError(
                 f"{output.path}: would become one of the frames; choose another folder"
             )
+        output.check_earlier()

@@ -1,6 +1,7 @@
 """Scores the flows against --truth."""
 
 import math
+import os
 from pathlib import Path
 
 from sceneops.flow.field import Errors, Flow, sum_errors
@@ -25,11 +26,27 @@ class Scorer(Workers):
         super().__init__(profile, "score")
         self.paths = list_files([truth], FLOW_SUFFIXES, "flow files")
         self._truth, self._is_video, self._pairs = truth, source.is_video, 0
+        self._frames = source.paths
         self._errors: list[Errors] = []
+        frames = set(map(os.path.realpath, source.paths))
+        if both := [path for path in self.paths if os.path.realpath(path) in frames]:
+            read_flow(both[0])  # It may be no flow at all.
+            raise ValueError(f"{both[0]}: is one of the frames too; name the frames themselves")
         self._by_pair = dict(enumerate(self.paths))
         if not source.is_video and len(self.paths) != len(source.paths) - 1:
             self._by_pair = self._match_names(source)
         read_flow(self.paths[0])  # A wrong kind of file is best found before the model starts.
+
+    def skip_unscored(self) -> list[Path]:
+        """Expects only the pairs that have a true flow, and returns the two images of each.
+
+        Returns an empty list if there is no pair to skip.
+        """
+        numbers = sorted(self._by_pair)
+        if self._is_video or len(numbers) == len(self._frames) - 1:
+            return []
+        self._by_pair = dict(enumerate(self._by_pair[number] for number in numbers))
+        return [path for number in numbers for path in self._frames[number : number + 2]]
 
     def add(self, flow: Flow, frame: Frame) -> None:
         """Queues the next pair's (H, W, 2) flow. `frame` is the pair's first."""
@@ -44,7 +61,7 @@ class Scorer(Workers):
         pixels, distance, outliers = map(math.fsum, zip(*self._errors, strict=True))
         if not pixels:
             raise ValueError(f"{self._truth}: no pixel's flow is known")
-        scored = f" of {len(self._errors)} pairs" if self._pairs > 1 else ""
+        scored = f" of {len(self._errors)} pairs" if len(self._errors) > 1 else ""
         return (
             f"mean end-point error: {distance / pixels:.3f} px\n"
             f"outlier rate (KITTI's Fl): {outliers / pixels:.2%}\n"
@@ -53,9 +70,13 @@ class Scorer(Workers):
 
     def _match_names(self, source: Source) -> dict[int, Path]:
         numbers = {path.stem: number for number, path in enumerate(source.paths)}
-        by_pair = {numbers[path.stem]: path for path in self.paths if path.stem in numbers}
+        named = [path for path in self.paths if path.stem in numbers]
+        by_pair = {numbers[path.stem]: path for path in named}
         last = len(source.paths) - 1
-        if len(numbers) <= last or len(by_pair) < len(self.paths) or min(by_pair) == last:
+        is_ambiguous = len(numbers) <= last or len(by_pair) < len(named)
+        by_pair.pop(last, None)
+        # Either every true flow has its frame, or every pair has its true flow.
+        if is_ambiguous or not by_pair or (len(named) < len(self.paths) and len(by_pair) < last):
             remedy = "give one for each, or name each after its pair's first frame"
             raise ValueError(f"{self._mismatch(last)}; {remedy}")
         return by_pair
