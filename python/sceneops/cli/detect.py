@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .options import add_shared_options, output_name
-from .signals import unwinding_on_sigterm
+from .signals import unwinding_on_signals
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -61,7 +61,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=_run)
 
 
-@unwinding_on_sigterm()
+@unwinding_on_signals()
 def _run(options: argparse.Namespace) -> int:
     from sceneops.detect.command import run_detect  # Late, because its dependencies are optional.
 

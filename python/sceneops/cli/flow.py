@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from .options import add_shared_options, output_name
-from .signals import unwinding_on_sigterm
+from .signals import unwinding_on_signals
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -59,7 +59,7 @@ def _length(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number of pixels, got {text}")
 
 
-@unwinding_on_sigterm()
+@unwinding_on_signals()
 def _run(options: argparse.Namespace) -> int:
     if not options.output and options.truth is None:
         raise ValueError("expected --output, such as flow.png, flow.mp4 or flow.flo, or --truth")

@@ -8,10 +8,17 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def unwinding_on_sigterm() -> Iterator[None]:
-    """Makes `kill` and `timeout` raise `SystemExit`, so that contexts close as after Ctrl-C."""
+def unwinding_on_signals() -> Iterator[None]:
+    """Makes Ctrl-C, `kill` and a closed terminal raise one exception, so that contexts close."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, earlier)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:  # As it is under nohup.
+                    stack.callback(signal.signal, number, signal.signal(number, _stop))
         yield
+
+
+def _stop(number: int, _: object) -> None:
+    # A second exception would close the files while other threads still use them.
+    if not isinstance(sys.exc_info()[1], (KeyboardInterrupt, SystemExit)):
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
