@@ -81,12 +81,12 @@ def time_command(name: str, video: Path, output: Path, options: list[str]) -> di
     run = subprocess.run([*command, "--quiet", "--profile"], capture_output=True, text=True)
     seconds = round(time.perf_counter() - start, 2)
     if run.returncode != 0:
-        sys.exit(run.stderr)
+        raise RuntimeError(run.stderr.strip() or f"exit status {run.returncode}")
     return parse_profile(run.stderr + run.stdout) | {"seconds_of_process": seconds}
 
 
 def main() -> None:
-    """Prints the results as JSON."""
+    """Prints the results as JSON. A command that fails has an "error" in place of its figures."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     names = ["flow", "detect"]
     parser.add_argument("--commands", nargs="+", choices=names, default=names)
@@ -114,13 +114,18 @@ def main() -> None:
         for name in options.commands:
             model = ["--model", options.model] if name == "detect" and options.model else []
             arguments = ["--device", device, *model]
-            time_command(name, short, output, arguments)  # A named model is exported on first use.
-            results[name] = time_command(name, video, output, arguments)
-            print(f"{name}: {results[name]['frames_per_second']} frames a second", file=sys.stderr)
+            try:
+                time_command(name, short, output, arguments)  # First use exports a named model.
+                results[name] = time_command(name, video, output, arguments)
+            except RuntimeError as error:
+                results[name] = {"error": str(error)}
+            print(f"{name}: {results[name]}", file=sys.stderr)
     text = json.dumps(results, indent=2)
     print(text)
     if options.json:
         options.json.write_text(text + "\n")
+    if any("error" in results[name] for name in options.commands):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
