@@ -1,7 +1,8 @@
 """`sceneops export`: saves a model for serving."""
 
 import argparse
-from pathlib import Path
+
+from .options import read_classes
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -66,8 +67,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument(
         "--classes",
-        metavar="FILE",
-        help="a detector's class names, one on each line from label 0 (default: its own)",
+        metavar="NAMES",
+        help="coco, kitti, or a file with a class name on each line (default: the detector's own)",
     )
     parser.add_argument(
         "--triton",
@@ -91,7 +92,7 @@ def _run(options: argparse.Namespace) -> int:
         batch=options.batch,
         resize=options.resize and tuple(options.resize),
         epsilon=options.epsilon,
-        classes=None if options.classes is None else _read_lines(options.classes),
+        classes=None if options.classes is None else read_classes(options.classes),
         precision=options.precision,
         triton=options.triton,
         progress=not options.quiet,
@@ -101,10 +102,3 @@ def _run(options: argparse.Namespace) -> int:
     written = " and ".join(x for x in (options.target, options.triton) if x is not None)
     print(f"Wrote {written}{note}")
     return 0
-
-
-def _read_lines(path: str) -> list[str]:
-    try:
-        return [line.strip() for line in Path(path).read_text("utf-8-sig").rstrip().splitlines()]
-    except UnicodeDecodeError:
-        raise ValueError(f"{path}: expected UTF-8 text, with a class name on each line") from None

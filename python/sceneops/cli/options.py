@@ -1,7 +1,10 @@
-"""The options that `sceneops flow` and `sceneops detect` share."""
+"""The options that subcommands share."""
 
 import argparse
+from collections.abc import Sequence
+from contextlib import suppress
 from fractions import Fraction
+from pathlib import Path
 
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -37,3 +40,19 @@ def _frame_rate(text: str) -> Fraction:
     except (ValueError, ZeroDivisionError):
         pass
     raise argparse.ArgumentTypeError(f"expected 0.01 to 1000, such as 30 or 30000/1001, got {text}")
+
+
+def read_classes(name: str) -> Sequence[str]:
+    """Returns the class names that --classes gives: "coco", "kitti", or the lines of a file."""
+    if name == "kitti":
+        from sceneops.models import PointPillars
+
+        return PointPillars.CLASSES
+    if name == "coco":
+        from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights as Weights
+
+        return Weights.COCO_V1.meta["categories"]
+    with suppress(UnicodeDecodeError):
+        if lines := Path(name).read_text("utf-8-sig").rstrip().splitlines():
+            return [line.strip() for line in lines]
+    raise ValueError(f"{name}: expected UTF-8 text, with a class name on each line")

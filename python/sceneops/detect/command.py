@@ -2,13 +2,13 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 from sceneops import media
+from sceneops.cli.options import read_classes
 from sceneops.export import open_model
-from sceneops.models import PointPillars
 
 from .detections import Detections
 from .detector import Detector
@@ -73,7 +73,7 @@ def _open_detector(model: str, inputs: Images | Sweeps, options: argparse.Namesp
     threshold = inputs.default_threshold if options.threshold is None else options.threshold
     if not 0 <= threshold <= 1:
         raise ValueError(f"expected a --threshold from 0 to 1, got {threshold}")
-    classes = options.classes and _read_classes(options.classes)
+    classes = options.classes and read_classes(options.classes)
     predictor, record = open_model(
         model,
         weights=options.weights,
@@ -85,19 +85,6 @@ def _open_detector(model: str, inputs: Images | Sweeps, options: argparse.Namesp
     if not predictor.inputs:
         raise ValueError(f"{model}: is not a detector, since it takes no input")
     return Detector(predictor, classes or (record or {}).get("classes") or (), threshold)
-
-
-def _read_classes(name: str) -> Sequence[str]:
-    if name == "kitti":
-        return PointPillars.CLASSES
-    if name == "coco":
-        from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights as Weights
-
-        return Weights.COCO_V1.meta["categories"]
-    try:
-        return [line.strip() for line in Path(name).read_text("utf-8-sig").splitlines()]
-    except UnicodeDecodeError:
-        raise ValueError(f"{name}: expected UTF-8 text, with a class name on each line") from None
 
 
 def _detect_each(

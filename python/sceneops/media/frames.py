@@ -81,7 +81,9 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
     try:
         return Frame.from_samples(Path(path), os.fspath(path), *decode(content))
     except UnidentifiedImageError as error:
-        raise ValueError(f"{path}: not an image in a known format") from error
+        is_heic = content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1")
+        remedy = "; convert HEIC to JPEG first" if is_heic else ""
+        raise ValueError(f"{path}: not an image in a known format{remedy}") from error
     except Exception as error:  # The decoders raise many types for a damaged file.
         raise ValueError(f"{path}: cannot decode the image: {error}") from error
 
