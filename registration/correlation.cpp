@@ -52,6 +52,10 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       m, "_upsample_flow(Tensor flow, Tensor weight, Tensor bias) -> Tensor");
   define<correlation_ops::upsample_convex>(
       m, "_upsample_convex(Tensor flow, Tensor logits) -> Tensor");
+  define<correlation_ops::propagate_flow>(
+      m,
+      "_propagate_flow(Tensor flow, Tensor gains, int reach, float margin, float sharpness) "
+      "-> Tensor");
   define<correlation_ops::log_thumbnails>(
       m,
       "_log_thumbnails(Tensor images, SymInt[] size, float scale, float shift, float least) "

@@ -16,6 +16,7 @@ from sceneops._convolution import FusedConv2d
 from .layers import (
     GAIN_REACH,
     NEGATIVE_SLOPE,
+    PROPAGATION,
     UNIT_EPS,
     ContextNetwork,
     FeaturePyramid,
@@ -121,6 +122,7 @@ class Comparison(nn.Module):
         super().__init__()
         self.cost_volume = copy.deepcopy(model.cost_volume)
         self.mask_threshold, self.reach = float(model.warp.mask_threshold), GAIN_REACH
+        self.far_reach, self.margin, self.sharpness = PROPAGATION
         # Zero channels lower the mean of the squares and that of the products alike.
         self.eps = UNIT_EPS * channels / width
 
@@ -136,6 +138,15 @@ class Comparison(nn.Module):
         """Returns what each pixel's cosine would gain by the flow of each neighbour."""
         return torch.ops.sceneops._neighbour_gains(
             features, sums, flow, self.reach, self.mask_threshold, self.eps
+        )
+
+    def propagate(self, features: Tensor, sums: Tensor, flow: Tensor) -> Tensor:
+        """Returns the flow after each pixel has tried those of its far neighbours."""
+        gains = torch.ops.sceneops._neighbour_gains(
+            features, sums, flow, self.far_reach, self.mask_threshold, self.eps
+        )
+        return torch.ops.sceneops._propagate_flow(
+            flow, gains, self.far_reach, self.margin, self.sharpness
         )
 
 

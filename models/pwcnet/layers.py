@@ -13,6 +13,8 @@ SEARCH_RADIUS = 4
 COST_CHANNELS = (2 * SEARCH_RADIUS + 1) ** 2
 # The 3x3 neighbours whose flow a pixel tries lie this far apart.
 GAIN_REACH, GAIN_CHANNELS = 2, 9
+# The reach, margin and sharpness of `propagate`. A lower margin lets chance matches win.
+PROPAGATION = (4, 0.5, 30.0)
 UNIT_EPS = 1e-5
 
 

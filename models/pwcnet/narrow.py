@@ -21,6 +21,7 @@ from .layers import (
     GAIN_CHANNELS,
     GAIN_REACH,
     NEGATIVE_SLOPE,
+    PROPAGATION,
     ContextNetwork,
     CostVolume,
     FeaturePyramid,
@@ -33,7 +34,7 @@ from .layers import (
 )
 from .matcher import Matcher
 from .matches import best_matches, match_scores, thumbnails
-from .resizing import neighbours, resize_flow, stack_frames, upsample_convex
+from .resizing import neighbours, propagate, resize_flow, stack_frames, upsample_convex
 from .serving import ServedNarrowPWCNet
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "narrow.pt"
@@ -167,11 +168,13 @@ class NarrowPWCNet(nn.Module):
                 flow = flow + resize_flow(errors[level], features)
             features1, features2 = centre(features)
             units1 = unit_rms(features1)
-            cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
             if hasattr(self, "matcher"):
+                if level > 0:
+                    flow = self._propagate(units1, features2, flow)
                 gains = self._neighbour_gains(units1, features2, flow)
             else:
                 gains = torch.zeros_like(flow[:, :1])
+            cost = self.cost_volume(units1, unit_rms(self.warp(features2, flow, 1.0)))
             appearance = project(features.chunk(2)[0])
             inputs = concatenate([appearance, cost, _high_pass(flow), gains], like=appearance)
             update, hidden = self.decoder(inputs)
@@ -226,17 +229,22 @@ class NarrowPWCNet(nn.Module):
         return ServedNarrowPWCNet(self, dtype) if is_as_built(self, build) else self
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
-        # Only one form has each of these layers.
+        # The other form's weights have a decoder, and a layer that this form lacks.
         matching = not hasattr(self, "matcher")
-        key = prefix + ("matcher.head.weight" if matching else "projections.4.weight")
-        if key in state_dict:
+        keys = (
+            "decoder.head.weight",
+            "matcher.head.weight" if matching else "projections.4.weight",
+        )
+        if all(prefix + key in state_dict for key in keys):
             self._change_form(matching)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
+    @torch.inference_mode(False)
     def _change_form(self, matching: bool) -> None:
         """Takes the other form's layers. Parameters keep their identity, for optimizers' sake."""
         with torch.random.fork_rng(devices=[]):
             other = NarrowPWCNet(matching).to(self.context.head.weight).train(self.training)
+        other.requires_grad_(self.context.head.weight.requires_grad)
         own = dict(self.named_parameters())
         for name, fresh in list(other.named_parameters()):
             if name in own:
@@ -244,11 +252,23 @@ class NarrowPWCNet(nn.Module):
                     own[name].data, own[name].grad = fresh.data, None
                 layer, _, kind = name.rpartition(".")
                 setattr(other.get_submodule(layer), kind, own[name])
-        for name in ("pyramid", "projections", "decoder", "matcher", "upsampler"):
+        for name in ("pyramid", "projections", "decoder", "context", "matcher", "upsampler"):
             if hasattr(other, name):
                 setattr(self, name, getattr(other, name))
             else:
                 delattr(self, name)
+
+    def _propagate(
+        self,
+        units1: Tensor,
+        features2: Tensor,
+        flow: Tensor,
+        settings: tuple[int, float, float] = PROPAGATION,
+    ) -> Tensor:
+        """Wins back the parts of an object that look like its surroundings, and got their flow."""
+        reach, margin, sharpness = settings
+        gains = self._neighbour_gains(units1, features2, flow, reach)
+        return propagate(flow, gains, reach, margin, sharpness)
 
     def _neighbour_gains(
         self, units1: Tensor, features2: Tensor, flow: Tensor, reach: int = GAIN_REACH

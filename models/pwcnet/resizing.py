@@ -72,6 +72,16 @@ def neighbours(flow: Tensor, reach: int) -> list[Tensor]:
     return flows
 
 
+def propagate(flow: Tensor, gains: Tensor, reach: int, margin: float, sharpness: float) -> Tensor:
+    """Gives a pixel the flow of the best of its `neighbours`, if that gains more than `margin`.
+
+    A softmax stands in for the choice, which rounding could flip.
+    """
+    before, own, after = gains.type_as(flow).split([4, 1, 4], dim=1)
+    weights = (sharpness * torch.cat([before - margin, own, after - margin], dim=1)).softmax(1)
+    return (weights[:, None] * torch.stack(neighbours(flow, reach), dim=2)).sum(2)
+
+
 @torch.jit.script_if_tracing
 def upsample_convex(flow: Tensor, logits: Tensor) -> Tensor:
     """Doubles a flow's size and vectors, and can keep its edges sharp.

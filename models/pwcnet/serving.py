@@ -43,9 +43,13 @@ class ServedNarrowPWCNet(nn.Module):
         pyramid, in_range = self.pyramid(frame1, frame2)
         flow = _no_motion(in_range) if self.matcher is None else self.matcher(pyramid[-1])
         for index, level in enumerate(self.levels):
-            if index == 0 or self.matcher is None:  # Otherwise the decoder has upsampled it.
-                flow = resize_served_flow(flow, pyramid[index])
-            inputs = level(pyramid[index], flow)
+            features = pyramid[index]
+            sums = torch.ops.sceneops._sum_pixels(features)
+            if index == 0 or self.matcher is None:
+                flow = resize_served_flow(flow, features)
+            else:  # The decoder has upsampled it.
+                flow = level.compare.propagate(features, sums, flow)
+            inputs = level(features, sums, flow)
             if index + 1 < len(self.levels):
                 flow = self.decoder(inputs, flow)
             else:
@@ -63,8 +67,7 @@ class _NarrowLevel(nn.Module):
         self.compare = Comparison(model, projection.in_channels, width)
         self.project = FusedConv2d(projection, dtype=dtype, in_channels=width, multiple=channels)
 
-    def forward(self, features: Tensor, flow: Tensor) -> Tensor:
-        sums = torch.ops.sceneops._sum_pixels(features)
+    def forward(self, features: Tensor, sums: Tensor, flow: Tensor) -> Tensor:
         maps = [self.compare(features, sums, flow), torch.ops.sceneops._high_pass(flow, [3, 7, 15])]
         if self.has_gains:
             maps.append(self.compare.gains(features, sums, flow))

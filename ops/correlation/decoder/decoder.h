@@ -50,6 +50,11 @@ at::Tensor upsample_flow(const at::Tensor& flow, const at::Tensor& weight, const
 // weighted by the softmax of 9 of the (N, 36, H, W) `logits`.
 at::Tensor upsample_convex(const at::Tensor& flow, const at::Tensor& logits);
 
+// Gives a pixel the flow of a neighbour whose neighbour_gains() exceed `margin`. The choice is a
+// softmax, whose logits are `sharpness` times the gains, less the margin for all but the centre.
+at::Tensor propagate_flow(const at::Tensor& flow, const at::Tensor& gains, int64_t reach,
+                          double margin, double sharpness);
+
 // Resizes the first three channels with an antialiased bilinear filter, and returns
 // log(max(scale * value + shift, least)), channels-last. Further channels become zeros.
 at::Tensor log_thumbnails(const at::Tensor& images, c10::SymIntArrayRef size, double scale,

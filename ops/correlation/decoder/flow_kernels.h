@@ -107,35 +107,59 @@ struct UpsampleFlowParams : FlowParams {
 
 constexpr int kNeighbours = 9;
 
+// The mean of a 3x3 grid of the source's values, `reach` apart around a pixel and within the image,
+// weighted by the softmax of logit(k).
+template <class T>
+SCENEOPS_INLINE T convex_mean(const FlowParams& params, const FlowParams::Position& at,
+                              int64_t reach, const auto& logit) {
+  T logits[kNeighbours];
+  T values[kNeighbours];
+  SCENEOPS_UNROLL
+  for (int k = 0; k < kNeighbours; ++k) {
+    const int64_t y = clamp_index(at.y + (k / 3 - 1) * reach, params.source_sizes.height);
+    const int64_t x = clamp_index(at.x + (k % 3 - 1) * reach, params.source_sizes.width);
+    logits[k] = logit(k);
+    values[k] = *params.source.at<const T>(at.image, at.channel, y, x);
+  }
+  T highest = logits[0];
+  SCENEOPS_UNROLL
+  for (int k = 1; k < kNeighbours; ++k) highest = max(highest, logits[k]);
+  T sum = 0;
+  T total = 0;
+  SCENEOPS_UNROLL
+  for (int k = 0; k < kNeighbours; ++k) {
+    const T weight = std::exp(logits[k] - highest);
+    sum += weight * values[k];
+    total += weight;
+  }
+  return sum / total;
+}
+
 struct ConvexParams : FlowParams {
   Accessor logits;
 
   template <class T>
   SCENEOPS_INLINE T value_at(const Position& at) const {
-    const int64_t y = at.y / 2;
-    const int64_t x = at.x / 2;
+    const Position parent{at.image, at.channel, at.y / 2, at.x / 2};
     const int64_t first = (at.y % 2 * 2 + at.x % 2) * kNeighbours;
-    T own[kNeighbours];
-    T values[kNeighbours];
-    SCENEOPS_UNROLL
-    for (int k = 0; k < kNeighbours; ++k) {
-      own[k] = *logits.at<const T>(at.image, first + k, y, x);
-      values[k] =
-          *source.at<const T>(at.image, at.channel, clamp_index(y + k / 3 - 1, source_sizes.height),
-                              clamp_index(x + k % 3 - 1, source_sizes.width));
-    }
-    T highest = own[0];
-    SCENEOPS_UNROLL
-    for (int k = 1; k < kNeighbours; ++k) highest = max(highest, own[k]);
-    T sum = 0;
-    T total = 0;
-    SCENEOPS_UNROLL
-    for (int k = 0; k < kNeighbours; ++k) {
-      const T weight = std::exp(own[k] - highest);
-      sum += weight * values[k];
-      total += weight;
-    }
-    return 2 * sum / total;
+    return 2 * convex_mean<T>(*this, parent, 1, [&](int k) {
+             return *logits.at<const T>(at.image, first + k, parent.y, parent.x);
+           });
+  }
+};
+
+struct PropagateParams : FlowParams {
+  Accessor gains;
+  int64_t reach;
+  double margin;
+  double sharpness;
+
+  template <class T>
+  SCENEOPS_INLINE T value_at(const Position& at) const {
+    return convex_mean<T>(*this, at, reach, [&](int k) {
+      const T gain = *gains.at<const T>(at.image, k, at.y, at.x);
+      return T(sharpness) * (k == kNeighbours / 2 ? gain : gain - T(margin));
+    });
   }
 };
 

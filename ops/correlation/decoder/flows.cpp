@@ -1,4 +1,4 @@
-// _high_pass, _resize_flow, _upsample_flow and _upsample_convex: the decoder's operators on flows.
+// The decoder's operators on flows: filtering, resizing and propagating them.
 
 #include "ops/common/torch/inference_only.h"
 #include "ops/common/torch/launch.h"
@@ -100,6 +100,23 @@ at::Tensor upsample_convex_kernel(const at::Tensor& flow, const at::Tensor& logi
   return result;
 }
 
+at::Tensor propagate_flow_kernel(const at::Tensor& flow, const at::Tensor& gains, int64_t reach,
+                                 double margin, double sharpness) {
+  const ArgumentChecker check("_propagate_flow");
+  check_flow(check, flow);
+  check_like_flow(check, "gains", gains, kNeighbours, flow);
+  check.between("reach", reach, 0, kMaxExtent);
+  at::Tensor result = allocate(flow.sym_sizes(), opmath_type(flow), flow);
+  if (result.is_meta() || result.numel() == 0) return result;
+
+  const at::Tensor source = to_opmath(flow);
+  const at::Tensor choices = to_opmath(gains);
+  const PropagateParams params{flow_params(source, result), accessor_of(choices), reach, margin,
+                               sharpness};
+  on_device(flow.device(), [&](auto device) { write_flow(device, params); });
+  return result;
+}
+
 }  // namespace
 
 at::Tensor high_pass(const at::Tensor& flow, at::IntArrayRef windows) {
@@ -117,6 +134,11 @@ at::Tensor upsample_flow(const at::Tensor& flow, const at::Tensor& weight, const
 
 at::Tensor upsample_convex(const at::Tensor& flow, const at::Tensor& logits) {
   return call<upsample_convex>(flow, logits);
+}
+
+at::Tensor propagate_flow(const at::Tensor& flow, const at::Tensor& gains, int64_t reach,
+                          double margin, double sharpness) {
+  return call<propagate_flow>(flow, gains, reach, margin, sharpness);
 }
 
 }  // namespace correlation_ops
@@ -143,6 +165,12 @@ template <>
 Implementation<correlation_ops::upsample_convex> implementation() {
   return {.kernel = correlation_ops::upsample_convex_kernel,
           .autograd = inference_only<correlation_ops::upsample_convex>};
+}
+
+template <>
+Implementation<correlation_ops::propagate_flow> implementation() {
+  return {.kernel = correlation_ops::propagate_flow_kernel,
+          .autograd = inference_only<correlation_ops::propagate_flow>};
 }
 
 }  // namespace sceneops

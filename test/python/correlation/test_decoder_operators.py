@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 import torch
 import torch.nn.functional as F
-from sceneops.models.pwcnet.resizing import upsample_convex
+from sceneops.models.pwcnet.resizing import propagate, upsample_convex
 
 from support.compare import assert_near
 from support.tensors import DTYPES, LAYOUTS, dtype_name
@@ -101,6 +101,17 @@ def test_neighbour_gains(device, shape, dtype):
     assert_near(result.cpu(), torch.stack(cosines, 1) - cosines[4][:, None])
 
 
+@pytest.mark.parametrize("size", [(1, 1), (9, 6)])
+def test_propagate_flow(device, size):
+    flow, gains = maps(2, 2, *size, device=device), maps(2, 9, *size, device=device)
+    others = torch.stack([shifted(exact(flow), *x) for x in product((-3, 0, 3), repeat=2)])
+    margins = torch.tensor([0.5] * 4 + [0] + [0.5] * 4).view(9, 1, 1)
+    weights = (4 * (exact(gains) - margins)).softmax(1)
+    expected = torch.einsum("nkyx,kncyx->ncyx", weights, others)
+    for function in (ops._propagate_flow, propagate):
+        assert_near(function(flow, gains, 3, 0.5, 4.0).cpu(), expected)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (5, 6)])
 def test_upsample_convex(device, size):
     flow, logits = maps(2, 2, *size, device=device), 40 * maps(2, 36, *size, device=device)
@@ -158,6 +169,7 @@ def test_wrong_arguments():
             features, sums, flow[..., 1:], 0.5, 0.0
         ),
         "sums must": lambda: ops._neighbour_gains(features, sums[:1], flow, 1, 0.5, 0.0),
+        "gains must": lambda: ops._propagate_flow(flow, flow, 1, 0.5, 1.0),
         "logits must": lambda: ops._upsample_convex(flow, flow),
         "odd numbers from 1 to 15": lambda: ops._high_pass(flow, [3, 17]),
         "have 2 channels": lambda: ops._high_pass(features, [3]),

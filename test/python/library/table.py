@@ -129,6 +129,7 @@ TABLE = {
     "_resize_flow": lambda n: (images(n, 2), [10, 3], 2.0, torch.ones(n).bool()),
     "_upsample_flow": lambda n: (images(n, 2), reals(2, 2, 4, 4), reals(2, 1, 1)),
     "_upsample_convex": lambda n: (images(n, 2), images(n, 36)),
+    "_propagate_flow": lambda n: (images(n, 2), images(n, 9), 2, 0.5, 2.0),
     "_log_thumbnails": lambda n: (images(n, 4), [3, 2], 0.5, 1.0, 0.25),
     "_best_matches": lambda n: (reals(n, 6, 6), [2, 3], 2.0),
     "_motion_cues": lambda n: (images(n, 2), images(n, 3).abs()),

@@ -9,7 +9,13 @@ from support.compare import assert_agree, assert_all, assert_identical
 # Their derivative raises.
 LAST_DERIVATIVES = {"_warp_backward", "_grid_blend"}
 LAST_DERIVATIVES |= {"_sum_slices", "_sum_pixels", "_unit_features", "_neighbour_gains"}
-LAST_DERIVATIVES |= {"_high_pass", "_resize_flow", "_upsample_flow", "_upsample_convex"}
+LAST_DERIVATIVES |= {
+    "_high_pass",
+    "_resize_flow",
+    "_upsample_flow",
+    "_upsample_convex",
+    "_propagate_flow",
+}
 LAST_DERIVATIVES |= {"_log_thumbnails", "_best_matches", "_motion_cues", "_update_flow"}
 LAST_DERIVATIVES |= {"_encode_pillars", "_decode_boxes_3d", "_list_by_class"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}

@@ -231,8 +231,19 @@ def test_weights_of_one_narrow_form_load_into_the_other(matching, tmp_path):
     optimizer.step()
     assert all(x is before.get(name, x) for name, x in target.named_parameters())
     assert not target.decoder.head.weight.equal(source.decoder.head.weight)
+    assert type(target.float()._for_serving(torch.float32)).__name__ == "ServedNarrowPWCNet"
     source.save_weights(tmp_path / "narrow.pt")
     assert hasattr(NarrowPWCNet.from_weights(tmp_path / "narrow.pt"), "matcher") == matching
+
+
+def test_a_change_of_form_keeps_a_network_frozen_and_needs_a_decoder():
+    model, weights = NarrowPWCNet().requires_grad_(False), torch.load(SHIPPED_WEIGHTS)
+    model.load_state_dict({"matcher.head.weight": weights["matcher.head.weight"]}, strict=False)
+    assert not hasattr(model, "matcher")
+    with torch.inference_mode():
+        model.load_state_dict(weights)
+    assert hasattr(model, "matcher")
+    assert not any(x.requires_grad or x.is_inference() for x in model.parameters())
 
 
 def test_reports_missing_and_unknown_layers(published):

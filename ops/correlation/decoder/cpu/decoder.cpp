@@ -102,5 +102,6 @@ template void write_flow(Cpu cpu, const ResizeFlowParams& params);
 template void write_flow(Cpu cpu, const UpsampleFlowParams& params);
 template void write_flow(Cpu cpu, const ConvexParams& params);
 template void write_flow(Cpu cpu, const CueParams& params);
+template void write_flow(Cpu cpu, const PropagateParams& params);
 
 }  // namespace sceneops::correlation_ops

@@ -148,5 +148,6 @@ template void write_flow(const Gpu& gpu, const ResizeFlowParams& params);
 template void write_flow(const Gpu& gpu, const UpsampleFlowParams& params);
 template void write_flow(const Gpu& gpu, const ConvexParams& params);
 template void write_flow(const Gpu& gpu, const CueParams& params);
+template void write_flow(const Gpu& gpu, const PropagateParams& params);
 
 }  // namespace sceneops::correlation_ops
