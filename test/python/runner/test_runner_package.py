@@ -125,7 +125,8 @@ def test_a_package_that_calls_torchvision_names_convert(runner, hollow_package):
     with zipfile.ZipFile(hollow_package, "a") as archive:
         entry = "archive/data/aotinductor/model/a.wrapper.json"
         archive.writestr(entry, json.dumps({"nodes": [node]}))
-    assert "`sceneops convert`" in runner.refusal(hollow_package)
+    # In a process of its own, since this one may have loaded torchvision's operators.
+    assert "`sceneops convert`" in runner.error(hollow_package)
 
 
 def test_a_package_for_other_hardware_is_refused(runner, hollow_package):
