@@ -33,7 +33,7 @@ class ServedNarrowPWCNet(nn.Module):
             upsampler = scaled(model.upsampler, gain)
         self.decoder = FusedDecoder(model.decoder, head, dtype, upsampler=upsampler)
         self.last_decoder = FusedDecoder(model.decoder, head, dtype, model.context, gain, upsampler)
-        self.levels = nn.ModuleList(
+        self.levels: Any = nn.ModuleList(
             _NarrowLevel(model, projection, self.decoder.in_channels, dtype)
             for projection in model.projections
         )
