@@ -99,6 +99,8 @@ class _Assumptions(TorchFunctionMode):
         self.on_values: list[str] = []
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.jit.is_tracing():  # Inside a Python operator, whose steps are not recorded.
+            return function(*args, **(kwargs or {}))
         if function is Tensor.__setitem__ and _is_size(args[2]):
             args = *args[:2], _write_number(args[2], like=args[0])
         result = function(*args, **(kwargs or {}))

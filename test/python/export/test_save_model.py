@@ -514,3 +514,22 @@ def test_progress_suits_where_it_goes(is_terminal, is_shown, is_slow, expected, 
     with progress.Progress("a.pt2", is_shown, is_slow) as report:
         report.begin("compiling")
     assert stream.getvalue() == expected
+
+
+@torch.library.custom_op("sceneops_test::first_is_count", mutates_args=())
+def first_is_count(x: Tensor) -> Tensor:
+    y = x.clone()
+    if x.sum() > 0:
+        y[0] = (x > 0).sum()
+    return y
+
+
+@torch.jit.script_if_tracing
+def call_first_is_count(x: Tensor) -> Tensor:
+    return torch.ops.sceneops_test.first_is_count(x)
+
+
+def test_a_python_operator_in_a_scripted_step_may_read_and_assign_values():
+    save_model(Function(lambda x: call_first_is_count(x) + 1), torch.rand(5), "model.pt")
+    x = -torch.rand(5)
+    assert sceneops.Predictor("model.pt").run(x)[0].equal(x + 1)
