@@ -16,4 +16,5 @@
 #include "ops/image/image.h"
 #include "ops/nms/nms.h"
 #include "ops/roi_align/roi_align.h"
+#include "ops/sparse/sparse.h"
 #include "ops/voxel/voxel.h"

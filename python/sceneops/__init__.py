@@ -4,7 +4,7 @@ Operators run on the CPU and on CUDA, and take tensors of any strides in float16
 or float64. A wrong shape, range or device raises `ValueError`, and a wrong dtype `TypeError`.
 """
 
-from sceneops import _chamfer, _correlation, _nms, _roi_align, _voxel
+from sceneops import _chamfer, _correlation, _nms, _roi_align, _sparse, _voxel
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
 from sceneops._chamfer import *
@@ -20,6 +20,7 @@ from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
 from sceneops._nms import *
 from sceneops._predictor import Predictor
 from sceneops._roi_align import *
+from sceneops._sparse import *
 from sceneops._voxel import *
 from sceneops._voxel_modules import DynamicScatter, Voxelization
 
@@ -50,4 +51,5 @@ __all__ += _chamfer.__all__
 __all__ += _correlation.__all__
 __all__ += _nms.__all__
 __all__ += _roi_align.__all__
+__all__ += _sparse.__all__
 __all__ += _voxel.__all__

@@ -43,6 +43,14 @@ def _convolve(_: Any, tensor: Callable[..., Tensor]) -> Tensor:
     return result
 
 
+def _convolve_sites(ops: Any, tensor: Callable[..., Tensor]) -> Tensor:
+    sites = tensor([[0, 0, 0], [0, 0, 1], [0, 0, 4]]).int()
+    neighbors = ops.submanifold_neighbors(sites, [1, 6], 1, [1, 3], [1, 1])
+    weight = tensor([1.0, 10, 100]).view(1, 1, 3, 1)
+    features: Tensor = ops.sparse_conv(tensor([[1.0], [2], [3]]), weight, neighbors)
+    return features
+
+
 def _number_keys(ops: Any, tensor: Callable[..., Tensor]) -> Tensor:
     keys = tensor([[5], [2], [5]]).int()
     indices: Tensor = ops.ASHEngine(1, 2, keys.device).assign(keys)[0]
@@ -97,6 +105,7 @@ PROBES = {
         )[3],
         [0, 1, 0],
     ),
+    "sparse": Probe(_convolve_sites, [210, 21, 30]),
     "chamfer": Probe(
         lambda ops, tensor: ops.chamfer(tensor([[[0.0, 0], [3, 5]]]), tensor([[[0.0, 1]]]))[0],
         [1, 25],

@@ -22,6 +22,7 @@ OWNED = {"slots", "keys", "live", "heap", "meta", "storage", "source"}
 RESIZING = {"hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assign_"}
 VOXELS = [1.0, 1.0, 1.0], [-2.0, -2.0, -2.0, 2.0, 2.0, 2.0]
 CAPACITY, SIDE = 80, 2
+SPARSE_GRID, CUBE, ONES = ([3, 4, 5], 2), [3, 3, 3], [1, 1, 1]
 PLACED = 0.5, [0.25, 0.0, 0.0]
 
 
@@ -61,6 +62,19 @@ def grouping(n):
 
 def pillars(n):
     return whole(3, 2, n, 3)
+
+
+def sites(n):
+    return torch.stack(torch.unravel_index(torch.randperm(120)[:n], (2, 3, 4, 5)), 1).int()
+
+
+def neighbors(n):
+    return ops.submanifold_neighbors(sites(n), *SPARSE_GRID, CUBE, ONES)
+
+
+def sparse_max_pool_backward(n):
+    found = neighbors(n)
+    return reals(n, 4), reals(n, 4), found, ops.invert_neighbors(found, n)
 
 
 def filled_map():
@@ -196,6 +210,17 @@ TABLE = {
         *(reals(2, 4, 7), reals(2, n), whole(3, 2, n, dtype=torch.int64)),
         *(whole(4, 2, n, dtype=torch.int64), torch.tensor([n // 2, n]), 5),
     ),
+    "submanifold_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, ONES),
+    "strided_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, [2, 2, 2], ONES, ONES),
+    "invert_neighbors": lambda n: (neighbors(n), 60),
+    "sparse_conv": lambda n: (
+        *(reals(n, 4), reals(5, *CUBE, 4), neighbors(n)),
+        *(reals(5), reals(n, 5), True),
+    ),
+    "_sparse_conv_weight_backward": lambda n: (reals(n, 5), reals(n, 4), neighbors(n)),
+    "sparse_max_pool": lambda n: (reals(n, 4), neighbors(n)),
+    "_sparse_max_pool_backward": sparse_max_pool_backward,
+    "sparse_to_dense": lambda n: (reals(n, 4), sites(n), *SPARSE_GRID),
     "chamfer": lambda n: (reals(n, 7, 3), reals(n, 5, 3), 1 + whole(7, n, dtype=torch.int64)),
     "knn": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2),
     "_knn_backward": lambda n: (

@@ -47,6 +47,8 @@ TOO_LARGE = [
     ("correlation", {"patch_size": 10**5}),
     ("correlation", {"padding": 10**6}),
     ("cost_volume", {"radius": 10**5}),
+    ("sparse_to_dense", {"spatial_shape": [10**4] * 3}),
+    ("invert_neighbors", {"inputs": 2**31 - 1}),
     ("box_iou_rotated", {"boxes1": huge(10**6, 5), "boxes2": huge(10**6, 5)}),
 ]
 
@@ -101,6 +103,12 @@ LIMITS = [
         (name, options, f"{next(iter(options))}.* must give a result that fits the .* GiB")
         for name, options in TOO_LARGE
     ),
+    ("submanifold_neighbors", {"sites": cells(2**31, 4)}, f"at most {2**31 - 1} rows"),
+    ("submanifold_neighbors", {"kernel_size": [103] * 3}, f"at most {2**20} taps"),
+    ("submanifold_neighbors", {"spatial_shape": [2**21, 2**21, 2**20]}, r"fewer than 2\^63 cells"),
+    ("strided_neighbors", {"padding": [2**22] * 3}, r"result's .* fewer than 2\^63 cells"),
+    ("strided_neighbors", {"sites": cells(2**28, 4)}, f"at most {2**28 - 1} rows"),
+    ("sparse_conv", {"features": huge(2**31, 4)}, f"at most {2**31 - 1} rows"),
     ("hash_create", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_resize", {"capacity": 2**31 - 2}, f"capacity must .* {2**31 - 3}"),
     ("hash_unpack", {"keys": cells(2**31 - 2, 3)}, f"{2**31 - 3}"),

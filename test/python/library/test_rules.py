@@ -50,7 +50,9 @@ def test_layouts_change_nothing(device, name):
 @every_repeatable_operator
 def test_expanded_inputs(device, name):
     call = Call(name, device=device)
-    fixed = {"grouping", "indices", "intrinsics", "world_to_camera"}
+    fixed = {"grouping", "indices", "intrinsics", "world_to_camera", "sites"}
+    if name == "invert_neighbors":  # Like repeated sites, its repeated rows are an error.
+        fixed.add("neighbors")
     written = {entry.name for entry in call.operator._schema.arguments if entry.is_write}
     names = set(call.tensor_names()) - fixed - written
     expanded = call.changed(lambda x: x[:1].expand_as(x), names)

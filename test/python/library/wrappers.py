@@ -7,7 +7,19 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import sceneops
-from library.table import VOXELS, boxes, images, reals, rois, rotated, whole
+from library.table import (
+    CUBE,
+    ONES,
+    SPARSE_GRID,
+    VOXELS,
+    boxes,
+    images,
+    reals,
+    rois,
+    rotated,
+    sites,
+    whole,
+)
 from sceneops.compat import mmcv, pytorch3d, torchvision
 
 
@@ -75,6 +87,15 @@ def mmcv_correlation(first, second, *options):
     return mmcv.Correlation(*options)(first, second)
 
 
+def sparse_network(features, sites, weight, shape, batch_size, kernel_size, stride, relu):
+    same = sceneops.submanifold_neighbors(sites, shape, batch_size, kernel_size, ONES)
+    _, down = sceneops.strided_neighbors(sites, shape, batch_size, kernel_size, stride, ONES, ONES)
+    up = sceneops.invert_neighbors(down, sites.size(0))
+    features = sceneops.sparse_conv(features, weight, same, None, features, relu)
+    features = sceneops.sparse_conv(sceneops.sparse_max_pool(features, down), weight, up)
+    return sceneops.sparse_to_dense(features, sites, shape, batch_size)
+
+
 WRAPPERS = {
     "correlation": Wrapper(sceneops.correlation, pair, (2, [3, 2], 1, 1)),
     "cost_volume": Wrapper(sceneops.cost_volume, pair, (2, 1, False, 0.25)),
@@ -103,6 +124,12 @@ WRAPPERS = {
     ),
     "scatter_pillars": Wrapper(
         sceneops.scatter_pillars, lambda n: (reals(n, 4), whole(3, n, 4)), (2, 3, 3, True)
+    ),
+    "sparse_network": Wrapper(
+        sparse_network,
+        lambda n: (reals(n, 2), sites(n), reals(2, *CUBE, 2)),
+        (*SPARSE_GRID, CUBE, [2, 2, 2], True),
+        (0, 0, None),
     ),
     "knn": Wrapper(knn, clouds, (3, 1), (1, 1)),
     "knn_points": Wrapper(knn_points, clouds, (3, True), (1, 1)),
