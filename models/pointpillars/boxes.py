@@ -10,6 +10,8 @@ from sceneops import nms_rotated_padded
 
 def detect(
     maps: tuple[Tensor, Tensor, Tensor],
+    anchors: list[float],
+    classes: int,
     point_range: list[float],
     candidates: int,
     score_threshold: float,
@@ -19,17 +21,11 @@ def detect(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Decodes the class, box and direction maps, and runs NMS on the best candidates.
 
-    The options are those of `PointPillars`, and the results those of its `forward`. `bias` is still
-    to be added to the maps, and has an element for each channel of the three.
+    `anchors` is an `anchor_table`. They stand at the centres of the maps' cells, which divide
+    `point_range` evenly. The other options are those of `PointPillars`, and the results those of
+    its `forward`. `bias` is still to be added to the maps, and has an element for each channel of
+    the three.
     """
-    # z, dx, dy, dz and yaw for a pedestrian, a cyclist and a car. TorchScript reads no global.
-    anchors = [
-        -0.6, 0.8, 0.6, 1.73, 0.0,   -0.6, 0.8, 0.6, 1.73, 1.57,
-        -0.6, 1.76, 0.6, 1.73, 0.0,  -0.6, 1.76, 0.6, 1.73, 1.57,
-        -1.78, 3.9, 1.6, 1.56, 0.0,  -1.78, 3.9, 1.6, 1.56, 1.57,
-    ]  # fmt: skip
-    classes = 3
-
     class_bias = None if bias is None else bias[: len(anchors) // 5 * classes]
     picks = torch.ops.sceneops._topk_map(maps[0], candidates, classes, class_bias)
     boxes, footprints, scores = torch.ops.sceneops._decode_boxes_3d(

@@ -24,25 +24,40 @@ from sceneops._layers import is_plain
 
 from .layers import CANVAS_CHANNELS, NORM_OPTIONS
 
-POINT_COLUMNS = 4
-# A point, its offset from its pillar's mean, and its offset from the pillar's centre.
-DECORATED_COLUMNS = POINT_COLUMNS + 6
+# A point's offset from its pillar's mean, and its offset from the pillar's centre.
+_ADDED_COLUMNS = 6
 
 
 @torch.jit.script_if_tracing
-def as_batch(points: Tensor) -> Tensor:
-    """Returns (N, 4) or (B, N, 4) points as a batch."""
-    if points.dim() not in [2, 3] or points.size(-1) != 4:
+def as_batch(name: str, points: Tensor, columns: int) -> Tensor:
+    """Returns (N, columns) or (B, N, columns) points as a batch. `name` starts the error."""
+    if points.dim() not in [2, 3] or points.size(-1) != columns:
         raise ValueError(
-            "PointPillars: expected points of shape (N, 4) or (B, N, 4), as x, y, z, reflectance, "
-            f"got {list(points.shape)}"
+            f"{name}: expected points of shape (N, {columns}) or (B, N, {columns}), "
+            f"with x, y, z first, got {list(points.shape)}"
         )
     return points if points.dim() == 3 else points[None]
 
 
-def without_bad_reflectances(clouds: Tensor) -> Tensor:
-    """Makes a point NaN if its reflectance is not finite, which would spread to its neighbours."""
-    return clouds.masked_fill(~clouds[..., 3:].isfinite(), float("nan"))
+def without_bad_points(clouds: Tensor) -> Tensor:
+    """Makes a point NaN if any value is not finite, since that would spread to its neighbours."""
+    return clouds.masked_fill(~clouds.isfinite().all(dim=-1, keepdim=True), float("nan"))
+
+
+def occupied_voxels(
+    clouds: Tensor,
+    voxel_size: list[float],
+    point_range: list[float],
+    max_points: int,
+    max_voxels: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns a batch's (M, P, C) voxels, their (M, 4) b, z, y, x, and their numbers of points."""
+    voxels, cells, num_points, _, _ = voxelize_padded(
+        clouds, voxel_size, point_range, max_points, max_voxels
+    )
+    # Drop the padded rows, which are the majority and would count in the batch statistics.
+    cloud, row = num_points.nonzero().unbind(1)
+    return voxels[cloud, row], _with_cloud(cloud, cells[cloud, row]), num_points[cloud, row]
 
 
 @torch.jit.script_if_tracing
@@ -68,7 +83,7 @@ def cell_centres(
 
 @torch.jit.script_if_tracing
 def decorate_pillars(voxels: Tensor, num_points: Tensor, centres: Tensor, legacy: bool) -> Tensor:
-    """Appends each point's offsets from its pillar's mean and centre: (M, P, 4) to (M, P, 10).
+    """Appends each point's offsets from its pillar's mean and centre to (M, P, C) voxels.
 
     Unused slots are zero. With `legacy`, the first three columns are the offset from the centre
     too.
@@ -96,24 +111,24 @@ def _has_one_layer(encoder: Any, cls: type, layer_cls: type) -> bool:
 
 
 class PointLinear(nn.Linear):
-    """The pillar encoder's linear layer, from 10 values per point to 64 features."""
+    """The pillar encoder's linear layer, from a decorated point to 64 features."""
 
-    def __init__(self) -> None:
-        super().__init__(DECORATED_COLUMNS, CANVAS_CHANNELS, bias=False)
+    def __init__(self, point_columns: int) -> None:
+        super().__init__(point_columns + _ADDED_COLUMNS, CANVAS_CHANNELS, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        """Maps (..., 10) points to (..., 64), after casting them to the dtype of the weights."""
+        """Maps (..., C + 6) points to (..., 64), after casting them to the weights' dtype."""
         return F.linear(input.type_as(self.weight), self.weight)
 
 
 class RowNorm(nn.BatchNorm1d):
     """A `BatchNorm1d` that exports in eval mode although the number of rows depends on the data."""
 
-    def __init__(self) -> None:
-        super().__init__(CANVAS_CHANNELS, *NORM_OPTIONS)
+    def __init__(self, channels: int = CANVAS_CHANNELS) -> None:
+        super().__init__(channels, *NORM_OPTIONS)
 
     def forward(self, input: Tensor) -> Tensor:
-        """Normalises (M, 64) rows. In training mode it also updates the running statistics."""
+        """Normalises (M, C) rows. In training mode it also updates the running statistics."""
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         assert mean is not None and variance is not None and batches is not None  # noqa: PT018
         if self.training:
@@ -140,13 +155,13 @@ class RowNorm(nn.BatchNorm1d):
 class PillarLayer(nn.Module):
     """The pillar feature net: linear, batch norm and ReLU, then the maximum over each pillar."""
 
-    def __init__(self) -> None:
+    def __init__(self, point_columns: int) -> None:
         super().__init__()
-        self.linear = PointLinear()
+        self.linear = PointLinear(point_columns)
         self.norm = RowNorm()
 
     def forward(self, pillars: Tensor) -> Tensor:
-        """Maps (M, P, 10) decorated points to (M, 64) pillar features."""
+        """Maps (M, P, C + 6) decorated points to (M, 64) pillar features."""
         # Padded slots take part in the batch statistics and the maximum, as trained weights expect.
         slots = self.linear(pillars)
         return self.norm(slots.flatten(0, 1)).view_as(slots).amax(dim=1).relu()
@@ -168,24 +183,22 @@ class HardEncoder(nn.Module):
         max_points: int,
         max_pillars: tuple[int, int],
         legacy: bool,
+        point_columns: int,
     ) -> None:
         super().__init__()
         self.voxel_size, self.point_range = voxel_size, point_range
         self.max_points, self.max_pillars, self.legacy = max_points, max_pillars, legacy
-        self.pfn_layers: Any = nn.Sequential(PillarLayer())
+        self.pfn_layers: Any = nn.Sequential(PillarLayer(point_columns))
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
+        """Encodes (B, N, C) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
         max_pillars = self.max_pillars[0] if self.training else self.max_pillars[1]
-        voxels, cells, num_points, _, _ = voxelize_padded(
+        voxels, coors, num_points = occupied_voxels(
             clouds, self.voxel_size, self.point_range, self.max_points, max_pillars
         )
-        # Drop the padded rows, which are the majority and would count in the batch statistics.
-        cloud, row = num_points.nonzero().unbind(1)
-        voxels, cells, num_points = voxels[cloud, row], cells[cloud, row], num_points[cloud, row]
-        centres = cell_centres(cells, voxels, self.voxel_size, self.point_range)
+        centres = cell_centres(coors[:, 1:], voxels, self.voxel_size, self.point_range)
         pillars = decorate_pillars(voxels, num_points, centres, self.legacy)
-        return self.pfn_layers(pillars), _with_cloud(cloud, cells)
+        return self.pfn_layers(pillars), coors
 
     @property
     def can_fold(self) -> bool:
@@ -215,13 +228,16 @@ class DynamicEncoder(nn.Module):
 
     __constants__ = __jit_unused_properties__ = ("can_fold",)
 
-    def __init__(self, voxel_size: list[float], point_range: list[float]) -> None:
+    def __init__(
+        self, voxel_size: list[float], point_range: list[float], point_columns: int
+    ) -> None:
         super().__init__()
         self.voxel_size, self.point_range = voxel_size, point_range
-        self.pfn_layers: Any = nn.Sequential(nn.Sequential(PointLinear(), RowNorm(), nn.ReLU()))
+        layer = nn.Sequential(PointLinear(point_columns), RowNorm(), nn.ReLU())
+        self.pfn_layers: Any = nn.Sequential(layer)
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        """Encodes (B, N, 4) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
+        """Encodes (B, N, C) clouds as (M, 64) pillar features and (M, 4) b, z, y, x coordinates."""
         cells = voxelize_dynamic(clouds.flatten(0, 1), self.voxel_size, self.point_range)
         cells = cells.view_as(clouds[:, :, :3])
         cloud, row = (cells[:, :, 0] >= 0).nonzero().unbind(1)

@@ -1,17 +1,21 @@
-"""The convolutional part: SECOND's backbone and neck, and the anchor head."""
+"""The convolutional part: SECOND's backbone and neck, and the anchor head.
+
+The defaults are PointPillars' sizes. The voxel detectors pass their own.
+"""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 CANVAS_CHANNELS = 64
 NORM_OPTIONS = (1e-3, 0.01)  # eps and momentum
-CLASSES = ("Pedestrian", "Cyclist", "Car")
-ANCHORS_PER_CELL = 2 * len(CLASSES)
 BOX_VALUES = 7
 DIRECTIONS = 2
 
-# Each stage halves the canvas. These are its channels and its number of convolutions.
-_STAGES = ((64, 4), (128, 6), (256, 6))
+Stages = Sequence[tuple[int, int, int]]  # Each one's channels, convolutions and stride.
+
+_STAGES = ((64, 4, 2), (128, 6, 2), (256, 6, 2))
 _NECK_CHANNELS = 128
 CANVAS_MULTIPLE = 2 ** len(_STAGES)
 
@@ -21,21 +25,20 @@ def _activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
 
 
 class Backbone(nn.Module):
-    """SECOND's backbone: three stages of 3x3 convolutions, each of which halves the resolution."""
+    """SECOND's backbone: stages of 3x3 convolutions, of which each stage's first has its stride."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: int = CANVAS_CHANNELS, stages: Stages = _STAGES) -> None:
         super().__init__()
         self.blocks = nn.ModuleList()
-        inputs = CANVAS_CHANNELS
-        for channels, depth in _STAGES:
-            layers = _activated(nn.Conv2d(inputs, channels, 3, stride=2, padding=1, bias=False))
+        for channels, depth, stride in stages:
+            layers = _activated(nn.Conv2d(inputs, channels, 3, stride, padding=1, bias=False))
             for _ in range(depth - 1):
                 layers += _activated(nn.Conv2d(channels, channels, 3, padding=1, bias=False))
             self.blocks.append(nn.Sequential(*layers))
             inputs = channels
 
     def forward(self, maps: Tensor) -> list[Tensor]:
-        """Maps a (B, 64, H, W) canvas to 64, 128 and 256 channels at 1/2, 1/4 and 1/8 size."""
+        """Returns the result of each stage for a (B, inputs, H, W) canvas."""
         stages = []
         for block in self.blocks:
             maps = block(maps)
@@ -44,18 +47,27 @@ class Backbone(nn.Module):
 
 
 class Neck(nn.Module):
-    """SECOND's FPN, which upsamples the backbone's stages to one size and concatenates them."""
+    """SECOND's FPN, which upsamples the backbone's stages to one size and concatenates them.
 
-    def __init__(self) -> None:
+    Args:
+        stages: Those of the backbone. Each has half the size of the one before.
+        outputs: The channels that each stage gives.
+        transposes_first: Whether the first stage's 1x1 convolution is a transposed one, like the
+            others. That decides the layout of its weight.
+    """
+
+    def __init__(
+        self, stages: Stages = _STAGES, outputs: int = _NECK_CHANNELS, transposes_first: bool = True
+    ) -> None:
         super().__init__()
         self.deblocks = nn.ModuleList()
-        for stage, (channels, _) in enumerate(_STAGES):
-            growth = 2**stage
-            layer = nn.ConvTranspose2d(channels, _NECK_CHANNELS, growth, growth, bias=False)
+        for stage, (channels, _, _) in enumerate(stages):
+            convolution = nn.ConvTranspose2d if stage or transposes_first else nn.Conv2d
+            layer = convolution(channels, outputs, 2**stage, 2**stage, bias=False)
             self.deblocks.append(nn.Sequential(*_activated(layer)))
 
     def forward(self, stages: list[Tensor]) -> Tensor:
-        """Maps the three stages to (B, 384, H / 2, W / 2), where the canvas is H by W."""
+        """Joins the stages in one map, which has the height and width of the first."""
         maps = []
         for stage, deblock in enumerate(self.deblocks):
             maps.append(deblock(stages[stage]))
@@ -63,15 +75,16 @@ class Neck(nn.Module):
 
 
 class Head(nn.Module):
-    """The anchor head: 1x1 convolutions that predict for the six anchors of each cell."""
+    """The anchor head: 1x1 convolutions that predict for each of a cell's anchors."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, anchors: int, classes: int, inputs: int = len(_STAGES) * _NECK_CHANNELS
+    ) -> None:
         super().__init__()
-        inputs = len(_STAGES) * _NECK_CHANNELS
-        self.conv_cls = nn.Conv2d(inputs, ANCHORS_PER_CELL * len(CLASSES), 1)
-        self.conv_reg = nn.Conv2d(inputs, ANCHORS_PER_CELL * BOX_VALUES, 1)
-        self.conv_dir_cls = nn.Conv2d(inputs, ANCHORS_PER_CELL * DIRECTIONS, 1)
+        self.conv_cls = nn.Conv2d(inputs, anchors * classes, 1)
+        self.conv_reg = nn.Conv2d(inputs, anchors * BOX_VALUES, 1)
+        self.conv_dir_cls = nn.Conv2d(inputs, anchors * DIRECTIONS, 1)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns class logits, box deltas and direction logits, with 18, 42 and 12 channels."""
+        """Returns the maps of class logits, box deltas and direction logits."""
         return self.conv_cls(maps), self.conv_reg(maps), self.conv_dir_cls(maps)

@@ -1,6 +1,7 @@
 """PointPillars (Lang, Vora, Caesar, Zhou, Yang and Beijbom, 2019)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,17 @@ from sceneops import Voxelization
 from sceneops._layers import hooks, is_as_built
 
 from .boxes import detect
-from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas, without_bad_reflectances
-from .layers import CANVAS_MULTIPLE, CLASSES, Backbone, Head, Neck
+from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas, without_bad_points
+from .layers import CANVAS_MULTIPLE, Backbone, Head, Neck
+from .options import (
+    ANCHOR_VALUES,
+    CLASSES,
+    ROTATIONS,
+    anchor_table,
+    check_max_detections,
+    check_point_columns,
+    class_names,
+)
 from .serving import ServedPointPillars
 
 KITTI_PILLAR = (0.16, 0.16, 4.0)
@@ -18,7 +28,7 @@ KITTI_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
 
 
 class PointPillars(nn.Module):
-    """PointPillars, which detects pedestrians, cyclists and cars in LiDAR sweeps.
+    """PointPillars, which detects objects in LiDAR sweeps.
 
     The defaults and the state-dict keys are those of mmdetection3d's KITTI 3-class model. The model
     starts in eval mode with random weights; `load_checkpoint` loads trained ones.
@@ -26,6 +36,11 @@ class PointPillars(nn.Module):
     Args:
         dynamic: Whether to encode every point (dynamic voxelization). `legacy`, `max_points` and
             `max_pillars` are then ignored.
+        classes: The class names. The default is Pedestrian, Cyclist and Car.
+        anchors: Rows of dx, dy, dz and the z of the bottom face, in metres. By default each class
+            has one, which is KITTI's for its name.
+        rotations: The yaws, in radians, at which each anchor stands in each cell.
+        point_columns: The number of values in a point, of which x, y and z are the first.
         legacy: Whether each point's x, y, z features are relative to its pillar's centre, as
             mmdetection3d's KITTI weights expect.
         max_points: The most points that a pillar keeps.
@@ -37,7 +52,8 @@ class PointPillars(nn.Module):
         score_threshold: A detection's score must be above this.
         nms_threshold: The bird's-eye-view IoU above which a box suppresses a lower-scoring one of
             its class.
-        max_detections: The number of output rows for each cloud, at most 3 times `candidates`.
+        max_detections: The number of output rows for each cloud, at most `candidates` for each
+            class.
 
     Attributes:
         CLASSES: The class names, indexed by label.
@@ -51,6 +67,10 @@ class PointPillars(nn.Module):
         self,
         dynamic: bool = False,
         *,
+        classes: Sequence[str] | None = None,
+        anchors: Sequence[Sequence[float]] | None = None,
+        rotations: Sequence[float] = ROTATIONS,
+        point_columns: int = 4,
         legacy: bool = True,
         max_points: int = 32,
         max_pillars: int | Sequence[int] = (16000, 40000),
@@ -78,25 +98,35 @@ class PointPillars(nn.Module):
                 f"PointPillars: expected point_range to span a multiple of {CANVAS_MULTIPLE} "
                 f"pillars along x and y and one along z, got {grid.grid_size.tolist()}"
             )
-        if not 1 <= max_detections <= len(CLASSES) * candidates:
-            raise ValueError(
-                f"PointPillars: expected max_detections from 1 to {len(CLASSES)} times candidates, "
-                f"got {max_detections} and {candidates}"
-            )
+        names = CLASSES
+        if classes is not None:
+            names = self.CLASSES = class_names("PointPillars", classes)
+        check_max_detections("PointPillars", max_detections, len(names), candidates)
+        check_point_columns("PointPillars", point_columns)
+        self.anchors = anchor_table("PointPillars", names, anchors, rotations)
+        self.class_count, self.point_columns = len(names), int(point_columns)
         self.voxel_size, self.point_range = grid.voxel_size, grid.point_cloud_range
         self.candidates, self.max_detections = int(candidates), int(max_detections)
         self.score_threshold, self.nms_threshold = float(score_threshold), float(nms_threshold)
 
         extent = self.voxel_size, self.point_range
         self.voxel_encoder = (
-            DynamicEncoder(*extent)
+            DynamicEncoder(*extent, self.point_columns)
             if dynamic
-            else HardEncoder(*extent, grid.max_num_points, grid.max_voxels, bool(legacy))
+            else HardEncoder(
+                *extent, grid.max_num_points, grid.max_voxels, bool(legacy), self.point_columns
+            )
         )
         self.backbone = Backbone()
         self.neck = Neck()
-        self.bbox_head = Head()
+        self.bbox_head = self._new_head()
         self.eval()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from release 0.1.0 lacks these.
+        anchors = anchor_table("PointPillars", CLASSES, None, ROTATIONS)
+        kitti = {"anchors": anchors, "class_count": len(CLASSES), "point_columns": 4}
+        super().__setstate__(kitti | state)
 
     @torch.jit.export
     def head_maps(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -108,10 +138,11 @@ class PointPillars(nn.Module):
             points: As for `forward`.
 
         Returns:
-            The class logits, box deltas and direction logits, as maps of 18, 42 and 12 channels at
-            half the resolution of the pillar grid. Each cell has six anchors.
+            The class logits, box deltas and direction logits, as maps at half the resolution of the
+            pillar grid. Each anchor of a cell has a channel for each class, 7 and 2.
         """
-        maps = self.bbox_head(self.neck(self.backbone(self._canvas(as_batch(points)))))
+        clouds = as_batch("PointPillars", points, self.point_columns)
+        maps = self.bbox_head(self.neck(self.backbone(self._canvas(clouds))))
         return maps[0].contiguous(), maps[1].contiguous(), maps[2].contiguous()
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -121,8 +152,9 @@ class PointPillars(nn.Module):
         gradient.
 
         Args:
-            points: (B, N, 4) rows of x, y, z and reflectance, with shorter clouds padded with NaN.
-                An (N, 4) cloud counts as a batch of one. Keep them float32 for a half model too.
+            points: (B, N, C) rows, by default of x, y, z and reflectance, with shorter clouds
+                padded with NaN. An (N, C) cloud counts as a batch of one. Keep them float32 for a
+                half model too.
 
         Returns:
             `(boxes, scores, labels, count)`, with M = `max_detections` rows for each cloud. The
@@ -132,18 +164,23 @@ class PointPillars(nn.Module):
             - `boxes` (B, M, 7): x, y, z of the bottom face's centre, dx, dy, dz, and yaw in
               radians.
             - `scores` (B, M): from 0 to 1.
-            - `labels` (B, M), int64: 0 for a pedestrian, 1 for a cyclist, and 2 for a car.
+            - `labels` (B, M), int64: indices into `CLASSES`.
             - `count` (B,), int64.
         """
         with torch.no_grad():
             return detect(
                 self.head_maps(points),
+                self.anchors,
+                self.class_count,
                 self.point_range,
                 self.candidates,
                 self.score_threshold,
                 self.nms_threshold,
                 self.max_detections,
             )
+
+    def _new_head(self) -> Head:
+        return Head(len(self.anchors) // ANCHOR_VALUES, self.class_count)
 
     def _canvas(self, clouds: Tensor) -> Tensor:
         encoder = self.voxel_encoder
@@ -158,7 +195,7 @@ class PointPillars(nn.Module):
                     return torch.ops.sceneops._encode_pillars(
                         clouds, weight, bias, size, extent, max_points, max_pillars, legacy
                     )
-        features, coors = encoder(without_bad_reflectances(clouds))
+        features, coors = encoder(without_bad_points(clouds))
         return paint_canvas(features, coors, clouds, self.rows, self.columns)
 
     @property
@@ -174,7 +211,7 @@ class PointPillars(nn.Module):
         return all(methods) and not hooks(self) and getattr(self.voxel_encoder, "can_fold", False)
 
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
-        parts = (self.backbone, Backbone), (self.neck, Neck), (self.bbox_head, Head)
+        parts = (self.backbone, Backbone), (self.neck, Neck), (self.bbox_head, self._new_head)
         is_unchanged = (
             type(self) is PointPillars
             and self._has_own_steps()

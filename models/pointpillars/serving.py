@@ -19,7 +19,7 @@ def _fused(layers: Any, dtype: torch.dtype) -> list[FusedConv2d]:
 
 
 class FoldedEncoder(nn.Module):
-    """Maps (B, N, 4) clouds to the channels-last canvas in `dtype`, as `encoder` would."""
+    """Maps (B, N, C) clouds to the channels-last canvas in `dtype`, as `encoder` would."""
 
     def __init__(self, encoder: Any, dtype: torch.dtype) -> None:
         super().__init__()
@@ -53,7 +53,8 @@ class ServedPointPillars(nn.Module):
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         super().__init__()
         self._padded_inputs, self._output_names = model._padded_inputs, model._output_names
-        self.point_range = model.point_range
+        self.anchors, self.class_count = model.anchors, model.class_count
+        self.point_range, self.point_columns = model.point_range, model.point_columns
         self.candidates = model.candidates
         self.score_threshold = model.score_threshold
         self.nms_threshold = model.nms_threshold
@@ -86,6 +87,8 @@ class ServedPointPillars(nn.Module):
         """As `PointPillars.forward`."""
         return detect(
             self._split(self._head_product(points)),
+            self.anchors,
+            self.class_count,
             self.point_range,
             self.candidates,
             self.score_threshold,
@@ -95,7 +98,7 @@ class ServedPointPillars(nn.Module):
         )
 
     def _head_product(self, points: Tensor) -> Tensor:
-        maps = self.encoder(as_batch(points))
+        maps = self.encoder(as_batch("PointPillars", points, self.point_columns))
         products = []
         for block, deblock in zip(self.blocks, self.deblocks):  # noqa: B905 - TorchScript
             maps = block(maps)

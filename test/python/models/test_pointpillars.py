@@ -1,6 +1,7 @@
 """PointPillars against a plain statement of mmdetection3d's model."""
 
 import math
+import pickle
 
 import pytest
 import torch
@@ -8,13 +9,19 @@ import torch.nn.functional as F
 from sceneops.models import PointPillars
 from sceneops.models.pointpillars import boxes, encoders
 from sceneops.models.pointpillars.network import KITTI_RANGE
+from sceneops.models.pointpillars.options import CLASSES, ROTATIONS, anchor_table
 
 import sceneops
+from sceneops.export.optimize import optimize
 from support import lidar
 from support.compare import assert_exact
 from voxel import oracle
 
 NORM_KEYS = ("weight", "bias", "running_mean", "running_var")
+
+
+def detect(maps, *options):
+    return boxes.detect(maps, anchor_table("", CLASSES, None, ROTATIONS), 3, *options)
 
 
 def mmdetection3d_shapes(dynamic):
@@ -126,7 +133,7 @@ def test_worked_example_of_decoding(device):
     logits[0, 0, 0, 0], logits[0, 17, -1, -1], directions[0, 11, -1, -1] = 0, math.log(3), 1
     deltas[0, :7, 0, 0] = torch.tensor([1, -1, 0, math.log(2), 0, math.log(2), 2])
     maps = logits.to(device), deltas.to(device), directions.to(device)
-    found, scores, labels, count = boxes.detect(maps, list(KITTI_RANGE), 100, 0.1, 0.01, 2)
+    found, scores, labels, count = detect(maps, list(KITTI_RANGE), 100, 0.1, 0.01, 2)
     first = [1.16, -40.52, -1.465, 1.6, 0.6, 3.46, 2 - math.pi]
     last = [68.96, 39.52, -1.78, 3.9, 1.6, 1.56, 1.57 + math.pi]
     torch.testing.assert_close(found.cpu(), torch.tensor([[first, last]]))
@@ -155,7 +162,7 @@ def test_selection(threshold, limit, device):
     extent = [2.0, -5.0, -3.0, 2 + 0.32 * 40, -5 + 0.32 * 30, 1.0]
     maps = 2 * torch.randn(2, 18, 30, 40) - 3, torch.randn(2, 42, 30, 40) / 2
     maps = (*maps, torch.randn(2, 12, 30, 40))
-    results = boxes.detect(tuple(x.to(device) for x in maps), extent, 100, threshold, 0.01, limit)
+    results = detect(tuple(x.to(device) for x in maps), extent, 100, threshold, 0.01, limit)
     for cloud, (found, scores, labels, count) in enumerate(zip(*results, strict=True)):
         expected = plain_detections([x[cloud] for x in maps], extent, threshold, limit)
         rows = torch.cat([found, scores[:, None], labels[:, None]], 1).cpu()
@@ -167,10 +174,10 @@ def test_selection(threshold, limit, device):
 def test_the_order_changes_only_if_a_detection_is_cut(device):
     extent = [0.0, 0.0, -3.0, 0.32 * 40, 0.32 * 30, 1.0]
     maps = tuple(torch.randn(1, x, 30, 40, device=device) / 2 for x in (18, 42, 12))
-    total = boxes.detect(maps, extent, 100, 0.1, 0.01, 300)[3].item()
-    labels = boxes.detect(maps, extent, 100, 0.1, 0.01, total)[2][0].tolist()
+    total = detect(maps, extent, 100, 0.1, 0.01, 300)[3].item()
+    labels = detect(maps, extent, 100, 0.1, 0.01, total)[2][0].tolist()
     assert labels == sorted(labels)
-    scores = boxes.detect(maps, extent, 100, 0.1, 0.01, total - 1)[1][0].tolist()
+    scores = detect(maps, extent, 100, 0.1, 0.01, total - 1)[1][0].tolist()
     assert scores == sorted(scores, reverse=True)
 
 
@@ -178,7 +185,7 @@ def test_the_order_changes_only_if_a_detection_is_cut(device):
 def test_fewer_anchors_than_candidates_and_logits_of_nan(device):
     maps = tuple(torch.zeros(2, x, 1, 1, device=device) for x in (18, 42, 12))
     maps[0][1] = math.nan
-    found, _, _, count = boxes.detect(maps, list(KITTI_RANGE), 100, -1.0, 1.0, 50)
+    found, _, _, count = detect(maps, list(KITTI_RANGE), 100, -1.0, 1.0, 50)
     assert count.tolist() == [18, 0]
     assert found.isfinite().all()
 
@@ -231,12 +238,49 @@ def test_the_encoders_norm_is_batch_norm(is_training):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.usefixtures("no_tf32")
+@pytest.mark.parametrize(("dynamic", "columns"), [(False, 5), (True, 3)])
+def test_other_classes_anchors_and_columns(dynamic, columns, device):
+    options = {"classes": ["van", "dog"], "anchors": [[5, 2, 2.5, -1]], "rotations": [0.3]}
+    model = lidar.seeded_model(dynamic, point_columns=columns, **options, **lidar.SMALL).to(device)
+    points = lidar.small_cloud(500, columns).to(device)
+    points[0, -1] = math.inf
+    by_layers = model.head_maps(points)
+    assert [x.size(1) for x in by_layers] == [2, 7, 2]
+    with torch.no_grad():
+        served = optimize(model)
+        assert type(served).__name__ == "ServedPointPillars"
+        for network in (model, served):
+            torch.testing.assert_close(network.head_maps(points), by_layers, rtol=1e-4, atol=1e-4)
+        for x in model.bbox_head.conv_reg.parameters():
+            x.zero_()
+        for network in (model, optimize(model)):
+            found, _, labels, count = (x[0] for x in network(points))
+            assert {model.CLASSES[label] for label in labels[:count]} == {"van", "dog"}
+            torch.testing.assert_close(found[0, 2:6].tolist(), [-1.0, 5.0, 2.0, 2.5])
+            assert found[0, 6].item() % math.pi == pytest.approx(0.3, abs=1e-5)
+
+
+def test_a_pickle_without_the_options_has_kittis():
+    model, points = lidar.seeded_model(False, **lidar.SMALL), lidar.small_cloud(300)
+    expected = model(points)
+    del model.anchors, model.class_count, model.point_columns
+    torch.testing.assert_close(pickle.loads(pickle.dumps(model))(points), expected, rtol=0, atol=0)
+
+
 def test_bad_arguments():
     for message, options in [
         ("a multiple of 8 pillars", {"point_range": [0, 0, -3, 1, 1, 1]}),
         ("one along z", {"voxel_size": [0.16, 0.16, 1]}),
         ("pass dynamic=True", {"max_points": -1}),
         ("max_detections from 1", {"candidates": 0}),
+        ("one or more class names", {"classes": "Car"}),
+        ("anchors for the class 'Van'", {"classes": ["Car", "Van"]}),
+        ("rows of positive dx, dy, dz", {"anchors": [3.9, 1.6, 1.56, -1.78]}),
+        ("rows of positive dx, dy, dz", {"anchors": [[-1.78, 3.9, 1.6, 1.56]]}),
+        ("1 to 64 anchors for each cell", {"rotations": range(22)}),
+        ("finite anchors and rotations", {"rotations": [math.nan]}),
+        ("point_columns of 3 or more", {"point_columns": 2}),
     ]:
         with pytest.raises(ValueError, match=message):
             PointPillars(**options)
