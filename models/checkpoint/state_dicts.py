@@ -23,6 +23,7 @@ _MARKER_KEYS = (
     "head.classification_head.module_list.0.1.weight",
     "roi_heads.box_predictor.cls_score.weight",
     "bbox_head.conv_cls.weight",
+    "pts_bbox_head.shared_conv.conv.weight",
 )
 # What DataParallel, torch.compile, FSDP and activation checkpointing add, at any depth.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}

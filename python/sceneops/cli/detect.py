@@ -31,7 +31,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument(
         "--model",
-        help="a saved file, a torchvision detector's name or hf:NAME "
+        help="a saved file, a torchvision detector, hf:NAME, pointpillars, second or centerpoint "
         "(default: retinanet_resnet50_fpn_v2, and for sweeps pointpillars, which needs --weights)",
     )
     parser.add_argument(
@@ -43,7 +43,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--classes",
         metavar="NAMES",
-        help="coco, kitti, or a file with a name on each line (default: the model's own)",
+        help="coco, kitti, nuscenes, or a file with a name on each line (default: the model's own)",
     )
     parser.add_argument(
         "--columns",

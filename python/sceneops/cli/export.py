@@ -12,8 +12,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "model",
         metavar="NAME",
-        help="pwcnet, pointpillars, retinanet, a torchvision detector such as fcos_resnet50_fpn, "
-        "or hf: and a folder or a Hub name, such as hf:facebook/detr-resnet-50",
+        help="pwcnet, pointpillars, second, centerpoint, retinanet, a torchvision detector such as "
+        "fcos_resnet50_fpn, or hf: and a folder or a Hub name, such as hf:facebook/detr-resnet-50",
     )
     parser.add_argument(
         "target",
@@ -31,7 +31,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--weights",
         metavar="FILE",
         help="a checkpoint (default: the shipped weights for pwcnet, COCO's for a torchvision "
-        "detector, random ones for pointpillars and retinanet)",
+        "detector, random ones for retinanet and the LiDAR models)",
     )
     parser.add_argument(
         "--device",
@@ -68,7 +68,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--classes",
         metavar="NAMES",
-        help="coco, kitti, or a file with a class name on each line (default: the detector's own)",
+        help="coco, kitti, nuscenes, or a file with a name on each line (default: the model's own)",
     )
     parser.add_argument(
         "--triton",

@@ -43,11 +43,11 @@ def _frame_rate(text: str) -> Fraction:
 
 
 def read_classes(name: str) -> Sequence[str]:
-    """Returns the class names that --classes gives: "coco", "kitti", or the lines of a file."""
-    if name == "kitti":
-        from sceneops.models import PointPillars
+    """Returns the names that --classes gives: "coco", "kitti", "nuscenes", or a file's lines."""
+    if name in ("kitti", "nuscenes"):
+        from sceneops.models import CenterPoint, PointPillars
 
-        return PointPillars.CLASSES
+        return PointPillars.CLASSES if name == "kitti" else CenterPoint.CLASSES
     if name == "coco":
         from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights as Weights
 

@@ -107,7 +107,7 @@ def _background(view: View) -> NDArray[np.uint8]:
 def _outlines(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
     """Returns (K, 7, 2) paths in x and y, from each box's centre to its front and then around."""
     path = np.array([0, 1, 1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j, 1]) / 2
-    x, y, _, length, width, _, yaw = boxes.T[..., None]
+    x, y, _, length, width, _, yaw = boxes.T[:7, :, None]
     places = x + 1j * y + (path.real * length + 1j * path.imag * width) * np.exp(1j * yaw)
     return np.stack([places.real, places.imag], axis=-1)
 

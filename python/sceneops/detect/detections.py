@@ -13,7 +13,8 @@ class Detections:
 
     Attributes:
         boxes: (K, 4) x1, y1, x2, y2 in an image's pixels. For a sweep, (K, 7) x, y, z of the bottom
-            face's centre, length, width, height, and yaw in radians.
+            face's centre, length, width, height, and yaw in radians. With (K, 9), the velocity
+            along x and y follows.
         scores: (K,), from 0 to 1.
         labels: (K,) integers.
         classes: The class names, indexed by label, as far as they are known.

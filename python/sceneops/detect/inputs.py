@@ -94,7 +94,7 @@ class Sweeps:
 
     def detect(self, detector: Detector, item: _NamedSweep) -> Detections:
         """Runs the model."""
-        return detector.in_sweep(item.sweep.points)
+        return detector.in_sweep(item.sweep.points, item.sweep.ages)
 
     def draw(self, item: _NamedSweep, found: Detections) -> media.Frame:
         """Returns the picture, with the sweep's name."""

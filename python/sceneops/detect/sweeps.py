@@ -19,7 +19,7 @@ SWEEP_SUFFIXES = (".bin", ".npy", ".pcd", ".ply")
 _INTENSITY_FIELDS = ("intensity", "reflectance", "reflectivity", "remission", "i")
 _PCD_KEYS = (b"FIELDS", b"SIZE", b"TYPE", b"COUNT", b"WIDTH", b"HEIGHT", b"POINTS", b"DATA")
 
-_Columns = list[NDArray[Any]]  # x, y, z, and the intensity if there is one.
+_Columns = list[NDArray[Any]]  # x, y, z, and the intensity and a fifth if there are any.
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,14 @@ class Sweep:
         points: float32 (N, 4) rows of x, y, z and reflectance in 0..1, in the file's order.
         max_intensity: What the file's intensities were divided by. It is None if the file has
             none, and the reflectance is then 0.
+        ages: float32 (N,) seconds by which each point is older than the newest, in a file that
+            joins several sweeps. They are the fifth column, if all of it is from 0 to under 1.
+            Otherwise, as for a ring index, they are None.
     """
 
     points: NDArray[np.float32]
     max_intensity: float | None
+    ages: NDArray[np.float32] | None = None
 
 
 def read_sweep(
@@ -60,7 +64,7 @@ def read_sweep(
     if max_intensity is not None and not 0 < max_intensity < np.inf:
         raise ValueError(f"expected a positive --max-intensity, got {max_intensity}")
     read = {".npy": _read_npy, ".pcd": _read_pcd, ".ply": _read_ply}.get(
-        Path(path).suffix.lower(), lambda raw: list(parse_rows(raw.read(), columns).T[:4])
+        Path(path).suffix.lower(), lambda raw: list(parse_rows(raw.read(), columns).T[:5])
     )
     try:
         with open(path, "rb") as stream:
@@ -82,7 +86,7 @@ def _read_npy(stream: BinaryIO) -> _Columns:
         raise ValueError(f"expected rows of x, y, z and intensity, got the shape {array.shape}")
     if array.dtype.kind not in "fi":  # Unsigned numbers would be an image's pixels.
         raise ValueError(f"expected a sweep of floats or signed integers, got {array.dtype}")
-    return list(array.reshape(-1, array.shape[-1]).T[:4])
+    return list(array.reshape(-1, array.shape[-1]).T[:5])
 
 
 def _read_pcd(stream: BinaryIO) -> _Columns:
@@ -148,7 +152,9 @@ def _clean(columns: _Columns, max_intensity: float | None) -> Sweep:
     x, y, z, intensity = (column[is_return] for column in (x, y, z, intensity))
     scale = max_intensity or _evident_max_intensity(intensity)
     points = np.stack([x, y, z, intensity / np.float32(scale)], axis=1)
-    return Sweep(points, scale if has_intensity else None)
+    ages = rest[1][is_return] if len(rest) > 1 else None
+    has_ages = ages is not None and ((ages >= 0) & (ages < 1)).all()
+    return Sweep(points, scale if has_intensity else None, ages if has_ages else None)
 
 
 def _evident_max_intensity(intensity: NDArray[np.float32]) -> float:

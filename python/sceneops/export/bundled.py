@@ -16,12 +16,13 @@ from sceneops.models import read_checkpoint
 from sceneops.models.detectors import hf_loading, tv_loading
 
 from .formats import check_target, find_compilers
-from .samples import street, texture
+from .samples import street, street_with_ages, texture
 from .saving import check_precision, save_model
 from .triton import write_repository
-from .weights import build_pointpillars, build_pwcnet, build_retinanet
+from .weights import build_pointpillars, build_pwcnet, build_retinanet, build_voxel_detector
 
-MODELS = ("pwcnet", "retinanet", "pointpillars")
+_LIDAR_MODELS = ("pointpillars", "second", "centerpoint")
+MODELS = ("pwcnet", "retinanet", *_LIDAR_MODELS)
 HF = "hf:"  # Starts the name of a detector in transformers.
 
 # The examples' sizes. A GPU's kernels are chosen for them. The CPU's are not, and there the check
@@ -53,12 +54,13 @@ def export_model(
     `path` as it was.
 
     Args:
-        name: "pwcnet", "retinanet", "pointpillars", the name of a torchvision detector's builder,
-            or "hf:" and the folder or the Hub's name of a detector in transformers.
+        name: "pwcnet", "retinanet", "pointpillars", "second", "centerpoint", the name of a
+            torchvision detector's builder, or "hf:" and the folder or the Hub's name of a detector
+            in transformers.
         path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2). With
             None, only the `triton` repository is written, and it holds TorchScript.
         weights: A checkpoint file. With None, PWC-Net has the shipped weights, and a torchvision
-            detector COCO's. "retinanet" and "pointpillars" have random ones, as the record says.
+            detector COCO's. "retinanet" and the LiDAR models have random ones, as the record says.
         device: "cpu" or "cuda". A package runs only there.
         size: The only (height, width) that a package takes. With None it takes any, as TorchScript
             always does. A package of FCOS, SSD or a detector in transformers needs one.
@@ -102,7 +104,7 @@ def export_model(
         )
     kind = name if name in MODELS else "retinanet" if _family(name) == "retinanet" else "detector"
     inputs = _examples(kind, size or _TYPICAL_SIZES[device].get(kind), batch or 1)
-    axes = [0] * (batch is None) + ([1] if name == "pointpillars" else [2, 3] * (size is None))
+    axes = [0] * (batch is None) + ([1] if name in _LIDAR_MODELS else [2, 3] * (size is None))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, f"{short_name(name)}.pt") if path is None else path
         save_model(
@@ -137,6 +139,8 @@ def build_model(
                 return tv_loading.build_detector(name, state, resize, epsilon, progress)
             if name == "retinanet":
                 return build_retinanet(state, resize, epsilon)
+            if name in ("second", "centerpoint"):
+                return build_voxel_detector(name, state)
             return build_pwcnet(state) if name == "pwcnet" else build_pointpillars(state)
     except ValueError as error:
         if weights is None:
@@ -158,7 +162,7 @@ def check_name(name: str) -> None:
 
 def has_weights(name: str) -> bool:
     """Returns whether the named model is trained even without a checkpoint."""
-    return name not in ("retinanet", "pointpillars")
+    return name not in ("retinanet", *_LIDAR_MODELS)
 
 
 def short_name(name: str) -> str:
@@ -182,8 +186,8 @@ def _check_options(
     has_classes: bool,
 ) -> None:
     check_name(name)
-    if size is not None and name == "pointpillars":
-        raise ValueError("pointpillars has no size: it takes any number of points")
+    if size is not None and name in _LIDAR_MODELS:
+        raise ValueError(f"{name} has no size: it takes any number of points")
     for option, value in (("resize", resize), ("epsilon", epsilon)):
         if value is not None and _family(name) is None:
             raise ValueError(f"{option} is an option of torchvision's detectors, not of {name}")
@@ -233,7 +237,8 @@ def check_device(device: str) -> None:
 def _examples(kind: str, size: tuple[int, int] | None, batch: int) -> dict[str, Tensor]:
     generator = torch.Generator().manual_seed(0)
     if size is None:
-        return {"points": torch.stack([street(generator) for _ in range(batch)])}
+        sweep = street_with_ages if kind == "centerpoint" else street
+        return {"points": torch.stack([sweep(generator) for _ in range(batch)])}
     images = torch.cat([texture(size, generator) for _ in range(batch)])
     if kind != "pwcnet":
         return {"images": images}

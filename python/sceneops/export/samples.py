@@ -22,3 +22,9 @@ def street(generator: torch.Generator) -> Tensor:
     clumps = centres + 0.4 * randn(60, 500, 3)
     positions = torch.cat([ground, clumps.flatten(0, 1)])
     return torch.cat([positions, rand(len(positions), 1)], dim=1)
+
+
+def street_with_ages(generator: torch.Generator) -> Tensor:
+    """Returns a `street` with nuScenes' columns: the intensity is in 0..255, and an age follows."""
+    points = street(generator) * torch.tensor([1, 1, 1, 255])
+    return torch.cat([points, torch.randint(10, (len(points), 1), generator=generator) / 20], dim=1)

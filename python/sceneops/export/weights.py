@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sceneops.models import NarrowPWCNet, PointPillars, PWCNet, RetinaNet
+from sceneops.models import SECOND, CenterPoint, NarrowPWCNet, PointPillars, PWCNet, RetinaNet
 from sceneops.models.checkpoint import load_weights
 from sceneops.models.detectors.tv_loading import class_names
 from sceneops.models.pwcnet import checkpoints
@@ -51,3 +51,9 @@ def build_pointpillars(weights: Weights | None) -> PointPillars:
         return PointPillars()
     is_dynamic = "voxel_encoder.pfn_layers.0.0.weight" in weights
     return load_weights(PointPillars(is_dynamic), weights)
+
+
+def build_voxel_detector(name: str, weights: Weights | None) -> nn.Module:
+    """Builds "second" or "centerpoint" with these weights, or with random ones for None."""
+    model = SECOND() if name == "second" else CenterPoint()
+    return model if weights is None else load_weights(model, weights)

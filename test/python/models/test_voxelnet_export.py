@@ -1,0 +1,96 @@
+"""SECOND and CenterPoint as saved files, in sceneops-run and in the commands."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from sceneops.models import SECOND, CenterPoint
+
+import sceneops
+from sceneops.cli import main
+from sceneops.export import read_record, save_model
+from sceneops.export.bundled import build_model
+from support import lidar
+from support.runner import slow
+
+pytestmark = [
+    pytest.mark.usefixtures("no_tf32", "no_grad"),
+    pytest.mark.filterwarnings("error:.*model.pt"),  # The file lacks something.
+]
+COLUMNS = {SECOND: 4, CenterPoint: 5}
+
+
+def assert_same(actual, expected):
+    assert expected[3].min() > 0, "the reference detects nothing"
+    actual = tuple(map(torch.as_tensor, actual))
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+
+
+def saved_model(cls, path, device, **options):
+    model = lidar.seeded_voxel_model(cls, max_voxels=2000, **options, **lidar.SMALL_VOXELS)
+    example = lidar.small_cloud(200, COLUMNS[cls]).to(device)
+    save_model(model.to(device), example, path, progress=False)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("cls", "name"),
+    [
+        (SECOND, "model.pt"),
+        pytest.param(CenterPoint, "model.pt", marks=slow),
+        pytest.param(SECOND, "model.pt2", marks=slow),
+        pytest.param(CenterPoint, "model.pt2", marks=slow),
+    ],
+)
+def test_a_file_takes_sweeps_of_any_length(cls, name, runner, tmp_path, device):
+    model = saved_model(cls, tmp_path / name, device)
+    assert read_record(tmp_path / name)["classes"] == list(cls.CLASSES)
+    points = lidar.small_cloud(900, COLUMNS[cls])
+    assert_same(runner(name, points, "--device", device), model(points.to(device)))
+    predictor = sceneops.Predictor(tmp_path / name, device)
+    batch = points.view(3, 300, -1).to(device)
+    for clouds in (batch, batch[0, :0], batch[0, :1], batch[:1] * math.nan):
+        assert_same(predictor.run(clouds), model(clouds))
+
+
+def test_detect_gives_centerpoint_nuscenes_columns(tmp_path, monkeypatch, device):
+    monkeypatch.chdir(tmp_path)
+    model = saved_model(CenterPoint, "model.pt", device, classes=[["car", "bus"]])
+    joined = lidar.small_cloud(600, 5) * torch.tensor([1, 1, 1, 9, 0.5])
+    single = joined * torch.tensor([1, 1, 1, 1, 0])
+    joined.numpy().tofile("1.bin")
+    torch.cat([joined[:, :4], torch.arange(600)[:, None] % 32], 1).numpy().tofile("2.bin")
+    words = ["--model", "model.pt", "--output", "out", "--device", device, "--quiet"]
+    assert main(["detect", "1.bin", "2.bin", *words]) == 0
+
+    sweeps = json.loads((tmp_path / "out/detections.json").read_text())["sweeps"]
+    for sweep, points in zip(sweeps, (joined, single), strict=True):
+        boxes, scores, labels, _ = (x[0].cpu() for x in model(points.to(device)))
+        count = (scores >= 0.3).sum()
+        assert count > 3
+        found = {key: [x[key] for x in sweep["detections"]] for key in ("box", "class")}
+        np.testing.assert_allclose(found["box"], boxes[:count], atol=2e-4, rtol=1e-4)
+        assert found["class"] == [model.CLASSES[label] for label in labels[:count]]
+    assert (tmp_path / "out/2.boxes.png").is_file()
+
+
+@slow
+@pytest.mark.parametrize(("name", "cls"), [("second", SECOND), ("centerpoint", CenterPoint)])
+def test_the_command_exports_a_checkpoint(name, cls, runner, tmp_path, monkeypatch, device):
+    monkeypatch.chdir(tmp_path)
+    model = lidar.seeded_voxel_model(cls).to(device)
+    torch.save({"state_dict": model.state_dict()}, "weights.pth")
+    assert main(["export", name, "model.pt", "--weights", "weights.pth", "--device", device]) == 0
+    for length in (3000, 20000):
+        points = lidar.small_cloud(length, COLUMNS[cls]) * 3
+        assert_same(runner("model.pt", points, "--device", device), model(points.to(device)))
+
+
+def test_each_name_takes_only_its_own_weights(tmp_path):
+    state = lidar.seeded_voxel_model(SECOND).state_dict()
+    torch.save(state, path := tmp_path / "weights.pth")
+    assert all(x.equal(state[k]) for k, x in build_model("second", path).state_dict().items())
+    with pytest.raises(ValueError, match="does not fit CenterPoint: it lacks pts_middle_encoder"):
+        build_model("centerpoint", path)
