@@ -10,42 +10,57 @@ from torch import Tensor
 
 from sceneops import nms_rotated_padded
 
+_BOX_MAPS = ("reg", "height", "dim", "rot", "vel")
+
+
+def _take(values: Tensor, indices: Tensor, dim: int) -> Tensor:
+    """As `take_along_dim`, which would fix the batch size of an exported program."""
+    sizes = [-1 if axis == dim else size for axis, size in enumerate(values.shape)]
+    return values.gather(dim, indices.expand(sizes))
+
+
+def pick(
+    maps: dict[str, Tensor], classes: int, first_label: int, candidates: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Finds a task's best pairs of a cell and a class.
+
+    Returns:
+        Their (B, 8 or 10, K) box values, and their (B, K) cells, scores and labels. A spare row has
+        the score -inf.
+    """
+    picks = torch.ops.sceneops._topk_map(maps["heatmap"], candidates)
+    pairs = picks.clamp(min=0)
+    cells = pairs // classes
+    values = torch.cat([maps[name] for name in _BOX_MAPS if name in maps], dim=1).flatten(2)
+    logits = maps["heatmap"].permute(0, 2, 3, 1).flatten(1).gather(1, pairs)
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    scores = logits.to(dtype).sigmoid().masked_fill(picks < 0, -math.inf)
+    return _take(values, cells[:, None], 2).to(dtype), cells, scores, pairs % classes + first_label
+
 
 def decode(
-    maps: dict[str, Tensor],
-    classes: int,
-    candidates: int,
+    values: Tensor,
+    cells: Tensor,
     columns: int,
     cell_size: list[float],
     point_range: list[float],
     center_range: list[float],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Decodes a task's best pairs of a cell and a class, from maps that are `columns` wide.
+) -> tuple[Tensor, Tensor]:
+    """Decodes (B, T, 8 or 10, K) values at (B, T, K) cells of maps that are `columns` wide.
 
     Returns:
-        (B, K, 7 or 9) boxes, (B, K) scores and (B, K) labels within the task. The score is -inf for
-        a spare row, and for a box whose centre is outside `center_range`.
+        (B, T, K, 7 or 9) boxes, and (B, T, K) bools that say which centres are in `center_range`.
     """
-    picks = torch.ops.sceneops._topk_map(maps["heatmap"], candidates)
-    cells, labels = picks.clamp(min=0) // classes, picks % classes
-    dtype = torch.promote_types(maps["heatmap"].dtype, torch.float32)
-    values = {
-        name: x.flatten(2).take_along_dim(cells[:, None], dim=2).to(dtype)
-        for name, x in maps.items()
-    }
-    x = (cells % columns + values["reg"][:, 0]) * cell_size[0] + point_range[0]
-    y = (cells // columns + values["reg"][:, 1]) * cell_size[1] + point_range[1]
-    z = values["height"][:, 0]
-    dx, dy, dz = values["dim"].exp().unbind(1)
-    yaw = torch.atan2(*values["rot"].unbind(1))
-    velocity = values["vel"].unbind(1) if "vel" in values else ()
-    boxes = torch.stack([x, y, z - dz / 2, dx, dy, dz, yaw, *velocity], dim=2)
-
-    is_valid = picks >= 0
-    for axis, place in enumerate((x, y, z)):
-        is_valid = is_valid & (place >= center_range[axis]) & (place <= center_range[3 + axis])
-    scores = values["heatmap"].gather(1, labels[:, None])[:, 0].sigmoid()
-    return boxes, scores.masked_fill(~is_valid, -math.inf), labels
+    x, y, z, log_dx, log_dy, log_dz, sine, cosine, *velocity = values.unbind(2)
+    x = (cells % columns + x) * cell_size[0] + point_range[0]
+    y = (cells // columns + y) * cell_size[1] + point_range[1]
+    dx, dy, dz = log_dx.exp(), log_dy.exp(), log_dz.exp()
+    boxes = torch.stack([x, y, z - dz / 2, dx, dy, dz, sine.atan2(cosine), *velocity], dim=3)
+    in_x, in_y, in_z = (
+        (place >= center_range[axis]) & (place <= center_range[3 + axis])
+        for axis, place in enumerate((x, y, z))
+    )
+    return boxes, in_x & in_y & in_z
 
 
 def rotated_nms(
@@ -72,7 +87,7 @@ def circle_nms(
     for _ in range(rows):
         score, best = scores.max(dim=2, keepdim=True)
         kept.append(best.masked_fill(score <= score_threshold, -1))
-        offsets = centres - centres.take_along_dim(best[..., None], dim=2)
+        offsets = centres - _take(centres, best[..., None], 2)
         scores = scores.masked_fill(offsets.square().sum(dim=3) <= limits, -math.inf)
     return torch.cat(kept, dim=2)
 
@@ -84,10 +99,8 @@ def list_by_task(
     is_spare, order = (kept < 0).flatten(1).sort(dim=1, stable=True)
 
     def listed(values: Tensor, padding: int) -> Tensor:
-        rows = values.take_along_dim(kept.clamp(min=0)[..., None], dim=2).flatten(1, 2)
-        return rows.take_along_dim(order[..., None], dim=1).masked_fill(
-            is_spare[..., None], padding
-        )
+        rows = _take(values, kept.clamp(min=0)[..., None], 2).flatten(1, 2)
+        return _take(rows, order[..., None], 1).masked_fill(is_spare[..., None], padding)
 
     scores, labels = listed(scores[..., None], 0), listed(labels[..., None], -1)
     return listed(boxes, 0), scores.squeeze(2), labels.squeeze(2), (~is_spare).sum(dim=1)

@@ -1,5 +1,6 @@
 """CenterPoint (Yin, Zhou and Krähenbühl, 2021)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +10,7 @@ from sceneops._layers import is_plain
 
 from ..pointpillars.layers import Backbone, Neck
 from ..pointpillars.options import class_names
-from .center_boxes import circle_nms, decode, list_by_task, rotated_nms
+from .center_boxes import circle_nms, decode, list_by_task, pick, rotated_nms
 from .center_head import CenterHead
 from .encoders import NECK_CHANNELS, STAGES, STRIDE, MeanEncoder, SparseEncoder
 
@@ -145,13 +146,15 @@ class CenterPoint(nn.Module):
             return self._detect(self.head_maps(points))
 
     def _detect(self, tasks: list[dict[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        grid = self.columns, self.cell_size, self.point_range, self.center_range
-        decoded, first_label = [], 0
-        for maps, classes in zip(tasks, self.task_sizes, strict=True):
-            boxes, scores, labels = decode(maps, classes, self.candidates, *grid)
-            decoded.append((boxes, scores, labels + first_label))
-            first_label += classes
-        boxes, scores, labels = (torch.stack(x, dim=1) for x in zip(*decoded, strict=True))
+        picked = [
+            pick(maps, self.task_sizes[task], sum(self.task_sizes[:task]), self.candidates)
+            for task, maps in enumerate(tasks)
+        ]
+        values, cells, scores, labels = (torch.stack(x, dim=1) for x in zip(*picked, strict=True))
+        boxes, is_inside = decode(
+            values, cells, self.columns, self.cell_size, self.point_range, self.center_range
+        )
+        scores = scores.masked_fill(~is_inside, -math.inf)
         threshold, rows = self.score_threshold, self.max_per_task
         if self.min_radius is None:
             kept = rotated_nms(boxes, scores, threshold, self.nms_threshold, rows)

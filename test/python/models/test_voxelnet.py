@@ -93,8 +93,10 @@ def test_centerpoints_selection(velocity, candidates, threshold, most, min_radiu
             max_per_task=most,
             **lidar.SMALL_VOXELS,
         )
-        shapes = model.pts_bbox_head(torch.empty(2, 512, 4, 6))
-    tasks = [{name: torch.randn(x.shape) for name, x in task.items()} for task in shapes]
+    tasks = [
+        {name: torch.randn(2, x[-1].out_channels, 4, 6) for name, x in head.named_children()}
+        for head in model.pts_bbox_head.task_heads
+    ]
     model.head_maps = lambda _: [{k: x.to(device) for k, x in task.items()} for task in tasks]
     assert tuple("abcde") == model.CLASSES
     for cloud, (boxes, scores, labels, count) in enumerate(zip(*model(None), strict=True)):

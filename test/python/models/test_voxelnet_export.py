@@ -35,15 +35,18 @@ def saved_model(cls, path, device, **options):
     return model
 
 
-@pytest.mark.parametrize(
-    ("cls", "name"),
-    [
-        (SECOND, "model.pt"),
-        pytest.param(CenterPoint, "model.pt", marks=slow),
-        pytest.param(SECOND, "model.pt2", marks=slow),
-        pytest.param(CenterPoint, "model.pt2", marks=slow),
-    ],
-)
+def test_a_trace_of_second_follows_sizes(device):
+    model = lidar.seeded_voxel_model(SECOND, max_voxels=2000, **lidar.SMALL_VOXELS).to(device)
+    points = lidar.small_cloud(600).to(device)
+    traced = torch.jit.trace(model, points[:100], check_trace=False)
+    with torch.jit.optimized_execution(False):
+        for clouds in (points.view(2, 300, 4), points[:0]):
+            assert_same(traced(clouds), model(clouds))
+
+
+@slow
+@pytest.mark.parametrize("name", ["model.pt", "model.pt2"])
+@pytest.mark.parametrize("cls", [SECOND, CenterPoint])
 def test_a_file_takes_sweeps_of_any_length(cls, name, runner, tmp_path, device):
     model = saved_model(cls, tmp_path / name, device)
     assert read_record(tmp_path / name)["classes"] == list(cls.CLASSES)
