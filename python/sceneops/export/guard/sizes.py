@@ -9,6 +9,7 @@ from unittest import mock
 import sympy
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -153,6 +154,8 @@ def _holds_at(
     try:
         with (
             FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True),
+            # As in tracing. Without it, some operators refuse a size that depends on the data.
+            enable_python_dispatcher(),
             torch.no_grad(),
             # It would print each refusal.
             mock.patch.object(logging.getLogger(FakeTensorMode.__module__), "disabled", True),
