@@ -77,8 +77,8 @@ struct NeighborMap {
 
   // The input's row, or kAbsent. Kernels read a map only through this.
   SCENEOPS_INLINE int64_t at(int64_t row, int64_t tap) const {
-    const int64_t input = entries[row * taps + tap];
-    return is_inside(input, inputs) ? input : kAbsent;
+    const int input = entries[row * taps + tap];
+    return is_inside(input, static_cast<int>(inputs)) ? input : kAbsent;
   }
 };
 

@@ -12,7 +12,7 @@
 namespace sceneops::sparse_ops {
 
 using Step =
-    std::variant<WriteKey, WriteSite, CheckKey, ListWindows, Invert, CheckInverse, Pool<float>,
+    std::variant<WriteKey, WriteSite, CheckKey, ListWindows, Invert, CountNeighbors, Pool<float>,
                  Pool<double>, Unpool<float>, Unpool<double>, Densify<uint16_t>, Densify<uint32_t>,
                  Densify<uint64_t>, AddParts<float>, AddParts<double>>;
 

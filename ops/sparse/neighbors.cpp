@@ -145,6 +145,13 @@ std::tuple<at::Tensor, at::Tensor> strided_kernel(const at::Tensor& sites,
   return {reached, neighbors};
 }
 
+// Those that are not absent, as a scalar on the device of `near`.
+at::Tensor count_entries(const NeighborMap& map, const at::Tensor& near) {
+  const at::Tensor counts = allocate({map.rows}, at::kInt, near);
+  run_step(near, map.rows, 1, CountNeighbors{map, address<int>(counts)});
+  return counts.sum();
+}
+
 at::Tensor invert_kernel(const at::Tensor& neighbors, c10::SymInt inputs) {
   const ArgumentChecker check("invert_neighbors");
   check_map(check, "neighbors", neighbors);
@@ -157,17 +164,18 @@ at::Tensor invert_kernel(const at::Tensor& neighbors, c10::SymInt inputs) {
 
   const at::Tensor entries = neighbors.contiguous();
   const NeighborMap map = map_of(entries, inverse.size(0));
-  const at::Tensor passed = allocate({map.rows}, at::kBool, entries);
   inverse.fill_(kAbsent);
   run_step(entries, map.rows, map.taps, Invert{map, address<int>(inverse)});
-  run_step(entries, map.rows, 1, CheckInverse{map, address<int>(inverse), address<bool>(passed)});
-  if (!may_synchronize(entries.device())) {
-    // Nobody collects the deferred checks of a training step, whose gradient would be wrong.
-    at::_assert_async(passed.all(), "sceneops::invert_neighbors: an input is twice in one column");
-  } else if (!passed.all().item<bool>()) {
-    check.require(false, "neighbors",
-                  c10::str("a repeat in row ", passed.to(at::kByte).argmin().item<int64_t>()),
+  // Repeats overwrite each other, which leaves the inverse with fewer entries.
+  const at::Tensor repeats =
+      count_entries(map, entries).sub(count_entries(map_of(inverse, map.rows), inverse));
+  if (may_synchronize(entries.device())) {
+    const auto count = repeats.item<int64_t>();
+    check.require(count == 0, "neighbors", c10::str(count, " repeated entries"),
                   "hold an input at most once in each column to have an inverse or a gradient");
+  } else {
+    // Nobody collects the deferred checks of a training step, whose gradient would be wrong.
+    at::_assert_async(repeats.eq(0), "sceneops::invert_neighbors: an input is twice in one column");
   }
   return inverse;
 }

@@ -9,7 +9,7 @@ namespace sceneops {
 namespace sparse_ops {
 namespace {
 
-// `maxima` has the opmath type, and `winners` may be undefined.
+// Both results have the opmath type, and `winners` may be undefined.
 void find_maxima(const at::Tensor& features, const at::Tensor& neighbors, const at::Tensor& maxima,
                  const at::Tensor& winners) {
   const at::Tensor values = contiguous_opmath(features);
@@ -18,7 +18,7 @@ void find_maxima(const at::Tensor& features, const at::Tensor& neighbors, const 
   dispatch_opmath(dtype_of(values), [&]<class T>(T) {
     run_step(values, entries.size(0), channels,
              Pool<T>{map_of(entries, values.size(0)), channels, address<T>(values),
-                     address<T>(maxima), address<int>(winners)});
+                     address<T>(maxima), address<T>(winners)});
   });
 }
 
@@ -45,7 +45,7 @@ at::Tensor pool_backward_kernel(const at::Tensor& grad, const at::Tensor& featur
   at::Tensor grad_features = allocate(features.sym_sizes(), features.scalar_type(), features);
   if (features.is_meta()) return grad_features;
 
-  const at::Tensor winners = allocate(grad.sym_sizes(), at::kInt, grad);
+  const at::Tensor winners = allocate(grad.sym_sizes(), opmath_type(grad), grad);
   find_maxima(features, neighbors, allocate(grad.sym_sizes(), opmath_type(grad), grad), winners);
   const at::Tensor grads = contiguous_opmath(grad);
   const at::Tensor entries = inverse.contiguous();
@@ -54,7 +54,7 @@ at::Tensor pool_backward_kernel(const at::Tensor& grad, const at::Tensor& featur
   dispatch_opmath(dtype_of(grads), [&]<class T>(T) {
     run_step(grads, entries.size(0), channels,
              Unpool<T>{map_of(entries, grads.size(0)), channels, address<T>(grads),
-                       address<int>(winners), address<T>(result.tensor())});
+                       address<T>(winners), address<T>(result.tensor())});
   });
   result.copy_back();
   return grad_features;

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <cstring>
 #include <numeric>
 
 #include "ops/sparse/geometry.h"
@@ -113,47 +114,66 @@ struct Invert {
   }
 };
 
-// One column. Of two rows that wrote one entry of the inverse, one finds the other's number there.
-struct CheckInverse {
+// One column.
+struct CountNeighbors {
   NeighborMap map;
-  const int* inverse;
-  bool* passed;
+  int* counts;
 
   SCENEOPS_INLINE void operator()(int64_t row, int64_t /*begin*/, int64_t /*end*/) const {
-    bool is_kept = true;
-    for (int64_t tap = 0; tap < map.taps; ++tap) {
-      const int64_t input = map.at(row, tap);
-      is_kept &= input == kAbsent || inverse[input * map.taps + tap] == row;
-    }
-    passed[row] = is_kept;
+    int count = 0;
+    for (int64_t tap = 0; tap < map.taps; ++tap) count += map.at(row, tap) != kAbsent;
+    counts[row] = count;
   }
 };
+
+// The pooling steps take channels in groups of `Lanes`: one value, or on the CPU a vector of them.
+
+template <class Lanes, class T>
+SCENEOPS_INLINE Lanes read_lanes(const T* source) {
+  Lanes lanes;
+  memcpy(&lanes, source, sizeof(lanes));
+  return lanes;
+}
+
+template <class Lanes, class T>
+SCENEOPS_INLINE void write_lanes(T* target, Lanes lanes) {
+  memcpy(target, &lanes, sizeof(lanes));
+}
 
 // A column for each channel. As in torch, the first of equal values wins, and the last NaN.
 template <class T>
 struct Pool {
+  using Value = T;
+
   NeighborMap map;
   int64_t channels;
   const T* features;
   T* maxima;
-  int* winners;  // The tap of each maximum. May be null.
+  T* winners;  // The tap of each maximum, in lanes as wide as the values. May be null.
 
+  template <class Lanes = T>
   SCENEOPS_INLINE void operator()(int64_t row, int64_t begin, int64_t end) const {
+    constexpr int kCount = sizeof(Lanes) / sizeof(T);
     T* const best = maxima + row * channels;
-    int* const winner = winners == nullptr ? nullptr : winners + row * channels;
-    for (int64_t channel = begin; channel < end; ++channel) {
-      best[channel] = 0;
-      if (winner != nullptr) winner[channel] = kAbsent;
+    T* const winner = winners == nullptr ? nullptr : winners + row * channels;
+    for (int64_t channel = begin; channel < end; channel += kCount) {
+      write_lanes(best + channel, Lanes{});
+      if (winner != nullptr) write_lanes(winner + channel, Lanes{} + T{kAbsent});
     }
     bool is_first = true;
     for (int tap = 0; tap < map.taps; ++tap) {
       const int64_t input = map.at(row, tap);
       if (input == kAbsent) continue;
-      for (int64_t channel = begin; channel < end; ++channel) {
-        const T value = features[input * channels + channel];
-        const bool wins = is_first | (value > best[channel]) | (value != value);
-        best[channel] = wins ? value : best[channel];
-        if (winner != nullptr) winner[channel] = wins ? tap : winner[channel];
+      const T* const values = features + input * channels;
+      const Lanes taps = Lanes{} + static_cast<T>(tap);
+      for (int64_t channel = begin; channel < end; channel += kCount) {
+        const auto value = read_lanes<Lanes>(values + channel);
+        const Lanes held = is_first ? value : read_lanes<Lanes>(best + channel);
+        const auto wins = value > held || value != value;
+        write_lanes(best + channel, wins ? value : held);
+        if (winner == nullptr) continue;
+        const Lanes holder = is_first ? taps : read_lanes<Lanes>(winner + channel);
+        write_lanes(winner + channel, wins ? taps : holder);
       }
       is_first = false;
     }
@@ -163,21 +183,29 @@ struct Pool {
 // A column for each channel, and a row for each input of the pooling.
 template <class T>
 struct Unpool {
+  using Value = T;
+
   NeighborMap inverse;
   int64_t channels;
   const T* grad;
-  const int* winners;
+  const T* winners;
   T* grad_features;
 
+  template <class Lanes = T>
   SCENEOPS_INLINE void operator()(int64_t input, int64_t begin, int64_t end) const {
+    constexpr int kCount = sizeof(Lanes) / sizeof(T);
     T* const sum = grad_features + input * channels;
-    for (int64_t channel = begin; channel < end; ++channel) sum[channel] = 0;
+    for (int64_t channel = begin; channel < end; channel += kCount) {
+      write_lanes(sum + channel, Lanes{});
+    }
     for (int tap = 0; tap < inverse.taps; ++tap) {
       const int64_t row = inverse.at(input, tap);
       if (row == kAbsent) continue;
-      for (int64_t channel = begin; channel < end; ++channel) {
-        const T value = grad[row * channels + channel];
-        sum[channel] += winners[row * channels + channel] == tap ? value : 0;
+      for (int64_t channel = begin; channel < end; channel += kCount) {
+        const auto value = read_lanes<Lanes>(grad + row * channels + channel);
+        const auto won =
+            read_lanes<Lanes>(winners + row * channels + channel) == static_cast<T>(tap);
+        write_lanes(sum + channel, read_lanes<Lanes>(sum + channel) + (won ? value : Lanes{}));
       }
     }
   }

@@ -36,6 +36,7 @@ struct Pairs {
     for (int pair = 0; pair < found; ++pair) {
       inputs[pair] = static_cast<const T*>(product.features) +
                      map.entries[rows[pair] * map.taps + tap] * product.in_channels;
+      __builtin_prefetch(inputs[pair]);
       outputs[pair] = (rows[pair] - begin) * output_stride;
     }
     count = found;

@@ -100,7 +100,7 @@ def test_strided_convolution_and_its_inverse(seed, device):
 def test_pooling_and_densifying(seed, device):
     layer, dtype = random_layer(seed), DTYPES[seed % len(DTYPES)]
     sites, neighbors = sceneops.strided_neighbors(*layer.to(device))
-    features = whole(len(layer.sites), 11)  # With ties, and with windows that are all negative.
+    features = whole(len(layer.sites), 19)  # With ties, and with windows that are all negative.
     check(
         lambda x: sceneops.sparse_max_pool(x, neighbors),
         lambda x: at_sites(oracle.max_pool(layer, x), sites.cpu()),
@@ -229,9 +229,8 @@ def test_nan_reaches_only_the_rows_that_read_it(device):
     assert_exact(
         sceneops.sparse_conv(features, weight, neighbors, relu=True), [[math.nan], [math.nan], [0]]
     )
-    assert_exact(
-        sceneops.sparse_max_pool(features, neighbors), [[math.nan], [math.nan], [-math.inf]]
-    )
+    maxima = sceneops.sparse_max_pool(features.expand(3, 17), neighbors)
+    assert_exact(maxima, [[math.nan] * 17, [math.nan] * 17, [-math.inf] * 17])
 
 
 def test_a_map_without_an_inverse_gives_no_gradient(device):
