@@ -9,7 +9,7 @@ namespace sceneops::sparse_ops {
 
 void check_grid(const ArgumentChecker& check, std::string_view name,
                 c10::SymIntArrayRef spatial_shape, const c10::SymInt& batch_size) {
-  int64_t cells = max<int64_t>(batch_size.maybe_as_int().value_or(1), 1);
+  auto cells = max<int64_t>(batch_size.maybe_as_int().value_or(1), 1);
   for (const c10::SymInt& size : spatial_shape) {
     check.require(is_at_least(size, 1) && is_at_most(size, INT32_MAX), name, spatial_shape,
                   "have sizes between 1 and ", INT32_MAX);

@@ -126,7 +126,7 @@ struct CountNeighbors {
   }
 };
 
-// The pooling steps take channels in groups of `Lanes`: one value, or on the CPU a vector of them.
+// The pooling steps take channels kCount at a time, as `Lanes`: a value, or on the CPU a vector.
 
 template <class Lanes, class T>
 SCENEOPS_INLINE Lanes read_lanes(const T* source) {
@@ -151,9 +151,8 @@ struct Pool {
   T* maxima;
   T* winners;  // The tap of each maximum, in lanes as wide as the values. May be null.
 
-  template <class Lanes = T>
+  template <class Lanes = T, int kCount = 1>
   SCENEOPS_INLINE void operator()(int64_t row, int64_t begin, int64_t end) const {
-    constexpr int kCount = sizeof(Lanes) / sizeof(T);
     T* const best = maxima + row * channels;
     T* const winner = winners == nullptr ? nullptr : winners + row * channels;
     for (int64_t channel = begin; channel < end; channel += kCount) {
@@ -191,9 +190,8 @@ struct Unpool {
   const T* winners;
   T* grad_features;
 
-  template <class Lanes = T>
+  template <class Lanes = T, int kCount = 1>
   SCENEOPS_INLINE void operator()(int64_t input, int64_t begin, int64_t end) const {
-    constexpr int kCount = sizeof(Lanes) / sizeof(T);
     T* const sum = grad_features + input * channels;
     for (int64_t channel = begin; channel < end; channel += kCount) {
       write_lanes(sum + channel, Lanes{});

@@ -68,7 +68,7 @@ void convolve(Cpu /*cpu*/, const ConvParams& params) {
   dispatch_products(params.dtype, [&]<class T, class Products>(T, Products) {
     const auto packed = pack_weight<T, Products::kLanes>(params);
     const int64_t tiles = ceil_div(params.map.rows, cpu::kTileRows);
-    const int64_t tile_rows = min<int64_t>(params.map.rows, cpu::kTileRows);
+    const auto tile_rows = min<int64_t>(params.map.rows, cpu::kTileRows);
     share_items(tiles, tile_rows * params.map.taps * pair_cost(params), [&](const auto& take) {
       const auto sums =
           aligned_array<T>(tile_rows * round_up(params.out_channels, Products::kLanes));

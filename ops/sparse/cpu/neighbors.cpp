@@ -21,7 +21,7 @@ void merge_run(const NeighborParams params, int64_t first_tap, int64_t length, i
   for (int64_t place = begin; place < end; ++place) {
     const int64_t row = params.order == nullptr ? place : params.order[place];
     Site start = params.window.input_of(grid.read(params.sites, row), offset);
-    const int64_t skipped = max<int64_t>(-start.at[2], 0);
+    const auto skipped = max<int64_t>(-start.at[2], 0);
     start.at[2] += skipped;
     const int64_t first_key = grid.key_of(start);
     if (first_key == kNoKey) continue;

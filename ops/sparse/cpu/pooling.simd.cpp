@@ -10,7 +10,8 @@ void pool_rows(PoolingStep step, int64_t begin, int64_t end) {
   using T = typename PoolingStep::Value;
   const int64_t in_vectors = step.channels - step.channels % simd::kLanes<T>;
   for (int64_t row = begin; row < end; ++row) {
-    if (in_vectors > 0) step.template operator()<simd::Vector<T>>(row, 0, in_vectors);
+    if (in_vectors > 0)
+      step.template operator()<simd::Vector<T>, simd::kLanes<T>>(row, 0, in_vectors);
     if (in_vectors < step.channels) step(row, in_vectors, step.channels);
   }
 }
