@@ -20,7 +20,7 @@ NECK_CHANNELS = 256
 _GRID_MULTIPLE = 2 * STRIDE
 _FEWEST_LAYERS = 24  # Fewer leave nothing after the four strides along z.
 _OUTPUTS = 128
-_PADDINGS = (1, 1, (0, 1, 1))  # Of the three strided layers between the levels.
+_PADDINGS = ((1, 1, 1), (1, 1, 1), (0, 1, 1))  # Of the three strided layers between the levels.
 # The permutations that give (out, z, y, x, in) from the weights of spconv 2.2 and later, of mmcv
 # and spconv 1, and of spconv 2.1's native algorithm.
 _LAYOUTS = ((0, 1, 2, 3, 4), (4, 0, 1, 2, 3), (3, 0, 1, 2, 4))

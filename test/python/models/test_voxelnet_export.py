@@ -48,8 +48,10 @@ def test_a_trace_of_second_follows_sizes(device):
 @pytest.mark.parametrize("name", ["model.pt", "model.pt2"])
 @pytest.mark.parametrize("cls", [SECOND, CenterPoint])
 def test_a_file_takes_sweeps_of_any_length(cls, name, runner, tmp_path, device):
-    model = saved_model(cls, tmp_path / name, device)
-    assert read_record(tmp_path / name)["classes"] == list(cls.CLASSES)
+    # Below the best few, the scores of random weights are so close that rounding reorders them.
+    options = {"classes": ["car", ["adult", "child"]], "max_per_task": 4}
+    model = saved_model(cls, tmp_path / name, device, **(options if cls is CenterPoint else {}))
+    assert read_record(tmp_path / name)["classes"] == list(model.CLASSES)
     points = lidar.small_cloud(900, COLUMNS[cls])
     assert_same(runner(name, points, "--device", device), model(points.to(device)))
     predictor = sceneops.Predictor(tmp_path / name, device)
