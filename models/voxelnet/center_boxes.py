@@ -31,11 +31,12 @@ def pick(
     picks = torch.ops.sceneops._topk_map(maps["heatmap"], candidates)
     pairs = picks.clamp(min=0)
     cells = pairs // classes
-    values = torch.cat([maps[name] for name in _BOX_MAPS if name in maps], dim=1).flatten(2)
+    # Map by map: a package that joined the maps first gave wrong values for a batch of two.
+    values = [_take(maps[x].flatten(2), cells[:, None], 2) for x in _BOX_MAPS if x in maps]
     logits = maps["heatmap"].permute(0, 2, 3, 1).flatten(1).gather(1, pairs)
     dtype = torch.promote_types(logits.dtype, torch.float32)
     scores = logits.to(dtype).sigmoid().masked_fill(picks < 0, -math.inf)
-    return _take(values, cells[:, None], 2).to(dtype), cells, scores, pairs % classes + first_label
+    return torch.cat(values, dim=1).to(dtype), cells, scores, pairs % classes + first_label
 
 
 def decode(
