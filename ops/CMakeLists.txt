@@ -17,6 +17,6 @@ endforeach()
 
 # No fused multiply-add where a result must round as it does on the CPU: a box, an IoU, and a
 # position that decides a block or a pixel.
-list(FILTER sources INCLUDE REGEX "^(nms/cuda/.*|detection/cuda/(boxes_3d|candidates)|grid/reconstruction/cuda/(fusion|marching_cubes|rays))\\.cu$")
+list(FILTER sources INCLUDE REGEX "^(nms/cuda/.*|detection/cuda/(boxes_3d|candidates|centers)|grid/reconstruction/cuda/(fusion|marching_cubes|rays))\\.cu$")
 set_source_files_properties(${sources} TARGET_DIRECTORY sceneops
   PROPERTIES COMPILE_OPTIONS --fmad=false)

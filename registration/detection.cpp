@@ -1,4 +1,5 @@
 #include "ops/detection/boxes_3d.h"
+#include "ops/detection/centers.h"
 #include "ops/detection/operators.h"
 #include "registration/define.h"
 
@@ -15,6 +16,16 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       m,
       "_list_by_class(Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count, "
       "SymInt max_detections) -> (Tensor boxes, Tensor scores, Tensor labels, Tensor count)");
+  define<detection_ops::center_branches>(
+      m,
+      "_center_branches(Tensor features, Tensor picks, int classes, Tensor first_weight, "
+      "Tensor first_bias, Tensor second_weight, Tensor second_bias, int[] sizes) -> Tensor");
+  define<detection_ops::detect_centers>(
+      m,
+      "_detect_centers(Tensor heatmaps, Tensor picks, Tensor values, int[] task_sizes, "
+      "float[] cells, float[] center_range, float score_threshold, float nms_threshold, "
+      "float[]? min_radius, int max_per_task) "
+      "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor count)");
   define<detection_ops::topk_map>(m,
                                   "_topk_map(Tensor scores, int k, int group=1, Tensor? bias=None, "
                                   "float? threshold=None) -> Tensor");

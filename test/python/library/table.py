@@ -210,6 +210,14 @@ TABLE = {
         *(reals(2, 4, 7), reals(2, n), whole(3, 2, n, dtype=torch.int64)),
         *(whole(4, 2, n, dtype=torch.int64), torch.tensor([n // 2, n]), 5),
     ),
+    "_center_branches": lambda n: (
+        *(images(2, 4), whole(62, 2, 3, n, dtype=torch.int64) - 1, 2),
+        *(reals(3, 4, 3, 3, 4), reals(3, 4), reals(3, 3, 3, 3, 2), reals(3, 3), [2, 1]),
+    ),
+    "_detect_centers": lambda n: (
+        *(reals(2, 3, 2, 5, 6), whole(62, 2, 3, n, dtype=torch.int64) - 1, reals(2, 3, n, 10)),
+        *([1, 2, 2], [-2.0, -2.0, 0.5, 0.75], VOXELS[1], 0.25, 0.2, None, 4),
+    ),
     "submanifold_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, ONES),
     "strided_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, [2, 2, 2], ONES, ONES),
     "invert_neighbors": lambda n: (neighbors(n), 60),

@@ -153,6 +153,7 @@ KERNEL_PATHS = {
     # A check of lengths waits for the GPU, which would hide a launch on the wrong stream.
     **{f"chamfer-{n}": partial(clouds, n, "x", "y", x_lengths=None) for n in (300, PRUNED)},
     **{f"knn-{n}": partial(clouds, n, "query", "points", k=5) for n in (300, PRUNED)},
+    "_detect_centers-circles": lambda: {"min_radius": [0.0, 0.5, 2.0]},
     "grid_interpolate-smooth_step": smooth_interpolation,
     "grid_ray_sample-through_the_grid": rays_through_the_grid,
     "hash_embedding-mostly_found": lambda: {"query": whole(4, 60, 3) - 2},
