@@ -21,7 +21,7 @@ from .options import (
     check_point_columns,
     class_names,
 )
-from .serving import ServedPointPillars
+from .serving import FoldedEncoder, ServedAnchorDetector
 
 KITTI_PILLAR = (0.16, 0.16, 4.0)
 KITTI_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
@@ -218,4 +218,6 @@ class PointPillars(nn.Module):
             and all(is_as_built(*part) for part in parts)
             and all(x.dtype == torch.float32 for x in self.parameters())
         )
-        return ServedPointPillars(self, dtype) if is_unchanged else self
+        if not is_unchanged:
+            return self
+        return ServedAnchorDetector(self, FoldedEncoder(self, dtype), self.point_range, dtype)

@@ -249,7 +249,7 @@ def test_other_classes_anchors_and_columns(dynamic, columns, device):
     assert [x.size(1) for x in by_layers] == [2, 7, 2]
     with torch.no_grad():
         served = optimize(model)
-        assert type(served).__name__ == "ServedPointPillars"
+        assert type(served).__name__ == "ServedAnchorDetector"
         for network in (model, served):
             torch.testing.assert_close(network.head_maps(points), by_layers, rtol=1e-4, atol=1e-4)
         for x in model.bbox_head.conv_reg.parameters():

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sceneops.models import PointPillars
-from sceneops.models.pointpillars.serving import ServedPointPillars
+from sceneops.models.pointpillars.serving import ServedAnchorDetector
 from torch import nn
 
 from sceneops.export.optimize import optimize
@@ -33,7 +33,7 @@ def assert_close(actual, expected, tolerance=1e-4):
 def test_the_scripted_copy_gives_the_models_maps_and_boxes(dynamic, device):
     model, points = small_model(dynamic), lidar.small_cloud(1400).view(2, 700, 4)
     served = optimize(model)
-    assert isinstance(served, ServedPointPillars)
+    assert isinstance(served, ServedAnchorDetector)
     saved = saved_and_loaded(torch.jit.script(served)).to(device)
     assert_close(saved.head_maps(points.to(device)), model.head_maps(points))
     assert_close(saved(points.to(device)), model(points))
