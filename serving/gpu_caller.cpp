@@ -67,9 +67,10 @@ c10::IValue GpuCaller::call(const Arguments& arguments, bool is_stateless) {
       lane.stream->synchronize();
       if (outcomes.have_passed()) return results;
     }
-    // Here an operator waits for its check, and can say why that fails.
+    // Here an operator waits for its check, and can make room or say why that fails.
     const WaitForImageChecks wait;
-    c10::IValue results = copy_results(call_plainly(arguments).results, destination);
+    c10::IValue results =
+        copy_results(model_.call(copy_arguments(arguments, options_.device)), destination);
     lane.stream->synchronize();
     return results;
   } catch (...) {

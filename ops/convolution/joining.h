@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 
 #include <array>
 #include <string_view>
@@ -43,10 +42,6 @@ void check_map(const ArgumentChecker& check, std::string_view argument, const at
 void check_options(const ArgumentChecker& check, at::ScalarType dtype, int64_t multiple);
 
 void check_row_size(const ArgumentChecker& check, std::string_view argument, const MapSizes& sizes);
-
-inline at::Tensor allocate_map(const MapSizes& sizes, at::ScalarType type, const at::Tensor& near) {
-  return at::empty_symint(sizes, near.options().dtype(type), at::MemoryFormat::ChannelsLast);
-}
 
 // Fills `output`, which is dense and channels-last, and may itself be the only piece.
 void join_into(const at::Tensor& output, std::vector<Piece> pieces, Finish finish = {});

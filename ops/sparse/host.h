@@ -1,4 +1,4 @@
-// What the family's host files share: checks, and the sorted index of a set of sites.
+// What the family's host files share: checks, and the step from arguments to geometry.
 
 #pragma once
 
@@ -13,6 +13,7 @@ namespace sceneops::sparse_ops {
 
 constexpr int64_t kMostRows = INT32_MAX;
 constexpr int64_t kMostTaps = 1 << 20;
+constexpr int64_t kMostChannels = 1 << 20;
 
 inline void check_row_count(const ArgumentChecker& check, std::string_view name,
                             const at::Tensor& tensor) {
@@ -41,39 +42,53 @@ inline void check_features_and_map(const ArgumentChecker& check, const at::Tenso
   check.same_device("neighbors", neighbors, "features", features);
 }
 
+inline void check_inverse(const ArgumentChecker& check, const at::Tensor& inverse,
+                          const at::Tensor& features, const at::Tensor& neighbors) {
+  check.shape("inverse", inverse, {features.sym_size(0), neighbors.sym_size(1)}, "an inverted map");
+  check.same_dtype_and_device("inverse", inverse, "neighbors", neighbors);
+}
+
+inline void check_channels(const ArgumentChecker& check, std::string_view name,
+                           c10::SymIntArrayRef weight_shape) {
+  check.require(is_at_most(weight_shape.front(), kMostChannels) &&
+                    is_at_most(weight_shape.back(), kMostChannels),
+                name, weight_shape, "have at most ", kMostChannels, " channels on each side");
+}
+
+void check_weight(const ArgumentChecker& check, const at::Tensor& weight, const c10::SymInt& taps,
+                  const c10::SymInt& in_channels);
+
 // `map` is contiguous.
 inline NeighborMap map_of(const at::Tensor& map, int64_t inputs) {
   return {address<int>(map), map.size(0), map.size(1), inputs};
 }
 
-inline void run_step(const at::Tensor& near, int64_t rows, int64_t columns, const Step& step) {
+inline void run_step(const at::Tensor& near, Rows rows, int64_t columns, const Step& step) {
   on_device(near.device(), [&](auto device) { run_step(device, rows, columns, step); });
 }
-
-// Checks a grid's sizes, and that its keys cannot overflow. `name` is what messages call it.
-void check_grid(const ArgumentChecker& check, std::string_view name,
-                c10::SymIntArrayRef spatial_shape, const c10::SymInt& batch_size);
 
 // All but the sites' values.
 void check_sites(const ArgumentChecker& check, const at::Tensor& sites,
                  c10::SymIntArrayRef spatial_shape, const c10::SymInt& batch_size);
 
+// The same, for sites and their features.
+void check_sparse_tensor(const ArgumentChecker& check, const at::Tensor& features,
+                         const at::Tensor& sites, c10::SymIntArrayRef spatial_shape,
+                         const c10::SymInt& batch_size);
+
 Grid grid_of(c10::SymIntArrayRef spatial_shape, const c10::SymInt& batch_size);
 
-class SortedSites {
- public:
-  // Raises if a site is repeated or out of range, which waits for the device. While a CUDA graph is
-  // being captured, that check is deferred. `sites` is contiguous.
-  SortedSites(const ArgumentChecker& check, const at::Tensor& sites, const Grid& grid);
+Window submanifold_window(const ArgumentChecker& check, size_t axes, at::IntArrayRef kernel_size,
+                          at::IntArrayRef dilation);
 
-  SiteIndex index() const {
-    return {grid_, address<int64_t>(keys_), address<int64_t>(rows_), keys_.size(0)};
-  }
-
- private:
-  Grid grid_;
-  at::Tensor keys_;
-  at::Tensor rows_;
+struct StridedLayer {
+  Window window;
+  c10::SymDimVector result_shape;
 };
+
+StridedLayer strided_layer(const ArgumentChecker& check, c10::SymIntArrayRef spatial_shape,
+                           const c10::SymInt& batch_size, at::IntArrayRef kernel_size,
+                           at::IntArrayRef stride, at::IntArrayRef padding,
+                           at::IntArrayRef dilation);
 
 }  // namespace sceneops::sparse_ops

@@ -34,12 +34,14 @@ SCENEOPS_API std::tuple<at::Tensor, at::Tensor> strided_neighbors(
 SCENEOPS_API at::Tensor invert_neighbors(const at::Tensor& neighbors, c10::SymInt inputs);
 
 // Convolves (N, Cin) features with a (Cout, *kernel_size, Cin) weight, adds a (Cout,) bias and an
-// (M, Cout) residual, and then applies ReLU if asked. The features' gradient inverts the map.
+// (M, Cout) residual, and then applies ReLU if asked. The features' gradient needs the map's
+// `inverse`, and builds it unless it is given.
 SCENEOPS_API at::Tensor sparse_conv(const at::Tensor& features, const at::Tensor& weight,
                                     const at::Tensor& neighbors,
                                     const std::optional<at::Tensor>& bias = std::nullopt,
                                     const std::optional<at::Tensor>& residual = std::nullopt,
-                                    bool relu = false);
+                                    bool relu = false,
+                                    const std::optional<at::Tensor>& inverse = std::nullopt);
 
 // The (M, C) maxima of (N, C) features over each row's neighbours, or zero if it has none.
 SCENEOPS_API at::Tensor sparse_max_pool(const at::Tensor& features, const at::Tensor& neighbors);
@@ -47,6 +49,20 @@ SCENEOPS_API at::Tensor sparse_max_pool(const at::Tensor& features, const at::Te
 // (batch_size, C, *spatial_shape), zero away from the sites. Waits for the device, to check them.
 SCENEOPS_API at::Tensor sparse_to_dense(const at::Tensor& features, const at::Tensor& sites,
                                         c10::SymIntArrayRef spatial_shape, c10::SymInt batch_size);
+
+// A whole backbone for inference, which a CUDA graph can capture: the last layer's result, dense,
+// as a channels-last (batch_size, Cout * Z, Y, X) map. Only the rows with `mask` count.
+//
+// Layer i has weights[i], biases[i] and these 4 + 3 D values of `layers`: is_submanifold, input,
+// residual, relu, then stride, padding and dilation. An input or a residual of 0 is `features`, one
+// of i + 1 is the result of layer i, and a residual of -1 is none. docs/sparse.md explains
+// `capacity`, the number of sites that each level has room for.
+SCENEOPS_API at::Tensor _sparse_backbone(const at::Tensor& features, const at::Tensor& sites,
+                                         const std::optional<at::Tensor>& mask,
+                                         at::IntArrayRef spatial_shape, c10::SymInt batch_size,
+                                         at::TensorList weights, at::TensorList biases,
+                                         at::IntArrayRef layers,
+                                         std::optional<int64_t> capacity = std::nullopt);
 
 // The (Cout, K, Cin) gradient of the weight.
 SCENEOPS_API at::Tensor _sparse_conv_weight_backward(const at::Tensor& grad,

@@ -4,7 +4,7 @@
 
 #include "ops/common/torch/autograd.h"
 #include "ops/common/torch/operator.h"
-#include "ops/sparse/host.h"
+#include "ops/sparse/operands.h"
 #include "ops/sparse/sparse.h"
 
 namespace sceneops {
@@ -17,31 +17,13 @@ bool is_given(const Optional& tensor) {
   return tensor.has_value() && tensor->defined();
 }
 
-void check_weight(const ArgumentChecker& check, const at::Tensor& weight,
-                  const at::Tensor& features, const at::Tensor& neighbors) {
-  c10::SymInt taps = 1;
-  for (int64_t axis = 1; axis < weight.dim() - 1; ++axis) taps *= weight.sym_size(axis);
-  check.require(weight.dim() >= 3 && weight.dim() <= 2 + kAxes &&
-                    are_equal(weight.sym_size(-1), features.sym_size(1)) &&
-                    are_equal(taps, neighbors.sym_size(1)),
-                "weight", weight.sym_sizes(), "have the layout (out_channels, *kernel_size, ",
-                "in_channels), with ", neighbors.sym_size(1), " taps and ", features.sym_size(1),
-                " input channels");
-  check.same_dtype_and_device("weight", weight, "features", features);
-}
-
-// `features` and `neighbors` are contiguous.
-Product product_of(const at::Tensor& features, const at::Tensor& neighbors, int64_t out_channels) {
-  return {dtype_of(features), map_of(neighbors, features.size(0)), features.size(1), out_channels,
-          address<void>(features)};
-}
-
 at::Tensor conv_kernel(const at::Tensor& features, const at::Tensor& weight,
                        const at::Tensor& neighbors, const Optional& bias, const Optional& residual,
-                       bool relu) {
+                       bool relu, const Optional& inverse) {
   const ArgumentChecker check("sparse_conv");
   check_features_and_map(check, features, neighbors);
-  check_weight(check, weight, features, neighbors);
+  check_weight(check, weight, neighbors.sym_size(1), features.sym_size(1));
+  check.same_dtype_and_device("weight", weight, "features", features);
   const c10::SymDimVector shape{neighbors.sym_size(0), weight.sym_size(0)};
   if (is_given(bias)) {
     check.shape("bias", *bias, {shape[1]}, "a row of the result");
@@ -51,31 +33,15 @@ at::Tensor conv_kernel(const at::Tensor& features, const at::Tensor& weight,
     check.shape("residual", *residual, shape, "the result");
     check.same_dtype_and_device("residual", *residual, "features", features);
   }
-  at::Tensor output = allocate(shape, features.scalar_type(), features);
-  if (features.is_meta() || output.numel() == 0) return output;
+  if (is_given(inverse)) check_inverse(check, *inverse, features, neighbors);
+  if (features.is_meta()) return allocate(shape, features.scalar_type(), features);
 
-  const at::Tensor values = contiguous_opmath(features);
-  const at::Tensor filters = contiguous_opmath(weight);
-  const at::Tensor entries = neighbors.contiguous();
-  const at::Tensor offsets = is_given(bias) ? contiguous_opmath(*bias) : at::Tensor();
-  const at::Tensor added = is_given(residual) ? contiguous_opmath(*residual) : at::Tensor();
-  const OutputBuffer result(output, values.scalar_type());
-  const ConvParams params{product_of(values, entries, weight.size(0)),
-                          address<void>(filters),
-                          address<void>(offsets),
-                          address<void>(added),
-                          relu,
-                          address<void>(result.tensor())};
-  on_device(features.device(), [&](auto device) { convolve(device, params); });
-  result.copy_back();
-  return output;
-}
-
-// It depends on the sizes alone, so that the order of the sums does too.
-int64_t part_count(int64_t rows, int64_t weight_size) {
-  constexpr int64_t kPartRows = 2048;
-  constexpr int64_t kMostValues = 1 << 22;
-  return max<int64_t>(min(rows / kPartRows, kMostValues / weight_size), 1);
+  const Operands operands(features);
+  const at::Tensor output =
+      convolved(operands.rows(features), operands.weight(weight), neighbors.contiguous(),
+                operands.rows(bias.value_or(at::Tensor())),
+                operands.rows(residual.value_or(at::Tensor())), relu);
+  return operands.result(output, C10_AS_INTARRAYREF_SLOW(shape));
 }
 
 at::Tensor weight_backward_kernel(const at::Tensor& grad, const at::Tensor& features,
@@ -85,37 +51,41 @@ at::Tensor weight_backward_kernel(const at::Tensor& grad, const at::Tensor& feat
   check.require(grad.dim() == 2 && has_rows_of(grad, neighbors), "grad", grad.sym_sizes(),
                 "have a row for each of neighbors, ", neighbors.sym_sizes());
   check.same_dtype_and_device("grad", grad, "features", features);
-  at::Tensor grad_weight = allocate({grad.sym_size(1), neighbors.sym_size(1), features.sym_size(1)},
-                                    grad.scalar_type(), grad);
-  if (grad.is_meta() || grad_weight.numel() == 0) return grad_weight;
+  const c10::SymDimVector shape{grad.sym_size(1), neighbors.sym_size(1), features.sym_size(1)};
+  check_channels(check, "the weight", shape);
+  if (grad.is_meta()) return allocate(shape, grad.scalar_type(), grad);
 
-  const at::Tensor values = contiguous_opmath(features);
-  const at::Tensor grads = contiguous_opmath(grad);
+  const Operands operands(features);
+  const at::Tensor values = operands.rows(features);
+  const at::Tensor grads = operands.rows(grad);
   const at::Tensor entries = neighbors.contiguous();
-  const int64_t count = part_count(entries.size(0), grad_weight.numel());
-  const at::Tensor parts = values.new_zeros({count, grad_weight.numel()});
-  const WeightGradientParams params{product_of(values, entries, grad.size(1)), address<void>(grads),
-                                    count, address<void>(parts)};
-  on_device(grad.device(), [&](auto device) { weight_gradient_parts(device, params); });
-  const int64_t filters = params.out_channels * params.map.taps;
-  dispatch_opmath(params.dtype, [&]<class T>(T) {
-    run_step(parts, filters, params.in_channels,
-             AddParts<T>{address<T>(parts), count, filters, params.in_channels});
-  });
-  return grad_weight.copy_(parts[0].view_as(grad_weight));
+  const at::Tensor sums =
+      allocate({grads.size(1), entries.size(1), values.size(1)}, grads.scalar_type(), grads);
+  if (sums.numel() > 0) {
+    const WeightGradientParams params{product_of(values, entries, grads.size(1)),
+                                      address<void>(grads), address<void>(sums)};
+    on_device(grad.device(), [&](auto device) { weight_gradient(device, params); });
+  }
+  return operands.result(sums, C10_AS_INTARRAYREF_SLOW(shape));
 }
 
+// `inverse` may be undefined.
 at::Tensor features_gradient(const at::Tensor& grad, const at::Tensor& features,
-                             const at::Tensor& weight, const at::Tensor& neighbors) {
-  return sparse_conv(grad, weight.transpose(0, -1),
-                     invert_neighbors(neighbors, features.sym_size(0)));
+                             const at::Tensor& weight, const at::Tensor& neighbors,
+                             const at::Tensor& inverse) {
+  return sparse_conv(
+      grad, weight.transpose(0, -1),
+      inverse.defined() ? inverse : invert_neighbors(neighbors, features.sym_size(0)), std::nullopt,
+      std::nullopt, false, neighbors);
 }
 
 struct ConvDerivative {
   static void setup_context(Context* ctx, const at::Tensor& output, const at::Tensor& features,
                             const at::Tensor& weight, const at::Tensor& neighbors,
-                            const Optional& bias, const Optional& residual, bool relu) {
-    ctx->save_for_backward({features, weight, neighbors, relu ? output : at::Tensor()});
+                            const Optional& bias, const Optional& residual, bool relu,
+                            const Optional& inverse) {
+    ctx->save_for_backward({features, weight, neighbors, relu ? output : at::Tensor(),
+                            inverse.value_or(at::Tensor())});
     save_options(ctx, is_given(bias), is_given(residual));
   }
 
@@ -129,7 +99,7 @@ struct ConvDerivative {
         saved[3].defined() ? at::threshold_backward(grads[0], saved[3], 0) : grads[0];
     Gradients gradients(5);
     if (ctx->needs_input_grad(0))
-      gradients[0] = features_gradient(grad, features, weight, neighbors);
+      gradients[0] = features_gradient(grad, features, weight, neighbors, saved[4]);
     if (ctx->needs_input_grad(1)) {
       gradients[1] =
           _sparse_conv_weight_backward(grad, features, neighbors).view_symint(weight.sym_sizes());
@@ -153,7 +123,7 @@ struct WeightBackwardDerivative {
     Gradients gradients(2);
     if (ctx->needs_input_grad(0)) gradients[0] = sparse_conv(features, grads[0], neighbors);
     if (ctx->needs_input_grad(1)) {
-      gradients[1] = features_gradient(saved[0], features, grads[0], neighbors);
+      gradients[1] = features_gradient(saved[0], features, grads[0], neighbors, at::Tensor());
     }
     return gradients;
   }
@@ -164,8 +134,9 @@ struct WeightBackwardDerivative {
 
 at::Tensor sparse_conv(const at::Tensor& features, const at::Tensor& weight,
                        const at::Tensor& neighbors, const std::optional<at::Tensor>& bias,
-                       const std::optional<at::Tensor>& residual, bool relu) {
-  return call<sparse_conv>(features, weight, neighbors, bias, residual, relu);
+                       const std::optional<at::Tensor>& residual, bool relu,
+                       const std::optional<at::Tensor>& inverse) {
+  return call<sparse_conv>(features, weight, neighbors, bias, residual, relu, inverse);
 }
 
 template <>

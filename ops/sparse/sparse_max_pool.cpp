@@ -16,7 +16,7 @@ void find_maxima(const at::Tensor& features, const at::Tensor& neighbors, const 
   const at::Tensor entries = neighbors.contiguous();
   const int64_t channels = values.size(1);
   dispatch_opmath(dtype_of(values), [&]<class T>(T) {
-    run_step(values, entries.size(0), channels,
+    run_step(values, {entries.size(0)}, channels,
              Pool<T>{map_of(entries, values.size(0)), channels, address<T>(values),
                      address<T>(maxima), address<T>(winners)});
   });
@@ -40,8 +40,7 @@ at::Tensor pool_backward_kernel(const at::Tensor& grad, const at::Tensor& featur
   check_features_and_map(check, features, neighbors);
   check.shape("grad", grad, {neighbors.sym_size(0), features.sym_size(1)}, "the maxima");
   check.same_dtype_and_device("grad", grad, "features", features);
-  check.shape("inverse", inverse, {features.sym_size(0), neighbors.sym_size(1)}, "an inverted map");
-  check.same_dtype_and_device("inverse", inverse, "neighbors", neighbors);
+  check_inverse(check, inverse, features, neighbors);
   at::Tensor grad_features = allocate(features.sym_sizes(), features.scalar_type(), features);
   if (features.is_meta()) return grad_features;
 
@@ -52,7 +51,7 @@ at::Tensor pool_backward_kernel(const at::Tensor& grad, const at::Tensor& featur
   const OutputBuffer result(grad_features, grads.scalar_type());
   const int64_t channels = grads.size(1);
   dispatch_opmath(dtype_of(grads), [&]<class T>(T) {
-    run_step(grads, entries.size(0), channels,
+    run_step(grads, {entries.size(0)}, channels,
              Unpool<T>{map_of(entries, grads.size(0)), channels, address<T>(grads),
                        address<T>(winners), address<T>(result.tensor())});
   });

@@ -1,6 +1,6 @@
 #include "ops/common/torch/autograd.h"
 #include "ops/common/torch/operator.h"
-#include "ops/sparse/host.h"
+#include "ops/sparse/site_set.h"
 #include "ops/sparse/sparse.h"
 
 namespace sceneops {
@@ -10,11 +10,7 @@ namespace {
 at::Tensor dense_kernel(const at::Tensor& features, const at::Tensor& sites,
                         c10::SymIntArrayRef spatial_shape, c10::SymInt batch_size) {
   const ArgumentChecker check("sparse_to_dense");
-  check_sites(check, sites, spatial_shape, batch_size);
-  check_features(check, features);
-  check.require(has_rows_of(features, sites), "features", features.sym_sizes(),
-                "have a row for each of sites, ", sites.sym_sizes());
-  check.same_device("sites", sites, "features", features);
+  check_sparse_tensor(check, features, sites, spatial_shape, batch_size);
   c10::SymDimVector shape{batch_size, features.sym_size(1)};
   shape.append(spatial_shape.begin(), spatial_shape.end());
   check.result_fits("spatial_shape", spatial_shape, shape, features.element_size(),
@@ -22,14 +18,9 @@ at::Tensor dense_kernel(const at::Tensor& features, const at::Tensor& sites,
   at::Tensor dense = allocate(shape, features.scalar_type(), features);
   if (features.is_meta()) return dense;
 
-  const SortedSites sorted(check, sites.contiguous(), grid_of(spatial_shape, batch_size));
-  const at::Tensor values = features.contiguous();
-  const int64_t channels = values.size(1);
-  dense.zero_();
-  dispatch_bits(static_cast<int>(values.element_size()), [&]<class Bits>(Bits) {
-    run_step(values, values.size(0), channels,
-             Densify<Bits>{sorted.index(), channels, address<Bits>(values), address<Bits>(dense)});
-  });
+  SiteSet set(check, sites, grid_of(spatial_shape, batch_size));
+  set.densify(features.contiguous(), dense);
+  set.check_or_defer();
   return dense;
 }
 

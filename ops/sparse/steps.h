@@ -4,102 +4,11 @@
 #pragma once
 
 #include <cstring>
-#include <numeric>
 
+#include "ops/common/accessor.h"
 #include "ops/sparse/geometry.h"
 
 namespace sceneops::sparse_ops {
-
-// One column.
-struct WriteKey {
-  Grid grid;
-  const int* sites;
-  int64_t* keys;
-
-  SCENEOPS_INLINE void operator()(int64_t row, int64_t /*begin*/, int64_t /*end*/) const {
-    keys[row] = grid.key_of(grid.read(sites, row));
-  }
-};
-
-// One column.
-struct WriteSite {
-  Grid grid;
-  const int64_t* keys;
-  int* sites;
-
-  SCENEOPS_INLINE void operator()(int64_t row, int64_t /*begin*/, int64_t /*end*/) const {
-    int* const site = sites + row * (1 + grid.axes);
-    int64_t key = keys[row];
-    for (int column = grid.axes; column > 0; --column) {
-      const int64_t size = grid.size[column + kAxes - 1 - grid.axes];
-      site[column] = static_cast<int>(key % size);
-      key /= size;
-    }
-    site[0] = static_cast<int>(key);
-  }
-};
-
-// One column, and a row for each place of the index.
-struct CheckKey {
-  const int64_t* keys;
-  bool* passed;
-
-  SCENEOPS_INLINE void operator()(int64_t place, int64_t /*begin*/, int64_t /*end*/) const {
-    passed[place] = keys[place] > (place == 0 ? kNoKey : keys[place - 1]);
-  }
-};
-
-// Which windows hold an input. Along an axis, the taps that reach it are a fixed step apart.
-struct Reach {
-  explicit Reach(const Window& window) : window(window) {
-    for (int axis = 0; axis < kAxes; ++axis) {
-      const int64_t common = std::gcd(window.stride[axis], window.dilation[axis]);
-      tap_step[axis] = window.stride[axis] / common;
-      output_step[axis] = window.dilation[axis] / common;
-      most_windows *= ceil_div(window.size[axis], tap_step[axis]);
-    }
-  }
-
-  Window window;
-  int64_t tap_step[kAxes]{};
-  int64_t output_step[kAxes]{};
-  int64_t most_windows = 1;
-};
-
-// One column. Lists the keys of the windows that hold an input, padded with kNoKey.
-struct ListWindows {
-  Grid result_grid;
-  Reach reach;
-  const int* sites;
-  int64_t* keys;
-
-  SCENEOPS_INLINE void operator()(int64_t row, int64_t /*begin*/, int64_t /*end*/) const {
-    const Window& window = reach.window;
-    const Site input = result_grid.read(sites, row);
-    int64_t last[kAxes]{};
-    int64_t count[kAxes]{};
-    for (int axis = 0; axis < kAxes; ++axis) {
-      for (int64_t tap = 0; tap < min(window.size[axis], reach.tap_step[axis]); ++tap) {
-        const int64_t start = input.at[axis] + window.padding[axis] - tap * window.dilation[axis];
-        if (start % window.stride[axis] != 0) continue;
-        last[axis] = start / window.stride[axis];
-        count[axis] = ceil_div(window.size[axis] - tap, reach.tap_step[axis]);
-        break;
-      }
-    }
-    const int64_t* const step = reach.output_step;
-    int64_t* key = keys + row * reach.most_windows;
-    for (int64_t z = 0; z < count[0]; ++z) {
-      for (int64_t y = 0; y < count[1]; ++y) {
-        for (int64_t x = 0; x < count[2]; ++x) {
-          *key++ = result_grid.key_of(
-              {input.batch, {last[0] - z * step[0], last[1] - y * step[1], last[2] - x * step[2]}});
-        }
-      }
-    }
-    while (key < keys + (row + 1) * reach.most_windows) *key++ = kNoKey;
-  }
-};
 
 // A column for each tap. `inverse` starts as kAbsent.
 struct Invert {
@@ -209,38 +118,39 @@ struct Unpool {
   }
 };
 
-// A column for each channel, and a row for each place of the index.
+// A column for each channel of `target`. Those that `source` lacks are zero.
 template <class Bits>
-struct Densify {
-  SiteIndex index;
-  int64_t channels;
-  const Bits* features;
-  Bits* dense;
+struct Reorder {
+  Matrix source;
+  const int* order;
+  Matrix target;
 
-  SCENEOPS_INLINE void operator()(int64_t place, int64_t begin, int64_t end) const {
-    const int64_t key = index.keys[place];
-    if (key == kNoKey) return;  // A CUDA graph runs on after a failed check.
-    const int64_t cells = index.grid.cells_in_sample();
-    const Bits* const source = features + index.rows[place] * channels;
-    Bits* const target = dense + key / cells * channels * cells + key % cells;
-    for (int64_t channel = begin; channel < end; ++channel)
-      target[channel * cells] = source[channel];
+  SCENEOPS_INLINE void operator()(int64_t row, int64_t begin, int64_t end) const {
+    const Bits* const values = source.row<Bits>(order[row]);
+    for (int64_t channel = begin; channel < end; ++channel) {
+      target.row<Bits>(row)[channel] = channel < source.columns ? values[channel] : 0;
+    }
   }
 };
 
-// Adds `count` arrays of `rows` by `columns` to the first of them, in their order.
-template <class T>
-struct AddParts {
-  T* parts;
-  int64_t count;
-  int64_t rows;
-  int64_t columns;
+// A column for each channel, and a row for each site.
+template <class Bits>
+struct Densify {
+  Grid grid;
+  const int* sites;
+  const int* order;  // Each site's row of `features`, or null for its own.
+  Matrix features;
+  Bits* dense;
+  Site strides;
+  int64_t channel_stride;
 
   SCENEOPS_INLINE void operator()(int64_t row, int64_t begin, int64_t end) const {
-    T* const sum = parts + row * columns;
-    for (int64_t part = 1; part < count; ++part) {
-      const T* const term = sum + part * rows * columns;
-      for (int64_t column = begin; column < end; ++column) sum[column] += term[column];
+    const Site site = grid.read(sites, row);
+    Bits* target = dense + site.batch * strides.batch;
+    for (int axis = 0; axis < kAxes; ++axis) target += site.at[axis] * strides.at[axis];
+    const Bits* const source = features.row<Bits>(order == nullptr ? row : order[row]);
+    for (int64_t channel = begin; channel < end; ++channel) {
+      target[channel * channel_stride] = source[channel];
     }
   }
 };

@@ -107,11 +107,11 @@ def sparse_conv(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     relu: bool = False,
+    inverse: Tensor | None = None,
 ) -> Tensor:
     """Convolves features over a neighbour map, which decides the kind of convolution.
 
-    The result and its gradients repeat bit for bit. The gradient of `features` calls
-    `invert_neighbors`.
+    The result and its gradients repeat bit for bit.
 
     Args:
         features: (N, Cin) floating-point features.
@@ -120,12 +120,14 @@ def sparse_conv(
         bias: (Cout,) values to add to every row.
         residual: (M, Cout) values to add.
         relu: Whether to apply ReLU after those additions.
+        inverse: `invert_neighbors(neighbors, N)`, which the gradient of `features` needs. Without
+            it, each backward pass builds it, and on CUDA synchronises.
 
     Returns:
         (M, Cout) features, differentiable in `features`, `weight`, `bias` and `residual`.
     """
     output: Tensor = torch.ops.sceneops.sparse_conv(
-        features, weight, neighbors, bias, residual, relu
+        features, weight, neighbors, bias, residual, relu, inverse
     )
     return output
 

@@ -15,6 +15,10 @@ DeferredChecks::~DeferredChecks() {
   collector = outer_;
 }
 
+bool DeferredChecks::are_collected() {
+  return collector != nullptr;
+}
+
 void DeferredChecks::defer(const at::Tensor& passed) {
   if (collector != nullptr) collector->outcomes_.push_back(passed);
 }

@@ -22,6 +22,8 @@ class SCENEOPS_API DeferredChecks {
   // `passed` is a bool tensor, all true if the check passed. Does nothing if nobody collects.
   static void defer(const at::Tensor& passed);
 
+  static bool are_collected();
+
   const std::vector<at::Tensor>& outcomes() const { return outcomes_; }
 
  private:

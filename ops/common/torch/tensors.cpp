@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 
 #ifdef SCENEOPS_WITH_CUDA
 #include <ATen/cuda/EmptyTensor.h>
@@ -22,6 +23,12 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Te
   }
 #endif
   return at::empty_symint(sizes, near.options().dtype(type));
+}
+
+at::Tensor allocate_map(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near) {
+  const c10::SymInt row = sizes[3] * sizes[1];
+  return at::empty_strided_symint(sizes, {sizes[2] * row, 1, row, sizes[1]},
+                                  near.options().dtype(type));
 }
 
 }  // namespace sceneops

@@ -13,6 +13,9 @@ namespace sceneops {
 // bypasses the dispatcher, so a trace of a composite operator would not see it.
 at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near);
 
+// An uninitialised channels-last (N, C, H, W) map, whose strides need no guard on a size of 1.
+at::Tensor allocate_map(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near);
+
 // Null for an undefined tensor. A copy-on-write input stays shared; results are fresh, so they
 // never are.
 template <class T>

@@ -52,8 +52,9 @@ at::Tensor sum_slices_kernel(at::TensorList maps, int64_t start, const at::Tenso
                              const std::optional<at::Tensor>& residual, double negative_slope) {
   at::Tensor addend = residual.value_or(at::Tensor());
   check_slices(maps, start, bias, addend);
-  at::Tensor result = allocate_features(maps.front(), bias.sym_size(0),
-                                        maps.front().sym_sizes().slice(2), bias.scalar_type());
+  const c10::SymIntArrayRef sizes = maps.front().sym_sizes();
+  at::Tensor result = allocate_map({sizes[0], bias.sym_size(0), sizes[2], sizes[3]},
+                                   bias.scalar_type(), maps.front());
   if (result.is_meta() || result.numel() == 0) return result;
 
   const at::ScalarType type = kernel_type(maps.front());
@@ -153,8 +154,7 @@ at::Tensor unit_features_kernel(const at::Tensor& features, const at::Tensor& su
                                 const std::optional<at::Tensor>& flow, double mask_threshold,
                                 double eps) {
   check_pairs(ArgumentChecker("_unit_features"), features, sums, flow.value_or(at::Tensor()));
-  at::Tensor result = allocate_features(features, features.sym_size(1),
-                                        features.sym_sizes().slice(2), features.scalar_type());
+  at::Tensor result = allocate_map(features.sym_sizes(), features.scalar_type(), features);
   if (result.is_meta() || result.numel() == 0) return result;
 
   const Pairs pairs(features, sums, flow.value_or(at::Tensor()));

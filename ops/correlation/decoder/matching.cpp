@@ -25,7 +25,8 @@ at::Tensor log_thumbnails_kernel(const at::Tensor& images, c10::SymIntArrayRef s
                     is_at_least(images.sym_size(3), 1),
                 "images", images.sym_sizes(), "have pixels, and at least 3 channels");
   check_size(check, size);
-  at::Tensor result = allocate_features(images, images.sym_size(1), size, images.scalar_type());
+  at::Tensor result = allocate_map({images.sym_size(0), images.sym_size(1), size[0], size[1]},
+                                   images.scalar_type(), images);
   if (result.is_meta() || result.numel() == 0) return result;
 
   const at::Tensor source = images.to(kernel_type(images));

@@ -2,21 +2,11 @@
 
 #pragma once
 
-#include <ATen/ops/empty_strided.h>
-
 #include "ops/common/torch/tensors.h"
 #include "ops/correlation/checks.h"
 #include "ops/correlation/decoder/flow_kernels.h"
 
 namespace sceneops::correlation_ops {
-
-// Channels-last, with strides that need no guard on a size of 1.
-inline at::Tensor allocate_features(const at::Tensor& like, const c10::SymInt& channels,
-                                    c10::SymIntArrayRef size, at::ScalarType type) {
-  return at::empty_strided_symint({like.sym_size(0), channels, size[0], size[1]},
-                                  {size[0] * size[1] * channels, 1, size[1] * channels, channels},
-                                  like.options().dtype(type));
-}
 
 inline void check_flow(const ArgumentChecker& check, const at::Tensor& flow) {
   check_features(check, "flow", flow);

@@ -1,5 +1,6 @@
 // Shares the two products among the threads.
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <new>
@@ -62,6 +63,13 @@ int64_t pair_cost(const Product& product) {
   return 1 + product.in_channels * product.out_channels / 16;
 }
 
+// It depends on the sizes alone, so that the order of the sums does too.
+int64_t part_count(int64_t rows, int64_t weight_size) {
+  constexpr int64_t kPartRows = 2048;
+  constexpr int64_t kMostValues = 1 << 22;
+  return max<int64_t>(min(rows / kPartRows, kMostValues / weight_size), 1);
+}
+
 }  // namespace
 
 void convolve(Cpu /*cpu*/, const ConvParams& params) {
@@ -79,13 +87,25 @@ void convolve(Cpu /*cpu*/, const ConvParams& params) {
   });
 }
 
-void weight_gradient_parts(Cpu /*cpu*/, const WeightGradientParams& params) {
+void weight_gradient(Cpu /*cpu*/, const WeightGradientParams& params) {
   dispatch_products(params.dtype, [&]<class T, class Products>(T, Products) {
     const int64_t taps = params.map.taps;
-    const int64_t items = params.part_count * taps;
-    share_items(items, params.first_row(1) * pair_cost(params), [&](const auto& take) {
+    const int64_t size = params.out_channels * taps * params.in_channels;
+    const int64_t count = part_count(params.map.rows, size);
+    const auto sums = aligned_array<T>(count * size);
+    parallel_zero(sums.get(), count * size * sizeof(T));
+    const cpu::GradientParts parts{params, count, sums.get()};
+    const int64_t items = count * taps;
+    share_items(items, parts.first_row(1) * pair_cost(params), [&](const auto& take) {
       for (int64_t item = take(); item < items; item = take()) {
-        Products::add_weight_gradient(params, item / taps, item % taps);
+        Products::add_weight_gradient(parts, item / taps, item % taps);
+      }
+    });
+    parallel_ranges(size, count, [&](int64_t begin, int64_t end) {
+      T* const total = static_cast<T*>(params.grad_weight);
+      std::copy(sums.get() + begin, sums.get() + end, total + begin);
+      for (int64_t part = 1; part < count; ++part) {
+        for (int64_t i = begin; i < end; ++i) total[i] += sums.get()[part * size + i];
       }
     });
   });

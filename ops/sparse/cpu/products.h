@@ -10,6 +10,14 @@ namespace sceneops::sparse_ops::cpu {
 // The rows that go through the taps together. Their sums and their inputs stay in the L2 cache.
 constexpr int kTileRows = 256;
 
+// The map's rows are cut into parts, each of which gives a gradient of its own.
+struct GradientParts : WeightGradientParams {
+  int64_t part_count;
+  void* parts;  // (part_count, out_channels, taps, in_channels), all zero at first.
+
+  SCENEOPS_INLINE int64_t first_row(int64_t part) const { return map.rows * part / part_count; }
+};
+
 template <SimdLevel kLevel, class T>
 struct Products {
   static constexpr int64_t kLanes = (kLevel == SimdLevel::kAvx512 ? 64
@@ -22,7 +30,7 @@ struct Products {
   // such rows.
   static void convolve_tile(const ConvParams& params, const T* packed, int64_t tile, T* sums);
 
-  static void add_weight_gradient(const WeightGradientParams& params, int64_t part, int64_t tap);
+  static void add_weight_gradient(const GradientParts& params, int64_t part, int64_t tap);
 };
 
 }  // namespace sceneops::sparse_ops::cpu

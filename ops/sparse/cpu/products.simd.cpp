@@ -179,7 +179,7 @@ void Products<kLevel, T>::convolve_tile(const ConvParams& params, const T* packe
 }
 
 template <SimdLevel kLevel, class T>
-void Products<kLevel, T>::add_weight_gradient(const WeightGradientParams& params, int64_t part,
+void Products<kLevel, T>::add_weight_gradient(const GradientParts& params, int64_t part,
                                               int64_t tap) {
   const int64_t filter_stride = params.map.taps * params.in_channels;
   T* const filters = static_cast<T*>(params.parts) + part * params.out_channels * filter_stride +

@@ -4,9 +4,9 @@
 
 namespace sceneops::sparse_ops {
 
-void run_step(Cpu /*cpu*/, int64_t rows, int64_t columns, const Step& step) {
+void run_step(Cpu /*cpu*/, Rows rows, int64_t columns, const Step& step) {
   const auto run = [&]<class RowStep>(const RowStep& chosen) {
-    balanced_ranges(rows, /*item_cost=*/8 + 4 * columns, [&](int64_t begin, int64_t end) {
+    balanced_ranges(rows.size(), /*item_cost=*/8 + 4 * columns, [&](int64_t begin, int64_t end) {
       if constexpr (requires { typename RowStep::Value; }) {
         for_simd_level(
             [&](auto level) { cpu::pool_rows<decltype(level)::value>(chosen, begin, end); });
