@@ -14,6 +14,7 @@ from .conv import (
     SubMConv3d,
 )
 from .core import ConvAlgo, SparseConvTensor
+from .fused import FusedBackbone
 from .modules import (
     Identity,
     SparseBatchNorm,
@@ -27,6 +28,7 @@ from .utils import PointToVoxel
 
 __all__ = [
     "ConvAlgo",
+    "FusedBackbone",
     "Identity",
     "PointToVoxel",
     "SparseBatchNorm",

@@ -101,12 +101,7 @@ class WindowLayer(SparseModule):
             raise ValueError(self._key_message("is taken, and a strided layer needs its own"))
         window = self.kernel_size, self.stride, self.padding, self.dilation
         sites, neighbors = strided_neighbors(x.indices, x.spatial_shape, x.batch_size, *window)
-        shape = [
-            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-            for size, kernel, stride, padding, dilation in zip(
-                x.spatial_shape, *window, strict=True
-            )
-        ]
+        shape = strided_shape(x.spatial_shape, *window)
         return neighbors, self._store(x, neighbors, sites, shape, is_subm=False)
 
     def _inverse_map(self, x: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
@@ -152,6 +147,14 @@ class WindowLayer(SparseModule):
         # spconv's `record_voxel_count` saves this for TensorRT. The dict is torch's own copy.
         state_dict.pop(f"{prefix}max_num_voxels_during_training", None)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def strided_shape(spatial_shape: Sequence[int], *window: Sequence[int]) -> list[int]:
+    """The grid after a layer, whose `window` is its kernel size, stride, padding and dilation."""
+    return [
+        (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, stride, padding, dilation in zip(spatial_shape, *window, strict=True)
+    ]
 
 
 def _moved(x: SparseConvTensor, sites: Tensor, shape: list[int]) -> SparseConvTensor:
