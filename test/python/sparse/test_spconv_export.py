@@ -8,8 +8,8 @@ from torch import nn
 import sceneops
 from sceneops.compat import spconv
 from sceneops.export import save_model
-from sparse.networks import SHAPE, UNet, block, cloud
-from support.compare import assert_all, assert_near
+from sparse.networks import SHAPE, UNet, block, cloud, with_statistics
+from support.compare import assert_all, assert_identical, assert_near
 from support.runner import slow
 from support.running import saved_and_loaded
 
@@ -126,3 +126,21 @@ class FromDense(nn.Module):
 def test_the_batch_size_stays_free(capture):
     model, images = FromDense().eval(), torch.randn(5, 6, 7, 3).relu()
     assert_near(capture(model, (images[:2],))(images), model(images))
+
+
+class Selected(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = with_statistics(nn.BatchNorm1d(16))
+        nn.init.normal_(self.norm.weight)
+
+    def forward(self, rows):
+        return self.norm(rows[rows[:, 0] > 0])
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_the_batch_norm_rule_gives_the_bits_of_torchs_compiler():
+    model, rows = Selected().eval(), torch.rand(50, 16) + 1
+    options = {"fullgraph": True, "backend": "aot_eager_decomp_partition"}
+    expected = torch.compile(lambda x: model.norm(x), **options)(rows)
+    assert_identical([torch.compile(model, **options)(rows)], [expected])

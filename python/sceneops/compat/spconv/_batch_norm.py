@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp.decompositions import native_batch_norm
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _BATCH_NORM = torch.ops.aten.batch_norm.default
@@ -36,10 +37,8 @@ def _batch_norm(
     if training or mean is None or variance is None or x.dim() != 2 or not _may_be_empty(x):
         arguments = x, weight, bias, mean, variance, training, momentum, eps, cudnn_enabled
         return _BATCH_NORM._op_dk(_COMPOSITE, *arguments)
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    scale = (variance.to(dtype) + eps).rsqrt()
-    y = (x.to(dtype) - mean) * (scale if weight is None else scale * weight)
-    return (y if bias is None else y + bias).to(x.dtype)
+    # The arithmetic into which torch's compiler turns its own, so that no model's bits change.
+    return native_batch_norm(x, weight, bias, mean, variance, False, momentum, eps)[0]
 
 
 if _COMPOSITE not in _BATCH_NORM.py_kernels:  # torch allows only one.
