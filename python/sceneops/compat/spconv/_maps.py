@@ -1,11 +1,13 @@
 """A stored neighbour map, and the check that it still belongs to the sites it is used on."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from sceneops import _torchscript
+from sceneops._sparse import invert_neighbors
 
 
 def _raise_unless_equal(sites: Tensor, others: Tensor, message: str) -> Tensor:
@@ -32,6 +34,18 @@ def _version_of(tensor: Tensor) -> int | None:
     return tensor._version
 
 
+def is_eager() -> bool:
+    """Returns whether no graph is being traced, compiled or exported."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def counting_writes() -> AbstractContextManager[object]:
+    """Makes new tensors count writes even in inference mode, so a `Snapshot` need not read them."""
+    if is_eager() and torch.is_inference_mode_enabled():
+        return torch.inference_mode(False)
+    return nullcontext()
+
+
 class Snapshot:
     """Sites as they were when a map was built. Callers do assign to `indices`, and write to it."""
 
@@ -48,23 +62,55 @@ class Snapshot:
 
 
 @dataclass
-class NeighborMap:
-    """What an `indice_key` names. The attributes that spconv has too have its names.
+class Route:
+    """A neighbour map and its inverse, which is built once, when it is first needed.
 
     Attributes:
         neighbors: (M, K) int32. For each output site and tap, the input row or -1.
+        inputs: The number of input rows.
     """
 
     neighbors: Tensor
+    inputs: int
+    is_subm: bool
+    _inverse: Tensor | None = None
+
+    def inverse(self) -> Tensor:
+        """The map from the output's sites back to the input's."""
+        if self._inverse is None and self.is_subm:
+            self._inverse = self.neighbors.flip(1)
+        elif self._inverse is None:
+            self._inverse = invert_neighbors(self.neighbors, self.inputs)
+        return self._inverse
+
+    def reversed(self) -> "Route":
+        """The route of the inverse convolution."""
+        return Route(self.inverse(), self.neighbors.size(0), self.is_subm, self.neighbors)
+
+
+@dataclass
+class NeighborMap:
+    """What an `indice_key` names. The attributes that spconv has too have its names."""
+
+    route: Route
     inputs: Snapshot
     outputs: Snapshot
     spatial_shape: list[int]
     out_spatial_shape: list[int]
-    is_subm: bool
     ksize: list[int]
     stride: list[int]
     padding: list[int]
     dilation: list[int]
+
+    @property
+    def neighbors(self) -> Tensor:
+        """The (M, K) neighbour map."""
+        return self.route.neighbors
+
+    @property
+    def is_subm(self) -> bool:
+        """Whether a submanifold layer built the map."""
+        return self.route.is_subm
 
     @property
     def indices(self) -> Tensor:

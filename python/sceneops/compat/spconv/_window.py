@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sceneops._numbers import fixed
-from sceneops._sparse import invert_neighbors, strided_neighbors, submanifold_neighbors
+from sceneops._sparse import strided_neighbors, submanifold_neighbors
 from sceneops.compat._arguments import are_equal
 
-from ._maps import NeighborMap, Snapshot
+from ._maps import NeighborMap, Route, Snapshot, counting_writes
 from .core import SparseConvTensor
 from .modules import SparseModule
 
@@ -20,7 +20,7 @@ Sizes = int | Sequence[int]
 class WindowLayer(SparseModule):
     """A layer that combines the input sites in a window around each output site.
 
-    Each of the `_..._map` methods returns a neighbour map, and a tensor with the output's sites
+    Each of the `_..._map` methods returns a route, and a tensor with the output's sites
     and stored maps, whose features are still the input's.
     """
 
@@ -83,36 +83,37 @@ class WindowLayer(SparseModule):
         if channels is not None and width != channels:
             raise ValueError(self._message(f"expected {channels} channels, but got {width}"))
 
-    def _submanifold_map(self, x: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
+    def _submanifold_map(self, x: SparseConvTensor) -> tuple[Route, SparseConvTensor]:
         stored = x.find_indice_pair(self.indice_key)
         if stored is None:
             neighbors = submanifold_neighbors(
                 x.indices, x.spatial_shape, x.batch_size, self.kernel_size, self.dilation
             )
-            return neighbors, self._store(x, neighbors, x.indices, x.spatial_shape, is_subm=True)
+            route = Route(neighbors, x.indices.size(0), is_subm=True)
+            return route, self._store(x, route, x.indices, x.spatial_shape)
         if not stored.is_subm:
             raise ValueError(self._key_message("is a strided layer's, and serves only its inverse"))
         self._require_same("dilation", stored.dilation, self.dilation)
         self._require_fit(stored, x)
-        return stored.neighbors, _moved(x, x.indices, x.spatial_shape)
+        return stored.route, _moved(x, x.indices, x.spatial_shape)
 
-    def _strided_map(self, x: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
+    def _strided_map(self, x: SparseConvTensor) -> tuple[Route, SparseConvTensor]:
         if x.find_indice_pair(self.indice_key) is not None:
             raise ValueError(self._key_message("is taken, and a strided layer needs its own"))
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        sites, neighbors = strided_neighbors(x.indices, x.spatial_shape, x.batch_size, *window)
-        shape = strided_shape(x.spatial_shape, *window)
-        return neighbors, self._store(x, neighbors, sites, shape, is_subm=False)
+        with counting_writes():
+            sites, neighbors = strided_neighbors(x.indices, x.spatial_shape, x.batch_size, *window)
+        route = Route(neighbors, x.indices.size(0), is_subm=False)
+        return route, self._store(x, route, sites, strided_shape(x.spatial_shape, *window))
 
-    def _inverse_map(self, x: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
+    def _inverse_map(self, x: SparseConvTensor) -> tuple[Route, SparseConvTensor]:
         stored = x.find_indice_pair(self.indice_key)
         if stored is None or stored.is_subm:
             raise ValueError(self._key_message("must be that of an earlier strided layer"))
         self._require_fit(stored, x)
         sites = stored.indices
         stored.inputs.require(sites, self._key_message("leads to sites that have been overwritten"))
-        neighbors = invert_neighbors(stored.neighbors, sites.size(0))
-        return neighbors, _moved(x, sites, stored.spatial_shape)
+        return stored.route.reversed(), _moved(x, sites, stored.spatial_shape)
 
     def _require_fit(self, stored: NeighborMap, x: SparseConvTensor) -> None:
         self._require_same("kernel_size", stored.ksize, self.kernel_size)
@@ -124,18 +125,17 @@ class WindowLayer(SparseModule):
             raise ValueError(self._key_message(f"names a map for {name} {stored}, not {given}"))
 
     def _store(
-        self, x: SparseConvTensor, neighbors: Tensor, sites: Tensor, shape: list[int], is_subm: bool
+        self, x: SparseConvTensor, route: Route, sites: Tensor, shape: list[int]
     ) -> SparseConvTensor:
         output = _moved(x, sites, shape)
         if self.indice_key is not None:
             inputs = Snapshot(x.indices)
             output.indice_dict[self.indice_key] = NeighborMap(
-                neighbors,
+                route,
                 inputs,
-                inputs if is_subm else Snapshot(sites),
+                inputs if route.is_subm else Snapshot(sites),
                 list(x.spatial_shape),
                 list(shape),
-                is_subm,
                 self.kernel_size,
                 self.stride,
                 self.padding,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sceneops._sparse import sparse_conv
 
+from ._maps import Route, is_eager
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
 
@@ -104,21 +105,26 @@ class SparseConvolution(WindowLayer):
     ) -> SparseConvTensor:
         """Convolves `input`, and adds `add_input`, which must be on the output's sites."""
         self._check_input(input, self.in_channels)
+        features = input.features
         weight: Tensor = self.weight
         if self.conv1x1:
             weight = weight.reshape(self.in_channels, self.out_channels).t()
         # An inverse with one tap still needs a map if the layer that it undoes had a stride.
         if self.conv1x1 and not (self.inverse and self.indice_key in input.indice_dict):
-            output, features = input, nn.functional.linear(input.features, weight, self.bias)
+            output = input.replace_feature(nn.functional.linear(features, weight, self.bias))
         else:
-            neighbors, output = self._map(input)
+            route, output = self._map(input)
             if self.conv1x1:
                 weight = weight.reshape(self.weight.shape)
-            features = sparse_conv(input.features, weight, neighbors, self.bias)
-        output = output.replace_feature(features)
+            # Built here, the inverse is shared by key, and the backward pass never waits for one.
+            has_gradient = torch.is_grad_enabled() and features.requires_grad and is_eager()
+            inverse = route.inverse() if has_gradient else None
+            output.features = sparse_conv(
+                features, weight, route.neighbors, self.bias, inverse=inverse
+            )
         return output if add_input is None else output + add_input
 
-    def _map(self, x: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
+    def _map(self, x: SparseConvTensor) -> tuple[Route, SparseConvTensor]:
         if self.inverse:
             return self._inverse_map(x)
         return self._submanifold_map(x) if self.subm else self._strided_map(x)

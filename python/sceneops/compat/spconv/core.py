@@ -22,6 +22,13 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
+def _check_features(features: Tensor) -> None:
+    if features.dim() != 2:
+        raise ValueError(
+            f"SparseConvTensor: features must have shape (N, C), but got {list(features.shape)}"
+        )
+
+
 class SparseConvTensor:
     """Features at some of the sites of a batch of 2-D or 3-D grids.
 
@@ -58,10 +65,7 @@ class SparseConvTensor:
         self.voxel_num = voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.benchmark = benchmark
-        if features.dim() != 2:
-            raise ValueError(
-                f"SparseConvTensor: features must have shape (N, C), but got {list(features.shape)}"
-            )
+        _check_features(features)
         columns = 1 + len(self.spatial_shape)
         if indices.dim() != 2 or (not torch.jit.is_tracing() and indices.size(1) != columns):
             raise ValueError(
@@ -84,16 +88,14 @@ class SparseConvTensor:
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         """Returns a tensor with other features, which shares these sites and neighbour maps."""
-        return SparseConvTensor(
-            feature,
-            self.indices,
-            self.spatial_shape,
-            self.batch_size,
-            self.grid,
-            self.voxel_num,
-            self.indice_dict,
-            self.benchmark,
-        )
+        _check_features(feature)
+        # Every layer comes here, and the constructor's conversions would take most of its time.
+        result = object.__new__(SparseConvTensor)
+        result.features, result.indices = feature, self.indices
+        result.spatial_shape, result.batch_size = list(self.spatial_shape), self.batch_size
+        result.grid, result.voxel_num = self.grid, self.voxel_num
+        result.indice_dict, result.benchmark = self.indice_dict, self.benchmark
+        return result
 
     def shadow_copy(self) -> "SparseConvTensor":
         """Returns a tensor that shares everything with this one."""

@@ -36,8 +36,8 @@ class SparseMaxPool(WindowLayer):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         """Returns each channel's maximum over the input sites in each window that holds any."""
         self._check_input(input)
-        neighbors, output = self._strided_map(input)
-        return output.replace_feature(sparse_max_pool(input.features, neighbors))
+        route, output = self._strided_map(input)
+        return output.replace_feature(sparse_max_pool(input.features, route.neighbors))
 
 
 class SparseMaxPool2d(SparseMaxPool):
