@@ -106,7 +106,7 @@ def unused_layers(m, x):
         (downsample_block, 3),
         (relu_in_place_reaches_the_identity, 3),
         (used_before_and_after, 3),
-        (pre_activation, 6),
+        (pre_activation, 5),
         (unused_layers, 1),
         (lambda m, x: on(m.a(x), lambda y: 2 * (y + y) * m.norm.weight + m.norm.bias), 3),
         (lambda m, x: on(m.a(x), F.relu) + on(m.b(x), F.relu), 3),
@@ -158,6 +158,10 @@ def caught(m, x):
         return x
 
 
+def rectify(features):
+    return features.relu_()
+
+
 def moved(m, x):
     x.indices[:, 1] = 0
     return x
@@ -194,6 +198,8 @@ def tensor(x, **changes):
         (lambda m, x: spconv.SparseConv3d(3, 3, 7)(x), "larger than its padded grid"),
         (lambda m, x: spconv.SubMConv3d(4, 3, 3)(x), "expected 4 channels"),
         (moved, "__setitem__ on indices"),
+        (lambda m, x: on(x, torch.jit.script(rectify)), "relu_.* in compiled code"),
+        (lambda m, x: on(x, torch.jit.script(nn.ReLU(True))), "TorchScript"),
         (caught, "tanh on features"),
     ],
 )

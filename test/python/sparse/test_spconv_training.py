@@ -12,7 +12,7 @@ from support.compare import assert_identical
 
 
 def calls(function):
-    with profile(activities=[ProfilerActivity.CPU]) as recorded:
+    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as recorded:
         function()
     # An operator's autograd kernel calls it again.
     outermost = [

@@ -31,19 +31,23 @@ def record(module: nn.Module, in_channels: int, spatial_shape: list[int]) -> Val
     return _Recording(_float64_copy(module)).run(in_channels, spatial_shape)
 
 
-def _float64_copy(original: Any) -> Any:
+def _float64_copy(module: Any) -> Any:
     """A module that may store what it likes. `deepcopy` would refuse some, as under weight norm."""
-    if isinstance(original, Tensor):
-        return original.detach().to(
-            torch.float64 if original.is_floating_point() else None, copy=True
-        )
-    if not isinstance(original, nn.Module):
-        return copy.copy(original) if isinstance(original, (dict, list, set)) else original
-    twin = object.__new__(type(original))
-    vars(twin).update({name: _float64_copy(x) for name, x in vars(original).items()})
-    for table in (twin._parameters, twin._buffers, twin._modules):
-        table.update({name: _float64_copy(x) for name, x in table.items()})
+    if module is None or isinstance(module, torch.jit.ScriptModule):
+        return module
+    twin = object.__new__(type(module))
+    vars(twin).update({name: _copied(x) for name, x in vars(module).items()})
+    for table in (twin._parameters, twin._buffers):
+        table.update({name: _copied(x) for name, x in table.items()})
+    twin._modules.update({name: _float64_copy(x) for name, x in module._modules.items()})
     return twin
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        dtype = torch.float64 if value.is_floating_point() else value.dtype
+        return value.detach().to(dtype, copy=True)
+    return copy.copy(value) if isinstance(value, (dict, list, set)) else value
 
 
 class _Recording:
@@ -58,11 +62,14 @@ class _Recording:
         device = next((x.device for x in self.module.parameters()), torch.device("cpu"))
         level = _Level(self, spatial_shape)
         features = _Features(level, Value(len(spatial_shape), in_channels, device))
-        with torch.no_grad():
-            x = SparseConvTensor(features, _Sites(level), spatial_shape, self.batch_size)
-            result = self.module(x)
-        if self.error is not None:  # The module caught it, and went another way.
-            raise self.error
+        x = SparseConvTensor(features, _Sites(level), spatial_shape, self.batch_size)
+        # A refusal stands, even if the module catches it or TorchScript wraps it.
+        try:
+            with torch.no_grad():
+                result = self.module(x)
+        finally:
+            if self.error is not None:
+                raise self.error
         if not isinstance(result, SparseConvTensor):
             raise TypeError(
                 "FusedBackbone: the module must return a SparseConvTensor, "
@@ -148,17 +155,24 @@ class _StandIn(Tensor):
     element: torch.dtype
 
     def __new__(cls, *_: Any) -> Any:
-        # On the meta device, code that gets past `__torch_function__` has nothing to read.
         return Tensor._make_subclass(cls, torch.empty(0, device="meta"))
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"<{self.noun} of a module that is being fused>"
 
     @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Only TorchScript and C++ get past `__torch_function__`.
+        x = _first_stand_in([args, list((kwargs or {}).values())])
+        x.level.recording.refuse(f"{func} on {x.noun} in compiled code")
+
+    @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # A property arrives as the `__get__` of its descriptor.
-        name = (func.__self__ if func.__name__ == "__get__" else func).__name__
+        is_script = isinstance(func, (torch.ScriptFunction, torch.ScriptMethod))
+        name = "TorchScript" if is_script else func.__name__
+        name = func.__self__.__name__ if name == "__get__" else name
         x = _first_stand_in([args, list(kwargs.values())])
         if name in _QUERIES:
             return _QUERIES[name](*args, **kwargs)
@@ -377,7 +391,7 @@ _HANDLERS: dict[type, dict[Any, Callable[..., Any]]] = {
         (_addcmul, torch.addcmul),
         (_relu, F.relu, torch.relu, Tensor.relu),
         (lambda x: _relu(x, inplace=True), torch.relu_, Tensor.relu_),
-        (_dropout, F.dropout),
+        (_dropout, F.dropout, F.dropout1d, F.alpha_dropout),
         (lambda x: _Features(x.level, x.value), Tensor.clone, torch.clone),
     ),
 }
