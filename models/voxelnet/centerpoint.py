@@ -1,6 +1,5 @@
 """CenterPoint (Yin, Zhou and Krähenbühl, 2021)."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -10,9 +9,10 @@ from sceneops._layers import is_plain
 
 from ..pointpillars.layers import Backbone, Neck
 from ..pointpillars.options import class_names
-from .center_boxes import circle_nms, decode, list_by_task, pick, rotated_nms
+from .center_boxes import MOST_TASKS, CenterDetector, gather_values, pick, stack_heatmaps
 from .center_head import CenterHead
 from .encoders import NECK_CHANNELS, STAGES, STRIDE, MeanEncoder, SparseEncoder
+from .serving import ServedCenterPoint, has_own_layers
 
 NUSCENES_VOXEL = (0.075, 0.075, 0.2)
 NUSCENES_RANGE = (-54.0, -54.0, -5.0, 54.0, 54.0, 3.0)
@@ -27,7 +27,7 @@ NUSCENES_TASKS = (
 _CENTER_MARGINS = (-7.2, -7.2, -5.0, 7.2, 7.2, 7.0)  # With nuScenes' range, mmdetection3d's bounds.
 
 
-class CenterPoint(nn.Module):
+class CenterPoint(CenterDetector):
     """CenterPoint, which detects objects and their velocities in LiDAR sweeps, without anchors.
 
     The defaults and the state-dict keys are those of mmdetection3d's nuScenes model with voxels of
@@ -59,6 +59,10 @@ class CenterPoint(nn.Module):
 
     CLASSES = tuple(name for task in NUSCENES_TASKS for name in task)
     _output_names = "boxes", "scores", "labels", "count"
+    pts_middle_encoder: SparseEncoder
+    pts_backbone: Backbone
+    pts_neck: Neck
+    pts_bbox_head: CenterHead
 
     def __init__(
         self,
@@ -67,7 +71,7 @@ class CenterPoint(nn.Module):
         velocity: bool = True,
         point_columns: int = 5,
         max_points: int = 10,
-        max_voxels: int | Sequence[int] = (90000, 120000),
+        max_voxels: int | Sequence[int] = (90000, 160000),
         voxel_size: Sequence[float] = NUSCENES_VOXEL,
         point_range: Sequence[float] = NUSCENES_RANGE,
         center_range: Sequence[float] | None = None,
@@ -82,7 +86,7 @@ class CenterPoint(nn.Module):
             raise ValueError(f"CenterPoint: expected a list of one or more tasks, got {classes!r}")
         tasks = [class_names("CenterPoint", [x] if isinstance(x, str) else x) for x in classes]
         self.CLASSES = tuple(name for task in tasks for name in task)
-        self.task_sizes = [len(task) for task in tasks]
+        self.task_sizes, self.velocity = [len(task) for task in tasks], bool(velocity)
         self.pts_voxel_encoder = grid = MeanEncoder(
             "CenterPoint", voxel_size, point_range, max_points, max_voxels, point_columns
         )
@@ -90,18 +94,13 @@ class CenterPoint(nn.Module):
             center_range = [x + y for x, y in zip(grid.point_range, _CENTER_MARGINS, strict=True)]
         _check_selection(len(tasks), center_range, candidates, min_radius, max_per_task)
         self.point_range, self.center_range = grid.point_range, [float(x) for x in center_range]
-        self.columns = grid.grid_size[0] // STRIDE
         self.cell_size = [STRIDE * size for size in grid.voxel_size[:2]]
         self.candidates, self.max_per_task = int(candidates), int(max_per_task)
         self.score_threshold, self.nms_threshold = float(score_threshold), float(nms_threshold)
         self.min_radius = None if min_radius is None else [float(x) for x in min_radius]
 
-        self.pts_middle_encoder = SparseEncoder(
-            grid.point_columns, grid.grid_size, is_residual=True
-        )
-        self.pts_backbone = Backbone(self.pts_middle_encoder.out_channels, STAGES)
-        self.pts_neck = Neck(STAGES, NECK_CHANNELS, transposes_first=False)
-        self.pts_bbox_head = CenterHead(len(STAGES) * NECK_CHANNELS, self.task_sizes, velocity)
+        for name, layer in self._new_layers().items():
+            self.add_module(name, layer)
         self.eval()
 
     def head_maps(self, points: Tensor) -> list[dict[str, Tensor]]:
@@ -143,24 +142,23 @@ class CenterPoint(nn.Module):
             - `count` (B,), int64.
         """
         with torch.no_grad():
-            return self._detect(self.head_maps(points))
+            tasks = self.head_maps(points)
+            heatmaps = stack_heatmaps(tasks, self.task_sizes)
+            picks = pick(heatmaps, self.candidates)
+            return self._detect(heatmaps, picks, gather_values(tasks, picks, max(self.task_sizes)))
 
-    def _detect(self, tasks: list[dict[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        picked = [
-            pick(maps, self.task_sizes[task], sum(self.task_sizes[:task]), self.candidates)
-            for task, maps in enumerate(tasks)
-        ]
-        values, cells, scores, labels = (torch.stack(x, dim=1) for x in zip(*picked, strict=True))
-        boxes, is_inside = decode(
-            values, cells, self.columns, self.cell_size, self.point_range, self.center_range
-        )
-        scores = scores.masked_fill(~is_inside, -math.inf)
-        threshold, rows = self.score_threshold, self.max_per_task
-        if self.min_radius is None:
-            kept = rotated_nms(boxes, scores, threshold, self.nms_threshold, rows)
-        else:
-            kept = circle_nms(boxes, scores, threshold, self.min_radius, rows)
-        return list_by_task(boxes, scores, labels, kept)
+    def _new_layers(self) -> dict[str, nn.Module]:
+        grid, features = self.pts_voxel_encoder, len(STAGES) * NECK_CHANNELS
+        encoder = SparseEncoder(grid.point_columns, grid.grid_size, is_residual=True)
+        return {
+            "pts_middle_encoder": encoder,
+            "pts_backbone": Backbone(encoder.out_channels, STAGES),
+            "pts_neck": Neck(STAGES, NECK_CHANNELS, transposes_first=False),
+            "pts_bbox_head": CenterHead(features, self.task_sizes, self.velocity),
+        }
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        return ServedCenterPoint(self, dtype) if has_own_layers(self) else self
 
     @property
     def _padded_inputs(self) -> dict[str, int]:
@@ -176,6 +174,8 @@ def _check_selection(
     min_radius: Sequence[float] | None,
     max_per_task: int,
 ) -> None:
+    if tasks > MOST_TASKS:
+        raise ValueError(f"CenterPoint: expected at most {MOST_TASKS} tasks, got {tasks}")
     if len(center_range) != 6 or not all(center_range[i] < center_range[3 + i] for i in range(3)):
         raise ValueError(
             "CenterPoint: expected center_range to be the low x, y, z and then the high, "

@@ -17,7 +17,9 @@ from ..pointpillars.options import (
     check_max_detections,
     class_names,
 )
+from ..pointpillars.serving import ServedAnchorDetector
 from .encoders import NECK_CHANNELS, STAGES, STRIDE, MeanEncoder, SparseEncoder
+from .serving import FusedEncoder, has_own_layers
 
 KITTI_VOXEL = (0.05, 0.05, 0.1)
 KITTI_RANGE = (0.0, -40.0, -3.0, 70.4, 40.0, 1.0)
@@ -29,23 +31,14 @@ class SECOND(nn.Module):
     The defaults and the state-dict keys are those of mmdetection3d's KITTI 3-class model. The model
     starts in eval mode with random weights; `load_checkpoint` loads trained ones.
 
+    The options are those of `PointPillars`, except for these.
+
     Args:
-        classes: The class names.
-        anchors: Rows of dx, dy, dz and the z of the bottom face, in metres. By default each class
-            has one, which is KITTI's for its name.
-        rotations: The yaws, in radians, at which each anchor stands in each cell.
-        point_columns: The number of values in a point, of which x, y and z are the first.
         max_points: The most points that a voxel's mean is taken of.
         max_voxels: The most voxels in a cloud, or a pair of limits for training and evaluation.
         voxel_size: A voxel's size along x, y and z, in metres.
         point_range: The bounds x_min, y_min, z_min, x_max, y_max, z_max, in metres. They must span
             a multiple of 16 voxels along x and y, and at least 24 along z.
-        candidates: How many of each cloud's highest-scoring anchors go to NMS.
-        score_threshold: A detection's score must be above this.
-        nms_threshold: The bird's-eye-view IoU above which a box suppresses a lower-scoring one of
-            its class.
-        max_detections: The number of output rows for each cloud, at most `candidates` for each
-            class.
 
     Attributes:
         CLASSES: The class names, indexed by label.
@@ -53,6 +46,10 @@ class SECOND(nn.Module):
 
     CLASSES = CLASSES
     _output_names = "boxes", "scores", "labels", "count"
+    middle_encoder: SparseEncoder
+    backbone: Backbone
+    neck: Neck
+    bbox_head: Head
 
     def __init__(
         self,
@@ -81,12 +78,8 @@ class SECOND(nn.Module):
         self.voxel_encoder = grid = MeanEncoder(
             "SECOND", voxel_size, point_range, max_points, max_voxels, point_columns
         )
-        self.middle_encoder = SparseEncoder(grid.point_columns, grid.grid_size, is_residual=False)
-        self.backbone = Backbone(self.middle_encoder.out_channels, STAGES)
-        self.neck = Neck(STAGES, NECK_CHANNELS)
-        self.bbox_head = Head(
-            len(self.anchors) // ANCHOR_VALUES, self.class_count, len(STAGES) * NECK_CHANNELS
-        )
+        for name, layer in self._new_layers().items():
+            self.add_module(name, layer)
         self.anchor_range = _anchor_range(grid.point_range, grid.grid_size)
         self.eval()
 
@@ -119,6 +112,22 @@ class SECOND(nn.Module):
                 self.nms_threshold,
                 self.max_detections,
             )
+
+    def _new_layers(self) -> dict[str, nn.Module]:
+        grid, anchors = self.voxel_encoder, len(self.anchors) // ANCHOR_VALUES
+        encoder = SparseEncoder(grid.point_columns, grid.grid_size, is_residual=False)
+        return {
+            "middle_encoder": encoder,
+            "backbone": Backbone(encoder.out_channels, STAGES),
+            "neck": Neck(STAGES, NECK_CHANNELS),
+            "bbox_head": Head(anchors, self.class_count, len(STAGES) * NECK_CHANNELS),
+        }
+
+    def _for_serving(self, dtype: torch.dtype) -> nn.Module:
+        if not has_own_layers(self):
+            return self
+        encoder = FusedEncoder(self.voxel_encoder, self.middle_encoder, dtype)
+        return ServedAnchorDetector(self, encoder, self.anchor_range, dtype)
 
     @property
     def _padded_inputs(self) -> dict[str, int]:

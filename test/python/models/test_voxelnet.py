@@ -71,6 +71,7 @@ def test_seconds_outer_anchors_stand_on_the_edges_of_the_range(device):
     assert (labels.tolist(), count.tolist()) == ([[0, 0]], [2])
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("velocity", "candidates", "threshold", "most", "min_radius"),
     [
@@ -180,6 +181,7 @@ def test_bad_arguments():
         (CenterPoint, "point_columns of 3 or more", {"point_columns": 2}),
         (CenterPoint, "one or more tasks", {"classes": "car"}),
         (CenterPoint, "one or more class names", {"classes": [["car"], []]}),
+        (CenterPoint, "at most 128 tasks", {"classes": ["car"] * 129}),
         (CenterPoint, "center_range to be the low", {"center_range": [0, 0, 1, 1]}),
         (CenterPoint, "max_per_task from 1 to candidates", {"candidates": 50}),
         (CenterPoint, "for each of the 6 tasks", {"min_radius": [1]}),

@@ -28,10 +28,24 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
 
 
-def saved_model(cls, path, device, **options):
+def assert_alike(actual, expected):
+    """In half precision, boxes of nearly equal scores change places, and some drop out."""
+    rows = [
+        torch.cat([boxes, scores[..., None], labels[..., None]], 2)
+        for boxes, scores, labels, _ in (
+            [torch.as_tensor(x).cpu() for x in y] for y in (actual, expected)
+        )
+    ]
+    for found, known, count in zip(*rows, actual[3].tolist(), strict=True):
+        assert count > 0
+        distances = (found[:count, None] - known).abs().amax(2).amin(1)
+        assert distances.quantile(0.7) < 0.03
+
+
+def saved_model(cls, path, device, precision="float32", **options):
     model = lidar.seeded_voxel_model(cls, max_voxels=2000, **options, **lidar.SMALL_VOXELS)
     example = lidar.small_cloud(200, COLUMNS[cls]).to(device)
-    save_model(model.to(device), example, path, progress=False)
+    save_model(model.to(device), example, path, precision, progress=False)
     return model
 
 
@@ -44,20 +58,40 @@ def test_a_trace_of_second_follows_sizes(device):
             assert_same(traced(clouds), model(clouds))
 
 
-@slow
-@pytest.mark.parametrize("name", ["model.pt", "model.pt2"])
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        pytest.param("model.pt", "cpu", marks=slow),
+        pytest.param("model.pt2", "cpu", marks=slow),
+        pytest.param("model.pt", "cuda", marks=pytest.mark.cuda),
+        pytest.param("model.pt2", "cuda", marks=[pytest.mark.cuda, slow]),
+    ],
+)
+@pytest.mark.parametrize("precision", ["float32", "half"])
 @pytest.mark.parametrize("cls", [SECOND, CenterPoint])
-def test_a_file_takes_sweeps_of_any_length(cls, name, runner, tmp_path, device):
+def test_a_file_takes_sweeps_of_any_length(cls, precision, name, runner, tmp_path, device):
     # Below the best few, the scores of random weights are so close that rounding reorders them.
     options = {"classes": ["car", ["adult", "child"]], "max_per_task": 4}
-    model = saved_model(cls, tmp_path / name, device, **(options if cls is CenterPoint else {}))
+    options = options if cls is CenterPoint else {}
+    model = saved_model(cls, tmp_path / name, device, precision, **options)
+    compare = assert_same if precision == "float32" else assert_alike
     assert read_record(tmp_path / name)["classes"] == list(model.CLASSES)
-    points = lidar.small_cloud(900, COLUMNS[cls])
-    assert_same(runner(name, points, "--device", device), model(points.to(device)))
+    points = lidar.small_cloud(900, COLUMNS[cls]).to(device)
+    for clouds in (points, points[:500].view(2, 250, -1)):
+        compare(runner(name, clouds.cpu(), "--device", device), model(clouds))
     predictor = sceneops.Predictor(tmp_path / name, device)
-    batch = points.view(3, 300, -1).to(device)
-    for clouds in (batch, batch[0, :0], batch[0, :1], batch[:1] * math.nan):
-        assert_same(predictor.run(clouds), model(clouds))
+    batch = points.view(3, 300, -1)
+    for clouds in (batch, batch[:2], batch[0, :0], batch[0, :1], batch[:1] * math.nan):
+        compare(predictor.run(clouds), model(clouds))
+
+    # These lengths are padded to one, so they share a graph.
+    before = predictor.statistics()
+    for start in range(5, 85, 10):
+        compare(predictor.run(points[start:]), model(points[start:]))
+    after = predictor.statistics()
+    if device == "cuda":
+        assert after.captures <= before.captures + 1
+        assert after.replays >= before.replays + 4, after.plain_because
 
 
 def test_detect_gives_centerpoint_nuscenes_columns(tmp_path, monkeypatch, device):
