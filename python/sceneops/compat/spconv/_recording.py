@@ -157,11 +157,13 @@ class _StandIn(Tensor):
     def __new__(cls, *_: Any) -> Any:
         return Tensor._make_subclass(cls, torch.empty(0, device="meta"))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<{self.noun} of a module that is being fused>"
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         # Only TorchScript and C++ get past `__torch_function__`.
         x = _first_stand_in([args, list((kwargs or {}).values())])
         x.level.recording.refuse(f"{func} on {x.noun} in compiled code")
