@@ -68,7 +68,17 @@ def parse_arguments() -> argparse.Namespace:
         help="time nothing, and write docs/benchmarks.md and docs/speed.svg from bench/results; "
         "runs saved by --json first replace the results of their devices there",
     )
+    add(
+        "--amend",
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="like --page, but each run replaces only its own rows, and they keep the peers that "
+        "it left out; it also takes runs of scripts/bench-graphs",
+    )
     arguments = parser.parse_args()
+    if arguments.amend and arguments.page is not None:
+        parser.error("--amend writes the page, so leave out --page")
 
     has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
     arguments.device = arguments.device or (["cuda", "cpu"] if has_cuda else ["cpu"])
@@ -87,9 +97,9 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
     ]
 
 
-def write_page(runs: list[Path]) -> int:
+def write_page(arguments: argparse.Namespace) -> int:
     try:
-        records = page.publish(runs)
+        records = page.amend(arguments.amend) if arguments.amend else page.publish(arguments.page)
     except BadRecord as error:
         sys.exit(str(error))
     for row in page.missing_rows(records):
@@ -99,8 +109,8 @@ def write_page(runs: list[Path]) -> int:
 
 def main() -> int:
     arguments = parse_arguments()
-    if arguments.page is not None:
-        return write_page(arguments.page)
+    if arguments.amend or arguments.page is not None:
+        return write_page(arguments)
     rows = chosen_rows(arguments)
     if not rows:
         sys.exit("no row matches; --list names them")

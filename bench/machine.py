@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,7 +17,12 @@ CPU_THREADS = 2
 H100_BYTES_PER_MS = 3.04e9
 H100_FLOPS_PER_MS = 67e9
 H200_BANDWIDTH_GAIN = 1.4
-PEER_PACKAGES = "torchvision", "scipy", "spatial-correlation-sampler", "mmcv", "pytorch3d"
+# On a target that is stated for an H200.
+H100_ALLOWANCE = 1.25
+PEER_PACKAGES = (
+    *("torchvision", "scipy", "spatial-correlation-sampler", "mmcv", "pytorch3d"),
+    *("spconv", "spconv-triton"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,19 @@ class Machine:
     @property
     def is_h200(self) -> bool:
         return "H200" in (self.gpu or "")
+
+    @property
+    def label(self) -> str:
+        """The hardware that does the work, and the versions."""
+        return f"{self.gpu or self.cpu}; {', '.join(map(' '.join, self.versions.items()))}"
+
+    def joined(self, other: "Machine") -> "Machine | None":
+        """This machine with the other's further packages, or None if the two differ otherwise."""
+        versions = self.versions | other.versions
+        is_alike = (self.gpu or self.cpu) == (other.gpu or other.cpu)
+        if is_alike and self.versions.items() <= versions.items():
+            return replace(self, versions=versions)
+        return None
 
     def floor_ms(self, cost: Cost) -> float:
         bandwidth = H100_BYTES_PER_MS * (H200_BANDWIDTH_GAIN if self.is_h200 else 1)

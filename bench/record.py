@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.machine import Machine
-from bench.result import Result
+from bench.result import NOT_PEERS, Result
 from bench.row import OURS, Step
 
 
@@ -64,6 +64,31 @@ def merge(runs: Sequence[Record]) -> Record:
             rows[result.group, result.name].append(result)
     hosts = " or ".join(dict.fromkeys(run.machine.cpu for run in runs))
     return Record(replace(first, cpu=hosts), [_merge_row(results) for results in rows.values()])
+
+
+def update(kept: Record, run: Record) -> Record:
+    """Puts a run's rows among the kept ones, which stay as they are unless it repeats them.
+
+    A repeated row keeps the peers that the run left out, as borrowed, if the hardware is the same.
+    """
+    joined = kept.machine.joined(run.machine)
+    rows = {(result.group, result.name): result for result in kept.results}
+    for result in run.results:
+        if OURS not in {*result.times, *result.errors}:
+            raise BadRecord(f"the run left {OURS} out of {result.name}")
+        new = replace(result, machine=None if joined else run.machine.label)
+        old = rows.get((new.group, new.name))
+        if old and _hardware(old, kept) == _hardware(new, run):
+            tried = {*NOT_PEERS, *new.times, *new.errors}
+            peers = {name: ms for name, ms in old.times.items() if name not in tried}
+            new.times, new.borrowed = new.times | peers, [*new.borrowed, *peers]
+            new.target = new.target or old.target
+        rows[new.group, new.name] = new
+    return Record(joined or kept.machine, list(rows.values()))
+
+
+def _hardware(result: Result, record: Record) -> str:
+    return (result.machine or record.machine.label).partition(";")[0]
 
 
 def _merge_row(results: list[Result]) -> Result:

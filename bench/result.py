@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from bench.row import OURS, Step
 
-# Contenders that are not peers: a model without our layers, and our own brute-force search.
+# Contenders that are not peers: a model without our layers, and other forms of our own.
 LEFT_OUT = "neither"
 ALL_PAIRS = "sceneops-all-pairs"
-NOT_PEERS = OURS, LEFT_OUT, ALL_PAIRS
+REPLAYED = "sceneops-graph"
+UNFUSED = "sceneops-modules"
+NOT_PEERS = OURS, LEFT_OUT, ALL_PAIRS, REPLAYED, UNFUSED
 
 
 @dataclass
@@ -31,6 +33,8 @@ class Result:
     step: Step | None = None
     # The contenders whose times were merged in from another run on the same kind of machine.
     borrowed: list[str] = field(default_factory=list)
+    # The hardware and versions, if they are not those of the record that holds this row.
+    machine: str | None = None
 
     @property
     def verdict(self) -> str:

@@ -14,9 +14,12 @@ T = TypeVar("T")
 # (channels, height, width) at which PWC-Net correlates a 448x1024 pair, finest first.
 PWC_LEVELS = [(32, 112, 256), (64, 56, 128), (96, 28, 64), (128, 14, 32), (196, 7, 16)]
 
+KITTI = "points/kitti_000008.bin"
+NUSCENES = "points/nuscenes_sweep.bin"
 SWEEP_POINTS = 34_688
 # voxel_size, point_range, max_points, max_voxels
 NUSCENES_VOXELS = ([0.075, 0.075, 0.2], [-54.0, -54.0, -5.0, 54.0, 54.0, 3.0], 10, 160_000)
+KITTI_VOXELS = ([0.05, 0.05, 0.1], [0.0, -40.0, -3.0, 70.4, 40.0, 1.0], 5, 40_000)
 KITTI_PILLARS = ([0.16, 0.16, 4.0], [0.0, -39.68, -3.0, 69.12, 39.68, 1.0], 32, 40_000)
 
 
@@ -131,12 +134,20 @@ def _synthetic_sweep() -> torch.Tensor:
     return torch.stack(columns, -1).view(-1, 5)
 
 
+def kitti_sweep() -> torch.Tensor:
+    """The front view of a KITTI sweep. Without the file, half a synthetic one stands in."""
+    if file := data_file(KITTI):
+        return torch.from_numpy(np.fromfile(file, np.float32)).view(-1, 4)
+    sweep = _synthetic_sweep()
+    return sweep[sweep[:, 0] > 0, :4] / torch.tensor([1, 1, 1, 255])
+
+
 def lidar_sweeps(sweeps: int = 10, seed: int = 0) -> torch.Tensor:
     """One nuScenes sweep (34,688 x 5), repeated as if the car moved 0.4 m between sweeps.
 
     Without the file, a synthetic sweep of the same size stands in.
     """
-    if file := data_file("points/nuscenes_sweep.bin"):
+    if file := data_file(NUSCENES):
         sweep = torch.tensor(np.fromfile(file, np.float32)).view(-1, 5)
     else:
         sweep = _synthetic_sweep()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +20,6 @@ UNORDERED = "mmcv-unordered"
 CONTENDERS = (OURS, "mmcv", UNORDERED, *plain.CONTENDERS)
 # Unordered mmcv keeps arbitrary points of a full voxel; compiled code may divide approximately.
 INEXACT = (UNORDERED, "compiled")
-KITTI = "points/kitti_000008.bin"
 # mmcv's deterministic voxelizer takes quadratic time.
 MMCV_MAX_POINTS = 400_000
 
@@ -175,10 +173,6 @@ def _canvas_contest(is_backward: bool, device: str) -> Contest:
     return Contest(contenders, plain.check_against(layer(plain_voxels.canvas), [features], grad))
 
 
-def _kitti() -> Tensor:
-    return torch.from_numpy(np.fromfile(str(workloads.data_file(KITTI)), np.float32)).view(-1, 4)
-
-
 def _one_cell() -> Tensor:
     return 0.01 + 0.01 * torch.rand(1_000_000, 5)
 
@@ -193,8 +187,8 @@ def rows(device: str) -> Iterator[Row]:
             return Row(name, "targets", device, "call", partial(make, device), TimeTarget(ms))
         return Row(name, "extra", device, "call", partial(make, device))
 
-    if workloads.data_file(KITTI):
-        make = partial(voxelize_contest, _kitti, workloads.KITTI_PILLARS)
+    if workloads.data_file(workloads.KITTI):
+        make = partial(voxelize_contest, workloads.kitti_sweep, workloads.KITTI_PILLARS)
         yield row("voxelize KITTI front view, pillars", make, 0.09)
     name, make = "voxelize 10 sweeps", partial(voxelize_contest, sweeps, voxels)
     if on_gpu:

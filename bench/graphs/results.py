@@ -1,7 +1,7 @@
 """The figures of a run, and the JSON file that keeps them."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from bench.machine import Machine
@@ -22,6 +22,8 @@ class ModelResult:
     errors: dict[str, str] = field(default_factory=dict)
     # For a call on this run's GPU, by suffix.
     targets: dict[str, float] = field(default_factory=dict)
+    # The hardware and versions, if they are not those of the run that holds this model.
+    machine: str | None = None
 
 
 @dataclass
@@ -40,6 +42,13 @@ class GraphRun:
             return GraphRun(Machine(**saved["machine"]), models)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadRecord(f"cannot read a run from {path}: {error}") from None
+
+    def updated(self, run: "GraphRun") -> "GraphRun":
+        """These results, with the other run's models added or replaced."""
+        joined = self.machine.joined(run.machine)
+        label = None if joined else run.machine.label
+        models = {name: replace(result, machine=label) for name, result in run.models.items()}
+        return GraphRun(joined or self.machine, self.models | models)
 
     def save(self, path: Path) -> None:
         """Writes the run as JSON."""

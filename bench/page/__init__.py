@@ -1,12 +1,13 @@
 """Writes the benchmark page and the README's chart from the results kept in bench/results."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bench import families
 from bench.graphs.results import KEPT, GraphRun
 from bench.page import chart, text
-from bench.record import BadRecord, Record, merge
+from bench.record import BadRecord, Record, merge, update
 from bench.row import OURS, Row
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +41,37 @@ def publish(runs: Sequence[Path], root: Path = ROOT) -> dict[str, Record]:
             merged[device] = merge(parts)
     for device, record in merged.items():
         record.save(root / RESULTS[device])
+    return _write(root)
+
+
+def amend(runs: Sequence[Path], root: Path = ROOT) -> dict[str, Record]:
+    """Each run, of operators or of whole models, replaces only the rows that it holds."""
+    records = kept(root)
+    graph_run = GraphRun.load(root / KEPT) if (root / KEPT).exists() else None
+    for path in runs:
+        if _holds_models(path):
+            models = GraphRun.load(path)
+            graph_run = graph_run.updated(models) if graph_run else models
+            continue
+        run = Record.load(path)
+        for device in RESULTS:
+            if (part := run.on(device)).results:
+                records[device] = update(records[device], part) if device in records else part
+    for device, record in records.items():
+        record.save(root / RESULTS[device])
+    if graph_run:
+        graph_run.save(root / KEPT)
+    return _write(root)
+
+
+def _holds_models(path: Path) -> bool:
+    try:
+        return "models" in json.loads(path.read_text())
+    except (OSError, ValueError, TypeError):
+        return False  # `Record.load` names the cause.
+
+
+def _write(root: Path) -> dict[str, Record]:
     # Saving rounds the times, so render what was saved.
     records = kept(root)
     for name, content in render(records, root).items():

@@ -1,7 +1,7 @@
 """The page's tables of whole models."""
 
 from bench.graphs.results import PEER, SUFFIXES, GraphRun, ModelResult
-from bench.page.tables import LEFT, RIGHT, markdown
+from bench.page.tables import ELSEWHERE, LEFT, RIGHT, footnote, markdown
 
 # The second table's measures, with their column titles.
 _SERVING = {"from-host": "Host to host", "threads": "Calls a second", "no-graphs": "No CUDA graph"}
@@ -11,16 +11,19 @@ def tables(run: GraphRun | None) -> str:
     """The hardware, the time of a call beside the peer's and the targets, and the other figures."""
     if run is None:
         return "Not measured."
-    machine = run.machine
-    versions = ", ".join(map(" ".join, machine.versions.items()))
-    return f"{machine.gpu or machine.cpu}; {versions}.\n\n{_calls(run)}\n\n{_serving(run)}"
+    others = footnote(result.machine for result in run.models.values())
+    return f"{run.machine.label}.\n\n{_calls(run)}\n\n{_serving(run)}{others}"
+
+
+def _title(result: ModelResult) -> str:
+    return result.title + (f" {ELSEWHERE}" if result.machine else "")
 
 
 def _calls(run: GraphRun) -> str:
     titles = [*(f"`{suffix}`" for suffix in SUFFIXES), "Tuned PyTorch", "Speedup", "Targets"]
     rows = [
         [
-            result.title,
+            _title(result),
             *(_cell(result, suffix, "call") for suffix in SUFFIXES),
             _peer(name, result),
             _speedup(name, result),
@@ -33,7 +36,7 @@ def _calls(run: GraphRun) -> str:
 
 def _serving(run: GraphRun) -> str:
     rows = [
-        [result.title, f"`{suffix}`", *(_cell(result, suffix, kind) for kind in _SERVING)]
+        [_title(result), f"`{suffix}`", *(_cell(result, suffix, kind) for kind in _SERVING)]
         for result in run.models.values()
         for suffix in SUFFIXES
     ]

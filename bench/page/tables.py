@@ -1,14 +1,16 @@
 """The page's Markdown tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 
 from bench.page import peers
 from bench.record import Record
-from bench.result import Result
+from bench.result import REPLAYED, UNFUSED, Result
 from bench.row import OURS
 
 DEVICES = {"cuda": "GPU", "cpu": "CPU"}
 LEFT, RIGHT = "---", "--:"
+ELSEWHERE = "§"
 
 
 def machines(records: Mapping[str, Record]) -> str:
@@ -32,7 +34,29 @@ def times(names: Sequence[str], results: Iterable[Result]) -> str:
         for name in names
         if any((name, device) in measured for device in DEVICES)
     ]
-    return markdown(columns, rows) if rows else "Not measured."
+    shown = (result for result in measured.values() if result.name in names)
+    return markdown(columns, rows) + footnote(x.machine for x in shown) if rows else "Not measured."
+
+
+def backbones(names: Sequence[str], results: Iterable[Result]) -> str:
+    """As `times`, but with a line for each device, and with the other forms of ours."""
+    measured = {(result.device, result.name): result for result in results}
+    shown = [measured[key] for key in product(DEVICES, names) if key in measured]
+    rows = []
+    for result in shown:
+        ours, *peer = _comparison(result)
+        forms = (_ms(result.times[x]) if x in result.times else "-" for x in (REPLAYED, UNFUSED))
+        rows.append([result.name, DEVICES[result.device], ours, *forms, *peer])
+    columns = [("Workload", LEFT), ("Device", LEFT)]
+    columns += [(title, RIGHT) for title in (OURS, "In a CUDA graph", "Unfused")]
+    columns += [("Best peer", LEFT), ("Speedup", RIGHT)]
+    return markdown(columns, rows) + footnote(x.machine for x in shown) if rows else "Not measured."
+
+
+def footnote(labels: Iterable[str | None]) -> str:
+    """The paragraph under a table that names the other machines of its rows, if there are any."""
+    others = ". Or ".join(dict.fromkeys(filter(None, labels)))
+    return f"\n\n{ELSEWHERE} {others}." if others else ""
 
 
 def losses(results: Sequence[Result]) -> str:
@@ -66,9 +90,10 @@ def _comparison(result: Result | None) -> list[str]:
     if result is None or OURS not in result.times:
         return ["failed" if result and OURS in result.errors else "-", "-", "-"]
     ours, peer = result.times[OURS], peers.best(result)
+    time = _ms(ours) + (ELSEWHERE if result.machine else "")
     if peer is None:
-        return [_ms(ours), "-", "-"]
-    return [_ms(ours), _peer(peer), peers.speedup_label(peer.ms / ours)]
+        return [time, "-", "-"]
+    return [time, _peer(peer), peers.speedup_label(peer.ms / ours)]
 
 
 def _peer(peer: peers.Peer) -> str:

@@ -44,6 +44,12 @@ TABLES = {
         "dynamic_scatter 10 sweeps, 64 channels, mean",
         "scatter_pillars 32,000 onto 4x64x496x432 forward",
     ],
+    "sparse": [
+        f"{model} backbone{dtype} {work}"
+        for work in ("inference", "training step")
+        for dtype in (" float16", "")
+        for model in ("SECOND", "CenterPoint")
+    ],
     "chamfer": [
         "chamfer 32 x 2,048",
         "chamfer 1 x 100,000",
@@ -72,6 +78,7 @@ def page(records: Mapping[str, Record], graph_run: GraphRun | None) -> str:
     template = Path(__file__).with_name("template.md").read_text(encoding="utf-8")
     return Template(template).substitute(
         {family: tables.times(names, results) for family, names in TABLES.items()},
+        sparse=tables.backbones(TABLES["sparse"], results),
         graphs=graphs.tables(graph_run),
         machines=tables.machines(records),
         losses=tables.losses(results),

@@ -1,10 +1,12 @@
 """The generated benchmark page and chart."""
 
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from bench import families, page, report, workloads
+from bench.graphs.results import GraphRun, ModelResult
 from bench.machine import Machine
 from bench.page import chart, peers, text
 from bench.record import BadRecord
@@ -36,6 +38,18 @@ def publish(tmp_path):
         for path, results, machine in zip(paths, runs, machines or [MACHINE] * 9, strict=False):
             path.write_text(report.as_json(machine, results))
         page.publish(paths, tmp_path)
+        return (tmp_path / page.PAGE).read_text(encoding="utf-8")
+
+    return run
+
+
+@pytest.fixture
+def amend(tmp_path):
+    """Takes a run's machine and results, and returns the page."""
+
+    def run(machine, *results):
+        (tmp_path / "new.json").write_text(report.as_json(machine, list(results)))
+        page.amend([tmp_path / "new.json"], tmp_path)
         return (tmp_path / page.PAGE).read_text(encoding="utf-8")
 
     return run
@@ -130,3 +144,46 @@ def test_bad_runs_are_refused_before_anything_is_written(publish, tmp_path):
             page.publish([tmp_path / name], tmp_path)
     with pytest.raises(BadRecord, match="no results"):
         publish()
+
+
+def test_amending_keeps_the_other_rows_and_the_peers_left_out(publish, amend, tmp_path):
+    publish([result(NMS, 2.0, eager=8.0, neither=1.0), result(ROTATED, 0.5, eager=1.0)])
+    with_peer = replace(MACHINE, versions={"torch": "2", "spconv": "3"})
+    written = amend(with_peer, replace(result(NMS, 1.0), target=None))
+    assert f"| {NMS} | 1 | eager 8† | 8.0x |" in written
+    assert f"| {ROTATED} | 0.5 | " in written
+    record = page.kept(tmp_path)["cuda"]
+    assert record.machine == with_peer
+    assert record.results[0] == replace(result(NMS, 1.0, eager=8.0), borrowed=["eager"])
+    assert f"| {NMS} | 1 | eager 3 | 3.0x |" in amend(MACHINE, result(NMS, 1.0, eager=3.0))
+    with pytest.raises(BadRecord, match="left sceneops out"):
+        amend(MACHINE, Result(NMS, "targets", "cuda", "call", {"eager": 1.0}))
+
+
+def test_a_row_of_another_card_names_it_and_borrows_only_from_it(publish, amend):
+    publish([result(NMS, 2.0, eager=8.0)])
+    other = replace(MACHINE, gpu="Another card")
+    written = amend(other, result(NMS, 1.0))
+    assert f"| {NMS} | 1§ | - | - |" in written
+    assert "\n§ Another card; torch 2.\n" in written
+    amend(other, result(NMS, 1.0, eager=6.0))
+    assert f"| {NMS} | 2§ | eager 6† | 3.0x |" in amend(other, result(NMS, 2.0))
+
+
+def test_amending_adds_whole_models(publish, tmp_path):
+    publish([result(NMS, 2.0)])
+    for name, gpu in {"A": MACHINE.gpu, "B": "Another card"}.items():
+        run = GraphRun(replace(MACHINE, gpu=gpu), {name: ModelResult(name, {".pt call": 1.0})})
+        run.save(tmp_path / "models.json")
+        page.amend([tmp_path / "models.json"], tmp_path)
+    written = (tmp_path / page.PAGE).read_text(encoding="utf-8")
+    for part in ("| A | 1.00 |", "| B § | 1.00 |", "§ Another card; torch 2.", f"| {NMS} | 2 |"):
+        assert part in written
+
+
+def test_a_backbone_shows_each_form_of_ours_and_none_as_a_peer(publish):
+    name = "SECOND backbone float16 inference"
+    others = {"sceneops-graph": 0.25, "sceneops-modules": 2.0, "spconv-triton": 4.0}
+    written = publish([result(name, 0.5, **others)])
+    assert f"| {name} | GPU | 0.5 | 0.25 | 2 | spconv-triton 4 | 8.0x |" in written
+    assert losses(written) == []
