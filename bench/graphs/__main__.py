@@ -22,10 +22,8 @@ from bench.graphs.cases import CASES, Workload, make_workload
 from bench.graphs.jobs import Job
 from bench.graphs.results import KEPT, PEER, SUFFIXES, GraphRun, ModelResult
 from bench.graphs.serving import MEASURES, measure
-from bench.machine import Machine
+from bench.machine import H100_ALLOWANCE, Machine
 from bench.page import graphs
-
-H100_ALLOWANCE = 1.25
 
 
 class Benchmark:
@@ -60,7 +58,7 @@ class Benchmark:
                     words = [workload.model, str(file), *workload.export_options()]
                     words += ["--precision", "half", "--device", options.device]
                     self.spawn(name, suffix, ["sceneops", "export", *words])
-            if not options.without_peer:
+            if CASES[name].has_peer and not options.without_peer:
                 torch.save(workload, saved := self.folder / f"{name}-workload.pth")
                 self.spawn(name, PEER, ["bench.graphs.peer", str(saved), options.device])
 

@@ -12,8 +12,6 @@ from bench import workloads
 from sceneops.export.bundled import build_model
 from sceneops.export.check.specimens import make_specimen
 
-KITTI = "points/kitti_000008.bin"
-
 
 @dataclass(frozen=True)
 class Case:
@@ -24,6 +22,7 @@ class Case:
     size: tuple[int, int] | None
     # An H200's, by the file's suffix.
     targets: dict[str, float]
+    has_peer: bool = True
 
 
 CASES = {
@@ -31,6 +30,8 @@ CASES = {
     "pwcnet-full": Case("Full PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.25}),
     "retinanet": Case("RetinaNet", "retinanet", (800, 1216), {".pt": 2.9, ".pt2": 2.2}),
     "pointpillars": Case("PointPillars", "pointpillars", None, {".pt": 0.8, ".pt2": 0.65}),
+    "second": Case("SECOND", "second", None, {}, has_peer=False),
+    "centerpoint": Case("CenterPoint", "centerpoint", None, {".pt": 2.8, ".pt2": 2.8}, False),
 }
 
 
@@ -61,8 +62,9 @@ def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: 
     """Writes a case's seeded weights and inputs to `folder`. `size` overrides that of images."""
     case = CASES[name]
     sides = size or case.size or (0, 0)
+    sweep, what, is_standard = _sweep(name) if case.size is None else (None, "", False)
     # Its detectors have weights with which they find objects.
-    specimen = make_specimen(case.model, sides, device, folder)
+    specimen = make_specimen(case.model, sides, device, folder, sweep)
     options = specimen.export_options
     weights = options[options.index("--weights") + 1] if "--weights" in options else None
     if name == "pwcnet-full":
@@ -71,11 +73,7 @@ def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: 
 
     arrays = [torch.from_numpy(np.load(path)) for path in specimen.inputs]
     if case.size is None:
-        sweep = workloads.data_file(KITTI)
-        if sweep:
-            arrays = [torch.from_numpy(np.fromfile(sweep, np.float32)).view(-1, 4)]
-        what = "KITTI front view" if sweep else "synthetic sweep"
-        is_standard, inputs, host_inputs = sweep is not None, arrays, arrays
+        inputs = host_inputs = arrays
     else:
         what, is_standard = "x".join(map(str, sides)), sides == case.size
         frames = [(255 * x).round().byte() for x in arrays]
@@ -97,6 +95,16 @@ def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: 
         host_inputs=_save(host_inputs, folder / f"{name}-host"),
         expected=[x.cpu() for x in ([results] if isinstance(results, Tensor) else results)],
     )
+
+
+def _sweep(name: str) -> tuple[Tensor | None, str, bool]:
+    """A LiDAR model's points or None for synthetic ones, their name, and whether they are real."""
+    if name == "centerpoint":
+        is_real = workloads.data_file(workloads.NUSCENES) is not None
+        return workloads.lidar_sweeps(), "10 sweeps" if is_real else "10 synthetic sweeps", is_real
+    if workloads.data_file(workloads.KITTI):
+        return workloads.kitti_sweep(), "KITTI front view", True
+    return None, "synthetic sweep", False
 
 
 def _save(tensors: list[Tensor], stem: Path) -> list[str]:

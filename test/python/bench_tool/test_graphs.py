@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench.graphs.__main__ import main
 from bench.graphs.cases import make_workload
-from bench.graphs.checks import check_results
+from bench.graphs.checks import SCORE_TOLERANCE, check_results
 from bench.graphs.jobs import Job, JobFailed
 from bench.graphs.peer_models import make_peer
 from bench.graphs.results import PEER, GraphRun, ModelResult
@@ -87,6 +87,15 @@ def test_the_peer_is_right_and_has_only_the_operators_that_the_page_names(
         results = peer.model(*peer.inputs)
     peer.check([results] if isinstance(results, torch.Tensor) else results)
     assert called.names == operators
+
+
+@slow
+@pytest.mark.parametrize("name", ["second", "centerpoint"])
+def test_the_voxel_detectors_find_enough_objects_to_check(name, tmp_path):
+    expected = make_workload(name, None, "cpu", tmp_path).expected
+    check_results(expected, expected)
+    scores = expected[1][0, : int(expected[3])]
+    assert scores.max() - scores.min() > 10 * SCORE_TOLERANCE
 
 
 def python_job(code, tmp_path):

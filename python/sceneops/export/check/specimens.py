@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sceneops.compat import spconv
+
 from ..bundled import build_model
-from ..samples import street, texture
+from ..samples import street, street_with_ages, texture
 
 # How far each head's output may move from its bias: enough for detections, without saturating.
 _HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 0.5}
+# CenterPoint's, whose layers are named such as "heatmap.1".
+_BRANCH_PEAKS = {"heatmap.1": 4.0, "reg.1": 0.5, "height.1": 1.0, "dim.1": 0.5, "vel.1": 0.5}
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,13 @@ class Specimen:
 
 
 @torch.no_grad()
-def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -> Specimen:
+def make_specimen(
+    name: str, size: tuple[int, int], device: str, folder: Path, points: Tensor | None = None
+) -> Specimen:
     """Builds a model's test case, and writes its inputs and any weights to `folder`.
 
-    `size` is the images' (height, width). The call reseeds torch's random generators.
+    `size` is the images' (height, width), and `points` replaces a LiDAR model's synthetic sweep.
+    The call reseeds torch's random generators.
     """
     generator = torch.manual_seed(0)
     if name == "pwcnet":
@@ -37,7 +45,8 @@ def make_specimen(name: str, size: tuple[int, int], device: str, folder: Path) -
     elif name == "retinanet":
         inputs, options = [texture(size, generator)], ["--resize", *map(str, size)]
     else:
-        inputs, options = [street(generator)], []
+        sweep = (street_with_ages if name == "centerpoint" else street)(generator)
+        inputs, options = [sweep if points is None else points], []
 
     paths = [folder / f"{name}-input{index}.npy" for index in range(len(inputs))]
     for path, tensor in zip(paths, inputs, strict=True):
@@ -61,7 +70,8 @@ def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:
     unscaled = {}
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            unscaled[layer] = _HEAD_PEAKS.get(name.rpartition(".")[2])
+            path = name.split(".")
+            unscaled[layer] = _HEAD_PEAKS.get(path[-1]) or _BRANCH_PEAKS.get(".".join(path[-2:]))
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
             layer.weight.copy_(0.8 + 0.4 * torch.rand(layer.num_features))
             layer.bias.copy_(0.1 * torch.randn(layer.num_features))
@@ -76,7 +86,14 @@ def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:
         layer.weight.mul_(gain)
         return signal * gain + bias
 
+    def scale_sparse(layer: Any, _: object, output: Any) -> Any:
+        gain = 1 / output.features.std()  # These layers have no bias.
+        layer.weight.mul_(gain)
+        return output.replace_feature(output.features * gain)
+
+    sparse = (x for x in model.modules() if isinstance(x, spconv.conv.SparseConvolution))
     hooks = [layer.register_forward_hook(scale) for layer in unscaled]
+    hooks += [layer.register_forward_hook(scale_sparse) for layer in sparse]
     model(*inputs)
     for hook in hooks:
         hook.remove()
