@@ -169,7 +169,7 @@ def test_columns_that_are_not_evident_must_be_stated(read, rows):
 
 @pytest.mark.parametrize(
     "write",
-    [np.save, np.savetxt, lambda file, x: x.astype(np.float64).tofile(file)],
+    [np.save, np.savetxt, lambda file, x: (x.astype(np.float64) / 3).tofile(file)],
     ids=["npy", "text", "float64"],
 )
 def test_a_bin_file_of_another_format_is_refused(tmp_path, write):
@@ -177,6 +177,30 @@ def test_a_bin_file_of_another_format_is_refused(tmp_path, write):
         write(file, scattered())
     with pytest.raises(ValueError, match=r"other\.bin: is not raw float32"):
         read_sweep(tmp_path / "other.bin")
+
+
+@pytest.mark.parametrize("stated", [None, 4])
+@pytest.mark.parametrize("columns", [3, 4, 5])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_another_float_type_is_named(read, dtype, columns, stated):
+    rows = scattered(columns).astype(np.float16)
+    with pytest.raises(ValueError, match=f"seems to hold {dtype}, .*astype"):
+        read("a.bin", rows.astype(dtype).tobytes(), columns=stated)
+
+
+@pytest.mark.parametrize("step", [1, 2**-4, 2**-9, 0.01, 0.002, None])
+def test_rounded_values_are_still_float32(read, step):
+    rows = scattered()
+    places = rows[:, :3]
+    rows[:, :3] = places.astype(np.float16) if step is None else (places / step).round() * step
+    rows[20:, 3] = 0.3
+    np.testing.assert_array_equal(read("a.bin", rows.tobytes()).points, rows[rows[:, :3].any(1)])
+
+
+@pytest.mark.parametrize(("columns", "stated"), [(4, 5), (5, 4), (4, 3)])
+def test_stated_columns_that_the_values_contradict_are_refused(read, columns, stated):
+    with pytest.raises(ValueError, match=f"rows of {columns}, but --columns says {stated}"):
+        read("a.bin", scattered(columns, 840).tobytes(), columns=stated)
 
 
 def test_huge_values_in_a_valid_sweep(read):
