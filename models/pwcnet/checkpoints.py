@@ -42,9 +42,9 @@ def is_narrow(weights: Mapping[str, Any]) -> bool:
     return "projections.0.weight" in weights
 
 
-def has_matcher(weights: Mapping[str, Any]) -> bool:
-    """Whether the keys are those of a `NarrowPWCNet` with a matching stage."""
-    return "matcher.head.weight" in weights
+def has_matcher(weights: Mapping[str, Any], prefix: str = "") -> bool:
+    """Whether the keys under `prefix` are those of a `NarrowPWCNet` with a matching stage."""
+    return f"{prefix}matcher.head.weight" in weights
 
 
 def _split(key: str) -> tuple[str, str]:

@@ -231,11 +231,12 @@ class NarrowPWCNet(nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         # The other form's weights have a decoder, and a layer that this form lacks.
         matching = not hasattr(self, "matcher")
-        keys = (
-            "decoder.head.weight",
-            "matcher.head.weight" if matching else "projections.4.weight",
+        has_layer = (
+            checkpoints.has_matcher(state_dict, prefix)
+            if matching
+            else f"{prefix}projections.4.weight" in state_dict
         )
-        if all(prefix + key in state_dict for key in keys):
+        if has_layer and f"{prefix}decoder.head.weight" in state_dict:
             self._change_form(matching)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
