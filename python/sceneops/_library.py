@@ -31,6 +31,16 @@ def built_with_cuda() -> bool:
     return bool(torch.ops.sceneops._built_with_cuda())
 
 
+def check_device(device: str) -> None:
+    """Raises `ValueError` unless `device` is "cpu", or "cuda" with a GPU that sceneops can use."""
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"expected the device cpu or cuda, got {device!r}")
+    if device == "cuda" and not built_with_cuda():
+        raise ValueError("cannot use CUDA: sceneops was built without it")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("cannot use CUDA: there is no GPU")
+
+
 def rebuild_command() -> str:
     """The shell command that builds this copy of sceneops again, for this interpreter's torch."""
     script = Path(__file__).resolve().parents[2] / "scripts" / "build"

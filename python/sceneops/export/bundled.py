@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-import sceneops
 from sceneops._files import would_replace
+from sceneops._library import check_device
 from sceneops.models import read_checkpoint
 from sceneops.models.detectors import hf_loading, tv_loading
 
@@ -222,16 +222,6 @@ def _check_output(
         check_target(path)
         if weights is not None and would_replace(path, weights):
             raise ValueError(f"{path}: is the file of weights; choose another name")
-
-
-def check_device(device: str) -> None:
-    """Raises `ValueError` unless `device` is "cpu", or "cuda" with a GPU that sceneops can use."""
-    if device not in ("cpu", "cuda"):
-        raise ValueError(f"expected the device cpu or cuda, got {device!r}")
-    if device == "cuda" and not sceneops.built_with_cuda():
-        raise ValueError("cannot use CUDA: sceneops was built without it")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("cannot use CUDA: there is no GPU")
 
 
 def _examples(kind: str, size: tuple[int, int] | None, batch: int) -> dict[str, Tensor]:

@@ -14,9 +14,10 @@ import torch
 import sceneops
 import sceneops.models
 from sceneops._files import open_whole
+from sceneops._library import check_device
 from sceneops.models.detectors import hf_loading, tv_loading
 
-from .bundled import HF, check_device, check_name, export_model, has_weights, is_name, short_name
+from .bundled import HF, check_name, export_model, has_weights, is_name, short_name
 from .record import read_record
 
 Record = dict[str, Any]

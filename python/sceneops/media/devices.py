@@ -4,18 +4,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-import sceneops
+from sceneops._library import built_with_cuda, check_device
 
 
 def choose_device(requested: str | None) -> str:
     """Returns `requested` if it can be used. For None, returns "cuda" where it works, or "cpu"."""
-    has_cuda = sceneops.built_with_cuda() and torch.cuda.is_available()
-    if requested == "cuda" and not has_cuda:
-        reason = (
-            "there is no GPU" if sceneops.built_with_cuda() else "sceneops was built without it"
-        )
-        raise ValueError(f"cannot use CUDA: {reason}")
-    return requested or ("cuda" if has_cuda else "cpu")
+    if requested == "cuda":
+        check_device(requested)
+    return requested or ("cuda" if built_with_cuda() and torch.cuda.is_available() else "cpu")
 
 
 def upload(array: NDArray, device: torch.device) -> Tensor:

@@ -11,7 +11,6 @@ import skimage.data
 import torch
 from PIL import Image
 
-import sceneops
 from sceneops.cli import main
 from sceneops.flow import end_point_error, read_flo, to_colour
 from sceneops.flow.frames import motorcycle_pair
@@ -105,7 +104,7 @@ def test_a_full_disk_leaves_the_earlier_model(full_disk, capsys):
 
 @pytest.mark.parametrize(("built", "reason"), [(True, "no GPU"), (False, "built without")])
 def test_says_why_cuda_cannot_be_used(built, reason, monkeypatch, capsys):
-    monkeypatch.setattr(sceneops, "built_with_cuda", lambda: built)
+    monkeypatch.setattr("sceneops._library.built_with_cuda", lambda: built)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: not built)
     assert main(["demo", "--device", "cuda"]) == 1
     assert reason in capsys.readouterr().err
