@@ -62,11 +62,15 @@ class Problem:
 
         # With their input's statistics, the batch norms keep every layer's values near 1.
         model = self._model(plain_sparse)
+        level_sizes: list[int] = []
         for norm in model.norms:
             norm.momentum = 1.0
+            norm.register_forward_pre_hook(lambda _, inputs: level_sizes.append(len(inputs[0])))
         with torch.no_grad():
             self.grad = GRADIENT_SCALE * torch.randn(self._dense(plain_sparse, model).shape)
         self.state = model.state_dict()
+        # For a CUDA graph, which cannot rerun: what a plain call starts with, or more if needed.
+        self.capacity = max(3 * len(self.sites), *level_sizes)
 
     def inference(self, package: ModuleType, dtype: torch.dtype) -> Run:
         """The package's layers in eval mode, one by one."""
@@ -164,8 +168,7 @@ def contest(case: Case, dtype: torch.dtype, is_training: bool, device: str) -> C
     if not is_training:
         contenders = {OURS: partial(problem.fused, dtype), UNFUSED: partial(make, spconv)}
     if not is_training and device == "cuda":
-        # A plain call starts with this much room.
-        contenders[REPLAYED] = lambda: _replayed(problem.fused(dtype, 3 * len(problem.sites)))
+        contenders[REPLAYED] = lambda: _replayed(problem.fused(dtype, problem.capacity))
     contenders[PEERS[device]] = partial(_peer, make, check, device)
     contenders["eager"] = partial(make, plain_sparse)
     return Contest(contenders, check, unchecked=(PEERS["cpu"],))
