@@ -6,6 +6,7 @@
 // weight through shared memory. A warp skips the pieces that none of its rows has.
 
 #include <cstdlib>
+#include <cuda/std/array>
 
 #include "ops/common/divider.h"
 #include "ops/sparse/cuda/pieces.cuh"
@@ -18,15 +19,23 @@ constexpr int kQuads = kWarpSize / kQuad;
 constexpr int kLaneRows = 4;  // Those of quad q are q, q + 8, q + 16 and q + 24.
 constexpr int kWarpRows = kQuads * kLaneRows;
 constexpr int kTapsAtOnce = kWarpSize;
-constexpr int kMapStride = kQuads + 1;  // Avoids bank conflicts.
+constexpr int kMapStride = kTapsAtOnce + kQuad;  // Avoids bank conflicts.
 
-using Entries = Vector<int, kLaneRows>;
+// Otherwise the result is undefined. Given a branch, the compiler would move the arithmetic of the
+// address into each copy of it.
+__device__ __forceinline__ Piece load_if(bool is_wanted, const Piece* source) {
+  Piece piece{};
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(piece[0]), "+r"(piece[1]), "+r"(piece[2]), "+r"(piece[3])
+      : "l"(source), "r"(static_cast<int>(is_wanted)));
+  return piece;
+}
 
 // A lane's part of four pieces of the warp's rows.
 struct Slice {
   Piece pieces[kLaneRows];
-  bool has_row[kLaneRows];
-  bool has_any;  // In the whole warp.
+  unsigned rows;  // A bit for each that has a neighbour. The other pieces are undefined.
 };
 
 // The sums of a warp's rows and kColumns channels. In the end a lane has runs of kRun channels:
@@ -40,8 +49,8 @@ struct MmaSums {
   static constexpr int kTiles = kColumns / 8;
 
   // A lane holds two columns of each tile. This order makes those of kRun / 2 tiles adjacent.
-  static __device__ __forceinline__ int channel_in(int slot) {
-    const int tile = slot / 8;
+  static __device__ __forceinline__ int channel_in(unsigned slot) {
+    const unsigned tile = slot / 8;
     return (tile / (kRun / 2) * kQuad + slot % 8 / 2) * kRun + tile % (kRun / 2) * 2 + slot % 2;
   }
 
@@ -82,7 +91,7 @@ struct FmaSums {
   static constexpr int kRun = kPieceValues<T>;
   static constexpr int kColumns = kQuad * kRun;
 
-  static __device__ __forceinline__ int channel_in(int slot) { return slot; }
+  static __device__ __forceinline__ int channel_in(unsigned slot) { return slot; }
 
   __device__ __forceinline__ void add(const Slice& slice, const Piece* weight) {
 #pragma unroll
@@ -93,7 +102,7 @@ struct FmaSums {
         const auto a = values_in<T>(slice.pieces[row]);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
-          if (slice.has_row[row]) sums[row][column] = fma(a[i], b[i], sums[row][column]);
+          if (has_bit(slice.rows, row)) sums[row][column] = fma(a[i], b[i], sums[row][column]);
         }
       }
     }
@@ -115,9 +124,10 @@ struct FmaSums {
 struct ConvLaunch : ConvParams {
   Divider tap_pieces;
   Divider column_tiles;
+  int64_t filter_bytes;  // Of an output channel.
 };
 
-template <class T, class Sums, int kWarps, int kSlices>
+template <class T, class Sums, int kWarps, int kSlices, bool kClamps = false>
 class ConvBlock {
  public:
   using Value = T;
@@ -125,9 +135,7 @@ class ConvBlock {
   static constexpr int kRows = kWarps * kWarpRows;
   static constexpr int kColumns = Sums::kColumns;
 
-  static int shared_bytes(int64_t taps) {
-    return kPieceBytes * (2 * kStagePieces + kWarps * kMapStride * min<int>(taps, kTapsAtOnce));
-  }
+  static int shared_bytes() { return 2 * kStagePieces * kPieceBytes + kRows * kMapStride * sizeof(int); }
 
   __device__ __forceinline__ ConvBlock(const ConvLaunch& params, int64_t first_row,
                                        int first_channel, int64_t rows)
@@ -135,28 +143,35 @@ class ConvBlock {
         first_row_(first_row + warp_index() * kWarpRows),
         first_channel_(first_channel),
         rows_(rows),
-        entries_(dynamic_shared<Entries>() + 2 * kStagePieces +
-                 warp_index() * kMapStride * min<int>(params.map.taps, kTapsAtOnce)) {}
+        entries_(reinterpret_cast<int*>(stage_at(2)) + warp_index() * kWarpRows * kMapStride) {}
 
   __device__ __forceinline__ void add_taps(int first_tap, int taps) {
     const int pieces = taps * params_.tap_pieces.divisor();
-    const int64_t first_piece = int64_t{first_tap} * params_.tap_pieces.divisor();
-    stage_weight(0, first_piece, pieces);
+    // Each thread stages one piece of every step, for several channels.
+    const int channel = first_channel_ + Sums::channel_in(threadIdx.x / kStepPieces);
+    const int piece = threadIdx.x % kStepPieces;
+    const Piece* const weight = static_cast<const Piece*>(params_.weight) + piece +
+                                (channel * params_.map.taps + first_tap) * params_.tap_pieces.divisor();
+    const int channels_left = static_cast<int>(params_.out_channels) - channel;
+    stage_weight(0, weight, piece < pieces ? channels_left : 0);
     stage_map(first_tap, taps);
-    Slice slices[kSlices];
-#pragma unroll
-    for (int i = 0; i < kSlices; ++i) gather(slices[i], i * kQuad, pieces);
+    cp_async::wait_group<0>();
+    __syncthreads();
+    Step current = with_zeros(gather(0, pieces));
 
-    for (int done = 0, stage = 0; done < pieces; done += kStepPieces, stage ^= 1) {
-      cp_async::wait_group<0>();
-      __syncthreads();
-      const int next = done + kStepPieces;
-      if (next < pieces) stage_weight(stage ^ 1, first_piece + next, pieces - next);
+#pragma unroll 1
+    for (int first = kStepPieces, stage = 0; first < pieces + kStepPieces;
+         first += kStepPieces, stage ^= 1) {
+      // Loads share one scoreboard, so starting them further ahead would not help.
+      const Step next = gather(first, pieces);
+      stage_weight(stage ^ 1, weight + first, first + piece < pieces ? channels_left : 0);
 #pragma unroll
       for (int i = 0; i < kSlices; ++i) {
-        if (slices[i].has_any) sums_.add(slices[i], stage_at(stage) + i * kSliceStride);
-        gather(slices[i], next + i * kQuad, pieces);
+        if (__any_sync(kFullMask, current[i].rows != 0)) sums_.add(current[i], stage_at(stage) + i * kSliceStride);
       }
+      current = with_zeros(next);
+      cp_async::wait_group<0>();
+      __syncthreads();
     }
   }
 
@@ -169,32 +184,35 @@ class ConvBlock {
       const bool is_channel = channel < params_.out_channels;
       const auto load = [](const void* array, int64_t place, bool is_there) {
         return array != nullptr && is_there
-                   ? load_vector<kRun>(static_cast<const T*>(array) + place)
-                   : Vector<T, kRun>{};
+                   ? load_words<kRun>(static_cast<const T*>(array) + place)
+                   : Words<T, kRun>{};
       };
-      const Vector<T, kRun> bias = load(params_.bias, channel, is_channel);
-      Vector<T, kRun> values[kLaneRows];
+      const auto bias = bit_cast<Vector<T, kRun>>(load(params_.bias, channel, is_channel));
+      Words<T, kRun> residuals[kLaneRows];
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i) {
-        values[i] = load(params_.residual, row_of(i) * params_.out_channels + channel,
+        residuals[i] = load(params_.residual, row_of(i) * params_.out_channels + channel,
                          is_channel && row_of(i) < rows_);
       }
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i) {
         const Vector<Sum, kRun> sums = sums_.run_of(i, run);
+        auto values = bit_cast<Vector<T, kRun>>(residuals[i]);
 #pragma unroll
         for (int j = 0; j < kRun; ++j) {
-          const Sum sum = sums[j] + static_cast<Sum>(bias[j]) + static_cast<Sum>(values[i][j]);
-          values[i][j] = static_cast<T>(params_.relu && sum < 0 ? Sum{0} : sum);
+          const Sum sum = sums[j] + static_cast<Sum>(bias[j]) + static_cast<Sum>(values[j]);
+          values[j] = static_cast<T>(params_.relu && sum < 0 ? Sum{0} : sum);
         }
         if (!is_channel || row_of(i) >= rows_) continue;
         store_vector(static_cast<T*>(params_.output) + row_of(i) * params_.out_channels + channel,
-                     values[i]);
+                     values);
       }
     }
   }
 
  private:
+  using Step = cuda::std::array<Slice, kSlices>;
+
   static constexpr int kStepPieces = kSlices * kQuad;
   static constexpr int kSliceStride = (kColumns + 1) * kQuad;  // Avoids bank conflicts.
   static constexpr int kStagePieces = kSlices * kSliceStride;
@@ -207,68 +225,76 @@ class ConvBlock {
     return first_row_ + lane_row * kQuads + lane_index() / kQuad;
   }
 
-  // Past `pieces` and past the last channel, it writes zeros.
-  __device__ __forceinline__ void stage_weight(int stage, int64_t first_piece, int pieces) const {
+  // It writes zeros for the channels from `channels` on, counted from the thread's first.
+  __device__ __forceinline__ void stage_weight(int stage, const Piece* source, int channels) const {
     constexpr int kSlotsAtOnce = kThreads / kStepPieces;
-    const int piece = threadIdx.x % kStepPieces;
-    const int64_t row_pieces = params_.map.taps * params_.tap_pieces.divisor();
-    const Piece* const source = static_cast<const Piece*>(params_.weight) + first_piece + piece;
-    Piece* const target = stage_at(stage) + piece / kQuad * kSliceStride + piece % kQuad;
+    const unsigned piece = threadIdx.x % kStepPieces;
+    const unsigned slot = threadIdx.x / kStepPieces;
+    if (kColumns < kSlotsAtOnce && slot >= kColumns) return;
+    Piece* const target = stage_at(stage) + piece / kQuad * kSliceStride + slot * kQuad + piece % kQuad;
 #pragma unroll
     for (int first = 0; first < kColumns; first += kSlotsAtOnce) {
-      const int slot = first + threadIdx.x / kStepPieces;
-      if (kColumns < kSlotsAtOnce && slot >= kColumns) break;
-      const int channel = first_channel_ + Sums::channel_in(slot);
-      cp_async::copy<1>(target + slot * kQuad, source + channel * row_pieces,
-                        piece < pieces && channel < params_.out_channels);
+      const int channel = Sums::channel_in(first);  // It only moves bits, so channels add up.
+      cp_async::copy<1>(target + first * kQuad, advanced(source, channel * params_.filter_bytes),
+                        channel < channels);
     }
     cp_async::commit_group();
   }
 
-  // Transposes the warp's rows of the map, so that one load gives a lane the entries of a tap.
+  // Rows past the end read the input's first row, and are never stored.
   __device__ __forceinline__ void stage_map(int first_tap, int taps) const {
     const NeighborMap& map = params_.map;
-    const int rows = static_cast<int>(min<int64_t>(rows_ - first_row_, kWarpRows));
+    const int rows = static_cast<int>(rows_ - first_row_);
+    const int* const column = map.entries + first_row_ * map.taps + first_tap + lane_index();
     if (lane_index() < taps) {
-      const int* const column = map.entries + first_row_ * map.taps + first_tap + lane_index();
-      Entries entries[kQuads];
 #pragma unroll
       for (int row = 0; row < kWarpRows; ++row) {
-        entries[row % kQuads][row / kQuads] =
-            row < rows ? column[row * static_cast<int>(map.taps)] : kAbsent;
-      }
-#pragma unroll
-      for (int quad = 0; quad < kQuads; ++quad) {
-        entries_[lane_index() * kMapStride + quad] = entries[quad];
+        cp_async::copy<1>(entries_ + row * kMapStride + lane_index(),
+                          column + row * static_cast<int>(map.taps), row < rows);
       }
     }
-    __syncwarp();
+    cp_async::commit_group();
   }
 
-  __device__ __forceinline__ void gather(Slice& slice, int first_piece, int pieces) const {
-    int tap = first_piece + lane_index() % kQuad;
-    const bool is_piece = tap < pieces;
-    const Piece* const source =
-        static_cast<const Piece*>(params_.features) + params_.tap_pieces.divmod(tap);
-    const Entries entries = is_piece ? entries_[tap * kMapStride + lane_index() / kQuad]
-                                     : Entries{kAbsent, kAbsent, kAbsent, kAbsent};
-    const unsigned row_bytes = params_.tap_pieces.divisor() * kPieceBytes;
-    bool has_any = false;
+  static __device__ __forceinline__ Step with_zeros(Step step) {
 #pragma unroll
-    for (int i = 0; i < kLaneRows; ++i) {
-      const auto input = static_cast<unsigned>(entries[i]);
-      slice.has_row[i] = input < static_cast<unsigned>(params_.map.inputs);
-      slice.pieces[i] = slice.has_row[i] ? *advanced(source, uint64_t{input} * row_bytes) : Piece{};
-      has_any |= slice.has_row[i];
+    for (Slice& slice : step) {
+#pragma unroll
+      for (int i = 0; i < 4 * kLaneRows; ++i) {
+        if (!has_bit(slice.rows, i / 4)) slice.pieces[i / 4][i % 4] = 0;
+      }
     }
-    slice.has_any = __any_sync(kFullMask, has_any);
+    return step;
+  }
+
+  __device__ __forceinline__ Step gather(int first_piece, int pieces) const {
+    const unsigned row_bytes = params_.tap_pieces.divisor() * kPieceBytes;
+    Step step;
+#pragma unroll
+    for (int i = 0; i < kSlices; ++i) {
+      const int piece = first_piece + i * kQuad + threadIdx.x % kQuad;
+      const unsigned inputs = piece < pieces ? params_.map.inputs : 0;
+      int tap = min(piece, pieces - 1);
+      const Piece* const source =
+          static_cast<const Piece*>(params_.features) + params_.tap_pieces.divmod(tap);
+      const int* const entries = entries_ + threadIdx.x % kWarpSize / kQuad * kMapStride + tap;
+      step[i].rows = 0;
+#pragma unroll
+      for (int row = 0; row < kLaneRows; ++row) {
+        const auto input = static_cast<unsigned>(entries[row * kQuads * kMapStride]);
+        if (input < inputs) step[i].rows |= 1U << row;
+        if constexpr (kClamps) step[i].pieces[row] = *advanced(source, uint64_t{input < inputs ? input : 0} * row_bytes);
+        else step[i].pieces[row] = load_if(input < inputs, advanced(source, uint64_t{input} * row_bytes));
+      }
+    }
+    return step;
   }
 
   const ConvLaunch& params_;
   int64_t first_row_;
   int first_channel_;
   int64_t rows_;
-  Entries* entries_;
+  int* entries_;
   Sums sums_;
 };
 
@@ -283,7 +309,6 @@ __global__ void __launch_bounds__(Block::kThreads, kBlocks) conv_kernel(const Co
   const auto taps = static_cast<int>(params.map.taps);
 #pragma unroll 1
   for (int first = 0; first < taps; first += kTapsAtOnce) {
-    if (first > 0) __syncthreads();
     block.add_taps(first, min(taps - first, kTapsAtOnce));
   }
   block.finish();
@@ -294,13 +319,13 @@ void launch_conv(const Gpu& gpu, const ConvParams& params) {
   const auto column_tiles = static_cast<int>(ceil_div(params.out_channels, Block::kColumns));
   const auto tap_pieces =
       static_cast<int>(params.in_channels / kPieceValues<typename Block::Value>);
-  ConvLaunch launched{params, Divider(max(tap_pieces, 1)), Divider(column_tiles)};
-  if (tap_pieces == 0) launched.map.taps = 0;
+  ConvLaunch launched{params, Divider(max(tap_pieces, 1)), Divider(column_tiles), params.map.taps * tap_pieces * kPieceBytes};
+  if (tap_pieces == 0 || params.map.inputs == 0) launched.map.taps = 0;
   launch(conv_kernel<Block, kBlocks>, gpu, ceil_div(params.map.rows, Block::kRows) * column_tiles,
-         Block::kThreads, Block::shared_bytes(params.map.taps), launched);
+         Block::kThreads, Block::shared_bytes(), launched);
 }
 
-template <class T, int kColumns, int kWarps = 4, int kSlices = 4>
+template <class T, int kColumns, int kWarps = 4, int kSlices = 2>
 using MmaBlock = ConvBlock<T, MmaSums<T, kColumns>, kWarps, kSlices>;
 
 }  // namespace
@@ -310,13 +335,19 @@ bool has_tensor_cores(const Gpu& /*gpu*/) {
 }
 
 void convolve(const Gpu& gpu, const ConvParams& params) {
+  if (const char* v = getenv("TUNE")) {
+    int n = atoi(v);
+#define V(C, W, S, B, K) if (n-- == 0) return launch_conv<ConvBlock<__half, MmaSums<__half, C>, W, S, K>, B>(gpu, params);
+#define V2(C, W, S, B) V(C, W, S, B, false) V(C, W, S, B, true)
+    V2(16,4,2,4) V2(16,4,1,6) V2(32,4,2,4) V2(32,4,1,5) V2(32,8,2,2) V2(32,2,2,8) V2(64,4,2,3) V2(64,4,1,4) V2(64,2,2,6) V2(64,8,1,2) V2(128,4,1,2)
+  }
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     if constexpr (!kIsHalf<T>) {
       launch_conv<ConvBlock<T, FmaSums<T>, 4, 2>, 3>(gpu, params);
     } else if (params.out_channels <= 16) {
       launch_conv<MmaBlock<T, 16>, 4>(gpu, params);
     } else if (params.out_channels <= 32) {
-      launch_conv<MmaBlock<T, 32>, 3>(gpu, params);
+      launch_conv<MmaBlock<T, 32>, 4>(gpu, params);
     } else {
       launch_conv<MmaBlock<T, 64>, 3>(gpu, params);
     }
