@@ -225,6 +225,11 @@ TABLE = {
         *(reals(n, 4), reals(5, *CUBE, 4), neighbors(n)),
         *(reals(5), reals(n, 5), True),
     ),
+    "_sparse_backbone": lambda n: (
+        *(reals(n, 4), sites(n), reals(n) > -1, *SPARSE_GRID),
+        *([reals(4, *CUBE, 4), reals(5, *CUBE, 4)], [reals(4), reals(5)]),
+        [1, 0, 0, 1, *ONES * 3, 0, 1, -1, 1, 2, 2, 2, *ONES * 2],
+    ),
     "_sparse_conv_weight_backward": lambda n: (reals(n, 5), reals(n, 4), neighbors(n)),
     "sparse_max_pool": lambda n: (reals(n, 4), neighbors(n)),
     "_sparse_max_pool_backward": sparse_max_pool_backward,

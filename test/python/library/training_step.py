@@ -21,7 +21,7 @@ LAST_DERIVATIVES |= {"_encode_pillars", "_decode_boxes_3d", "_list_by_class"}
 LAST_DERIVATIVES |= {"_center_branches", "_detect_centers"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 LAST_DERIVATIVES |= {"_pack_maps", "_group_norm_regions"}
-LAST_DERIVATIVES |= {"_sparse_max_pool_backward"}
+LAST_DERIVATIVES |= {"_sparse_max_pool_backward", "_sparse_backbone"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
 # `torch.use_deterministic_algorithms` they take other kernels.
 USING_ATOMICS = {"warp", "_warp_backward", "grid_interpolate", "_grid_interpolate", "_grid_blend"}

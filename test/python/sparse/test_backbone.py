@@ -2,6 +2,7 @@
 
 import math
 import random
+import textwrap
 
 import pytest
 import torch
@@ -66,7 +67,9 @@ def test_it_equals_its_layers_whatever_masked_rows_hold(seed, device):
     weights, biases, table = network(channels, *layer[3:])
     features = signs(len(layer.sites), channels[0])
     mask = torch.rand(len(features)) < 0.8
-    expected = layer_by_layer(features[mask], layer.sites[mask], *layer[1:3], weights, biases, table)
+    expected = layer_by_layer(
+        features[mask], layer.sites[mask], *layer[1:3], weights, biases, table
+    )
 
     features[~mask], layer.sites[~mask] = math.nan, seed % 2 - 1
     actual = backbone(
@@ -124,9 +127,8 @@ def test_a_bare_graph_has_room_for_any_sites(dtype):
 
 @pytest.mark.cuda
 def test_a_bare_graph_that_overflows_its_given_capacity_fails():
-    finished = run_python(
-        """
-        import torch
+    code = """
+        import os, torch
         from sparse.test_backbone import Scattered
         case, graph = Scattered("cuda"), torch.cuda.CUDAGraph()
         case.fused()
@@ -136,10 +138,10 @@ def test_a_bare_graph_that_overflows_its_given_capacity_fails():
             graph.replay()
             torch.cuda.synchronize()
         except RuntimeError as error:
-            print(error)
+            print(error, flush=True)
+            os._exit(0)
         """
-    )
-    assert "device-side assert" in finished
+    assert "device-side assert" in run_python(textwrap.dedent(code))
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(0, 2), (0, 0), (5, 2)])

@@ -120,7 +120,7 @@ def test_pooling_and_densifying(seed, device):
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
 @pytest.mark.parametrize(
-    "channels", [(1, 1), (5, 16), (31, 47), (127, 9), (8, 127), (0, 3), (3, 0)]
+    "channels", [(1, 1), (5, 16), (24, 32), (31, 47), (127, 9), (8, 127), (0, 3), (3, 0)]
 )
 def test_any_channels(channels, dtype, device):
     neighbors = submanifold(cube_layer([5, 8, 9], 0.4))  # A tile and a bit.
@@ -156,6 +156,24 @@ def test_many_sites_give_the_same_bits_on_any_number_of_threads(device):
     assert_all(assert_near, results, expected)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("shape", [[40, 900, 900], [2**12, 2**20, 2**20]], ids=["lidar", "huge"])
+def test_clusters_in_a_large_grid(shape, device):
+    """On a GPU, their index has several levels."""
+    corners = (torch.rand(30, 1, 4) * (torch.tensor([3, *shape]) - int32([0, 3, 3, 40]))).int()
+    sites = (corners + random_sites([3, 3, 40], 1, 0.1)).flatten(0, 1).unique(dim=0)
+    layer = Layer(sites[torch.randperm(len(sites))], shape, 3, CUBE, TWOS, ONES, ONES)
+    same = oracle.neighbors(layer._replace(stride=ONES), layer.sites)
+    assert_identical([submanifold(layer.to(device))], [same])
+    reached, neighbors = sceneops.strided_neighbors(*layer.to(device))
+    assert_identical(
+        [reached, neighbors], [reached.unique(dim=0), oracle.neighbors(layer, reached)]
+    )
+    assert (neighbors >= 0).any(dim=1).all()
+    assert_identical([reached], [sceneops.strided_neighbors(*layer)[0]])
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("shape", "batch_size"),
     [([2**21, 2**21, 2**20 - 1], 2), ([2**31 - 1] * 2, 2), ([4, 4], 2**31 - 1)],
@@ -241,6 +259,21 @@ def test_a_map_without_an_inverse_gives_no_gradient(device):
     for result in (convolved, sceneops.sparse_max_pool(features, neighbors)):
         with pytest.raises(ValueError, match="at most once in each column"):
             result.sum().backward()
+
+
+def test_a_given_inverse_serves_the_gradient(device):
+    neighbors = submanifold(cube_layer([3, 4, 5], 0.5)).to(device)
+    assert_identical([neighbors.flip(1)], [sceneops.invert_neighbors(neighbors, len(neighbors))])
+    check(
+        lambda x, w: sceneops.sparse_conv(x, w, neighbors, inverse=neighbors.flip(1)),
+        lambda x, w: oracle.conv_over_map(x, w, neighbors.cpu()),
+        [whole(len(neighbors), 3), whole(2, *CUBE, 3)],
+        device,
+    )
+    with pytest.raises(ValueError, match="inverse must have the shape of an inverted map"):
+        sceneops.sparse_conv(
+            *(whole(*x).to(device) for x in [(1, 3), (2, 27, 3)]), neighbors, inverse=neighbors
+        )
 
 
 def test_autocast(device):
