@@ -1,6 +1,10 @@
 """Turns the maps of CenterPoint's head into detections, without waiting for the device.
 
 T counts the tasks, A the classes of the largest, and K a task's candidates.
+
+A package is compiled for an example of one cloud. Where Inductor reshapes a tensor that is not
+already contiguous in memory, it then takes the batch to be 1 for good. So the steps here and in
+`serving` join and split axes in other ways, or reshape only an operator's own results.
 """
 
 import math
@@ -19,24 +23,23 @@ def stack_heatmaps(tasks: list[dict[str, Tensor]], task_sizes: list[int]) -> Ten
         F.pad(maps["heatmap"], (0, 0, 0, 0, 0, max(task_sizes) - size), value=-math.inf)
         for maps, size in zip(tasks, task_sizes, strict=True)
     ]
-    return torch.stack(heatmaps, dim=1)
+    return torch.cat([x[:, None] for x in heatmaps], dim=1)
 
 
 def pick(heatmaps: Tensor, candidates: int) -> Tensor:
     """Returns each task's best pairs as (B, T, K) numbers cell * A + class, and then -1."""
-    picks = torch.ops.sceneops._topk_map(heatmaps.flatten(0, 1), candidates)
-    return picks.view(heatmaps.size(0), heatmaps.size(1), candidates)
+    picks = torch.ops.sceneops._topk_map(torch.cat(heatmaps.unbind(1)), candidates)
+    return picks.view(heatmaps.size(1), heatmaps.size(0), candidates).transpose(0, 1)
 
 
 def gather_values(tasks: list[dict[str, Tensor]], picks: Tensor, classes: int) -> Tensor:
     """Returns the (B, T, K, 8 or 10) values of the box maps at the picks. `classes` is A."""
     values = []
     for maps, cells in zip(tasks, (picks.clamp(min=0) // classes).unbind(1), strict=True):
-        # Map by map: a package that joined the maps first gave wrong values for a batch of two.
-        rows = [maps[name].flatten(2) for name in BOX_MAPS if name in maps]
-        parts = [x.gather(2, cells[:, None].expand(-1, x.size(1), -1)) for x in rows]
-        values.append(torch.cat(parts, dim=1))
-    return torch.stack(values, dim=1).transpose(2, 3)
+        joined = torch.cat([maps[name] for name in BOX_MAPS if name in maps], dim=1)
+        clouds = torch.ones_like(cells).cumsum(0) - 1
+        values.append(joined[clouds, :, cells // joined.size(3), cells % joined.size(3)][:, None])
+    return torch.cat(values, dim=1)
 
 
 class CenterDetector(nn.Module):

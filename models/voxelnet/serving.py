@@ -33,8 +33,9 @@ def has_own_layers(model: Any) -> bool:
 @torch.jit.script_if_tracing
 def _sites(cells: Tensor) -> Tensor:
     """Returns rows of b, z, y, x for (B, V, 3) cells."""
-    clouds = torch.arange(cells.size(0), dtype=cells.dtype, device=cells.device)
-    return torch.cat([clouds[:, None, None].expand(-1, cells.size(1), 1), cells], 2).flatten(0, 1)
+    rows = cells.flatten(0, 1)
+    clouds = torch.arange(rows.size(0), dtype=rows.dtype, device=rows.device) // cells.size(1)
+    return torch.cat([clouds[:, None], rows], dim=1)
 
 
 class FusedEncoder(nn.Module):
@@ -58,9 +59,9 @@ class FusedEncoder(nn.Module):
         voxels, cells, num_points, _, _ = voxelize_padded(
             clouds, self.voxel_size, self.point_range, self.max_points, self.max_voxels
         )
-        # A spare row's mean is NaN, and is masked.
-        means = (voxels.sum(dim=2) / num_points[:, :, None]).flatten(0, 1)
-        return self.backbone(means, _sites(cells), clouds.size(0), num_points.flatten() > 0)
+        counts = num_points.flatten()
+        means = voxels.flatten(0, 1).sum(dim=1) / counts[:, None]  # NaN in the masked rows.
+        return self.backbone(means, _sites(cells), clouds.size(0), counts > 0)
 
 
 def _with_weight(conv: nn.Conv2d, weight: Tensor) -> nn.Conv2d:
@@ -97,12 +98,12 @@ class FusedHeatmaps(nn.Module):
             dtype=dtype,
             out_channels=aligned_channels(self.tasks * self.classes, dtype),
         )
-        self.bias = nn.Buffer(bias.detach())
+        self.bias = nn.Buffer(bias.detach().flatten(0, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         """Returns float32 logits, as `stack_heatmaps` lays them out."""
         products = self.second(self.first(features))[:, : self.tasks * self.classes]
-        return (products.unflatten(1, (self.tasks, self.classes)) + self.bias).contiguous()
+        return (products + self.bias).unflatten(1, (self.tasks, self.classes)).contiguous()
 
 
 class FusedBoxBranches(nn.Module):

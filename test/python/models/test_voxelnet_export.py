@@ -94,6 +94,19 @@ def test_a_file_takes_sweeps_of_any_length(cls, precision, name, runner, tmp_pat
         assert after.replays >= before.replays + 4, after.plain_because
 
 
+@slow
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_package_with_one_task_or_changed_layers_takes_a_batch(is_changed, tmp_path):
+    options = {"classes": [["a", "b"]] + ["c"] * is_changed, "min_radius": [1] + [2] * is_changed}
+    limits = {"max_voxels": 2000, "max_per_task": 4}
+    model = lidar.seeded_voxel_model(CenterPoint, **options, **limits, **lidar.SMALL_VOXELS)
+    if is_changed:
+        model.pts_bbox_head.shared_conv.activate = torch.nn.Tanh()
+    save_model(model, lidar.small_cloud(200, 5)[None], tmp_path / "model.pt2", progress=False)
+    clouds = lidar.small_cloud(900, 5).view(3, 300, 5)
+    assert_same(sceneops.Predictor(tmp_path / "model.pt2").run(clouds), model(clouds))
+
+
 def test_detect_gives_centerpoint_nuscenes_columns(tmp_path, monkeypatch, device):
     monkeypatch.chdir(tmp_path)
     model = saved_model(CenterPoint, "model.pt", device, classes=[["car", "bus"]])
