@@ -70,7 +70,7 @@ class Problem:
             self.grad = GRADIENT_SCALE * torch.randn(self._dense(plain_sparse, model).shape)
         self.state = model.state_dict()
         # For a CUDA graph, which cannot rerun: what a plain call starts with, or more if needed.
-        self.capacity = max(3 * len(self.sites), *level_sizes)
+        self.capacity = max(4 * len(self.sites), *level_sizes)
 
     def inference(self, package: ModuleType, dtype: torch.dtype) -> Run:
         """The package's layers in eval mode, one by one."""

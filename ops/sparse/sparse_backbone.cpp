@@ -14,8 +14,9 @@ namespace sceneops {
 namespace sparse_ops {
 namespace {
 
-// The default capacity, in rows of the input. A level of a LiDAR sweep has up to twice as many.
-constexpr int64_t kRoom = 3;
+// The default capacity, in rows of the input. A level of a LiDAR sweep has up to twice as many, and
+// one of scattered sites 3.4 times.
+constexpr int64_t kRoom = 4;
 
 // The most sites that a level can have, for so many rows of the input.
 int64_t most_sites(const BackbonePlan::Level& level, int64_t rows) {
@@ -41,8 +42,11 @@ struct Backbone {
                             min(capacity, most_sites(level, features.size(0))));
       }
       const SiteSet& sites = levels[map.to];
-      if (layer.map == maps.size())
+      if (layer.map == maps.size()) {
+        check.result_fits("weights", weights[index].sizes(),
+                          {sites.rows().capacity, map.window.taps()}, sizeof(int), dense.device());
         maps.push_back(sites.neighbors_in(levels[map.from], map.window));
+      }
       const at::Tensor residual = layer.residual == kAbsent ? at::Tensor() : values[layer.residual];
       values.push_back(convolved(values[layer.input], operands.weight(weights[index]),
                                  maps[layer.map], operands.rows(biases[index]), residual,
@@ -61,6 +65,7 @@ struct Backbone {
     return std::move(last);
   }
 
+  const ArgumentChecker& check;
   const BackbonePlan& plan;
   const at::Tensor& features;
   at::TensorList weights;
@@ -91,7 +96,7 @@ at::Tensor backbone_kernel(const at::Tensor& features, const at::Tensor& sites,
   at::Tensor dense = allocate_map(shape, weights[0].scalar_type(), features);
   if (features.is_meta()) return dense;
 
-  const Backbone backbone{plan, features, weights, biases};
+  const Backbone backbone{check, plan, features, weights, biases};
   const auto run = [&](int64_t room) {
     return backbone.run({check, sites, grid_of(grid_shape, batch_size), rows_used}, room, dense);
   };

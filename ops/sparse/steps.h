@@ -39,14 +39,22 @@ struct CountNeighbors {
 
 template <class Lanes, class T>
 SCENEOPS_INLINE Lanes read_lanes(const T* source) {
-  Lanes lanes;
-  memcpy(&lanes, source, sizeof(lanes));
-  return lanes;
+  if constexpr (std::is_same_v<Lanes, T>) {
+    return *source;  // A GPU would copy it byte by byte.
+  } else {
+    Lanes lanes;
+    memcpy(&lanes, source, sizeof(lanes));
+    return lanes;
+  }
 }
 
 template <class Lanes, class T>
 SCENEOPS_INLINE void write_lanes(T* target, Lanes lanes) {
-  memcpy(target, &lanes, sizeof(lanes));
+  if constexpr (std::is_same_v<Lanes, T>) {
+    *target = lanes;
+  } else {
+    memcpy(target, &lanes, sizeof(lanes));
+  }
 }
 
 // A column for each channel. As in torch, the first of equal values wins, and the last NaN.

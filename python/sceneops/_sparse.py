@@ -121,7 +121,7 @@ def sparse_conv(
         residual: (M, Cout) values to add.
         relu: Whether to apply ReLU after those additions.
         inverse: `invert_neighbors(neighbors, N)`, which the gradient of `features` needs. Without
-            it, each backward pass builds it, and on CUDA synchronises.
+            it, each backward pass builds it, and on CUDA synchronises. Its values are trusted.
 
     Returns:
         (M, Cout) features, differentiable in `features`, `weight`, `bias` and `residual`.
