@@ -32,13 +32,18 @@ def pick(heatmaps: Tensor, candidates: int) -> Tensor:
     return picks.view(heatmaps.size(1), heatmaps.size(0), candidates).transpose(0, 1)
 
 
+@torch.jit.script_if_tracing
+def _at_cells(maps: Tensor, cells: Tensor) -> Tensor:
+    clouds = torch.arange(maps.size(0), device=maps.device)[:, None]
+    return maps[clouds, :, cells // maps.size(3), cells % maps.size(3)]
+
+
 def gather_values(tasks: list[dict[str, Tensor]], picks: Tensor, classes: int) -> Tensor:
     """Returns the (B, T, K, 8 or 10) values of the box maps at the picks. `classes` is A."""
     values = []
     for maps, cells in zip(tasks, (picks.clamp(min=0) // classes).unbind(1), strict=True):
         joined = torch.cat([maps[name] for name in BOX_MAPS if name in maps], dim=1)
-        clouds = torch.ones_like(cells).cumsum(0) - 1
-        values.append(joined[clouds, :, cells // joined.size(3), cells % joined.size(3)][:, None])
+        values.append(_at_cells(joined, cells)[:, None])
     return torch.cat(values, dim=1)
 
 

@@ -103,7 +103,7 @@ def test_a_package_with_one_task_or_changed_layers_takes_a_batch(is_changed, tmp
     if is_changed:
         model.pts_bbox_head.shared_conv.activate = torch.nn.Tanh()
     save_model(model, lidar.small_cloud(200, 5)[None], tmp_path / "model.pt2", progress=False)
-    clouds = lidar.small_cloud(900, 5).view(3, 300, 5)
+    clouds = lidar.small_cloud(900, 5).view(2, 450, 5)
     assert_same(sceneops.Predictor(tmp_path / "model.pt2").run(clouds), model(clouds))
 
 
