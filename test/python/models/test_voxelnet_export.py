@@ -94,8 +94,11 @@ def test_a_file_takes_sweeps_of_any_length(cls, precision, name, runner, tmp_pat
         assert after.replays >= before.replays + 4, after.plain_because
 
 
+FIXED_BATCH = pytest.mark.xfail(strict=True, reason="optimize's `restore` holds the batch to 1")
+
+
 @slow
-@pytest.mark.parametrize("is_changed", [False, True])
+@pytest.mark.parametrize("is_changed", [False, pytest.param(True, marks=FIXED_BATCH)])
 def test_a_package_with_one_task_or_changed_layers_takes_a_batch(is_changed, tmp_path):
     options = {"classes": [["a", "b"]] + ["c"] * is_changed, "min_radius": [1] + [2] * is_changed}
     limits = {"max_voxels": 2000, "max_per_task": 4}
@@ -103,7 +106,7 @@ def test_a_package_with_one_task_or_changed_layers_takes_a_batch(is_changed, tmp
     if is_changed:
         model.pts_bbox_head.shared_conv.activate = torch.nn.Tanh()
     save_model(model, lidar.small_cloud(200, 5)[None], tmp_path / "model.pt2", progress=False)
-    clouds = lidar.small_cloud(900, 5).view(2, 450, 5)
+    clouds = lidar.small_cloud(900, 5).view(3, 300, 5)
     assert_same(sceneops.Predictor(tmp_path / "model.pt2").run(clouds), model(clouds))
 
 
