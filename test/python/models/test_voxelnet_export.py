@@ -94,11 +94,8 @@ def test_a_file_takes_sweeps_of_any_length(cls, precision, name, runner, tmp_pat
         assert after.replays >= before.replays + 4, after.plain_because
 
 
-FIXED_BATCH = pytest.mark.xfail(strict=True, reason="optimize's `restore` holds the batch to 1")
-
-
 @slow
-@pytest.mark.parametrize("is_changed", [False, pytest.param(True, marks=FIXED_BATCH)])
+@pytest.mark.parametrize("is_changed", [False, True])
 def test_a_package_with_one_task_or_changed_layers_takes_a_batch(is_changed, tmp_path):
     options = {"classes": [["a", "b"]] + ["c"] * is_changed, "min_radius": [1] + [2] * is_changed}
     limits = {"max_voxels": 2000, "max_per_task": 4}

@@ -12,7 +12,7 @@ def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
     if like.dim() == 4 and (has_channels_last_weights or like.stride(1) < like.stride(3)):
         # `to` with a memory format would hold an exported program to sizes of 1, or away from it.
         return x.to(like.dtype).contiguous(memory_format=torch.channels_last)
-    return x.to(like.dtype, memory_format=torch.contiguous_format).contiguous()
+    return x.to(like.dtype).contiguous()
 
 
 def half_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
