@@ -121,6 +121,53 @@ def test_blocks(body, layers, device):
     assert_near(fused(features, sites, 2), by_layers(model, features.double(), sites))
 
 
+def writes_to_a_cast(m, y):
+    y.to(torch.float64).relu_()
+    return y
+
+
+def reuses_a_constant(m, y):
+    matrix, bias = torch.eye(3).to(y), torch.ones(3).type_as(y)
+    y = F.linear(y, matrix, bias)
+    return F.linear(y, matrix.mul_(2), bias.zero_())
+
+
+def writes_to_a_promoted_sum(m, y):
+    wide = y + torch.ones(3, dtype=torch.float64, device=y.device)
+    wide.type_as(y).relu_()
+    return wide.type_as(y)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m, y: y.relu() if y.dtype == torch.float32 else y,
+        lambda m, y: y.relu() if m.a.weight.dtype == torch.float32 else y,
+        lambda m, y: y.double().relu().to(y.dtype),
+        lambda m, y: y + torch.ones(3, device=y.device),
+        lambda m, y: y * F.dropout(m.norm.weight, training=m.training),
+        lambda m, y: F.linear(y, m.a.weight[:, 0, 0, 0], m.norm.bias[None]),
+        lambda m, y: F.linear(y, m.a.weight[:, 0, 0, 0], m.norm.bias[0]),
+        writes_to_a_cast,
+        reuses_a_constant,
+        writes_to_a_promoted_sum,
+    ],
+)
+def test_dtypes_copies_and_constants_are_the_modules(step, dtype, device):
+    model = trained(Block(lambda m, x: on(m.a(x), lambda y: step(m, y)))).to(device, dtype)
+    with torch.inference_mode():
+        fused = spconv.FusedBackbone(model, 3, SHAPE)
+    features, sites = cloud(40, device)
+    assert_near(fused(features, sites, 2), by_layers(model, features.to(dtype), sites))
+
+
+def test_the_result_has_no_gradient():
+    features, sites = cloud(20)
+    with torch.enable_grad():
+        assert not small()[1](features.requires_grad_(), sites, 2).requires_grad
+
+
 @pytest.mark.parametrize("ndim", [2, 3])
 def test_every_layer_of_a_chain(ndim, device):
     same, down = getattr(spconv, f"SubMConv{ndim}d"), getattr(spconv, f"SparseConv{ndim}d")
@@ -195,8 +242,13 @@ def tensor(x, **changes):
         (lambda m, x: x.replace_feature(torch.ones(5, 3)), "do not come from the input"),
         (lambda m, x: m.a(tensor(x, spatial_shape=[9, 9, 9])), "a change of spatial_shape"),
         (lambda m, x: tensor(x, batch_size=1), "or batch_size"),
-        (lambda m, x: spconv.SparseConv3d(3, 3, 7)(x), "larger than its padded grid"),
-        (lambda m, x: spconv.SubMConv3d(4, 3, 3)(x), "expected 4 channels"),
+        (lambda m, x, layer=spconv.SparseConv3d(3, 3, 7): layer(x), "larger than its padded grid"),
+        (lambda m, x, layer=spconv.SubMConv3d(4, 3, 3): layer(x), "expected 4 channels"),
+        (lambda m, x: on(x, lambda y: y + torch.randn(3)), r"numbers of randn \(in Block\)"),
+        (lambda m, x: on(x, lambda y: y * F.dropout(m.norm.weight)), "random numbers"),
+        (lambda m, x: x + torch.rand(3, generator=torch.Generator()), "random numbers"),
+        (lambda m, x: on(x, lambda y: F.linear(y, torch.ones(3))), r"a weight of \[3\]"),
+        (lambda m, x: on(x, lambda y: F.linear(y, torch.eye(3), torch.eye(3))), "each channel"),
         (moved, "__setitem__ on indices"),
         (lambda m, x: on(x, torch.jit.script(rectify)), "relu_.* in compiled code"),
         (lambda m, x: on(x, torch.jit.script(nn.ReLU(True))), "TorchScript"),
@@ -221,7 +273,7 @@ def test_an_error_names_the_layer():
 
 
 def test_folding_is_wider_than_the_module():
-    model = spconv.SparseSequential(spconv.SubMConv3d(3, 8, 3), encoders.RowNorm(8))
+    model = spconv.SparseSequential(spconv.SubMConv3d(3, 8, 3), nn.BatchNorm1d(8))
     model = trained(model).bfloat16()
     fused = spconv.FusedBackbone(model, 3, SHAPE)
     exact = spconv.FusedBackbone(copy.deepcopy(model).double(), 3, SHAPE, dtype=torch.bfloat16)

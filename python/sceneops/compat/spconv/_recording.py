@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._layer_graph import Value, Window, centred
 from ._window import strided_shape
@@ -26,12 +27,22 @@ _CAUSES = {
 }
 
 
+def dtype_of(module: nn.Module) -> torch.dtype:
+    """That of the first weight matrix, since batch norms may be kept in float32."""
+    return next((x.dtype for x in module.parameters() if x.dim() > 1), torch.get_default_dtype())
+
+
 def record(module: nn.Module, in_channels: int, spatial_shape: list[int]) -> Value:
-    """Returns the features of the module's result, with float64 weights."""
-    return _Recording(_float64_copy(module)).run(in_channels, spatial_shape)
+    """Returns the features of the module's result, with float64 weights.
+
+    The module sees its own dtypes, since its code may depend on them.
+    """
+    # In inference mode, even a dropout that is switched off would count as random.
+    with torch.inference_mode(False), torch.no_grad():
+        return _Recording(_scratch_copy(module)).run(in_channels, spatial_shape)
 
 
-def _float64_copy(module: Any) -> Any:
+def _scratch_copy(module: Any) -> Any:
     """A module that may store what it likes. `deepcopy` would refuse some, as under weight norm."""
     if module is None or isinstance(module, torch.jit.ScriptModule):
         return module
@@ -39,14 +50,13 @@ def _float64_copy(module: Any) -> Any:
     vars(twin).update({name: _copied(x) for name, x in vars(module).items()})
     for table in (twin._parameters, twin._buffers):
         table.update({name: _copied(x) for name, x in table.items()})
-    twin._modules.update({name: _float64_copy(x) for name, x in module._modules.items()})
+    twin._modules.update({name: _scratch_copy(x) for name, x in module._modules.items()})
     return twin
 
 
 def _copied(value: Any) -> Any:
     if isinstance(value, Tensor):
-        dtype = torch.float64 if value.is_floating_point() else value.dtype
-        return value.detach().to(dtype, copy=True)
+        return value.detach().clone()
     return copy.copy(value) if isinstance(value, (dict, list, set)) else value
 
 
@@ -54,18 +64,18 @@ class _Recording:
     """One call of a module."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
+        self.module, self.dtype = module, dtype_of(module)
+        self.device = next((x.device for x in module.parameters()), torch.device("cpu"))
         self.batch_size: Any = _Unknown(self, "the batch size")
         self.error: ValueError | None = None
 
     def run(self, in_channels: int, spatial_shape: list[int]) -> Value:
-        device = next((x.device for x in self.module.parameters()), torch.device("cpu"))
         level = _Level(self, spatial_shape)
-        features = _Features(level, Value(len(spatial_shape), in_channels, device))
+        features = _Features(level, Value(len(spatial_shape), in_channels, self.device), self.dtype)
         x = SparseConvTensor(features, _Sites(level), spatial_shape, self.batch_size)
         # A refusal stands, even if the module catches it or TorchScript wraps it.
         try:
-            with torch.no_grad():
+            with _NoRandomness(self):
                 result = self.module(x)
         finally:
             if self.error is not None:
@@ -98,6 +108,21 @@ class _Recording:
         module = self.module if frame is None else frame.f_locals["self"]
         name = names[id(module)]
         return type(module).__name__ + (f" {name!r}" if name else "")
+
+
+class _NoRandomness(TorchDispatchMode):
+    """Refuses random numbers, of which a recording would keep one draw."""
+
+    def __init__(self, recording: _Recording) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.recording = recording
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(issubclass(kind, _StandIn) for kind in types):
+            return NotImplemented
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.recording.refuse(f"the random numbers of {func.overloadpacket.__name__}")
+        return func(*args, **(kwargs or {}))
 
 
 class _Unknown:
@@ -214,10 +239,14 @@ class _Neighbors(_StandIn):
 class _Features(_StandIn):
     """An operation in place replaces `value`, which every holder of the tensor then sees."""
 
-    noun, element = "features", torch.float64
+    noun = "features"
 
-    def __init__(self, level: _Level, value: Value) -> None:
-        self.level, self.columns, self.value = level, value.channels, value
+    def __init__(self, level: _Level, value: Value, element: torch.dtype) -> None:
+        self.level, self.columns, self.value, self.element = level, value.channels, value, element
+
+    def holding(self, value: Value, element: torch.dtype | None = None) -> "_Features":
+        """Another tensor on these sites."""
+        return _Features(self.level, value, element or self.element)
 
 
 def _size(x: _StandIn, dim: int | None = None) -> Any:
@@ -232,6 +261,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "shape": _size,
     "__len__": lambda x: int(x.level.rows),
     "dtype": lambda x: x.element,
+    "device": lambda x: x.level.recording.device,
     "requires_grad": lambda _: False,
     "is_inference": lambda _: False,
     "_version": lambda _: 0,
@@ -280,21 +310,32 @@ def _sparse_conv(
     layer = value.convolved(neighbors.window, _constant(weight), _constant(bias))
     if residual is not None:
         layer = layer.plus(neighbors.level.value_of(residual))
-    return _Features(neighbors.level, layer.rectified() if relu else layer)
+    return _Features(neighbors.level, layer.rectified() if relu else layer, features.element)
 
 
 def _linear(input: _Features, weight: Tensor, bias: Tensor | None = None) -> _Features:
-    matrix, bias = _constant(weight), _constant(bias)
-    return _Features(input.level, input.value.multiplied(matrix, bias))
+    matrix = _constant(weight)
+    if matrix.shape[1:] != (input.columns,):
+        raise _Unsupported(f"with {input.columns} channels and a weight of {list(matrix.shape)}")
+    product = input.holding(input.value.multiplied(matrix, None))
+    return product if bias is None else product.holding(_scaled(product, 1, bias))
 
 
 def _constant(value: Any) -> Any:
+    """A float64 copy, since the module may yet write to the tensor."""
     if isinstance(value, _StandIn):
         raise _Unsupported("with a factor that depends on the input")
-    return value.double() if isinstance(value, Tensor) else value
+    return value.to(torch.float64, copy=True) if isinstance(value, Tensor) else value
 
 
-def _scaled(x: _Features, scale: Any, shift: Any) -> _Features:
+def _promoted(x: _Features, other: Any) -> torch.dtype:
+    """The dtype of a sum or product."""
+    if isinstance(other, _StandIn):
+        return torch.promote_types(x.element, other.element)
+    return torch.result_type(torch.empty(0, dtype=x.element), other)
+
+
+def _scaled(x: _Features, scale: Any, shift: Any) -> Value:
     terms = [
         torch.as_tensor(_constant(term), dtype=torch.float64, device=x.value.device)
         for term in (scale, shift)
@@ -303,7 +344,7 @@ def _scaled(x: _Features, scale: Any, shift: Any) -> _Features:
         term.shape[:-1] not in [(), (1,)] or term.numel() not in (1, x.columns) for term in terms
     ):
         raise _Unsupported("with a constant that is neither a number nor one for each channel")
-    return _Features(x.level, x.value.scaled(*[term.flatten().expand(x.columns) for term in terms]))
+    return x.value.scaled(*[term.flatten().expand(x.columns) for term in terms])
 
 
 def _batch_norm(
@@ -318,8 +359,9 @@ def _batch_norm(
 ) -> _Features:
     if training:
         raise _Unsupported("with the batch's own statistics")
-    scale = (1 if weight is None else weight) / (_constant(running_var) + eps).sqrt()
-    return _scaled(input, scale, (0 if bias is None else bias) - running_mean * scale)
+    scale = (1 if weight is None else _constant(weight)) / (_constant(running_var) + eps).sqrt()
+    shift = (0 if bias is None else _constant(bias)) - _constant(running_mean) * scale
+    return input.holding(_scaled(input, scale, shift))
 
 
 def _add(input: Any, other: Any, *, alpha: float = 1) -> _Features:
@@ -327,15 +369,16 @@ def _add(input: Any, other: Any, *, alpha: float = 1) -> _Features:
         raise _Unsupported("with an alpha")
     x, term = (input, other) if isinstance(input, _Features) else (other, input)
     if not isinstance(term, _StandIn):
-        return _scaled(x, 1, term)
+        return x.holding(_scaled(x, 1, term), _promoted(x, term))
     value = x.level.value_of(term)
     if value.channels != x.columns:
         raise _Unsupported(f"with {x.columns} and {value.channels} channels")
-    return _Features(x.level, x.value.plus(value))
+    return x.holding(x.value.plus(value), _promoted(x, term))
 
 
 def _mul(input: Any, other: Any) -> _Features:
-    return _scaled(input, other, 0) if isinstance(input, _Features) else _scaled(other, input, 0)
+    x, factor = (input, other) if isinstance(input, _Features) else (other, input)
+    return x.holding(_scaled(x, factor, 0), _promoted(x, factor))
 
 
 def _addcmul(input: Any, tensor1: Any, tensor2: Any, *, value: float = 1) -> _Features:
@@ -343,7 +386,7 @@ def _addcmul(input: Any, tensor1: Any, tensor2: Any, *, value: float = 1) -> _Fe
 
 
 def _relu(input: _Features, inplace: bool = False) -> _Features:
-    result = _Features(input.level, input.value.rectified())
+    result = input.holding(input.value.rectified())
     return _written(input, result) if inplace else result
 
 
@@ -361,11 +404,18 @@ def _dropout(input: _Features, p: float = 0.5, training: bool = True, inplace: b
 
 
 def _cast(x: Any, target: Any = None, *others: Any, dtype: Any = None, **options: Any) -> Any:
-    """A cast to the weights' dtype, or to that of other features, changes nothing."""
+    """A cast that loses nothing. As in torch, it copies only if the dtype changes."""
     wanted = getattr(target, "dtype", target) if dtype is None else dtype
-    if not isinstance(x, _StandIn) or wanted != x.element or others or options:
-        raise _Unsupported("other than to the weights' dtype")
-    return x
+    if isinstance(wanted, torch.dtype) and not others and not options:
+        if not isinstance(x, _StandIn):
+            return x.to(target.device, wanted)
+        if wanted == x.element:
+            return x
+        least = x.level.recording.dtype
+        wide = torch.promote_types(least, torch.float32)
+        if isinstance(x, _Features) and wanted in (least, wide, torch.float64):
+            return x.holding(x.value, wanted)
+    raise _Unsupported("other than to the weights' dtype or a wider one")
 
 
 def _handlers(*rows: tuple[Any, ...]) -> dict[Any, Callable[..., Any]]:
@@ -394,6 +444,10 @@ _HANDLERS: dict[type, dict[Any, Callable[..., Any]]] = {
         (_relu, F.relu, torch.relu, Tensor.relu),
         (lambda x: _relu(x, inplace=True), torch.relu_, Tensor.relu_),
         (_dropout, F.dropout, F.dropout1d, F.alpha_dropout),
-        (lambda x: _Features(x.level, x.value), Tensor.clone, torch.clone),
+        (lambda x: x.holding(x.value), Tensor.clone, torch.clone),
+        (lambda x: _cast(x, torch.float16), Tensor.half),
+        (lambda x: _cast(x, torch.bfloat16), Tensor.bfloat16),
+        (lambda x: _cast(x, torch.float32), Tensor.float),
+        (lambda x: _cast(x, torch.float64), Tensor.double),
     ),
 }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sceneops._numbers import fixed, takes_numbers
 
 from ._layer_graph import Layer, layers_of, table_of
-from ._recording import record
+from ._recording import dtype_of, record
 
 
 @takes_numbers
@@ -61,7 +61,7 @@ class FusedBackbone(nn.Module):
         in_channels: The number of input features.
         spatial_shape: The input grid's 2 or 3 sizes.
         dtype: That of the folded weights and of the result. By default it is the module's.
-        capacity: The number of sites that each level has room for at first. By default it is three
+        capacity: The number of sites that each level has room for at first. By default it is four
             times the number of input rows.
     """
 
@@ -80,7 +80,7 @@ class FusedBackbone(nn.Module):
         self.in_channels = int(in_channels)
         self.spatial_shape = [int(size) for size in fixed("spatial_shape", spatial_shape)]
         self.capacity = None if capacity is None else int(capacity)
-        dtype = _dtype_of(module) if dtype is None else dtype
+        dtype = dtype_of(module) if dtype is None else dtype
         self._check(module, dtype)
 
         layers = layers_of(record(module, self.in_channels, self.spatial_shape))
@@ -124,14 +124,17 @@ class FusedBackbone(nn.Module):
             biases.append(layer.bias)
         shape, table = self.spatial_shape, self.table
         return _backbone(
-            features, indices, mask, shape, batch_size, weights, biases, table, self.capacity
+            features.detach(),
+            indices,
+            mask,
+            shape,
+            batch_size,
+            weights,
+            biases,
+            table,
+            self.capacity,
         )
 
     def extra_repr(self) -> str:
         """Describes the input, for `print`."""
         return f"{self.in_channels}, spatial_shape={self.spatial_shape}, capacity={self.capacity}"
-
-
-def _dtype_of(module: nn.Module) -> torch.dtype:
-    """That of the first weight matrix, since batch norms may be kept in float32."""
-    return next((x.dtype for x in module.parameters() if x.dim() > 1), torch.get_default_dtype())
