@@ -31,6 +31,8 @@ _ADDED_COLUMNS = 6
 @torch.jit.script_if_tracing
 def as_batch(name: str, points: Tensor, columns: int) -> Tensor:
     """Returns (N, columns) or (B, N, columns) points as a batch. `name` starts the error."""
+    if not isinstance(points, Tensor):
+        raise TypeError(f"{name}: points must be one tensor. Pad a batch's clouds with NaN")
     if points.dim() not in [2, 3] or points.size(-1) != columns:
         raise ValueError(
             f"{name}: expected points of shape (N, {columns}) or (B, N, {columns}), "

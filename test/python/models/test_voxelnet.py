@@ -172,6 +172,8 @@ def test_a_checkpoint_of_mmdetection3d_loads(cls, tmp_path):
 
 
 def test_bad_arguments():
+    with pytest.raises(TypeError, match="SECOND: points must be one tensor"):
+        SECOND()([torch.zeros(5, 4), torch.zeros(7, 4)])
     for cls, message, options in [
         (SECOND, "a multiple of 16 voxels", {"point_range": [0, 0, -3, 1.2, 1.6, 1]}),
         (SECOND, "at least 24 along z", {"voxel_size": [0.05, 0.05, 0.2]}),

@@ -162,6 +162,11 @@ def test_dtypes_copies_and_constants_are_the_modules(step, dtype, device):
     assert_near(fused(features, sites, 2), by_layers(model, features.to(dtype), sites))
 
 
+def test_features_of_another_width():
+    with pytest.raises(ValueError, match=r"shape \(N, 3\), but got \[20, 4\]"):
+        small()[1](*cloud(20, channels=4), 2)
+
+
 def test_the_result_has_no_gradient():
     features, sites = cloud(20)
     with torch.enable_grad():
@@ -177,6 +182,7 @@ def test_every_layer_of_a_chain(ndim, device):
         down(4, 6, [2, 3, 1][:ndim], 2, [0, 1, 0][:ndim]),
         encoders.RowNorm(6),
         spconv.Identity(),
+        spconv.SparseIdentity(),
     ]
     layers += [down(6, 4, 1, 2, bias=False), nn.Linear(4, 2), down(2, 3, 1)]
     nn.utils.parametrizations.weight_norm(layers[0])
@@ -207,6 +213,10 @@ def caught(m, x):
 
 def rectify(features):
     return features.relu_()
+
+
+def calling(layer):
+    return lambda m, x: layer(x)
 
 
 def moved(m, x):
@@ -242,8 +252,8 @@ def tensor(x, **changes):
         (lambda m, x: x.replace_feature(torch.ones(5, 3)), "do not come from the input"),
         (lambda m, x: m.a(tensor(x, spatial_shape=[9, 9, 9])), "a change of spatial_shape"),
         (lambda m, x: tensor(x, batch_size=1), "or batch_size"),
-        (lambda m, x, layer=spconv.SparseConv3d(3, 3, 7): layer(x), "larger than its padded grid"),
-        (lambda m, x, layer=spconv.SubMConv3d(4, 3, 3): layer(x), "expected 4 channels"),
+        (calling(spconv.SparseConv3d(3, 3, 7)), "larger than its padded grid"),
+        (calling(spconv.SubMConv3d(4, 3, 3)), "expected 4 channels"),
         (lambda m, x: on(x, lambda y: y + torch.randn(3)), r"numbers of randn \(in Block\)"),
         (lambda m, x: on(x, lambda y: y * F.dropout(m.norm.weight)), "random numbers"),
         (lambda m, x: x + torch.rand(3, generator=torch.Generator()), "random numbers"),

@@ -286,3 +286,9 @@ def test_point_to_voxel(device):
     assert generator(points[:0], empty_mean=True)[0].shape == (0, 3, 3)
     with pytest.raises(ValueError, match=r"shape \(N, 3\), but got \[6, 6\]"):
         generator(points.repeat(1, 2))
+
+
+def test_points_must_be_a_tensor():
+    generator = spconv.PointToVoxel([1, 1, 1], [0, 0, 0, 2, 2, 2], 3, 8, 2)
+    with pytest.raises(TypeError, match="pc must be a tensor, but got ndarray"):
+        generator(torch.zeros(5, 3).numpy())

@@ -18,6 +18,7 @@ from .fused import FusedBackbone
 from .modules import (
     Identity,
     SparseBatchNorm,
+    SparseIdentity,
     SparseModule,
     SparseReLU,
     SparseSequential,
@@ -35,6 +36,7 @@ __all__ = [
     "SparseConv2d",
     "SparseConv3d",
     "SparseConvTensor",
+    "SparseIdentity",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
     "SparseMaxPool2d",

@@ -114,8 +114,12 @@ class _NoRandomness(TorchDispatchMode):
     """Refuses random numbers, of which a recording would keep one draw."""
 
     def __init__(self, recording: _Recording) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.recording = recording
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(issubclass(kind, _StandIn) for kind in types):

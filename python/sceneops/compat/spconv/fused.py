@@ -117,6 +117,11 @@ class FusedBackbone(nn.Module):
         Returns:
             (B, C * Z, Y, X), which is `dense().flatten(1, 2)`. In 2-D it is (B, C, Y, X).
         """
+        if not torch.jit.is_tracing() and features.size(-1) != self.in_channels:
+            raise ValueError(
+                f"FusedBackbone: features must have shape (N, {self.in_channels}), "
+                f"but got {list(features.shape)}"
+            )
         weights: list[Tensor] = []
         biases: list[Tensor] = []
         for layer in self.layers:

@@ -60,6 +60,10 @@ class Identity(nn.Identity):
     """Returns its input, sparse or not."""
 
 
+class SparseIdentity(Identity):
+    """spconv's other name for `Identity`."""
+
+
 class SparseBatchNorm(nn.BatchNorm1d):
     """An `nn.BatchNorm1d` that also takes a sparse tensor."""
 

@@ -65,6 +65,8 @@ class PointToVoxel:
             The (M, P, C) voxels, their (M, 3) int32 cells as z, y, x, their (M,) int32 numbers of
             points, and each point's (N,) int64 voxel, or -1.
         """
+        if not isinstance(pc, Tensor):
+            raise TypeError(f"PointToVoxel: pc must be a tensor, but got {type(pc).__name__}")
         if not torch.jit.is_tracing() and pc.shape[1:] != (self.num_point_features,):
             raise ValueError(
                 f"PointToVoxel: pc must have shape (N, {self.num_point_features}), but got "
