@@ -36,6 +36,12 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "padded_size, "
       "SymInt[] image_size, int? k, float score_threshold, float max_log_growth) "
       "-> (Tensor boxes, Tensor scores, Tensor anchors, Tensor indices)");
+  define<detection_ops::anchor_proposals>(
+      m,
+      "_anchor_proposals(Tensor[] class_maps, Tensor[] box_maps, SymInt[] regions, "
+      "Tensor? class_bias, Tensor? box_bias, Tensor cell_anchors, SymInt[] padded_size, "
+      "SymInt[] image_size, int k, float least_score, float least_side, float max_log_growth) "
+      "-> (Tensor boxes, Tensor logits)");
   define<detection_ops::finish_detections>(
       m,
       "_finish_detections(Tensor boxes, Tensor scores, Tensor count, Tensor in_range, "

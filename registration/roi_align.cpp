@@ -19,6 +19,11 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
       "_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
       "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
       "int sampling_ratio, bool aligned) -> Tensor");
+  define<multiscale_roi_align, kKeep, kFloat32>(
+      m,
+      "multiscale_roi_align(Tensor[] levels, Tensor rois, float[] spatial_scales, "
+      "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+      "float canonical_scale=224., int canonical_level=4) -> Tensor");
   define<roi_align_max>(m, "roi_align_max" + pooling + "Tensor");
   define<_roi_align_max, kKeep, kFloat32>(
       m, "_roi_align_max" + pooling + "(Tensor output, Tensor pixels, Tensor fractions)");

@@ -1,4 +1,5 @@
-// _anchor_candidates: threshold, top-k and decoding, from a head's maps to the input of nms_padded.
+// _anchor_candidates and _anchor_proposals: threshold, top-k and decoding, from a head's maps to
+// the input of nms_padded.
 
 #include <ATen/ops/cat.h>
 
@@ -15,8 +16,26 @@ namespace sceneops {
 namespace detection_ops {
 namespace {
 
-void check_head(const ArgumentChecker& check, at::TensorList class_maps, at::TensorList box_maps,
-                const at::Tensor& cell_anchors, int64_t classes) {
+// The arguments that both operators take.
+struct AnchorHead {
+  at::TensorList class_maps;
+  at::TensorList box_maps;
+  c10::SymIntArrayRef regions;
+  const std::optional<at::Tensor>& class_bias;
+  const std::optional<at::Tensor>& box_bias;
+  const at::Tensor& cell_anchors;
+  int64_t classes;
+  c10::SymIntArrayRef padded_size;
+  c10::SymIntArrayRef image_size;
+  double max_log_growth;
+
+  at::ScalarType common_type() const {
+    return at::promoteTypes(class_maps[0].scalar_type(), box_maps[0].scalar_type());
+  }
+};
+
+void check_head_maps(const ArgumentChecker& check, at::TensorList class_maps,
+                     at::TensorList box_maps, const at::Tensor& cell_anchors, int64_t classes) {
   check_maps(check, "class_maps", class_maps);
   check_maps(check, "box_maps", box_maps);
   check.same_device("box_maps", box_maps[0], "class_maps", class_maps[0]);
@@ -42,6 +61,20 @@ void check_head(const ArgumentChecker& check, at::TensorList class_maps, at::Ten
                 " anchors");
   check.require(is_at_least(box_maps[0].sym_size(1) / 4 - cells, 0), "box_maps",
                 box_maps[0].sym_sizes(), "have 4 channels for each of ", cells, " anchors");
+}
+
+void check_head(const ArgumentChecker& check, const AnchorHead& head) {
+  check_head_maps(check, head.class_maps, head.box_maps, head.cell_anchors, head.classes);
+  if (!head.regions.empty()) {
+    check_regions(check, head.regions, head.class_maps.size());
+    for (size_t i = 0; i < head.class_maps.size(); ++i) {
+      check_region_fits(check, head.regions, i, head.class_maps[i]);
+    }
+  }
+  check_bias(check, "class_bias", head.class_bias, head.class_maps[0]);
+  check_bias(check, "box_bias", head.box_bias, head.box_maps[0]);
+  check_size(check, "padded_size", head.padded_size);
+  check_size(check, "image_size", head.image_size);
 }
 
 // The logit whose sigmoid is `score`.
@@ -107,6 +140,38 @@ std::vector<at::Tensor> levels_of(at::TensorList maps, c10::SymIntArrayRef regio
   return levels;
 }
 
+// Picks each level's k best pairs, and then calls write(device, params). Of `params`, the caller
+// fills in the threshold and the results.
+template <class Write>
+void search_and_write(const AnchorHead& head, int k, CandidateParams params, const Write& write) {
+  const at::Tensor& first = head.class_maps[0];
+  const at::ScalarType real = at::toOpMathType(head.common_type());
+  const at::ScalarType type = first.is_cpu() ? real : head.common_type();
+  const std::vector<at::Tensor> logits = levels_of(head.class_maps, head.regions, type);
+  const std::vector<at::Tensor> deltas = levels_of(head.box_maps, head.regions, type);
+  const at::Tensor added_logits = bias_for(head.class_bias, logits[0]);
+  const at::Tensor added_deltas = bias_for(head.box_bias, logits[0]);
+  const at::Tensor cells = contiguous_as(head.cell_anchors, real);
+  params.dtype = dtype_of(logits[0]);
+  params.images = first.size(0);
+  params.cell_count = static_cast<int>(cells.size(1));
+  params.classes = static_cast<int>(head.classes);
+  params.class_bias = address<void>(added_logits);
+  params.box_bias = address<void>(added_deltas);
+  params.cells = address<void>(cells);
+  params.image_height = static_cast<int>(head.image_size[0].expect_int());
+  params.image_width = static_cast<int>(head.image_size[1].expect_int());
+  params.max_log_growth = head.max_log_growth;
+  TopKParams search = plan_levels(params, logits, deltas, head.padded_size, k);
+  const at::Tensor picks = allocate({params.images, search.picks_per_image}, at::kLong, first);
+  params.picks = search.picks = address<int64_t>(picks);
+  params.picks_per_image = search.picks_per_image;
+  on_device(first.device(), [&](auto device) {
+    if (search.level_count > 0) select_topk(device, search);
+    write(device, params);
+  });
+}
+
 Candidates candidates_kernel(at::TensorList class_maps, at::TensorList box_maps,
                              c10::SymIntArrayRef regions,
                              const std::optional<at::Tensor>& class_bias,
@@ -116,12 +181,9 @@ Candidates candidates_kernel(at::TensorList class_maps, at::TensorList box_maps,
                              std::optional<int64_t> k, double score_threshold,
                              double max_log_growth) {
   const ArgumentChecker check("_anchor_candidates");
-  check_head(check, class_maps, box_maps, cell_anchors, classes);
-  if (!regions.empty()) check_regions(check, regions, class_maps.size());
-  check_bias(check, "class_bias", class_bias, class_maps[0]);
-  check_bias(check, "box_bias", box_bias, box_maps[0]);
-  check_size(check, "padded_size", padded_size);
-  check_size(check, "image_size", image_size);
+  const AnchorHead head{class_maps,   box_maps, regions,     class_bias, box_bias,
+                        cell_anchors, classes,  padded_size, image_size, max_log_growth};
+  check_head(check, head);
   check.require(k.value_or(1) >= 1, "k", k.value_or(1), "be positive or None");
   check_threshold(check, "score_threshold", score_threshold);
 
@@ -130,51 +192,63 @@ Candidates candidates_kernel(at::TensorList class_maps, at::TensorList box_maps,
   const auto limit = static_cast<int>(min(k.value_or(kMaxValues), kMaxValues));
   c10::SymInt rows = 0;
   for (size_t i = 0; i < class_maps.size(); ++i) {
-    if (!regions.empty()) check_region_fits(check, regions, i, class_maps[i]);
     const c10::SymIntArrayRef size = regions.empty() ? class_maps[i].sym_sizes().slice(2)
                                                      : regions.slice(i * kRegionNumbers + 2);
     const c10::SymInt anchors = size[0] * size[1] * cell_anchors.sym_size(1);
     rows += k ? anchors.min(limit) : anchors;
   }
-  const at::ScalarType common = at::promoteTypes(first.scalar_type(), box_maps[0].scalar_type());
-  const at::ScalarType real = at::toOpMathType(common);
+  const at::ScalarType real = at::toOpMathType(head.common_type());
   Candidates candidates{
       allocate({images, rows, 4}, real, first), allocate({images, rows, classes}, real, first),
       allocate({images, rows, 4}, real, first), allocate({images, rows}, at::kLong, first)};
   const auto& [boxes, scores, anchors, indices] = candidates;
   if (first.is_meta() || indices.numel() == 0) return candidates;
 
-  const std::vector<at::Tensor> logits =
-      levels_of(class_maps, regions, first.is_cpu() ? real : common);
-  const std::vector<at::Tensor> deltas = levels_of(box_maps, regions, logits[0].scalar_type());
-  const at::Tensor added_logits = bias_for(class_bias, boxes);
-  const at::Tensor added_deltas = bias_for(box_bias, boxes);
-  const at::Tensor cells = contiguous_as(cell_anchors, real);
-  CandidateParams params{.dtype = dtype_of(logits[0]),
-                         .images = first.size(0),
-                         .cell_count = static_cast<int>(cells.size(1)),
-                         .classes = static_cast<int>(classes),
-                         .class_bias = address<void>(added_logits),
-                         .box_bias = address<void>(added_deltas),
-                         .cells = address<void>(cells),
-                         .image_height = static_cast<int>(image_size[0].expect_int()),
-                         .image_width = static_cast<int>(image_size[1].expect_int()),
-                         .logit_threshold = logit_of(score_threshold),
-                         .max_log_growth = max_log_growth,
-                         .boxes = address<void>(boxes),
-                         .scores = address<void>(scores),
-                         .anchors = address<void>(anchors),
-                         .indices = address<int64_t>(indices),
-                         .rows_per_image = indices.size(1)};
-  TopKParams search = plan_levels(params, logits, deltas, padded_size, limit);
-  const at::Tensor picks = allocate({images, search.picks_per_image}, at::kLong, first);
-  params.picks = search.picks = address<int64_t>(picks);
-  params.picks_per_image = search.picks_per_image;
-  on_device(first.device(), [&](auto device) {
-    if (search.level_count > 0) select_topk(device, search);
+  CandidateParams results{};
+  results.logit_threshold = logit_of(score_threshold);
+  results.boxes = address<void>(boxes);
+  results.scores = address<void>(scores);
+  results.anchors = address<void>(anchors);
+  results.indices = address<int64_t>(indices);
+  results.rows_per_image = indices.size(1);
+  search_and_write(head, limit, results, [](auto device, const CandidateParams& params) {
     write_candidates(device, params);
   });
   return candidates;
+}
+
+Proposals proposals_kernel(at::TensorList class_maps, at::TensorList box_maps,
+                           c10::SymIntArrayRef regions, const std::optional<at::Tensor>& class_bias,
+                           const std::optional<at::Tensor>& box_bias,
+                           const at::Tensor& cell_anchors, c10::SymIntArrayRef padded_size,
+                           c10::SymIntArrayRef image_size, int64_t k, double least_score,
+                           double least_side, double max_log_growth) {
+  const ArgumentChecker check("_anchor_proposals");
+  const AnchorHead head{class_maps,   box_maps, regions,     class_bias, box_bias,
+                        cell_anchors, 1,        padded_size, image_size, max_log_growth};
+  check_head(check, head);
+  check.between("k", k, 1, kMaxValues);
+  check_threshold(check, "least_score", least_score);
+  check_threshold(check, "least_side", least_side);
+
+  const at::Tensor& first = class_maps[0];
+  const at::ScalarType real = at::toOpMathType(head.common_type());
+  const c10::SymDimVector shape{first.sym_size(0), std::ssize(class_maps), k, 4};
+  check.result_fits("k", k, shape, static_cast<int64_t>(c10::elementSize(real)), first.device());
+  Proposals proposals{allocate(shape, real, first), allocate({shape[0], shape[1], k}, real, first)};
+  const auto& [boxes, logits] = proposals;
+  if (first.is_meta() || logits.numel() == 0) return proposals;
+
+  CandidateParams results{};
+  results.logit_threshold = -INFINITY;
+  results.boxes = address<void>(boxes);
+  results.scores = address<void>(logits);
+  results.rows_per_image = logits.size(1) * k;
+  search_and_write(head, static_cast<int>(k), results, [&](auto device, CandidateParams params) {
+    for (int i = 0; i < params.level_count; ++i) params.levels[i].first_row = i * k;
+    write_proposals(device, {params, least_score, least_side});
+  });
+  return proposals;
 }
 
 // The maps' values for the anchors with these (B, R) indices, in the shape and dtype of `like`.
@@ -245,7 +319,23 @@ Candidates anchor_candidates(at::TensorList class_maps, at::TensorList box_maps,
                                  max_log_growth);
 }
 
+Proposals anchor_proposals(at::TensorList class_maps, at::TensorList box_maps,
+                           c10::SymIntArrayRef regions, const std::optional<at::Tensor>& class_bias,
+                           const std::optional<at::Tensor>& box_bias,
+                           const at::Tensor& cell_anchors, c10::SymIntArrayRef padded_size,
+                           c10::SymIntArrayRef image_size, int64_t k, double least_score,
+                           double least_side, double max_log_growth) {
+  return call<anchor_proposals>(class_maps, box_maps, regions, class_bias, box_bias, cell_anchors,
+                                padded_size, image_size, k, least_score, least_side,
+                                max_log_growth);
+}
+
 }  // namespace detection_ops
+
+template <>
+Implementation<detection_ops::anchor_proposals> implementation() {
+  return {.kernel = detection_ops::proposals_kernel, .skips_autograd = true};
+}
 
 template <>
 Implementation<detection_ops::anchor_candidates> implementation() {

@@ -1,4 +1,4 @@
-// One row of anchor_candidates, in the same arithmetic on every device.
+// One row of anchor_candidates or anchor_proposals, in the same arithmetic on every device.
 
 #pragma once
 
@@ -24,6 +24,8 @@ class CandidateRow {
     if (level().rows < level().anchors) {
       pick_ = static_cast<int>(picks()[anchor_]);
       anchor_ = floor_div(pick_, params.classes);
+    } else if (anchor_ >= level().anchors) {
+      anchor_ = -1;
     }
     cell_ = anchor_ % params.cell_count;
     y_ = anchor_ / params.cell_count / level().logits.width;
@@ -35,7 +37,7 @@ class CandidateRow {
     if (anchor_ >= 0 && (pick_ < 0 || pick_ == anchor_ * params_.classes + label)) {
       const Real logit = read(level().logits, params_.class_bias, cell_ * params_.classes + label);
       if (logit > params_.logit_threshold && (pick_ >= 0 || is_picked(label))) {
-        score = 1 / (1 + exponential(-logit));
+        score = sigmoid(logit);
       }
     }
     static_cast<Real*>(params_.scores)[row_ * params_.classes + label] = score;
@@ -46,10 +48,38 @@ class CandidateRow {
     Real* const box = static_cast<Real*>(params_.boxes) + 4 * row_ + axis;
     Real* const anchor = static_cast<Real*>(params_.anchors) + 4 * row_ + axis;
     if (axis == 0) params_.indices[row_] = anchor_ < 0 ? -1 : level().first_anchor + anchor_;
-    if (anchor_ < 0) {
-      box[0] = box[2] = anchor[0] = anchor[2] = 0;
-      return;
+    const Extents extents = decode(axis);
+    box[0] = extents.box_low;
+    box[2] = extents.box_high;
+    anchor[0] = extents.anchor_low;
+    anchor[2] = extents.anchor_high;
+  }
+
+  SCENEOPS_INLINE void write_proposal(Real least_score, Real least_side) const {
+    Real* const box = static_cast<Real*>(params_.boxes) + 4 * row_;
+    const Real logit = anchor_ < 0 ? NAN : read(level().logits, params_.class_bias, cell_);
+    bool is_wanted = sigmoid(logit) >= least_score;
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < 2; ++axis) {
+      const Extents extents = decode(axis);
+      box[axis] = extents.box_low;
+      box[axis + 2] = extents.box_high;
+      is_wanted = is_wanted && extents.box_high - extents.box_low >= least_side;
     }
+    static_cast<Real*>(params_.scores)[row_] = is_wanted ? logit : -INFINITY;
+  }
+
+ private:
+  struct Extents {
+    Real anchor_low;
+    Real anchor_high;
+    Real box_low;
+    Real box_high;
+  };
+
+  // Zeros in a spare row.
+  SCENEOPS_INLINE Extents decode(int axis) const {
+    if (anchor_ < 0) return {};
     const Real* const cell = static_cast<const Real*>(params_.cells) +
                              4 * (int64_t{level_} * params_.cell_count + cell_) + axis;
     const auto shift =
@@ -63,13 +93,11 @@ class CandidateRow {
     const Real centre = move * side + (low + side / 2);
     const Real reach = exponential(growth > most ? most : growth) * side / 2;
     const auto limit = static_cast<Real>(axis == 0 ? params_.image_width : params_.image_height);
-    box[0] = clip(centre - reach, limit);
-    box[2] = clip(centre + reach, limit);
-    anchor[0] = low;
-    anchor[2] = high;
+    return {low, high, clip(centre - reach, limit), clip(centre + reach, limit)};
   }
 
- private:
+  SCENEOPS_INLINE static Real sigmoid(Real logit) { return 1 / (1 + exponential(-logit)); }
+
   // The devices' float32 functions differ in the last bit, which could reorder the detections.
   SCENEOPS_INLINE static Real exponential(Real value) {
     return static_cast<Real>(exp(static_cast<double>(value)));
@@ -111,6 +139,15 @@ class CandidateRow {
   int cell_;
   int y_;
   int x_;
+};
+
+template <class T>
+struct WriteProposal : ProposalParams {
+  SCENEOPS_INLINE void operator()(int64_t row) const {
+    using Real = OpMath<T>;
+    CandidateRow<T>(*this, row)
+        .write_proposal(static_cast<Real>(least_score), static_cast<Real>(least_side));
+  }
 };
 
 }  // namespace sceneops::detection_ops

@@ -98,6 +98,16 @@ struct CandidateParams {
 void write_candidates(Cpu cpu, const CandidateParams& params);
 void write_candidates(const Gpu& gpu, const CandidateParams& params);
 
+// As anchor_proposals in operators.h. Every level has the same number of rows, `scores` takes the
+// logits, and there are no `anchors` or `indices`.
+struct ProposalParams : CandidateParams {
+  double least_score;
+  double least_side;
+};
+
+void write_proposals(Cpu cpu, const ProposalParams& params);
+void write_proposals(const Gpu& gpu, const ProposalParams& params);
+
 // Boxes and scores are float32 or float64, and have `rows` rows an image.
 struct FinishParams {
   Dtype dtype;

@@ -48,6 +48,21 @@ Candidates anchor_candidates(at::TensorList class_maps, at::TensorList box_maps,
                              std::optional<int64_t> k, double score_threshold,
                              double max_log_growth);
 
+// boxes (B, levels, k, 4) and logits (B, levels, k).
+using Proposals = std::tuple<at::Tensor, at::Tensor>;
+
+// What a region proposal network sends to NMS: each level's k best anchors, decoded as in
+// anchor_candidates with one class. The logit is -inf in a spare row, and where the score is below
+// `least_score` or a side of the box is below `least_side`. There is no derivative.
+//
+// It gives logits because scores near 1 round to ties.
+Proposals anchor_proposals(at::TensorList class_maps, at::TensorList box_maps,
+                           c10::SymIntArrayRef regions, const std::optional<at::Tensor>& class_bias,
+                           const std::optional<at::Tensor>& box_bias,
+                           const at::Tensor& cell_anchors, c10::SymIntArrayRef padded_size,
+                           c10::SymIntArrayRef image_size, int64_t k, double least_score,
+                           double least_side, double max_log_growth);
+
 // Scales the (B, M, 4) boxes of nms_padded from pixels of `image_size` to those of `original_size`.
 // An image that is not `in_range` gets NaN boxes and scores, and a count of -1.
 std::tuple<at::Tensor, at::Tensor, at::Tensor> finish_detections(

@@ -37,18 +37,23 @@ inline void check_map_sizes(const ArgumentChecker& check, c10::SymIntArrayRef sh
 }
 
 // `features` is the input or the gradient, whose name is `name`.
-inline void check_features_and_rois(const ArgumentChecker& check, std::string_view name,
-                                    const at::Tensor& features, const at::Tensor& rois) {
-  check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
-  check.floating(name, features);
-  check.require(rois.dim() == 2 && are_equal(rois.sym_size(1), kRoiValues), "rois",
-                rois.sym_sizes(), "have shape (K, 5)");
+inline void check_roi_type(const ArgumentChecker& check, std::string_view name,
+                           const at::Tensor& features, const at::Tensor& rois) {
   check.same_device("rois", rois, name, features);
   const at::ScalarType type = features.scalar_type();
   const bool half = c10::isReducedFloatingType(type);
   check.require_dtype(rois.scalar_type() == type || (half && rois.scalar_type() == at::kFloat),
                       "rois", rois, "have the dtype of ", name, ", ",
                       ArgumentChecker::dtype_name(type), half ? ", or float32" : "");
+}
+
+inline void check_features_and_rois(const ArgumentChecker& check, std::string_view name,
+                                    const at::Tensor& features, const at::Tensor& rois) {
+  check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
+  check.floating(name, features);
+  check.require(rois.dim() == 2 && are_equal(rois.sym_size(1), kRoiValues), "rois",
+                rois.sym_sizes(), "have shape (K, 5)");
+  check_roi_type(check, name, features, rois);
 }
 
 inline void check_options(const ArgumentChecker& check, const Options& options) {

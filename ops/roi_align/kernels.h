@@ -4,6 +4,7 @@
 
 #include "ops/common/accessor.h"
 #include "ops/common/device.h"
+#include "ops/roi_align/pyramid.h"
 #include "ops/roi_align/sampling.h"
 
 namespace sceneops::roi_align_ops {
@@ -21,6 +22,19 @@ struct ForwardParams {
 
 void pool(Cpu cpu, const ForwardParams& params);
 void pool(const Gpu& gpu, const ForwardParams& params);
+
+// The levels have their own sizes and scales, in place of the pooling's. One may have no pixels.
+struct PyramidParams {
+  Pooling pooling;
+  Pyramid pyramid;
+  Dtype dtype;
+  const void* rois;
+  void* output;  // On the CPU, of the opmath type.
+  Accessor inputs[kMaxLevels] = {};
+};
+
+void pool_pyramid(Cpu cpu, const PyramidParams& params);
+void pool_pyramid(const Gpu& gpu, const PyramidParams& params);
 
 // On the CPU, `dtype` is an opmath type and `grad` is contiguous.
 struct BackwardParams {

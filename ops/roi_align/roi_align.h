@@ -25,8 +25,23 @@ SCENEOPS_API at::Tensor roi_align(const at::Tensor& input, const at::Tensor& roi
                                   double spatial_scale, c10::SymInt pooled_height,
                                   c10::SymInt pooled_width, int64_t sampling_ratio, bool aligned);
 
-// The same with the largest of a bin's samples, which skips NaN, in place of their mean. The first
-// such sample gets the gradient. On CUDA that uses atomics, unless deterministic algorithms are on.
+// Pools each roi from one of up to 8 `levels` of a feature pyramid, (N, C, H, W) each and the
+// finest first, with that level's entry of `spatial_scales`. `rois` is (K, 5), or (N, K, 4) with K
+// boxes for each image, which give N * K results.
+//
+// A roi's level is torchvision's: floor(canonical_level + log2(sqrt(area) / canonical_scale)),
+// clamped to -log2 of the first and the last scale, and counted from the first. Among several
+// levels, a roi whose area is negative or whose level is missing gives zeros.
+SCENEOPS_API at::Tensor multiscale_roi_align(at::TensorList levels, const at::Tensor& rois,
+                                             c10::ArrayRef<double> spatial_scales,
+                                             c10::SymInt pooled_height, c10::SymInt pooled_width,
+                                             int64_t sampling_ratio, bool aligned,
+                                             double canonical_scale = 224,
+                                             int64_t canonical_level = 4);
+
+// `roi_align` with the largest of a bin's samples, which skips NaN, in place of their mean. The
+// first such sample gets the gradient. On CUDA that uses atomics, unless deterministic algorithms
+// are on.
 SCENEOPS_API at::Tensor roi_align_max(const at::Tensor& input, const at::Tensor& rois,
                                       double spatial_scale, c10::SymInt pooled_height,
                                       c10::SymInt pooled_width, int64_t sampling_ratio,

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sceneops._numbers import takes_numbers
 
-__all__ = ["roi_align", "roi_align_max"]
+__all__ = ["multiscale_roi_align", "roi_align", "roi_align_max"]
 
 
 @takes_numbers
@@ -42,6 +42,53 @@ def roi_align(
     """
     return torch.ops.sceneops.roi_align(
         input, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, aligned
+    )
+
+
+@takes_numbers
+def multiscale_roi_align(
+    levels: list[Tensor],
+    rois: Tensor,
+    spatial_scales: list[float],
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    canonical_scale: float = 224.0,
+    canonical_level: int = 4,
+) -> Tensor:
+    """Pools each RoI, as `roi_align` does, from the level of a feature pyramid that suits its size.
+
+    The level is torchvision's: `floor(canonical_level + log2(sqrt(area) / canonical_scale))`,
+    clamped to -log2 of the first and the last scale, and counted from the first. Among several
+    levels, an RoI whose area is negative or whose level is missing gives zeros. Only `levels` get
+    gradients, and the call never synchronises with the GPU.
+
+    Args:
+        levels: Up to 8 maps of (N, C, H, W) features, the finest first. Only H and W may differ.
+        rois: (K, 5) rows of image index, x1, y1, x2, y2, or (N, K, 4) boxes for each image. They
+            have the dtype of `levels`, or may be float32 if that is a half type.
+        spatial_scales: For each level, the factor from the RoIs' coordinates to its pixels.
+        pooled_height: The number of bins along y.
+        pooled_width: The number of bins along x.
+        sampling_ratio: As in `roi_align`.
+        aligned: As in `roi_align`.
+        canonical_scale: The side of the smallest square that `canonical_level` takes.
+        canonical_level: The level whose scale is 2 ** -canonical_level.
+
+    Returns:
+        A contiguous (K or N * K, C, pooled_height, pooled_width) tensor in the dtype of `levels`.
+    """
+    return torch.ops.sceneops.multiscale_roi_align(
+        levels,
+        rois,
+        spatial_scales,
+        pooled_height,
+        pooled_width,
+        sampling_ratio,
+        aligned,
+        canonical_scale,
+        canonical_level,
     )
 
 

@@ -14,6 +14,13 @@ void write_candidates(Cpu cpu, const CandidateParams& params) {
   });
 }
 
+void write_proposals(Cpu cpu, const ProposalParams& params) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
+    for_each_item(cpu, params.images * params.rows_per_image, /*item_cost=*/100,
+                  WriteProposal<T>{params});
+  });
+}
+
 void finish_rows(Cpu cpu, const FinishParams& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
     for_each_item(cpu, params.images * (params.rows + 1), /*item_cost=*/20, FinishItem<T>{params});

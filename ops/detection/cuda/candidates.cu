@@ -26,6 +26,13 @@ void write_candidates(const Gpu& gpu, const CandidateParams& params) {
   });
 }
 
+void write_proposals(const Gpu& gpu, const ProposalParams& params) {
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    // Small blocks spread a few thousand rows over more multiprocessors.
+    for_each_item<64>(gpu, params.images * params.rows_per_image, WriteProposal<T>{params});
+  });
+}
+
 void finish_rows(const Gpu& gpu, const FinishParams& params) {
   dispatch_opmath(params.dtype, [&]<class T>(T) {
     for_each_item(gpu, params.images * (params.rows + 1), FinishItem<T>{params});

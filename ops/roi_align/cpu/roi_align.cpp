@@ -131,8 +131,11 @@ class Forward : Pass<T> {
         input_(params.input),
         output_(static_cast<T*>(params.output)) {}
 
-  void run() {
+  // Of the rois that read no pixel, it clears those for which is_own(roi) holds.
+  template <class IsOwn>
+  void run(const IsOwn& is_own) {
     for (const int64_t roi : table_.empty_rois()) {
+      if (!is_own(roi)) continue;
       std::fill_n(output_ + this->bins_offset(roi, 0), pooling_.channels * pooling_.bins(), 0);
     }
     for (const RoiGroup& image : this->images_) add_items(image);
@@ -309,6 +312,26 @@ class Backward : Pass<T> {
   Accessor grad_input_;
 };
 
+// Each level takes its turn with all rois, of which those of other levels belong to no image.
+template <class Pixel, class T = OpMath<Pixel>>
+void pool_levels(const PyramidParams& params) {
+  const Pyramid& pyramid = params.pyramid;
+  const auto row = [&](int64_t roi) {
+    return pyramid.row(static_cast<const T*>(params.rois), roi);
+  };
+  std::vector<T> rois(params.pooling.rois * kRoiValues);
+  for (int level = 0; level < pyramid.level_count; ++level) {
+    const Pooling pooling = pyramid.on_level(params.pooling, level);
+    for (int64_t roi = 0; roi < pooling.rois; ++roi) {
+      RoiRow<T> own = row(roi);
+      if (pyramid.level_of(own) != level || pooling.pixels() == 0) own.values[0] = -1;
+      std::ranges::copy(own.values, &rois[roi * kRoiValues]);
+    }
+    Forward<Pixel>({pooling, params.dtype, params.inputs[level], rois.data(), params.output})
+        .run([&](int64_t roi) { return std::max(pyramid.level_of(row(roi)), 0) == level; });
+  }
+}
+
 // Returns run(Pixel{}).
 template <class Run>
 void dispatch_pixel(Dtype dtype, Run run) {
@@ -320,7 +343,13 @@ void dispatch_pixel(Dtype dtype, Run run) {
 }  // namespace
 
 void pool(Cpu /*cpu*/, const ForwardParams& params) {
-  dispatch_pixel(params.dtype, [&]<class Pixel>(Pixel) { Forward<Pixel>(params).run(); });
+  dispatch_pixel(params.dtype, [&]<class Pixel>(Pixel) {
+    Forward<Pixel>(params).run([](int64_t /*roi*/) { return true; });
+  });
+}
+
+void pool_pyramid(Cpu /*cpu*/, const PyramidParams& params) {
+  dispatch_pixel(params.dtype, [&]<class Pixel>(Pixel) { pool_levels<Pixel>(params); });
 }
 
 void pool_backward(Cpu /*cpu*/, const BackwardParams& params) {

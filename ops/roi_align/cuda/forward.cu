@@ -1,6 +1,8 @@
 // The forward pass. A block pools a run of one roi's bins for one chunk of channels: it lists their
 // taps in shared memory, sums a quad of channels a thread into a tile there, and writes the tile in
-// the output's order.
+// the output's order. A single map is a pyramid of one level.
+
+#include <vector>
 
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/vector.cuh"
@@ -28,7 +30,7 @@ struct alignas(16) Tap {
 // The table has a list of taps for each row of bins in the run, then for each column.
 struct RunParams {
   Pooling pooling;
-  ChunkedAccessor input;
+  Pyramid pyramid;
   const void* rois;
   void* output;
   int64_t runs;  // Of all rois and chunks.
@@ -39,11 +41,18 @@ struct RunParams {
   int row_lists;
   int lists;
   int list_taps;
+  ChunkedAccessor inputs[kMaxLevels] = {};
 
   // Odd, so that neighbouring lists and channels start in different banks.
   SCENEOPS_INLINE int list_pitch() const { return list_taps | 1; }
   SCENEOPS_INLINE int tile_pitch() const { return run_bins.divisor() | 1; }
   SCENEOPS_INLINE int tile_size() const { return quads.divisor() * kQuadChannels * tile_pitch(); }
+};
+
+// The block's chunk of the roi's image, on the roi's level.
+struct Source {
+  const void* start;
+  int64_t channel_stride;
 };
 
 // A pass takes list_taps of each list, after skipping those of earlier passes.
@@ -86,13 +95,12 @@ class RunPooler {
     first_column_ = params.pooled_width.divmod(first_row_);
   }
 
-  // `image` is in shared memory.
-  __device__ __forceinline__ void pool(int64_t* image) const {
+  // `source` is in shared memory.
+  __device__ __forceinline__ void pool(Source* source) const {
     for (Pass pass{0, 0};;) {
-      const Remaining remaining = list_taps(pass, image);
+      const Remaining remaining = list_taps(pass, source);
       const bool more_columns = __syncthreads_or(remaining.columns);
-      add_to_tile(params_.input.start<const T>(chunk_, *image),
-                  pass.skipped_rows == 0 && pass.skipped_columns == 0);
+      add_to_tile(*source, pass.skipped_rows == 0 && pass.skipped_columns == 0);
       const bool more_rows = __syncthreads_or(remaining.rows);
       if (more_columns) {
         pass.skipped_columns += params_.list_taps;
@@ -105,19 +113,24 @@ class RunPooler {
   }
 
  private:
-  __device__ __forceinline__ Remaining list_taps(Pass pass, int64_t* image) const {
-    const Pooling& pooling = params_.pooling;
+  __device__ __forceinline__ Remaining list_taps(Pass pass, Source* source) const {
     Remaining remaining{false, false};
     for (int list = threadIdx.x; list < params_.lists; list += blockDim.x) {
-      const Roi<W> roi = read_roi(pooling, static_cast<const W*>(params_.rois), roi_);
-      if (list == 0) *image = roi.image;
+      RoiRow<W> row = params_.pyramid.row(static_cast<const W*>(params_.rois), roi_);
+      const int level = params_.pyramid.level_of(row);
+      const Pooling pooling = params_.pyramid.on_level(params_.pooling, max(level, 0));
+      const ChunkedAccessor& input = params_.inputs[max(level, 0)];
+      if (level < 0 || pooling.pixels() == 0) row.values[0] = -1;
+      const Roi<W> roi = read_roi(pooling, row.values, 0);
+      if (list == 0) {
+        *source = {input.start<const T>(chunk_, roi.image), input.first_chunk.channel_stride};
+      }
       const bool is_row = list < params_.row_lists;
       int bin = is_row ? first_row_ + list : first_column_ + list - params_.row_lists;
       if (!is_row && bin >= pooling.pooled_width) bin -= pooling.pooled_width;
       const int size = is_row ? pooling.height : pooling.width;
-      const int64_t step = (is_row ? params_.input.first_chunk.row_stride
-                                   : params_.input.first_chunk.column_stride) *
-                           sizeof(T);
+      const int64_t step =
+          (is_row ? input.first_chunk.row_stride : input.first_chunk.column_stride) * sizeof(T);
 
       Tap<W>* const taps = taps_ + list * params_.list_pitch();
       int count = -(is_row ? pass.skipped_rows : pass.skipped_columns);
@@ -134,8 +147,10 @@ class RunPooler {
   }
 
   // Neighbouring lanes take what is nearest in memory: quads, or else bins.
-  __device__ __forceinline__ void add_to_tile(const T* input, bool is_first_pass) const {
-    const int64_t channel_stride = kPackedQuads ? 1 : params_.input.first_chunk.channel_stride;
+  __device__ __forceinline__ void add_to_tile(const Source& source, bool is_first_pass) const {
+    const T* const input = static_cast<const T*>(source.start);
+    __builtin_assume(__isGlobal(input));  // Or else a pointer from memory gets generic loads.
+    const int64_t channel_stride = kPackedQuads ? 1 : source.channel_stride;
     const int items = params_.quads.divisor() * params_.run_bins.divisor();
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
       int bin = item;
@@ -148,7 +163,8 @@ class RunPooler {
       const int channel = quad * kQuadChannels;
       if (bin >= bins_ || channel >= channels_) continue;
 
-      const Quad sum = sum_taps(input + channel * channel_stride, bin, channels_ - channel);
+      const Quad sum =
+          sum_taps(input + channel * channel_stride, channel_stride, bin, channels_ - channel);
       W* const sums = tile_ + channel * params_.tile_pitch() + bin;
 #pragma unroll
       for (int c = 0; c < kQuadChannels; ++c) {
@@ -158,7 +174,8 @@ class RunPooler {
     }
   }
 
-  __device__ __forceinline__ Quad sum_taps(const T* input, int bin, int channels) const {
+  __device__ __forceinline__ Quad sum_taps(const T* input, int64_t channel_stride, int bin,
+                                           int channels) const {
     const int row_list = params_.pooled_width.divide(first_column_ + bin);
     const int column_list = params_.row_lists + params_.pooled_width.divmod(bin);
     const Tap<W>* const rows = taps_ + row_list * params_.list_pitch();
@@ -181,7 +198,7 @@ class RunPooler {
         const T* const line = advanced(input, y.bytes);
 #pragma unroll
         for (int i = 0; i < kTapsAtOnce; ++i) {
-          if (i < left) load_quad(advanced(line, x[i].bytes), channels, pixels[i]);
+          if (i < left) load_quad(advanced(line, x[i].bytes), channel_stride, channels, pixels[i]);
         }
 #pragma unroll
         for (int i = 0; i < kTapsAtOnce; ++i) {
@@ -195,7 +212,7 @@ class RunPooler {
     return sum;
   }
 
-  __device__ __forceinline__ void load_quad(const T* source, int channels,
+  __device__ __forceinline__ void load_quad(const T* source, int64_t channel_stride, int channels,
                                             Words<T, kQuadChannels>& quad) const {
     if constexpr (kPackedQuads) {
       quad = load_words<kQuadChannels>(source);
@@ -203,7 +220,7 @@ class RunPooler {
       auto values = bit_cast<Vector<T, kQuadChannels>>(quad);
 #pragma unroll
       for (int c = 0; c < kQuadChannels; ++c) {
-        if (c < channels) values[c] = source[c * params_.input.first_chunk.channel_stride];
+        if (c < channels) values[c] = source[c * channel_stride];
       }
       quad = bit_cast<Words<T, kQuadChannels>>(values);
     }
@@ -245,13 +262,13 @@ class RunPooler {
 template <class T, bool kPackedQuads>
 __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == sizeof(double) ? 2 : kResidentBlocks)
     pool_runs(const RunParams params) {
-  __shared__ int64_t image;
+  __shared__ Source source;
   for (int64_t run = blockIdx.x; run < params.runs; run += gridDim.x) {
-    RunPooler<T, kPackedQuads>(params, run).pool(&image);
+    RunPooler<T, kPackedQuads>(params, run).pool(&source);
   }
 }
 
-RunParams plan(const Gpu& gpu, const ForwardParams& call, const ChunkedAccessor& input) {
+RunParams plan(const Gpu& gpu, const PyramidParams& call) {
   const Pooling& pooling = call.pooling;
   // With few rois the GPU waits on memory, so a thread takes one bin rather than several in turn.
   constexpr int kShortRunBins = kMaxThreads * kQuadChannels / kChunkChannels;
@@ -266,7 +283,7 @@ RunParams plan(const Gpu& gpu, const ForwardParams& call, const ChunkedAccessor&
   const int lists = row_lists + min(pooling.pooled_width, run_bins);
   const int room = kTableTaps / lists / kTapsAtOnce * kTapsAtOnce;
   return {pooling,
-          input,
+          call.pyramid,
           call.rois,
           call.output,
           chunk_count(pooling.channels) * pooling.rois * runs_per_roi,
@@ -293,18 +310,36 @@ void launch_runs(const Gpu& gpu, const RunParams& params) {
 
 }  // namespace
 
+void pool_pyramid(const Gpu& gpu, const PyramidParams& params) {
+  const Pooling& pooling = params.pooling;
+  const Pyramid& pyramid = params.pyramid;
+  // Only the device knows how the rois are spread over the levels, so all are judged as one.
+  int64_t pixels = 0;
+  for (int i = 0; i < pyramid.level_count; ++i) pixels += pyramid.on_level(pooling, i).pixels();
+
+  dispatch_dtype(params.dtype, [&]<class T>(T) {
+    RunParams runs = plan(gpu, params);
+    std::vector<StagedCopy> copies;
+    bool packed_quads = true;
+    for (int i = 0; i < pyramid.level_count; ++i) {
+      const Level& level = pyramid.levels[i];
+      const NchwSizes sizes{pooling.images, pooling.channels, level.height, level.width};
+      const Accessor& input = params.inputs[i];
+      const bool is_staged =
+          sizes.height * sizes.width > 0 && is_worth_staging(pooling, pixels, input, sizeof(T));
+      runs.inputs[i] = is_staged ? copies.emplace_back(gpu, input, sizes, sizeof(T)).accessor()
+                                 : in_place(input, pooling.channels, sizeof(T));
+      packed_quads &= runs.inputs[i].packed_quads;
+    }
+    packed_quads ? launch_runs<T, true>(gpu, runs) : launch_runs<T, false>(gpu, runs);
+  });
+}
+
 void pool(const Gpu& gpu, const ForwardParams& params) {
   const Pooling& pooling = params.pooling;
-  dispatch_dtype(params.dtype, [&]<class T>(T) {
-    if (is_worth_staging(pooling, params.input, sizeof(T))) {
-      const StagedCopy copy(gpu, params.input,
-                            {pooling.images, pooling.channels, pooling.height, pooling.width},
-                            sizeof(T));
-      return launch_runs<T, true>(gpu, plan(gpu, params, copy.accessor()));
-    }
-    const RunParams runs = plan(gpu, params, in_place(params.input, pooling.channels, sizeof(T)));
-    runs.input.packed_quads ? launch_runs<T, true>(gpu, runs) : launch_runs<T, false>(gpu, runs);
-  });
+  const Pyramid pyramid{.level_count = 1,
+                        .levels = {{pooling.height, pooling.width, pooling.spatial_scale}}};
+  pool_pyramid(gpu, {pooling, pyramid, params.dtype, params.rois, params.output, {params.input}});
 }
 
 }  // namespace sceneops::roi_align_ops

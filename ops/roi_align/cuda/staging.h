@@ -64,14 +64,15 @@ class StagedCopy {
 // The copy costs the same for any rois, and pays once they sample about as often as there are
 // pixels, or more often if these are wide. The rois' sizes are on the device, so an adaptive ratio
 // is taken to be a typical one.
-inline bool is_worth_staging(const Pooling& pooling, const Accessor& input, int64_t element_bytes) {
+inline bool is_worth_staging(const Pooling& pooling, int64_t image_pixels, const Accessor& input,
+                             int64_t element_bytes) {
   constexpr int kMinChannels = 16;
   constexpr int kTypicalRatio = 2;
   const double ratio = pooling.sampling_ratio > 0 ? pooling.sampling_ratio : kTypicalRatio;
   const double samples = static_cast<double>(pooling.rois * pooling.bins()) * ratio * ratio;
   const double samples_a_pixel = element_bytes == 8 ? 3 : element_bytes == 4 ? 1.5 : 1;
   return input.channel_stride != 1 && pooling.channels >= kMinChannels &&
-         samples >= samples_a_pixel * static_cast<double>(pooling.images * pooling.pixels());
+         samples >= samples_a_pixel * static_cast<double>(pooling.images * image_pixels);
 }
 
 }  // namespace sceneops::roi_align_ops

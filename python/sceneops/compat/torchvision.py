@@ -8,10 +8,11 @@ from sceneops import _nms
 from sceneops._correlation import IntOrPair
 from sceneops._nms import nms
 from sceneops._numbers import plain, takes_numbers
+from sceneops._roi_align import multiscale_roi_align
 from sceneops._roi_align import roi_align as _roi_align
 from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
 
-__all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
+__all__ = ["MultiScaleRoIAlign", "RoIAlign", "batched_nms", "nms", "roi_align"]
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -110,3 +111,104 @@ class RoIAlign(nn.Module):
             f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
             f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
         )
+
+
+class MultiScaleRoIAlign(nn.Module):
+    """`sceneops.multiscale_roi_align` as torchvision's module. It never synchronises.
+
+    Args:
+        featmap_names: The keys of the maps to pool from.
+        output_size: The number of bins, as an int or a (height, width) pair.
+        sampling_ratio: As in `roi_align`.
+        canonical_scale: The side of the smallest square that `canonical_level` takes.
+        canonical_level: The level whose stride is 2 ** canonical_level.
+
+    Attributes:
+        scales: Each map's scale. As in torchvision, the first call infers them from the heights of
+            the maps and the images, and later calls keep them.
+    """
+
+    scales: list[float] | None
+
+    def __init__(
+        self,
+        featmap_names: list[str],
+        output_size: IntOrPair,
+        sampling_ratio: int,
+        *,
+        canonical_scale: int = 224,
+        canonical_level: int = 4,
+    ) -> None:
+        super().__init__()
+        self.featmap_names = list(featmap_names)
+        self.output_size = height_and_width(plain(output_size))
+        self.sampling_ratio = plain(sampling_ratio)
+        self.canonical_scale = plain(canonical_scale)
+        self.canonical_level = plain(canonical_level)
+        self.scales = None
+
+    def forward(
+        self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
+    ) -> Tensor:
+        """Pools all K boxes, giving (K, C, height, width) in the dtype of the first map.
+
+        Args:
+            x: (N, C, H, W) maps by name, the finest first.
+            boxes: An (L, 4) tensor of x1, y1, x2, y2 for each image.
+            image_shapes: The height and width of each image.
+        """
+        levels: list[Tensor] = []
+        for name, level in x.items():
+            if name in self.featmap_names:
+                # Autocast may give the maps different dtypes.
+                is_odd = len(levels) > 0 and level.dtype != levels[0].dtype
+                levels.append(level.to(levels[0].dtype) if is_odd else level)
+        if len(levels) == 0:
+            raise ValueError(f"x must have one of the maps {self.featmap_names}")
+        scales = self.scales
+        if scales is None:
+            scales = _infer_scales(levels, image_shapes)
+            self.scales = scales
+        return multiscale_roi_align(
+            levels,
+            _rois_for_pyramid(boxes, levels[0]),
+            scales,
+            self.output_size[0],
+            self.output_size[1],
+            self.sampling_ratio,
+            False,
+            float(self.canonical_scale),
+            self.canonical_level,
+        )
+
+    def extra_repr(self) -> str:
+        """Lists the options for `print(module)`."""
+        return (
+            f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
+            f"sampling_ratio={self.sampling_ratio}"
+        )
+
+
+def _rois_for_pyramid(boxes: list[Tensor], level: Tensor) -> Tensor:
+    # One image's boxes need no index, which saves three launches.
+    is_single = len(boxes) == 1 and not torch.jit.is_tracing() and level.size(0) == 1
+    if is_single and boxes[0].dim() == 2 and boxes[0].dtype in [torch.float32, torch.float64]:
+        return boxes[0].unsqueeze(0)
+    return _boxes_to_rois(boxes, level)
+
+
+def _infer_scales(levels: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
+    """The power of two nearest to each map's height over that of the highest image."""
+    heights = [shape[0] for shape in image_shapes]
+    if len(heights) == 0 or max(heights) < 1:
+        raise ValueError(f"image_shapes must have an image with pixels, but got {image_shapes}")
+    scales: list[float] = []
+    for level in levels:
+        # Comparisons, unlike a logarithm, leave a compiled graph's sizes free within a range.
+        ours, theirs, scale = level.size(2) * level.size(2), max(heights) * max(heights), 1.0
+        while ours > 2 * theirs:
+            theirs, scale = 4 * theirs, 2 * scale
+        while 0 < 2 * ours < theirs:
+            ours, scale = 4 * ours, scale / 2
+        scales.append(scale)
+    return scales

@@ -26,7 +26,7 @@ TEST_P(Launches, RoiAlign) {
 TEST(RoiStaging, IsPaidOnlyForManyRoisOnWidePlanarMaps) {
   using namespace roi_align_ops;
   const auto stages = [](int64_t channels, int64_t rois, int64_t channel_stride, int bytes = 4) {
-    return is_worth_staging({1, channels, 12, 16, rois, 3, 4, 1.0, 2, false},
+    return is_worth_staging({1, channels, 12, 16, rois, 3, 4, 1.0, 2, false}, 12 * 16,
                             {.channel_stride = channel_stride}, bytes);
   };
   EXPECT_TRUE(stages(16, 6, 192));

@@ -177,8 +177,16 @@ TABLE = {
         *(images(n, 10), [0, 0, 5, 3, 0, 4, 2, 2]),
         *(2, reals(10), reals(10), 0.125),
     ),
+    "_anchor_proposals": lambda n: (
+        *([images(n, 10), reals(n, 10, 1, 2)], [images(n, 12), reals(n, 12, 1, 2)]),
+        *([], reals(10), reals(12), (8 * boxes(2, 3)).long(), [40, 48], [37, 45], 7, 0.5, 1.0, 1.0),
+    ),
     "_topk_map": lambda n: (images(n, 10), 7, 2, reals(10), 0.5),
     "roi_align": lambda n: (images(2), rois(n), 1.0, 2, 3, 2, True),
+    "multiscale_roi_align": lambda n: (
+        *([images(2), reals(2, 3, 3, 4)], rois(n)),
+        *([1.0, 0.5], 2, 3, 2, True, 2.0, 1),
+    ),
     "roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_backward": lambda n: (reals(n, 3, 2, 3), rois(n), 1.0, 2, 3, 2, 3, 5, 6, 2, True),

@@ -46,6 +46,14 @@ def pair(n):
     return images(n), images(n)
 
 
+def pyramid(n):
+    return images(2), reals(2, 3, 3, 4), rois(n)
+
+
+def two_levels(fine, coarse, rois, *numbers):
+    return sceneops.multiscale_roi_align([fine, coarse], rois, *numbers)
+
+
 def pooled(n):
     return images(2), rois(n)
 
@@ -116,6 +124,9 @@ WRAPPERS = {
         sceneops.box_iou_rotated, lambda n: (rotated(n), rotated(n)), (True,)
     ),
     "roi_align": Wrapper(sceneops.roi_align, pooled, (1.0, 2, 3, 2, True), (None, 0)),
+    "multiscale_roi_align": Wrapper(
+        two_levels, pyramid, ([2.0, 1.0], 2, 3, 2, True, 2.0, 0), (None, None, 0)
+    ),
     "roi_align_max": Wrapper(sceneops.roi_align_max, pooled, (1.0, 2, 3, 2, True), (None, 0)),
     "voxelize_dynamic": Wrapper(sceneops.voxelize_dynamic, lambda n: (reals(n, 4),), VOXELS),
     "voxelize": Wrapper(sceneops.voxelize, lambda n: (reals(n, 4),), (*VOXELS, 2, 5)),
