@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include "ops/attention/attention.h"
 #include "ops/chamfer/chamfer.h"
 #include "ops/common/export.h"
 #include "ops/convolution/convolution.h"

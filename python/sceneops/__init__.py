@@ -4,9 +4,10 @@ Operators run on the CPU and on CUDA, and take tensors of any strides in float16
 or float64. A wrong shape, range or device raises `ValueError`, and a wrong dtype `TypeError`.
 """
 
-from sceneops import _chamfer, _correlation, _nms, _roi_align, _sparse, _voxel
+from sceneops import _attention, _chamfer, _correlation, _nms, _roi_align, _sparse, _voxel
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
+from sceneops._attention import *
 from sceneops._chamfer import *
 from sceneops._correlation import *
 from sceneops._dot_dict import DotDict
@@ -47,6 +48,7 @@ __all__ = [
     "runner_path",
 ]
 # Each family's module lists its own functions.
+__all__ += _attention.__all__
 __all__ += _chamfer.__all__
 __all__ += _correlation.__all__
 __all__ += _nms.__all__

@@ -106,6 +106,15 @@ PROBES = {
         [0, 1, 0],
     ),
     "sparse": Probe(_convolve_sites, [210, 21, 30]),
+    "attention": Probe(
+        lambda ops, tensor: ops.deformable_attention(
+            tensor([[[[1.0]], [[3.0]]]]),
+            [(1, 2)],
+            tensor([[[[[[0.5, 0.5]]]]]]),
+            tensor([[[[[2.0]]]]]),
+        ),
+        [4],
+    ),
     "chamfer": Probe(
         lambda ops, tensor: ops.chamfer(tensor([[[0.0, 0], [3, 5]]]), tensor([[[0.0, 1]]]))[0],
         [1, 25],

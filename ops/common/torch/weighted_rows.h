@@ -17,8 +17,9 @@ inline at::Tensor sum_weighted_rows(const at::Tensor& rows, const at::Tensor& ta
                                     const at::Tensor& weights, int64_t count) {
   // One thread takes each sum, so the terms without a target are spread over spare ones.
   constexpr int64_t kSpareSums = 4096;
-  const at::Tensor spare = at::arange(targets.numel(), targets.options()) % kSpareSums + count;
-  const at::Tensor keys = at::where(targets.flatten() < 0, spare, targets.flatten());
+  const at::Tensor spare =
+      at::arange(targets.numel(), targets.options()).remainder(kSpareSums).add(count);
+  const at::Tensor keys = at::where(targets.flatten().lt(0), spare, targets.flatten());
   const auto [sorted, terms] = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
   const at::Tensor starts =
       at::searchsorted(sorted, at::arange(count + kSpareSums, keys.options()));

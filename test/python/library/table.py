@@ -77,6 +77,10 @@ def sparse_max_pool_backward(n):
     return reals(n, 4), reals(n, 4), found, ops.invert_neighbors(found, n)
 
 
+def attended(n):
+    return reals(2, 20, 2, 4), reals(2, n, 2, 3, 2) / 4 + 0.5, reals(2, n, 2, 3), [4, 4, 2, 2]
+
+
 def filled_map():
     state = ops.hash_create(3, CAPACITY, torch.int32, "cpu")
     ops.hash_insert_(*state, whole(4, 150, 3) - 2)
@@ -242,6 +246,15 @@ TABLE = {
     "sparse_max_pool": lambda n: (reals(n, 4), neighbors(n)),
     "_sparse_max_pool_backward": sparse_max_pool_backward,
     "sparse_to_dense": lambda n: (reals(n, 4), sites(n), *SPARSE_GRID),
+    "deformable_attention": lambda n: (
+        *(reals(2, 18, 2, 4), torch.full((2, 2), 3)),
+        *(reals(2, n, 2, 2, 3, 2) / 4 + 0.5, reals(2, n, 2, 2, 3)),
+    ),
+    "_deformable_attention": lambda n: (*attended(n), None, None, [2, 1], False),
+    "_deformable_attention_backward": lambda n: (
+        *(reals(2, n, 8), *attended(n)),
+        *(None, [2, 1], False, [True, True]),
+    ),
     "chamfer": lambda n: (reals(n, 7, 3), reals(n, 5, 3), 1 + whole(7, n, dtype=torch.int64)),
     "knn": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2),
     "_knn_backward": lambda n: (

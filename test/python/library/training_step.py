@@ -19,6 +19,7 @@ LAST_DERIVATIVES |= {
 LAST_DERIVATIVES |= {"_log_thumbnails", "_best_matches", "_motion_cues", "_update_flow"}
 LAST_DERIVATIVES |= {"_encode_pillars", "_decode_boxes_3d", "_list_by_class"}
 LAST_DERIVATIVES |= {"_center_branches", "_detect_centers"}
+LAST_DERIVATIVES |= {"_deformable_attention_backward"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 LAST_DERIVATIVES |= {"_pack_maps", "_group_norm_regions"}
 LAST_DERIVATIVES |= {"_sparse_max_pool_backward", "_sparse_backbone"}

@@ -104,6 +104,11 @@ def sparse_network(features, sites, weight, shape, batch_size, kernel_size, stri
     return sceneops.sparse_to_dense(features, sites, shape, batch_size)
 
 
+def attention(value, locations, weights, points, discrete):
+    shapes = [(value.size(1) // 2, 2), (1, value.size(1) % 2)]
+    return sceneops.deformable_attention(value, shapes, locations, weights, points, None, discrete)
+
+
 WRAPPERS = {
     "correlation": Wrapper(sceneops.correlation, pair, (2, [3, 2], 1, 1)),
     "cost_volume": Wrapper(sceneops.cost_volume, pair, (2, 1, False, 0.25)),
@@ -141,6 +146,12 @@ WRAPPERS = {
         lambda n: (reals(n, 2), sites(n), reals(2, *CUBE, 2)),
         (*SPARSE_GRID, CUBE, [2, 2, 2], True),
         (0, 0, None),
+    ),
+    "deformable_attention": Wrapper(
+        attention,
+        lambda n: (reals(2, n, 2, 4), reals(2, 3, 2, 3, 2) / 4 + 0.5, reals(2, 3, 2, 3)),
+        ([2, 1], False),
+        (1, None, None),
     ),
     "knn": Wrapper(knn, clouds, (3, 1), (1, 1)),
     "knn_points": Wrapper(knn_points, clouds, (3, True), (1, 1)),
