@@ -18,6 +18,9 @@ KITTI = "points/kitti_000008.bin"
 NUSCENES = "points/nuscenes_sweep.bin"
 SWEEP_POINTS = 34_688
 # voxel_size, point_range, max_points, max_voxels
+# The batch, each level's height and width, and the queries. An encoder has one for each pixel.
+DETR_ENCODER = (2, [(100, 167), (50, 84), (25, 42), (13, 21)], None)
+RTDETR_DECODER = (8, [(80, 80), (40, 40), (20, 20)], 300)
 NUSCENES_VOXELS = ([0.075, 0.075, 0.2], [-54.0, -54.0, -5.0, 54.0, 54.0, 3.0], 10, 160_000)
 KITTI_VOXELS = ([0.05, 0.05, 0.1], [0.0, -40.0, -3.0, 70.4, 40.0, 1.0], 5, 40_000)
 KITTI_PILLARS = ([0.16, 0.16, 4.0], [0.0, -39.68, -3.0, 69.12, 39.68, 1.0], 32, 40_000)
@@ -160,6 +163,23 @@ def lidar_sweeps(sweeps: int = 10, seed: int = 0) -> torch.Tensor:
 def lidar_points(n: int) -> torch.Tensor:
     """The first n points of as many sweeps as that takes."""
     return lidar_sweeps(math.ceil(n / SWEEP_POINTS))[:n]
+
+
+def attention_inputs(
+    batch: int, levels: list[tuple[int, int]], queries: int | None, seed: int = 0
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Values, locations and weights: 8 heads of 32 channels, 4 points about 2 pixels away."""
+    rng = _rng(seed)
+    if queries is None:
+        axes = [[(torch.arange(n) + 0.5) / n for n in level] for level in levels]
+        centres = torch.cat([torch.cartesian_prod(*pair).flip(1) for pair in axes])
+    else:
+        centres = torch.rand(queries, 2, generator=rng)
+    shape = (batch, len(centres), 8, len(levels), 4)
+    offsets = 2 * torch.randn(*shape, 2, generator=rng) / torch.tensor(levels).flip(1)[:, None]
+    weights = torch.randn(*shape, generator=rng).flatten(3).softmax(3).view(shape)
+    values = torch.randn(batch, sum(h * w for h, w in levels), 8, 32, generator=rng)
+    return values, centres[:, None, None, None] + offsets, weights
 
 
 def distinct_keys(n: int, seed: int = 0) -> torch.Tensor:

@@ -38,6 +38,12 @@ TABLES = {
         "roi_align 1x256x200x336, 1000 rois, 7x7 backward",
         "roi_align 1x256x200x336, 10 rois, 7x7 forward",
     ],
+    "attention": [
+        f"deformable_attention {case}{dtype} {work}"
+        for case in ("DETR encoder", "RT-DETR decoder")
+        for dtype in ("", " float16")
+        for work in ("forward", "with backward")
+    ],
     "voxel": [
         "voxelize KITTI front view, pillars",
         "voxelize 10 sweeps",

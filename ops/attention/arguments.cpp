@@ -59,7 +59,7 @@ void read_levels(const ArgumentChecker& check, const Arguments& given, Level* le
     check.between("shapes", sizes[i], 0, kMostPixels);
     check.between("shapes", sizes[i + 1], 0, kMostPixels);
     levels[i / 2] = {static_cast<int>(sizes[i]), static_cast<int>(sizes[i + 1]),
-                     static_cast<int>(total)};
+                     static_cast<int>(total), 0};
     starts.push_back(total);
     total += sizes[i] * sizes[i + 1];
   }
@@ -70,6 +70,11 @@ void read_levels(const ArgumentChecker& check, const Arguments& given, Level* le
   const std::vector<int64_t> given_starts = values_of(given.starts);
   check.require(given_starts == starts, "starts", at::IntArrayRef(given_starts),
                 "follow from shapes, as ", at::IntArrayRef(starts));
+}
+
+at::Tensor aligned(const at::Tensor& tensor) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(address<void>(tensor)) % kPieceBytes == 0;
+  return is_aligned || tensor.is_cpu() ? tensor : tensor.clone();
 }
 
 void check_reals(const ArgumentChecker& check, std::string_view name, const at::Tensor& tensor,
@@ -140,7 +145,7 @@ Operands::Operands(const ArgumentChecker& check, const Arguments& given, bool ma
     return tensor.scalar_type() == value_.scalar_type() ? tensor.contiguous()
                                                         : contiguous_opmath(tensor);
   };
-  locations_ = reals(given.locations);
+  locations_ = aligned(reals(given.locations));
   weights_ = reals(given.weights);
 
   params_.dtype = dtype_of(value_);
@@ -153,7 +158,7 @@ Operands::Operands(const ArgumentChecker& check, const Arguments& given, bool ma
   for (int level = 0; level < params_.level_count; ++level) {
     params_.samples +=
         static_cast<int>(given.points.empty() ? weights_.size(4) : given.points[level]);
-    params_.sample_ends[level] = params_.samples;
+    params_.levels[level].sample_end = params_.samples;
   }
   params_.value = address<void>(value_);
   params_.locations = reals_of(locations_);
@@ -201,10 +206,7 @@ at::Tensor Operands::padded(const at::Tensor& tensor) const {
   if (tensor.is_cpu()) return contiguous_opmath(tensor);
   const int64_t spare =
       round_up(given_channels_, kPieceBytes / tensor.element_size()) - given_channels_;
-  const at::Tensor values =
-      (spare > 0 ? at::constant_pad_nd(tensor, {0, spare}) : tensor).contiguous();
-  return reinterpret_cast<uintptr_t>(address<void>(values)) % kPieceBytes == 0 ? values
-                                                                               : values.clone();
+  return aligned((spare > 0 ? at::constant_pad_nd(tensor, {0, spare}) : tensor).contiguous());
 }
 
 at::Tensor Operands::unpadded(const at::Tensor& tensor) const {

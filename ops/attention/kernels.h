@@ -10,7 +10,7 @@ namespace sceneops::attention_ops {
 
 // A pixel's number shares a word with a query's in the gradient's sort.
 constexpr int kPixelBits = 25;
-// On a GPU, a head's channels fill whole pieces, and the arrays of values are aligned to one.
+// On a GPU, a head's channels fill whole pieces, and the values and locations are aligned to one.
 constexpr int kPieceBytes = 16;
 
 // The locations, the weights or their gradients. A GPU takes the value's type too.
@@ -31,8 +31,7 @@ struct Attention {
 
   int level_count;
   Level levels[kMostLevels];
-  int sample_ends[kMostLevels];
-  // Or else, on a GPU, the levels are in these two. If they are wrong, all results are NaN.
+  // Or else, on a GPU, the levels' sizes are in these two. If they are wrong, all results are NaN.
   const int64_t* shapes;
   const int64_t* starts;  // May be null.
   bool* passed;           // `attend` writes whether they are right. May be null.

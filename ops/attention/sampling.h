@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "ops/common/portable.h"
@@ -11,10 +12,11 @@ namespace sceneops::attention_ops {
 constexpr int kMostLevels = 32;
 constexpr int kCorners = 4;  // Row by row.
 
-struct Level {
+struct alignas(16) Level {
   int height;
   int width;
-  int start;  // Its first pixel among those of all levels.
+  int start;       // Its first pixel among those of all levels.
+  int sample_end;  // Among those of one query and head.
 };
 
 template <class Real>
@@ -61,23 +63,26 @@ class Sample {
     SCENEOPS_INLINE Axis(Real location, int size, bool is_discrete) {
       const auto extent = static_cast<Real>(size);
       // Rounded twice on both devices, so that they agree on the pixel.
-      const Real position = rounded_product(location, extent) + Real(is_discrete ? 0.5 : -0.5);
-      is_near =
-          size > 0 && (is_discrete ? position == position : position > -1 && position < extent);
-      if (!is_near) return;
+      Real position = rounded_product(location, extent) + Real(is_discrete ? 0.5 : -0.5);
       if (is_discrete) {
-        place[0] = place[1] = min(static_cast<int>(min(max<Real>(position, 0), extent)), size - 1);
-        share[0] = 1;
-        return;
+        // NaN stays.
+        position = position < 0 ? 0 : position >= extent ? extent - 1 : floored(position);
       }
-      const int low = position < 0 ? -1 : static_cast<int>(position);
-      const Real fraction = position - static_cast<Real>(low);
+      is_near = position > -1 && position < extent && size > 0;
+      const Real whole = floored(position);
+      const int low = static_cast<int>(is_near ? whole : 0);
+      const bool has_low = is_near && low >= 0;
+      const bool has_high = is_near && low + 1 < size && !is_discrete;
       place[0] = max(low, 0);
-      place[1] = min(low + 1, size - 1);
-      share[0] = low >= 0 ? 1 - fraction : 0;
-      share[1] = low + 1 < size ? fraction : 0;
-      slope[0] = low >= 0 ? -extent : 0;
-      slope[1] = low + 1 < size ? extent : 0;
+      place[1] = has_high ? low + 1 : place[0];
+      share[0] = has_low ? 1 - (position - whole) : 0;
+      share[1] = has_high ? position - whole : 0;
+      slope[0] = has_low && !is_discrete ? -extent : 0;
+      slope[1] = has_high ? extent : 0;
+    }
+
+    static SCENEOPS_INLINE Real floored(Real value) {
+      return sizeof(Real) == sizeof(float) ? floorf(value) : floor(value);
     }
 
     static SCENEOPS_INLINE Real rounded_product(Real a, Real b) {

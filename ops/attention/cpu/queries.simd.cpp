@@ -19,8 +19,8 @@ struct Item {
   template <class Use>
   SCENEOPS_INLINE void for_each_sample(int level, const Use& use) const {
     const auto* const locations = static_cast<const T*>(params.locations.data);
-    for (int i = level == 0 ? 0 : params.sample_ends[level - 1]; i < params.sample_ends[level];
-         ++i) {
+    for (int i = level == 0 ? 0 : params.levels[level - 1].sample_end;
+         i < params.levels[level].sample_end; ++i) {
       const int64_t place = index * params.samples + i;
       use(place,
           Sample<T>(params.levels[level], locations[2 * place], locations[2 * place + 1],

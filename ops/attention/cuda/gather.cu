@@ -31,7 +31,7 @@ class Gather {
   using Pixels = Vector<int, kCorners>;
 
   __device__ __forceinline__ Gather(const GatherLaunch& params, const LevelTable& table)
-      : params_(params), table_(table), groups_(kWarpSize >> params.lane_bits) {
+      : params_(params), groups_(kWarpSize >> params.lane_bits) {
     const unsigned set = blockIdx.x / params.query_blocks;
     const int64_t image = set / params.head_sets;
     // A lane works out samples for one item, and reads values for another. Both ways, neighbouring
@@ -76,10 +76,6 @@ class Gather {
     return {params_, own_place(first), own_place(first) >= 0};
   }
 
-  __device__ __forceinline__ Sample<Real> own_sample(int first, const Given<T>& given) const {
-    return given.in(params_, table_, first + own_step());
-  }
-
   // The first is negative for a sample that adds nothing.
   static __device__ __forceinline__ Pixels pixels_of(const Sample<Real>& sample) {
     return {sample.is_inside() ? sample.pixel(0) : -1, sample.pixel(1), sample.pixel(2),
@@ -109,7 +105,6 @@ class Gather {
 
  private:
   const GatherLaunch& params_;
-  const LevelTable& table_;
   int groups_;
   int64_t sampling_item_;
   const T* head_values_;
@@ -134,12 +129,14 @@ __global__ void __launch_bounds__(kMostThreads, 2) forward_kernel(const GatherLa
     const int piece = min(first_piece + gather.lane_in_group(), params.pieces - 1);
     Real sums[kValues] = {};
     Given<T> given = gather.own_given(0);
-    for (int first = 0; first < params.samples; first += gather.lanes()) {
-      const Sample<Real> sample = gather.own_sample(first, given);
+    for (int first = 0, level = 0; first < params.samples; first += gather.lanes()) {
+      const Sample<Real> sample =
+          given.in(params, table.level_of(first + gather.own_step(), level));
+      const Real weight = given.weight(params);
       __syncwarp();
       pixels[lane_index()] = gather.pixels_of(sample);
-      shares[lane_index()] = {given.weight * sample.share(0), given.weight * sample.share(1),
-                              given.weight * sample.share(2), given.weight * sample.share(3)};
+      shares[lane_index()] = {weight * sample.share(0), weight * sample.share(1),
+                              weight * sample.share(2), weight * sample.share(3)};
       __syncwarp();
       given = gather.own_given(first + gather.lanes());
       const int steps = min(gather.lanes(), params.samples - first);
@@ -189,9 +186,12 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   const Vector<Real, kValues> grads = grad_at(piece);
 
   Given<T> next = gather.own_given(0);
-  for (int first = 0; first < params.samples; first += gather.lanes()) {
+  for (int first = 0, level = 0; first < params.samples; first += gather.lanes()) {
     const Given<T> given = next;
-    pixels[lane_index()] = gather.pixels_of(gather.own_sample(first, given));
+    const auto own_sample = [&] {
+      return given.in(params, table.level_of(first + gather.own_step(), level));
+    };
+    pixels[lane_index()] = gather.pixels_of(own_sample());
     __syncwarp();
     next = gather.own_given(first + gather.lanes());
     const int steps = min(gather.lanes(), params.samples - first);
@@ -225,10 +225,12 @@ __global__ void __launch_bounds__(kMostThreads, 2)
     }
     __syncwarp();
     if (const int64_t place = gather.own_place(first); place >= 0) {
-      const Sample<Real> sample = gather.own_sample(first, given);
+      const Sample<Real> sample = own_sample();  // Keeping it would take too many registers.
       const auto gradients =
           sample.gradients(load_vector<kCorners>(products + lane_index() * kCorners).values);
-      const Real factor = !table.is_right ? Real{NAN} : sample.is_inside() ? given.weight : 0;
+      const Real factor = !table.is_right      ? Real{NAN}
+                          : sample.is_inside() ? given.weight(params)
+                                               : 0;
       write_real<T>(params.grad_locations, 2 * place, factor * gradients.x);
       write_real<T>(params.grad_locations, 2 * place + 1, factor * gradients.y);
       write_real<T>(params.grad_weights, place, table.is_right ? gradients.weight : Real{NAN});

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/attention/kernels.h"
+#include "ops/common/bits.h"
 #include "ops/common/cuda/scan.cuh"
 #include "ops/common/cuda/vector.cuh"
 
@@ -15,11 +16,11 @@ struct LevelTable {
     if (threadIdx.x >= kWarpSize) return;
     const int lane = threadIdx.x;
     const bool is_level = lane < params.level_count;
-    Level level{};
+    Level level = params.levels[lane];
+    // The last level also takes the lanes that have no sample.
+    if (lane >= params.level_count - 1) level.sample_end = INT32_MAX;
     bool passed = true;
-    if (params.shapes == nullptr) {
-      if (is_level) level = params.levels[lane];
-    } else {
+    if (params.shapes != nullptr) {
       const int64_t height = is_level ? params.shapes[2 * lane] : 0;
       const int64_t width = is_level ? params.shapes[2 * lane + 1] : 0;
       const bool fits = is_inside(height, 1 << kPixelBits) && is_inside(width, 1 << kPixelBits);
@@ -29,18 +30,18 @@ struct LevelTable {
           !is_level || params.starts == nullptr || params.starts[lane] == end - size;
       const int64_t total = shuffle(end, kWarpSize - 1);
       passed = __all_sync(kFullMask, fits && starts_right && total == params.pixels);
-      if (passed)
-        level = {static_cast<int>(height), static_cast<int>(width), static_cast<int>(end - size)};
+      level.height = passed ? static_cast<int>(height) : 0;
+      level.width = passed ? static_cast<int>(width) : 0;
+      level.start = passed ? static_cast<int>(end - size) : 0;
     }
     levels[lane] = level;
     if (lane == 0) is_right = passed;
   }
 
-  __device__ __forceinline__ static int level_of(const Attention& params, int sample) {
-    int level = 0;
-#pragma unroll 1
-    for (int i = 0; i < params.level_count - 1; ++i) level += sample >= params.sample_ends[i];
-    return level;
+  // `index` is that of an earlier sample's level, or 0, and moves on to this one's.
+  __device__ __forceinline__ Level level_of(int sample, int& index) const {
+    while (sample >= levels[index].sample_end) ++index;
+    return levels[index];
   }
 
   // An encoder has a query for each pixel, which samples near it. So if the counts agree, queries
@@ -64,13 +65,6 @@ struct LevelTable {
 };
 
 template <class T>
-__device__ __forceinline__ OpMath<T> read_real(const Reals& reals, int64_t index) {
-  return sizeof(T) > 2 || reals.is_opmath
-             ? static_cast<const OpMath<T>*>(reals.data)[index]
-             : static_cast<OpMath<T>>(static_cast<const T*>(reals.data)[index]);
-}
-
-template <class T>
 __device__ __forceinline__ void write_real(const Reals& reals, int64_t index, OpMath<T> value) {
   if (sizeof(T) > 2 || reals.is_opmath) {
     static_cast<OpMath<T>*>(reals.data)[index] = value;
@@ -79,24 +73,53 @@ __device__ __forceinline__ void write_real(const Reals& reals, int64_t index, Op
   }
 }
 
-// A sample as the caller gave it. One that is not wanted lies nowhere.
+// A sample as the caller gave it. Nothing is converted before it is used, which would wait for the
+// loads. One that is not wanted lies nowhere.
 template <class T>
-struct Given {
-  __device__ __forceinline__ Given(const Attention& params, int64_t place, bool is_wanted) {
+class Given {
+ public:
+  using Real = OpMath<T>;
+
+  __device__ __forceinline__ Given(const Attention& params, int64_t place, bool is_wanted)
+      : is_wanted_(is_wanted) {
     if (!is_wanted) return;
-    x = read_real<T>(params.locations, 2 * place);
-    y = read_real<T>(params.locations, 2 * place + 1);
-    weight = read_real<T>(params.weights, place);
+    if (is_wide(params.locations)) {
+      const auto* const location = static_cast<const Vector<Bits, 2>*>(params.locations.data);
+      location_ = location[place];
+    } else {
+      location_[0] = static_cast<const uint32_t*>(params.locations.data)[place];
+    }
+    weight_ = is_wide(params.weights) ? static_cast<const Bits*>(params.weights.data)[place]
+                                      : static_cast<const uint16_t*>(params.weights.data)[place];
   }
 
-  __device__ __forceinline__ Sample<OpMath<T>> in(const Attention& params, const LevelTable& table,
-                                                  int sample) const {
-    return {table.levels[LevelTable::level_of(params, sample)], x, y, params.is_discrete};
+  __device__ __forceinline__ Real weight(const Attention& params) const {
+    return decoded(params.weights, weight_);
   }
 
-  OpMath<T> x = NAN;
-  OpMath<T> y = NAN;
-  OpMath<T> weight = 0;
+  __device__ __forceinline__ Sample<Real> in(const Attention& params, const Level& level) const {
+    const Bits y = is_wide(params.locations) ? location_[1] : location_[0] >> 16;
+    return {level, is_wanted_ ? decoded(params.locations, location_[0]) : Real{NAN},
+            decoded(params.locations, y), params.is_discrete};
+  }
+
+ private:
+  using Bits = BitsOf<Real>;
+
+  static __device__ __forceinline__ bool is_wide(const Reals& reals) {
+    return sizeof(T) > 2 || reals.is_opmath;
+  }
+
+  static __device__ __forceinline__ Real decoded(const Reals& reals, Bits bits) {
+    if constexpr (sizeof(T) == 2) {
+      if (!reals.is_opmath) return static_cast<Real>(bit_cast<T>(static_cast<uint16_t>(bits)));
+    }
+    return from_bits<Real>(bits);
+  }
+
+  Vector<Bits, 2> location_{};
+  Bits weight_ = 0;
+  bool is_wanted_;
 };
 
 }  // namespace sceneops::attention_ops

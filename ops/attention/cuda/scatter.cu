@@ -101,9 +101,9 @@ __global__ void __launch_bounds__(kScatterThreads, 2) scatter_kernel(const Scatt
     add_scaled_atomically(advanced(target, uint64_t{pixel} * pixel_bytes), 1.0F, sums);
   };
 
-  for (int first = 0; first < params.samples; first += kRoundSamples) {
-    const Sample<float> sample = given.in(params, table, first + own_sample);
-    const float weight = given.weight;
+  for (int first = 0, level = 0; first < params.samples; first += kRoundSamples) {
+    const Sample<float> sample = given.in(params, table.level_of(first + own_sample, level));
+    const float weight = given.weight(params);
     given = given_at(first + kRoundSamples + own_sample);
     const auto bucket = [&](int corner) {
       // The skew spreads a column over the banks.
@@ -165,13 +165,15 @@ __global__ void __launch_bounds__(kForEachThreads) list_kernel(const ListLaunch 
     const int64_t item = place / params.samples;
     const int64_t image = item / params.heads / params.queries;
     const Given<T> given(params, place, true);
-    const auto sample = given.in(params, table, static_cast<int>(place % params.samples));
+    int level = 0;
+    const auto sample =
+        given.in(params, table.level_of(static_cast<int>(place % params.samples), level));
     for (int i = 0; i < kCorners; ++i) {
       const int64_t row =
           (image * params.pixels + sample.pixel(i)) * params.heads + item % params.heads;
       params.rows[place * kCorners + i] = sample.is_inside() && sample.share(i) != 0 ? row : -1;
       static_cast<OpMath<T>*>(params.corner_weights)[place * kCorners + i] =
-          given.weight * sample.share(i);
+          given.weight(params) * sample.share(i);
     }
   }
 }
