@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from bench import plain
 from bench.features import Features, widened
 from bench.row import OURS, Contender, Contest, Cost, RatioTarget, Row, Run, TimeTarget
 from bench.workloads import clustered_boxes
+from sceneops.compat.torchvision import MultiScaleRoIAlign
 
 PEER = "torchvision"
 CONTENDERS = (OURS, PEER, *plain.CONTENDERS)
@@ -89,6 +90,29 @@ def roi_contest(setting: Setting, direction: str, device: str) -> Contest:
     return Contest(contenders, plain.check_against(layer, [features], grad), unchecked)
 
 
+def pyramid_contest(finest: Features, device: str) -> Contest:
+    """`MultiScaleRoIAlign` as Faster R-CNN calls it, on four levels."""
+    images, channels, height, width = finest.shape
+    shapes = [(images, channels, height >> i, width >> i) for i in range(4)]
+    maps = {str(i): replace(finest, shape=x).random(device) for i, x in enumerate(shapes)}
+    boxes = clustered_boxes(1000)[0].to(device)
+
+    def bind(module: Any) -> Run:
+        return partial(module(list(maps), 7, SAMPLES), maps, [boxes], [(4 * height, 4 * width)])
+
+    sides = (boxes[:, 2:] - boxes[:, :2]).prod(1).sqrt()
+    levels = ((sides / 224).log2() + 2).floor().clamp(0, 3)
+    expected = boxes.new_empty(len(boxes), channels, 7, 7)
+    for level, x in enumerate(maps.values()):
+        if len(rois := F.pad(boxes[levels == level], (1, 0))):
+            expected[levels == level] = plain_roi_align(x, rois, 7, 0.25 / 2**level)
+    contenders: dict[str, Contender] = {
+        OURS: partial(bind, MultiScaleRoIAlign),
+        PEER: lambda: bind(importlib.import_module(f"{PEER}.ops").MultiScaleRoIAlign),
+    }
+    return Contest(contenders, lambda x: plain.assert_close([x], [expected], 1e-3))
+
+
 def _cost(setting: Setting, direction: str) -> Cost:
     # Forward need not read the pixels that no roi covers.
     maps = setting.features.size_bytes if direction == "backward" else 0
@@ -130,6 +154,17 @@ def _row(
 def rows(device: str) -> Iterator[Row]:
     for direction, target in zip(DIRECTIONS, TARGETS[device], strict=True):
         yield _row(TARGET_SETTING, direction, device, target)
+    for finest in (Features(FINE), Features(FINE, channels_last=True)):
+        is_target = device == "cuda" and not finest.channels_last
+        yield Row(
+            f"multiscale_roi_align 4 levels from {finest}, 1000 rois, 7x7 forward",
+            "targets" if is_target else "extra",
+            device,
+            "call",
+            partial(pyramid_contest, finest, device),
+            TimeTarget(0.15) if is_target else None,
+            _cost(TARGET_SETTING, "forward"),
+        )
     for setting in EXTRAS[device]:
         for direction in DIRECTIONS:
             yield _row(setting, direction, device)

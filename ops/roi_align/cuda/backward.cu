@@ -344,13 +344,13 @@ void pool_backward(const Gpu& gpu, const BackwardParams& params) {
       ceil_div(pooling.channels, kBandChannels) * pooling.images * pooling.height * across;
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     using W = OpMath<T>;
-    const StagedCopy grad(
-        gpu, params.grad,
-        {pooling.rois, pooling.channels, pooling.pooled_height, pooling.pooled_width}, sizeof(T));
+    const StagingSource source{
+        params.grad, {pooling.rois, pooling.channels, pooling.pooled_height, pooling.pooled_width}};
+    const StagedCopies copies(gpu, {&source, 1}, sizeof(T));
     with_workspace([&](Workspace& workspace) {
       const RoiIndex<W> index(workspace, pooling.rois);
       if (workspace.is_sizing()) return;
-      const TileParams<W> tiled{pooling, grad.accessor(),   static_cast<const W*>(params.rois),
+      const TileParams<W> tiled{pooling, copies[0],         static_cast<const W*>(params.rois),
                                 index,   params.grad_input, across,
                                 tiles};
       launch(index_rois<W>, gpu, blocks_for(index.groups, kWarps), kThreads, 0, tiled);

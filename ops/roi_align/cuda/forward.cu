@@ -2,8 +2,12 @@
 // taps in shared memory, sums a quad of channels a thread into a tile there, and writes the tile in
 // the output's order. A single map is a pyramid of one level.
 
+#include <algorithm>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include "ops/common/cuda/for_each.cuh"
 #include "ops/common/cuda/launch.cuh"
 #include "ops/common/cuda/vector.cuh"
 #include "ops/common/divider.h"
@@ -308,30 +312,92 @@ void launch_runs(const Gpu& gpu, const RunParams& params) {
          RunPooler<T, kPackedQuads>::shared_bytes(params), params);
 }
 
+// A warp marks the groups of pixels that one roi may read, as StagingSource::wanted.
+template <class W>
+struct MarkRoi {
+  Pooling pooling;
+  Pyramid pyramid;
+  const W* rois;
+  uint8_t* wanted[kMaxLevels] = {};  // Null for a level that is read in place.
+
+  __device__ __forceinline__ void operator()(int64_t index) const {
+    const RoiRow<W> values = pyramid.row(rois, index);
+    const int level = pyramid.level_of(values);
+    if (level < 0 || wanted[level] == nullptr) return;
+    const Pooling map = pyramid.on_level(pooling, level);
+    const Roi<W> roi = read_roi(map, values.values, 0);
+    const Span rows = reach(roi.rows, map.pooled_height, map.height);
+    const Span columns = reach(roi.columns, map.pooled_width, map.width);
+    uint8_t* const groups = wanted[level] + roi.image * ceil_div(map.pixels(), kGroupPixels);
+    for (int64_t row = rows.begin + lane_index(); row < rows.end; row += kWarpSize) {
+      const int64_t end = ceil_div(row * map.width + columns.end, kGroupPixels);
+      for (int64_t group = (row * map.width + columns.begin) / kGroupPixels; group < end; ++group) {
+        groups[group] = 1;
+      }
+    }
+  }
+};
+
+// Copies these levels. Each of several serves only some rois, so what they miss is left out.
+template <class T>
+StagedCopies stage_levels(const Gpu& gpu, const PyramidParams& params,
+                          std::span<const int> levels) {
+  const Pooling& pooling = params.pooling;
+  const Pyramid& pyramid = params.pyramid;
+  const auto groups = [&](int level) {
+    return pooling.images * ceil_div(pyramid.on_level(pooling, level).pixels(), kGroupPixels);
+  };
+  MarkRoi<OpMath<T>> mark{pooling, pyramid, static_cast<const OpMath<T>*>(params.rois)};
+  std::optional<DeviceBuffer<uint8_t>> marks;
+  if (pyramid.level_count > 1) {
+    int64_t count = 0;
+    for (const int level : levels) count += groups(level);
+    uint8_t* next = marks.emplace(count).get();
+    check(cudaMemsetAsync(next, 0, count, gpu.stream));
+    for (const int level : levels) mark.wanted[level] = std::exchange(next, next + groups(level));
+    for_each_item_by_warp(gpu, pooling.rois, mark);
+  }
+  std::vector<StagingSource> sources;
+  for (const int level : levels) {
+    const Level& map = pyramid.levels[level];
+    sources.push_back({params.inputs[level],
+                       {pooling.images, pooling.channels, map.height, map.width},
+                       mark.wanted[level]});
+  }
+  return {gpu, sources, sizeof(T)};
+}
+
 }  // namespace
 
 void pool_pyramid(const Gpu& gpu, const PyramidParams& params) {
   const Pooling& pooling = params.pooling;
-  const Pyramid& pyramid = params.pyramid;
+  const int level_count = params.pyramid.level_count;
+  const auto pixels_of = [&](int level) {
+    return params.pyramid.on_level(pooling, level).pixels();
+  };
   // Only the device knows how the rois are spread over the levels, so all are judged as one.
   int64_t pixels = 0;
-  for (int i = 0; i < pyramid.level_count; ++i) pixels += pyramid.on_level(pooling, i).pixels();
+  for (int i = 0; i < level_count; ++i) pixels += pixels_of(i);
 
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     RunParams runs = plan(gpu, params);
-    std::vector<StagedCopy> copies;
-    bool packed_quads = true;
-    for (int i = 0; i < pyramid.level_count; ++i) {
-      const Level& level = pyramid.levels[i];
-      const NchwSizes sizes{pooling.images, pooling.channels, level.height, level.width};
+    const auto run = [&] {
+      const auto is_packed = [](const ChunkedAccessor& input) { return input.packed_quads; };
+      std::all_of(runs.inputs, runs.inputs + level_count, is_packed)
+          ? launch_runs<T, true>(gpu, runs)
+          : launch_runs<T, false>(gpu, runs);
+    };
+    std::vector<int> staged;
+    for (int i = 0; i < level_count; ++i) {
       const Accessor& input = params.inputs[i];
-      const bool is_staged =
-          sizes.height * sizes.width > 0 && is_worth_staging(pooling, pixels, input, sizeof(T));
-      runs.inputs[i] = is_staged ? copies.emplace_back(gpu, input, sizes, sizeof(T)).accessor()
-                                 : in_place(input, pooling.channels, sizeof(T));
-      packed_quads &= runs.inputs[i].packed_quads;
+      runs.inputs[i] = in_place(input, pooling.channels, sizeof(T));
+      if (pixels_of(i) > 0 && is_worth_staging(pooling, pixels, input, sizeof(T)))
+        staged.push_back(i);
     }
-    packed_quads ? launch_runs<T, true>(gpu, runs) : launch_runs<T, false>(gpu, runs);
+    if (staged.empty()) return run();
+    const StagedCopies copies = stage_levels<T>(gpu, params, staged);
+    for (size_t i = 0; i < staged.size(); ++i) runs.inputs[staged[i]] = copies[i];
+    run();
   });
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "ops/common/cuda/runtime.h"
 #include "ops/roi_align/kernels.h"
@@ -48,16 +49,26 @@ inline ChunkedAccessor in_place(const Accessor& accessor, int64_t channels, int6
           accessor.channel_stride == 1 && offsets % kQuadChannels == 0};
 }
 
-// A copy of a tensor as a contiguous (chunks, N, H, W, chunk width), padded with zeros: NHWC within
-// each chunk of channels.
-class StagedCopy {
- public:
-  StagedCopy(const Gpu& gpu, const Accessor& source, const NchwSizes& sizes, int element_bytes);
+// An image's pixels, in row-major order, are wanted in groups of a memory sector of float32.
+constexpr int kGroupPixels = 8;
 
-  const ChunkedAccessor& accessor() const { return accessor_; }
+struct StagingSource {
+  Accessor accessor;
+  NchwSizes sizes;
+  // (N, groups): only the groups whose byte is not 0 are copied. With null, all are.
+  const uint8_t* wanted = nullptr;
+};
+
+// Copies of up to kMaxLevels tensors with pixels, made in one launch. Each is a contiguous (chunks,
+// N, H, W, chunk width), padded with zeros: NHWC within each chunk of channels.
+class StagedCopies {
+ public:
+  StagedCopies(const Gpu& gpu, std::span<const StagingSource> sources, int element_bytes);
+
+  const ChunkedAccessor& operator[](size_t index) const { return accessors_[index]; }
 
  private:
-  ChunkedAccessor accessor_;
+  ChunkedAccessor accessors_[kMaxLevels] = {};
   DeviceBuffer<> memory_;
 };
 
