@@ -12,6 +12,8 @@ from bench import workloads
 from sceneops.export.bundled import build_model
 from sceneops.export.check.specimens import make_specimen
 
+RCNN = "fasterrcnn_resnet50_fpn"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -29,6 +31,7 @@ CASES = {
     "pwcnet": Case("Shipped PWC-Net", "pwcnet", (448, 1024), {".pt": 2.27, ".pt2": 1.47}),
     "pwcnet-full": Case("Full PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.25}),
     "retinanet": Case("RetinaNet", "retinanet", (800, 1216), {".pt": 2.9, ".pt2": 2.2}),
+    "fasterrcnn": Case("Faster R-CNN", RCNN, (800, 1216), {".pt": 3.2, ".pt2": 3.2}),
     "pointpillars": Case("PointPillars", "pointpillars", None, {".pt": 0.8, ".pt2": 0.65}),
     "second": Case("SECOND", "second", None, {}, has_peer=False),
     "centerpoint": Case("CenterPoint", "centerpoint", None, {".pt": 2.8, ".pt2": 2.8}, False),
@@ -81,7 +84,7 @@ def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: 
         # The full network takes BGR, as its published weights do.
         inputs = [(x.flip(1) if name == "pwcnet-full" else x) / 255 for x in frames]
 
-    resize = sides if case.model == "retinanet" and not is_standard else None
+    resize = sides if case.model in ("retinanet", RCNN) and not is_standard else None
     model = build_model(case.model, weights, resize).to(device)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         results = model(*(x.to(device) for x in inputs))

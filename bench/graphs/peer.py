@@ -23,11 +23,11 @@ WARM_UP_CALLS = 3
 
 @torch.no_grad()
 def checked_run(peer: Peer, compiled: Callable[..., Any], device: str) -> Callable[[], Any]:
-    """Returns a call whose results were checked. On a GPU it is the replay of a CUDA graph."""
+    """Returns a call whose results were checked. On a GPU it replays a CUDA graph, if it can."""
     run: Callable[[], Any] = partial(compiled, *peer.inputs)
     for _ in range(WARM_UP_CALLS):
         results = run()
-    if device == "cuda":
+    if device == "cuda" and not peer.waits:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             results = run()
@@ -50,7 +50,9 @@ def main(path: str, device: str) -> None:
     config.freezing = True
     with redirect_stdout(sys.stderr), torch.serialization.safe_globals([Workload]):
         peer = make_peer(torch.load(path), device)
-        compiled = torch.compile(peer.model, fullgraph=True, dynamic=False)
+        compiled: Callable[..., Any] = peer.model
+        if not peer.waits:
+            compiled = torch.compile(peer.model, fullgraph=True, dynamic=False)
         run = checked_run(peer, compiled, device)
     print("ready", flush=True)
     if not sys.stdin.readline():

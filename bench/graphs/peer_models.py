@@ -16,7 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 import sceneops
 from bench import plain
-from bench.graphs.cases import Workload
+from bench.graphs.cases import RCNN, Workload
 from bench.graphs.checks import check_results
 from sceneops.export.bundled import build_model
 
@@ -32,6 +32,8 @@ class Peer:
     model: nn.Module
     inputs: list[Tensor]
     check: Callable[[Sequence[Tensor]], None]
+    # Whether it waits for the GPU, so that it can be neither compiled whole nor captured.
+    waits: bool = False
 
 
 class PlainRetinaNet(nn.Module):
@@ -95,11 +97,36 @@ class PlainRetinaNet(nn.Module):
         return torch.stack([x.clamp(0, images.size(3)), y.clamp(0, images.size(2))], 2).flatten(1)
 
 
+class TorchvisionRCNN(nn.Module):
+    """torchvision's Faster R-CNN under autocast, for images that need no resizing.
+
+    A cast to float16 would round its boxes.
+    """
+
+    def __init__(self, weights: str, example: Tensor) -> None:
+        from torchvision.models import get_model
+
+        super().__init__()
+        height, width = example.shape[2:]
+        self.network = get_model(RCNN, weights_backbone=None, min_size=height, max_size=width)
+        self.network.load_state_dict(torch.load(weights, map_location="cpu"))
+        self.network.to(example.device, memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Returns what `sceneops.models.FasterRCNN` does, for one image that fills every row."""
+        with torch.autocast(images.device.type, torch.float16, enabled=images.is_cuda):
+            (found,) = self.network(list(images))
+        rows = (found[name][None] for name in ("boxes", "scores", "labels"))
+        return *rows, torch.tensor([len(found["boxes"])])
+
+
 @torch.no_grad()
 def make_peer(workload: Workload, device: str) -> Peer:
     """Builds the peer of a workload. For PointPillars that is its dense part alone."""
     inputs = [torch.from_numpy(np.load(path)).to(device) for path in workload.inputs]
     check: Callable[[Sequence[Tensor]], None] = partial(check_results, expected=workload.expected)
+    if workload.model == RCNN:
+        return Peer(TorchvisionRCNN(str(workload.weights), inputs[0]).eval(), inputs, check, True)
     if workload.model == "retinanet":
         model: nn.Module = PlainRetinaNet(str(workload.weights), inputs[0])
     else:

@@ -1,22 +1,20 @@
-"""torchvision's FCOS, SSD and R-CNNs, with the inputs and the results of `RetinaNet`."""
+"""torchvision's FCOS and SSD, with the inputs and the results of `RetinaNet`."""
 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.detection.image_list import ImageList
 
 from sceneops import nms_padded
 
-from ..retinanet.boxes import finish
+from ..retinanet.boxes import clip, decode, finish
 from ..retinanet.resizing import prepare_in_one_pass
 
 _Detections = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 class _Detector(nn.Module):
-    """What comes before the backbone, and after NMS. It shares the network's layers.
+    """What comes before the backbone, and from NMS on. It shares the network's layers.
 
     torchvision's own transform is not used, since it rounds sizes differently once it is scripted.
     """
@@ -32,7 +30,9 @@ class _Detector(nn.Module):
         self.min_size, self.max_size = transform.min_size[-1], transform.max_size
         self.size_divisible = transform.size_divisible
         self.fixed_size = None if transform.fixed_size is None else list(transform.fixed_size)[::-1]
-        self.backbone = network.backbone
+        self.backbone, self.head = network.backbone, network.head
+        self.score_thresh, self.nms_thresh = float(network.score_thresh), float(network.nms_thresh)
+        self.topk_candidates, self.rows = network.topk_candidates, network.detections_per_img
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Detects objects, as `RetinaNet.forward` does."""
@@ -59,20 +59,9 @@ class _Detector(nn.Module):
         """Returns padded detections, within the first `size` pixels of the `padded` images."""
         raise NotImplementedError
 
-
-class _OneStage(_Detector):
-    """A detector whose candidates have a fixed shape, so that it never waits for the GPU."""
-
-    def __init__(self, network: Any) -> None:
-        super().__init__(network)
-        self.head = network.head
-        self.score_thresh, self.nms_thresh = float(network.score_thresh), float(network.nms_thresh)
-        self.topk_candidates, self.rows = network.topk_candidates, network.detections_per_img
-
     def _suppress(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> _Detections:
-        x, y = boxes[..., 0::2].clamp(0, size[1]), boxes[..., 1::2].clamp(0, size[0])
         boxes, scores, labels, _, count = nms_padded(
-            torch.stack([x, y], -1).flatten(-2),
+            clip(boxes, size[0], size[1]),
             scores,
             self.nms_thresh,
             self.rows,
@@ -81,7 +70,7 @@ class _OneStage(_Detector):
         return boxes, scores, labels, count
 
 
-class FCOS(_OneStage):
+class FCOS(_Detector):
     """torchvision's FCOS, for serving."""
 
     def __init__(self, network: Any) -> None:
@@ -114,7 +103,7 @@ class FCOS(_OneStage):
         return self._suppress(boxes, chosen * is_own, size)
 
 
-class SSD(_OneStage):
+class SSD(_Detector):
     """torchvision's SSD or SSDlite, for serving."""
 
     anchors: Tensor
@@ -133,11 +122,7 @@ class SSD(_OneStage):
         self, maps: dict[str, Tensor], padded: Tensor, size: tuple[int, int]
     ) -> _Detections:
         outputs = self.head(list(maps.values()))
-        low, high = self.anchors.chunk(2, 1)
-        shifts, growths = (outputs["bbox_regression"] / self.divisors).chunk(2, 2)
-        centres = (low + high) / 2 + shifts * (high - low)
-        sides = growths.clamp(max=self.max_log_growth).exp() * (high - low)
-        boxes = torch.cat([centres - sides / 2, centres + sides / 2], 2)
+        boxes = decode(self.anchors, outputs["bbox_regression"], self.divisors, self.max_log_growth)
 
         # Each class but the background has its own candidates.
         scores, rows = outputs["cls_logits"].softmax(2)[:, :, 1:].topk(self.topk_candidates, 1)
@@ -148,40 +133,6 @@ class SSD(_OneStage):
         return boxes, scores, labels + (labels >= 0), count
 
 
-class RCNN(_Detector):
-    """torchvision's Faster, Mask or Keypoint R-CNN, of which only the boxes are returned.
-
-    Both stages run torchvision's own code, which waits for the GPU, and can only be scripted.
-    """
-
-    def __init__(self, network: Any) -> None:
-        super().__init__(network)
-        self.rpn, self.roi_heads = network.rpn, network.roi_heads
-        self.rpn.anchor_generator = _Anchors(self.rpn.anchor_generator)
-        # The pooler keeps the scales that it guesses from its first image. A thin one misleads it.
-        with torch.no_grad():
-            maps = self.backbone.eval()(torch.zeros(1, 3, 64, 64))
-            self.roi_heads.box_roi_pool(maps, [torch.zeros(0, 4)], [(64, 64)])
-        self.rows = self.roi_heads.detections_per_img
-
-    def _detect(
-        self, maps: dict[str, Tensor], padded: Tensor, size: tuple[int, int]
-    ) -> _Detections:
-        sizes = [size for _ in range(padded.size(0))]
-        proposals, _ = self.rpn(ImageList(padded, sizes), maps)
-        found, _ = self.roi_heads(maps, proposals, sizes)
-        counts = [x["scores"].size(0) for x in found]
-        spare = [self.rows - count for count in counts]
-        return (
-            torch.stack([F.pad(x["boxes"], [0, 0, 0, spare[i]]) for i, x in enumerate(found)]),
-            torch.stack([F.pad(x["scores"], [0, spare[i]]) for i, x in enumerate(found)]),
-            torch.stack(
-                [F.pad(x["labels"], [0, spare[i]], value=-1.0) for i, x in enumerate(found)]
-            ),
-            torch.tensor(counts, device=padded.device),
-        )
-
-
 class _Anchors(nn.Module):
     """torchvision's `AnchorGenerator`, which would assign to itself in every call."""
 
@@ -190,10 +141,6 @@ class _Anchors(nn.Module):
     def __init__(self, generator: Any) -> None:
         super().__init__()
         self.register_buffer("cells", torch.stack(generator.cell_anchors), persistent=False)
-
-    def forward(self, images: ImageList, features: list[Tensor]) -> list[Tensor]:
-        anchors = self.grid(images.tensors, features)
-        return [anchors for _ in images.image_sizes]
 
     def grid(self, padded: Tensor, features: list[Tensor]) -> Tensor:
         """Returns the (A, 4) anchors of one image: by level, row, column and shape."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoint import load_weights
+from ..rcnn import FasterRCNN
 from ..retinanet import RetinaNet
 from ..retinanet.batch_norms import infer_epsilon, set_epsilon
 from ..retinanet.builders import import_detection
@@ -41,7 +42,6 @@ _CLASS_BIASES = {
     "ssd300": ("head.classification_head.module_list.0.bias", 4),
     "ssdlite320": ("head.classification_head.module_list.0.1.bias", 6),
 }
-_OTHER_HEADS = ("mask_", "keypoint_")
 _COCO_CLASSES, _COCO_KEYPOINTS = 91, 17
 
 
@@ -64,6 +64,8 @@ def build_detector(
 ) -> nn.Module:
     """Builds one of `NAMES` in eval mode, with the `forward` of `RetinaNet` and with `CLASSES`.
 
+    A Mask R-CNN also returns masks, as `FasterRCNN` does with `masks="box"`.
+
     Args:
         name: The name of torchvision's builder.
         weights: A state dict of that builder's network, with any number of classes. With None,
@@ -80,8 +82,6 @@ def build_detector(
     import_detection(name)
     from torchvision.models import get_model_weights
 
-    from . import tv
-
     coco = get_model_weights(name).DEFAULT
     if weights is None:
         network, classes = _fetch(name, coco, progress), coco.meta["categories"]
@@ -92,12 +92,25 @@ def build_detector(
             epsilon = infer_epsilon(weights, "", _has_cocos_head(name, weights))
     if epsilon is not None:
         set_epsilon(network.backbone, epsilon)
+    model: Any = _wrap(name, network, resize)
+    model.CLASSES = list(classes)
+    return model
+
+
+def build_untrained(name: str, resize: tuple[int, int] | None = None) -> nn.Module:
+    """Builds one of `NAMES` as `build_detector` does, but with random weights and no `CLASSES`."""
+    return _wrap(name, getattr(import_detection(name), name)(weights_backbone=None), resize)
+
+
+def _wrap(name: str, network: Any, resize: tuple[int, int] | None) -> nn.Module:
+    from . import tv
+
     if resize is not None:
         network.transform.min_size, network.transform.max_size = resize[:1], resize[1]
-    wrappers = {"rcnn": tv.RCNN, "fcos": tv.FCOS, "retinanet": RetinaNet}
-    model: Any = wrappers.get(family(name), tv.SSD)(network)
-    model.CLASSES = list(classes)
-    return model.eval()
+    # Masks of the image's size would be gigabytes for a large photo.
+    rcnn = functools.partial(FasterRCNN, masks="box")
+    wrappers: dict[str, Any] = {"rcnn": rcnn, "fcos": tv.FCOS, "retinanet": RetinaNet}
+    return wrappers.get(family(name), tv.SSD)(network).eval()
 
 
 def class_names(name: str, weights: Weights) -> list[str]:
@@ -137,7 +150,7 @@ def _fetch(name: str, coco: Any, progress: bool) -> Any:
         raise OSError(
             f"cannot download {coco.url}: {reason}; fetch it by hand, and give it to --weights"
         ) from error
-    return _keep_only_boxes(network)
+    return network
 
 
 def _load(name: str, weights: Weights) -> Any:
@@ -145,18 +158,10 @@ def _load(name: str, weights: Weights) -> Any:
     network = getattr(import_detection(name), name)(weights_backbone=None, num_classes=classes)
     if family(name) == "ssdlite320":
         _fit_tail(network, weights, classes)
-    others = tuple(f"roi_heads.{head}" for head in _OTHER_HEADS)
-    kept = {key: x for key, x in weights.items() if not key.startswith(others)}
-    return load_weights(_keep_only_boxes(network), kept)
-
-
-def _keep_only_boxes(network: Any) -> Any:
-    """Removes the layers for masks and keypoints, on which no box depends."""
-    for name, _ in list(getattr(network, "roi_heads", network).named_children()):
-        if name.startswith(_OTHER_HEADS):
-            delattr(network.roi_heads, name)
-            setattr(network.roi_heads, name, None)
-    return network
+    if name.startswith("keypoint"):  # No box depends on these layers, whose size may be any.
+        network.roi_heads.keypoint_head = network.roi_heads.keypoint_predictor = None
+        weights = {k: x for k, x in weights.items() if not k.startswith("roi_heads.keypoint_")}
+    return load_weights(network, weights)
 
 
 def _fit_tail(network: Any, weights: Weights, classes: int) -> None:

@@ -48,6 +48,22 @@ def select_candidates(
     return boxes, scores
 
 
+def decode(references: Tensor, deltas: Tensor, divisors: Tensor, max_log_growth: float) -> Tensor:
+    """Moves (..., 4) boxes by `deltas / divisors`: dx, dy, log dw and log dh. All broadcast."""
+    low, high = references.chunk(2, -1)
+    shifts, growths = (deltas / divisors).chunk(2, -1)
+    sides = high - low
+    centres = shifts * sides + (low + sides / 2)
+    reach = growths.clamp(max=max_log_growth).exp() * sides / 2
+    return torch.cat([centres - reach, centres + reach], -1)
+
+
+def clip(boxes: Tensor, height: int, width: int) -> Tensor:
+    """Clips (..., 4) boxes to an image."""
+    x, y = boxes[..., 0::2].clamp(0, width), boxes[..., 1::2].clamp(0, height)
+    return torch.stack([x, y], -1).flatten(-2)
+
+
 @torch.jit.script_if_tracing
 def finish(
     boxes: Tensor, scores: Tensor, count: Tensor, in_range: Tensor, resized: Tensor, images: Tensor

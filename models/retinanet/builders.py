@@ -1,4 +1,4 @@
-"""Gets the torchvision network that `RetinaNet` wraps. Only this file imports torchvision."""
+"""Builds and checks the torchvision network that `RetinaNet` wraps."""
 
 from typing import Any
 
@@ -23,25 +23,37 @@ def check_network(network: nn.Module) -> None:
             "RetinaNet: expected network to be a name or a torchvision RetinaNet, "
             f"got {type(network).__name__}"
         )
-    _check_methods(network)
+    steps = (network, import_detection().RetinaNet, ("forward", "postprocess_detections"))
+    check_methods("RetinaNet", network.transform, network, [steps])
 
 
-def _check_methods(network: Any) -> None:
-    """Refuses overrides of the steps that `RetinaNet` reimplements, since it would ignore them."""
+def check_methods(
+    owner: str, transform: Any, stage: Any, others: list[tuple[Any, type, tuple[str, ...]]]
+) -> None:
+    """Refuses overrides of the steps that a wrapper reimplements, since it would ignore them.
+
+    Args:
+        owner: The wrapper's name, which starts the message.
+        transform: The network's transform.
+        stage: The module that has the `anchor_generator` and its `box_coder`.
+        others: Further parts, each with torchvision's class for it and the names of its steps.
+    """
     detection = import_detection()
     transform_steps = "forward", "normalize", "resize", "batch_images", "postprocess"
     for part, original, names in (
-        (network, detection.RetinaNet, ("forward", "postprocess_detections")),
-        (network.transform, detection.transform.GeneralizedRCNNTransform, transform_steps),
-        (network.anchor_generator, detection.rpn.AnchorGenerator, ("forward", "grid_anchors")),
-        (network.box_coder, detection._utils.BoxCoder, ("decode_single",)),
+        *others,
+        (transform, detection.transform.GeneralizedRCNNTransform, transform_steps),
+        (stage.anchor_generator, detection.rpn.AnchorGenerator, ("forward", "grid_anchors")),
+        (stage.box_coder, detection._utils.BoxCoder, ("decode_single",)),
     ):
         for name in names:
             if getattr(getattr(part, name, None), "__func__", None) is not getattr(original, name):
                 raise ValueError(
-                    f"RetinaNet: expected torchvision's own {original.__name__}.{name}, but "
+                    f"{owner}: expected torchvision's own {original.__name__}.{name}, but "
                     f"{type(part).__name__} replaces it; script the network and convert the file"
                 )
+    if (weights := tuple(stage.box_coder.weights)) != (1, 1, 1, 1):
+        raise ValueError(f"{owner}: expected box coder weights of 1, got {weights}")
 
 
 def import_detection(name: str = "RetinaNet") -> Any:

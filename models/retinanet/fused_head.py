@@ -31,21 +31,23 @@ class FusedHead(nn.Module):
         super().__init__()
         classes, boxes = head.classification_head, head.regression_head
         self.classes, self.dtype = int(classes.num_classes), dtype
-        self.logits = _Tower(classes.conv, classes.cls_logits, dtype)
-        self.deltas = _Tower(boxes.conv, boxes.bbox_reg, dtype)
+        self.logits = Tower(classes.conv, classes.cls_logits, dtype)
+        self.deltas = Tower(boxes.conv, boxes.bbox_reg, dtype)
 
     def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Returns each level's map of logits and of deltas. `head_regions` says where it lies."""
         first, rest = features[:1], features[1:]
         logits, deltas = [self.logits(first[0], first, None)], [self.deltas(first[0], first, None)]
         if len(rest) > 0:
-            packed, gaps = _pack(rest)
+            packed, gaps = pack(rest)
             logits += [self.logits(packed, rest, gaps)] * len(rest)
             deltas += [self.deltas(packed, rest, gaps)] * len(rest)
         return logits, deltas
 
 
-class _Tower(nn.Module):
+class Tower(nn.Module):
+    """`blocks`, and then the convolution `last` without its bias, which is kept in `bias`."""
+
     bias: Tensor
 
     def __init__(self, blocks: Any, last: Any, dtype: torch.dtype) -> None:
@@ -61,6 +63,7 @@ class _Tower(nn.Module):
         self.register_buffer("bias", widen(F.pad(bias, (0, self.last.out_channels - outputs))))
 
     def forward(self, x: Tensor, levels: list[Tensor], gaps: Tensor | None) -> Tensor:
+        """Takes one level, or the map and the gaps that `pack` made of `levels`."""
         for block in self.blocks:
             x = block(x, levels, gaps)
         return self.last.product(x)
@@ -122,8 +125,8 @@ def _regions(levels: list[Tensor]) -> list[int]:
 
 
 @torch.jit.script_if_tracing
-def _pack(levels: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """The packed map, and a residual with which a ReLU restores the zeros between the levels."""
+def pack(levels: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Returns the packed map, and a residual with which a ReLU restores the zeros in its gaps."""
     return torch.ops.sceneops._pack_maps(levels, _regions(levels))
 
 

@@ -1,8 +1,6 @@
 """RetinaNet (Lin, Goyal, Girshick, He and Dollár, 2017) with torchvision's layers and weights."""
 
-import math
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -11,17 +9,17 @@ from torch import Tensor, nn
 
 from sceneops import nms_padded
 
-from ..checkpoint import read_setting, write_settings
-from .batch_norms import get_epsilon, infer_epsilon, set_epsilon
+from .batch_norms import set_epsilon
 from .boxes import finish, select_candidates, split_levels
 from .builders import build_network, check_network
 from .resizing import normalize, pad_to_multiple, resize_within
+from .wrapper import Wrapper, cell_anchors_of, check_epsilon, positive
 
 _SETTINGS = ("score_thresh", "nms_thresh", "detections_per_img", "topk_candidates")
 _COCO_LOGITS = 91 * 9  # Classes times anchors.
 
 
-class RetinaNet(nn.Module):
+class RetinaNet(Wrapper):
     """A torchvision RetinaNet for serving: it takes a batch, and gives fixed-shape detections.
 
     It shares the network's backbone and head, under torchvision's state-dict keys, and puts them in
@@ -41,9 +39,6 @@ class RetinaNet(nn.Module):
     mean: Tensor
     std: Tensor
     cell_anchors: Tensor
-    _takes_loaded_epsilon = False
-    _image_inputs = {"images": "RGB"}  # noqa: RUF012 - TorchScript knows no ClassVar.
-    _output_names = ("boxes", "scores", "labels", "count")
 
     def __init__(
         self,
@@ -53,8 +48,7 @@ class RetinaNet(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        if epsilon is not None and not 0 <= epsilon < math.inf:
-            raise ValueError(f"RetinaNet: expected epsilon to be 0 or more, got {epsilon}")
+        check_epsilon("RetinaNet", epsilon)
         given = epsilon, options.get("weights"), options.get("weights_backbone")
         self._takes_loaded_epsilon = network == "resnet50_fpn" and all(x is None for x in given)
         if isinstance(network, str):
@@ -74,32 +68,25 @@ class RetinaNet(nn.Module):
     def _adopt_settings(self, settings: dict[str, Any]) -> None:
         self.score_thresh = float(settings["score_thresh"])
         self.nms_thresh = float(settings["nms_thresh"])
-        self.detections_per_img = _positive(settings, "detections_per_img")
+        self.detections_per_img = positive("RetinaNet", settings, "detections_per_img")
         unlimited = settings["topk_candidates"] is None
-        self.topk_candidates = None if unlimited else _positive(settings, "topk_candidates")
+        self.topk_candidates = (
+            None if unlimited else positive("RetinaNet", settings, "topk_candidates")
+        )
 
     def _adopt_network(self, network: Any) -> None:
         self.backbone = network.backbone
         self.head = network.head
-        if tuple(network.box_coder.weights) != (1, 1, 1, 1):
-            raise ValueError(
-                f"RetinaNet: expected box coder weights of 1, got {network.box_coder.weights}"
-            )
         self.max_log_growth = float(network.box_coder.bbox_xform_clip)
 
         transform = network.transform
-        self.min_size, self.max_size = int(transform.min_size[-1]), int(transform.max_size)
-        self.size_divisible = int(transform.size_divisible)
-        # torchvision's is (width, height).
-        self.fixed_size = None if transform.fixed_size is None else list(transform.fixed_size)[::-1]
+        self._adopt_sizes(transform)
 
         weight = next(network.parameters())
-        cells = torch.stack(network.anchor_generator.cell_anchors).to(weight.device)
         buffers = {
             "mean": torch.as_tensor(transform.image_mean).to(weight).view(-1, 1, 1),
             "std": torch.as_tensor(transform.image_std).to(weight).view(-1, 1, 1),
-            # As integers they stay exact when the model is cast to a half type.
-            "cell_anchors": cells.long() if cells.equal(cells.round()) else cells,
+            "cell_anchors": cell_anchors_of(network.anchor_generator, weight.device),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
@@ -166,45 +153,6 @@ class RetinaNet(nn.Module):
         own = (getattr(getattr(self, x), "__func__", None) is getattr(RetinaNet, x) for x in steps)
         return serving_form(self, dtype) if all(own) else self
 
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> Any:
-        """Loads weights as `torch.nn.Module.load_state_dict` does.
-
-        It may also set the batch norms' epsilon, as the class's `epsilon` argument describes. If
-        loading fails, the epsilon stays as it was.
-
-        Raises:
-            ValueError: The epsilon is to come from the weights, but they do not determine it.
-        """
-        epsilon = get_epsilon(self.backbone)
-        try:
-            return super().load_state_dict(state_dict, strict, assign)
-        except RuntimeError:
-            if epsilon is not None:
-                set_epsilon(self.backbone, epsilon)
-            raise
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if (epsilon := get_epsilon(self.backbone)) is not None:
-            write_settings(destination, prefix, epsilon=float(epsilon))
-
-    def _load_from_state_dict(
-        self, state_dict: Any, prefix: str, local_metadata: Any, *arguments: Any
-    ) -> None:
-        if self._takes_loaded_epsilon:
-            epsilon = read_setting(local_metadata, "epsilon")
-            if epsilon is None:
-                biases = state_dict.get(f"{prefix}head.classification_head.cls_logits.bias", ())
-                epsilon = infer_epsilon(state_dict, prefix, len(biases) == _COCO_LOGITS)
-            if epsilon is not None:
-                set_epsilon(self.backbone, epsilon)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *arguments)
-
-
-def _positive(settings: dict[str, Any], name: str) -> int:
-    value = settings[name]
-    if not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"RetinaNet: expected {name} to be a positive integer, got {value!r}")
-    return int(value)
+    def _has_cocos_classes(self, state_dict: Mapping[str, Any], prefix: str) -> bool:
+        biases = state_dict.get(f"{prefix}head.classification_head.cls_logits.bias", ())
+        return len(biases) == _COCO_LOGITS

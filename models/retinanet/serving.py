@@ -16,7 +16,7 @@ from .resizing import prepare_in_one_pass
 from .stock import is_stock_head, is_stock_resnet
 
 # cuDNN pads three channels to four in every call.
-_STEM_CHANNELS = 4
+STEM_CHANNELS = 4
 
 
 def serving_form(model: Any, dtype: torch.dtype) -> nn.Module:
@@ -55,11 +55,10 @@ class ServingRetinaNet(nn.Module):
         self.detections_per_img = model.detections_per_img
         self.register_buffer("cell_anchors", widen(model.cell_anchors))
 
-        resnet = _fuse_resnet(model.backbone, dtype)
-        self.backbone = optimize(model.backbone, dtype) if resnet is None else resnet
-        self.has_fused_stem = resnet is not None
-        self.channels = 3 if resnet is None else _STEM_CHANNELS
-        self.image_dtype = model.mean.dtype if resnet is None else head.dtype
+        self.backbone, self.channels, self.image_dtype = serving_backbone(
+            model.backbone, dtype, model.mean.dtype
+        )
+        self.has_fused_stem = self.channels == STEM_CHANNELS
         self.head = head
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -124,15 +123,27 @@ def _select_candidates(
     return boxes, scores
 
 
-def _fuse_resnet(backbone: Any, dtype: torch.dtype) -> nn.Module | None:
-    """Returns a backbone that takes the stem's own input and gives the head's, if there is one."""
-    if not is_stock_resnet(backbone):
-        return None
-    backbone = copy.deepcopy(backbone)
-    stem = backbone.body.conv1
-    stem.in_channels = _STEM_CHANNELS
-    stem.weight = nn.Parameter(F.pad(stem.weight, (0, 0, 0, 0, 0, _STEM_CHANNELS - 3)))
-    fused = optimize(backbone, dtype)
-    # A layer that kept its weights would not take maps in `dtype`.
-    convolutions = (x for x in fused.modules() if isinstance(x, nn.Conv2d))
-    return None if any(x.weight.numel() for x in convolutions) else fused
+def serving_backbone(
+    backbone: Any, dtype: torch.dtype, own_dtype: torch.dtype
+) -> tuple[nn.Module, int, torch.dtype]:
+    """Optimises a backbone whose weights are `own_dtype`.
+
+    Returns:
+        The copy, and the channels and the dtype of its images. With `STEM_CHANNELS` they may be
+        channels-last, and its maps are then too.
+    """
+    if is_stock_resnet(backbone):
+        widened = copy.deepcopy(backbone)
+        stem = widened.body.conv1
+        stem.in_channels = STEM_CHANNELS
+        stem.weight = nn.Parameter(F.pad(stem.weight, (0, 0, 0, 0, 0, STEM_CHANNELS - 3)))
+        if is_wholly_fused(fused := optimize(widened, dtype)):
+            return fused, STEM_CHANNELS, dtype if own_dtype == torch.float32 else own_dtype
+    return optimize(backbone, dtype), 3, own_dtype
+
+
+def is_wholly_fused(module: nn.Module) -> bool:
+    """Returns whether `optimize` replaced every layer. One that it kept takes only one dtype."""
+    return not any(
+        x.weight.numel() for x in module.modules() if isinstance(x, nn.Conv2d | nn.Linear)
+    )

@@ -7,7 +7,8 @@ from torch import nn
 from sceneops._layers import calls_only_forward, stock_class
 
 _BATCH_NORMS = ("BatchNorm2d", "FrozenBatchNorm2d")
-_BACKBONE_PARTS = (
+_PARTS = (
+    *("TwoMLPHead", "FastRCNNConvFCHead", "MaskRCNNHeads", "Flatten", "Linear"),
     *("BackboneWithFPN", "IntermediateLayerGetter", "BasicBlock", "Bottleneck"),
     *("FeaturePyramidNetwork", "LastLevelP6P7", "LastLevelMaxPool", "Conv2dNormActivation"),
     *("Sequential", "ModuleList", "Conv2d", "ReLU", "MaxPool2d", "_FrozenBatchNorm"),
@@ -18,41 +19,47 @@ _BACKBONE_PARTS = (
 def is_stock_head(head: Any) -> bool:
     """Returns whether `FusedHead` computes what this head does."""
     return (
-        _name(head) == "RetinaNetHead"
-        and _name(classes := head.classification_head) == "RetinaNetClassificationHead"
-        and _name(boxes := head.regression_head) == "RetinaNetRegressionHead"
-        and _is_tower(classes.conv, classes.cls_logits)
-        and _is_tower(boxes.conv, boxes.bbox_reg)
+        stock_name(head) == "RetinaNetHead"
+        and stock_name(classes := head.classification_head) == "RetinaNetClassificationHead"
+        and stock_name(boxes := head.regression_head) == "RetinaNetRegressionHead"
+        and is_tower(classes.conv, classes.cls_logits)
+        and is_tower(boxes.conv, boxes.bbox_reg)
     )
 
 
 def is_stock_resnet(backbone: Any) -> bool:
     """Returns whether this is a ResNet with an FPN, in which only `body.conv1` sees the images."""
     return (
-        _name(backbone) == "BackboneWithFPN"
-        and all(_name(x) in _BACKBONE_PARTS for x in backbone.modules())
-        and _name(backbone.body) == "IntermediateLayerGetter"
+        stock_name(backbone) == "BackboneWithFPN"
+        and has_only_stock_parts(backbone)
+        and stock_name(backbone.body) == "IntermediateLayerGetter"
         and next(iter(backbone.body)) == "conv1"
-        and _name(backbone.body.conv1) == "Conv2d"
+        and stock_name(backbone.body.conv1) == "Conv2d"
         and backbone.body.conv1.groups == 1
     )
 
 
-def _is_tower(blocks: Any, last: Any) -> bool:
-    return _name(blocks) == "Sequential" and all(map(_is_block, blocks)) and _is_local(last)
+def has_only_stock_parts(module: nn.Module) -> bool:
+    """Returns whether it is made only of the parts of torchvision's ResNets and R-CNN heads."""
+    return all(stock_name(x) in _PARTS for x in module.modules())
+
+
+def is_tower(blocks: Any, last: Any) -> bool:
+    """Returns whether a `Tower` computes what these layers do."""
+    return stock_name(blocks) == "Sequential" and all(map(_is_block, blocks)) and _is_local(last)
 
 
 def _is_block(block: Any) -> bool:
-    if _name(block) != "Conv2dNormActivation" or len(block) not in (2, 3):
+    if stock_name(block) != "Conv2dNormActivation" or len(block) not in (2, 3):
         return False
     conv, *norms, activation = block
-    return _is_local(conv) and all(map(_is_norm, norms)) and _name(activation) == "ReLU"
+    return _is_local(conv) and all(map(_is_norm, norms)) and stock_name(activation) == "ReLU"
 
 
 def _is_local(conv: Any) -> bool:
     """Whether a layer keeps a map's size, and reads no further than one pixel of zeros past it."""
     return (
-        _name(conv) == "Conv2d"
+        stock_name(conv) == "Conv2d"
         and (conv.weight.shape[2:], conv.padding) in (((3, 3), (1, 1)), ((1, 1), (0, 0)))
         and conv.stride == conv.dilation == (1, 1)
         and (conv.groups, conv.padding_mode) == (1, "zeros")
@@ -60,13 +67,13 @@ def _is_local(conv: Any) -> bool:
 
 
 def _is_norm(norm: Any) -> bool:
-    if _name(norm) == "GroupNorm":
+    if stock_name(norm) == "GroupNorm":
         return norm.weight is not None and norm.bias is not None
-    return _name(norm) in _BATCH_NORMS and norm.running_var is not None
+    return stock_name(norm) in _BATCH_NORMS and norm.running_var is not None
 
 
-def _name(module: nn.Module) -> str | None:
-    """The name of the module's class, unless a user has changed what a call of it does."""
+def stock_name(module: nn.Module) -> str | None:
+    """Returns the name of the module's class, unless a user has changed what a call does."""
     cls = type(module)
     if not calls_only_forward(module):
         return None

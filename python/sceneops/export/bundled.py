@@ -63,9 +63,9 @@ def export_model(
             detector COCO's. "retinanet" and the LiDAR models have random ones, as the record says.
         device: "cpu" or "cuda". A package runs only there.
         size: The only (height, width) that a package takes. With None it takes any, as TorchScript
-            always does. A package of FCOS, SSD or a detector in transformers needs one.
+            always does. A package of an R-CNN, FCOS, SSD or a detector in transformers needs one.
         batch: The only number of images or clouds that a package takes, or None likewise. For
-            those three, None means 1.
+            those four, None means 1.
         resize: For torchvision's detectors but SSD, the length to which an image's shorter side is
             scaled, and the limit on its longer side. The default is torchvision's.
         epsilon: For torchvision's detectors, that of the batch norms. By default it follows the
@@ -87,8 +87,6 @@ def export_model(
     check_device(device)
     is_package = path is not None and Path(path).suffix == ".pt2"
     if is_package and name not in MODELS and _family(name) != "retinanet":
-        if _family(name) == "rcnn":
-            raise ValueError(f"{name} cannot be compiled into a package; write a .pt file")
         if size is None:  # Their code branches on sizes, and a package would keep one branch.
             raise ValueError(f"a package of {name} needs --size; a .pt file takes any size")
         batch = batch or 1

@@ -75,13 +75,14 @@ FLOW_OPERATORS = {"cost_volume", "warp", "_has_unit_range"}
         ("pwcnet", FLOW_OPERATORS),
         pytest.param("pwcnet-full", FLOW_OPERATORS, marks=slow),
         pytest.param("retinanet", {"nms_padded"}, marks=slow),
+        pytest.param("fasterrcnn", set(), marks=slow),
         pytest.param("pointpillars", set(), marks=slow),
     ],
 )
 def test_the_peer_is_right_and_has_only_the_operators_that_the_page_names(
     name, operators, tmp_path, no_grad
 ):
-    size = (256, 320) if name == "retinanet" else (64, 64)
+    size = (256, 320) if name in ("retinanet", "fasterrcnn") else (64, 64)
     peer = make_peer(make_workload(name, size, "cpu", tmp_path), "cpu")
     with QuickHalfConvolutions(), OurOperators() as called:
         results = peer.model(*peer.inputs)

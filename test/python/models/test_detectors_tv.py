@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from sceneops.models import FasterRCNN
 from sceneops.models.detectors.tv_loading import NAMES
 
 import sceneops
@@ -71,7 +72,7 @@ def place_as_coco(name):
 def assert_same(model, network, frames):
     expected = network(list(frames.permute(0, 3, 1, 2) / 255))
     fields = [{key: x[key] for key in ("boxes", "scores", "labels")} for x in expected]
-    detectors.assert_padded_detections(model(frames), fields)
+    detectors.assert_padded_detections(model(frames)[:4], fields)
 
 
 def frames(count, height, width):
@@ -82,7 +83,7 @@ def frames(count, height, width):
 @pytest.mark.parametrize(
     ("build", "wrap"),
     [
-        pytest.param(detectors.faster_rcnn, tv.RCNN, marks=slow),
+        pytest.param(detectors.faster_rcnn, FasterRCNN, marks=slow),
         pytest.param(detectors.fcos, tv.FCOS, marks=slow),
         pytest.param(detectors.ssdlite, tv.SSD, marks=slow),
     ],
@@ -99,7 +100,7 @@ def test_a_file_gives_torchvisions_detections(build, wrap, runner, device):
 
 
 @pytest.mark.parametrize(
-    ("build", "wrap"), [(detectors.faster_rcnn, tv.RCNN), (detectors.fcos, tv.FCOS)]
+    ("build", "wrap"), [(detectors.faster_rcnn, FasterRCNN), (detectors.fcos, tv.FCOS)]
 )
 def test_a_scripted_detector_gives_torchvisions_detections(build, wrap):
     network = build()
@@ -116,7 +117,9 @@ def test_each_name_is_exported_with_the_weights_that_torchvision_finds(name):
     assert main(["export", name, "a.pt", *resize]) == 0
     record = read_record("a.pt")
     assert (record["classes"][1], "untrained" in record) == ("person", False)
-    assert_same(sceneops.Predictor("a.pt").run, network, frames(1, 150, 111))
+    run, images = sceneops.Predictor("a.pt").run, frames(1, 150, 111)
+    assert_same(run, network, images)
+    assert [x.shape for x in run(images)[4:]] == [(1, 100, 28, 28)] * name.startswith("mask")
 
 
 @slow
@@ -173,13 +176,20 @@ def test_an_ssdlite_that_began_with_imagenets_wider_backbone_loads(monkeypatch):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    "name", ["retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn", "ssdlite320_mobilenet_v3_large"]
+    "name",
+    [
+        "retinanet_resnet50_fpn_v2",
+        "fcos_resnet50_fpn",
+        "ssdlite320_mobilenet_v3_large",
+        "fasterrcnn_mobilenet_v3_large_320_fpn",
+        "maskrcnn_resnet50_fpn_v2",
+    ],
 )
-def test_a_gpu_replays_one_graph_for_a_one_stage_detector(name):
+def test_a_gpu_replays_one_graph(name):
     place_as_coco(name)
     predictor, _ = open_model(name, device="cuda")
     for _ in range(5):
-        *_, count = predictor.run(frames(1, 150, 111))
+        count = predictor.run(frames(1, 150, 111))[3]
     statistics = predictor.statistics()
     assert (statistics.graphs, statistics.plain_because, count.item() > 0) == (1, "", True)
 

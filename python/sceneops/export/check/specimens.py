@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from sceneops.compat import spconv
+from sceneops.models.detectors import tv_loading
 
 from ..bundled import build_model
 from ..samples import street, street_with_ages, texture
 
 # How far each head's output may move from its bias: enough for detections, without saturating.
 _HEAD_PEAKS = {"cls_logits": 4.0, "bbox_reg": 0.5, "conv_cls": 3.0, "conv_reg": 0.5}
+_HEAD_PEAKS |= {"cls_score": 8.0, "bbox_pred": 0.5}  # An R-CNN's.
 # CenterPoint's, whose layers are named such as "heatmap.1".
 _BRANCH_PEAKS = {"heatmap.1": 4.0, "reg.1": 0.5, "height.1": 1.0, "dim.1": 0.5, "vel.1": 0.5}
 
@@ -39,10 +41,11 @@ def make_specimen(
     The call reseeds torch's random generators.
     """
     generator = torch.manual_seed(0)
+    is_detector = name == "retinanet" or name in tv_loading.NAMES
     if name == "pwcnet":
         frame = texture(size, generator)
         inputs, options = [frame, frame.roll((3, -5), dims=(2, 3))], []
-    elif name == "retinanet":
+    elif is_detector:
         inputs, options = [texture(size, generator)], ["--resize", *map(str, size)]
     else:
         sweep = (street_with_ages if name == "centerpoint" else street)(generator)
@@ -52,7 +55,10 @@ def make_specimen(
     for path, tensor in zip(paths, inputs, strict=True):
         np.save(path, tensor.numpy())
     inputs = [tensor.to(device) for tensor in inputs]
-    model = build_model(name, None, size if name == "retinanet" else None).to(device)
+    if name in tv_loading.NAMES:  # Without weights, COCO's would be downloaded.
+        model = tv_loading.build_untrained(name, size).to(device)
+    else:
+        model = build_model(name, None, size if is_detector else None).to(device)
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         if name != "pwcnet":
@@ -69,7 +75,9 @@ def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:
     """Rescales each convolution to its input. With default weights, all scores nearly tie."""
     unscaled = {}
     for name, layer in model.named_modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) or (
+            isinstance(layer, nn.Linear) and name.startswith("roi_heads.")
+        ):
             path = name.split(".")
             unscaled[layer] = _HEAD_PEAKS.get(path[-1]) or _BRANCH_PEAKS.get(".".join(path[-2:]))
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -80,7 +88,7 @@ def _calibrate(model: nn.Module, inputs: list[Tensor]) -> None:
         if layer not in unscaled:  # A head serves several levels.
             return output
         peak = unscaled.pop(layer)
-        bias = 0 if layer.bias is None else layer.bias[:, None, None]
+        bias = 0 if layer.bias is None else layer.bias.view(-1, *[1] * (output.dim() - 2))
         signal = output - bias
         gain = 1 / signal.std() if peak is None else peak / signal.abs().max()
         layer.weight.mul_(gain)
