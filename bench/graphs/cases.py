@@ -56,8 +56,10 @@ class Workload:
 
     def export_options(self) -> list[str]:
         """The options of `sceneops export` that select this model."""
-        weights = ["--weights", self.weights] if self.weights else []
-        return weights + (["--resize", *map(str, self.resize)] if self.resize else [])
+        options = ["--weights", self.weights] if self.weights else []
+        if self.model == RCNN:  # Its package takes one size.
+            options += ["--size", *map(str, np.load(self.inputs[0], mmap_mode="r").shape[2:])]
+        return options + (["--resize", *map(str, self.resize)] if self.resize else [])
 
 
 @torch.no_grad()

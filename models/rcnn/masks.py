@@ -18,7 +18,8 @@ def paste_masks(masks: Tensor, boxes: Tensor, height: int, width: int) -> Tensor
     """
     rows = _weights(boxes[..., 1], boxes[..., 3], masks.size(-2), height)
     columns = _weights(boxes[..., 0], boxes[..., 2], masks.size(-1), width)
-    return rows.to(masks.dtype) @ masks @ columns.to(masks.dtype).transpose(-1, -2)
+    pasted = rows.to(masks.dtype) @ masks @ columns.to(masks.dtype).transpose(-1, -2)
+    return pasted.to(masks.dtype)  # Autocast narrows a product.
 
 
 def _weights(low: Tensor, high: Tensor, cells: int, pixels: int) -> Tensor:

@@ -79,6 +79,8 @@ def _size_within(height: int, width: int, min_size: int, max_size: int) -> list[
     least, most = min_size / min(height, width), max_size / max(height, width)
     if torch.jit.is_scripting():
         size = [int(side * min(least, most)) for side in [height, width]]
+    elif torch.compiler.is_dynamo_compiling():  # It refuses `sym_min` of plain integers.
+        size = [min(int(side * least), int(side * most)) for side in [height, width]]
     else:  # `min` and `int` would hold a program from torch.export to its example's sizes.
         # Inductor's C++ truncates the arguments of a minimum, so it gets integers.
         size = [

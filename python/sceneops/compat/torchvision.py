@@ -203,9 +203,11 @@ def _infer_scales(levels: list[Tensor], image_shapes: list[tuple[int, int]]) -> 
     if len(heights) == 0 or max(heights) < 1:
         raise ValueError(f"image_shapes must have an image with pixels, but got {image_shapes}")
     scales: list[float] = []
-    for level in levels:
+    # A variable would name a map in the first call's trace only, which the trace's check refuses.
+    for index in range(len(levels)):
+        height = levels[index].size(2)
         # Comparisons, unlike a logarithm, leave a compiled graph's sizes free within a range.
-        ours, theirs, scale = level.size(2) * level.size(2), max(heights) * max(heights), 1.0
+        ours, theirs, scale = height * height, max(heights) * max(heights), 1.0
         while ours > 2 * theirs:
             theirs, scale = 4 * theirs, 2 * scale
         while 0 < 2 * ours < theirs:

@@ -113,6 +113,13 @@ def test_a_saved_model_takes_other_sizes(how):
     assert_same(saved, network, detectors.photos(1, 50, 120))
 
 
+@slow
+def test_it_compiles_whole():
+    network = network_of()
+    compiled = torch.compile(FasterRCNN(network), fullgraph=True, backend="eager")
+    assert_same(compiled, network, detectors.photos(1, 93, 71))
+
+
 @torch.no_grad()
 def test_a_users_own_heads_run_in_half_precision(device):
     class Head(torchvision.models.detection.rpn.RPNHead):

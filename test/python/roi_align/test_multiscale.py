@@ -103,6 +103,17 @@ def test_the_module_compiles_whole():
     assert compiled(*arguments).equal(MultiScaleRoIAlign(NAMES, 3, 2)(*arguments))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_new_module_traces():
+    class Pool(MultiScaleRoIAlign):
+        def forward(self, maps, boxes):
+            return super().forward(maps, [boxes], [(96, 160)])
+
+    maps, boxes = dict(zip(NAMES, pyramid(1, 3), strict=True)), boxes_of_all_sizes(9)
+    traced = torch.jit.trace(Pool(NAMES, 3, 2), (maps, boxes[:4]))
+    assert traced(maps, boxes).equal(Pool(NAMES, 3, 2)(maps, boxes))
+
+
 @pytest.mark.kernels
 def test_a_roi_without_pixels_gives_zeros(device):
     levels = [x.to(device) for x in pyramid()]
