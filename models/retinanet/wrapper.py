@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from .batch_norms import get_epsilon, infer_epsilon, set_epsilon
 class Wrapper(nn.Module):
     """A detector on the `backbone` of a torchvision network, which can infer its epsilon."""
 
+    if TYPE_CHECKING:  # TorchScript would take it for an attribute's type.
+        backbone: nn.Module
     _takes_loaded_epsilon = False
     _image_inputs = {"images": "RGB"}  # noqa: RUF012 - TorchScript knows no ClassVar.
     _output_names = ("boxes", "scores", "labels", "count")

@@ -57,6 +57,21 @@ def test_each_roi_is_pooled_from_its_level(count, channels, channels_last, dtype
         torch.testing.assert_close([x.cpu() for x in actual], [x.to(dtype) for x in expected])
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_a_crowd_reads_only_pixels_that_were_copied(ratio, device):
+    levels = [torch.randn(2, 16, 45 >> i, 61 >> i) for i in range(4)]
+    centres = torch.tensor([[3.0, 3], [130, 70], [240, 178]]).repeat(40, 1)
+    boxes = torch.cat([centres - 9 * torch.rand(120, 2), centres + 9 * torch.rand(120, 2)], 1)
+    boxes[0] = torch.tensor([100, 20, 250, 150])
+    rois = F.pad(boxes, (1, 0), value=1)
+    actual = sceneops.multiscale_roi_align(
+        [x.to(device) for x in levels], rois.to(device), SCALES, 7, 7, ratio, True
+    )
+    expected = level_by_level(levels, rois, 7, 7, ratio, True)
+    torch.testing.assert_close(actual.cpu(), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("scale", "level"), [(224, 4), (100, 3)])
 def test_levels_change_at_the_same_bit_as_torchvisions(scale, level, dtype, device, monkeypatch):
