@@ -44,6 +44,11 @@ TABLES = {
         for dtype in ("", " float16")
         for work in ("forward", "with backward")
     ],
+    "deform_conv": [
+        f"deform_conv2d 2x256x100x168{dtype}, 256 filters of 3x3 {work}"
+        for dtype in ("", " float16")
+        for work in ("forward", "forward and backward")
+    ],
     "voxel": [
         "voxelize KITTI front view, pillars",
         "voxelize 10 sweeps",

@@ -10,6 +10,7 @@
 #include "ops/common/export.h"
 #include "ops/convolution/convolution.h"
 #include "ops/correlation/correlation.h"
+#include "ops/deform_conv/deform_conv.h"
 #include "ops/grid/grid.h"
 #include "ops/grid/reconstruction.h"
 #include "ops/hash/engine.h"

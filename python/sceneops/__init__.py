@@ -4,12 +4,22 @@ Operators run on the CPU and on CUDA, and take tensors of any strides in float16
 or float64. A wrong shape, range or device raises `ValueError`, and a wrong dtype `TypeError`.
 """
 
-from sceneops import _attention, _chamfer, _correlation, _nms, _roi_align, _sparse, _voxel
+from sceneops import (
+    _attention,
+    _chamfer,
+    _correlation,
+    _deform_conv,
+    _nms,
+    _roi_align,
+    _sparse,
+    _voxel,
+)
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
 from sceneops._attention import *
 from sceneops._chamfer import *
 from sceneops._correlation import *
+from sceneops._deform_conv import *
 from sceneops._dot_dict import DotDict
 from sceneops._grid import BoundedSparseDenseGrid, SparseDenseGrid, UnBoundedSparseDenseGrid
 from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
@@ -51,6 +61,7 @@ __all__ = [
 __all__ += _attention.__all__
 __all__ += _chamfer.__all__
 __all__ += _correlation.__all__
+__all__ += _deform_conv.__all__
 __all__ += _nms.__all__
 __all__ += _roi_align.__all__
 __all__ += _sparse.__all__

@@ -99,6 +99,13 @@ PROBES = {
         ),
         [2.5],
     ),
+    "deform_conv": Probe(
+        lambda ops, tensor: ops.deform_conv2d(
+            *map(tensor, ([[[[1.0, 3]]]], [[[[2.0]]]], [[[[0.0]], [[0.5]]]], [[[[0.5]]]], [1.0])),
+            *(2, 2, 0, 0, 1, 1, 1, 1, True),
+        ),
+        [3],
+    ),
     "voxel": Probe(
         lambda ops, tensor: ops.voxelize(
             tensor([[1.5, 0, 0], [0.5, 0, 0], [1.0, 0, 0]]), [1, 1, 1], [0, 0, 0, 2, 1, 1], 4, 4

@@ -10,7 +10,7 @@ _STILL_NEEDS_TORCHVISION = 3  # An exit status; argparse has taken 2.
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     """Adds the subcommand and its options."""
-    summary = "make a saved model call sceneops for torchvision's nms and roi_align"
+    summary = "make a saved model call sceneops for torchvision's nms, roi_align and deform_conv2d"
     parser = commands.add_parser(
         "convert",
         help=summary,
@@ -29,7 +29,9 @@ def _run(options: argparse.Namespace) -> int:
     for operator, count in conversion.replaced.items():
         print(f"replaced {count} {'call' if count == 1 else 'calls'} to {operator}")
     if not conversion.replaced:
-        print("found no call to torchvision's nms or roi_align; the output is a copy")
+        print(
+            "found no call to torchvision's nms, roi_align or deform_conv2d; the output is a copy"
+        )
     if conversion.remaining:
         operators = ", ".join(conversion.remaining)
         print(

@@ -11,15 +11,29 @@ from sceneops._correlation import IntOrPair, correlation
 from sceneops._numbers import passes_numbers, plain, takes_numbers
 from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization
 from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
+from sceneops.compat._mmcv_deform_conv import (
+    DeformConv2d,
+    DeformConv2dPack,
+    ModulatedDeformConv2d,
+    ModulatedDeformConv2dPack,
+    deform_conv2d,
+    modulated_deform_conv2d,
+)
 
 __all__ = [
     "Correlation",
+    "DeformConv2d",
+    "DeformConv2dPack",
     "DynamicScatter",
+    "ModulatedDeformConv2d",
+    "ModulatedDeformConv2dPack",
     "RoIAlign",
     "Voxelization",
     "batched_nms",
     "box_iou_rotated",
+    "deform_conv2d",
     "dynamic_scatter",
+    "modulated_deform_conv2d",
     "nms",
     "nms_rotated",
     "roi_align",

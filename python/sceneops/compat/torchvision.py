@@ -1,4 +1,4 @@
-"""Drop-in replacements for the NMS and RoIAlign operators of `torchvision.ops`."""
+"""Drop-in replacements for NMS, RoIAlign and the deformable convolution of `torchvision.ops`."""
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +11,17 @@ from sceneops._numbers import plain, takes_numbers
 from sceneops._roi_align import multiscale_roi_align
 from sceneops._roi_align import roi_align as _roi_align
 from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
+from sceneops.compat._torchvision_deform_conv import DeformConv2d, deform_conv2d
 
-__all__ = ["MultiScaleRoIAlign", "RoIAlign", "batched_nms", "nms", "roi_align"]
+__all__ = [
+    "DeformConv2d",
+    "MultiScaleRoIAlign",
+    "RoIAlign",
+    "batched_nms",
+    "deform_conv2d",
+    "nms",
+    "roi_align",
+]
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:

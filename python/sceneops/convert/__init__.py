@@ -1,4 +1,4 @@
-"""Rewrites a saved model to call sceneops instead of torchvision's `nms` and `roi_align`."""
+"""Rewrites a saved model to call sceneops instead of torchvision's operators."""
 
 from .conversion import Conversion, convert_file
 

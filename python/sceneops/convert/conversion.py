@@ -34,7 +34,7 @@ class Conversion:
 
 
 def convert_file(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Conversion:
-    """Copies a saved model, replacing torchvision's `nms` and `roi_align` with sceneops' own.
+    """Copies a saved model, replacing torchvision's `nms`, `roi_align` and `deform_conv2d`.
 
     Calls to `box_iou_rotated` are replaced too. The model is not loaded, and torchvision is not
     needed. To load the result in Python, `import sceneops` first.

@@ -3,6 +3,7 @@
 REPLACEMENTS = {
     # Newer torchvision's box_iou names it, so most detectors do, though they never reach the call.
     "torchvision::box_iou_rotated": "sceneops::_box_iou_degrees",
+    "torchvision::deform_conv2d": "sceneops::deform_conv2d",
     "torchvision::nms": "sceneops::nms",
     "torchvision::roi_align": "sceneops::roi_align",
 }

@@ -179,6 +179,8 @@ def test_other_operators_are_named_and_the_rest_is_converted(convert):
 def test_converting_again_changes_nothing(convert, tmp_path):
     scripted().save("in.pt")
     convert()
-    report = "found no call to torchvision's nms or roi_align; the output is a copy\n"
+    report = (
+        "found no call to torchvision's nms, roi_align or deform_conv2d; the output is a copy\n"
+    )
     assert convert("out.pt", "again.pt") == (0, report, "")
     assert (tmp_path / "again.pt").read_bytes() == (tmp_path / "out.pt").read_bytes()

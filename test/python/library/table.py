@@ -23,6 +23,7 @@ RESIZING = {"hash_insert_growing_", "hash_reserve_", "hash_resize_", "hash_assig
 VOXELS = [1.0, 1.0, 1.0], [-2.0, -2.0, -2.0, 2.0, 2.0, 2.0]
 CAPACITY, SIDE = 80, 2
 SPARSE_GRID, CUBE, ONES = ([3, 4, 5], 2), [3, 3, 3], [1, 1, 1]
+DEFORMING = 2, 1, 1, 1, 1, 2, 2, 2, True
 PLACED = 0.5, [0.25, 0.0, 0.0]
 
 
@@ -53,6 +54,11 @@ def rotated(n):
 
 def rois(n):
     return torch.cat([whole(2, n, 1), boxes(n) + 2], 1)
+
+
+def deformed(n):
+    """Input, weight, offset and mask for the options DEFORMING."""
+    return images(n, 4), reals(6, 2, 2, 3), reals(n, 24, 3, 4), reals(n, 12, 3, 4)
 
 
 def grouping(n):
@@ -194,6 +200,8 @@ TABLE = {
     "roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_max": lambda n: (images(2), rois(n), 1.0, 2, 4, 2, True),
     "_roi_align_backward": lambda n: (reals(n, 3, 2, 3), rois(n), 1.0, 2, 3, 2, 3, 5, 6, 2, True),
+    "deform_conv2d": lambda n: (*deformed(n), reals(6), *DEFORMING),
+    "_deform_conv2d_backward": lambda n: (reals(n, 6, 3, 4), *deformed(n), *DEFORMING, [True] * 4),
     "voxelize_dynamic": lambda n: (reals(n, 4), *VOXELS),
     "voxelize": lambda n: (reals(n, 4), *VOXELS, 2, 5),
     "voxelize_padded": lambda n: (reals(2, n, 4), *VOXELS, 2, 5),

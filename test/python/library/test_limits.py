@@ -82,6 +82,8 @@ LIMITS = [
     ),
     ("roi_align", {"input": huge(1, 1, 1, OVER_30)}, f"width must .* {2**30}"),
     ("roi_align", {"input": huge(2**15, 1, 2**15 + 1, 1)}, f"height must .* {2**30}"),
+    ("deform_conv2d", {"input": huge(9, 4, 2**14, 2**13)}, f"input must .* {2**27 - 1} pixels"),
+    ("deform_conv2d", {"pad_h": 2**15, "pad_w": 2**15}, f"output must .* {2**27 - 1} pixels"),
     ("roi_align", {"spatial_scale": math.inf}, "spatial_scale must be finite"),
     ("voxelize_dynamic", {"points": huge(OVER_30, 3)}, f"at most {2**30}"),
     ("voxelize", {"points": huge(OVER_30, 3)}, f"at most {2**30}"),

@@ -9,10 +9,12 @@ from torch.utils._pytree import tree_leaves
 import sceneops
 from library.table import (
     CUBE,
+    DEFORMING,
     ONES,
     SPARSE_GRID,
     VOXELS,
     boxes,
+    deformed,
     images,
     reals,
     rois,
@@ -87,6 +89,14 @@ def mmcv_roi_align(input, rois, size, scale, ratio, aligned):
     return mmcv.RoIAlign(size, scale, ratio, "max", aligned)(input, rois)
 
 
+def torchvision_deform_conv(input, weight, offset, mask, stride, padding, dilation):
+    return torchvision.deform_conv2d(input, offset, weight, None, stride, padding, dilation, mask)
+
+
+def mmcv_deform_conv(input, weight, offset, mask, *options):
+    return mmcv.modulated_deform_conv2d(input, offset, mask, weight, None, *options)
+
+
 def mmcv_iou(first, second, aligned, clockwise):
     return mmcv.box_iou_rotated(first, second, "iof", aligned, clockwise)
 
@@ -133,6 +143,9 @@ WRAPPERS = {
         two_levels, pyramid, ([2.0, 1.0], 2, 3, 2, True, 2.0, 0), (None, None, 0)
     ),
     "roi_align_max": Wrapper(sceneops.roi_align_max, pooled, (1.0, 2, 3, 2, True), (None, 0)),
+    "deform_conv2d": Wrapper(
+        sceneops.deform_conv2d, lambda n: (*deformed(n), reals(6)), DEFORMING, (0, None, 0, 0, None)
+    ),
     "voxelize_dynamic": Wrapper(sceneops.voxelize_dynamic, lambda n: (reals(n, 4),), VOXELS),
     "voxelize": Wrapper(sceneops.voxelize, lambda n: (reals(n, 4),), (*VOXELS, 2, 5)),
     "voxelize_padded": Wrapper(
@@ -159,6 +172,12 @@ WRAPPERS = {
     "torchvision.batched_nms": Wrapper(torchvision.batched_nms, labelled, (0.25,)),
     "torchvision.roi_align": Wrapper(
         torchvision.roi_align, pooled, ([2, 3], 0.5, 2, True), (None, 0)
+    ),
+    "torchvision.deform_conv2d": Wrapper(
+        torchvision_deform_conv, deformed, ([2, 1], 1, [1, 2]), (0, None, 0, 0)
+    ),
+    "mmcv.modulated_deform_conv2d": Wrapper(
+        mmcv_deform_conv, deformed, ([2, 1], 1, [1, 2], 2, 2), (0, None, 0, 0)
     ),
     "mmcv.Correlation": Wrapper(mmcv_correlation, pair, (1, 2)),
     "mmcv.nms": Wrapper(mmcv.nms, scored, (0.25, 1, 0.5, 3)),
