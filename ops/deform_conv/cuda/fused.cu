@@ -18,14 +18,8 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kPixels = 128;
 constexpr int kStepChannels = 64;
-// A thread moves 16 bytes of a row at a time, and the block so many rows.
+// A thread moves 16 bytes of a row at a time.
 constexpr int kVector = 8;
-constexpr int kRowVectors = kStepChannels / kVector;
-constexpr int kRowsAtOnce = kThreads / kRowVectors;
-// A step has two halves, since the registers hold the corners of only two rows.
-constexpr int kRowsInFlight = 2;
-constexpr int kWarpPixels = 64;
-constexpr int kWarpsAcross = 4;
 
 using Patches = Strips<16>;
 
@@ -46,6 +40,13 @@ struct Shared {
 };
 
 #if SCENEOPS_HAS_MMA
+
+constexpr int kRowVectors = kStepChannels / kVector;
+constexpr int kRowsAtOnce = kThreads / kRowVectors;
+// A step has two halves, since the registers hold the corners of only two rows.
+constexpr int kRowsInFlight = 2;
+constexpr int kWarpPixels = 64;
+constexpr int kWarpsAcross = 4;
 
 // Permutes a row's vectors, so that ldmatrix finds eight rows in different banks.
 __device__ __forceinline__ int swizzled(int row, int vector) {

@@ -79,6 +79,7 @@ class DeformableLayer(nn.Module):
         self.weight = nn.Parameter(
             torch.empty(out_channels, in_channels // groups, *self.kernel_size)
         )
+        self.bias: Tensor | None
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
 
     def extra_repr(self) -> str:

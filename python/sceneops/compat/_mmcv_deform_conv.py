@@ -246,7 +246,7 @@ class _Pack(_Layer):
         for parameter in self.conv_offset.parameters():
             nn.init.zeros_(parameter)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
         # Before version 2, the offsets of the layer `conv` came from its sibling `conv_offset`.

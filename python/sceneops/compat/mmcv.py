@@ -1,4 +1,4 @@
-"""Drop-in replacements for the correlation, NMS, RoIAlign and voxel operators of `mmcv.ops`."""
+"""Drop-in replacements for the operators and layers of `mmcv.ops` that sceneops has."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
