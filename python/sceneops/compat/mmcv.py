@@ -11,6 +11,11 @@ from sceneops._correlation import IntOrPair, correlation
 from sceneops._numbers import passes_numbers, plain, takes_numbers
 from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization
 from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
+from sceneops.compat._mmcv_attention import (
+    MultiScaleDeformableAttention,
+    MultiScaleDeformableAttnFunction,
+    multi_scale_deformable_attn_pytorch,
+)
 from sceneops.compat._mmcv_deform_conv import (
     DeformConv2d,
     DeformConv2dPack,
@@ -27,6 +32,8 @@ __all__ = [
     "DynamicScatter",
     "ModulatedDeformConv2d",
     "ModulatedDeformConv2dPack",
+    "MultiScaleDeformableAttention",
+    "MultiScaleDeformableAttnFunction",
     "RoIAlign",
     "Voxelization",
     "batched_nms",
@@ -34,6 +41,7 @@ __all__ = [
     "deform_conv2d",
     "dynamic_scatter",
     "modulated_deform_conv2d",
+    "multi_scale_deformable_attn_pytorch",
     "nms",
     "nms_rotated",
     "roi_align",
