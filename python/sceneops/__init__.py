@@ -16,6 +16,7 @@ from sceneops import (
 )
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
+from sceneops._accelerate import AccelerationReport, accelerate
 from sceneops._attention import *
 from sceneops._chamfer import *
 from sceneops._correlation import *
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ASHEngine",
     "ASHModule",
+    "AccelerationReport",
     "BoundedSparseDenseGrid",
     "DotDict",
     "DynamicScatter",
@@ -51,6 +53,7 @@ __all__ = [
     "SparseDenseGrid",
     "UnBoundedSparseDenseGrid",
     "Voxelization",
+    "accelerate",
     "built_with_cuda",
     "cmake_prefix_path",
     "enumerate_neighbor_coord_offsets",
