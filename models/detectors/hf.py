@@ -9,6 +9,8 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
+from sceneops import accelerate
+
 from ..images import check_range, to_channels_first
 from .processor import Processor
 
@@ -31,8 +33,8 @@ class TransformersDetector(nn.Module):
     """Gives the detections of transformers' own pipeline, for a batch and in a fixed shape.
 
     Args:
-        network: A model for object detection from transformers, in float32. It is shared, and put
-            in eval mode.
+        network: A model for object detection from transformers, in float32. It is shared, put in
+            eval mode, and given to `sceneops.accelerate`.
         processor: Its image processor.
 
     Attributes:
@@ -56,6 +58,7 @@ class TransformersDetector(nn.Module):
         backbone = getattr(getattr(network.config, "backbone_config", None), "model_type", None)
         if self.processor.rule != "fixed" and backbone not in _ANY_SIZE_BACKBONES:
             raise ValueError(f"its {backbone} backbone may take another path for each image size")
+        accelerate(network)
         self.network = network
         names = network.config.id2label
         self.CLASSES = [str(names.get(label, label)) for label in range(len(names))]

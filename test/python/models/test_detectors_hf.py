@@ -97,8 +97,22 @@ def test_a_file_takes_any_size_and_batch(kind, device, capfd):
 
 @slow
 @pytest.mark.usefixtures("no_tf32")
-def test_a_package_takes_its_one_size(runner, device):
-    network, processor = hf.save_tiny("detr", "tiny")
+@pytest.mark.parametrize("kind", ["deformable_detr", "rt_detr", "d_fine"])
+def test_deformable_attention_is_our_operator_and_runs_from_cpp(kind, runner, device):
+    network, processor = hf.save_tiny(kind, "tiny")
+    export_model("hf:tiny", "a.pt", device=device)
+    graph = str(_torchscript.load("a.pt").inlined_graph)
+    assert "deformable_attention" in graph
+    assert "grid_sampler" not in graph
+    results = runner("a.pt", frame(333, 200)[None], "--device", device)
+    assert_same(map(torch.from_numpy, results), network, processor, [frame(333, 200)])
+
+
+@slow
+@pytest.mark.usefixtures("no_tf32")
+@pytest.mark.parametrize("kind", ["detr", "deformable_detr"])
+def test_a_package_takes_its_one_size(kind, runner, device):
+    network, processor = hf.save_tiny(kind, "tiny")
     export_model("hf:tiny", "a.pt2", size=(333, 200), device=device)
     results = runner("a.pt2", frame(333, 200)[None], "--device", device)
     assert_same(map(torch.from_numpy, results), network, processor, [frame(333, 200)])
