@@ -80,6 +80,17 @@ TABLES = {
         "marching_cubes, channels of the embeddings",
         "ray_sample 1,000,000 rays, 64 at most",
     ],
+    "accelerate": [
+        f"accelerate {model}{dtype}"
+        for model in (
+            "Deformable DETR 800x1333",
+            "RT-DETR 640x640",
+            "D-FINE 640x640",
+            "Mask2Former 800x1344",
+            "Faster R-CNN 800x1333",
+        )
+        for dtype in ("", " float16")
+    ],
 }
 SHOWN = {name for names in TABLES.values() for name in names}
 
