@@ -21,6 +21,14 @@ def chain(n: int, reach: int) -> tuple[Tensor, Tensor]:
     return boxes, n - left
 
 
+def crowd(n: int) -> tuple[Tensor, Tensor]:
+    """Sides of 30 to 130 and corners within 100: most pairs overlap, but few are nearly equal."""
+    rng = torch.Generator().manual_seed(0)
+    corner = 100 * torch.rand(n, 2, generator=rng)
+    size = 30 + 100 * torch.rand(n, 2, generator=rng)
+    return torch.cat([corner, corner + size], 1), clustered_boxes(n)[1]
+
+
 def mixed_sizes(n: int) -> tuple[Tensor, Tensor]:
     """Widths and heights that each span 16 octaves, up to the side of the whole image."""
     rng = torch.Generator().manual_seed(0)

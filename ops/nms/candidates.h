@@ -34,6 +34,8 @@ class IouRule {
     }
   }
 
+  T threshold() const { return threshold_; }
+
   SCENEOPS_INLINE bool suppresses(const Candidate<Box>& higher, const Candidate<Box>& lower) const {
     if (higher.label != lower.label) return false;
     const T overlap = higher.box.intersection(lower.box);

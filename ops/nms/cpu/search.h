@@ -48,10 +48,21 @@ struct alignas(64) Node {
   }
 };
 
+// What a Node lacks to bound each edge from both sides: the innermost edges of each child, and the
+// least ratio of min_overlap to the area of a bounding box.
+struct alignas(64) InnerNode {
+  float x1[kFanOut];
+  float y1[kFanOut];
+  float x2[kFanOut];
+  float y2[kFanOut];
+  float min_overlap_per_area[kFanOut];
+};
+
 // With no levels, it is a plain list of the leaves.
 struct BvhView : spatial::cpu::BvhView<ProxyBlock, Node> {
   // A mask of the slots to search, for each leaf and then for each level's nodes. Null for all.
   const uint16_t* marks[kMaxLevels + 1] = {};
+  const InnerNode* inner_nodes[kMaxLevels] = {};  // One beside each node, or null.
 };
 
 constexpr int kNoBlock = -1;

@@ -33,6 +33,25 @@ class Prefilter {
     return bits;
   }
 
+  // Of all boxes whose edges lie within a child's bounds, the one whose edges are nearest to the
+  // query's passes most easily. This tests that one.
+  SCENEOPS_INLINE unsigned nearest_passes(const Node& outer, const InnerNode& inner) const {
+    unsigned bits = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < kFanOut; i += kLanes) {
+      const Floats x1 = vmin(vmax(x1_, load(outer.x1 + i)), load(inner.x1 + i));
+      const Floats y1 = vmin(vmax(y1_, load(outer.y1 + i)), load(inner.y1 + i));
+      const Floats x2 = vmax(vmin(x2_, load(outer.x2 + i)), load(inner.x2 + i));
+      const Floats y2 = vmax(vmin(y2_, load(outer.y2 + i)), load(inner.y2 + i));
+      const Floats min_overlap = (x2 - x1) * (y2 - y1) * load(inner.min_overlap_per_area + i);
+      const Floats width = vmin(x2_, x2) - vmax(x1_, x1);
+      const Floats height = vmin(y2_, y2) - vmax(y1_, y1);
+      // Only a sure failure counts, since an area may overflow.
+      bits |= simd::lanes_where(width * height - min_overlap_ < min_overlap) << i;
+    }
+    return ~bits;
+  }
+
  private:
   SCENEOPS_INLINE unsigned passes(const ProxyBlock& block, int first) const {
     const Floats width = vmin(x2_, load(block.x2 + first)) - vmax(x1_, load(block.x1 + first));
@@ -94,6 +113,9 @@ bool search_list(const BvhView& list, const Proxy& query, Visitor visitor) {
 bool search_below(const BvhView& bvh, int level, int block, const Prefilter& prefilter,
                   Visitor visitor) {
   unsigned lanes = prefilter.passes(bvh.nodes[level - 1][block]) & marked_lanes(bvh, level, block);
+  if (const InnerNode* const inner = bvh.inner_nodes[level - 1]) {
+    lanes &= prefilter.nearest_passes(bvh.nodes[level - 1][block], inner[block]);
+  }
   for (; lanes != 0; lanes &= lanes - 1) {
     const int child = block * kFanOut + __builtin_ctz(lanes);
     const bool is_over =

@@ -15,6 +15,12 @@ def clusters(n, per_object=12):
     return torch.cat([corner, corner + size], 1)
 
 
+def crowd(n, spread=100):
+    """Boxes with sides of 30 to 130, most of which overlap."""
+    corner = spread * torch.rand(n, 2)
+    return torch.cat([corner, corner + 30 + 100 * torch.rand(n, 2)], 1)
+
+
 def as_rotated(boxes, angle=0.0):
     low, high = boxes[:, :2], boxes[:, 2:]
     return torch.cat([(low + high) / 2, high - low, torch.zeros_like(low[:, :1]) + angle], 1)

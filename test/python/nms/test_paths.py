@@ -112,6 +112,31 @@ def test_random_clusters(threshold, per_object, device):
     assert_every_route_keeps(expected, device, boxes, scores, threshold)
 
 
+@pytest.mark.parametrize(
+    ("threshold", "dtype", "scale"),
+    [
+        (0.75, torch.float32, 1),
+        (0.9, torch.float64, 1),
+        (0.9, torch.float32, 2**53),
+        (0.9, torch.float32, 2**-56),
+        (0.99, torch.float32, 1),
+    ],
+)
+def test_crowd_at_a_high_threshold(threshold, dtype, scale):
+    """The CPU's BVH then orders and bounds boxes by all four coordinates."""
+    boxes = samples.crowd(1000, 30)
+    boxes = (scale * torch.cat([boxes, boxes + torch.rand(1000, 4) / 2])).to(dtype)
+    scores = torch.rand(2000)
+    kept = in_a_crowd(boxes, scores, threshold, is_uneven=True)
+    assert_kept(kept, oracle.nms(boxes, scores, threshold))
+
+
+def test_crowd_of_rotated_boxes_at_a_high_threshold():
+    boxes = samples.as_rotated(samples.crowd(1500, 30), torch.rand(1500, 1))
+    scores = torch.rand(1500)
+    assert_kept(in_a_crowd(boxes, scores, 0.8, is_uneven=True), run_nms(boxes, scores, 0.8))
+
+
 @pytest.mark.parametrize("threshold", [0.0, 0.01, 0.5])
 def test_random_sizes_and_shapes(threshold, device):
     corner = 2 ** (30 * torch.rand(1000, 2) - 20)
