@@ -66,6 +66,32 @@ def nms(
     return order[kept]
 
 
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    method: str,
+    threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+) -> tuple[Tensor, Tensor]:
+    """Makes one pick at a time, and returns the final scores and the indices."""
+    live = torch.where(scores < min_score, -1, scores)
+    final, picks = [], []
+    while (score := live[pick := int(live.argmax())].clone()) >= 0:
+        final.append(score)
+        picks.append(pick)
+        overlap = iou(boxes[pick, None], boxes)[0]
+        if labels is not None:
+            overlap *= labels == labels[pick]
+        if method == "gaussian":
+            live *= (-overlap * overlap / sigma).double().exp().to(live.dtype)
+        else:
+            live *= torch.where(overlap >= threshold, 1 - overlap, 1)
+        live.masked_fill_(live < min_score, -1)[pick] = -1
+    return torch.stack(final), torch.tensor(picks, device=boxes.device)
+
+
 def nms_padded(
     labelled_nms: LabelledNms,
     boxes: Tensor,

@@ -8,18 +8,27 @@ namespace sceneops {
 TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   const std::string padded =
       "(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, "
-      "float? score_threshold=None, bool class_agnostic=False) "
-      "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)";
-  define<nms_padded, kFloat32, kFloat32>(m, "nms_padded" + padded);
-  define<nms_rotated_padded, kFloat32, kFloat32>(m, "nms_rotated_padded" + padded);
+      "float? score_threshold=None, bool class_agnostic=False";
+  const std::string decay =
+      ", float sigma=0.5, float min_score=0.001, str method='linear', int offset=0";
+  const std::string detections =
+      ") -> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor count)";
+  define<nms_padded, kFloat32, kFloat32>(m, "nms_padded" + padded + detections);
+  define<nms_rotated_padded, kFloat32, kFloat32>(m, "nms_rotated_padded" + padded + detections);
+  define<soft_nms_padded, kFloat32, kFloat32>(m, "soft_nms_padded" + padded + decay + detections);
   define<box_iou_rotated, kFloat32, kFloat32>(
       m, "box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor");
   m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &nms_ops::box_iou_degrees);
   m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()",
         &nms_ops::check_nms);
 
-  // These need no autocast: they return indices, and compute on half types in float32 anyway.
   m.set_python_module("sceneops._nms");
+  define<soft_nms, kFloat32, kFloat32>(
+      m,
+      "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3" + decay +
+          ", Tensor? idxs=None) -> (Tensor scores, Tensor indices)",
+      kSizedByData);
+  // These need no autocast: they return indices, and compute on half types in float32 anyway.
   define<nms>(m, "nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", kSizedByData);
   define<batched_nms>(
       m, "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",

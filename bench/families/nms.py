@@ -31,6 +31,7 @@ PEER_WRONG_SHARE = 0.02
 TORCHVISION_MAX_BOXES = 100_000
 EAGER_MAX_BOXES = 5000
 EAGER_MAX_ROTATED_BOXES = 1000
+EAGER_MAX_SOFT_BOXES = 1000
 
 
 def _refuse_above(limit: int, boxes: Tensor) -> None:
@@ -132,6 +133,30 @@ def padded_contest(device: str, images: int = 8) -> Contest:
     return Contest(contenders, check, check_peer=check_peer, cost=traffic.reading(scores))
 
 
+def _soft_contest(n: int, method: str, with_labels: bool, device: str) -> Contest:
+    boxes, scores = (tensor.to(device) for tensor in workloads.clustered_boxes(n))
+    labels = torch.randint(LABELS, scores.shape).to(device) if with_labels else None
+    eager = partial(plain_boxes.soft_nms, boxes, scores, labels, method)
+    contenders: dict[str, Contender] = {
+        OURS: lambda: partial(sceneops.soft_nms, boxes, scores, method=method, idxs=labels)
+    }
+    if n <= EAGER_MAX_SOFT_BOXES:
+        contenders["eager"] = lambda: eager
+
+    # By box, since an exponential's last bit can exchange two picks of nearly equal score.
+    def by_box(picks: Sequence[Tensor]) -> Tensor:
+        return torch.zeros_like(scores).index_put_((picks[1],), picks[0])
+
+    expected = by_box(eager())
+
+    def check(picks: Sequence[Tensor]) -> None:
+        if (picks[0].diff() > 0).any():
+            raise AssertionError("not by falling score")
+        plain.assert_close(by_box(picks), expected=expected, tolerance=1e-5)
+
+    return Contest(contenders, check, cost=traffic.reading(boxes, scores, labels))
+
+
 def _iou_contest(n: int, device: str) -> Contest:
     # Two halves of one scene, so that they share their objects.
     boxes1, boxes2 = workloads.rotated_boxes(2 * n)[0].to(device).chunk(2)
@@ -179,11 +204,19 @@ LABELLED_MS = {5000: 0.15, 30_000: 0.45}
 ROTATED_MS = {1000: 0.12, 4096: 0.25, 20_000: 1.0}
 FACES_MS = 1.0
 PADDED_MS = 0.30
+SOFT_INPUTS = [
+    (1000, "linear", False),
+    (1000, "gaussian", False),
+    (20_000, "linear", False),
+    (20_000, "gaussian", False),
+    (20_000, "gaussian", True),
+]
 HARD_MS = 1000
 HARD_INPUTS: dict[str, tuple[Callable[[int], tuple[Tensor, Tensor]], float]] = {
     "pile": (hard_boxes.pile, THRESHOLD),
     "sparse chain": (partial(hard_boxes.chain, reach=1), THRESHOLD),
     "dense chain": (partial(hard_boxes.chain, reach=50), THRESHOLD),
+    "crowd at IoU 0.95": (hard_boxes.crowd, 0.95),
     "mixed sizes": (hard_boxes.mixed_sizes, THRESHOLD),
     "far outlier": (hard_boxes.far_outlier, THRESHOLD),
     "negative threshold": (workloads.clustered_boxes, -0.1),
@@ -228,6 +261,10 @@ def rows(device: str) -> Iterator[Row]:
         make = contest(partial(workload, HARD_SIZE), threshold)
         target = TimeTarget(HARD_MS) if on_gpu else None
         yield Row(f"nms {name} {HARD_SIZE:,}", "extra", device, "call", make, target)
+    for n, method, with_labels in SOFT_INPUTS:
+        name = f"soft_nms {method} {n:,}" + (f", {LABELS} labels" if with_labels else "")
+        make = partial(_soft_contest, n, method, with_labels, device)
+        yield Row(name, "extra", device, "call", make)
     for n in (1000, 4096) if on_gpu else (1000,):
         make = partial(_iou_contest, n, device)
         yield Row(f"box_iou_rotated {n:,} x {n:,}", "extra", device, "call", make)

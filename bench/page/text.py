@@ -31,6 +31,8 @@ TABLES = {
         "batched_nms 30,000, 80 labels",
         "nms_padded 8x8400x80",
         "nms_rotated 4,096",
+        "soft_nms linear 1,000",
+        "soft_nms gaussian 20,000, 80 labels",
         "box_iou_rotated 1,000 x 1,000",
     ],
     "roi_align": [

@@ -8,7 +8,9 @@
 #include <string_view>
 
 #include "ops/common/torch/checks.h"
+#include "ops/common/torch/tensors.h"
 #include "ops/nms/kernels.h"
+#include "ops/nms/nms.h"
 
 namespace sceneops::nms_ops {
 
@@ -22,9 +24,31 @@ inline void check_boxes(const ArgumentChecker& check, std::string_view name,
                 "have at most ", kMaxCandidates, " rows");
 }
 
-// For nms, batched_nms and nms_rotated, as `name` says. Their fake kernels in Python call it too.
+// For nms and its variants, as `name` says. Their fake kernels in Python call it too.
 void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                const std::optional<at::Tensor>& idxs);
+
+// Integers that are equal where the labels are. All NaNs count as one label.
+at::Tensor integer_labels(const at::Tensor& idxs);
+
+// For the padded operator that `name` says.
+void check_padded(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
+                  const c10::SymInt& max_output, std::optional<double> score_threshold);
+
+Detections allocate_detections(const at::Tensor& boxes, const at::Tensor& scores,
+                               const c10::SymInt& max_output);
+
+// If there is no candidate, or no room for one, completes the detections and returns true.
+bool pad_if_empty(const at::Tensor& scores, const Detections& detections);
+
+inline Layout layout_of(const at::Tensor& boxes, const at::Tensor& scores) {
+  return {scores.size(0), static_cast<int>(scores.size(1)), static_cast<int>(scores.size(2)),
+          boxes.dim() == 4};
+}
+
+inline ValueCopier copier(const at::Tensor& source, const at::Tensor& target) {
+  return {source.const_data_ptr(), address<void>(target), static_cast<int>(source.element_size())};
+}
 
 // Stands in for torchvision's operator in converted models: its angles are degrees, anticlockwise.
 at::Tensor box_iou_degrees(const at::Tensor& boxes1, const at::Tensor& boxes2);

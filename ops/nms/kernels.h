@@ -30,8 +30,8 @@ struct Layout {
 
 struct NmsParams {
   Layout layout;
-  Matrix boxes;  // Each is float32 or float64.
-  Matrix scores;
+  Matrix boxes = {};  // Each is float32 or float64.
+  Matrix scores = {};
   double iou_threshold;
   bool is_rotated = false;
   const int64_t* labels = nullptr;  // One for each id; null to label by class.
@@ -63,7 +63,7 @@ struct ValueCopier {
   }
 };
 
-// The results of nms_padded and nms_rotated_padded.
+// The results of the padded operators.
 struct PaddedResults {
   Layout layout;
   int max_output;
@@ -77,8 +77,13 @@ struct PaddedResults {
   // Fills one row, once the image's count and kept ids are known.
   SCENEOPS_INLINE void write(int64_t image, int position) const {
     const int64_t row = image * max_output + position;
-    const bool is_padding = position >= counts[image];
-    const int id = is_padding ? 0 : static_cast<int>(indices[row]);
+    write(image, position, position < counts[image] ? static_cast<int>(indices[row]) : -1);
+  }
+
+  // The same for a given id. A negative one is padding.
+  SCENEOPS_INLINE void write(int64_t image, int position, int id) const {
+    const int64_t row = image * max_output + position;
+    const bool is_padding = id < 0;
     const int64_t box = layout.box_index(image, id) * box_columns;
     for (int column = 0; column < box_columns; ++column) {
       boxes.copy(is_padding ? -1 : box + column, row * box_columns + column);
@@ -91,6 +96,24 @@ struct PaddedResults {
 
 void suppress_padded(Cpu cpu, const NmsParams& params, const PaddedResults& results);
 void suppress_padded(const Gpu& gpu, const NmsParams& params, const PaddedResults& results);
+
+enum class SoftMethod : uint8_t { kNaive, kLinear, kGaussian };
+
+// How a pick of Soft-NMS lowers other scores.
+struct Decay {
+  SoftMethod method;
+  double sigma;
+  double min_score;
+  int offset;
+};
+
+// Boxes and scores have one type. With labels, there is one image, and room for all its boxes.
+struct SoftNmsParams : NmsParams, Decay {
+  void* final_scores;  // Gets each pick's score by image and id, for the results to copy.
+};
+
+void soft_suppress(Cpu cpu, const SoftNmsParams& params, const PaddedResults& results);
+void soft_suppress(const Gpu& gpu, const SoftNmsParams& params, const PaddedResults& results);
 
 // Both sets of rotated boxes and the IoUs have one type.
 struct IouParams {

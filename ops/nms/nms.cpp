@@ -19,14 +19,6 @@ void check_one_per_box(const ArgumentChecker& check, std::string_view name,
   check.same_device(name, values, "boxes", boxes);
 }
 
-// Integers that are equal where the labels are. All NaNs count as one label.
-at::Tensor integer_labels(const at::Tensor& idxs) {
-  if (!idxs.is_floating_point()) return contiguous_as(idxs, at::kLong);
-  const at::Tensor values = idxs.to(at::kDouble);
-  const at::Tensor bits = values.view(at::kLong).masked_fill(values.eq(0), 0);
-  return bits.masked_fill_(values.isnan(), -1).contiguous();
-}
-
 at::Tensor kept_indices(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                         const std::optional<at::Tensor>& idxs, double iou_threshold) {
   check_nms(name, boxes, scores, idxs);
@@ -64,6 +56,13 @@ at::Tensor nms_rotated_kernel(const at::Tensor& boxes, const at::Tensor& scores,
 }
 
 }  // namespace
+
+at::Tensor integer_labels(const at::Tensor& idxs) {
+  if (!idxs.is_floating_point()) return contiguous_as(idxs, at::kLong);
+  const at::Tensor values = idxs.to(at::kDouble);
+  const at::Tensor bits = values.view(at::kLong).masked_fill(values.eq(0), 0);
+  return bits.masked_fill_(values.isnan(), -1).contiguous();
+}
 
 void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                const std::optional<at::Tensor>& idxs) {

@@ -1,4 +1,4 @@
-// Greedy non-maximum suppression, and the overlap of rotated boxes.
+// Greedy and soft non-maximum suppression, and the overlap of rotated boxes.
 //
 // Boxes are visited by falling score (NaN first, ties by rising index), and one is kept unless its
 // IoU with an earlier kept box is above the threshold. The arithmetic is that of torchvision on the
@@ -9,6 +9,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <string_view>
 #include <tuple>
 
 #include "../common/export.h"
@@ -45,6 +46,23 @@ SCENEOPS_API Detections nms_rotated_padded(const at::Tensor& boxes, const at::Te
                                            double iou_threshold, c10::SymInt max_output,
                                            std::optional<double> score_threshold = std::nullopt,
                                            bool class_agnostic = false);
+
+// Soft-NMS, with mmcv's arithmetic: picks the best box, multiplies the other scores by a weight
+// that falls with their IoU, drops those below `min_score`, and repeats. `method` is "linear",
+// "gaussian" or "naive". Returns the picks' (K,) final scores and indices. Not differentiable.
+// Waits for the device.
+SCENEOPS_API std::tuple<at::Tensor, at::Tensor> soft_nms(
+    const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold = 0.3,
+    double sigma = 0.5, double min_score = 1e-3, std::string_view method = "linear",
+    int64_t offset = 0, const std::optional<at::Tensor>& idxs = std::nullopt);
+
+// The same with the candidates and results of nms_padded. Not differentiable. Never waits.
+SCENEOPS_API Detections soft_nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                                        double iou_threshold, c10::SymInt max_output,
+                                        std::optional<double> score_threshold = std::nullopt,
+                                        bool class_agnostic = false, double sigma = 0.5,
+                                        double min_score = 1e-3, std::string_view method = "linear",
+                                        int64_t offset = 0);
 
 // The (N, M) IoUs of two sets of rotated boxes, or if `aligned` the (N,) of equal rows. Not
 // differentiable.

@@ -18,59 +18,17 @@ namespace {
 constexpr int kUprightColumns = 4;
 constexpr int kRotatedColumns = 5;
 
-void check_padded(const at::Tensor& boxes, const at::Tensor& scores, const c10::SymInt& max_output,
-                  std::optional<double> score_threshold, int columns) {
-  const ArgumentChecker check(columns == kRotatedColumns ? "nms_rotated_padded" : "nms_padded");
-  check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), columns),
-                "boxes", boxes.sym_sizes(), "have shape (B, N, ", columns, ") or (B, N, C, ",
-                columns, ")");
-  check.floating("boxes", boxes);
-  check.require(scores.dim() == 3 && has_rows_of(scores, boxes), "scores", scores.sym_sizes(),
-                "have shape (B, N, C) to match boxes, ", boxes.sym_sizes());
-  check.floating("scores", scores);
-  check.same_device("scores", scores, "boxes", boxes);
-  // Each factor first: in an empty batch their product may overflow.
-  check.require(is_at_most(scores.sym_size(1), kMaxCandidates) &&
-                    is_at_most(scores.sym_size(2), kMaxCandidates) &&
-                    is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates),
-                "scores", scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
-  check.require(is_at_least(max_output, 0) && is_at_most(max_output, kMaxCandidates), "max_output",
-                max_output, "be between 0 and ", kMaxCandidates);
-  check.require(!std::isnan(score_threshold.value_or(0)), "score_threshold",
-                score_threshold.value_or(0), "be a number or None");
-
-  const int64_t row_bytes =
-      columns * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
-  check.result_fits("max_output", max_output, {boxes.sym_size(0), max_output}, row_bytes,
-                    boxes.device());
-}
-
-ValueCopier copier(const at::Tensor& source, const at::Tensor& target) {
-  return {source.const_data_ptr(), target.mutable_data_ptr(),
-          static_cast<int>(source.element_size())};
-}
-
 template <int kColumns>
 Detections padded_kernel(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                          c10::SymInt max_output, std::optional<double> score_threshold,
                          bool class_agnostic) {
-  check_padded(boxes, scores, max_output, score_threshold, kColumns);
-  const c10::SymInt images = boxes.sym_size(0);
-  Detections detections{allocate({images, max_output, kColumns}, boxes.scalar_type(), boxes),
-                        allocate({images, max_output}, scores.scalar_type(), boxes),
-                        allocate({images, max_output}, at::kLong, boxes),
-                        allocate({images, max_output}, at::kLong, boxes),
-                        allocate({images}, at::kLong, boxes)};
-  if (boxes.is_meta()) return detections;
-  const auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
-  if (scores.numel() == 0 || indices.numel() == 0) {
-    for (const at::Tensor& zeros : {kept_boxes, kept_scores, counts}) zeros.zero_();
-    for (const at::Tensor& padding : {labels, indices}) padding.fill_(-1);
-    return detections;
-  }
+  check_padded(kColumns == kRotatedColumns ? "nms_rotated_padded" : "nms_padded", boxes, scores,
+               max_output, score_threshold);
+  Detections detections = allocate_detections(boxes, scores, max_output);
+  if (boxes.is_meta() || pad_if_empty(scores, detections)) return detections;
 
-  const Layout layout{scores.size(0), static_cast<int>(scores.size(1)),
-                      static_cast<int>(scores.size(2)), boxes.dim() == 4};
+  const auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
+  const Layout layout = layout_of(boxes, scores);
   const at::Tensor given_boxes = boxes.contiguous();
   const at::Tensor given_scores = scores.contiguous();
   const at::Tensor opmath_boxes = to_opmath(given_boxes);
@@ -125,6 +83,53 @@ Detections padded_autograd(const at::Tensor& boxes, const at::Tensor& scores, do
 }
 
 }  // namespace
+
+void check_padded(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
+                  const c10::SymInt& max_output, std::optional<double> score_threshold) {
+  const ArgumentChecker check(name);
+  const int columns = name == "nms_rotated_padded" ? kRotatedColumns : kUprightColumns;
+  check.require((boxes.dim() == 3 || boxes.dim() == 4) && are_equal(boxes.sym_size(-1), columns),
+                "boxes", boxes.sym_sizes(), "have shape (B, N, ", columns, ") or (B, N, C, ",
+                columns, ")");
+  check.floating("boxes", boxes);
+  check.require(scores.dim() == 3 && has_rows_of(scores, boxes), "scores", scores.sym_sizes(),
+                "have shape (B, N, C) to match boxes, ", boxes.sym_sizes());
+  check.floating("scores", scores);
+  check.same_device("scores", scores, "boxes", boxes);
+  // Each factor first: in an empty batch their product may overflow.
+  check.require(is_at_most(scores.sym_size(1), kMaxCandidates) &&
+                    is_at_most(scores.sym_size(2), kMaxCandidates) &&
+                    is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates),
+                "scores", scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
+  check.require(is_at_least(max_output, 0) && is_at_most(max_output, kMaxCandidates), "max_output",
+                max_output, "be between 0 and ", kMaxCandidates);
+  check.require(!std::isnan(score_threshold.value_or(0)), "score_threshold",
+                score_threshold.value_or(0), "be a number or None");
+
+  const int64_t row_bytes =
+      columns * boxes.element_size() + scores.element_size() + 2 * int64_t{sizeof(int64_t)};
+  check.result_fits("max_output", max_output, {boxes.sym_size(0), max_output}, row_bytes,
+                    boxes.device());
+}
+
+Detections allocate_detections(const at::Tensor& boxes, const at::Tensor& scores,
+                               const c10::SymInt& max_output) {
+  const c10::SymInt images = boxes.sym_size(0);
+  const int64_t columns = boxes.sym_size(-1).guard_int(__FILE__, __LINE__);
+  return {allocate({images, max_output, columns}, boxes.scalar_type(), boxes),
+          allocate({images, max_output}, scores.scalar_type(), boxes),
+          allocate({images, max_output}, at::kLong, boxes),
+          allocate({images, max_output}, at::kLong, boxes), allocate({images}, at::kLong, boxes)};
+}
+
+bool pad_if_empty(const at::Tensor& scores, const Detections& detections) {
+  const auto& [kept_boxes, kept_scores, labels, indices, counts] = detections;
+  if (scores.numel() > 0 && indices.numel() > 0) return false;
+  for (const at::Tensor& zeros : {kept_boxes, kept_scores, counts}) zeros.zero_();
+  for (const at::Tensor& padding : {labels, indices}) padding.fill_(-1);
+  return true;
+}
+
 }  // namespace nms_ops
 
 Detections nms_padded(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,

@@ -1,5 +1,7 @@
 """Non-maximum suppression (NMS) of axis-aligned and rotated boxes, and the IoU of rotated ones."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ __all__ = [
     "nms_padded",
     "nms_rotated",
     "nms_rotated_padded",
+    "soft_nms",
+    "soft_nms_padded",
 ]
 
 
@@ -151,6 +155,91 @@ def nms_rotated_padded(
 
 
 @takes_numbers
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+    idxs: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Performs Soft-NMS, which lowers the scores of overlapping boxes, with mmcv's arithmetic.
+
+    It picks the box with the best score, multiplies every other score by a weight that falls with
+    the two boxes' IoU, drops the boxes below `min_score`, and repeats. On CUDA the call
+    synchronises, because the size of its result depends on the data; `soft_nms_padded` does not.
+
+    Args:
+        boxes: (N, 4) floating-point rows of x1, y1, x2, y2.
+        scores: (N,) floating-point scores. NaN ranks highest, and ties go to the lower index.
+        iou_threshold: The least IoU that lowers a score. The Gaussian method ignores it.
+        sigma: The width of the Gaussian.
+        min_score: The least score that a box may have, at least 0. The best box is kept regardless.
+        method: The weight: "linear" is `1 - iou`, "gaussian" `exp(-iou**2 / sigma)`, and "naive" 0.
+        offset: 0 or 1, which is added to every width and height for the IoU.
+        idxs: Optional (N,) labels. With them, a box lowers only boxes with the same label.
+
+    Returns:
+        `(scores, indices)`, by descending score: the picks' (K,) final scores, which have no
+        gradient, and their (K,) int64 indices.
+    """
+    picks: tuple[Tensor, Tensor] = torch.ops.sceneops.soft_nms(
+        boxes, scores, iou_threshold, sigma, min_score, method, offset, idxs
+    )
+    return picks
+
+
+@takes_numbers
+def soft_nms_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
+    class_agnostic: bool = False,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Performs `soft_nms` on the (box, class) pairs of each image, with fixed-shape results.
+
+    It never synchronises with the GPU, so a CUDA graph can capture it.
+
+    Args:
+        boxes: (B, N, 4) rows of x1, y1, x2, y2, or (B, N, C, 4) with a box for each class.
+        scores: (B, N, C) scores. Ties go to the lower box index, then to the lower class.
+        iou_threshold: The least IoU that lowers a score. The Gaussian method ignores it.
+        max_output: M, the number of result rows for each image.
+        score_threshold: Only pairs that score above it at first are candidates. With None, all are.
+        class_agnostic: Whether a pair also lowers pairs of other classes.
+        sigma: The width of the Gaussian.
+        min_score: The least score that a pair may have, even an image's best. It is at least 0.
+        method: "linear", "gaussian" or "naive", as for `soft_nms`.
+        offset: 0 or 1, which is added to every width and height for the IoU.
+
+    Returns:
+        `(boxes, scores, labels, indices, count)` as `nms_padded` gives them, with the final scores.
+        They have no gradient.
+    """
+    detections: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] = torch.ops.sceneops.soft_nms_padded(
+        boxes,
+        scores,
+        iou_threshold,
+        max_output,
+        score_threshold,
+        class_agnostic,
+        sigma,
+        min_score,
+        method,
+        offset,
+    )
+    return detections
+
+
+@takes_numbers
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
     """Computes the intersection over union (IoU) of rotated boxes.
 
@@ -191,3 +280,10 @@ def _fake_nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
     return _fake_kept_indices("nms_rotated", boxes, scores, idxs)
+
+
+@torch.library.register_fake("sceneops::soft_nms")
+def _fake_soft_nms(boxes: Tensor, scores: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    torch.ops.sceneops._check_soft_nms(boxes, scores, *options)
+    count = torch.library.get_ctx().new_dynamic_size()
+    return scores.new_empty(count), boxes.new_empty(count, dtype=torch.int64)

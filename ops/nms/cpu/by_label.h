@@ -29,7 +29,7 @@ class LabelGroups {
       return static_cast<uint64_t>(labels[id]) * 0x9e3779b97f4a7c15 >> (64 - bits);
     };
     starts_.resize((1 << bits) + 1);
-    for (int id = 0; id < static_cast<int>(order.size()); ++id) ++starts_[group_of(id)];
+    for (const int id : order) ++starts_[group_of(id)];
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     for (auto id = order.rbegin(); id != order.rend(); ++id) ids_[--starts_[group_of(*id)]] = *id;
   }

@@ -240,8 +240,8 @@ void merge_sort_scores(const Gpu& gpu, const NmsParams& params, const SortedIds&
   });
 }
 
-void merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const SortedIds& order) {
-  merge_sort<uint64_t>(gpu, keys, 0, 1, order);
+void merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const SortedIds& order, int64_t images) {
+  merge_sort<uint64_t>(gpu, keys, 0, images, order);
 }
 
 }  // namespace sceneops::nms_ops::cuda

@@ -1,4 +1,5 @@
-// The stages from which nms.cu and nms_padded.cu are put together. Pointers are device memory.
+// The stages from which nms.cu, nms_padded.cu and soft_nms.cu are put together. Pointers are device
+// memory.
 
 #pragma once
 
@@ -18,9 +19,10 @@ struct SortedIds {
   int capacity;
 };
 
-// merge_sort.cu. `order` has counts if there is a score threshold.
+// merge_sort.cu. `order` has counts if there is a score threshold, or to leave out the keys of 0.
 void merge_sort_scores(const Gpu& gpu, const NmsParams& params, const SortedIds& order);
-void merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const SortedIds& order);
+void merge_sort_keys(const Gpu& gpu, const uint64_t* keys, const SortedIds& order,
+                     int64_t images = 1);
 
 struct GreedyParams {
   SortedIds order;

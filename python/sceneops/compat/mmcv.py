@@ -45,6 +45,7 @@ __all__ = [
     "nms",
     "nms_rotated",
     "roi_align",
+    "soft_nms",
     "voxelization",
 ]
 
@@ -151,6 +152,48 @@ def nms(
     return dets, kept
 
 
+@takes_numbers
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float | None = None,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+    iou_thr: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Runs `sceneops.soft_nms` with mmcv's arguments and results. On CUDA it synchronises.
+
+    Args:
+        boxes: (N, 4) rows of x1, y1, x2, y2. A NumPy array gives NumPy results.
+        scores: (N,) scores.
+        iou_threshold: The least IoU that lowers a score; by default 0.3.
+        sigma: The width of the Gaussian.
+        min_score: The least score that a box may have, at least 0. The best box is kept regardless.
+        method: "linear", "gaussian" or "naive".
+        offset: 0 or 1, which is added to every width and height for the IoU.
+        iou_thr: mmcv's older name for `iou_threshold`.
+
+    Returns:
+        `(dets, indices)`, by descending score: (K, 5) rows of a picked box and its final score, and
+        the boxes' (K,) int64 indices.
+    """
+    if iou_threshold is None:
+        iou_threshold = 0.3 if iou_thr is None else iou_thr
+    elif iou_thr is not None:
+        raise TypeError("soft_nms takes iou_threshold or its older name, iou_thr, but got both")
+    is_numpy = not isinstance(boxes, Tensor)
+    if not torch.jit.is_scripting():
+        boxes, scores = _as_tensor(boxes), _as_tensor(scores)
+    final, kept = _nms.soft_nms(boxes, scores, iou_threshold, sigma, min_score, method, offset)
+    dets = torch.cat([boxes[kept], final[:, None]], 1)
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
+        if is_numpy:
+            return dets.detach().numpy(), kept.numpy()  # type: ignore[return-value]
+    return dets, kept
+
+
 def _as_tensor(values: Any) -> Tensor:
     return values if isinstance(values, Tensor) else torch.tensor(values.copy())
 
@@ -190,7 +233,7 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Runs `nms` or `nms_rotated` within each class. It cannot be scripted.
+    """Runs `nms`, `nms_rotated` or `soft_nms` within each class. It cannot be scripted.
 
     Args:
         boxes: (N, 4) axis-aligned boxes, or (N, 5) rotated ones.
@@ -198,7 +241,8 @@ def batched_nms(
         idxs: (N,) labels, on any device.
         nms_cfg: A dict with `iou_threshold`, and optionally `type` ("nms" by default, or
             "nms_rotated"), `score_threshold`, `max_num`, `class_agnostic`, and that type's `offset`
-            or `clockwise`. `split_thr` is ignored. With None, the boxes are only sorted.
+            or `clockwise`. The type "soft_nms" takes `max_num`, `class_agnostic` and that
+            function's options. `split_thr` is ignored. With None, the boxes are only sorted.
         class_agnostic: Whether to ignore the labels, unless `nms_cfg` says otherwise.
 
     Returns:
@@ -207,7 +251,7 @@ def batched_nms(
 
     Raises:
         TypeError: `nms_cfg` lacks `iou_threshold`, or has an option that its type does not take.
-        ValueError: The type is neither of the two.
+        ValueError: The type is none of the three.
     """
     if nms_cfg is None:
         return _detections(boxes, scores, scores.argsort(descending=True, stable=True))
@@ -219,18 +263,30 @@ def batched_nms(
     labels = None if is_agnostic or idxs is None else on_device_of(boxes, idxs)
 
     kind = options.pop("type", "nms")
+    if kind in ("soft_nms", soft_nms):
+        _check_options(options, "sigma", "min_score", "method", "offset")
+        max_num = options.pop("max_num", -1)
+        final, kept = _nms.soft_nms(boxes, scores, **options, idxs=labels)
+        final, kept = _first(final, max_num), _first(kept, max_num)
+        return torch.cat([boxes[kept], final[:, None]], 1), kept
     if kind in ("nms", nms):
         boxes_seen = _add_offset(boxes, options.pop("offset", 0))
     elif kind in ("nms_rotated", nms_rotated):
         boxes_seen = _to_clockwise(boxes, options.pop("clockwise", True))
     else:
-        raise ValueError(f"nms_cfg['type'] must be 'nms' or 'nms_rotated', but got {kind!r}")
+        raise ValueError(
+            f"nms_cfg['type'] must be 'nms', 'nms_rotated' or 'soft_nms', but got {kind!r}"
+        )
     if "iou_threshold" not in options:
         raise TypeError(f"nms_cfg must hold 'iou_threshold', but got {dict(nms_cfg)}")
-    if unknown := sorted(options.keys() - {"iou_threshold", "score_threshold", "max_num"}):
-        raise TypeError(f"nms_cfg must hold only options of its type, but got {unknown}")
+    _check_options(options, "score_threshold")
     kept = _select(boxes_seen, scores, labels, **options, is_rotated=kind not in ("nms", nms))
     return _detections(boxes, scores, kept)
+
+
+def _check_options(options: Mapping[str, Any], *known: str) -> None:
+    if unknown := sorted(options.keys() - {"iou_threshold", "max_num", *known}):
+        raise TypeError(f"nms_cfg must hold only options of its type, but got {unknown}")
 
 
 @takes_numbers
@@ -464,8 +520,13 @@ def _select(
         kept = _nms.nms(boxes, scores, iou_threshold)
     else:
         kept = _nms.batched_nms(boxes, scores, labels, iou_threshold)
-    kept = kept[:max_num] if max_num > 0 else kept
+    kept = _first(kept, max_num)
     return kept if rows is None else rows[kept]
+
+
+@takes_numbers
+def _first(values: Tensor, max_num: int) -> Tensor:
+    return values[:max_num] if max_num > 0 else values
 
 
 def _detections(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:

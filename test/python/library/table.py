@@ -167,6 +167,8 @@ TABLE = {
     "nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
     "nms_rotated": lambda n: (rotated(n), reals(n), 0.2, whole(2, n)),
     "nms_rotated_padded": lambda n: (rotated(2 * n).view(2, n, 5), reals(2, n, 3), 0.2, 5),
+    "soft_nms": lambda n: (boxes(n), reals(n), 0.25, 0.5, 0.125, "gaussian", 1, whole(2, n)),
+    "soft_nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
     "_anchor_candidates": lambda n: (

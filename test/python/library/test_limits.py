@@ -68,6 +68,7 @@ LIMITS = [
     ("warp", {"input": huge(1, 1, OVER_28, 1), "flow": huge(1, 2, OVER_28, 1)}, f"most {2**28}"),
     ("nms", scored(OVER_30), f"at most {2**30}"),
     ("batched_nms", {**scored(OVER_30), "idxs": cells(OVER_30)}, f"at most {2**30}"),
+    ("soft_nms", {**scored(OVER_30), "idxs": None}, f"at most {2**30}"),
     ("nms_rotated", {**scored(OVER_30, 5), "idxs": None}, f"at most {2**30}"),
     ("box_iou_rotated", {"boxes2": huge(OVER_30, 5)}, f"at most {2**30}"),
     ("_box_iou_degrees", {"boxes1": huge(OVER_30, 5)}, f"at most {2**30}"),

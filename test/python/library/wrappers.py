@@ -128,6 +128,13 @@ WRAPPERS = {
     "nms_padded": Wrapper(
         sceneops.nms_padded, lambda n: (boxes(2, n), reals(2, n, 3)), (0.25, 5, 0.5, True), (1, 1)
     ),
+    "soft_nms": Wrapper(sceneops.soft_nms, scored, (0.25, 0.5, 0.125)),
+    "soft_nms_padded": Wrapper(
+        sceneops.soft_nms_padded,
+        lambda n: (boxes(2, n), reals(2, n, 3)),
+        (0.25, 5, 0.5, True, 0.5, 0.125),
+        (1, 1),
+    ),
     "nms_rotated": Wrapper(sceneops.nms_rotated, lambda n: (rotated(n), reals(n)), (0.25,)),
     "nms_rotated_padded": Wrapper(
         sceneops.nms_rotated_padded,
@@ -181,6 +188,7 @@ WRAPPERS = {
     ),
     "mmcv.Correlation": Wrapper(mmcv_correlation, pair, (1, 2)),
     "mmcv.nms": Wrapper(mmcv.nms, scored, (0.25, 1, 0.5, 3)),
+    "mmcv.soft_nms": Wrapper(mmcv.soft_nms, scored, (0.25, 0.5, 0.125)),
     "mmcv.batched_nms": Wrapper(mmcv_batched_nms, labelled, (0.25, 3)),
     "mmcv.box_iou_rotated": Wrapper(mmcv_iou, lambda n: (rotated(n), rotated(n)), (False, False)),
     "mmcv.RoIAlign": Wrapper(mmcv_roi_align, pooled, ([2, 3], 0.5, 2, False), (None, 0)),

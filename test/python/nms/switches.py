@@ -19,6 +19,10 @@ CUDA_NEIGHBOURS = 31
 CUDA_SECOND_SEARCH_LIMIT = 64 * CUDA_TILE
 # So many deferred boxes go to greedy NMS, and more to another pass.
 CUDA_GREEDY_LIMIT = 8192
+# Soft-NMS has larger tiles for a group of more boxes than this.
+CUDA_SOFT_GROUP = 512 * CUDA_TILE
+# It takes a whole label as one group if a box is near more boxes than this.
+CUDA_SOFT_CROWD = 128 * CUDA_TILE
 
 CPU_BVH_LEVELS = (16, 256, 4096, 65_536)
 CPU_NEIGHBOURS = 15

@@ -168,8 +168,8 @@ def test_bad_options():
         mmcv.nms(boxes, scores, 0.5, offset=2)
     with pytest.raises(IndexError, match="shape"):
         mmcv.nms(boxes, scores[:2], 0.5, score_threshold=0.1)
-    with pytest.raises(ValueError, match="but got 'soft_nms'"):
-        mmcv.batched_nms(boxes, scores, idxs, {"type": "soft_nms", "iou_threshold": 0.5})
+    with pytest.raises(ValueError, match="but got 'nms_match'"):
+        mmcv.batched_nms(boxes, scores, idxs, {"type": "nms_match", "iou_threshold": 0.5})
     with pytest.raises(TypeError, match="nms_cfg must hold 'iou_threshold'"):
         mmcv.batched_nms(boxes, scores, idxs, {"type": "nms"})
     with pytest.raises(TypeError, match=r"nms_cfg.*sigma"):
