@@ -47,7 +47,9 @@ def check_methods(
         (stage.box_coder, detection._utils.BoxCoder, ("decode_single",)),
     ):
         for name in names:
-            if getattr(getattr(part, name, None), "__func__", None) is not getattr(original, name):
+            # By its code, of which `accelerate` makes an equal copy.
+            code = getattr(getattr(part, name, None), "__code__", None)
+            if code != getattr(original, name).__code__:
                 raise ValueError(
                     f"{owner}: expected torchvision's own {original.__name__}.{name}, but "
                     f"{type(part).__name__} replaces it; script the network and convert the file"

@@ -174,6 +174,12 @@ def test_a_named_network_loads_torchvisions_frozen_weights():
     assert (model.backbone.body.bn1.eps, model.roi_heads.detections_per_img) == (0, 3)
 
 
+def test_an_accelerated_network_is_accepted():
+    network = network_of()
+    assert sceneops.accelerate(network).replaced
+    assert_same(FasterRCNN(network), network_of(), detectors.photos(1, 93, 61))
+
+
 def test_what_it_cannot_reproduce_is_refused():
     network = network_of()
     with pytest.raises(TypeError, match=r"only the options .* got \['min_size'\]"):
