@@ -24,7 +24,9 @@ MODELS = {
     FASTER_RCNN: (None, (800, 1333)),
 }
 # In float16 the originals round each sampling position, by up to a twentieth of a pixel.
-TOLERANCES = {torch.float32: 0.002, torch.float16: 0.05}
+LAYER_TOLERANCES = {torch.float32: 0.002, torch.float16: 0.05}
+# In any dtype, rounding can tip a model's later choices: a pixel of a mask, or a box in NMS.
+RESULT_TOLERANCE = 0.05
 
 
 @lru_cache(maxsize=1)  # A model's two rows follow each other.
@@ -75,7 +77,8 @@ def _detect(model: nn.Module, images: Tensor, dtype: torch.dtype) -> dict[str, T
 def _check_detections(actual: Any, expected: Any, tolerance: float) -> None:
     """Rounding may swap a few detections for others that score as well."""
     plain.assert_close(actual["scores"], expected["scores"], tolerance)
-    error = torch.cdist(expected["boxes"], actual["boxes"], p=torch.inf).amin(1).median().item()
+    gaps = torch.cdist(expected["boxes"].float(), actual["boxes"].float(), p=torch.inf)
+    error = gaps.amin(1).median().item()
     if not error < 1:
         raise AssertionError(f"the median box is {error:.2g} pixels off")
 
@@ -90,7 +93,6 @@ def _check_layer(
 
 def _contest(name: str, size: tuple[int, int], dtype: torch.dtype, device: str) -> Contest:
     theirs, images = _model(name, size, device), torch.rand(1, 3, *size, device=device)
-    tolerance = TOLERANCES[dtype]
     call: Any = partial(_detect, images=images, dtype=dtype)
     check: Any = _check_detections
     if name != FASTER_RCNN:
@@ -105,14 +107,14 @@ def _contest(name: str, size: tuple[int, int], dtype: torch.dtype, device: str) 
         # An untrained model's result hardly depends on these layers, so each is checked too.
         with ExitStack() as hooks:
             for key in (key for key, what in report.replaced.items() if what != "batched_nms"):
-                hook = partial(_check_layer, theirs.get_submodule(key), tolerance)
+                hook = partial(_check_layer, theirs.get_submodule(key), LAYER_TOLERANCES[dtype])
                 layer = ours.get_submodule(key)
                 hooks.enter_context(layer.register_forward_hook(hook, with_kwargs=True))
             call(ours)
         return partial(call, ours)
 
     contenders = {OURS: accelerated, "eager": lambda: partial(call, theirs)}
-    return Contest(contenders, partial(check, expected=call(theirs), tolerance=tolerance))
+    return Contest(contenders, partial(check, expected=call(theirs), tolerance=RESULT_TOLERANCE))
 
 
 def rows(device: str) -> Iterator[Row]:
