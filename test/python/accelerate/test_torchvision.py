@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+from sceneops.models import FasterRCNN, RetinaNet
 from torch import nn
 
 import sceneops
@@ -91,6 +92,18 @@ def test_a_scripted_detector_needs_no_torchvision(build, tmp_path):
     saved = torch.jit.load(tmp_path / "model.pt")
     assert "torchvision::" not in str(saved.inlined_graph)
     detectors.assert_same_detections(saved(images)[1][0], before(images)[1][0])
+
+
+@slow
+@pytest.mark.usefixtures("no_grad")
+@pytest.mark.parametrize(
+    ("build", "serve"), [(detectors.retinanet, RetinaNet), (detectors.faster_rcnn, FasterRCNN)]
+)
+def test_the_serving_detectors_take_an_accelerated_network(build, serve):
+    model, images = build(), detectors.photos(1)
+    expected = model(list(images))
+    sceneops.accelerate(model)
+    detectors.assert_padded_detections(serve(model)(images), expected)
 
 
 @pytest.mark.usefixtures("no_tf32")
