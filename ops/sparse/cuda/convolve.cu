@@ -5,7 +5,6 @@
 // the order of a sum's terms is free, as long as the weight follows it. The block streams the
 // weight through shared memory. A warp skips the pieces that none of its rows has.
 
-#include <cstdlib>
 #include <cuda/std/array>
 
 #include "ops/common/divider.h"
@@ -21,7 +20,7 @@ constexpr int kWarpRows = kQuads * kLaneRows;
 constexpr int kTapsAtOnce = kWarpSize;
 constexpr int kMapStride = kTapsAtOnce + kQuad;  // Avoids bank conflicts.
 
-// Otherwise the result is undefined. Given a branch, the compiler would move the arithmetic of the
+// Or else zeros. Given a branch, the compiler would move the arithmetic of the
 // address into each copy of it.
 __device__ __forceinline__ Piece load_if(bool is_wanted, const Piece* source) {
   Piece piece{};
@@ -35,7 +34,7 @@ __device__ __forceinline__ Piece load_if(bool is_wanted, const Piece* source) {
 // A lane's part of four pieces of the warp's rows.
 struct Slice {
   Piece pieces[kLaneRows];
-  unsigned rows;  // A bit for each that has a neighbour. The other pieces are undefined.
+  unsigned rows;  // A bit for each that has a neighbour.
 };
 
 // The sums of a warp's rows and kColumns channels. In the end a lane has runs of kRun channels:
@@ -127,7 +126,7 @@ struct ConvLaunch : ConvParams {
   int64_t filter_bytes;  // Of an output channel.
 };
 
-template <class T, class Sums, int kWarps, int kSlices, bool kClamps = false>
+template <class T, class Sums, int kWarps, int kSlices>
 class ConvBlock {
  public:
   using Value = T;
@@ -135,7 +134,9 @@ class ConvBlock {
   static constexpr int kRows = kWarps * kWarpRows;
   static constexpr int kColumns = Sums::kColumns;
 
-  static int shared_bytes() { return 2 * kStagePieces * kPieceBytes + kRows * kMapStride * sizeof(int); }
+  static int shared_bytes() {
+    return 2 * kStagePieces * kPieceBytes + kRows * kMapStride * sizeof(int);
+  }
 
   __device__ __forceinline__ ConvBlock(const ConvLaunch& params, int64_t first_row,
                                        int first_channel, int64_t rows)
@@ -150,14 +151,15 @@ class ConvBlock {
     // Each thread stages one piece of every step, for several channels.
     const int channel = first_channel_ + Sums::channel_in(threadIdx.x / kStepPieces);
     const int piece = threadIdx.x % kStepPieces;
-    const Piece* const weight = static_cast<const Piece*>(params_.weight) + piece +
-                                (channel * params_.map.taps + first_tap) * params_.tap_pieces.divisor();
+    const Piece* const weight =
+        static_cast<const Piece*>(params_.weight) + piece +
+        (channel * params_.map.taps + first_tap) * params_.tap_pieces.divisor();
     const int channels_left = static_cast<int>(params_.out_channels) - channel;
     stage_weight(0, weight, piece < pieces ? channels_left : 0);
     stage_map(first_tap, taps);
     cp_async::wait_group<0>();
     __syncthreads();
-    Step current = with_zeros(gather(0, pieces));
+    Step current = masked(gather(0, pieces));
 
 #pragma unroll 1
     for (int first = kStepPieces, stage = 0; first < pieces + kStepPieces;
@@ -167,9 +169,10 @@ class ConvBlock {
       stage_weight(stage ^ 1, weight + first, first + piece < pieces ? channels_left : 0);
 #pragma unroll
       for (int i = 0; i < kSlices; ++i) {
-        if (__any_sync(kFullMask, current[i].rows != 0)) sums_.add(current[i], stage_at(stage) + i * kSliceStride);
+        if (__any_sync(kFullMask, current[i].rows != 0))
+          sums_.add(current[i], stage_at(stage) + i * kSliceStride);
       }
-      current = with_zeros(next);
+      current = masked(next);
       cp_async::wait_group<0>();
       __syncthreads();
     }
@@ -183,16 +186,15 @@ class ConvBlock {
       const int channel = first_channel_ + (run * kQuad + lane_index() % kQuad) * kRun;
       const bool is_channel = channel < params_.out_channels;
       const auto load = [](const void* array, int64_t place, bool is_there) {
-        return array != nullptr && is_there
-                   ? load_words<kRun>(static_cast<const T*>(array) + place)
-                   : Words<T, kRun>{};
+        return array != nullptr && is_there ? load_words<kRun>(static_cast<const T*>(array) + place)
+                                            : Words<T, kRun>{};
       };
       const auto bias = bit_cast<Vector<T, kRun>>(load(params_.bias, channel, is_channel));
       Words<T, kRun> residuals[kLaneRows];
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i) {
         residuals[i] = load(params_.residual, row_of(i) * params_.out_channels + channel,
-                         is_channel && row_of(i) < rows_);
+                            is_channel && row_of(i) < rows_);
       }
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i) {
@@ -231,7 +233,8 @@ class ConvBlock {
     const unsigned piece = threadIdx.x % kStepPieces;
     const unsigned slot = threadIdx.x / kStepPieces;
     if (kColumns < kSlotsAtOnce && slot >= kColumns) return;
-    Piece* const target = stage_at(stage) + piece / kQuad * kSliceStride + slot * kQuad + piece % kQuad;
+    Piece* const target =
+        stage_at(stage) + piece / kQuad * kSliceStride + slot * kQuad + piece % kQuad;
 #pragma unroll
     for (int first = 0; first < kColumns; first += kSlotsAtOnce) {
       const int channel = Sums::channel_in(first);  // It only moves bits, so channels add up.
@@ -256,7 +259,9 @@ class ConvBlock {
     cp_async::commit_group();
   }
 
-  static __device__ __forceinline__ Step with_zeros(Step step) {
+  // The zeros are there already. But a product's operand takes words of two pieces, and after a
+  // mere copy the compiler would pair them up again for each product.
+  static __device__ __forceinline__ Step masked(Step step) {
 #pragma unroll
     for (Slice& slice : step) {
 #pragma unroll
@@ -283,8 +288,8 @@ class ConvBlock {
       for (int row = 0; row < kLaneRows; ++row) {
         const auto input = static_cast<unsigned>(entries[row * kQuads * kMapStride]);
         if (input < inputs) step[i].rows |= 1U << row;
-        if constexpr (kClamps) step[i].pieces[row] = *advanced(source, uint64_t{input < inputs ? input : 0} * row_bytes);
-        else step[i].pieces[row] = load_if(input < inputs, advanced(source, uint64_t{input} * row_bytes));
+        step[i].pieces[row] =
+            load_if(input < inputs, advanced(source, uint64_t{input} * row_bytes));
       }
     }
     return step;
@@ -319,7 +324,8 @@ void launch_conv(const Gpu& gpu, const ConvParams& params) {
   const auto column_tiles = static_cast<int>(ceil_div(params.out_channels, Block::kColumns));
   const auto tap_pieces =
       static_cast<int>(params.in_channels / kPieceValues<typename Block::Value>);
-  ConvLaunch launched{params, Divider(max(tap_pieces, 1)), Divider(column_tiles), params.map.taps * tap_pieces * kPieceBytes};
+  ConvLaunch launched{params, Divider(max(tap_pieces, 1)), Divider(column_tiles),
+                      params.map.taps * tap_pieces * kPieceBytes};
   if (tap_pieces == 0 || params.map.inputs == 0) launched.map.taps = 0;
   launch(conv_kernel<Block, kBlocks>, gpu, ceil_div(params.map.rows, Block::kRows) * column_tiles,
          Block::kThreads, Block::shared_bytes(), launched);
@@ -335,12 +341,6 @@ bool has_tensor_cores(const Gpu& /*gpu*/) {
 }
 
 void convolve(const Gpu& gpu, const ConvParams& params) {
-  if (const char* v = getenv("TUNE")) {
-    int n = atoi(v);
-#define V(C, W, S, B, K) if (n-- == 0) return launch_conv<ConvBlock<__half, MmaSums<__half, C>, W, S, K>, B>(gpu, params);
-#define V2(C, W, S, B) V(C, W, S, B, false) V(C, W, S, B, true)
-    V2(16,4,2,4) V2(16,4,1,6) V2(32,4,2,4) V2(32,4,1,5) V2(32,8,2,2) V2(32,2,2,8) V2(64,4,2,3) V2(64,4,1,4) V2(64,2,2,6) V2(64,8,1,2) V2(128,4,1,2)
-  }
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     if constexpr (!kIsHalf<T>) {
       launch_conv<ConvBlock<T, FmaSums<T>, 4, 2>, 3>(gpu, params);
