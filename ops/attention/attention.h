@@ -26,16 +26,18 @@ SCENEOPS_API at::Tensor deformable_attention(const at::Tensor& value, const at::
 
 // The same, where `sizes` can list the heights and widths in place of `shapes`. That never waits.
 SCENEOPS_API at::Tensor _deformable_attention(const at::Tensor& value, const at::Tensor& locations,
-                                              const at::Tensor& weights, c10::SymIntArrayRef sizes,
+                                              const at::Tensor& weights,
+                                              at::OptionalSymIntArrayRef sizes,
                                               const std::optional<at::Tensor>& shapes,
                                               const std::optional<at::Tensor>& starts,
-                                              at::IntArrayRef points, bool discrete);
+                                              at::OptionalIntArrayRef points, bool discrete);
 
 // The gradients of the value, the locations and the weights. `output_mask` asks for the first, and
 // for the other two. One that is not asked for has no elements.
 SCENEOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> _deformable_attention_backward(
     const at::Tensor& grad, const at::Tensor& value, const at::Tensor& locations,
-    const at::Tensor& weights, c10::SymIntArrayRef sizes, const std::optional<at::Tensor>& shapes,
-    at::IntArrayRef points, bool discrete, std::array<bool, 2> output_mask);
+    const at::Tensor& weights, at::OptionalSymIntArrayRef sizes,
+    const std::optional<at::Tensor>& shapes, at::OptionalIntArrayRef points, bool discrete,
+    std::array<bool, 2> output_mask);
 
 }  // namespace sceneops

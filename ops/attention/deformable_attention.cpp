@@ -17,22 +17,22 @@ using Optional = std::optional<at::Tensor>;
 at::Tensor with_shapes(const at::Tensor& value, const at::Tensor& shapes,
                        const at::Tensor& locations, const at::Tensor& weights,
                        at::OptionalIntArrayRef points, const Optional& starts, bool discrete) {
-  return _deformable_attention(value, locations, weights, {}, shapes, starts,
-                               points.value_or(at::IntArrayRef()), discrete);
+  return _deformable_attention(value, locations, weights, std::nullopt, shapes, starts, points,
+                               discrete);
 }
 
 at::Tensor attention_kernel(const at::Tensor& value, const at::Tensor& locations,
-                            const at::Tensor& weights, c10::SymIntArrayRef sizes,
-                            const Optional& shapes, const Optional& starts, at::IntArrayRef points,
-                            bool discrete) {
+                            const at::Tensor& weights, at::OptionalSymIntArrayRef sizes,
+                            const Optional& shapes, const Optional& starts,
+                            at::OptionalIntArrayRef points, bool discrete) {
   const ArgumentChecker check("deformable_attention");
   const Arguments given{value,
                         locations,
                         weights,
-                        sizes,
+                        sizes.value_or(c10::SymIntArrayRef()),
                         shapes.value_or(at::Tensor()),
                         starts.value_or(at::Tensor()),
-                        points,
+                        points.value_or(at::IntArrayRef()),
                         discrete};
   at::Tensor output = allocate(given.check_shapes(check), value.scalar_type(), value);
   if (value.is_meta()) return output;
@@ -77,11 +77,17 @@ at::Tensor gradient_of_value(const Operands& operands, const at::Tensor& grad) {
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward_kernel(
     const at::Tensor& grad, const at::Tensor& value, const at::Tensor& locations,
-    const at::Tensor& weights, c10::SymIntArrayRef sizes, const Optional& shapes,
-    at::IntArrayRef points, bool discrete, std::array<bool, 2> output_mask) {
+    const at::Tensor& weights, at::OptionalSymIntArrayRef sizes, const Optional& shapes,
+    at::OptionalIntArrayRef points, bool discrete, std::array<bool, 2> output_mask) {
   const ArgumentChecker check("_deformable_attention_backward");
-  const Arguments given{value, locations, weights, sizes, shapes.value_or(at::Tensor()),
-                        {},    points,    discrete};
+  const Arguments given{value,
+                        locations,
+                        weights,
+                        sizes.value_or(c10::SymIntArrayRef()),
+                        shapes.value_or(at::Tensor()),
+                        {},
+                        points.value_or(at::IntArrayRef()),
+                        discrete};
   check.shape("grad", grad, given.check_shapes(check), "the result");
   check.same_dtype_and_device("grad", grad, "value", value);
   const auto like = [](const at::Tensor& tensor, bool is_wanted) {
@@ -112,11 +118,12 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward_kernel(
 struct AttentionDerivative {
   static void setup_context(Context* ctx, const at::Tensor& /*output*/, const at::Tensor& value,
                             const at::Tensor& locations, const at::Tensor& weights,
-                            c10::SymIntArrayRef sizes, const Optional& shapes,
-                            const Optional& /*starts*/, at::IntArrayRef points, bool discrete) {
+                            at::OptionalSymIntArrayRef sizes, const Optional& shapes,
+                            const Optional& /*starts*/, at::OptionalIntArrayRef points,
+                            bool discrete) {
     ctx->save_for_backward({value, locations, weights, shapes.value_or(at::Tensor())});
-    ctx->saved_data["sizes"] = sizes;
-    save_options(ctx, points.vec(), discrete);
+    if (sizes.has_value()) ctx->saved_data["sizes"] = *sizes;
+    save_options(ctx, points.value_or(at::IntArrayRef()).vec(), discrete);
   }
 
   static Gradients backward(Context* ctx, const Gradients& grads) {
@@ -124,9 +131,16 @@ struct AttentionDerivative {
     const auto [points, discrete] = saved_options<std::vector<int64_t>, bool>(ctx);
     const std::array wanted{ctx->needs_input_grad(0),
                             ctx->needs_input_grad(1) || ctx->needs_input_grad(2)};
+    const bool has_shapes = saved[3].defined();
+    const auto sizes =
+        has_shapes ? std::vector<c10::SymInt>() : ctx->saved_data["sizes"].toSymIntVector();
     const auto [grad_value, grad_locations, grad_weights] = _deformable_attention_backward(
-        grads[0], saved[0], saved[1], saved[2], ctx->saved_data["sizes"].toSymIntVector(),
-        saved[3].defined() ? Optional(saved[3]) : std::nullopt, points, discrete, wanted);
+        grads[0], saved[0], saved[1], saved[2],
+        has_shapes ? at::OptionalSymIntArrayRef()
+                   : at::OptionalSymIntArrayRef(c10::SymIntArrayRef(sizes)),
+        has_shapes ? Optional(saved[3]) : std::nullopt,
+        points.empty() ? at::OptionalIntArrayRef() : at::OptionalIntArrayRef(points), discrete,
+        wanted);
     const at::Tensor none;
     return {wanted[0] ? grad_value : none, wanted[1] ? grad_locations : none,
             wanted[1] ? grad_weights : none};
@@ -149,10 +163,10 @@ Implementation<deformable_attention> implementation() {
 }
 
 at::Tensor _deformable_attention(const at::Tensor& value, const at::Tensor& locations,
-                                 const at::Tensor& weights, c10::SymIntArrayRef sizes,
+                                 const at::Tensor& weights, at::OptionalSymIntArrayRef sizes,
                                  const std::optional<at::Tensor>& shapes,
-                                 const std::optional<at::Tensor>& starts, at::IntArrayRef points,
-                                 bool discrete) {
+                                 const std::optional<at::Tensor>& starts,
+                                 at::OptionalIntArrayRef points, bool discrete) {
   return call<_deformable_attention>(value, locations, weights, sizes, shapes, starts, points,
                                      discrete);
 }
@@ -165,8 +179,9 @@ Implementation<_deformable_attention> implementation() {
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> _deformable_attention_backward(
     const at::Tensor& grad, const at::Tensor& value, const at::Tensor& locations,
-    const at::Tensor& weights, c10::SymIntArrayRef sizes, const std::optional<at::Tensor>& shapes,
-    at::IntArrayRef points, bool discrete, std::array<bool, 2> output_mask) {
+    const at::Tensor& weights, at::OptionalSymIntArrayRef sizes,
+    const std::optional<at::Tensor>& shapes, at::OptionalIntArrayRef points, bool discrete,
+    std::array<bool, 2> output_mask) {
   return call<_deformable_attention_backward>(grad, value, locations, weights, sizes, shapes,
                                               points, discrete, output_mask);
 }

@@ -15,7 +15,7 @@ def _with_sizes(
     weights: Tensor,
     sizes: list[int],
     starts: Tensor | None,
-    points: list[int],
+    points: list[int] | None,
     discrete: bool,
 ) -> Tensor:
     output: Tensor = torch.ops.sceneops._deformable_attention(
@@ -50,15 +50,12 @@ def deformable_attention(
         (B, Q, M * D) sums in the dtype of `value`, differentiable in `value`, `locations` and
         `weights`.
     """
-    counts: list[int] = []
-    if points is not None:
-        counts = points
     if isinstance(shapes, Tensor):
         output: Tensor = torch.ops.sceneops._deformable_attention(
-            value, locations, weights, [], shapes, starts, counts, discrete
+            value, locations, weights, None, shapes, starts, points, discrete
         )
         return output
     sizes: list[int] = []
     for height, width in shapes:
         sizes.extend([height, width])
-    return _with_sizes(value, locations, weights, sizes, starts, counts, discrete)
+    return _with_sizes(value, locations, weights, sizes, starts, points, discrete)

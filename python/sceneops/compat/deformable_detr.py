@@ -55,7 +55,15 @@ def ms_deform_attn_backward(
 ) -> list[Tensor]:
     """Returns the gradients of `value`, `sampling_loc` and `attn_weight`, given the result's."""
     for_value, for_locations, for_weights = torch.ops.sceneops._deformable_attention_backward(
-        grad_output, value, sampling_loc, attn_weight, [], spatial_shapes, [], False, [True, True]
+        grad_output,
+        value,
+        sampling_loc,
+        attn_weight,
+        None,
+        spatial_shapes,
+        None,
+        False,
+        [True, True],
     )
     return [for_value, for_locations, for_weights]
 
