@@ -57,8 +57,9 @@ at::Tensor center_branches_kernel(const at::Tensor& features, const at::Tensor& 
   const PatchParams copy{rows, address<void>(map), address<void>(patches),
                          map.size(1) * map.element_size()};
   if (patches.numel() > 0) on_device(map.device(), [&](auto on) { copy_patches(on, copy); });
+  const at::Tensor filters = contiguous_as(first_weight, type).flatten(2).mT();
   const at::Tensor products =
-      at::bmm(patches, contiguous_as(first_weight, type).flatten(2).mT()).contiguous();
+      (type == real ? at::bmm(patches, filters) : at::bmm(patches, filters, real)).contiguous();
 
   const at::Tensor given[] = {contiguous_as(first_bias, real), contiguous_as(second_weight, real),
                               contiguous_as(second_bias, real)};

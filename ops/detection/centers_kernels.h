@@ -73,7 +73,7 @@ struct PatchParams : Picks {
 void copy_patches(Cpu cpu, const PatchParams& params);
 void copy_patches(const Gpu& gpu, const PatchParams& params);
 
-// All but the products have their opmath type.
+// All are float32 or float64.
 struct BranchParams : Picks {
   Dtype dtype;
   const void* products;  // Of the first convolution: (T, B, K, second tap, N, D).

@@ -69,7 +69,7 @@ void copy_patches(const Gpu& gpu, const PatchParams& params) {
 }
 
 void sum_branches(const Gpu& gpu, const BranchParams& params) {
-  dispatch_dtype(params.dtype, [&]<class T>(T) {
+  dispatch_opmath(params.dtype, [&]<class T>(T) {
     for_each_item_by_warp(gpu, params.rows() * params.value_count, SumBranch<T>{{params}});
   });
 }

@@ -126,10 +126,11 @@ struct ConvLaunch : ConvParams {
   int64_t filter_bytes;  // Of an output channel.
 };
 
-template <class T, class Sums, int kWarps, int kSlices>
+template <class T, class Sums, int kSlices>
 class ConvBlock {
  public:
   using Value = T;
+  static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kRows = kWarps * kWarpRows;
   static constexpr int kColumns = Sums::kColumns;
@@ -331,8 +332,8 @@ void launch_conv(const Gpu& gpu, const ConvParams& params) {
          Block::kThreads, Block::shared_bytes(), launched);
 }
 
-template <class T, int kColumns, int kWarps = 4, int kSlices = 2>
-using MmaBlock = ConvBlock<T, MmaSums<T, kColumns>, kWarps, kSlices>;
+template <class T, int kColumns, int kSlices = 2>
+using MmaBlock = ConvBlock<T, MmaSums<T, kColumns>, kSlices>;
 
 }  // namespace
 
@@ -343,13 +344,13 @@ bool has_tensor_cores(const Gpu& /*gpu*/) {
 void convolve(const Gpu& gpu, const ConvParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     if constexpr (!kIsHalf<T>) {
-      launch_conv<ConvBlock<T, FmaSums<T>, 4, 2>, 3>(gpu, params);
+      launch_conv<ConvBlock<T, FmaSums<T>, 2>, 3>(gpu, params);
     } else if (params.out_channels <= 16) {
       launch_conv<MmaBlock<T, 16>, 4>(gpu, params);
     } else if (params.out_channels <= 32) {
       launch_conv<MmaBlock<T, 32>, 4>(gpu, params);
     } else {
-      launch_conv<MmaBlock<T, 64>, 3>(gpu, params);
+      launch_conv<MmaBlock<T, 64, 1>, 4>(gpu, params);
     }
   });
 }

@@ -2,6 +2,7 @@
 // sum over the bits gives the children their places.
 
 #include "ops/common/cuda/scan.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/sparse/kernels.h"
 
 namespace sceneops::sparse_ops {
@@ -9,7 +10,7 @@ namespace {
 
 using Node = SiteTrie::Node;
 
-// A source of keys calls visit(key) for those of one of its rows.
+// A source of keys calls visit(key, site) for those of one of its rows.
 
 struct GivenKeys : GivenSites {
   static constexpr bool kAreGiven = true;
@@ -20,7 +21,9 @@ struct GivenKeys : GivenSites {
 
   template <class Visit>
   __device__ __forceinline__ void keys_of(const Grid& grid, int64_t row, Visit visit) const {
-    if (mask == nullptr || mask[row]) visit(grid.key_of(grid.read(sites, row)));
+    if (mask != nullptr && !mask[row]) return;
+    const Site site = grid.read(sites, row);
+    visit(grid.key_of(site), site);
   }
 };
 
@@ -34,7 +37,7 @@ struct ReachedKeys : ReachedSites {
   template <class Visit>
   __device__ __forceinline__ void keys_of(const Grid& grid, int64_t row, Visit visit) const {
     reach.for_each_window(grid.read(sites, row), [&](const Site& window) {
-      if (const int64_t key = grid.key_of(window); key != kNoKey) visit(key);
+      if (const int64_t key = grid.key_of(window); key != kNoKey) visit(key, window);
     });
   }
 };
@@ -43,10 +46,10 @@ template <class Keys>
 struct TrieBuild : TrieParams {
   Keys keys;
   int64_t* block_totals;
-  int64_t* prefixes;  // Of the nodes of two levels below the top, which take turns.
 
-  __device__ __forceinline__ int64_t* prefixes_at(int level) const {
-    return prefixes + (level - 1) % 2 * trie.capacity;
+  __device__ __forceinline__ void clear(int level, int64_t count) const {
+    for (int64_t i = thread_in_grid(); i < count; i += threads_in_grid())
+      trie.level_at(level)[i] = {};
   }
 
   __device__ __forceinline__ void report(Fault fault) const {
@@ -64,7 +67,7 @@ struct TrieBuild : TrieParams {
         const unsigned before = atomicOr(&trie.level_at(level)[place].bits, bits);
         if (Keys::kAreGiven && level == trie.depth - 1 && (before & bits) != 0) report(kBadSite);
       };
-      keys.keys_of(grid, row, [&](int64_t key) {
+      keys.keys_of(grid, row, [&](int64_t key, const Site& /*site*/) {
         if (key == kNoKey) return report(kBadSite);
         if (trie.prefix(key ^ held, level) != 0) {
           flush();
@@ -110,41 +113,41 @@ struct TrieBuild : TrieParams {
       const int64_t i = first + lane_index();
       const unsigned bits = i < end ? nodes[i].bits : 0;
       const int through = warp_inclusive_sum(__popc(bits));
-      if (bits != 0) open(level, i, bits, before + through - __popc(bits));
+      if (bits != 0) nodes[i] = node_of(bits, before + through - __popc(bits));
       before += shuffle(through, kWarpSize - 1);
     }
     if (total > trie.capacity && thread_in_grid() == 0) report(kOverflow);
-    return min(total, trie.capacity);
+    total = min(total, trie.capacity);
+    if (level + 1 < trie.depth) clear(level + 1, total);
+    return total;
   }
 
-  // Makes a node's children. It forgets those without room, so that no search finds them.
-  __device__ __forceinline__ void open(int level, int64_t node, unsigned bits,
-                                       int64_t first) const {
-    const int64_t base = (level == 0 ? node : prefixes_at(level)[node]) << SiteTrie::kDigitBits;
-    const bool is_leaf = level == trie.depth - 1;
-    Site origin = is_leaf ? grid.site_of(base) : Site{};  // Of digit 0, were it in the same line.
-    unsigned rest = bits;
-    for (int64_t place = first; rest != 0 && place < trie.capacity; ++place, rest &= rest - 1) {
-      const int digit = __ffs(rest) - 1;
-      if (!is_leaf) {
-        trie.level_at(level + 1)[place] = {};
-        prefixes_at(level + 1)[place] = base + digit;
-        continue;
-      }
-      if (origin.at[2] + digit >= grid.size[2]) {
-        origin = grid.site_of(base + digit);
-        origin.at[2] -= digit;
-      }
-      grid.write(sites, place, {origin.batch, {origin.at[0], origin.at[1], origin.at[2] + digit}});
+  // It forgets the children without room, so that no search finds them.
+  __device__ __forceinline__ Node node_of(unsigned bits, int64_t first) const {
+    while (bits != 0 && first + __popc(bits) > trie.capacity) take_bit(bits);
+    return {bits, static_cast<int>(first)};
+  }
+
+  // Repeats write the same values. Going by the leaves would leave a dense region to few threads.
+  __device__ __forceinline__ void write_sites() const {
+    for (int64_t row = thread_in_grid(), end = keys.size(); row < end; row += threads_in_grid()) {
+      keys.keys_of(grid, row, [&](int64_t key, const Site& site) {
+        const int64_t place = key == kNoKey ? kAbsent : trie.place_of(key, trie.depth);
+        if (place == kAbsent) return;
+        if constexpr (Keys::kAreGiven) keys.order[place] = static_cast<int>(row);
+        if (grid.axes < kAxes) return grid.write(sites, place, site);
+        Vector<int, 1 + kAxes> values;
+        Grid{kAxes, 0, {}}.write(values.values, 0, site);
+        store_vector(sites + place * (1 + kAxes), values);
+      });
     }
-    trie.level_at(level)[node] = {bits ^ rest, static_cast<int>(first)};
   }
 };
 
 template <class Keys>
 __global__ void __launch_bounds__(kCooperativeThreads) trie_kernel(const TrieBuild<Keys> build) {
   const SiteTrie& trie = build.trie;
-  for (int64_t i = thread_in_grid(); i < trie.roots; i += threads_in_grid()) trie.nodes[i] = {};
+  build.clear(0, trie.roots);
   if (thread_in_grid() == 0) build.status->fault = build.keys.earlier_fault();
   int64_t count = trie.roots;
 #pragma unroll 1
@@ -155,24 +158,17 @@ __global__ void __launch_bounds__(kCooperativeThreads) trie_kernel(const TrieBui
     count = build.place_children(level, count);
   }
   if (thread_in_grid() == 0) build.status->count = static_cast<int>(count);
-
-  if constexpr (Keys::kAreGiven) {
-    grid_sync();
-    for (int64_t row = thread_in_grid(); row < build.keys.rows; row += threads_in_grid()) {
-      build.keys.keys_of(build.grid, row, [&](int64_t key) {
-        if (key != kNoKey) build.keys.order[trie.place_of(key, trie.depth)] = static_cast<int>(row);
-      });
-    }
-  }
+  grid_sync();
+  build.write_sites();
 }
 
 template <class Keys>
 void launch_trie(const Gpu& gpu, const TrieParams& params, const Keys& keys, int64_t rows) {
   const SiteTrie& trie = params.trie;
   const int blocks = cooperative_blocks(gpu, max(rows, trie.roots));
-  const DeviceBuffer<int64_t> memory(blocks + min(trie.depth - 1, 2) * trie.capacity);
+  const DeviceBuffer<int64_t> block_totals(blocks);
   launch_cooperative(trie_kernel<Keys>, gpu, blocks, kCooperativeThreads,
-                     TrieBuild<Keys>{params, keys, memory.get(), memory.get() + blocks});
+                     TrieBuild<Keys>{params, keys, block_totals.get()});
 }
 
 }  // namespace

@@ -12,7 +12,9 @@ namespace {
 constexpr int kGradientThreads = 128;
 constexpr int kStepRows = 32;
 constexpr int kTilePieces = 16;  // Of the neighbours, in a tile's row.
-constexpr int kStages = 3;
+// Of shared memory. Every GPU has room for these.
+template <class T>
+constexpr int kStagesOf = kIsHalf<T> ? 3 : 2;
 
 template <class T, int kOuts>
 struct Stage {
@@ -21,6 +23,7 @@ struct Stage {
   // One more piece in each row avoids bank conflicts.
   Piece neighbors[kStepRows][kTilePieces + 1];
   Piece grads[kStepRows][kGradPieces + 1];
+  bool has_neighbor[kStepRows][kTilePieces];  // Tensor cores take the zeros instead.
 };
 
 // The sums of a tile. for_each(use) calls use(out, column, sums) for a lane's runs of columns.
@@ -80,6 +83,7 @@ struct FmaTile {
   __device__ __forceinline__ void add(const Stage<T, kOuts>& stage) {
 #pragma unroll 8
     for (int row = 0; row < kStepRows; ++row) {
+      if (!stage.has_neighbor[row][threadIdx.x % kTilePieces]) continue;
       const auto values = values_in<T>(stage.neighbors[row][threadIdx.x % kTilePieces]);
       const auto grads =
           load_vector<kOwnOuts>(reinterpret_cast<const T*>(stage.grads[row]) + first_out());
@@ -111,6 +115,7 @@ struct GradientLaunch : WeightGradientParams {
 
 template <class T, int kOuts>
 __global__ void __launch_bounds__(kGradientThreads) gradient_kernel(const GradientLaunch params) {
+  constexpr int kStages = kStagesOf<T>;
   constexpr int kValues = kPieceValues<T>;
   constexpr int kRowsAtOnce = kGradientThreads / kTilePieces;
   constexpr int kOwnRows = kStepRows / kRowsAtOnce;
@@ -138,9 +143,11 @@ __global__ void __launch_bounds__(kGradientThreads) gradient_kernel(const Gradie
   const auto fill = [&](Stage<T, kOuts>& stage, int64_t first) {
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
+      const bool is_there = is_inside(inputs[i], static_cast<int>(params.map.inputs));
+      if constexpr (!kIsHalf<T>) stage.has_neighbor[own_row + i * kRowsAtOnce][piece] = is_there;
       cp_async::copy<1>(&stage.neighbors[own_row + i * kRowsAtOnce][piece],
                         reinterpret_cast<const Piece*>(features + inputs[i] * params.in_channels),
-                        is_inside(inputs[i], static_cast<int>(params.map.inputs)));
+                        is_there);
     }
     read_map(first + kStepRows);
 #pragma unroll
@@ -207,7 +214,7 @@ void launch_gradient(const Gpu& gpu, const WeightGradientParams& params) {
   const DeviceBuffer<OpMath<T>> parts(count * size);
   if (count > 0) {
     launch(gradient_kernel<T, kOuts>, gpu, dim3(tiles, count), kGradientThreads,
-           kStages * sizeof(Stage<T, kOuts>),
+           kStagesOf<T> * sizeof(Stage<T, kOuts>),
            GradientLaunch{params, columns, out_tiles, part_rows, parts.get()});
   }
   for_each_item<64>(gpu, size,

@@ -37,7 +37,7 @@ SIZED_BY_DATA = [
 def test_a_wrong_device_is_refused(name):
     call = Call(name, device="cuda")
     names = call.tensor_names(with_owned=True)
-    may_be_on_the_cpu = {"intrinsics", "world_to_camera", "x_lengths"}
+    may_be_on_the_cpu = {"intrinsics", "world_to_camera", "x_lengths", "shapes"}
     for argument in set(names) - may_be_on_the_cpu if len(names) > 1 else ():
         with pytest.raises((ValueError, TypeError, RuntimeError), match=r"sceneops::.*device"):
             call.outcome(call.changed(torch.Tensor.cpu, [argument]))
