@@ -49,7 +49,13 @@ def _run(layer: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor | 
     if grad is None:
         return partial(layer, *inputs)
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    return lambda: torch.autograd.grad(layer(*leaves), leaves, grad)
+
+    def step() -> tuple[Tensor, ...]:
+        # Waking autograd's thread can take longer than the decoder's kernels.
+        with torch.autograd.set_multithreading_enabled(False):
+            return torch.autograd.grad(layer(*leaves), leaves, grad)
+
+    return step
 
 
 def contest(case: Case, dtype: torch.dtype, with_backward: bool, device: str) -> Contest:

@@ -39,6 +39,7 @@ TABLES = {
         "roi_align 1x256x200x336, 1000 rois, 7x7 forward",
         "roi_align 1x256x200x336, 1000 rois, 7x7 backward",
         "roi_align 1x256x200x336, 10 rois, 7x7 forward",
+        "multiscale_roi_align 4 levels from 1x256x200x336, 1000 rois, 7x7 forward",
     ],
     "attention": [
         f"deformable_attention {case}{dtype} {work}"

@@ -11,7 +11,7 @@
 namespace sceneops::attention_ops {
 namespace {
 
-constexpr int kMostThreads = 512;
+constexpr int kMostThreads = 256;
 
 struct GatherLaunch : AttentionGradients {
   void* output;
@@ -111,7 +111,7 @@ class Gather {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMostThreads, 2) forward_kernel(const GatherLaunch params) {
+__global__ void __launch_bounds__(kMostThreads, 4) forward_kernel(const GatherLaunch params) {
   using Real = OpMath<T>;
   constexpr int kValues = Gather<T>::kValues;
   __shared__ LevelTable table;
@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) forward_kernel(const GatherLa
 
 // A group hands its four products with the result's gradient back to the sample's own lane.
 template <class T>
-__global__ void __launch_bounds__(kMostThreads, 2)
+__global__ void __launch_bounds__(kMostThreads, 4)
     sample_gradients_kernel(const GatherLaunch params) {
   using Real = OpMath<T>;
   constexpr int kValues = Gather<T>::kValues;

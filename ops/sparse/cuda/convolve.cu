@@ -126,11 +126,12 @@ struct ConvLaunch : ConvParams {
   int64_t filter_bytes;  // Of an output channel.
 };
 
-template <class T, class Sums, int kSlices>
+template <class T, class Sums>
 class ConvBlock {
  public:
   using Value = T;
   static constexpr int kWarps = 4;
+  static constexpr int kSlices = 2;  // Of a step.
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kRows = kWarps * kWarpRows;
   static constexpr int kColumns = Sums::kColumns;
@@ -332,8 +333,8 @@ void launch_conv(const Gpu& gpu, const ConvParams& params) {
          Block::kThreads, Block::shared_bytes(), launched);
 }
 
-template <class T, int kColumns, int kSlices = 2>
-using MmaBlock = ConvBlock<T, MmaSums<T, kColumns>, kSlices>;
+template <class T, int kColumns>
+using MmaBlock = ConvBlock<T, MmaSums<T, kColumns>>;
 
 }  // namespace
 
@@ -344,13 +345,13 @@ bool has_tensor_cores(const Gpu& /*gpu*/) {
 void convolve(const Gpu& gpu, const ConvParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
     if constexpr (!kIsHalf<T>) {
-      launch_conv<ConvBlock<T, FmaSums<T>, 2>, 3>(gpu, params);
+      launch_conv<ConvBlock<T, FmaSums<T>>, 3>(gpu, params);
     } else if (params.out_channels <= 16) {
       launch_conv<MmaBlock<T, 16>, 4>(gpu, params);
     } else if (params.out_channels <= 32) {
       launch_conv<MmaBlock<T, 32>, 4>(gpu, params);
     } else {
-      launch_conv<MmaBlock<T, 64, 1>, 4>(gpu, params);
+      launch_conv<MmaBlock<T, 64>, 3>(gpu, params);
     }
   });
 }

@@ -10,6 +10,11 @@ namespace {
 
 using Node = SiteTrie::Node;
 
+// Consecutive warps' rows go to different blocks, so that few rows use every multiprocessor too.
+__device__ __forceinline__ int64_t first_row() {
+  return (int64_t{warp_index()} * gridDim.x + blockIdx.x) * kWarpSize + lane_index();
+}
+
 // A source of keys calls visit(key, site) for those of one of its rows.
 
 struct GivenKeys : GivenSites {
@@ -57,7 +62,7 @@ struct TrieBuild : TrieParams {
   }
 
   __device__ __forceinline__ void set_bits(int level) const {
-    for (int64_t row = thread_in_grid(), end = keys.size(); row < end; row += threads_in_grid()) {
+    for (int64_t row = first_row(), end = keys.size(); row < end; row += threads_in_grid()) {
       // Consecutive keys of one node share an atomic.
       int64_t held = 0;
       unsigned bits = 0;
@@ -130,7 +135,7 @@ struct TrieBuild : TrieParams {
 
   // Repeats write the same values. Going by the leaves would leave a dense region to few threads.
   __device__ __forceinline__ void write_sites() const {
-    for (int64_t row = thread_in_grid(), end = keys.size(); row < end; row += threads_in_grid()) {
+    for (int64_t row = first_row(), end = keys.size(); row < end; row += threads_in_grid()) {
       keys.keys_of(grid, row, [&](int64_t key, const Site& site) {
         const int64_t place = key == kNoKey ? kAbsent : trie.place_of(key, trie.depth);
         if (place == kAbsent) return;
@@ -165,7 +170,7 @@ __global__ void __launch_bounds__(kCooperativeThreads) trie_kernel(const TrieBui
 template <class Keys>
 void launch_trie(const Gpu& gpu, const TrieParams& params, const Keys& keys, int64_t rows) {
   const SiteTrie& trie = params.trie;
-  const int blocks = cooperative_blocks(gpu, max(rows, trie.roots));
+  const int blocks = cooperative_blocks(gpu, max(8 * rows, trie.roots));
   const DeviceBuffer<int64_t> block_totals(blocks);
   launch_cooperative(trie_kernel<Keys>, gpu, blocks, kCooperativeThreads,
                      TrieBuild<Keys>{params, keys, block_totals.get()});

@@ -83,14 +83,16 @@ struct FmaTile {
   __device__ __forceinline__ void add(const Stage<T, kOuts>& stage) {
 #pragma unroll 8
     for (int row = 0; row < kStepRows; ++row) {
-      if (!stage.has_neighbor[row][threadIdx.x % kTilePieces]) continue;
+      const bool is_there = stage.has_neighbor[row][threadIdx.x % kTilePieces];
       const auto values = values_in<T>(stage.neighbors[row][threadIdx.x % kTilePieces]);
       const auto grads =
           load_vector<kOwnOuts>(reinterpret_cast<const T*>(stage.grads[row]) + first_out());
 #pragma unroll
       for (int out = 0; out < kOwnOuts; ++out) {
 #pragma unroll
-        for (int i = 0; i < kPieceValues<T>; ++i) sums[out][i] += grads[out] * values[i];
+        for (int i = 0; i < kPieceValues<T>; ++i) {
+          if (is_there) sums[out][i] += grads[out] * values[i];
+        }
       }
     }
   }

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,8 +25,15 @@ COLUMNS = {SECOND: 4, CenterPoint: 5}
 
 def assert_same(actual, expected):
     assert expected[3].min() > 0, "the reference detects nothing"
-    actual = tuple(map(torch.as_tensor, actual))
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+    actual, expected = ([torch.as_tensor(x).cpu() for x in each] for each in (actual, expected))
+    same = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-4)
+    same(actual[1::2], expected[1::2])
+    # Scores within rounding of each other may come in either order.
+    rows, true_rows = (
+        torch.cat([x[0], x[1][..., None], x[2][..., None]], 2) for x in (actual, expected)
+    )
+    nearest = torch.cdist(true_rows, rows, p=1).argmin(dim=2, keepdim=True)
+    same(rows.take_along_dim(nearest, dim=1), true_rows)
 
 
 def assert_alike(actual, expected):

@@ -9,7 +9,7 @@ from sceneops.models import FasterRCNN, RetinaNet
 from torch import nn
 
 import sceneops
-from accelerate.watching import watch
+from acceleration.watching import watch
 from support import detectors
 from support.runner import slow
 

@@ -13,8 +13,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import sceneops
-from accelerate.tiny_models import KINDS, build, inputs, predict
-from accelerate.watching import watch
+from acceleration.tiny_models import KINDS, build, inputs, predict
+from acceleration.watching import watch
 from support.hf import transformers
 from support.runner import slow
 
