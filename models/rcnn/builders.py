@@ -1,5 +1,6 @@
 """Builds, checks and measures the torchvision network that `FasterRCNN` wraps."""
 
+import inspect
 import math
 from typing import Any
 
@@ -27,7 +28,14 @@ def build_network(name: str, options: dict[str, Any]) -> nn.Module:
     full_name = name if name in _NAMES else f"fasterrcnn_{name}"
     if full_name not in _NAMES:
         raise ValueError(f"FasterRCNN: expected network to be one of {_NAMES}, got {name!r}")
-    build = getattr(import_detection("FasterRCNN"), full_name)
+    detection = import_detection("FasterRCNN")
+    build = getattr(detection, full_name)
+    # torchvision hands unknown options down to its transform, which drops them in silence.
+    kind = detection.MaskRCNN if full_name.startswith("mask") else detection.FasterRCNN
+    takers = build, kind, detection.transform.GeneralizedRCNNTransform
+    known = {option for taker in takers for option in inspect.signature(taker).parameters}
+    if unknown := sorted(options.keys() - known - {"pretrained", "pretrained_backbone"}):
+        raise TypeError(f"FasterRCNN: expected only options of {full_name}, got {unknown}")
     return build(**{"weights_backbone": None, **options})
 
 

@@ -6,7 +6,13 @@ from torchvision.ops.poolers import LevelMapper, _multiscale_roi_align
 
 from sceneops._accelerate.rule import Rule
 from sceneops._roi_align import multiscale_roi_align
-from sceneops.compat.torchvision import _rois_for_pyramid, batched_nms, deform_conv2d, roi_align
+from sceneops.compat.torchvision import (
+    _in_one_dtype,
+    _rois_for_pyramid,
+    batched_nms,
+    deform_conv2d,
+    roi_align,
+)
 
 
 def _pool_pyramid(
@@ -25,12 +31,9 @@ def _pool_pyramid(
             return _multiscale_roi_align(
                 x_filtered, boxes, output_size, sampling_ratio, scales, mapper
             )
-    first = x_filtered[0]
-    # Autocast may give the maps different dtypes.
-    levels = [x if x.dtype == first.dtype else x.to(first.dtype) for x in x_filtered]
     return multiscale_roi_align(
-        levels,
-        _rois_for_pyramid(boxes, first),
+        _in_one_dtype(x_filtered),
+        _rois_for_pyramid(boxes, x_filtered[0]),
         scales,
         output_size[0],
         output_size[1],

@@ -9,12 +9,20 @@ from sceneops._correlation import IntOrPair, _as_list
 from sceneops._numbers import plain
 
 
-def height_and_width(output_size: IntOrPair) -> tuple[int, int]:
+def pair(name: str, value: IntOrPair) -> tuple[int, int]:
     """Returns an int or a pair as (height, width)."""
-    size = _as_list(output_size)
-    if len(size) != 2:
-        raise ValueError(f"output_size must be an int or a pair, but got {size}")
-    return size[0], size[1]
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
+        if isinstance(value, str):  # Such as the padding "same" of `nn.Conv2d`.
+            raise TypeError(f"{name} must be an int or a pair, but got '{value}'")
+    values = _as_list(value)
+    if len(values) != 2:
+        raise ValueError(f"{name} must be an int or a pair, but got {values}")
+    return values[0], values[1]
+
+
+def height_and_width(output_size: IntOrPair) -> tuple[int, int]:
+    """`pair` for a pooler's `output_size`."""
+    return pair("output_size", output_size)
 
 
 def as_scale(value: float) -> Any:

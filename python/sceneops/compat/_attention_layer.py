@@ -54,6 +54,8 @@ class AttentionLayer(nn.Module):
         is_padding: Tensor | None,
     ) -> Tensor:
         """Gives (B, Q, C) results for (B, Q, C) queries and (B, S, C) features."""
+        if not isinstance(shapes, Tensor) or not (starts is None or isinstance(starts, Tensor)):
+            raise TypeError("the levels' shapes and start indices must be integer tensors")
         heads, levels, points = self._sizes
         value = self.value_proj(features)
         if is_padding is not None:
@@ -73,9 +75,20 @@ class AttentionLayer(nn.Module):
 @torch.jit.script_if_tracing
 def _locations(references: Tensor, offsets: Tensor, shapes: Tensor, points: int) -> Tensor:
     """Adds (B, Q, M, L, P, 2) offsets to (B, Q, L, 2) points or (B, Q, L, 4) centres and sizes."""
-    if references.dim() != 4 or (references.size(3) != 2 and references.size(3) != 4):
+    levels = offsets.size(3)
+    if shapes.dim() != 2 or shapes.size(0) != levels or shapes.size(1) != 2:
         raise ValueError(
-            f"reference_points must have shape (B, Q, L, 2 or 4), but got {list(references.shape)}"
+            f"spatial_shapes must have shape (L, 2) for the layer's {levels} levels, "
+            f"but got {list(shapes.shape)}"
+        )
+    if (
+        references.dim() != 4
+        or references.size(2) not in [1, levels]
+        or references.size(3) not in [2, 4]
+    ):
+        raise ValueError(
+            f"reference_points must have shape (B, Q, L, 2 or 4) for the layer's {levels} levels, "
+            f"but got {list(references.shape)}"
         )
     # float16 would move a location in steps of a tenth of a pixel, and bfloat16 of most of one.
     dtype = torch.promote_types(offsets.dtype, torch.float32)

@@ -3,17 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from sceneops._correlation import IntOrPair, _as_list
+from sceneops._correlation import IntOrPair
 from sceneops._deform_conv import deform_conv2d
 from sceneops._numbers import plain
-
-
-def pair(name: str, value: IntOrPair) -> tuple[int, int]:
-    """Returns an int or a pair as (height, width)."""
-    values = _as_list(value)
-    if len(values) != 2:
-        raise ValueError(f"{name} must be an int or a pair, but got {values}")
-    return values[0], values[1]
+from sceneops.compat._arguments import pair
 
 
 def convolve(

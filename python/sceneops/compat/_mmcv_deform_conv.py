@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from sceneops._correlation import IntOrPair
 from sceneops._numbers import plain, takes_numbers
-from sceneops.compat._deform_conv import DeformableLayer, convolve, pair
+from sceneops.compat._arguments import pair
+from sceneops.compat._deform_conv import DeformableLayer, convolve
 
 
 @takes_numbers

@@ -169,9 +169,7 @@ class MultiScaleRoIAlign(nn.Module):
         levels: list[Tensor] = []
         for name, level in x.items():
             if name in self.featmap_names:
-                # Autocast may give the maps different dtypes.
-                is_odd = len(levels) > 0 and level.dtype != levels[0].dtype
-                levels.append(level.to(levels[0].dtype) if is_odd else level)
+                levels.append(level)
         if len(levels) == 0:
             raise ValueError(f"x must have one of the maps {self.featmap_names}")
         scales = self.scales
@@ -179,7 +177,7 @@ class MultiScaleRoIAlign(nn.Module):
             scales = _infer_scales(levels, image_shapes)
             self.scales = scales
         return multiscale_roi_align(
-            levels,
+            _in_one_dtype(levels),
             _rois_for_pyramid(boxes, levels[0]),
             scales,
             self.output_size[0],
@@ -196,6 +194,11 @@ class MultiScaleRoIAlign(nn.Module):
             f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
             f"sampling_ratio={self.sampling_ratio}"
         )
+
+
+def _in_one_dtype(levels: list[Tensor]) -> list[Tensor]:
+    """Casts the maps to the first one's dtype, since autocast may give them different ones."""
+    return [x if x.dtype == levels[0].dtype else x.to(levels[0].dtype) for x in levels]
 
 
 def _rois_for_pyramid(boxes: list[Tensor], level: Tensor) -> Tensor:

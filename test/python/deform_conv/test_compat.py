@@ -98,3 +98,8 @@ def test_bad_options_are_refused():
         mmcv.DeformConv2dPack(4, 4, 3, bias=True)
     with pytest.raises(ValueError, match="offset must have the shape"):
         ours.DeformConv2d(4, 4, 3)(torch.ones(1, 4, 3, 3), torch.ones(1, 2, 1, 1))
+
+
+def test_a_named_padding_is_refused_at_once():
+    with pytest.raises(TypeError, match="padding must be an int or a pair, but got 'same'"):
+        ours.DeformConv2d(4, 4, 3, padding="same")

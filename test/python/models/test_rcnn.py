@@ -193,3 +193,9 @@ def test_what_it_cannot_reproduce_is_refused():
     network.rpn.filter_proposals = lambda *_: None
     with pytest.raises(ValueError, match=r"own RegionProposalNetwork\.filter_proposals"):
         FasterRCNN(network)
+
+
+@pytest.mark.parametrize("option", ["score_thresh", "mask_head"])
+def test_an_option_that_the_builder_would_ignore_is_refused(option):
+    with pytest.raises(TypeError, match=f"options of fasterrcnn_resnet50_fpn, got .'{option}'"):
+        FasterRCNN(**{option: 0.5, "box_score_thresh": 0.5, "size_divisible": 64})
