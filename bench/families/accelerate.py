@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import sceneops
 from bench import plain
-from bench.row import OURS, Contest, Row, Run
+from bench.row import OURS, Contender, Contest, Row, Run
 
 CONTENDERS = (OURS, "eager")
 FASTER_RCNN = "Faster R-CNN"
@@ -35,7 +35,7 @@ def _model(name: str, size: tuple[int, int], device: str) -> nn.Module:
         model = _build(name).to(device).eval().requires_grad_(False)
     # As built, features vanish or overflow in float16 on their way through the convolutions.
     with ExitStack() as hooks:
-        for layer in (model.backbone if name == FASTER_RCNN else model).modules():
+        for layer in (model.get_submodule("backbone") if name == FASTER_RCNN else model).modules():
             if isinstance(layer, nn.Conv2d):
                 hooks.enter_context(layer.register_forward_hook(_give_unit_variance))
         model(torch.rand(1, 3, *size, device=device))
@@ -59,7 +59,7 @@ def _build(name: str) -> nn.Module:
 def _give_unit_variance(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
     deviation = output.std().clamp(min=1e-6)
     for parameter in layer.parameters():
-        parameter /= deviation
+        parameter.div_(deviation)
     return output / deviation
 
 
@@ -113,7 +113,7 @@ def _contest(name: str, size: tuple[int, int], dtype: torch.dtype, device: str) 
             call(ours)
         return partial(call, ours)
 
-    contenders = {OURS: accelerated, "eager": lambda: partial(call, theirs)}
+    contenders: dict[str, Contender] = {OURS: accelerated, "eager": lambda: partial(call, theirs)}
     return Contest(contenders, partial(check, expected=call(theirs), tolerance=RESULT_TOLERANCE))
 
 

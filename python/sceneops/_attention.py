@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops._numbers import takes_numbers
 
 __all__ = ["deformable_attention"]

@@ -15,9 +15,9 @@ def deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: IntOrPair = 1,
-    padding: IntOrPair = 0,
-    dilation: IntOrPair = 1,
+    stride: IntOrPair = (1, 1),
+    padding: IntOrPair = (0, 0),
+    dilation: IntOrPair = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
     """Runs `sceneops.deform_conv2d` with torchvision's arguments. The shapes give the groups.

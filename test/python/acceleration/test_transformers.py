@@ -38,8 +38,14 @@ def assert_runs_ours(model, given, expected):
 def test_no_model_with_this_attention_is_missed():
     signs = re.compile(rb"sampling_locations|DeformableAtt|deformable_att|ms_deform")
     files = Path(transformers.__file__).parent.glob("models/**/modeling_*.py")
-    found = {file.parent.name for file in files if signs.search(file.read_bytes())}
-    assert found == {kind.replace("-", "_") for kind in KINDS}
+    found = {x.parent.name: text for x in files if signs.search(text := x.read_bytes())}
+    tested = {kind.replace("-", "_") for kind in KINDS}
+    assert tested <= found.keys()
+    # A family of a later release is covered if it samples only in the module that most share.
+    for name in found.keys() - tested:
+        parts = re.split(rb"\n(?=class |def )", found[name])
+        samplers = [part.split(b"(")[0] for part in parts if b"grid_sample(" in part]
+        assert samplers == [b"class MultiScaleDeformableAttention"], name
 
 
 @pytest.mark.usefixtures("no_tf32", "no_grad")

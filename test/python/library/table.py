@@ -70,12 +70,19 @@ def pillars(n):
     return whole(3, 2, n, 3)
 
 
+def grid_for(n):
+    return SPARSE_GRID[0], max(SPARSE_GRID[1], n // 30)
+
+
 def sites(n):
-    return torch.stack(torch.unravel_index(torch.randperm(120)[:n], (2, 3, 4, 5)), 1).int()
+    batch = grid_for(n)[1]
+    return torch.stack(
+        torch.unravel_index(torch.randperm(60 * batch)[:n], (batch, 3, 4, 5)), 1
+    ).int()
 
 
 def neighbors(n):
-    return ops.submanifold_neighbors(sites(n), *SPARSE_GRID, CUBE, ONES)
+    return ops.submanifold_neighbors(sites(n), *grid_for(n), CUBE, ONES)
 
 
 def sparse_max_pool_backward(n):
@@ -240,22 +247,22 @@ TABLE = {
         *(reals(2, 3, 2, 5, 6), whole(62, 2, 3, n, dtype=torch.int64) - 1, reals(2, 3, n, 10)),
         *([1, 2, 2], [-2.0, -2.0, 0.5, 0.75], VOXELS[1], 0.25, 0.2, None, 4),
     ),
-    "submanifold_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, ONES),
-    "strided_neighbors": lambda n: (sites(n), *SPARSE_GRID, CUBE, [2, 2, 2], ONES, ONES),
+    "submanifold_neighbors": lambda n: (sites(n), *grid_for(n), CUBE, ONES),
+    "strided_neighbors": lambda n: (sites(n), *grid_for(n), CUBE, [2, 2, 2], ONES, ONES),
     "invert_neighbors": lambda n: (neighbors(n), 60),
     "sparse_conv": lambda n: (
         *(reals(n, 4), reals(5, *CUBE, 4), neighbors(n)),
         *(reals(5), reals(n, 5), True),
     ),
     "_sparse_backbone": lambda n: (
-        *(reals(n, 4), sites(n), reals(n) > -1, *SPARSE_GRID),
+        *(reals(n, 4), sites(n), reals(n) > -1, *grid_for(n)),
         *([reals(4, *CUBE, 4), reals(5, *CUBE, 4)], [reals(4), reals(5)]),
         [1, 0, 0, 1, *ONES * 3, 0, 1, -1, 1, 2, 2, 2, *ONES * 2],
     ),
     "_sparse_conv_weight_backward": lambda n: (reals(n, 5), reals(n, 4), neighbors(n)),
     "sparse_max_pool": lambda n: (reals(n, 4), neighbors(n)),
     "_sparse_max_pool_backward": sparse_max_pool_backward,
-    "sparse_to_dense": lambda n: (reals(n, 4), sites(n), *SPARSE_GRID),
+    "sparse_to_dense": lambda n: (reals(n, 4), sites(n), *grid_for(n)),
     "deformable_attention": lambda n: (
         *(reals(2, 18, 2, 4), torch.full((2, 2), 3)),
         *(reals(2, n, 2, 2, 3, 2) / 4 + 0.5, reals(2, n, 2, 2, 3)),

@@ -133,6 +133,7 @@ NEGATIVE = -(2**31), 1 - 2**32, -(2**63)
 SATURATING = {
     ("roi_align", "sampling_ratio"): -1,
     ("roi_align_max", "sampling_ratio"): -1,
+    ("multiscale_roi_align", "sampling_ratio"): -1,
     ("_roi_align_max", "sampling_ratio"): -1,
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,

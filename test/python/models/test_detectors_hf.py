@@ -19,6 +19,8 @@ from support.hf import transformers
 from support.runner import slow
 
 DETR = "facebook/detr-resnet-50"
+# No tiny processor resizes it. A GPU would move a few pixels by a level, and so the scores.
+UNRESIZED = 96, 96
 
 
 @pytest.fixture(autouse=True)
@@ -104,8 +106,8 @@ def test_deformable_attention_is_our_operator_and_runs_from_cpp(kind, runner, de
     graph = str(_torchscript.load("a.pt").inlined_graph)
     assert "deformable_attention" in graph
     assert "grid_sampler" not in graph
-    results = runner("a.pt", frame(333, 200)[None], "--device", device)
-    assert_same(map(torch.from_numpy, results), network, processor, [frame(333, 200)])
+    results = runner("a.pt", frame(*UNRESIZED)[None], "--device", device)
+    assert_same(map(torch.from_numpy, results), network, processor, [frame(*UNRESIZED)])
 
 
 @slow
@@ -113,9 +115,9 @@ def test_deformable_attention_is_our_operator_and_runs_from_cpp(kind, runner, de
 @pytest.mark.parametrize("kind", ["detr", "deformable_detr"])
 def test_a_package_takes_its_one_size(kind, runner, device):
     network, processor = hf.save_tiny(kind, "tiny")
-    export_model("hf:tiny", "a.pt2", size=(333, 200), device=device)
-    results = runner("a.pt2", frame(333, 200)[None], "--device", device)
-    assert_same(map(torch.from_numpy, results), network, processor, [frame(333, 200)])
+    export_model("hf:tiny", "a.pt2", size=UNRESIZED, device=device)
+    results = runner("a.pt2", frame(*UNRESIZED)[None], "--device", device)
+    assert_same(map(torch.from_numpy, results), network, processor, [frame(*UNRESIZED)])
     assert read_record("a.pt2")["classes"] == hf.CLASSES
 
 

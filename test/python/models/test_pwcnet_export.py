@@ -80,7 +80,9 @@ def test_compiles_to_one_graph(model, device):
 
 
 @pytest.mark.long
-@mostly_without_narrow
+@pytest.mark.parametrize(
+    "model", ["full", *(pytest.param(x, marks=slow) for x in ("narrow", "shipped"))], indirect=True
+)
 def test_export_with_dynamic_sizes(model):
     dynamic = dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)
     example = moving_frames(2, 150, 200)

@@ -143,7 +143,7 @@ def test_the_command_exports_a_checkpoint(name, cls, runner, tmp_path, monkeypat
     model = lidar.seeded_voxel_model(cls).to(device)
     torch.save({"state_dict": model.state_dict()}, "weights.pth")
     assert main(["export", name, "model.pt", "--weights", "weights.pth", "--device", device]) == 0
-    for length in (3000, 20000):
+    for length in (20000, 30000):  # Fewer would leave empty regions, whose scores tie.
         points = lidar.small_cloud(length, COLUMNS[cls]) * 3
         assert_same(runner("model.pt", points, "--device", device), model(points.to(device)))
 
