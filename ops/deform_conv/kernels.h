@@ -62,7 +62,7 @@ struct WriteSample : SampleParams {
     const int row = pixel % g.output_pixels() / g.x.output;
     const int column = pixel % g.output_pixels() % g.x.output;
     const int tap = slot % g.taps();
-    const Offset* const shift = offset.at<const Offset>(image, int64_t{2} * slot, row, column);
+    const auto* const shift = offset.at<const Offset>(image, int64_t{2} * slot, row, column);
     static_cast<Sample<T>*>(chunk.samples)[item] = sample_of(
         g, image, cell_of(g.y, row, tap / g.x.kernel, static_cast<T>(shift[0])),
         cell_of(g.x, column, tap % g.x.kernel, static_cast<T>(shift[offset.channel_stride])),

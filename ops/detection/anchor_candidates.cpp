@@ -240,7 +240,7 @@ Proposals proposals_kernel(at::TensorList class_maps, at::TensorList box_maps,
   if (first.is_meta() || logits.numel() == 0) return proposals;
 
   CandidateParams results{};
-  results.logit_threshold = -INFINITY;
+  results.logit_threshold = -HUGE_VAL;
   results.boxes = address<void>(boxes);
   results.scores = address<void>(logits);
   results.rows_per_image = logits.size(1) * k;

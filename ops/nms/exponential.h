@@ -28,7 +28,7 @@ SCENEOPS_INLINE double alternate_terms(double square) {
 template <class T>
 SCENEOPS_INLINE T exponential(T x) {
   // The logarithm of 2 in two parts. The first has 32 bits, so its product with a count is exact.
-  constexpr double kLogHigh = 0x1.62e42fee00000p-1;
+  constexpr double kLogHigh = 0x1.62e42fee00000p-1;  // NOLINT(modernize-use-std-numbers)
   constexpr double kLogLow = 0x1.a39ef35793c76p-33;
   constexpr double kRounder = 0x1.8p52;  // A sum with it is a whole number, held in the low bits.
   const double rounded = x * (1 / (kLogHigh + kLogLow)) + kRounder;

@@ -132,7 +132,7 @@ class SoftCandidates {
   // A threshold for ordinary NMS whose prefilter passes every pair that interacts here. Its slack
   // takes in the pairs at the threshold itself.
   static double prefilter_threshold(const SoftNmsParams& params) {
-    const double threshold = static_cast<T>(params.iou_threshold);
+    const auto threshold = double{static_cast<T>(params.iou_threshold)};
     if (params.method == SoftMethod::kGaussian) return 0;
     if (threshold > 0) return min(threshold, 0.999);
     return params.method == SoftMethod::kNaive ? -1 : 0;

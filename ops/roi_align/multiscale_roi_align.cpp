@@ -92,6 +92,7 @@ at::Tensor pyramid_kernel(at::TensorList levels, const at::Tensor& rois,
                           double canonical_scale, int64_t canonical_level) {
   const ArgumentChecker check("multiscale_roi_align");
   check_levels(check, levels, spatial_scales);
+  check.between("canonical_level", canonical_level, -1024, 1024);
   const at::Tensor& first = levels[0];
   const bool is_batched = rois.dim() == 3;
   check.require(is_batched ? are_equal(rois.sym_size(0), first.sym_size(0)) &&

@@ -37,8 +37,8 @@ struct Pyramid {
   SCENEOPS_INLINE RoiRow<T> row(const T* rois, int64_t index) const {
     const bool has_image = rois_per_image == 0;
     const T* const box = rois + (has_image ? index * kRoiValues + 1 : index * (kRoiValues - 1));
-    return {has_image ? box[-1] : static_cast<T>(index / rois_per_image), box[0], box[1], box[2],
-            box[3]};
+    const auto image = has_image ? 0 : index / rois_per_image;
+    return {has_image ? box[-1] : static_cast<T>(image), box[0], box[1], box[2], box[3]};
   }
 
   // -1 if the roi has none.

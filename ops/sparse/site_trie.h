@@ -30,7 +30,7 @@ struct SiteTrie {
   SiteTrie() = default;
 
   SiteTrie(const Grid& grid, int64_t capacity) : capacity(capacity) {
-    const int64_t widest = min<int64_t>(max<int64_t>(4 * capacity, 1 << 17), INT32_MAX);
+    const auto widest = min<int64_t>(max<int64_t>(4 * capacity, 1 << 17), INT32_MAX);
     const auto largest = max<int64_t>(grid.cells() - 1, 0);
     while (prefix(largest, 0) >= widest) ++depth;
     roots = prefix(largest, 0) + 1;

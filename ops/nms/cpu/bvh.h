@@ -40,7 +40,9 @@ class Bvh {
 
   void unmark(int slot) {
     for (int level = 0; level <= all_.levels; ++level, slot /= kFanOut) {
-      if ((marks_[level][slot / kFanOut] &= ~(1 << slot % kFanOut)) != 0) return;
+      auto& marks = marks_[level][slot / kFanOut];
+      marks &= ~(1 << slot % kFanOut);
+      if (marks != 0) return;
     }
   }
 
