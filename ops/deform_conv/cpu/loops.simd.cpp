@@ -65,7 +65,11 @@ struct CornerRuns {
   template <class OnVector, class OnScalar>
   SCENEOPS_INLINE void for_each(int run, const OnVector& on_vector,
                                 const OnScalar& on_scalar) const {
-    const auto [a, b, c, d] = starts;
+    // Not a structured binding, on which clang-tidy 22 crashes.
+    const T* const a = starts[0];
+    const T* const b = starts[1];
+    const T* const c = starts[2];
+    const T* const d = starts[3];
     int i = 0;
     for (; i + kLanes<T> <= run; i += kLanes<T>) {
       const simd::Vector<T> corners[] = {simd::load(a + i), simd::load(b + i), simd::load(c + i),
