@@ -52,7 +52,7 @@ at::Tensor attention_kernel(const at::Tensor& value, const at::Tensor& locations
   return output;
 }
 
-// In the opmath type, and padded like the operands.
+// In the value's type or the opmath type, and padded like the operands.
 at::Tensor gradient_of_value(const Operands& operands, const at::Tensor& grad) {
   const at::Tensor& value = operands.value();
   const int64_t corners = operands.weights().numel() * kCorners;
@@ -67,7 +67,17 @@ at::Tensor gradient_of_value(const Operands& operands, const at::Tensor& grad) {
     });
     return sum_weighted_rows(rows, targets, weights, value.numel() / value.size(3)).view_as(value);
   }
-  at::Tensor sums = allocate(value.sym_sizes(), opmath_type(value), value).zero_();
+  at::Tensor sums;
+  if (value.is_cuda() && corners > 0 && value.numel() > 0) {
+    on_gpu(value.device(), [&](auto gpu) {
+      if (!suits_owned_pixels(gpu, operands.params())) return;
+      sums = allocate(value.sym_sizes(), value.scalar_type(), value);
+      write_value_gradient(gpu,
+                           {operands.params(), address<void>(grad), address<void>(sums), {}, {}});
+    });
+    if (sums.defined()) return sums;
+  }
+  sums = allocate(value.sym_sizes(), opmath_type(value), value).zero_();
   if (corners == 0 || sums.numel() == 0) return sums;
   const AttentionGradients params{
       operands.params(), address<void>(grad), address<void>(sums), {}, {}};

@@ -58,6 +58,10 @@ void value_gradient(Cpu cpu, const AttentionGradients& params);
 // It adds with atomics, and takes no float64.
 void value_gradient(const Gpu& gpu, const AttentionGradients& params);
 
+// For few queries, and no float64. It writes all of `grad_value`, in the value's own type.
+bool suits_owned_pixels(const Gpu& gpu, const Attention& params);
+void write_value_gradient(const Gpu& gpu, const AttentionGradients& params);
+
 // Lists each corner's row of the (B S M, D) value, or -1, and its weight in the opmath type.
 void list_corners(const Gpu& gpu, const Attention& params, int64_t* rows, void* weights);
 

@@ -82,6 +82,27 @@ def test_values_and_gradients(seed, device):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=dtype_name)
+@pytest.mark.parametrize(
+    ("shapes", "queries", "heads"),
+    [([(70, 60), (3, 5)], 40, 2), ([(7, 9), (2, 3)], 1500, 3), ([(45, 41), (23, 21)], None, 8)],
+    ids=["few queries", "many queries", "encoder"],
+)
+def test_larger_maps_and_more_queries(shapes, queries, heads, dtype, device):
+    inputs = inputs_for(shapes, [4, 2], queries, heads, 8)
+    check(shapes, [4, 2], inputs, device, [dtype, torch.float32, dtype])
+
+
+@pytest.mark.kernels
+def test_all_queries_look_at_one_spot(device):
+    """On a GPU, seven blocks own the pixels of each head, so one gets those of both rows."""
+    shapes, points = [(5, 7)], [4]
+    value, locations, weights = inputs_for(shapes, points, 1280, 32, 4)
+    inputs = value, torch.full_like(locations, 57 / 128), weights
+    check(shapes, points, inputs, device, [torch.float32] * 3)
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=dtype_name)
 def test_deterministic_gradients_repeat(dtype, device):
     shapes, points = [(9, 40), (3, 2)], [4, 5]
