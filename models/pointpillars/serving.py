@@ -3,13 +3,12 @@
 The voxel detectors share all but the encoder.
 """
 
-import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sceneops._convolution import FusedConv2d, join_channels
+from sceneops._convolution import FusedConv2d, join_channels, with_weight
 
 from .boxes import detect
 from .encoders import as_batch
@@ -93,8 +92,7 @@ class ServedAnchorDetector(nn.Module):
 
         self.encoder, self.trunk = encoder, FusedTrunk(model.backbone, model.neck, dtype)
         heads: list[Any] = list(model.bbox_head.children())
-        joined = copy.deepcopy(heads[0])
-        joined.weight, joined.bias = nn.Parameter(torch.cat([x.weight for x in heads])), None
+        joined = with_weight(heads[0], torch.cat([x.weight for x in heads]))
         self.head = FusedConv2d(joined, dtype=dtype)
         self.head_bias = nn.Buffer(torch.cat([x.bias.detach() for x in heads]))
         self.head_channels = [x.out_channels for x in heads]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sceneops._convolution import with_weight
 from sceneops.export.optimize import optimize
 
 from ..retinanet.fused_head import Tower, pack, widen
@@ -67,10 +68,10 @@ class _FusedHead(nn.Module):
 
     def __init__(self, head: Any, dtype: torch.dtype) -> None:
         super().__init__()
-        last = copy.deepcopy(head.cls_logits)
-        self.anchors = len(last.weight)
-        last.weight = nn.Parameter(torch.cat([last.weight, head.bbox_pred.weight]))
-        last.bias = nn.Parameter(torch.cat([last.bias, head.bbox_pred.bias]))
+        logits, deltas = head.cls_logits, head.bbox_pred
+        self.anchors = len(logits.weight)
+        weight = torch.cat([logits.weight, deltas.weight])
+        last = with_weight(logits, weight, torch.cat([logits.bias, deltas.bias]))
         self.tower = Tower(head.conv, last, dtype)
 
     def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

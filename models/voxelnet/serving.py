@@ -1,6 +1,5 @@
 """SECOND and CenterPoint for inference only, in steps of fixed shape that fit one CUDA graph."""
 
-import copy
 import math
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sceneops import voxelize_padded
-from sceneops._convolution import FusedConv2d, aligned_channels, scale_and_shift
+from sceneops._convolution import FusedConv2d, aligned_channels, scale_and_shift, with_weight
 from sceneops._layers import is_as_built
 from sceneops.compat import spconv
 
@@ -64,17 +63,10 @@ class FusedEncoder(nn.Module):
         return self.backbone(means, _sites(cells), clouds.size(0), counts > 0)
 
 
-def _with_weight(conv: nn.Conv2d, weight: Tensor) -> nn.Conv2d:
-    """Returns a layer like `conv` with another weight, and no bias."""
-    conv = copy.deepcopy(conv)
-    conv.weight, conv.bias = nn.Parameter(weight), None
-    return conv
-
-
 def _first_layers(branches: list[Any], dtype: torch.dtype) -> FusedConv2d:
     """Returns the first layers of the head's `branches` side by side."""
     layers = [branch[0] for branch in branches]
-    conv = _with_weight(layers[0].conv, torch.cat([x.conv.weight for x in layers]))
+    conv = with_weight(layers[0].conv, torch.cat([x.conv.weight for x in layers]))
     scales, shifts = zip(*(scale_and_shift(x.bn) for x in layers), strict=True)
     return FusedConv2d(conv, (torch.cat(scales), torch.cat(shifts)), dtype=dtype, negative_slope=0)
 
@@ -94,7 +86,7 @@ class FusedHeatmaps(nn.Module):
             bias[task, : len(last.weight), 0, 0] = last.bias
         self.first = _first_layers([head.heatmap for head in heads], dtype)
         self.second = FusedConv2d(
-            _with_weight(lasts[0], weight.flatten(2, 3).flatten(0, 1)),
+            with_weight(lasts[0], weight.flatten(2, 3).flatten(0, 1)),
             dtype=dtype,
             out_channels=aligned_channels(self.tasks * self.classes, dtype),
         )

@@ -1,6 +1,5 @@
 #include "ops/attention/arguments.h"
 
-#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <numeric>
@@ -70,11 +69,6 @@ void read_levels(const ArgumentChecker& check, const Arguments& given, Level* le
   const std::vector<int64_t> given_starts = values_of(given.starts);
   check.require(given_starts == starts, "starts", at::IntArrayRef(given_starts),
                 "follow from shapes, as ", at::IntArrayRef(starts));
-}
-
-at::Tensor aligned(const at::Tensor& tensor) {
-  const bool is_aligned = reinterpret_cast<uintptr_t>(address<void>(tensor)) % kPieceBytes == 0;
-  return is_aligned || tensor.is_cpu() ? tensor : tensor.clone();
 }
 
 void check_reals(const ArgumentChecker& check, std::string_view name, const at::Tensor& tensor,
@@ -197,9 +191,8 @@ void Operands::take_levels(const ArgumentChecker& check, const Arguments& given,
 
 void Operands::defer_check() const {
   if (!passed_.defined()) return;
-  if (DeferredChecks::are_collected()) return DeferredChecks::defer(passed_);
-  at::_assert_async(passed_,
-                    "sceneops::deformable_attention: shapes or starts disagree with value");
+  DeferredChecks::defer_or_assert(
+      passed_, "sceneops::deformable_attention: shapes or starts disagree with value");
 }
 
 at::Tensor Operands::padded(const at::Tensor& tensor) const {

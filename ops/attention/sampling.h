@@ -85,14 +85,6 @@ class Sample {
       return sizeof(Real) == sizeof(float) ? floorf(value) : floor(value);
     }
 
-    static SCENEOPS_INLINE Real rounded_product(Real a, Real b) {
-#ifdef __CUDA_ARCH__
-      return sizeof(Real) == sizeof(float) ? __fmul_rn(a, b) : __dmul_rn(a, b);
-#else
-      return a * b;
-#endif
-    }
-
     bool is_near;
     int place[2]{};
     Real share[2]{};

@@ -1,4 +1,4 @@
-// Integer arithmetic for host and device code alike.
+// Arithmetic for host and device code alike.
 
 #pragma once
 
@@ -62,6 +62,20 @@ template <class Integer, class Size>
 SCENEOPS_INLINE constexpr bool is_inside(Integer position, Size size) {
   using Unsigned = std::make_unsigned_t<std::common_type_t<Integer, Size>>;
   return static_cast<Unsigned>(position) < static_cast<Unsigned>(size);
+}
+
+// Never fused into the addition after it, so that both devices put a position in the same pixel.
+template <class Real>
+SCENEOPS_INLINE Real rounded_product(Real a, Real b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    return __fmul_rn(a, b);
+  } else {
+    return __dmul_rn(a, b);
+  }
+#else
+  return a * b;  // The library is compiled with -ffp-contract=off.
+#endif
 }
 
 // The positions from `begin` up to, but not including, `end`.

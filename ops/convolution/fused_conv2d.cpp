@@ -170,10 +170,6 @@ MapSizes sum_sizes(const ArgumentChecker& check, const Layer& layer, const MapSi
   return sizes;
 }
 
-bool is_aligned(const at::Tensor& tensor) {
-  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
-}
-
 bool is_packed(const at::Tensor& map, at::ScalarType type) {
   return map.scalar_type() == type && map.is_contiguous(kChannelsLast) && is_aligned(map);
 }

@@ -16,17 +16,6 @@ struct WarpOptions {
   double mask_threshold;
 };
 
-// A product that is never fused into the addition after it.
-template <class T>
-SCENEOPS_INLINE T rounded_product(T a, T b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == sizeof(float)) return __fmul_rn(a, b);
-  if constexpr (sizeof(T) == sizeof(double)) return __dmul_rn(a, b);
-#else
-  return a * b;  // The library is compiled with -ffp-contract=off.
-#endif
-}
-
 // The 2x2 pixels around a position. Corner k is at row y + k / 2 and column x + k % 2.
 template <class T>
 struct Sample {

@@ -46,8 +46,7 @@ void transpose_matrices(const at::Tensor& source, int64_t rows, int64_t columns,
 at::Tensor to_nhwc(const at::Tensor& tensor) {
   const at::Tensor map = tensor.to(kernel_type(tensor));
   at::Tensor view = map.permute({0, 2, 3, 1});
-  if (view.is_contiguous() && reinterpret_cast<uintptr_t>(address<void>(map)) % 16 == 0)
-    return view;
+  if (view.is_contiguous() && is_aligned(map)) return view;
   at::Tensor copy = allocate(view.sym_sizes(), map.scalar_type(), map);
   if (!map.is_contiguous()) return copy.copy_(view);
   transpose_matrices(map, map.size(1), map.size(2) * map.size(3), {}, copy);

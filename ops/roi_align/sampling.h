@@ -36,21 +36,6 @@ struct Pooling {
   SCENEOPS_INLINE int64_t pixels() const { return int64_t{height} * width; }
 };
 
-// Never fused with an addition, so that both devices put a sample on the same side of the border.
-// Host code is compiled without contraction.
-template <class T>
-SCENEOPS_INLINE T rounded_product(T a, T b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == sizeof(float)) {
-    return __fmul_rn(a, b);
-  } else {
-    return __dmul_rn(a, b);
-  }
-#else
-  return a * b;
-#endif
-}
-
 // A roi along one axis, in pixels. T is float or double.
 template <class T>
 struct Axis {

@@ -48,9 +48,7 @@ class Operands {
     padding.back() = added_rows;
     padding[1] = padded(tensor.size(-1)) - tensor.size(-1);
     if (added_rows > 0 || padding[1] > 0) tensor = at::constant_pad_nd(tensor, padding);
-    tensor = contiguous_as(tensor, type_);
-    const bool is_aligned = reinterpret_cast<uintptr_t>(address<void>(tensor)) % kPieceBytes == 0;
-    return is_aligned || tensor.is_cpu() ? tensor : tensor.clone();
+    return aligned(contiguous_as(tensor, type_));
   }
 
   at::ScalarType result_type_;

@@ -1,7 +1,5 @@
 #include "ops/sparse/site_set.h"
 
-#include <ATen/ops/_assert_async.h>
-
 #include "ops/common/torch/deferred_checks.h"
 
 namespace sceneops::sparse_ops {
@@ -116,9 +114,9 @@ bool SiteSet::wait() {
 }
 
 void SiteSet::defer() const {
-  const at::Tensor passed = status_[1].eq(static_cast<int>(kNoFault));
-  if (DeferredChecks::are_collected()) return DeferredChecks::defer(passed);
-  at::_assert_async(passed, "sceneops: a site is repeated or out of range, or a level is full");
+  DeferredChecks::defer_or_assert(
+      status_[1].eq(static_cast<int>(kNoFault)),
+      "sceneops: a site is repeated or out of range, or a level is full");
 }
 
 void SiteSet::check_or_defer() {

@@ -3,6 +3,7 @@
 They take (N, C, H, W) maps of any strides and floating dtype, and give channels-last ones.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,13 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
         scale = scale * norm.weight.detach().double()
     shift = -norm.running_mean.detach().double() * scale
     return scale, shift if norm.bias is None else shift + norm.bias.detach().double()
+
+
+def with_weight(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None = None) -> nn.Conv2d:
+    """Returns a layer like `conv` with other parameters, such as several layers' side by side."""
+    conv = copy.deepcopy(conv)
+    conv.weight, conv.bias = nn.Parameter(weight), None if bias is None else nn.Parameter(bias)
+    return conv
 
 
 class FusedConv2d(nn.Module):

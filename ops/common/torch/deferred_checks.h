@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <string_view>
 #include <vector>
 
 #include "ops/common/export.h"
@@ -21,6 +22,9 @@ class SCENEOPS_API DeferredChecks {
 
   // `passed` is a bool tensor, all true if the check passed. Does nothing if nobody collects.
   static void defer(const at::Tensor& passed);
+
+  // If nobody collects, the device asserts, with this message.
+  static void defer_or_assert(const at::Tensor& passed, std::string_view message);
 
   static bool are_collected();
 

@@ -85,6 +85,16 @@ inline at::Tensor contiguous_opmath(const at::Tensor& tensor) {
   return contiguous_as(tensor, opmath_type(tensor));
 }
 
+// Whether a GPU's widest loads, of 16 bytes, can start at the tensor's first element.
+inline bool is_aligned(const at::Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(address<void>(tensor)) % 16 == 0;
+}
+
+// The CPU kernels take any address.
+inline at::Tensor aligned(const at::Tensor& tensor) {
+  return tensor.is_cpu() || is_aligned(tensor) ? tensor : tensor.clone();
+}
+
 // Shrinks a result that was allocated before its size was known.
 inline at::Tensor first_rows(const at::Tensor& result, int64_t rows) {
   if (rows == result.size(0)) return result;
