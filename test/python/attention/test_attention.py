@@ -98,8 +98,19 @@ def test_all_queries_look_at_one_spot(device):
     """On a GPU, seven blocks own the pixels of each head, so one gets those of both rows."""
     shapes, points = [(5, 7)], [4]
     value, locations, weights = inputs_for(shapes, points, 1280, 32, 4)
-    inputs = value, torch.full_like(locations, 57 / 128), weights
-    check(shapes, points, inputs, device, [torch.float32] * 3)
+    # With these numbers, the sums are exact in any order.
+    locations, weights = torch.full_like(locations, 7 / 16), (4 * weights).round()
+    grad = torch.randint(-2, 3, (2, 1280, 128)).float()
+    samples = locations.to(device), weights.to(device)
+    _, actual = output_and_gradients(
+        lambda v: sceneops.deformable_attention(v, shapes, *samples, points),
+        [value.to(device)],
+        grad.to(device),
+    )
+    _, expected = output_and_gradients(
+        lambda v: oracle(v, shapes, locations, weights, points), [value], grad
+    )
+    assert_exact(actual, expected)
 
 
 @pytest.mark.kernels
