@@ -165,6 +165,18 @@ def lidar_points(n: int) -> torch.Tensor:
     return lidar_sweeps(math.ceil(n / SWEEP_POINTS))[:n]
 
 
+def lookup_inputs(
+    height: int, width: int, seed: int = 0
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """RAFT's two feature maps for one pair of this size, and positions moved by a smooth flow."""
+    rng = _rng(seed)
+    size = (height // 8, width // 8)
+    first, second = torch.randn(2, 1, 256, *size, generator=rng)
+    pixels = torch.stack(torch.meshgrid(*map(torch.arange, size), indexing="ij")).flip(0)
+    coarse = 4 * torch.randn(1, 2, 8, 16, generator=rng)
+    return first, second, pixels + torch.nn.functional.interpolate(coarse, size, mode="bilinear")
+
+
 def attention_inputs(
     batch: int, levels: list[tuple[int, int]], queries: int | None, seed: int = 0
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -29,6 +29,17 @@ def channels_first_shape(images: Tensor) -> list[int]:
     return list(images.shape)
 
 
+def pair_size(name: str, frame1: Tensor, frame2: Tensor) -> list[int]:
+    """Checks that two batches of frames have one shape, and returns their height and width."""
+    shape = channels_first_shape(frame1)
+    if len(shape) != 4 or shape[1] != 3 or shape != channels_first_shape(frame2):
+        raise ValueError(
+            f"{name}: expected frame1 and frame2 of one shape (N, 3, H, W), or (N, H, W, 3) in "
+            f"uint8, got {list(frame1.shape)} and {list(frame2.shape)}"
+        )
+    return shape[2:]
+
+
 def check_range(name: str, images: Tensor) -> Tensor:
     """Returns (B,) bools that say which (B, C, H, W) images are in range. The CPU raises instead.
 
@@ -56,6 +67,7 @@ def prepare(
     bgr: bool,
     channels: int,
     dtype: torch.dtype,
+    repeat_edge: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Makes the first convolution's input in one pass over the images. It has no derivative.
 
@@ -69,13 +81,14 @@ def prepare(
         bgr: Whether the network takes BGR, so that (B, H, W, 3) images must be reversed.
         channels: The result's channels. Those after the third hold zeros.
         dtype: The result's dtype.
+        repeat_edge: Whether to centre the images instead, and pad them with their edges.
 
     Returns:
         The batches joined in one channels-last tensor, and (B,) bools that say whether image b of
         every batch is in range. The CPU raises instead, as in `check_range`.
     """
     return torch.ops.sceneops._prepare_images(
-        name, batches, size, padded_size, mean, std, bgr, channels, dtype
+        name, batches, size, padded_size, mean, std, bgr, channels, dtype, repeat_edge
     )
 
 

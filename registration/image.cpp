@@ -9,7 +9,8 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   define<image_ops::prepare_images>(
       m,
       "_prepare_images(str name, Tensor[] images, SymInt[] size, SymInt[] padded_size, "
-      "float[] mean, float[] std, bool bgr, int channels, ScalarType dtype) -> (Tensor, Tensor)");
+      "float[] mean, float[] std, bool bgr, int channels, ScalarType dtype, "
+      "bool repeat_edge=False) -> (Tensor, Tensor)");
 }
 
 }  // namespace sceneops

@@ -30,6 +30,8 @@ class Case:
 CASES = {
     "pwcnet": Case("Shipped PWC-Net", "pwcnet", (448, 1024), {".pt": 2.27, ".pt2": 1.47}),
     "pwcnet-full": Case("Full PWC-Net", "pwcnet", (448, 1024), {".pt": 1.7, ".pt2": 1.25}),
+    "raft": Case("RAFT large", "raft_large", (440, 1024), {".pt": 8, ".pt2": 8}),
+    "raft-1080": Case("RAFT large", "raft_large", (1080, 1920), {".pt": 30, ".pt2": 30}),
     "retinanet": Case("RetinaNet", "retinanet", (800, 1216), {".pt": 2.9, ".pt2": 2.2}),
     "fasterrcnn": Case("Faster R-CNN", RCNN, (800, 1216), {".pt": 3.2, ".pt2": 3.2}),
     "pointpillars": Case("PointPillars", "pointpillars", None, {".pt": 0.8, ".pt2": 0.65}),
@@ -68,8 +70,9 @@ def make_workload(name: str, size: tuple[int, int] | None, device: str, folder: 
     case = CASES[name]
     sides = size or case.size or (0, 0)
     sweep, what, is_standard = _sweep(name) if case.size is None else (None, "", False)
+    (own := folder / name).mkdir(exist_ok=True)  # Two cases may have one model.
     # Its detectors have weights with which they find objects.
-    specimen = make_specimen(case.model, sides, device, folder, sweep)
+    specimen = make_specimen(case.model, sides, device, own, sweep)
     options = specimen.export_options
     weights = options[options.index("--weights") + 1] if "--weights" in options else None
     if name == "pwcnet-full":

@@ -120,13 +120,31 @@ class TorchvisionRCNN(nn.Module):
         return *rows, torch.tensor([len(found["boxes"])])
 
 
+class TorchvisionRAFT(nn.Module):
+    """torchvision's large RAFT under autocast. A cast to float16 would round its positions."""
+
+    def __init__(self, weights: str, example: Tensor) -> None:
+        from torchvision.models.optical_flow import raft_large
+
+        super().__init__()
+        self.network = raft_large()
+        self.network.load_state_dict(torch.load(weights, map_location="cpu"))
+        self.network.to(example.device, memory_format=torch.channels_last)
+
+    def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
+        """Returns what `sceneops.models.RAFT` does, for sizes that are multiples of 8."""
+        with torch.autocast(frame1.device.type, torch.float16, enabled=frame1.is_cuda):
+            flow: Tensor = self.network(2 * frame1 - 1, 2 * frame2 - 1)[-1]
+        return flow
+
+
 @torch.no_grad()
 def make_peer(workload: Workload, device: str) -> Peer:
     """Builds the peer of a workload. For PointPillars that is its dense part alone."""
     inputs = [torch.from_numpy(np.load(path)).to(device) for path in workload.inputs]
     check: Callable[[Sequence[Tensor]], None] = partial(check_results, expected=workload.expected)
-    if workload.model == RCNN:
-        return Peer(TorchvisionRCNN(str(workload.weights), inputs[0]).eval(), inputs, check, True)
+    if eager := {RCNN: TorchvisionRCNN, "raft_large": TorchvisionRAFT}.get(workload.model):
+        return Peer(eager(str(workload.weights), inputs[0]).eval(), inputs, check, True)
     if workload.model == "retinanet":
         model: nn.Module = PlainRetinaNet(str(workload.weights), inputs[0])
     else:

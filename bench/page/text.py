@@ -22,6 +22,18 @@ TABLES = {
         "warp 8x32x112x256 backward",
         "PWC-Net 8x448x1024 float16",
     ],
+    "lookup": [
+        "pyramid_lookup 440x1024",
+        "pyramid_lookup 1080x1920",
+        *(
+            f"correlation_pyramid {size}{dtype}"
+            for dtype in ("", " float16")
+            for size in ("440x1024", "1080x1920")
+        ),
+        "feature_lookup 440x1024",
+        "feature_lookup 1080x1920 float16",
+        "feature_lookup 2160x3840 float16",
+    ],
     "nms": [
         "nms clustered 1,000",
         "nms clustered 5,000",

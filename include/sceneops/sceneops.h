@@ -16,6 +16,7 @@
 #include "ops/hash/engine.h"
 #include "ops/hash/hash.h"
 #include "ops/image/image.h"
+#include "ops/lookup/lookup.h"
 #include "ops/nms/nms.h"
 #include "ops/roi_align/roi_align.h"
 #include "ops/sparse/sparse.h"

@@ -18,6 +18,7 @@ _MARKER_KEYS = (
     "conv1a.0.weight",
     "netExtractor.netOne.0.weight",
     "moduleExtractor.moduleOne.0.weight",
+    "update_block.flow_head.conv1.weight",
     "head.classification_head.cls_logits.weight",
     "head.classification_head.module_list.0.weight",
     "head.classification_head.module_list.0.1.weight",

@@ -1,11 +1,7 @@
 """Builds a torchvision detector by its name, with COCO's weights or a user's."""
 
-import contextlib
 import functools
-import io
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +12,7 @@ from ..rcnn import FasterRCNN
 from ..retinanet import RetinaNet
 from ..retinanet.batch_norms import infer_epsilon, set_epsilon
 from ..retinanet.builders import import_detection
+from ..torchvision_parts import fetch_network
 
 Weights = Mapping[str, Tensor]
 
@@ -50,11 +47,6 @@ def family(name: str) -> str:
     return "rcnn" if "rcnn_" in name else name.partition("_")[0]
 
 
-def fetched_files(name: str) -> list[Path]:
-    """Returns the files that may hold the named detector's COCO weights, without torchvision."""
-    return sorted(Path(torch.hub.get_dir(), "checkpoints").glob(f"{name}[-_]*.pth"))
-
-
 def build_detector(
     name: str,
     weights: Weights | None = None,
@@ -84,7 +76,7 @@ def build_detector(
 
     coco = get_model_weights(name).DEFAULT
     if weights is None:
-        network, classes = _fetch(name, coco, progress), coco.meta["categories"]
+        network, classes = fetch_network(name, progress), coco.meta["categories"]
     else:
         network, classes = _load(name, weights), class_names(name, weights)
         # These alone were trained with an epsilon of 0.
@@ -134,23 +126,6 @@ def _has_cocos_head(name: str, weights: Weights) -> bool:
         return _count_classes(name, weights) == _COCO_CLASSES
     biases = weights.get("roi_heads.keypoint_predictor.kps_score_lowres.bias", ())
     return (_count_classes(name, weights), len(biases)) == (2, _COCO_KEYPOINTS)
-
-
-def _fetch(name: str, coco: Any, progress: bool) -> Any:
-    # torch announces a download on standard output, which may be carrying results.
-    notes = sys.stderr if progress and sys.stderr.isatty() else io.StringIO()
-    file = Path(torch.hub.get_dir(), "checkpoints", coco.url.rpartition("/")[2])
-    try:
-        with contextlib.redirect_stdout(notes):
-            network = getattr(import_detection(name), name)(weights=coco, progress=progress)
-    except Exception as error:  # A broken connection or a damaged file can raise nearly anything.
-        reason = str(getattr(error, "reason", error)).strip().partition("\n")[0]
-        if file.exists():
-            raise ValueError(f"{file}: is damaged; delete it to download it again") from error
-        raise OSError(
-            f"cannot download {coco.url}: {reason}; fetch it by hand, and give it to --weights"
-        ) from error
-    return network
 
 
 def _load(name: str, weights: Weights) -> Any:

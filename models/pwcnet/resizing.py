@@ -7,18 +7,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images import channels_first_shape, check_range, prepare, to_channels_first, to_floating
+from ..images import (
+    channels_first_shape,
+    check_range,
+    pair_size,
+    prepare,
+    to_channels_first,
+    to_floating,
+)
 
 
 def pyramid_size(frame1: Tensor, frame2: Tensor) -> list[int]:
     """Checks the frames' shapes, and returns their size rounded up to multiples of 64."""
-    shape = channels_first_shape(frame1)
-    if len(shape) != 4 or shape[1] != 3 or shape != channels_first_shape(frame2):
-        raise ValueError(
-            "PWCNet: expected frame1 and frame2 of one shape (N, 3, H, W), or (N, H, W, 3) in "
-            f"uint8, got {list(frame1.shape)} and {list(frame2.shape)}"
-        )
-    return [(side + 63) // 64 * 64 for side in shape[2:]]
+    return [(side + 63) // 64 * 64 for side in pair_size("PWCNet", frame1, frame2)]
 
 
 @torch.jit.script_if_tracing

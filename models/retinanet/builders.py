@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import torch
 from torch import nn
+
+from ..torchvision_parts import import_torchvision
 
 _NAMES = ("resnet50_fpn", "resnet50_fpn_v2")
 
@@ -60,14 +61,4 @@ def check_methods(
 
 def import_detection(name: str = "RetinaNet") -> Any:
     """Returns `torchvision.models.detection`, or raises an error that says how to install it."""
-    try:
-        import torchvision
-    except ModuleNotFoundError as error:
-        if error.name != "torchvision":
-            raise
-        # Unless torch is held, pip replaces it to suit the newest torchvision.
-        command = f"pip install torchvision torch=={torch.__version__.partition('+')[0]}"
-        raise ModuleNotFoundError(
-            f"{name}: building one needs torchvision: {command}", name=error.name
-        ) from None
-    return torchvision.models.detection
+    return import_torchvision(name).models.detection

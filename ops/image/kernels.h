@@ -71,6 +71,7 @@ struct PrepareParams {
   Extent source;
   Extent resized;
   Extent padded;
+  bool repeats_edge;  // All round a centred image, in place of zeros after it.
   double mean[kColors];
   double scale[kColors];
   int64_t channels;
@@ -96,21 +97,29 @@ struct PreparePixel : PrepareParams {
     const int64_t y = item / covered().width % covered().height;
     const int64_t image = item / covered().width / covered().height;
     const bool is_resized = source.height != resized.height || source.width != resized.width;
+    const auto unpadded = [&](int64_t position, int64_t size, int64_t padded_size) {
+      if (!repeats_edge) return position;
+      return min(max<int64_t>(position - (padded_size - size) / 2, 0), size - 1);
+    };
+    const int64_t row = unpadded(y, resized.height, padded.height);
+    const int64_t column = unpadded(x, resized.width, padded.width);
     SCENEOPS_UNROLL
     for (int i = 0; i < kMaxBatches; ++i) {
       const Batch& batch = batches[i];
       if (batch.pixels.data == nullptr) break;
       const auto own = source.holds(y, x) ? batch.template read<Real>(image, y, x) : Colors<Real>{};
       Colors<Real> colors = own;
-      if (is_resized && resized.holds(y, x)) {
-        colors = batch.blend(image, rows.taps_of<Real>(y), columns.taps_of<Real>(x));
+      if (is_resized && resized.holds(row, column)) {
+        colors = batch.blend(image, rows.taps_of<Real>(row), columns.taps_of<Real>(column));
+      } else if (row != y || column != x) {
+        colors = batch.template read<Real>(image, row, column);
       }
       bool passes = true;
       SCENEOPS_UNROLL
       for (int k = 0; k < kColors; ++k) {
         passes &= std::fabs(own.values[k] - Real{0.5}) <= Real{kReach};
         const Real value = (colors.values[k] - Real(mean[k])) * Real(scale[k]);
-        colors.values[k] = resized.holds(y, x) ? value : 0;
+        colors.values[k] = resized.holds(row, column) ? value : 0;
       }
       if (!passes) Store::clear(in_range + image);
       if (padded.holds(y, x)) {

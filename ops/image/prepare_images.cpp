@@ -58,12 +58,10 @@ void report(std::string_view name, at::TensorList batches, const at::Tensor& in_
   }
 }
 
-std::tuple<at::Tensor, at::Tensor> prepare_kernel(std::string_view name, at::TensorList images,
-                                                  c10::SymIntArrayRef size,
-                                                  c10::SymIntArrayRef padded_size,
-                                                  c10::ArrayRef<double> mean,
-                                                  c10::ArrayRef<double> deviation, bool bgr,
-                                                  int64_t channels, at::ScalarType dtype) {
+std::tuple<at::Tensor, at::Tensor> prepare_kernel(
+    std::string_view name, at::TensorList images, c10::SymIntArrayRef size,
+    c10::SymIntArrayRef padded_size, c10::ArrayRef<double> mean, c10::ArrayRef<double> deviation,
+    bool bgr, int64_t channels, at::ScalarType dtype, bool repeat_edge) {
   const ArgumentChecker check("_prepare_images");
   check.between("the number of batches in images", std::ssize(images), 1, kMaxBatches);
   const at::Tensor& first = images.front();
@@ -99,6 +97,7 @@ std::tuple<at::Tensor, at::Tensor> prepare_kernel(std::string_view name, at::Ten
                        .source = {shape[1].expect_int(), shape[2].expect_int()},
                        .resized = {size[0].expect_int(), size[1].expect_int()},
                        .padded = {result.size(2), result.size(3)},
+                       .repeats_edge = repeat_edge,
                        .mean = {mean[0], mean[1], mean[2]},
                        .scale = {1 / deviation[0], 1 / deviation[1], 1 / deviation[2]},
                        .channels = channels,
@@ -117,14 +116,12 @@ std::tuple<at::Tensor, at::Tensor> prepare_kernel(std::string_view name, at::Ten
 
 }  // namespace
 
-std::tuple<at::Tensor, at::Tensor> prepare_images(std::string_view name, at::TensorList images,
-                                                  c10::SymIntArrayRef size,
-                                                  c10::SymIntArrayRef padded_size,
-                                                  c10::ArrayRef<double> mean,
-                                                  c10::ArrayRef<double> deviation, bool bgr,
-                                                  int64_t channels, at::ScalarType dtype) {
+std::tuple<at::Tensor, at::Tensor> prepare_images(
+    std::string_view name, at::TensorList images, c10::SymIntArrayRef size,
+    c10::SymIntArrayRef padded_size, c10::ArrayRef<double> mean, c10::ArrayRef<double> deviation,
+    bool bgr, int64_t channels, at::ScalarType dtype, bool repeat_edge) {
   return call<prepare_images>(name, images, size, padded_size, mean, deviation, bgr, channels,
-                              dtype);
+                              dtype, repeat_edge);
 }
 
 }  // namespace image_ops

@@ -9,6 +9,7 @@ from sceneops import (
     _chamfer,
     _correlation,
     _deform_conv,
+    _lookup,
     _nms,
     _roi_align,
     _sparse,
@@ -27,6 +28,7 @@ from sceneops._hash_containers import HashEmbedding, HashMap, HashSet
 from sceneops._hash_engine import ASHEngine
 from sceneops._hash_module import ASHModule
 from sceneops._library import built_with_cuda, cmake_prefix_path, library_path, runner_path
+from sceneops._lookup import *
 from sceneops._mesh import Mesh
 from sceneops._neighbor_offsets import enumerate_neighbor_coord_offsets
 from sceneops._nms import *
@@ -65,6 +67,7 @@ __all__ += _attention.__all__
 __all__ += _chamfer.__all__
 __all__ += _correlation.__all__
 __all__ += _deform_conv.__all__
+__all__ += _lookup.__all__
 __all__ += _nms.__all__
 __all__ += _roi_align.__all__
 __all__ += _sparse.__all__

@@ -122,6 +122,14 @@ PROBES = {
         ),
         [4],
     ),
+    "lookup": Probe(
+        lambda ops, tensor: ops.pyramid_lookup(
+            ops.correlation_pyramid(tensor([[[[2.0]]]]), tensor([[[[1.0, 3.0]]]]), 1, True),
+            tensor([[[[0.5]]]]),
+            *([2], 1, 1),
+        ),
+        [1, 4, 3],
+    ),
     "chamfer": Probe(
         lambda ops, tensor: ops.chamfer(tensor([[[0.0, 0], [3, 5]]]), tensor([[[0.0, 1]]]))[0],
         [1, 25],

@@ -1,4 +1,4 @@
-"""The rules for torchvision's detectors and layers."""
+"""The rules for torchvision's detectors, RAFT and layers."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,7 @@ from torchvision.ops.poolers import LevelMapper, _multiscale_roi_align
 from sceneops._accelerate.rule import Rule
 from sceneops._roi_align import multiscale_roi_align
 from sceneops.compat.torchvision import (
+    CorrBlock,
     _in_one_dtype,
     _rois_for_pyramid,
     batched_nms,
@@ -68,5 +69,13 @@ RULES = (
         r"torchvision\.ops\.deform_conv\.DeformConv2d",
         "deform_conv2d",
         calls={"deform_conv2d": deform_conv2d},
+    ),
+    Rule(
+        r"torchvision\.models\.optical_flow\.raft\.CorrBlock",
+        "pyramid_lookup",
+        members={
+            "build_pyramid": CorrBlock.build_pyramid,
+            "index_pyramid": CorrBlock.index_pyramid,
+        },
     ),
 )

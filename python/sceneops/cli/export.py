@@ -12,8 +12,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "model",
         metavar="NAME",
-        help="pwcnet, pointpillars, second, centerpoint, retinanet, a torchvision detector such as "
-        "fcos_resnet50_fpn, or hf: and a folder or a Hub name, such as hf:facebook/detr-resnet-50",
+        help="pwcnet, raft_large, raft_small, pointpillars, second, centerpoint, retinanet, a "
+        "torchvision detector such as fcos_resnet50_fpn, or hf: and a folder or a Hub name, such "
+        "as hf:facebook/detr-resnet-50",
     )
     parser.add_argument(
         "target",
@@ -30,8 +31,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--weights",
         metavar="FILE",
-        help="a checkpoint (default: the shipped weights for pwcnet, COCO's for a torchvision "
-        "detector, random ones for retinanet and the LiDAR models)",
+        help="a checkpoint (default: the shipped weights for pwcnet, torchvision's for its "
+        "networks, random ones for retinanet and the LiDAR models)",
     )
     parser.add_argument(
         "--device",

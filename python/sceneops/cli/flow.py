@@ -44,7 +44,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="the motion that gets full colour (default: chosen from the first pairs)",
     )
     parser.add_argument(
-        "--model", default="pwcnet", help="a saved .pt or .pt2 file (default: %(default)s)"
+        "--model",
+        default="pwcnet",
+        help="pwcnet, raft_large, raft_small, or a saved .pt or .pt2 file (default: %(default)s)",
     )
     add_shared_options(parser)
     parser.set_defaults(run=_run)

@@ -1,13 +1,13 @@
-"""A drop-in replacement for the `correlation_package` of FlowNet2 and of NVlabs' PWC-Net."""
+"""Drop-in replacements for the three extensions of FlowNet2. NVlabs' PWC-Net has the first too."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sceneops._correlation import cost_volume
+from sceneops._correlation import cost_volume, warp
 from sceneops._numbers import fixed
 
-__all__ = ["Correlation"]
+__all__ = ["ChannelNorm", "Correlation", "Resample2d"]
 
 
 class Correlation(nn.Module):
@@ -83,3 +83,57 @@ class Correlation(nn.Module):
             f"max_displacement={self.max_displacement}, "
             f"stride1={self.stride1}, stride2={self.stride2}"
         )
+
+
+class Resample2d(nn.Module):
+    """FlowNet2's warp, in which a sample outside the image takes the nearest border's value.
+
+    Args:
+        kernel_size: Must be 1. With more, the original reads past the image.
+        bilinear: Otherwise a sample takes the nearest pixel, and the flow's gradient is zero.
+    """
+
+    def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
+        super().__init__()
+        self.kernel_size = fixed("kernel_size", kernel_size)
+        self.bilinear = bool(fixed("bilinear", bilinear))
+        if self.kernel_size != 1:
+            raise ValueError(f"kernel_size must be 1, but got {kernel_size}")
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Samples (N, C, H, W) `input1` at each pixel plus the (N, 2, H, W) flow `input2`."""
+        flow = input2.to(torch.promote_types(input1.dtype, torch.float32))
+        if not self.bilinear:
+            flow = (flow + 0.5).floor()
+        return warp(input1, _kept_inside(flow), 1.0, 0.0)
+
+
+@torch.jit.script_if_tracing
+def _kept_inside(flow: Tensor) -> Tensor:
+    if flow.dim() != 4 or flow.size(1) != 2:
+        raise ValueError(f"the flow must have shape (N, 2, H, W), but got {list(flow.shape)}")
+    rows = torch.arange(flow.size(2), dtype=flow.dtype, device=flow.device)
+    columns = torch.arange(flow.size(3), dtype=flow.dtype, device=flow.device)
+    least = -torch.stack(torch.broadcast_tensors(columns, rows[:, None]))
+    most = -least.flip(1, 2)
+    # Unlike a clamp, this passes no gradient at the far border, past which `warp` sees zeros.
+    return torch.where(flow >= most, most, torch.where(flow < least, least, flow))
+
+
+class ChannelNorm(nn.Module):
+    """FlowNet2's Euclidean norm over the channels.
+
+    Args:
+        norm_deg: Must be 2. The original ignores it.
+    """
+
+    def __init__(self, norm_deg: int = 2) -> None:
+        super().__init__()
+        self.norm_deg = fixed("norm_deg", norm_deg)
+        if self.norm_deg != 2:
+            raise ValueError(f"norm_deg must be 2, but got {norm_deg}")
+
+    def forward(self, input1: Tensor) -> Tensor:
+        """Returns the (N, 1, H, W) norms of an (N, C, H, W) map. A zero passes no gradient."""
+        norms: Tensor = torch.linalg.vector_norm(input1, dim=1, keepdim=True)
+        return norms

@@ -1,4 +1,4 @@
-"""Drop-in replacements for NMS, RoIAlign and the deformable convolution of `torchvision.ops`."""
+"""Drop-in replacements for torchvision's NMS, RoIAlign, deformable convolution and `CorrBlock`."""
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +12,10 @@ from sceneops._roi_align import multiscale_roi_align
 from sceneops._roi_align import roi_align as _roi_align
 from sceneops.compat._arguments import as_scale, height_and_width, on_device_of
 from sceneops.compat._torchvision_deform_conv import DeformConv2d, deform_conv2d
+from sceneops.compat._torchvision_raft import CorrBlock
 
 __all__ = [
+    "CorrBlock",
     "DeformConv2d",
     "MultiScaleRoIAlign",
     "RoIAlign",

@@ -14,22 +14,30 @@ from sceneops._files import would_replace
 from sceneops._library import check_device
 from sceneops.models import read_checkpoint
 from sceneops.models.detectors import hf_loading, tv_loading
+from sceneops.models.raft.network import NAMES as RAFT_NAMES
 
 from .formats import check_target, find_compilers
 from .samples import street, street_with_ages, texture
 from .saving import check_precision, save_model
 from .triton import write_repository
-from .weights import build_pointpillars, build_pwcnet, build_retinanet, build_voxel_detector
+from .weights import (
+    build_pointpillars,
+    build_pwcnet,
+    build_raft,
+    build_retinanet,
+    build_voxel_detector,
+)
 
 _LIDAR_MODELS = ("pointpillars", "second", "centerpoint")
-MODELS = ("pwcnet", "retinanet", *_LIDAR_MODELS)
+FLOW_MODELS = ("pwcnet", *RAFT_NAMES)
+MODELS = (*FLOW_MODELS, "retinanet", *_LIDAR_MODELS)
 HF = "hf:"  # Starts the name of a detector in transformers.
 
 # The examples' sizes. A GPU's kernels are chosen for them. The CPU's are not, and there the check
 # is slow, so they are small: a detector scales a wide image to fewer pixels.
 _TYPICAL_SIZES = {
-    "cuda": {"pwcnet": (448, 1024), "retinanet": (800, 1216), "detector": (800, 1216)},
-    "cpu": {"pwcnet": (128, 192), "retinanet": (128, 640), "detector": (128, 1280)},
+    "cuda": {"flow": (448, 1024), "retinanet": (800, 1216), "detector": (800, 1216)},
+    "cpu": {"flow": (128, 192), "retinanet": (128, 640), "detector": (128, 1280)},
 }
 
 
@@ -54,13 +62,14 @@ def export_model(
     `path` as it was.
 
     Args:
-        name: "pwcnet", "retinanet", "pointpillars", "second", "centerpoint", the name of a
-            torchvision detector's builder, or "hf:" and the folder or the Hub's name of a detector
-            in transformers.
+        name: "pwcnet", "raft_large", "raft_small", "retinanet", "pointpillars", "second",
+            "centerpoint", the name of a torchvision detector's builder, or "hf:" and the folder or
+            the Hub's name of a detector in transformers.
         path: The file to write. Its suffix selects TorchScript (.pt) or a package (.pt2). With
             None, only the `triton` repository is written, and it holds TorchScript.
-        weights: A checkpoint file. With None, PWC-Net has the shipped weights, and a torchvision
-            detector COCO's. "retinanet" and the LiDAR models have random ones, as the record says.
+        weights: A checkpoint file. With None, PWC-Net has the shipped weights, and torchvision's
+            networks their default ones. "retinanet" and the LiDAR models have random ones, as the
+            record says.
         device: "cpu" or "cuda". A package runs only there.
         size: The only (height, width) that a package takes. With None it takes any, as TorchScript
             always does. A package of an R-CNN, FCOS, SSD or a detector in transformers needs one.
@@ -100,7 +109,7 @@ def export_model(
         raise ValueError(
             f"expected {count} class names, one for each label from 0, got {len(classes)}"
         )
-    kind = name if name in MODELS else "retinanet" if _family(name) == "retinanet" else "detector"
+    kind = _kind(name)
     inputs = _examples(kind, size or _TYPICAL_SIZES[device].get(kind), batch or 1)
     axes = [0] * (batch is None) + ([1] if name in _LIDAR_MODELS else [2, 3] * (size is None))
     with tempfile.TemporaryDirectory() as folder:
@@ -135,6 +144,8 @@ def build_model(
                 return hf_loading.load_detector(name.removeprefix(HF), progress)
             if name in tv_loading.NAMES:
                 return tv_loading.build_detector(name, state, resize, epsilon, progress)
+            if name in RAFT_NAMES:
+                return build_raft(name, state, progress)
             if name == "retinanet":
                 return build_retinanet(state, resize, epsilon)
             if name in ("second", "centerpoint"):
@@ -169,6 +180,13 @@ def short_name(name: str) -> str:
     return re.sub(r"[^\w-]", "_", last[-60:], flags=re.ASCII) or "model"
 
 
+def _kind(name: str) -> str:
+    """What decides a model's example inputs."""
+    if name in FLOW_MODELS:
+        return "flow"
+    return name if name in MODELS else "retinanet" if _family(name) == "retinanet" else "detector"
+
+
 def _family(name: str) -> str | None:
     """The family of a torchvision detector, or None for any other model."""
     return tv_loading.family(name) if name in (*tv_loading.NAMES, "retinanet") else None
@@ -200,7 +218,7 @@ def _check_options(
             raise ValueError(f"expected {option} to be two positive integers, got {pair}")
     if resize is not None and resize[0] > resize[1]:
         raise ValueError(f"expected resize to give the short side first, got {resize}")
-    if has_classes and (name == "pwcnet" or (name == "retinanet" and weights is None)):
+    if has_classes and (name in FLOW_MODELS or (name == "retinanet" and weights is None)):
         raise ValueError(f"classes is an option of trained detectors, not of {name}")
     if batch is not None and batch < 1:
         raise ValueError(f"expected batch to be positive, got {batch}")
@@ -228,6 +246,6 @@ def _examples(kind: str, size: tuple[int, int] | None, batch: int) -> dict[str, 
         sweep = street_with_ages if kind == "centerpoint" else street
         return {"points": torch.stack([sweep(generator) for _ in range(batch)])}
     images = torch.cat([texture(size, generator) for _ in range(batch)])
-    if kind != "pwcnet":
+    if kind != "flow":
         return {"images": images}
     return {"frame1": images, "frame2": images.roll((3, -5), dims=(2, 3))}

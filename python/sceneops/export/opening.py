@@ -16,8 +16,9 @@ import sceneops.models
 from sceneops._files import open_whole
 from sceneops._library import check_device
 from sceneops.models.detectors import hf_loading, tv_loading
+from sceneops.models.torchvision_parts import fetched_files
 
-from .bundled import HF, check_name, export_model, has_weights, is_name, short_name
+from .bundled import HF, RAFT_NAMES, check_name, export_model, has_weights, is_name, short_name
 from .record import read_record
 
 Record = dict[str, Any]
@@ -76,7 +77,7 @@ def open_model(
     sources = _describe_sources(model, weights)  # Now, since training may overwrite a checkpoint.
 
     def cached() -> Path:
-        fetched = tv_loading.fetched_files(model) if model in tv_loading.NAMES else []
+        fetched = fetched_files(model) if model in (*tv_loading.NAMES, *RAFT_NAMES) else []
         facts = model, precision, sources, _stamps(fetched if weights is None else [])
         key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_DIGITS]
         return Path(torch.hub.get_dir(), "sceneops", f"{short_name(model)}-{key}.pt")

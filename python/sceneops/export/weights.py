@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sceneops.models import SECOND, CenterPoint, NarrowPWCNet, PointPillars, PWCNet, RetinaNet
+from sceneops.models import RAFT, SECOND, CenterPoint, NarrowPWCNet, PointPillars, PWCNet, RetinaNet
 from sceneops.models.checkpoint import load_weights
 from sceneops.models.detectors.tv_loading import class_names
 from sceneops.models.pwcnet import checkpoints
+from sceneops.models.torchvision_parts import fetch_network
 
 Weights = Mapping[str, Tensor]
 
@@ -21,6 +22,13 @@ def build_pwcnet(weights: Weights | None) -> nn.Module:
         return PWCNet.pretrained()
     model = NarrowPWCNet() if checkpoints.is_narrow(weights) else PWCNet()
     return load_weights(model, weights).eval()
+
+
+def build_raft(name: str, weights: Weights | None, progress: bool) -> RAFT:
+    """Builds "raft_large" or "raft_small". With None, torchvision fetches its default weights."""
+    if weights is None:
+        return RAFT(fetch_network(name, progress))
+    return load_weights(RAFT(name), weights)
 
 
 def build_retinanet(

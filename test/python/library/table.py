@@ -94,6 +94,16 @@ def attended(n):
     return reals(2, 20, 2, 4), reals(2, n, 2, 3, 2) / 4 + 0.5, reals(2, n, 2, 3), [4, 4, 2, 2]
 
 
+def places(n):
+    """Positions in and around a map of 5x6."""
+    return 2 * images(n, 2) + 2
+
+
+def served_lookup(n):
+    first, features = images(n, 4), reals(n, 48, 4)
+    return first, features, ops._scores_if_small(first, features, 2, 0), images(n, 2), 2, 1, 24
+
+
 def filled_map():
     state = ops.hash_create(3, CAPACITY, torch.int32, "cpu")
     ops.hash_insert_(*state, whole(4, 150, 3) - 2)
@@ -165,6 +175,23 @@ TABLE = {
     "_best_matches": lambda n: (reals(n, 6, 6), [2, 3], 2.0),
     "_motion_cues": lambda n: (images(n, 2), images(n, 3).abs()),
     "_update_flow": lambda n: tuple(reals(n, channels, 4, 6) for channels in (2, 3, 16)),
+    "correlation_pyramid": lambda n: (images(n, 4), reals(n, 4, 4, 3), 2),
+    "pyramid_lookup": lambda n: (reals(n, 5, 6, 48), places(n), [5, 6], 2, 1),
+    "feature_pyramid": lambda n: (images(n), 3),
+    "feature_lookup": lambda n: (images(n, 4), reals(n, 48, 4), places(n), [5, 6], 2, 1),
+    "_feature_pyramid_backward": lambda n: (reals(n, 48, 3), [5, 6], 2),
+    "_lookup_backward": lambda n: (
+        *(images(n, 18), images(n, 4), reals(n, 48, 4), places(n)),
+        *([5, 6], 2, 1, [True] * 3),
+    ),
+    "_instance_norm": lambda n: (images(n, 8), 0.125, True, images(n, 8)),
+    "_scores_if_small": lambda n: (images(n, 4), reals(n, 48, 4), 2, 2**20),
+    "_lookup_flow": served_lookup,
+    "_gru_gate": lambda n: (*(images(n, channels) for channels in (16, 16, 24, 8)), True),
+    "_upsample_eightfold": lambda n: (
+        *(reals(n, 2, 1, 2), reals(n, 576, 1, 2)),
+        *([5, 11], torch.ones(n).bool()),
+    ),
     "_prepare_images": lambda n: (
         *("frame", [whole(256, n, 3, 5, 6, dtype=torch.uint8) for _ in range(2)], [7, 4], [8, 8]),
         *([0.5] * 3, [0.25] * 3, False, 4, torch.float32),

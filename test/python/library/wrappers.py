@@ -119,10 +119,26 @@ def attention(value, locations, weights, points, discrete):
     return sceneops.deformable_attention(value, shapes, locations, weights, points, None, discrete)
 
 
+def lookups(first, second, coords, levels, radius, stereo):
+    window = coords, [second.size(2), second.size(3)], levels, radius
+    return (
+        sceneops.pyramid_lookup(
+            sceneops.correlation_pyramid(first, second, levels, stereo), *window
+        ),
+        sceneops.feature_lookup(first, sceneops.feature_pyramid(second, levels, stereo), *window),
+    )
+
+
 WRAPPERS = {
     "correlation": Wrapper(sceneops.correlation, pair, (2, [3, 2], 1, 1)),
     "cost_volume": Wrapper(sceneops.cost_volume, pair, (2, 1, False, 0.25)),
     "warp": Wrapper(sceneops.warp, lambda n: (images(n), images(n, 2)), (2.0, 0.5)),
+    "lookups": Wrapper(
+        lookups,
+        lambda n: (images(2), reals(2, 3, n, 6), images(2, 2)),
+        (2, 1, False),
+        (None, 2, None),
+    ),
     "nms": Wrapper(sceneops.nms, scored, (0.25,)),
     "batched_nms": Wrapper(sceneops.batched_nms, labelled, (0.25,)),
     "nms_padded": Wrapper(

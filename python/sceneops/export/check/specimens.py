@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from sceneops.compat import spconv
+from sceneops.models import RAFT
 from sceneops.models.detectors import tv_loading
 
-from ..bundled import build_model
+from ..bundled import FLOW_MODELS, RAFT_NAMES, build_model
 from ..samples import street, street_with_ages, texture
 
 # How far each head's output may move from its bias: enough for detections, without saturating.
@@ -42,7 +43,7 @@ def make_specimen(
     """
     generator = torch.manual_seed(0)
     is_detector = name == "retinanet" or name in tv_loading.NAMES
-    if name == "pwcnet":
+    if name in FLOW_MODELS:
         frame = texture(size, generator)
         inputs, options = [frame, frame.roll((3, -5), dims=(2, 3))], []
     elif is_detector:
@@ -57,6 +58,8 @@ def make_specimen(
     inputs = [tensor.to(device) for tensor in inputs]
     if name in tv_loading.NAMES:  # Without weights, COCO's would be downloaded.
         model = tv_loading.build_untrained(name, size).to(device)
+    elif name in RAFT_NAMES:
+        model = RAFT(name).to(device)
     else:
         model = build_model(name, None, size if is_detector else None).to(device)
 
