@@ -1,6 +1,5 @@
 #include "ops/lookup/host.h"
 
-#include <ATen/ops/baddbmm.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "ops/common/torch/launch.h"
@@ -55,28 +54,6 @@ Levels levels_of(c10::SymIntArrayRef size, int64_t levels) {
 
 double scale_for(const c10::SymInt& channels) {
   return 1 / std::sqrt(max<int64_t>(channels.guard_int(__FILE__, __LINE__), 1));
-}
-
-void write_scores(const at::Tensor& first, const at::Tensor& features, const at::Tensor& pyramid) {
-  if (pyramid.numel() == 0) return;
-  // One product for each image, or for each row of a stereo pair.
-  const int64_t axis = features.dim() == 4 ? 0 : 1;
-  const at::Tensor left = first.permute({0, 2, 3, 1}).flatten(axis, axis + 1);
-  const at::Tensor right = features.flatten(0, -3).mT();
-  at::Tensor scores = pyramid.flatten(axis, axis + 1);
-  const double scale = scale_for(first.size(1));
-  if (kernel_type(first) == first.scalar_type()) {
-    scores.baddbmm_(left, right, /*beta=*/0, scale);
-    return;
-  }
-  // Most processors have no quick product of half types. Slices keep the float32 scores small.
-  constexpr int64_t kSliceScores = 1 << 22;
-  const int64_t rows = ceil_div(kSliceScores, scores.size(0) * scores.size(2));
-  const at::Tensor wide = to_opmath(right);
-  for (int64_t row = 0; row < scores.size(1); row += rows) {
-    scores.slice(1, row, row + rows)
-        .copy_(to_opmath(left.slice(1, row, row + rows)).bmm(wide).mul_(scale));
-  }
 }
 
 c10::SymDimVector Query::check_shapes(const ArgumentChecker& check) const {

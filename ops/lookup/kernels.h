@@ -127,6 +127,24 @@ struct FeatureGradients : Lookup {
 void feature_gradients(Cpu cpu, const FeatureGradients& params);
 void feature_gradients(const Gpu& gpu, const FeatureGradients& params);
 
+// A float32 is the sum of three bfloat16, and six of the nine products of two such sums reach its
+// precision. So one product on tensor cores, over six times the channels, gives float32 scores.
+constexpr int kSplitTerms = 6;
+
+struct SplitParams {
+  const float* values;  // (rows, channels)
+  int64_t rows;
+  int64_t channels;
+  int64_t padded_channels;
+  float scale;
+  bool is_left;  // Which factor of the product.
+  void* terms;   // (rows, kSplitTerms, padded_channels)
+};
+
+// Whether that is quicker than a product in float32.
+bool gains_from_split(const Gpu& gpu);
+void split(const Gpu& gpu, const SplitParams& params);
+
 // Rows of channels. A stereo pyramid is one of `pyramids` for each row of each image.
 struct PoolParams {
   Dtype dtype;

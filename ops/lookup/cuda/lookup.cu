@@ -267,7 +267,7 @@ __global__ void __launch_bounds__(kProductThreads, 2) product_kernel(const Looku
         const int i = params.part_score_columns.divmod(j);
         const int place =
             level.place(window.y.first + part.top + j, window.x.first + part.left + i);
-        targets[k] = features + int64_t{max(place, 0)} * pieces;
+        targets[k] = features + int64_t{place} * pieces;
         slots[k] = place < 0 ? ~(j * kScoreSide + i) : j * kScoreSide + i;
       }
       Dot<T> dots[kInFlight];
@@ -275,7 +275,8 @@ __global__ void __launch_bounds__(kProductThreads, 2) product_kernel(const Looku
         const Piece own = has_source ? source[piece] : Piece{};
         Piece others[kInFlight];
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) others[k] = has_target ? targets[k][piece] : Piece{};
+        for (int k = 0; k < kInFlight; ++k)
+          others[k] = has_target && slots[k] >= 0 ? targets[k][piece] : Piece{};
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k) dots[k].add(own, others[k]);
       };

@@ -1,5 +1,6 @@
-// The pooling and the gradients, whose items are independent.
+// The pooling, the split of float32 and the gradients, whose items are independent.
 
+#include "ops/common/bits.h"
 #include "ops/common/cuda/atomics.cuh"
 #include "ops/common/cuda/for_each.cuh"
 #include "ops/lookup/kernels.h"
@@ -56,7 +57,45 @@ struct FeatureGradient : FeatureGradients {
   }
 };
 
+struct SplitValue : SplitParams {
+  __device__ __forceinline__ void operator()(int64_t row, int64_t channel) const {
+    const float value = channel < channels ? values[row * channels + channel] * scale : 0;
+    // Towards zero, since rounding could overflow.
+    const __nv_bfloat16 whole = __float2bfloat16_rz(value);
+    // An infinity is in the last term alone. Elsewhere it would meet zeros.
+    const bool is_finite = is_finite_number(value);
+    const float rest = is_finite ? value - static_cast<float>(whole) : 0;
+    const __nv_bfloat16 high = is_finite ? whole : __nv_bfloat16{};
+    const auto middle = static_cast<__nv_bfloat16>(rest);
+    const auto low = static_cast<__nv_bfloat16>(rest - static_cast<float>(middle));
+    // The smallest products come first, so that the sum keeps them.
+    const __nv_bfloat16 parts[kSplitTerms] = {
+        is_left ? low : high,    is_left ? high : low,    middle,
+        is_left ? middle : high, is_left ? high : middle, whole};
+#pragma unroll
+    for (int i = 0; i < kSplitTerms; ++i) {
+      static_cast<__nv_bfloat16*>(terms)[(row * kSplitTerms + i) * padded_channels + channel] =
+          parts[i];
+    }
+  }
+};
+
 }  // namespace
+
+bool gains_from_split(const Gpu& gpu) {
+  // The A100, H100 and B200 multiply bfloat16 some 15 times as fast as float32, and others under 6.
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  return (major == 9 || major == 10 || (major == 8 && minor == 0)) && gpu.multiprocessors > 100;
+}
+
+void split(const Gpu& gpu, const SplitParams& params) {
+  for_each_in_rows(gpu, params.rows, params.padded_channels, SplitValue{params});
+}
 
 void spread(const Gpu& gpu, const SpreadParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {

@@ -156,6 +156,20 @@ def test_an_empty_axis_gives_zeros(method, axis, device):
     assert all(x.count_nonzero() == 0 for x in (result, *(x.grad for x in leaves)))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("channels", [3, 256])
+def test_a_large_float32_pyramid_keeps_its_precision_and_its_infinities(channels):
+    """On some GPUs it is a product of bfloat16 terms."""
+    first, second = torch.randn(2, 2, channels, 33, 35).abs().cuda()
+    first[0, 0, 0, :3] = torch.tensor([math.inf, -math.inf, math.nan])
+    first[1], second[1] = first[1] * 2.0**100, (second[1] - 1) / 2.0**100
+    actual, expected = (
+        sceneops.correlation_pyramid(first.to(dtype), second.to(dtype), 2)
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert_all(assert_near, actual, expected)
+
+
 @pytest.mark.parametrize("stereo", [False, True])
 def test_the_pyramid_has_a_second_derivative(stereo):
     maps = [torch.randn(1, 2, 2, 3, dtype=torch.float64, requires_grad=True) for _ in range(2)]
