@@ -15,7 +15,6 @@ constexpr int kTilePixels = 32;
 constexpr int kPartSide = 9;
 constexpr int kScoreSide = kPartSide + 1;
 constexpr int kReadThreads = kTilePixels * kScoreSide;
-constexpr int kProductThreads = 512;
 
 struct LookupLaunch : LookupParams {
   // A tile is 2^width_bits pixels wide. One that is a single row may wrap around to the next.
@@ -173,9 +172,12 @@ __global__ void __launch_bounds__(kReadThreads) read_kernel(const LookupLaunch p
   blend<T, kReadThreads>(params, part, tile);
 }
 
-constexpr int kGroupLanes = 8;  // They read one cache line.
+constexpr int kProductThreads = 256;
+constexpr int kProductBlocks = 4;  // Of a multiprocessor: this caps the registers.
+constexpr int kGroupLanes = 8;     // They read one cache line.
 constexpr int kGroups = kWarpSize / kGroupLanes;
-constexpr int kInFlight = 5;  // The dot products of a group.
+constexpr int kHeldLines = 4;  // Of the first map's pixel, in registers.
+constexpr int kInFlight = 2;   // The dot products of a group.
 
 using Piece = Vector<uint32_t, kPieceBytes / sizeof(uint32_t)>;
 
@@ -231,66 +233,101 @@ requires(sizeof(T) == 2) struct Dot<T> {
 };
 #endif
 
+// A score that lies inside its level.
+struct alignas(2 * sizeof(int)) Wanted {
+  int place;
+  int slot;  // Among its pixel's scores in the tile.
+};
+
+// Adds the products over the first kHeldLines lines of `source` and `features`, of which `pieces`
+// exist.
+template <class T, bool kIsWhole>
+__device__ __forceinline__ void add_products(const Piece* source, const Piece* features, int pieces,
+                                             unsigned pixel_bytes, const Wanted* wanted, int count,
+                                             OpMath<T> scale, OpMath<T>* scores) {
+  const auto load = [&](const Piece* lines, int line, int piece) {
+    return kIsWhole || line * kGroupLanes + piece < pieces ? lines[line * kGroupLanes] : Piece{};
+  };
+  const int own_piece = lane_index() % kGroupLanes;
+  const int source_piece = Dot<T>::source_piece();
+  Piece held[kHeldLines];
+#pragma unroll
+  for (int line = 0; line < kHeldLines; ++line) {
+    held[line] = load(source + source_piece, line, source_piece);
+  }
+#pragma unroll 1
+  for (int first = 0; first < count; first += kInFlight * kGroups) {
+    const int index = first + lane_index() / kGroupLanes;
+    Piece others[kInFlight][kHeldLines];
+    int slots[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const Wanted score = wanted[min(index + k * kGroups, count - 1)];
+      const Piece* const target = advanced(
+          features + own_piece, uint64_t{static_cast<unsigned>(score.place)} * pixel_bytes);
+      slots[k] = score.slot;
+#pragma unroll
+      for (int line = 0; line < kHeldLines; ++line) others[k][line] = load(target, line, own_piece);
+    }
+    __syncwarp();  // Or the compiler waits for some loads before it starts the others.
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      Dot<T> dot;
+#pragma unroll
+      for (int line = 0; line < kHeldLines; ++line) dot.add(held[line], others[k][line]);
+      const OpMath<T> total = dot.total();
+      if (own_piece == 0 && index + k * kGroups < count) scores[slots[k]] += total * scale;
+    }
+  }
+}
+
 // A warp takes one pixel at a time. Its neighbours read nearly the same features, which stay in L1.
 template <class T>
-__global__ void __launch_bounds__(kProductThreads, 2) product_kernel(const LookupLaunch params) {
+__global__ void __launch_bounds__(kProductThreads, kProductBlocks)
+    product_kernel(const LookupLaunch params) {
   using Real = OpMath<T>;
+  constexpr int kWarps = kProductThreads / kWarpSize;
   __shared__ Tile<Real> tile;
+  __shared__ Wanted lists[kWarps][kScoreSide * kScoreSide];
+  Wanted* const wanted = lists[uniform_warp_index()];
   const Part part(params);
   const Level level = params.levels[part.level];
   const int pieces = params.channels * static_cast<int>(sizeof(T)) / kPieceBytes;
-  const int own_piece = lane_index() % kGroupLanes;
-  const int source_piece = Dot<T>::source_piece();
-  const int count = params.part_score_columns.divisor() *
-                    (params.levels.is_stereo ? 1 : params.part_rows.divisor() + 1);
+  const int scores = params.part_score_columns.divisor() *
+                     (params.levels.is_stereo ? 1 : params.part_rows.divisor() + 1);
 
-  for (int slot = uniform_warp_index(); slot < kTilePixels; slot += kProductThreads / kWarpSize) {
+  for (int slot = uniform_warp_index(); slot < kTilePixels; slot += kWarps) {
     const Part::Pixel pixel = part.pixel(params, slot);
     if (lane_index() == 0) tile.pixels[slot] = pixel.index;
     if (pixel.index < 0) continue;
     const Window<Real> window =
         params.window<Real>(part.image, pixel.row, pixel.column, part.level);
     if (lane_index() == 0) tile.weights[slot] = weights_of(window);
-    const Piece* const source = static_cast<const Piece*>(params.first) +
-                                (part.image * params.height * params.width + pixel.index) * pieces +
-                                source_piece;
-    const Piece* const features = static_cast<const Piece*>(params.features) +
-                                  params.first_feature(part.image, pixel.row) * pieces + own_piece;
+    int count = 0;
+    __syncwarp();
+    for (int first = 0; first < scores; first += kWarpSize) {
+      const bool is_score = first + lane_index() < scores;
+      int j = first + lane_index();
+      const int i = params.part_score_columns.divmod(j);
+      const int place = level.place(window.y.first + part.top + j, window.x.first + part.left + i);
+      const unsigned inside = ballot(is_score && place >= 0);
+      if (is_score) tile.scores[slot][j * kScoreSide + i] = 0;
+      if (is_score && place >= 0)
+        wanted[count + lanes_before(inside)] = {place, j * kScoreSide + i};
+      count += __popc(inside);
+    }
+    __syncwarp();
 
-    for (int first = 0; first < count; first += kInFlight * kGroups) {
-      const Piece* targets[kInFlight];
-      int slots[kInFlight];  // Among the pixel's scores, or their complement if outside the level.
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-        // Spare groups repeat the last score.
-        int j = min(first + k * kGroups + lane_index() / kGroupLanes, count - 1);
-        const int i = params.part_score_columns.divmod(j);
-        const int place =
-            level.place(window.y.first + part.top + j, window.x.first + part.left + i);
-        targets[k] = features + int64_t{place} * pieces;
-        slots[k] = place < 0 ? ~(j * kScoreSide + i) : j * kScoreSide + i;
-      }
-      Dot<T> dots[kInFlight];
-      const auto add_line = [&](int piece, bool has_source, bool has_target) {
-        const Piece own = has_source ? source[piece] : Piece{};
-        Piece others[kInFlight];
-#pragma unroll
-        for (int k = 0; k < kInFlight; ++k)
-          others[k] = has_target && slots[k] >= 0 ? targets[k][piece] : Piece{};
-#pragma unroll
-        for (int k = 0; k < kInFlight; ++k) dots[k].add(own, others[k]);
-      };
-      int piece = 0;
-#pragma unroll 1
-      for (; piece + kGroupLanes <= pieces; piece += kGroupLanes) add_line(piece, true, true);
-      if (piece < pieces)
-        add_line(piece, piece + source_piece < pieces, piece + own_piece < pieces);
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-        const Real score = dots[k].total() * static_cast<Real>(params.scale);
-        if (own_piece != 0 || first + k * kGroups + lane_index() / kGroupLanes >= count) continue;
-        tile.scores[slot][max(slots[k], ~slots[k])] = slots[k] < 0 ? 0 : score;
-      }
+    const Piece* const source = static_cast<const Piece*>(params.first) +
+                                (part.image * params.height * params.width + pixel.index) * pieces;
+    const Piece* const features = static_cast<const Piece*>(params.features) +
+                                  params.first_feature(part.image, pixel.row) * pieces;
+    for (int piece = 0; piece < pieces; piece += kHeldLines * kGroupLanes) {
+      dispatch_bool(pieces - piece >= kHeldLines * kGroupLanes, [&](auto is_whole) {
+        add_products<T, is_whole>(source + piece, features + piece, pieces - piece,
+                                  pieces * kPieceBytes, wanted, count,
+                                  static_cast<Real>(params.scale), tile.scores[slot]);
+      });
     }
   }
   blend<T, kProductThreads>(params, part, tile);
@@ -327,8 +364,8 @@ void look_up(const Gpu& gpu, const LookupParams& given) {
   for (; params.first_image < given.images; params.first_image += most_images) {
     const int64_t blocks = min(most_images, given.images - params.first_image) * image_blocks;
     dispatch_dtype(given.dtype, [&]<class T>(T) {
-      launch(is_stored ? read_kernel<T> : product_kernel<T>, gpu, blocks,
-             is_stored ? kReadThreads : kProductThreads, 0, params);
+      if (is_stored) return launch(read_kernel<T>, gpu, blocks, kReadThreads, 0, params);
+      launch(product_kernel<T>, gpu, blocks, kProductThreads, 0, params);
     });
   }
 }
