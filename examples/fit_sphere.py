@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from clouds import FIT_COLOUR, MARGIN, PANEL, TARGET_COLOUR, default_device, draw_clouds, read_cloud
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -17,9 +18,6 @@ from sceneops._files import would_replace
 POINTS = 8000
 # A point counts as matched within this distance. The target is scaled to a radius of 1.
 TOLERANCE = 0.03
-PANEL = 420
-MARGIN = 50
-FIT_COLOUR, TARGET_COLOUR = (220, 80, 40), (40, 100, 190)
 
 
 def knot(count: int) -> Tensor:
@@ -29,19 +27,6 @@ def knot(count: int) -> Tensor:
     tangent = [t.cos() + 4 * (2 * t).cos(), 4 * (2 * t).sin() - t.sin(), -3 * (3 * t).cos()]
     across = torch.linalg.cross(torch.stack(tangent, 1), torch.randn(count, 3))
     return torch.stack(curve, 1) + 0.35 * F.normalize(across)
-
-
-def read_cloud(path: Path) -> Tensor:
-    """Reads an (N, 3) cloud from a .npy file, as float64."""
-    try:
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file)
-    except ValueError:
-        raise ValueError(f"{path}: is not a .npy file of numbers") from None
-    is_cloud = array.dtype.kind in "fiu" and array.shape[1:] == (3,) and len(array) > 1
-    if not is_cloud or not np.isfinite(array).all() or (array == array[0]).all():
-        raise ValueError(f"{path}: must hold an (N, 3) array of different, finite points")
-    return torch.from_numpy(array.astype(np.float64))
 
 
 def fit(points: Tensor, target: Tensor, steps: int) -> tuple[Tensor, list[float]]:
@@ -62,18 +47,6 @@ def fit(points: Tensor, target: Tensor, steps: int) -> tuple[Tensor, list[float]
             optimizer.step()
             schedule.step()
     return points.detach(), scores
-
-
-def draw_cloud(points: Tensor, colour: tuple[int, int, int], title: str) -> Image.Image:
-    """Draws a cloud as seen along z, with far points paler."""
-    panel = Image.new("RGB", (PANEL, PANEL), "white")
-    pen = ImageDraw.Draw(panel)
-    for x, y, z in points[points[:, 2].argsort()].tolist():
-        column, row = (PANEL / 2 + value * (PANEL / 2 - MARGIN) for value in (x, -y))
-        shade = tuple(int(part + (255 - part) * min(max(0.4 - 0.4 * z, 0), 1)) for part in colour)
-        pen.rectangle([column, row, column + 1, row + 1], shade)
-    pen.text((PANEL / 2, MARGIN / 2), title, "black", anchor="mm", font_size=20)
-    return panel
 
 
 def draw_scores(scores: list[float]) -> Image.Image:
@@ -100,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
     if options.target and would_replace(options.output, options.target):
         raise ValueError(f"{options.output}: is the target; name another file for the picture")
     torch.manual_seed(0)
-    device = "cuda" if sceneops.built_with_cuda() and torch.cuda.is_available() else "cpu"
+    device = default_device()
     target = read_cloud(options.target) if options.target else knot(POINTS)
     target = target - target.mean(0)
     target = (target / target.norm(dim=1).max()).float().to(device)
@@ -108,9 +81,9 @@ def run(options: argparse.Namespace) -> None:
     fitted, scores = fit(sphere, target, options.steps)
 
     panels = [
-        draw_cloud(target, TARGET_COLOUR, "Target"),
-        draw_cloud(sphere, FIT_COLOUR, f"Before: F-score {scores[0]:.2f}"),
-        draw_cloud(fitted, FIT_COLOUR, f"After: F-score {scores[-1]:.2f}"),
+        draw_clouds({TARGET_COLOUR: target}, "Target"),
+        draw_clouds({FIT_COLOUR: sphere}, f"Before: F-score {scores[0]:.2f}"),
+        draw_clouds({FIT_COLOUR: fitted}, f"After: F-score {scores[-1]:.2f}"),
         draw_scores(scores),
     ]
     Image.fromarray(np.hstack([np.asarray(panel) for panel in panels])).save(options.output)

@@ -16,8 +16,19 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   define<nms_padded, kFloat32, kFloat32>(m, "nms_padded" + padded + detections);
   define<nms_rotated_padded, kFloat32, kFloat32>(m, "nms_rotated_padded" + padded + detections);
   define<soft_nms_padded, kFloat32, kFloat32>(m, "soft_nms_padded" + padded + decay + detections);
-  define<box_iou_rotated, kFloat32, kFloat32>(
-      m, "box_iou_rotated(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor");
+  const std::string pairs = "(Tensor boxes1, Tensor boxes2, bool aligned=False) -> Tensor";
+  define<box_iou_rotated, kFloat32, kFloat32>(m, "box_iou_rotated" + pairs);
+  define<box_iou_3d, kFloat32, kFloat32>(m, "box_iou_3d" + pairs);
+  define<box_iou_bev, kFloat32, kFloat32>(m, "box_iou_bev" + pairs);
+  define<box_intersection_rotated, kFloat32, kFloat32>(m, "box_intersection_rotated" + pairs);
+  define<_box_intersection_backward>(
+      m,
+      "_box_intersection_backward(Tensor grad, Tensor boxes1, Tensor boxes2, bool aligned) "
+      "-> (Tensor, Tensor)");
+  define<diff_iou_rotated, kFloat32, kFloat32>(
+      m, "diff_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor");
+  define<points_in_boxes>(m, "points_in_boxes(Tensor points, Tensor boxes) -> Tensor");
+  define<points_in_boxes_mask>(m, "points_in_boxes_mask(Tensor points, Tensor boxes) -> Tensor");
   m.def("_box_iou_degrees(Tensor boxes1, Tensor boxes2) -> Tensor", &nms_ops::box_iou_degrees);
   m.def("_check_nms(str name, Tensor boxes, Tensor scores, Tensor? idxs) -> ()",
         &nms_ops::check_nms);
@@ -36,6 +47,9 @@ TORCH_LIBRARY_FRAGMENT(sceneops, m) {
   define<nms_rotated>(
       m,
       "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) -> Tensor",
+      kSizedByData);
+  define<nms_3d>(
+      m, "nms_3d(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs=None) -> Tensor",
       kSizedByData);
 }
 

@@ -83,6 +83,19 @@ TABLES = {
         "knn 1 x 100,000, k=16",
         "knn 100,000, collapsed in a sphere, k=16",
     ],
+    "sampling": [
+        "farthest_points 32 x 1,024, to 512",
+        "farthest_points 16 x 16,384, to 4,096",
+        "farthest_points KITTI sweep, to 4,096",
+        "farthest_points 1 x 1,000,000, to 4,096",
+        "ball_query 16 x 16,384, 4,096 centres",
+        "NeighborIndex 1,000,000, 100 queries",
+        *(
+            f"{name}{suffix}"
+            for name in ("gather_points 16x96x1024x32", "interpolate_points 16x256x4096")
+            for suffix in ("", " with backward")
+        ),
+    ],
     "hash": [
         "hash insert 1,000,000",
         "hash find 1,000,000",

@@ -19,5 +19,6 @@
 #include "ops/lookup/lookup.h"
 #include "ops/nms/nms.h"
 #include "ops/roi_align/roi_align.h"
+#include "ops/sampling/sampling.h"
 #include "ops/sparse/sparse.h"
 #include "ops/voxel/voxel.h"

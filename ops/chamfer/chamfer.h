@@ -10,6 +10,7 @@
 
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "../common/export.h"
 
@@ -31,6 +32,56 @@ SCENEOPS_API TensorPair knn(const at::Tensor& query, const at::Tensor& points, c
                             const std::optional<at::Tensor>& query_lengths = std::nullopt,
                             const std::optional<at::Tensor>& point_lengths = std::nullopt,
                             int64_t norm = 2);
+
+// The (B, N, k) squared distances and indices of the first k points, in index order, that lie
+// nearer to each query than `radius`. Those nearer than `min_radius` count only at distance zero.
+SCENEOPS_API TensorPair ball_query(const at::Tensor& query, const at::Tensor& points, double radius,
+                                   c10::SymInt k,
+                                   const std::optional<at::Tensor>& query_lengths = std::nullopt,
+                                   const std::optional<at::Tensor>& point_lengths = std::nullopt,
+                                   double min_radius = 0);
+
+// The operators of NeighborIndex. `bits` holds the points as integers, and `tree` their BVH.
+SCENEOPS_API TensorPair _neighbor_index(const at::Tensor& points,
+                                        const std::optional<at::Tensor>& lengths);
+SCENEOPS_API TensorPair _indexed_knn(const at::Tensor& query, const at::Tensor& bits,
+                                     const at::Tensor& tree, c10::SymInt k,
+                                     const std::optional<at::Tensor>& query_lengths, int64_t norm);
+SCENEOPS_API TensorPair _indexed_ball_query(const at::Tensor& query, const at::Tensor& bits,
+                                            const at::Tensor& tree, double radius, c10::SymInt k,
+                                            const std::optional<at::Tensor>& query_lengths,
+                                            double min_radius);
+
+// A copy of some clouds with their search structure, for many searches in them. Both tensors may be
+// saved, and moved to another device.
+struct NeighborIndex {
+  // (B, N, D) clouds, which take (B, M, D) queries; or one of (N, D), which takes (..., D). D is at
+  // most 3.
+  explicit NeighborIndex(const at::Tensor& points,
+                         const std::optional<at::Tensor>& lengths = std::nullopt) {
+    std::tie(bits, tree) = _neighbor_index(points, lengths);
+  }
+
+  // For assigning the two tensors of a saved index.
+  NeighborIndex() = default;
+
+  // These give what the functions of their names do. Only `query` gets a gradient.
+
+  TensorPair knn(const at::Tensor& query, c10::SymInt k,
+                 const std::optional<at::Tensor>& query_lengths = std::nullopt,
+                 int64_t norm = 2) const {
+    return _indexed_knn(query, bits, tree, std::move(k), query_lengths, norm);
+  }
+
+  TensorPair ball_query(const at::Tensor& query, double radius, c10::SymInt k,
+                        const std::optional<at::Tensor>& query_lengths = std::nullopt,
+                        double min_radius = 0) const {
+    return _indexed_ball_query(query, bits, tree, radius, std::move(k), query_lengths, min_radius);
+  }
+
+  at::Tensor bits;
+  at::Tensor tree;
+};
 
 // The gradients of `query` and `points`, given that of the distances. They are float32 for half
 // types.

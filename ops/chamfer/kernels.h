@@ -23,13 +23,14 @@ struct Side : Clouds {
 
   template <class T>
   SCENEOPS_INLINE void write(int64_t offset, Neighbour<T> neighbour) const {
-    static_cast<T*>(distances)[offset] = from_bits<T>(neighbour.key);
-    indices[offset] = neighbour.index;
+    const bool exists = neighbour.index != kNoPoint;
+    static_cast<T*>(distances)[offset] = exists ? from_bits<T>(neighbour.key) : -T{0};
+    indices[offset] = exists ? neighbour.index : -1;
   }
 };
 
-// Finds each query's k nearest targets, and for Chamfer each target's nearest query too. Only the
-// neighbours that exist are written.
+// Finds each query's k nearest targets, and for Chamfer each target's nearest query too. It writes
+// nothing for padded queries, or past the targets' length.
 struct SearchParams {
   Side queries;
   Side targets;
@@ -38,6 +39,9 @@ struct SearchParams {
   int element_bytes;
   int norm;
   int64_t k;
+  // A flat BVH of the targets, or null. With one, the search is not mutual, and only the BVH knows
+  // the targets' lengths.
+  void* tree = nullptr;
 
   SCENEOPS_INLINE bool is_mutual() const { return targets.distances != nullptr; }
 
@@ -48,6 +52,35 @@ struct SearchParams {
 
 void find_neighbours(Cpu cpu, const SearchParams& params);
 void find_neighbours(const Gpu& gpu, const SearchParams& params);
+
+// The squares of two radii, as Keys.
+struct Ball {
+  int64_t inner;
+  int64_t outer;
+
+  // The centre itself is never too near, as in mmcv.
+  template <class Integer>
+  SCENEOPS_INLINE bool holds(Integer key) const {
+    return (key < static_cast<Integer>(outer)) &
+           ((key >= static_cast<Integer>(inner)) | (key == 0));
+  }
+};
+
+// As find_neighbours, but for the k lowest indices in the ball around each query. The norm is 2.
+void find_in_balls(Cpu cpu, const SearchParams& params, Ball ball);
+void find_in_balls(const Gpu& gpu, const SearchParams& params, Ball ball);
+
+// `tree` has the bytes of a flat BVH for clouds of at most kBvhDims dimensions.
+struct TreeParams {
+  Clouds clouds;
+  int batch;
+  int dims;
+  int element_bytes;
+  void* tree;
+};
+
+void build_tree(Cpu cpu, const TreeParams& params);
+void build_tree(const Gpu& gpu, const TreeParams& params);
 
 // The derivative of add_axis by the difference. At zero the L1 slope is -1, as in PyTorch3D.
 template <class T>

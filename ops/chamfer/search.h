@@ -1,4 +1,4 @@
-// The host code that chamfer and knn share: the launch of a search, and its derivative.
+// The host code that the searches share: their launch, and their derivative.
 
 #pragma once
 
@@ -21,29 +21,16 @@ inline Results allocate_results(c10::SymIntArrayRef sizes, const at::Tensor& poi
   return {allocate(sizes, opmath_type(points), points), allocate(sizes, at::kLong, points)};
 }
 
-// Holds one side's inputs as the kernels read them.
-struct ContiguousClouds {
-  ContiguousClouds(const at::Tensor& given_points, const at::Tensor& given_lengths)
-      : points(contiguous_opmath(given_points)) {
-    if (given_lengths.defined()) lengths = contiguous_as(given_lengths, at::kLong);
-  }
-
-  Side side(const Results& results) const {
-    return {{points.const_data_ptr(), address<int64_t>(lengths), static_cast<int>(points.size(1))},
-            address<void>(results.distances),
-            address<int64_t>(results.indices)};
-  }
-
-  at::Tensor points;
-  at::Tensor lengths;
-};
+inline Side side_of(const ContiguousClouds& clouds, const Results& results) {
+  return {clouds.view(), address<void>(results.distances), address<int64_t>(results.indices)};
+}
 
 inline SearchParams search_params(const ContiguousClouds& queries, const Results& of_queries,
                                   const ContiguousClouds& targets, const Results& of_targets,
                                   int64_t norm, int64_t k) {
   const at::Tensor& points = queries.points;
-  return {queries.side(of_queries),
-          targets.side(of_targets),
+  return {side_of(queries, of_queries),
+          side_of(targets, of_targets),
           static_cast<int>(points.size(0)),
           points.size(2),
           static_cast<int>(points.element_size()),
@@ -51,12 +38,13 @@ inline SearchParams search_params(const ContiguousClouds& queries, const Results
           k};
 }
 
-// Fills the results of a checked call.
+// Fills the results of a checked call. `tree` is the targets' flat BVH, if one is kept.
 inline void run_search(const Arguments& arguments, const Results& of_queries,
-                       const Results& of_targets) {
+                       const Results& of_targets, std::optional<Ball> ball = {},
+                       void* tree = nullptr) {
   const auto& [first, second] = arguments.sides;
   const bool is_ragged = first.lengths.defined() || second.lengths.defined();
-  if (is_ragged && may_synchronize(first.points.device())) check_length_values(arguments);
+  check_length_values(ArgumentChecker(arguments.operator_name), arguments.sides);
   const int64_t k = arguments.k.expect_int();
   const bool is_empty = of_queries.indices.numel() == 0 || second.points.numel() == 0;
   if (is_ragged || is_empty || k > second.points.size(1)) {
@@ -70,12 +58,24 @@ inline void run_search(const Arguments& arguments, const Results& of_queries,
 
   const ContiguousClouds queries(first.points, first.lengths);
   const ContiguousClouds targets(second.points, second.lengths);
-  const SearchParams params =
-      search_params(queries, of_queries, targets, of_targets, arguments.norm, k);
-  on_device(first.points.device(), [&](auto device) { find_neighbours(device, params); });
+  SearchParams params = search_params(queries, of_queries, targets, of_targets, arguments.norm, k);
+  params.tree = tree;
+  on_device(first.points.device(), [&](auto device) {
+    ball ? find_in_balls(device, params, *ball) : find_neighbours(device, params);
+  });
 }
 
-// Serves both operators, whose results are the distances of one direction or both, and then their
+// An operator's one plain integer is its norm. Those without one use the Euclidean.
+template <class... Options>
+int64_t norm_among(const Options&... options) {
+  if constexpr ((std::is_same_v<Options, int64_t> || ...)) {
+    return std::get<const int64_t&>(std::tie(options...));
+  } else {
+    return 2;
+  }
+}
+
+// For an operator whose results are the distances of one direction or both, and then their
 // indices. The neighbours count as fixed. It can be differentiated any number of times.
 struct SearchDerivative {
   template <class... Tensors>
@@ -83,7 +83,7 @@ struct SearchDerivative {
                             const at::Tensor& x, const at::Tensor& y, const auto&... rest) {
     constexpr size_t kCount = sizeof...(Tensors);
     ctx->save_for_backward({x, y, std::get<kCount / 2>(results), std::get<kCount - 1>(results)});
-    ctx->saved_data["norm"] = std::get<const int64_t&>(std::tie(rest...));
+    ctx->saved_data["norm"] = norm_among(rest...);
     ctx->set_materialize_grads(false);
   }
 

@@ -24,6 +24,18 @@ inline void check_boxes(const ArgumentChecker& check, std::string_view name,
                 "have at most ", kMaxCandidates, " rows");
 }
 
+inline void check_cuboids(const ArgumentChecker& check, std::string_view name,
+                          const at::Tensor& boxes) {
+  check.require(boxes.dim() == 2 && are_equal(boxes.sym_size(1), 7), name, boxes.sym_sizes(),
+                "have shape (N, 7): x, y, z, dx, dy, dz, radians");
+  check.floating(name, boxes);
+  check.require(is_at_most(boxes.sym_size(0), kMaxCandidates), name, boxes.sym_sizes(),
+                "have at most ", kMaxCandidates, " rows");
+}
+
+// The rotated boxes that (N, 7) boxes are from above.
+at::Tensor footprints(const at::Tensor& cuboids);
+
 // For nms and its variants, as `name` says. Their fake kernels in Python call it too.
 void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                const std::optional<at::Tensor>& idxs);

@@ -115,15 +115,46 @@ struct SoftNmsParams : NmsParams, Decay {
 void soft_suppress(Cpu cpu, const SoftNmsParams& params, const PaddedResults& results);
 void soft_suppress(const Gpu& gpu, const SoftNmsParams& params, const PaddedResults& results);
 
-// Both sets of rotated boxes and the IoUs have one type.
+enum class Measure : uint8_t { kIou, kIou3d, kIntersection };
+
+// Both sets of boxes and the results have one type.
 struct IouParams {
   Matrix boxes1;
   Matrix boxes2;
   void* ious;
   bool is_aligned;
+  Measure measure = Measure::kIou;
 };
 
 void rotated_ious(Cpu cpu, const IouParams& params);
 void rotated_ious(const Gpu& gpu, const IouParams& params);
+
+// The gradient of the `own` rotated boxes, given that of their intersections with the others. All
+// have one type. Either set may be empty.
+struct IntersectionGradientParams {
+  Matrix own;
+  Matrix others;
+  const void* grad;
+  int64_t own_stride;  // In `grad`.
+  int64_t other_stride;
+  bool is_aligned;
+  void* grad_own;
+};
+
+void intersection_gradient(Cpu cpu, const IntersectionGradientParams& params);
+void intersection_gradient(const Gpu& gpu, const IntersectionGradientParams& params);
+
+// Points and 3-D boxes have one type.
+struct LocateParams {
+  Matrix points;
+  Matrix boxes;
+  int64_t cloud_points;
+  int64_t cloud_boxes;
+  bool is_mask;
+  void* result;  // A bool for each point and box of its cloud, or else each point's int64 box.
+};
+
+void locate_points(Cpu cpu, const LocateParams& params);
+void locate_points(const Gpu& gpu, const LocateParams& params);
 
 }  // namespace sceneops::nms_ops

@@ -1,4 +1,4 @@
-// nms, and its variants batched_nms and nms_rotated. They return indices, which have no derivative.
+// nms, and its variants batched_nms, nms_rotated and nms_3d. Their indices have no derivative.
 
 #include "ops/nms/nms.h"
 
@@ -24,9 +24,9 @@ at::Tensor kept_indices(std::string_view name, const at::Tensor& boxes, const at
   check_nms(name, boxes, scores, idxs);
   at::Tensor kept = allocate({boxes.size(0)}, at::kLong, boxes);
   if (kept.numel() == 0) return kept;
-  const bool is_rotated = boxes.size(1) == 5;
+  const bool is_rotated = boxes.size(1) != 4;
   check_not_capturing(name, boxes.device(), is_rotated ? "nms_rotated_padded" : "nms_padded");
-  const at::Tensor opmath_boxes = contiguous_opmath(boxes);
+  const at::Tensor opmath_boxes = contiguous_opmath(boxes.size(1) == 7 ? footprints(boxes) : boxes);
   const at::Tensor opmath_scores = contiguous_opmath(scores);
   const at::Tensor labels = idxs ? integer_labels(*idxs) : at::Tensor();
   const NmsParams params{.layout = {.rows = static_cast<int>(boxes.size(0))},
@@ -55,6 +55,11 @@ at::Tensor nms_rotated_kernel(const at::Tensor& boxes, const at::Tensor& scores,
   return kept_indices("nms_rotated", boxes, scores, idxs, iou_threshold);
 }
 
+at::Tensor nms_3d_kernel(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                         const std::optional<at::Tensor>& idxs) {
+  return kept_indices("nms_3d", boxes, scores, idxs, iou_threshold);
+}
+
 }  // namespace
 
 at::Tensor integer_labels(const at::Tensor& idxs) {
@@ -67,7 +72,8 @@ at::Tensor integer_labels(const at::Tensor& idxs) {
 void check_nms(std::string_view name, const at::Tensor& boxes, const at::Tensor& scores,
                const std::optional<at::Tensor>& idxs) {
   const ArgumentChecker check(name);
-  check_boxes(check, "boxes", boxes, name == "nms_rotated");
+  name == "nms_3d" ? check_cuboids(check, "boxes", boxes)
+                   : check_boxes(check, "boxes", boxes, name == "nms_rotated");
   check_one_per_box(check, "scores", scores, boxes);
   check.floating("scores", scores);
   if (idxs) {
@@ -106,6 +112,16 @@ at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores, double
 template <>
 Implementation<nms_rotated> implementation() {
   return {.kernel = nms_ops::nms_rotated_kernel, .skips_autograd = true};
+}
+
+at::Tensor nms_3d(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                  const std::optional<at::Tensor>& idxs) {
+  return call<nms_3d>(boxes, scores, iou_threshold, idxs);
+}
+
+template <>
+Implementation<nms_3d> implementation() {
+  return {.kernel = nms_ops::nms_3d_kernel, .skips_autograd = true};
 }
 
 }  // namespace sceneops

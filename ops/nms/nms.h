@@ -1,4 +1,4 @@
-// Greedy and soft non-maximum suppression, and the overlap of rotated boxes.
+// Greedy and soft non-maximum suppression, and the geometry of rotated and 3-D boxes.
 //
 // Boxes are visited by falling score (NaN first, ties by rising index), and one is kept unless its
 // IoU with an earlier kept box is above the threshold. The arithmetic is that of torchvision on the
@@ -68,5 +68,37 @@ SCENEOPS_API Detections soft_nms_padded(const at::Tensor& boxes, const at::Tenso
 // differentiable.
 SCENEOPS_API at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
                                         bool aligned = false);
+
+// The same for the areas of their intersections, which have a first derivative.
+SCENEOPS_API at::Tensor box_intersection_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                                 bool aligned = false);
+SCENEOPS_API std::tuple<at::Tensor, at::Tensor> _box_intersection_backward(const at::Tensor& grad,
+                                                                           const at::Tensor& boxes1,
+                                                                           const at::Tensor& boxes2,
+                                                                           bool aligned);
+
+// A 3-D box is a row of 7: its centre x, y, z, its sizes dx, dy, dz, and its heading in radians
+// from x towards y.
+
+// As box_iou_rotated, for the volumes of (N, 7) boxes, and for their areas from above.
+SCENEOPS_API at::Tensor box_iou_3d(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                   bool aligned = false);
+SCENEOPS_API at::Tensor box_iou_bev(const at::Tensor& boxes1, const at::Tensor& boxes2,
+                                    bool aligned = false);
+
+// The (...) IoUs of equal rows of (..., 5) or (..., 7) boxes, with a first derivative.
+SCENEOPS_API at::Tensor diff_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2);
+
+// nms_rotated of (N, 7) boxes from above.
+SCENEOPS_API at::Tensor nms_3d(const at::Tensor& boxes, const at::Tensor& scores,
+                               double iou_threshold,
+                               const std::optional<at::Tensor>& idxs = std::nullopt);
+
+// For each of (B, N, C) points, which start with x, y, z, the first of the (B, T, 7) boxes that
+// holds it, or -1. Both may lack the batch axis.
+SCENEOPS_API at::Tensor points_in_boxes(const at::Tensor& points, const at::Tensor& boxes);
+
+// The (B, N, T) bools that say whether each box holds each point.
+SCENEOPS_API at::Tensor points_in_boxes_mask(const at::Tensor& points, const at::Tensor& boxes);
 
 }  // namespace sceneops

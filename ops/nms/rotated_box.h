@@ -90,14 +90,15 @@ struct RotatedBox {
     return min(max<T>(0, inside), frame.area());
   }
 
+  SCENEOPS_INLINE bool has_nan_with(const RotatedBox& other) const {
+    return !(magnitude(width + other.width) >= 0);
+  }
+
   SCENEOPS_INLINE T iou(const RotatedBox& other) const {
-    if (!(magnitude(width + other.width) >= 0)) return NAN;
+    if (has_nan_with(other)) return NAN;
     const T overlap = intersection(other);
     return overlap == 0 ? 0 : overlap / (area() + other.area() - overlap);
   }
-
- private:
-  SCENEOPS_INLINE static T magnitude(T value) { return std::fabs(value); }
 
   SCENEOPS_INLINE RotatedBox in_frame_of(const RotatedBox& frame) const {
     const T dx = x - frame.x;
@@ -113,6 +114,9 @@ struct RotatedBox {
             local_cos,
             local_sin};
   }
+
+ private:
+  SCENEOPS_INLINE static T magnitude(T value) { return std::fabs(value); }
 
   SCENEOPS_INLINE T area_inside(const ClipRect<T>& clip) const {
     using Point = typename ClipRect<T>::Point;

@@ -7,6 +7,7 @@ import sceneops._library  # noqa: F401 - It defines the operators.
 from sceneops._numbers import takes_numbers
 
 __all__ = [
+    "ball_query",
     "chamfer",
     "chamfer_2DDist",
     "chamfer_3DDist",
@@ -80,6 +81,39 @@ def knn(
     """
     found: tuple[Tensor, Tensor] = torch.ops.sceneops.knn(
         query, points, k, query_lengths, point_lengths, norm
+    )
+    return found
+
+
+@takes_numbers
+def ball_query(
+    query: Tensor,
+    points: Tensor,
+    radius: float,
+    k: int,
+    query_lengths: Tensor | None = None,
+    point_lengths: Tensor | None = None,
+    min_radius: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Finds the first `k` points, in index order, that are nearer to each query than `radius`.
+
+    These need not be the nearest. Dtypes, gradients and synchronisation are as for `chamfer`.
+
+    Args:
+        query: (B, N, D) centres.
+        points: (B, M, D) clouds to search, of the same dtype and device.
+        radius: A point at exactly this distance is left out.
+        k: The most points to find.
+        query_lengths: As in `knn`.
+        point_lengths: As in `knn`.
+        min_radius: Nearer points are left out, except for those at the centre itself.
+
+    Returns:
+        `(dist, idx)`, both (B, N, k): squared distances and int64 rows of `points`. Spare ranks get
+        the distance -0.0 and the index -1.
+    """
+    found: tuple[Tensor, Tensor] = torch.ops.sceneops.ball_query(
+        query, points, radius, k, query_lengths, point_lengths, min_radius
     )
     return found
 

@@ -1,4 +1,4 @@
-"""Non-maximum suppression (NMS) of axis-aligned and rotated boxes, and the IoU of rotated ones."""
+"""Non-maximum suppression (NMS) of axis-aligned, rotated and 3-D boxes."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ from sceneops._numbers import takes_numbers
 
 __all__ = [
     "batched_nms",
-    "box_iou_rotated",
     "nms",
+    "nms_3d",
     "nms_padded",
     "nms_rotated",
     "nms_rotated_padded",
@@ -118,6 +118,15 @@ def nms_rotated(
         The (K,) int64 indices of the kept boxes, by descending score.
     """
     kept: Tensor = torch.ops.sceneops.nms_rotated(boxes, scores, iou_threshold, idxs)
+    return kept
+
+
+@takes_numbers
+def nms_3d(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
+) -> Tensor:
+    """Performs `nms_rotated` on (N, 7) boxes, with the IoU from above that `box_iou_bev` gives."""
+    kept: Tensor = torch.ops.sceneops.nms_3d(boxes, scores, iou_threshold, idxs)
     return kept
 
 
@@ -239,26 +248,6 @@ def soft_nms_padded(
     return detections
 
 
-@takes_numbers
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
-    """Computes the intersection over union (IoU) of rotated boxes.
-
-    A box whose width or height is not positive gives 0, and one that is not finite gives NaN. The
-    result has no gradient, and the call never synchronises with the GPU.
-
-    Args:
-        boxes1: (N, 5) rows of centre x, centre y, width, height and angle. The angle is in radians,
-            from the x axis towards the y axis: clockwise when y points down.
-        boxes2: (M, 5) rows of the same dtype and device.
-        aligned: Whether to compare row i only with row i, which needs M = N.
-
-    Returns:
-        An (N, M) tensor, or (N,) if `aligned`. It is float64 for float64 boxes, and else float32.
-    """
-    iou: Tensor = torch.ops.sceneops.box_iou_rotated(boxes1, boxes2, aligned)
-    return iou
-
-
 # These kernels are in Python because a C++ Meta kernel cannot make a size that depends on the data.
 def _fake_kept_indices(name: str, boxes: Tensor, scores: Tensor, idxs: Tensor | None) -> Tensor:
     torch.ops.sceneops._check_nms(name, boxes, scores, idxs)
@@ -280,6 +269,13 @@ def _fake_nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
     return _fake_kept_indices("nms_rotated", boxes, scores, idxs)
+
+
+@torch.library.register_fake("sceneops::nms_3d")
+def _fake_nms_3d(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
+) -> Tensor:
+    return _fake_kept_indices("nms_3d", boxes, scores, idxs)
 
 
 @torch.library.register_fake("sceneops::soft_nms")

@@ -134,6 +134,9 @@ PROBES = {
         lambda ops, tensor: ops.chamfer(tensor([[[0.0, 0], [3, 5]]]), tensor([[[0.0, 1]]]))[0],
         [1, 25],
     ),
+    "sampling": Probe(
+        lambda ops, tensor: ops.farthest_points(tensor([[[0.0], [1], [5]]]), 3), [0, 2, 1]
+    ),
     "hash": Probe(_number_keys, [0, 1, 0]),
     "grid": Probe(_interpolate, [0.25]),
     "image": Probe(_check_range, [1]),

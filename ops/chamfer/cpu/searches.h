@@ -1,4 +1,4 @@
-// The CPU's two searches, which are compiled once for each vector width.
+// The CPU's searches, which are compiled once for each vector width.
 
 #pragma once
 
@@ -31,5 +31,27 @@ void brute_force(const BlockedCloud<T>& targets, const T* queries, int count, in
 template <SimdLevel kLevel, class T>
 int search_bvh(const PointBvhView<T>& targets, const Leaf<T>& queries, int k, int norm,
                Neighbour<T>* found, int start);
+
+// These three write at most k neighbours of one query, in order, and return their number.
+
+template <SimdLevel kLevel, class T>
+int scan_ball(const BlockedCloud<T>& targets, const T* query, int k, Ball ball,
+              Neighbour<T>* found);
+
+// One cloud of a flat BVH, and a query in kBvhDims dimensions.
+template <class T>
+struct Probe {
+  const flat::PointBvh<T>& bvh;
+  int64_t cloud;
+  T point[kBvhDims];
+  int k;
+  Neighbour<T>* found;
+};
+
+template <SimdLevel kLevel, class T>
+int probe_nearest(const Probe<T>& probe, int norm);
+
+template <SimdLevel kLevel, class T>
+int probe_ball(const Probe<T>& probe, Ball ball);
 
 }  // namespace sceneops::chamfer_ops::cpu

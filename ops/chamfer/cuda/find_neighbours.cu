@@ -1,7 +1,8 @@
-// Chooses the search that should be fastest for the sizes of a call.
+// Chooses the search that should be fastest for the sizes of a call, and builds a kept BVH.
 
 #include "ops/chamfer/cuda/searches.h"
 #include "ops/chamfer/kernels.h"
+#include "ops/common/spatial/cuda/point_bvh.cuh"
 
 namespace sceneops::chamfer_ops {
 namespace {
@@ -36,11 +37,21 @@ bool is_worth_pruning(const SearchParams& params) {
 }  // namespace
 
 void find_neighbours(const Gpu& gpu, const SearchParams& params) {
+  if (params.tree) return cuda::knn_by_bvh(gpu, params);
   const bool prunes = is_worth_pruning(params);
   if (suits_nearest_kernels(params)) {
     return prunes ? cuda::nearest_by_bvh(gpu, params) : cuda::nearest_by_tiles(gpu, params);
   }
   return prunes ? cuda::knn_by_bvh(gpu, params) : cuda::knn_by_brute_force(gpu, params);
+}
+
+void build_tree(const Gpu& gpu, const TreeParams& params) {
+  dispatch_float(params.element_bytes, [&]<class T>(T) {
+    with_workspace([&](Workspace& workspace) {
+      spatial::cuda::build_bvhs<T>(gpu, {params.clouds, params.clouds, params.batch, params.dims},
+                                   spatial::cuda::QueryBvh::kNone, workspace, params.tree);
+    });
+  });
 }
 
 }  // namespace sceneops::chamfer_ops

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sceneops import _nms
+from sceneops import _boxes, _nms
 from sceneops._numbers import passes_numbers, plain, takes_numbers
 from sceneops.compat._arguments import on_device_of
 
@@ -221,11 +221,11 @@ def box_iou_rotated(
         dtype = torch.promote_types(bboxes1.dtype, bboxes2.dtype)
         bboxes1, bboxes2 = bboxes1.to(dtype), bboxes2.to(dtype)
     if mode == "iou":
-        return _nms.box_iou_rotated(bboxes1, bboxes2, aligned)
+        return _boxes.box_iou_rotated(bboxes1, bboxes2, aligned)
 
     # The intersection is recovered from the IoU, which is tiny for a small box in a large one.
     first, second = bboxes1.detach().double(), bboxes2.detach().double()
-    iou = _nms.box_iou_rotated(first, second, aligned)
+    iou = _boxes.box_iou_rotated(first, second, aligned)
     area1, area2 = first[:, 2] * first[:, 3], second[:, 2] * second[:, 3]
     area1 = area1 if aligned else area1[:, None]
     iof = torch.where(iou > 0, iou / (1 + iou) * (1 + area2 / area1), iou)

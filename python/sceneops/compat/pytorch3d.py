@@ -1,17 +1,19 @@
-"""Drop-in replacements for PyTorch3D's `knn_points`, `knn_gather` and `chamfer_distance`."""
+"""Drop-in replacements for PyTorch3D's neighbour searches, sampling and Chamfer loss."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sceneops import _chamfer
 from sceneops._chamfer import chamfer, knn
 from sceneops._numbers import passes_numbers
+from sceneops._sampling import farthest_points, gather_points
 from sceneops.compat._arguments import are_equal, at_least_one
 
-__all__ = ["chamfer_distance", "knn_gather", "knn_points"]
+__all__ = ["ball_query", "chamfer_distance", "knn_gather", "knn_points", "sample_farthest_points"]
 
 # One value, one for each cloud or point, or without a point reduction a pair of directions.
 Loss = Tensor | tuple[Tensor, Tensor]
@@ -98,6 +100,77 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
 def _gather_rows(values: Tensor, idx: Tensor) -> Tensor:
     # Unlike indexing, this refuses a negative index, and has a repeatable gradient on the CPU.
     return values.gather(1, idx[:, :, None].expand(-1, -1, values.size(2)))
+
+
+def _rows_or_zeros(points: Tensor, idx: Tensor) -> Tensor:
+    return gather_points(points.transpose(1, 2), idx).movedim(1, -1).contiguous()
+
+
+@passes_numbers
+def ball_query(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    K: int = 500,
+    radius: float = 0.2,
+    return_nn: bool = True,
+    skip_points_outside_cube: bool = False,
+) -> KNN:
+    """Finds the first K points in `p2` within `radius` of each point in `p1`.
+
+    The arguments are those of `knn_points`. `skip_points_outside_cube` affects only the original's
+    speed, and is ignored.
+
+    Returns:
+        The named tuple `KNN(dists, idx, knn)` in index order. Padding has the index -1, and zeros.
+    """
+    dists, idx = _chamfer.ball_query(p1, p2, radius, K, lengths1, lengths2)
+    return KNN(dists, idx, _rows_or_zeros(p2, idx) if return_nn else None)
+
+
+def sample_farthest_points(
+    points: Tensor,
+    lengths: Tensor | None = None,
+    K: int | list[int] | Tensor = 50,
+    random_start_point: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Samples clouds with `sceneops.farthest_points`. It cannot be scripted.
+
+    Args:
+        points: (B, N, D) clouds.
+        lengths: (B,) numbers of points in the clouds. With None, every row is a point.
+        K: The number of picks, or one for each cloud.
+        random_start_point: Whether the first pick is random, instead of point 0.
+
+    Returns:
+        The (B, K, D) points and their (B, K) int64 indices. Padding has zeros and the index -1.
+    """
+    if points.dim() != 3:
+        raise ValueError(f"points must have shape (B, N, D), but got {list(points.shape)}")
+    limits, count = None, K
+    if isinstance(K, (list, tuple)) or getattr(K, "ndim", 0) > 0:
+        limits = torch.as_tensor(K, device=points.device)
+        if limits.shape != points.shape[:1]:
+            raise ValueError(f"K must have one value for each cloud, but got {list(limits.shape)}")
+        count = max(limits.tolist(), default=0)
+    sample = _from_a_random_start if random_start_point else farthest_points
+    idx = sample(points.detach(), cast(int, count), lengths)
+    if limits is not None:
+        idx = idx.masked_fill(torch.arange(idx.size(1), device=idx.device) >= limits[:, None], -1)
+    return _rows_or_zeros(points, idx), idx
+
+
+def _from_a_random_start(points: Tensor, count: int, lengths: Tensor | None) -> Tensor:
+    """Moves the start to the front, which keeps the order of the rest, and so their ties."""
+    sizes = at_least_one(points.size(1)) if lengths is None else lengths.clamp(min=1)[:, None]
+    start = torch.randint(1 << 62, (points.size(0), 1), device=points.device) % sizes
+
+    def original(rows: Tensor) -> Tensor:
+        return torch.where(rows == 0, start, rows - ((rows > 0) & (rows <= start)).long())
+
+    moved = _rows_or_zeros(points, original(torch.arange(points.size(1), device=points.device)))
+    return original(farthest_points(moved, count, lengths))
 
 
 class _Clouds(NamedTuple):

@@ -22,6 +22,8 @@ TEST_P(Launches, Chamfer) {
     params.k = up_to(100);
     cuda::knn_by_bvh(gpu_, params);
     cuda::knn_by_brute_force(gpu_, params);
+    params.targets.distances = nullptr;
+    find_in_balls(gpu_, params, {});
   }
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 
-def _distances(queries, points, norm):
+def distances(queries, points, norm):
     total = np.zeros((len(queries), len(points)), queries.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         for axis in range(queries.shape[1]):
@@ -25,10 +25,10 @@ def knn(query, points, k, query_lengths=None, point_lengths=None, norm=2):
             cloud[b, : None if lengths is None else lengths[b]].detach().cpu().to(dtype).numpy()
             for cloud, lengths in [(query, query_lengths), (points, point_lengths)]
         )
-        distances = _distances(own, other, norm)
-        order = np.argsort(distances, axis=1, kind="stable")[:, :k]  # NaN sorts last.
+        matrix = distances(own, other, norm)
+        order = np.argsort(matrix, axis=1, kind="stable")[:, :k]  # NaN sorts last.
         found = b, slice(len(own)), slice(order.shape[1])
-        dist[found] = torch.from_numpy(np.take_along_axis(distances, order, 1))
+        dist[found] = torch.from_numpy(np.take_along_axis(matrix, order, 1))
         idx[found] = torch.from_numpy(order)
     return dist, idx
 

@@ -73,6 +73,7 @@ def test_a_scripted_loss_runs_from_cpp(runner, device):
 def test_the_example_fits_its_target(monkeypatch, tmp_path, capsys):
     image = pytest.importorskip("PIL.Image")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, "--steps", "100"])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
     before, after = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))

@@ -15,6 +15,7 @@ import torch
 import sceneops
 from library.table import TABLE, Call, OneCall, reals, whole
 from sceneops import _torchscript
+from support.tensors import dtype_name
 
 FOLDER = Path(__file__).parent / "stored"
 
@@ -62,6 +63,12 @@ def files():
         inputs = module.inputs()
         yield f"calls/{name}/model.pt", as_torchscript(_torchscript.trace(module, inputs))
         yield f"calls/{name}/values.pt", as_bytes(torch.save, (inputs, module(*inputs)))
+    for dtype in (torch.float32, torch.float64):  # A tree of two levels, and a padded cloud.
+        index = sceneops.NeighborIndex(reals(2, 1100, 2).to(dtype), torch.tensor([1100, 40]))
+        queries, folder = reals(2, 9, 2), f"indexes/{dtype_name(dtype)}"
+        yield f"{folder}/values.pt", as_bytes(torch.save, (queries, index(queries, 3)))
+        yield f"{folder}/pickle.pt", as_bytes(torch.save, index)
+        yield f"{folder}/script.pt", as_torchscript(_torchscript.script(index))
     for name, (container, method) in containers().items():
         keys = whole(3, 60, 3).to(container.engine.stored_keys.dtype)
         container.engine.insert_keys(keys)

@@ -52,6 +52,19 @@ def rotated(n):
     return torch.cat([reals(n, 2), 1 + reals(n, 2).abs(), reals(n, 1)], 1)
 
 
+def cuboids(n):
+    return torch.cat([reals(n, 3) / 2, 1 + reals(n, 3).abs(), reals(n, 1)], 1)
+
+
+def links(n):
+    """Indices into 6 points, of which some name none, and their weights."""
+    return whole(8, 2, n, 3) - 1, reals(2, n, 3)
+
+
+def indexed(n):
+    return reals(2, n, 3), *ops._neighbor_index(reals(2, 40, 3), None)
+
+
 def rois(n):
     return torch.cat([whole(2, n, 1), boxes(n) + 2], 1)
 
@@ -204,6 +217,14 @@ TABLE = {
     "soft_nms": lambda n: (boxes(n), reals(n), 0.25, 0.5, 0.125, "gaussian", 1, whole(2, n)),
     "soft_nms_padded": lambda n: (boxes(2, n), reals(2, n, 3), 0.2, 5),
     "box_iou_rotated": lambda n: (rotated(n), rotated(4)),
+    "box_iou_3d": lambda n: (cuboids(n), cuboids(4)),
+    "box_iou_bev": lambda n: (cuboids(n), cuboids(4)),
+    "box_intersection_rotated": lambda n: (rotated(n), rotated(4)),
+    "_box_intersection_backward": lambda n: (reals(n), rotated(n), rotated(n), True),
+    "diff_iou_rotated": lambda n: (cuboids(n), cuboids(n)),
+    "nms_3d": lambda n: (cuboids(n), reals(n), 0.2, whole(2, n)),
+    "points_in_boxes": lambda n: (reals(n, 4), cuboids(4)),
+    "points_in_boxes_mask": lambda n: (reals(2, n, 3), cuboids(4).view(2, 2, 7)),
     "_box_iou_degrees": lambda n: (rotated(n), rotated(4)),
     "_anchor_candidates": lambda n: (
         *([images(n, 10), reals(n, 10, 1, 2)], [images(n, 12), reals(n, 12, 1, 2)]),
@@ -305,6 +326,15 @@ TABLE = {
         *(reals(2, n, 2), reals(2, n, 3), reals(2, 5, 3)),
         *(whole(5, 2, n, 2, dtype=torch.int64), 2),
     ),
+    "ball_query": lambda n: (reals(2, n, 3), reals(2, 5, 3), 2.5, 2),
+    "_neighbor_index": lambda n: (reals(2, n, 3), None),
+    "_indexed_knn": lambda n: (*indexed(n), 2, None, 2),
+    "_indexed_ball_query": lambda n: (*indexed(n), 1.5, 2, None, 0.5),
+    "farthest_points": lambda n: (reals(2, n, 3), 5),
+    "_farthest_by_distances": lambda n: (reals(n, 6, 6), 4),
+    "gather_points": lambda n: (reals(2, 5, 6), links(n)[0]),
+    "interpolate_points": lambda n: (reals(2, 5, 6), *links(n)),
+    "_spread_points": lambda n: (reals(2, 5, n), *links(n), 6),
     "hash_create": lambda n: (3, 1 + n, torch.int32, torch.device("cpu")),
     "hash_find": lambda n: (*searched(), whole(3, n, 3)),
     "hash_insert_": lambda n: (*filled_map(), whole(3, n, 3)),
@@ -411,7 +441,7 @@ class Call:
         return arguments
 
     def outcome(self, arguments=None):
-        """The results, and what the call wrote. Where keys lie in the slots may differ."""
+        """The results, and what the call wrote. The order of slots or of a tree may differ."""
         arguments, schema = arguments or self.copies(), self.operator._schema
         results = self.operator(**arguments)
         results = results if isinstance(results, tuple) else (results,)
@@ -419,7 +449,9 @@ class Call:
         named += [
             (entry.name, arguments[entry.name]) for entry in schema.arguments if entry.is_write
         ]
-        kept = tree_leaves([value for name, value in named if name not in ("slots", "meta")])
+        kept = tree_leaves(
+            [value for name, value in named if name not in ("slots", "meta", "tree")]
+        )
         return [tensor for tensor in kept if tensor is not None]
 
 

@@ -69,7 +69,7 @@ def test_export_at_one_size_runs_at_another(device, name):
     assert_all(assert_agree, *outcomes)
 
 
-@pytest.mark.parametrize("name", [name for name in TABLE if hasattr(sceneops, name)])
+@pytest.mark.parametrize("name", [name for name in TABLE if callable(getattr(sceneops, name, 0))])
 def test_python_function_has_the_names_and_defaults_of_the_schema(name):
     assert name in sceneops.__all__
     parameters = inspect.signature(getattr(sceneops, name)).parameters

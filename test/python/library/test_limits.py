@@ -100,6 +100,8 @@ LIMITS = [
     ("knn", {"query": huge(1, 2**29, 3), "points": huge(1, 2**29 + 1, 3)}, f"at most {2**30}"),
     ("knn", {"query": huge(1, 2**62, 1), "points": huge(1, 2**62, 1)}, f"at most {2**30}"),
     ("knn", {"k": OVER_30}, f"k must be at most {2**30}"),
+    ("farthest_points", {"points": huge(1, 2**29 + 1, 3)}, f"at most {2**29}"),
+    ("_neighbor_index", {"points": huge(OVER_30, 3)}, f"at most {2**30}"),
     ("voxelize_padded", {"max_voxels": OVER_30}, f"max_voxels must be at most {2**30}"),
     ("scatter_pillars", {"width": 2**31}, f"width must be at most {2**31 - 1}"),
     *(
@@ -137,6 +139,7 @@ SATURATING = {
     ("_roi_align_max", "sampling_ratio"): -1,
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,
+    ("_scores_if_small", "most_bytes"): 2**20,
     ("hash_reserve_", "capacity"): -1,
     ("grid_blocks", "extent"): 1000,
     ("grid_blocks", "extents"): 1000,

@@ -66,7 +66,12 @@ def test_dtypes_agree(device, name, dtype):
     call = Call(name, device=device)
     names = call.tensor_names(with_owned=True)
     arguments = call.changed(lambda x: x.to(dtype) if x.is_floating_point() else x, names)
-    if name in ("_grid_blend", "_grid_place_samples", "_knn_backward") and dtype.itemsize == 2:
+    if name == "_neighbor_index" and dtype == torch.float64:  # Its integers are float64's bits.
+        assert_identical([call.outcome(arguments)[0].view(dtype)], [arguments["points"]])
+    elif name.startswith("_indexed_") and dtype == torch.float64:
+        with pytest.raises(TypeError, match="query must not be wider"):
+            call.outcome(arguments)
+    elif name in ("_grid_blend", "_grid_place_samples", "_knn_backward") and dtype.itemsize == 2:
         # These take values that are already in the type of the sums.
         with pytest.raises(TypeError, match=r"sceneops::.* must have .*dtype"):
             call.outcome(arguments)

@@ -67,6 +67,14 @@ def test_saved_calls(device, folder):
     assert_all(assert_same, actual, expected)
 
 
+@pytest.mark.parametrize("folder", folders("indexes"))
+def test_saved_indexes(device, folder):
+    queries, expected = torch.load(opened(folder, "values.pt"))
+    pickled = torch.load(opened(folder, "pickle.pt"), device, weights_only=False)
+    for index in (pickled, torch.jit.load(opened(folder, "script.pt"), device)):
+        assert_identical(index(queries.to(device), 3), expected)
+
+
 @pytest.mark.parametrize("form", ["state_dict", "pickle", "script"])
 @pytest.mark.parametrize("folder", folders("containers"))
 def test_saved_containers(device, folder, form):

@@ -46,7 +46,10 @@ def test_a_narrower_width_agrees_with_the_widest_and_with_the_oracles(width, tmp
         pytest.skip(f"this processor runs {widest}")
     calls = [Call(name, ROWS) for name in TABLE if name != "grid_uniform_sample"]
     cases = [(call, call.copies()) for call in calls]
-    cases += [(call, call.changed(in_float64, call.tensor_names(True))) for call in calls]
+    castable = [
+        call for call in calls if "tree" not in call.arguments
+    ]  # An index has its own dtype.
+    cases += [(call, call.changed(in_float64, call.tensor_names(True))) for call in castable]
     boxes = rotated_clusters(100, 50)
     cases.append((Call("box_iou_rotated"), {"boxes1": boxes, "boxes2": boxes}))
     path = tmp_path / "calls.pt"

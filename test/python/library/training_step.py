@@ -25,7 +25,7 @@ LAST_DERIVATIVES |= {"_gru_gate", "_upsample_eightfold"}
 LAST_DERIVATIVES |= {"_fused_conv2d", "_join_channels"}
 LAST_DERIVATIVES |= {"_pack_maps", "_group_norm_regions"}
 LAST_DERIVATIVES |= {"_sparse_max_pool_backward", "_sparse_backbone"}
-LAST_DERIVATIVES |= {"_deform_conv2d_backward"}
+LAST_DERIVATIVES |= {"_deform_conv2d_backward", "_box_intersection_backward"}
 # On CUDA these or their derivatives add inexact terms with atomics, in an order that varies. Under
 # `torch.use_deterministic_algorithms` they take other kernels.
 USING_ATOMICS = {"warp", "_warp_backward", "grid_interpolate", "_grid_interpolate", "_grid_blend"}

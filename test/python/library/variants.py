@@ -153,6 +153,8 @@ KERNEL_PATHS = {
     # A check of lengths waits for the GPU, which would hide a launch on the wrong stream.
     **{f"chamfer-{n}": partial(clouds, n, "x", "y", x_lengths=None) for n in (300, PRUNED)},
     **{f"knn-{n}": partial(clouds, n, "query", "points", k=5) for n in (300, PRUNED)},
+    f"ball_query-{PRUNED}": partial(clouds, PRUNED, "query", "points", radius=0.25, k=5),
+    f"farthest_points-{PRUNED}": partial(clouds, PRUNED, "points"),
     "_detect_centers-circles": lambda: {"min_radius": [0.0, 0.5, 2.0]},
     "grid_interpolate-smooth_step": smooth_interpolation,
     "grid_ray_sample-through_the_grid": rays_through_the_grid,

@@ -14,6 +14,7 @@ from library.table import (
     SPARSE_GRID,
     VOXELS,
     boxes,
+    cuboids,
     deformed,
     images,
     reals,
@@ -66,6 +67,10 @@ def clouds(n):
 
 def knn(x, y, k, norm):
     return sceneops.knn(x, y, k, norm=norm)
+
+
+def mmcv_balls(x, y, *numbers):
+    return mmcv.ball_query(*numbers, x, y)
 
 
 def knn_points(x, y, k, return_nn):
@@ -190,6 +195,11 @@ WRAPPERS = {
         (1, None, None),
     ),
     "knn": Wrapper(knn, clouds, (3, 1), (1, 1)),
+    "ball_query": Wrapper(sceneops.ball_query, clouds, (2.5, 3), (1, 1)),
+    "farthest_points": Wrapper(sceneops.farthest_points, lambda n: clouds(n)[:1], (3,), (1,)),
+    "nms_3d": Wrapper(sceneops.nms_3d, lambda n: (cuboids(n), reals(n)), (0.25,)),
+    "box_iou_3d": Wrapper(sceneops.box_iou_3d, lambda n: (cuboids(n), cuboids(n)), (True,)),
+    "mmcv.ball_query": Wrapper(mmcv_balls, clouds, (0.5, 2.5, 3), (1, 1)),
     "knn_points": Wrapper(knn_points, clouds, (3, True), (1, 1)),
     "chamfer_distance": Wrapper(chamfer_distance, clouds, (1, False), (1, 1)),
     "torchvision.batched_nms": Wrapper(torchvision.batched_nms, labelled, (0.25,)),

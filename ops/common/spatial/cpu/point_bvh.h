@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "ops/common/spatial/cpu/bvh.h"
+#include "ops/common/spatial/flat_bvh.h"
 #include "ops/common/spatial/points.h"
 
 namespace sceneops::spatial::cpu {
@@ -48,5 +49,10 @@ class PointBvh {
   PointBvhView<T> view_;
   Levels<Node<T>> levels_;
 };
+
+// Fills the part of `bvh` that is this cloud's. The cloud may be empty.
+template <class T>
+void build_flat_bvh(const T* points, int length, int dims, const flat::PointBvh<T>& bvh,
+                    int64_t cloud);
 
 }  // namespace sceneops::spatial::cpu

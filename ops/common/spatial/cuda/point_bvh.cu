@@ -102,7 +102,7 @@ __device__ __forceinline__ Quantizer<T> fit_quantizer(const Clouds& side, int cl
 
 template <class T>
 __device__ __forceinline__ void store_parent(const Node<T>& own, Node<T>* target) {
-  const Node<T> bounds{warp_union(own.box), static_cast<int>(warp_min(own.min_index))};
+  const Node<T> bounds{warp_union(own.box), static_cast<int>(warp_min(own.min_index)), {}};
   if (lane_index() == 0) *target = bounds;
 }
 
@@ -133,8 +133,7 @@ __device__ __forceinline__ void fill_leaf(const Clouds& side, const PointBvh<T>&
 template <class T>
 __device__ __forceinline__ void bound_level(const PointBvh<T>& bvh, int level) {
   if (level > bvh.top) return;
-  int offset = 0;
-  for (int lower = 0; lower < level - 1; ++lower) offset += bvh.nodes_at(lower);
+  const int offset = bvh.offset_of(level - 1);
   const int children = bvh.nodes_at(level - 1);
   const int count = bvh.nodes_at(level);
   for (int node = warp_in_grid(); node < bvh.clouds * count; node += warps_in_grid()) {
@@ -209,10 +208,14 @@ int unused_key_bits(const CloudPairs& clouds, int bvh_count, int points) {
 
 template <class T>
 BvhPair<T> build_bvhs(const Gpu& gpu, const CloudPairs& clouds, QueryBvh query_bvh,
-                      Workspace& workspace) {
+                      Workspace& workspace, void* kept) {
   const int query_clouds = query_bvh == QueryBvh::kNone ? 0 : clouds.batch;
-  const BvhPair<T> bvhs{{workspace, query_clouds, clouds.queries.size},
-                        {workspace, clouds.batch, clouds.targets.size}};
+  const auto place = [&](int count, int size, void* memory) {
+    const int64_t bytes = PointBvh<T>(count, size).bytes();
+    return PointBvh<T>(count, size, memory ? memory : workspace.take<char>(bytes));
+  };
+  const BvhPair<T> bvhs{place(query_clouds, clouds.queries.size, nullptr),
+                        place(clouds.batch, clouds.targets.size, kept)};
   const int bvh_count = clouds.batch + query_clouds;
   const int points = clouds.batch * clouds.targets.size + query_clouds * clouds.queries.size;
   const int blocks = cooperative_blocks(gpu, points);
@@ -231,7 +234,7 @@ BvhPair<T> build_bvhs(const Gpu& gpu, const CloudPairs& clouds, QueryBvh query_b
   return bvhs;
 }
 
-template BvhPair<float> build_bvhs(const Gpu&, const CloudPairs&, QueryBvh, Workspace&);
-template BvhPair<double> build_bvhs(const Gpu&, const CloudPairs&, QueryBvh, Workspace&);
+template BvhPair<float> build_bvhs(const Gpu&, const CloudPairs&, QueryBvh, Workspace&, void*);
+template BvhPair<double> build_bvhs(const Gpu&, const CloudPairs&, QueryBvh, Workspace&, void*);
 
 }  // namespace sceneops::spatial::cuda

@@ -30,6 +30,20 @@ struct Query {
     return {{x[lane_index()], y[lane_index()], z[lane_index()]}};
   }
 
+  __device__ __forceinline__ static Query at(const T* point, int64_t dims) {
+    return {{point[0], dims > 1 ? point[1] : 0, dims > 2 ? point[2] : 0}};
+  }
+
+  template <int kNorm>
+  __device__ __forceinline__ T distance(const Query& other) const {
+    T sum = 0;
+#pragma unroll
+    for (int axis = 0; axis < kBvhDims; ++axis) {
+      sum = add_axis<kNorm>(sum, point[axis] - other.point[axis]);
+    }
+    return sum;
+  }
+
   template <int kNorm>
   __device__ __forceinline__ Neighbour<T> bound(const Node<T>& node) const {
     const bool is_nan = (point[0] != point[0]) | (point[1] != point[1]) | (point[2] != point[2]);

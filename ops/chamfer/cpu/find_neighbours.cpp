@@ -126,11 +126,98 @@ bool is_worth_pruning(const SearchParams& params, int64_t queries, int64_t targe
              kSetUp + kPerBvhPoint * static_cast<double>(queries + targets);
 }
 
+// Writes each query's row from search(its coordinates, found), which returns how many it found.
+template <class T, class Search>
+void search_singly(const SearchParams& params, int64_t cloud, int64_t cost, const Search& search) {
+  const int k = found_count(params, cloud);
+  parallel_ranges(
+      params.queries.length(cloud), cost + 32 * int64_t{k}, [&](int64_t begin, int64_t end) {
+        std::vector<Neighbour<T>> found(k);
+        for (int64_t query = begin; query < end; ++query) {
+          const int count = search(
+              params.queries.point<T>(cloud, static_cast<int>(query), params.dims), found.data());
+          std::fill(found.begin() + count, found.end(), Neighbour<T>::none());
+          write_row(params, cloud, query, found.data(), k);
+        }
+      });
+}
+
+// Searches cloud `part` of `bvh` with kernel(probe, option).
+template <class T, class Kernel, class Option>
+void probe_all(const SearchParams& params, int64_t cloud, const flat::PointBvh<T>& bvh,
+               int64_t part, Kernel kernel, Option option) {
+  constexpr int64_t kCost = 1024;
+  search_singly<T>(params, cloud, kCost, [&](const T* point, Neighbour<T>* found) {
+    Probe<T> probe{bvh, part, {}, found_count(params, cloud), found};
+    std::copy_n(point, params.dims, probe.point);
+    return kernel(probe, option);
+  });
+}
+
+// Whether the kept BVH is quicker than a new one, which serves whole packets of queries.
+template <class T>
+bool suits_probes(const SearchParams& params, int64_t cloud, const flat::PointBvh<T>& bvh) {
+  constexpr int kTargetsPerQuery = 8;
+  const int last = bvh.size - 1;
+  const bool is_full =
+      bvh.leaves_of(cloud)[last / flat::kFanOut].indices[last % flat::kFanOut] != kNoPoint;
+  return !is_full || params.queries.length(cloud) <= bvh.size / kTargetsPerQuery;
+}
+
+template <class T>
+void search_balls(const SearchParams& params, int64_t cloud, Ball ball) {
+  const auto kernel = for_simd_level([](auto level) { return &probe_ball<level.value, T>; });
+  if (params.tree) {
+    const flat::PointBvh<T> bvh(params.batch, params.targets.size, params.tree);
+    return probe_all(params, cloud, bvh, cloud, kernel, ball);
+  }
+  const int length = params.targets.length(cloud);
+  const T* const targets = params.targets.point<T>(cloud, 0, params.dims);
+  constexpr int kMostScanned = 4096;
+  constexpr int kQueriesPerBuild = 256;  // As many scans take as long as a build.
+  if (params.dims <= kBvhDims && length > kMostScanned &&
+      params.queries.length(cloud) > kQueriesPerBuild) {
+    const auto memory =
+        std::make_unique_for_overwrite<char[]>(flat::PointBvh<T>(1, length).bytes());
+    const flat::PointBvh<T> bvh(1, length, memory.get());
+    build_flat_bvh(targets, length, static_cast<int>(params.dims), bvh, 0);
+    return probe_all(params, cloud, bvh, 0, kernel, ball);
+  }
+  const auto coordinates = in_blocks(targets, length, params.dims);
+  const auto scan = for_simd_level([](auto level) { return &scan_ball<level.value, T>; });
+  search_singly<T>(params, cloud, length * params.dims / 8,
+                   [&](const T* point, Neighbour<T>* found) {
+                     return scan({length, params.dims, coordinates.get()}, point,
+                                 found_count(params, cloud), ball, found);
+                   });
+}
+
+// Calls run(cloud, T{}) for each. Threads take whole clouds if there are enough, and otherwise
+// share each.
+template <class Run>
+void for_each_cloud(int batch, int element_bytes, int64_t points, const Run& run) {
+  const auto run_range = [&](int64_t begin, int64_t end) {
+    for (int64_t cloud = begin; cloud < end; ++cloud) {
+      dispatch_float(element_bytes, [&](auto zero) { run(cloud, zero); });
+    }
+  };
+  constexpr int kCloudsPerThread = 4;
+  if (batch < kCloudsPerThread * thread_count()) return run_range(0, batch);
+  parallel_ranges(batch, 64 * points, run_range);
+}
+
 template <class T>
 void search_pair(const SearchParams& params, int64_t cloud) {
   const int queries = params.queries.length(cloud);
   const int targets = params.targets.length(cloud);
   if (queries == 0 || targets == 0) return;
+  if (params.tree) {
+    const flat::PointBvh<T> bvh(params.batch, params.targets.size, params.tree);
+    const auto kernel = for_simd_level([](auto level) { return &probe_nearest<level.value, T>; });
+    if (suits_probes(params, cloud, bvh)) {
+      return probe_all(params, cloud, bvh, cloud, kernel, params.norm);
+    }
+  }
   if (is_worth_pruning(params, queries, targets)) return search_by_bvh<T>(params, cloud);
   search_by_brute_force<T>(params, cloud);
   if (params.is_mutual()) search_by_brute_force<T>(params.reversed(), cloud);
@@ -140,16 +227,24 @@ void search_pair(const SearchParams& params, int64_t cloud) {
 }  // namespace cpu
 
 void find_neighbours(Cpu /*cpu*/, const SearchParams& params) {
-  const auto search_pairs = [&](int64_t begin, int64_t end) {
-    for (int64_t cloud = begin; cloud < end; ++cloud) {
-      dispatch_float(params.element_bytes, [&]<class T>(T) { cpu::search_pair<T>(params, cloud); });
-    }
-  };
-  // Threads take whole pairs of clouds if there are enough, and otherwise split each pair.
-  constexpr int kPairsPerThread = 4;
-  if (params.batch < kPairsPerThread * thread_count()) return search_pairs(0, params.batch);
-  parallel_ranges(params.batch, int64_t{64} * (params.queries.size + params.targets.size),
-                  search_pairs);
+  cpu::for_each_cloud(params.batch, params.element_bytes, params.queries.size + params.targets.size,
+                      [&]<class T>(int64_t cloud, T) { cpu::search_pair<T>(params, cloud); });
+}
+
+void find_in_balls(Cpu /*cpu*/, const SearchParams& params, Ball ball) {
+  cpu::for_each_cloud(
+      params.batch, params.element_bytes, params.queries.size + params.targets.size,
+      [&]<class T>(int64_t cloud, T) { cpu::search_balls<T>(params, cloud, ball); });
+}
+
+void build_tree(Cpu /*cpu*/, const TreeParams& params) {
+  const Clouds& clouds = params.clouds;
+  cpu::for_each_cloud(
+      params.batch, params.element_bytes, clouds.size, [&]<class T>(int64_t cloud, T) {
+        cpu::build_flat_bvh(clouds.point<T>(cloud, 0, params.dims), clouds.length(cloud),
+                            params.dims, flat::PointBvh<T>(params.batch, clouds.size, params.tree),
+                            cloud);
+      });
 }
 
 void distance_backward(Cpu /*cpu*/, const BackwardParams& backward) {
