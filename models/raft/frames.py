@@ -70,8 +70,11 @@ def upsample(flow: Tensor, logits: Tensor | None, frames: Tensor, in_range: Tens
         neighbours = F.unfold(flow, 3, padding=1).view(count, 2, 9, 1, rows, columns)
         fine = F.pixel_shuffle((weights * neighbours).sum(2).flatten(1, 2), 8)
     height, width = pair_size("RAFT", frames, frames)
-    fine = fine.narrow(2, (8 * rows - height) // 2, height)
-    return nan_unless(in_range, 8 * fine.narrow(3, (8 * columns - width) // 2, width))
+    # Slices would make an export guard on whether anything is cut.
+    for axis, size in [(2, height), (3, width)]:
+        kept = torch.arange(size, device=fine.device) + (fine.size(axis) - size) // 2
+        fine = fine.index_select(axis, kept)
+    return nan_unless(in_range, 8 * fine)
 
 
 @torch.jit.script_if_tracing

@@ -1,5 +1,7 @@
 """RAFT (Teed and Deng, 2020), with torchvision's layers."""
 
+import os
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from sceneops._layers import calls_only_forward, is_as_built
 from sceneops._lookup_block import build_block, look_up
 
+from ..checkpoint import load_checkpoint, load_weights
 from ..torchvision_parts import import_torchvision
 from .frames import pixel_grid, stack_frames, upsample
 from .serving import ServedRAFT
@@ -19,14 +22,15 @@ NAMES = ("raft_large", "raft_small")
 class RAFT(nn.Module):
     """A torchvision RAFT for serving: it takes frames of any size, and returns the last flow alone.
 
-    It shares the network's layers, under torchvision's state-dict keys, and puts them in eval mode.
+    It shares the network's layers, under torchvision's state-dict keys, and puts it in eval mode.
     Building one needs torchvision, but running a saved one does not.
 
     Args:
         network: A torchvision `RAFT`, or "large" or "small" to build one.
         updates: The number of refinements, torchvision's `num_flow_updates`.
-        weights: For a network that is built here, torchvision's weights or their name, such as
-            "DEFAULT", which it downloads. With None they are random.
+        weights: For a network that is built here: a state dict, a checkpoint's path, or
+            torchvision's weights or their name, such as "DEFAULT", which it downloads. With None
+            they are random.
     """
 
     _image_inputs = {"frame1": "RGB", "frame2": "RGB"}  # noqa: RUF012 - TorchScript knows no ClassVar.
@@ -45,7 +49,7 @@ class RAFT(nn.Module):
             network = _build(network, weights)
         elif weights is not None:
             raise TypeError("RAFT: expected weights only with a name, not with a built network")
-        parts: Any = _checked(network)
+        parts: Any = _checked(network).eval()
         self.updates = int(updates)
         self.levels, self.radius = int(parts.corr_block.num_levels), int(parts.corr_block.radius)
         self.hidden_channels = int(parts.update_block.hidden_state_size)
@@ -72,6 +76,10 @@ class RAFT(nn.Module):
         Raises:
             ValueError: The shapes are wrong or, on the CPU, a frame has values far outside 0..1.
         """
+        if self.context_encoder.training != self.training:
+            raise ValueError(
+                "RAFT: the network whose layers it shares is in another mode; call eval() on it"
+            )
         frames, in_range = stack_frames(frame1, frame2, self.like)
         first, second = self.feature_encoder(frames).chunk(2)
         block = build_block(first, second, self.levels, False, "auto")
@@ -100,7 +108,20 @@ def _build(name: str, weights: Any) -> nn.Module:
     builder = f"raft_{name.removeprefix('raft_')}"
     if builder not in NAMES:
         raise ValueError(f'RAFT: expected network to be "large" or "small", got {name!r}')
-    return getattr(import_torchvision("RAFT").models.optical_flow, builder)(weights=weights)
+    models = import_torchvision("RAFT").models
+    published = models.get_model_weights(builder)
+    is_named = isinstance(weights, str) and weights.split(".")[-1] in published.__members__
+    if weights is None or is_named or isinstance(weights, published):
+        return models.get_model(builder, weights=weights)
+    # torchvision would take a state dict for True, and load its own weights.
+    if isinstance(weights, Mapping):
+        return load_weights(models.get_model(builder), weights)
+    if isinstance(weights, (str, os.PathLike)):
+        return load_checkpoint(models.get_model(builder), weights)
+    raise TypeError(
+        f"RAFT: expected weights to be a state dict, a path or one of {published.__name__}, "
+        f"got {weights!r}"
+    )
 
 
 def _checked(network: nn.Module) -> nn.Module:

@@ -18,7 +18,7 @@ TensorPair ball_query_kernel(const at::Tensor& query, const at::Tensor& points, 
       2,
       k};
   check_arguments(arguments);
-  const Ball ball = check_ball(arguments.operator_name, radius, min_radius, points);
+  const Ball ball = check_ball(arguments.operator_name, radius, min_radius, opmath_type(points));
   const Results results = allocate_results({query.sym_size(0), query.sym_size(1), k}, query);
   if (!query.is_meta()) run_search(arguments, results, {}, ball);
   return {results.distances, results.indices};

@@ -17,6 +17,16 @@ struct Arguments {
   c10::SymInt k;
 };
 
+// For so many queries, whose distances have this type.
+inline void check_options(const ArgumentChecker& check, int64_t norm, const c10::SymInt& k,
+                          const c10::SymInt& queries, at::ScalarType type, c10::Device device) {
+  check.require(norm == 1 || norm == 2, "norm", norm, "be 1 or 2");
+  check.require(is_at_least(k, 0), "k", k, "not be negative");
+  check.require(is_at_most(k, kMaxPoints), "k", k, "be at most ", kMaxPoints);
+  const auto neighbour_bytes = static_cast<int64_t>(c10::elementSize(type) + sizeof(int64_t));
+  check.result_fits("k", k, {queries, k}, neighbour_bytes, device);
+}
+
 inline void check_arguments(const Arguments& arguments) {
   const ArgumentChecker check(arguments.operator_name);
   const auto& [first, second] = arguments.sides;
@@ -35,23 +45,17 @@ inline void check_arguments(const Arguments& arguments) {
                 y.sym_sizes(), "have, together with ", first.name, ", at most ", kMaxPoints,
                 " points");
   check_lengths(check, second);
-  check.require(arguments.norm == 1 || arguments.norm == 2, "norm", arguments.norm, "be 1 or 2");
-  const c10::SymInt& k = arguments.k;
-  check.require(is_at_least(k, 0), "k", k, "not be negative");
-  check.require(is_at_most(k, kMaxPoints), "k", k, "be at most ", kMaxPoints);
-  const auto neighbour_bytes =
-      static_cast<int64_t>(c10::elementSize(opmath_type(x)) + sizeof(int64_t));
-  check.result_fits("k", k, {in_x, k}, neighbour_bytes, x.device());
+  check_options(check, arguments.norm, arguments.k, in_x, opmath_type(x), x.device());
 }
 
 // The radii are squared in the type of the distances.
 inline Ball check_ball(std::string_view operator_name, double radius, double min_radius,
-                       const at::Tensor& points) {
+                       at::ScalarType type) {
   const ArgumentChecker check(operator_name);
   check.require(radius >= 0, "radius", radius, "not be negative");
   check.require(min_radius >= 0 && min_radius <= radius, "min_radius", min_radius,
                 "lie between 0 and radius, ", radius);
-  return dispatch_float(static_cast<int>(c10::elementSize(opmath_type(points))), [&]<class T>(T) {
+  return dispatch_float(static_cast<int>(c10::elementSize(type)), [&]<class T>(T) {
     const auto key = [](double length) {
       return key_of(static_cast<T>(length) * static_cast<T>(length));
     };

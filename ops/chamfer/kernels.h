@@ -29,6 +29,11 @@ struct Side : Clouds {
   }
 };
 
+// A kept BVH follows a few words that hold the seal. No float32 has that value, so it shows whether
+// a moving average has rounded a model's buffers.
+constexpr int32_t kTreeSeal = 0x5ce9e0b5;
+constexpr int kSealWords = 4;
+
 // Finds each query's k nearest targets, and for Chamfer each target's nearest query too. It writes
 // nothing for padded queries, or past the targets' length.
 struct SearchParams {

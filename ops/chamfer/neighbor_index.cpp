@@ -1,5 +1,5 @@
 // The operators of NeighborIndex. It keeps its points as integers, so that casting a model to a
-// half type, or averaging its floating-point state, cannot set them apart from their BVH.
+// half type cannot set them apart from their BVH.
 
 #include <ATen/ops/arange.h>
 
@@ -14,20 +14,29 @@ namespace {
 
 constexpr std::string_view kIndexName = "NeighborIndex";
 
-// The int32 words of the BVHs of (B, N, D) points: flat::PointBvh::bytes(), for symbolic sizes. A
-// level that is not needed has no nodes, which takes no guard.
-c10::SymInt tree_words(const at::Tensor& points) {
-  const bool is_wide = opmath_type(points) == at::kDouble;
+// The clouds of (B, N, D) or (N, D) points.
+c10::SymInt cloud_count(const at::Tensor& points) {
+  return points.dim() == 3 ? points.sym_size(0) : 1;
+}
+
+at::ScalarType indexed_type(const at::Tensor& bits) {
+  return bits.scalar_type() == at::kLong ? at::kDouble : at::kFloat;
+}
+
+// The int32 words of the seal and flat::PointBvh::bytes(), for symbolic sizes. A level that is not
+// needed has no nodes, which takes no guard.
+c10::SymInt tree_words(const at::Tensor& bits) {
+  const bool is_wide = indexed_type(bits) == at::kDouble;
   const int64_t leaf_words = (is_wide ? sizeof(flat::Leaf<double>) : sizeof(flat::Leaf<float>)) / 4;
   const int64_t node_words = (is_wide ? sizeof(flat::Node<double>) : sizeof(flat::Node<float>)) / 4;
-  const c10::SymInt size = points.sym_size(1);
+  const c10::SymInt size = bits.sym_size(-2);
   const auto groups_of = [&](int64_t span) { return (size + (span - 1)) / span; };
   c10::SymInt words = groups_of(flat::kFanOut) * (leaf_words + node_words);
   int64_t span = int64_t{flat::kFanOut} * flat::kFanOut;
   for (int level = 1; level < flat::kMaxLevels; ++level, span *= flat::kFanOut) {
     words += groups_of(span) * ((size.max(1) - 1) / span).min(1) * node_words;
   }
-  return points.sym_size(0) * words;
+  return cloud_count(bits) * words + kSealWords;
 }
 
 at::Tensor as_batch(const at::Tensor& points) {
@@ -50,21 +59,18 @@ TensorPair index_kernel(const at::Tensor& points, const Lengths& lengths) {
   const at::ScalarType type = opmath_type(points);
   at::Tensor bits =
       allocate(points.sym_sizes(), type == at::kDouble ? at::kLong : at::kInt, points);
-  at::Tensor tree = allocate({tree_words(batch)}, at::kInt, points);
+  at::Tensor tree = allocate({tree_words(bits)}, at::kInt, points);
   if (points.is_meta()) return {bits, tree};
   check_length_values(check, {&clouds, 1});
+  tree.narrow(0, 0, kSealWords).fill_(kTreeSeal);
   if (points.numel() == 0) return {bits, tree};
 
   const ContiguousClouds copy(as_batch(bits.view(type).copy_(points)), clouds.lengths);
   const TreeParams params{copy.view(), static_cast<int>(batch.size(0)),
                           static_cast<int>(batch.size(2)), static_cast<int>(bits.element_size()),
-                          tree.mutable_data_ptr()};
+                          address<int32_t>(tree) + kSealWords};
   on_device(points.device(), [&](auto device) { build_tree(device, params); });
   return {bits, tree};
-}
-
-at::Tensor indexed_points(const at::Tensor& bits) {
-  return as_batch(bits.view(bits.scalar_type() == at::kLong ? at::kDouble : at::kFloat));
 }
 
 // One cloud takes its queries in any shape.
@@ -74,18 +80,28 @@ at::Tensor batched_like(const at::Tensor& rows, const at::Tensor& bits) {
                          : rows.flatten(0, -2).unsqueeze(0);
 }
 
+// On a GPU it waits only for a tree that has been written to since it was made or loaded.
+void check_seal(const at::Tensor& tree) {
+  const bool is_suspect = !tree.is_inference() && tree._version() != 0;
+  if (tree.is_cuda() && !(is_suspect && may_synchronize(tree.device()))) return;
+  const int32_t seal = tree.is_cpu() ? *address<int32_t>(tree) : tree.select(0, 0).item<int32_t>();
+  TORCH_CHECK_VALUE(seal == kTreeSeal, "sceneops::", kIndexName,
+                    ": its buffers were changed by arithmetic, such as a moving average. Have that "
+                    "copy the integer buffers, and build the index again");
+}
+
 struct Radii {
   double radius;
   double min_radius;
 };
 
+// A few queries take little longer than a launch, so this makes no view that it can do without.
 TensorPair search_index(const at::Tensor& query, const at::Tensor& bits, const at::Tensor& tree,
                         const c10::SymInt& k, const Lengths& query_lengths, int64_t norm,
                         std::optional<Radii> radii) {
   const ArgumentChecker check(kIndexName);
   check_indexed_shape(check, "bits", bits);
   check.integers("bits", bits);
-  const at::Tensor points = indexed_points(bits);
   check.floating("query", query);
   check.require_dtype(query.scalar_type() != at::kDouble || bits.scalar_type() == at::kLong,
                       "query", query, "not be wider than the float32 points of the index");
@@ -98,29 +114,51 @@ TensorPair search_index(const at::Tensor& query, const at::Tensor& bits, const a
                 " for an index of shape ", bits.sym_sizes());
   check.dtype("tree", tree, at::kInt);
   check.same_device("tree", tree, "bits", bits);
-
-  const at::Tensor queries = batched_like(query.to(points.scalar_type()), bits);
-  const Arguments arguments{
-      kIndexName,
-      {{{queries, "query", query_lengths.value_or(at::Tensor()), "query_lengths"},
-        {points, "the index", {}, ""}}},
-      norm,
-      k};
-  check_arguments(arguments);
-  std::optional<Ball> ball;
-  if (radii) ball = check_ball(kIndexName, radii->radius, radii->min_radius, points);
-  c10::SymDimVector sizes(query.sym_sizes());
-  sizes.back() = k;
-  const Results results = allocate_results(sizes, points);
   // Symbolic sizes are compared when they have values.
-  check.require(tree.dim() == 1 && (query.is_meta() || tree.sym_size(0) == tree_words(points)),
+  check.require(tree.dim() == 1 && (query.is_meta() || tree.sym_size(0) == tree_words(bits)),
                 "tree", tree.sym_sizes(), "be the one that was built for ", bits.sym_sizes(),
                 " points");
+  const c10::SymInt count = query.sym_numel() / query.sym_size(-1);
+  check.require(is_at_most(count, kMaxPoints), "query", query.sym_sizes(), "have at most ",
+                kMaxPoints, " points");
+  const at::ScalarType type = indexed_type(bits);
+  check_options(check, norm, k, count, type, query.device());
+  std::optional<Ball> ball;
+  if (radii) ball = check_ball(kIndexName, radii->radius, radii->min_radius, type);
+  const at::Tensor batch = query_lengths ? batched_like(query, bits) : query;
+  const CloudArguments ragged{batch, "query", query_lengths.value_or(at::Tensor()),
+                              "query_lengths"};
+  check_lengths(check, ragged);
+  c10::SymDimVector sizes(query.sym_sizes());
+  sizes.back() = k;
+  const Results results{allocate(sizes, type, query), allocate(sizes, at::kLong, query)};
   if (query.is_meta()) return {results.distances, results.indices};
 
+  check_seal(tree);
+  check_length_values(check, {&ragged, 1});
+  if (query_lengths || k > bits.size(-2)) fill_with_padding(results);
+  if (results.indices.numel() == 0 || bits.numel() == 0)
+    return {results.distances, results.indices};
+  const at::Tensor queries = contiguous_as(query, type);
+  const at::Tensor lengths =
+      query_lengths ? contiguous_as(*query_lengths, at::kLong) : at::Tensor();
+  const at::Tensor points = bits.contiguous();
   const at::Tensor words =
       tree.is_contiguous() && is_aligned(tree) ? tree : tree.clone(at::MemoryFormat::Contiguous);
-  run_search(arguments, results, {}, ball, address<void>(words));
+  const auto clouds = static_cast<int>(cloud_count(bits).expect_int());
+  const SearchParams params{
+      {{address<void>(queries), address<int64_t>(lengths),
+        static_cast<int>(count.expect_int()) / clouds},
+       address<void>(results.distances),
+       address<int64_t>(results.indices)},
+      {{address<void>(points), nullptr, static_cast<int>(bits.size(-2))}, nullptr, nullptr},
+      clouds,
+      bits.size(-1),
+      static_cast<int>(bits.element_size()),
+      static_cast<int>(norm),
+      k.expect_int(),
+      address<int32_t>(words) + kSealWords};
+  launch_search(query.device(), params, ball);
   return {results.distances, results.indices};
 }
 
@@ -136,31 +174,37 @@ TensorPair indexed_ball_kernel(const at::Tensor& query, const at::Tensor& bits,
   return search_index(query, bits, tree, k, query_lengths, 2, Radii{radius, min_radius});
 }
 
+// The neighbours alone stand in for the cloud. So its size costs nothing, and
+// DistributedDataParallel may write the index again before the backward pass.
 struct IndexDerivative {
   static void setup_context(Context* ctx, const TensorPair& results, const at::Tensor& query,
                             const at::Tensor& bits, const auto&... rest) {
-    ctx->save_for_backward({query, bits, std::get<1>(results)});
-    ctx->saved_data["norm"] = norm_among(rest...);
-  }
-
-  static Gradients backward(Context* ctx, const Gradients& grads) {
-    const std::vector<at::Tensor> saved = ctx->get_saved_variables();
-    const at::Tensor& query = saved[0];
-    const at::Tensor& bits = saved[1];
-    at::Tensor points = indexed_points(bits);
-    at::Tensor idx = batched_like(saved[2], bits);
-    if (points.sym_size(1) != 0) {
-      // The neighbours alone stand in for the cloud, whose size then costs nothing.
+    at::Tensor points = as_batch(bits.view(indexed_type(bits)));
+    at::Tensor idx = batched_like(std::get<1>(results), bits);
+    if (points.sym_size(1) == 0) {
+      points = points.clone();
+    } else {
       const at::Tensor rows = idx.flatten(1).clamp(0, c10::Scalar(points.sym_size(1) - 1));
       points = points.gather(1, rows.unsqueeze(2).expand_symint({-1, -1, points.sym_size(2)}));
       idx = at::arange(c10::Scalar(rows.sym_size(1)), idx.options())
                 .view_symint(idx.sym_sizes().slice(1))
                 .masked_fill(idx.lt(0), -1);
     }
-    const TensorPair both = _knn_backward(batched_like(grads[0], bits),
-                                          batched_like(query.to(points.scalar_type()), bits),
-                                          points, idx, ctx->saved_data["norm"].toInt());
-    return {std::get<0>(both).view_symint(query.sym_sizes())};
+    ctx->save_for_backward({query, points, idx});
+    ctx->saved_data["norm"] = norm_among(rest...);
+  }
+
+  static Gradients backward(Context* ctx, const Gradients& grads) {
+    const std::vector<at::Tensor> saved = ctx->get_saved_variables();
+    const at::Tensor& points = saved[1];
+    const at::Tensor& idx = saved[2];
+    const at::Tensor query =
+        saved[0]
+            .to(points.scalar_type())
+            .reshape_symint({idx.sym_size(0), idx.sym_size(1), points.sym_size(2)});
+    const TensorPair both = _knn_backward(grads[0].reshape_symint(idx.sym_sizes()), query, points,
+                                          idx, ctx->saved_data["norm"].toInt());
+    return {std::get<0>(both).view_symint(saved[0].sym_sizes())};
   }
 };
 

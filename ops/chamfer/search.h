@@ -17,6 +17,13 @@ struct Results {
   at::Tensor indices;
 };
 
+// The kernels skip padded queries, and the ranks past a cloud's length.
+inline void fill_with_padding(const Results& results) {
+  if (!results.indices.defined()) return;
+  results.distances.fill_(-0.0);
+  results.indices.fill_(-1);
+}
+
 inline Results allocate_results(c10::SymIntArrayRef sizes, const at::Tensor& points) {
   return {allocate(sizes, opmath_type(points), points), allocate(sizes, at::kLong, points)};
 }
@@ -38,31 +45,30 @@ inline SearchParams search_params(const ContiguousClouds& queries, const Results
           k};
 }
 
-// Fills the results of a checked call. `tree` is the targets' flat BVH, if one is kept.
+inline void launch_search(c10::Device where, const SearchParams& params, std::optional<Ball> ball) {
+  on_device(where, [&](auto device) {
+    ball ? find_in_balls(device, params, *ball) : find_neighbours(device, params);
+  });
+}
+
+// Fills the results of a checked call.
 inline void run_search(const Arguments& arguments, const Results& of_queries,
-                       const Results& of_targets, std::optional<Ball> ball = {},
-                       void* tree = nullptr) {
+                       const Results& of_targets, std::optional<Ball> ball = {}) {
   const auto& [first, second] = arguments.sides;
   const bool is_ragged = first.lengths.defined() || second.lengths.defined();
   check_length_values(ArgumentChecker(arguments.operator_name), arguments.sides);
   const int64_t k = arguments.k.expect_int();
   const bool is_empty = of_queries.indices.numel() == 0 || second.points.numel() == 0;
   if (is_ragged || is_empty || k > second.points.size(1)) {
-    for (const Results& results : {of_queries, of_targets}) {
-      if (!results.indices.defined()) continue;
-      results.distances.fill_(-0.0);
-      results.indices.fill_(-1);
-    }
+    fill_with_padding(of_queries);
+    fill_with_padding(of_targets);
   }
   if (is_empty) return;
 
   const ContiguousClouds queries(first.points, first.lengths);
   const ContiguousClouds targets(second.points, second.lengths);
-  SearchParams params = search_params(queries, of_queries, targets, of_targets, arguments.norm, k);
-  params.tree = tree;
-  on_device(first.points.device(), [&](auto device) {
-    ball ? find_in_balls(device, params, *ball) : find_neighbours(device, params);
-  });
+  launch_search(first.points.device(),
+                search_params(queries, of_queries, targets, of_targets, arguments.norm, k), ball);
 }
 
 // An operator's one plain integer is its norm. Those without one use the Euclidean.

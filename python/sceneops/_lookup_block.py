@@ -18,12 +18,13 @@ def most_stored_bytes() -> int:
     return 3 << 30
 
 
-def _is_small(first: Tensor, second: Tensor, stereo: bool) -> bool:
+def _is_small(first: Tensor, second: Tensor, levels: int, stereo: bool) -> bool:
     if first.dim() != 4 or second.dim() != 4:
         return True  # The operator says what is wrong.
-    places = 2 * second.size(3) if stereo else 4 * second.size(2) * second.size(3) // 3
+    # That of no image has the places, and the dtype that autocast gives.
+    empty = feature_pyramid(second[:0], levels, stereo)
     pixels = first.size(0) * first.size(2) * first.size(3)
-    fits = pixels * places * first.element_size() <= most_stored_bytes()
+    fits = pixels * empty.size(-2) * empty.element_size() <= most_stored_bytes()
     if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
         if torch.compiler.is_exporting():  # A guard would bound its dynamic sizes.
             return torch.fx.experimental.symbolic_shapes.statically_known_true(fits)
@@ -36,14 +37,16 @@ def build_block(first: Tensor, second: Tensor, levels: int, stereo: bool, method
     if method not in ["auto", "stored", "on_demand"]:
         raise ValueError(f'method must be "auto", "stored" or "on_demand", but got {method}')
     size = second.new_empty([0] + list(second.shape)[3 if stereo else 2 :])  # noqa: RUF005
-    if method == "stored" or (method == "auto" and _is_small(first, second, stereo)):
+    if method == "stored" or (method == "auto" and _is_small(first, second, levels, stereo)):
         return correlation_pyramid(first, second, levels, stereo), first.new_empty([0]), size
     features = feature_pyramid(second, levels, stereo)
     if first.dim() != 4:
         raise ValueError(f"the first map must have shape (B, C, H, W), but got {list(first.shape)}")
     if features.dtype != second.dtype:  # Autocast would otherwise convert it in every lookup.
         first = first.to(features.dtype)
-    return features, first.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), size
+    # Always a copy: like the stored scores, it must outlast a write to the caller's map.
+    rows = first.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
+    return features, rows.permute(0, 3, 1, 2), size
 
 
 @torch.jit.script_if_tracing

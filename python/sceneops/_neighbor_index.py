@@ -58,7 +58,7 @@ class NeighborIndex(nn.Module):
 
     def forward(self, query: Tensor, k: int = 1) -> tuple[Tensor, Tensor]:
         """Returns `knn(query, k)`."""
-        return _knn(query, self.bits, self.tree, k, None, 2)
+        return self.knn(query, k, None, 2)
 
     @torch.jit.export
     def knn(
@@ -86,18 +86,20 @@ class NeighborIndex(nn.Module):
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, *arguments: Any, **options: Any
     ) -> None:
-        """Takes an index of any size, and never one of its two buffers without the other."""
+        """Takes an index of any size, and only a whole one."""
         *_, errors = arguments
-        saved = [state.get(prefix + name) for name in ("bits", "tree")]
-        bits, tree = saved
-        if isinstance(bits, Tensor) and isinstance(tree, Tensor):
-            if bits.is_floating_point() or tree.dtype != torch.int32:
-                errors.append(f"{prefix}bits and {prefix}tree must keep their integer dtypes")
+        bits, tree = (state.get(prefix + name) for name in ("bits", "tree"))
+        if bits is not None or tree is not None:
+            try:
+                if bits is None or tree is None:
+                    raise ValueError("bits and tree must be loaded together")
+                # A search for nothing checks the two against each other.
+                _knn(bits[..., :0, :].float().cpu(), bits.cpu(), tree.cpu(), 0, None, 2)
+            except (IndexError, TypeError, ValueError) as error:
+                errors.append(f"{prefix}bits and {prefix}tree are no index: {error}")
                 return
             if (bits.shape, bits.dtype) != (self.bits.shape, self.bits.dtype):
                 self.bits = torch.empty_like(bits, device=self.bits.device)
                 self.tree = torch.empty_like(tree, device=self.tree.device)
-        elif bits is not None or tree is not None:
-            errors.append(f"{prefix}bits and {prefix}tree must be loaded together")
-            return
         super()._load_from_state_dict(state, prefix, *arguments, **options)
+        self.tree = self.tree.clone()  # A tree that was written to would make searches wait.

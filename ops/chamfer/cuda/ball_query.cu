@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kQueryWarps* kWarpSize) ball_kernel(const Ball
   int first = 0;
   for (Member last{-1}; first < own.k && last.index != kNoPoint; first += kWarpSize) {
     const T* const point = search.queries.point<T>(own.cloud, own.index, search.dims);
-    BallSearcher<T> searcher{Query<T>::at(point, search.dims),
+    BallSearcher<T> searcher{params.query_at(point),
                              params.ball,
                              search.targets.size,
                              {min(own.k - first, kWarpSize), last}};

@@ -50,10 +50,9 @@ struct QuerySearcher {
 template <class T, int kNorm>
 __global__ void __launch_bounds__(kQueryWarps* kWarpSize) bvh_kernel(const BvhParams<T> params) {
   __shared__ Stack<T> stacks[kQueryWarps];
-  const int64_t dims = params.search.dims;
   write_neighbours<T>(params.search, params.cloud_size,
                       [&](int cloud, const T* point, Nearest<T>& top_k) {
-                        QuerySearcher<T, kNorm> searcher{Query<T>::at(point, dims), top_k};
+                        QuerySearcher<T, kNorm> searcher{params.query_at(point), top_k};
                         traverse(params.bvh, cloud, stacks[warp_index()], searcher);
                       });
 }

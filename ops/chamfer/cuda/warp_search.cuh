@@ -90,6 +90,14 @@ struct BvhParams {
   SearchParams search;
   Divider cloud_size;
   PointBvh<T> bvh;
+
+  // The host does not wait to check a seal, so a broken one makes every query NaN.
+  __device__ __forceinline__ Query<T> query_at(const T* point) const {
+    Query<T> query = Query<T>::at(point, search.dims);
+    if (search.tree && static_cast<const int32_t*>(search.tree)[-1] != kTreeSeal)
+      query.point[0] = NAN;
+    return query;
+  }
 };
 
 template <class Params>

@@ -1,6 +1,8 @@
 // Farthest-point sampling. Each pick needs the one before, so a block takes a whole cloud, and what
 // counts is the latency of a pick. It costs one barrier.
 
+#include "ops/common/cuda/for_each.cuh"
+#include "ops/common/cuda/vector.cuh"
 #include "ops/common/spatial/cuda/traverse.cuh"
 #include "ops/sampling/kernels.h"
 
@@ -86,113 +88,134 @@ __global__ void __launch_bounds__(kPickThreads) held_kernel(const FarthestParams
   });
 }
 
+// A large cloud is sorted along a Hilbert curve and cut into buckets, whose bounding boxes stay in
+// registers. A pick changes nothing in a box that is at least as far from it as the box's farthest
+// point is from the earlier picks. A deeper hierarchy would skip more points, but each level costs
+// a pick more time than those do.
+constexpr int kLanePoints = 4;
+constexpr int kStepLeaves = kLanePoints * kWarpSize / kFanOut;
+
 template <class T>
-struct PrunedParams : FarthestParams {
+struct BucketParams : FarthestParams {
   PointBvh<T> bvh;
-  Gap<T>* gaps;           // For each place in a leaf.
-  Farthest<T>* farthest;  // For each node.
+  Gap<T>* gaps;       // For each place in a leaf. Only one thread ever has each.
+  int bucket_leaves;  // A multiple of kStepLeaves.
+
+  // Fills `gaps`.
+  __device__ __forceinline__ void operator()(int64_t leaf) const {
+    gaps[leaf * kFanOut + lane_index()] = first_gap_of(Query<T>::in(bvh.leaves[leaf]));
+  }
 };
 
-// A pick changes nothing in a box that is at least as far from it as the box's farthest point is
-// from the earlier picks. One thread always has the same gaps and nodes, so they need no fence.
 template <class T>
-struct Update {
-  const PointBvh<T>& bvh;
-  const Leaf<T>* leaves;
-  const Node<T>* nodes;
+__device__ __forceinline__ Farthest<T> farther(Farthest<T> a, Farthest<T> b) {
+  return (a.gap > b.gap) | ((a.gap == b.gap) & (a.index < b.index)) ? a : b;
+}
+
+// The compiler would rather work a pointer out anew for each pick, which the pick must wait for.
+template <class T>
+__device__ __forceinline__ T* computed_once(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+// A lane's share of a cloud: the same kLanePoints of every kStepLeaves-th leaf.
+template <class T>
+struct LaneShare {
+  const T* coordinates;
+  const int* indices;
   Gap<T>* gaps;
-  Farthest<T>* farthest;
-  Query<T> pick;
-  bool is_first;
+  int leaves;  // From its first one on.
 
-  // Lane i holds node first + i * stride of the level. Returns whether any was visited.
-  template <int kLevel>
-  __device__ __forceinline__ bool in_nodes(const Node<T>& node, Farthest<T>& own, int first,
-                                           int stride) const {
-    const Gap<T> bound = lower_bound<2>(node, pick.point, pick.point).key;
-    unsigned lanes = ballot(bound < own.gap);
-    if (lanes == 0) return false;
-    while (lanes != 0) {
-      if constexpr (kLevel == 0) {
-        in_leaves(lanes, own, first, stride);
-      } else {
-        const int owner = take_bit(lanes);
-        const Farthest<T> found = in_children<kLevel - 1>((first + owner * stride) * kFanOut);
-        if (lane_index() == owner) own = found;
-      }
-    }
-    return true;
-  }
-
-  template <int kLevel>
-  __device__ __forceinline__ Farthest<T> in_children(int first) const {
-    const int count = bvh.nodes_at(kLevel);
-    const bool exists = first + lane_index() < count;
-    const int index = bvh.offset_of(kLevel) + min(first + lane_index(), count - 1);
-    const Node<T> node = nodes[index];
-    Farthest<T> own{exists ? kUnvisited<T> : 0, kNoPoint};
-    if (exists && !is_first) own = farthest[index];
-    if (in_nodes<kLevel>(node, own, first, 1) && exists) farthest[index] = own;
-    return warp_farthest(own);
-  }
-
-  // Takes a few of the `lanes`, whose loads are then in flight together.
-  __device__ __forceinline__ void in_leaves(unsigned& lanes, Farthest<T>& own, int first,
-                                            int stride) const {
-    constexpr int kInFlight = sizeof(T) == sizeof(float) ? 4 : 2;
-    int owners[kInFlight];
-    Query<T> points[kInFlight];
-    Farthest<T> entries[kInFlight];
+  __device__ __forceinline__ Farthest<T> update(int leaf, const Query<T>& pick) const {
+    if (leaf >= leaves) return {0, kNoPoint};
+    const int64_t bytes = leaf * int64_t{sizeof(Leaf<T>)};
+    Vector<T, kLanePoints> axes[kBvhDims];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      owners[i] = lanes == 0 ? -1 : take_bit(lanes);
-      if (owners[i] < 0) continue;
-      const int leaf = first + owners[i] * stride;
-      points[i] = Query<T>::in(leaves[leaf]);
-      entries[i].index = leaves[leaf].indices[lane_index()];
-      if (!is_first) entries[i].gap = gaps[leaf * kFanOut + lane_index()];
+    for (int axis = 0; axis < kBvhDims; ++axis) {
+      axes[axis] = load_vector<kLanePoints>(advanced(coordinates, bytes) + axis * kFanOut);
     }
+    const auto own = load_vector<kLanePoints>(advanced(indices, bytes));
+    auto lowered = load_vector<kLanePoints>(gaps + leaf * kFanOut);
+    Farthest<T> farthest{0, kNoPoint};
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (owners[i] < 0) break;
-      const Gap<T> before = is_first ? first_gap_of(points[i]) : entries[i].gap;
-      entries[i].gap = min(before, bits_of(pick.template distance<2>(points[i])));
-      gaps[(first + owners[i] * stride) * kFanOut + lane_index()] = entries[i].gap;
-      const Farthest<T> found = warp_farthest(entries[i]);
-      if (lane_index() == owners[i]) own = found;
+    for (int i = 0; i < kLanePoints; ++i) {
+      const T distance = pick.template distance<2>({{axes[0][i], axes[1][i], axes[2][i]}});
+      lowered[i] = min(lowered[i], bits_of(distance));
+      farthest.gap = max(farthest.gap, lowered[i]);
     }
+    store_vector(gaps + leaf * kFanOut, lowered);
+#pragma unroll
+    for (int i = 0; i < kLanePoints; ++i) {
+      farthest.index = min(farthest.index, lowered[i] == farthest.gap ? own[i] : kNoPoint);
+    }
+    return farthest;
   }
 };
 
-// Each thread holds one node of level kTop. Neighbouring nodes are in different warps, which share
-// the work of a pick.
-template <class T, int kTop>
-__global__ void __launch_bounds__(kPickThreads) pruned_kernel(const PrunedParams<T> params) {
-  const PointBvh<T>& bvh = params.bvh;
+// A thread holds kOwned buckets, and its warp updates them. Neighbouring buckets are in different
+// warps, which so share the work of a pick.
+template <class T, int kOwned>
+__global__ void __launch_bounds__(kPickThreads, 1) bucket_kernel(const BucketParams<T> params) {
   const int64_t cloud = blockIdx.x;
-  Update<T> update{bvh,
-                   bvh.leaves_of(cloud),
-                   bvh.nodes_of(cloud),
-                   params.gaps + cloud * bvh.nodes_at(0) * kFanOut,
-                   params.farthest + cloud * bvh.nodes_per_cloud,
-                   {},
-                   true};
+  const int leaves = params.bvh.nodes_at(0);
   const int warp = uniform_warp_index();
-  const int index = warp + lane_index() * kPickWarps;
-  const Node<T> node = update.nodes[bvh.offset_of(kTop) + min(index, bvh.nodes_at(kTop) - 1)];
-  Farthest<T> own{index < bvh.nodes_at(kTop) ? kUnvisited<T> : 0, kNoPoint};
-  Farthest<T> of_warp{0, kNoPoint};
-  pick_each<T>(params, [&](int pick, bool is_first) {
-    update.pick = Query<T>::at(params.template point<T>(cloud, pick, params.dims), params.dims);
-    update.is_first = is_first;
-    if (update.template in_nodes<kTop>(node, own, warp, kPickWarps)) {
-      of_warp = warp_farthest(own);
-      // It will probably be picked soon, and all warps would wait for its coordinates.
-      if (of_warp.gap != 0) {
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(
-            params.template point<T>(cloud, of_warp.index, params.dims)));
-      }
+  const auto first_leaf = [&](int slot, int lane) {
+    return ((slot * kWarpSize + lane) * kPickWarps + warp) * params.bucket_leaves;
+  };
+  Node<T> bounds[kOwned];
+  Farthest<T> owned[kOwned];
+#pragma unroll
+  for (int slot = 0; slot < kOwned; ++slot) {
+    const int first = first_leaf(slot, lane_index());
+    bounds[slot] = empty_node<T>();
+    for (int leaf = first; leaf < min(first + params.bucket_leaves, leaves); ++leaf) {
+      bounds[slot].box.include(params.bvh.nodes_of(cloud)[leaf].box);
     }
+    owned[slot] = {first < leaves ? kUnvisited<T> : 0, kNoPoint};
+  }
+
+  const int offset = lane_index() * kLanePoints;
+  const Leaf<T>* const leaf = params.bvh.leaves_of(cloud) + offset / kFanOut;
+  const LaneShare<T> share{computed_once(leaf->coordinates[0] + offset % kFanOut),
+                           computed_once(leaf->indices + offset % kFanOut),
+                           computed_once(params.gaps + cloud * leaves * kFanOut + offset),
+                           leaves - offset / kFanOut};
+  const int dims = static_cast<int>(params.dims);
+  const T* const points = computed_once(params.template point<T>(cloud, 0, dims));
+  Farthest<T> of_warp{0, kNoPoint};
+  pick_each<T>(params, [&](int index, bool /*is_first*/) {
+    const Query<T> pick = Query<T>::at(points + index * dims, dims);
+    unsigned near[kOwned];
+    unsigned any = 0;
+#pragma unroll
+    for (int slot = 0; slot < kOwned; ++slot) {
+      const Gap<T> bound = lower_bound<2>(bounds[slot], pick.point, pick.point).key;
+      any |= near[slot] = ballot(bound < owned[slot].gap);
+    }
+    if (any == 0) return of_warp;
+
+    Farthest<T> best{0, kNoPoint};
+#pragma unroll
+    for (int slot = 0; slot < kOwned; ++slot) {
+      while (near[slot] != 0) {
+        const int owner = take_bit(near[slot]);
+        const int first = first_leaf(slot, owner);
+        Farthest<T> found = share.update(first, pick);
+#pragma unroll 1
+        for (int step = kStepLeaves; step < params.bucket_leaves; step += kStepLeaves) {
+          found = farther(found, share.update(first + step, pick));
+        }
+        found = warp_farthest(found);
+        if (lane_index() == owner) owned[slot] = found;
+      }
+      best = slot == 0 ? owned[0] : farther(best, owned[slot]);
+    }
+    of_warp = warp_farthest(best);
+    // It will probably be picked soon, and all warps would wait for its coordinates.
+    asm volatile(
+        "prefetch.global.L1 [%0];" ::"l"(points + (of_warp.gap == 0 ? 0 : of_warp.index) * dims));
     return of_warp;
   });
 }
@@ -237,20 +260,24 @@ bool try_held(const Gpu& gpu, const FarthestParams& params, int most_threads) {
 }
 
 template <class T>
-void pick_pruned(const Gpu& gpu, const FarthestParams& given) {
+void pick_by_buckets(const Gpu& gpu, const FarthestParams& given) {
   with_workspace([&](Workspace& workspace) {
     const PointBvh<T> bvh =
         build_bvhs<T>(gpu, {given, given, given.batch, given.dims}, QueryBvh::kNone, workspace)
             .targets;
-    const PrunedParams<T> params{
-        given, bvh, workspace.take<Gap<T>>(int64_t{bvh.leaf_count()} * kFanOut),
-        workspace.take<Farthest<T>>(int64_t{bvh.clouds} * bvh.nodes_per_cloud)};
+    Gap<T>* const gaps = workspace.take<Gap<T>>(int64_t{bvh.leaf_count()} * kFanOut);
     if (workspace.is_sizing()) return;
-    const auto kernel = bvh.nodes_at(0) <= kPickThreads   ? pruned_kernel<T, 0>
-                        : bvh.nodes_at(1) <= kPickThreads ? pruned_kernel<T, 1>
-                        : bvh.nodes_at(2) <= kPickThreads ? pruned_kernel<T, 2>
-                                                          : pruned_kernel<T, 3>;
-    launch(kernel, gpu, given.batch, kPickThreads, 0, params);
+    const int steps = ceil_div(bvh.nodes_at(0), kStepLeaves);
+    const auto run = [&](auto kernel, int owned) {
+      const BucketParams<T> params{given, bvh, gaps,
+                                   kStepLeaves * ceil_div(steps, owned * kPickThreads)};
+      for_each_item_by_warp(gpu, bvh.leaf_count(), params);
+      launch(kernel, gpu, given.batch, kPickThreads, 0, params);
+    };
+    constexpr int kMostOwned = sizeof(T) == sizeof(float) ? 8 : 4;
+    if (steps <= kPickThreads) return run(bucket_kernel<T, 1>, 1);
+    steps <= 4 * kPickThreads ? run(bucket_kernel<T, 2>, 2)
+                              : run(bucket_kernel<T, kMostOwned>, kMostOwned);
   });
 }
 
@@ -266,7 +293,7 @@ void pick_as(const Gpu& gpu, const FarthestParams& params) {
   if constexpr (sizeof(T) == sizeof(float)) {
     if (try_held<T, 16>(gpu, params, kPickThreads)) return;
   }
-  pick_pruned<T>(gpu, params);
+  pick_by_buckets<T>(gpu, params);
 }
 
 }  // namespace

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from itertools import compress
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sceneops import _chamfer, _sampling
 from sceneops._numbers import plain, takes_numbers
+from sceneops.compat._arguments import are_equal
 from sceneops.compat._point_groups import (
     balls,
     group,
@@ -40,10 +42,10 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 def _cloud_of_rows(rows: Tensor, counts: Tensor, other_counts: Tensor) -> Tensor:
     if counts.dim() != 1 or counts.shape != other_counts.shape:
         raise ValueError("the two batch counts must be vectors of one length")
-    cloud = torch.repeat_interleave(counts.long())
-    if cloud.size(0) != rows.size(0):
-        raise ValueError(f"the batch counts must add up to {rows.size(0)}, but give {len(cloud)}")
-    return cloud
+    total = torch.jit.annotate(int, counts.sum().item())  # int() would stop an export.
+    if not are_equal(total, rows.size(0)):
+        raise ValueError(f"the batch counts must add up to {rows.size(0)}, but give {total}")
+    return torch.repeat_interleave(counts.long(), output_size=rows.size(0))
 
 
 @torch.jit.script_if_tracing
@@ -51,7 +53,7 @@ def _unstack(rows: Tensor, counts: Tensor, other_counts: Tensor) -> tuple[Tensor
     """Returns a padded batch, and each row's cloud and place in it."""
     cloud = _cloud_of_rows(rows, counts, other_counts)
     place = torch.arange(rows.size(0), device=rows.device) - (counts.cumsum(0) - counts)[cloud]
-    longest = int(counts.max()) if counts.numel() > 0 else 0
+    longest = torch.jit.annotate(int, F.pad(counts, [0, 1]).max().item())
     padded = rows.new_zeros([counts.size(0), longest, rows.size(-1)])
     return padded.index_put([cloud, place], rows.detach()), cloud, place
 
@@ -105,8 +107,9 @@ def grouping_operation(
     if features_batch_cnt is None or indices_batch_cnt is None:
         return _sampling.gather_points(features, indices)
     cloud = _cloud_of_rows(indices, indices_batch_cnt, features_batch_cnt)[:, None]
+    of_features = _cloud_of_rows(features, features_batch_cnt, indices_batch_cnt)
     counts = features_batch_cnt[cloud]
-    rows = indices + features_batch_cnt.cumsum(0)[cloud] - counts
+    rows = indices + torch.searchsorted(of_features, cloud)
     rows = rows.masked_fill((indices < 0) | (indices >= counts), -1)
     return _sampling.gather_points(features.t()[None], rows[None])[0].transpose(0, 1).contiguous()
 
@@ -255,4 +258,6 @@ class PointsSampler(nn.Module):
 
 def _sample_range(points: Tensor, start: int, end: int, count: int) -> Tensor:
     part = points[:, start:] if end == -1 else points.narrow(1, start, end - start)
+    if not torch.jit.is_tracing() and part.size(1) == 0:
+        raise ValueError(f"the range from {start} to {end} holds none of {points.size(1)} points")
     return furthest_point_sample(part, count) + start

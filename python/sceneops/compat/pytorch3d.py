@@ -1,7 +1,7 @@
 """Drop-in replacements for PyTorch3D's neighbour searches, sampling and Chamfer loss."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -148,14 +148,15 @@ def sample_farthest_points(
     """
     if points.dim() != 3:
         raise ValueError(f"points must have shape (B, N, D), but got {list(points.shape)}")
-    limits, count = None, K
+    limits = None
+    count: Any = K
     if isinstance(K, (list, tuple)) or getattr(K, "ndim", 0) > 0:
         limits = torch.as_tensor(K, device=points.device)
         if limits.shape != points.shape[:1]:
             raise ValueError(f"K must have one value for each cloud, but got {list(limits.shape)}")
-        count = max(limits.tolist(), default=0)
+        count = F.pad(limits, [0, 1]).max()  # A tensor stays dynamic in a trace.
     sample = _from_a_random_start if random_start_point else farthest_points
-    idx = sample(points.detach(), cast(int, count), lengths)
+    idx = sample(points.detach(), count, lengths)
     if limits is not None:
         idx = idx.masked_fill(torch.arange(idx.size(1), device=idx.device) >= limits[:, None], -1)
     return _rows_or_zeros(points, idx), idx

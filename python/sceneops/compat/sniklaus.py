@@ -1,5 +1,6 @@
 """Drop-in replacements for the `correlation` module of sniklaus' PWC-Net and LiteFlowNet."""
 
+import torch
 from torch import Tensor, nn
 
 from sceneops._correlation import cost_volume
@@ -34,6 +35,10 @@ def FunctionCorrelation(
         return cost_volume(first, second, 4)
     if intStride < 1:
         raise ValueError(f"intStride must be positive, but got {intStride}")
+    if not torch.jit.is_tracing() and first.shape != second.shape:
+        raise ValueError(
+            f"the maps must have one shape, but got {list(first.shape)} and {list(second.shape)}"
+        )
     return cost_volume(
         first[..., ::intStride, ::intStride], second[..., ::intStride, ::intStride], 3
     )

@@ -27,6 +27,8 @@ SUFFIXES = (".pt", ".pt2")
 _COMPILER_OPTIONS = {
     # Otherwise the package keeps the number of threads that it was compiled with.
     "cpp.dynamic_threads": True,
+    # A threaded reduction inside a masked vector loop stores a whole vector, past the result's end.
+    "cpp.enable_loop_tail_vec": False,
     # Timing several variants of each elementwise kernel is most of a compilation for CUDA.
     "triton.autotune_pointwise": False,
     # It takes a buffer of one element for a constant, even if the model writes to it.

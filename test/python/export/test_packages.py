@@ -7,6 +7,7 @@ from torch import nn
 from torch.export import Dim
 
 import sceneops
+from sceneops.compat.pointnet2 import PointnetSAModule
 from sceneops.export import export_model, read_record, save_model
 from sceneops.export.calls import Call
 from sceneops.export.check.verdicts import compare_results
@@ -85,6 +86,18 @@ def test_a_package_keeps_a_buffer_of_one_element_and_names_other_state(tmp_path)
 
     with pytest.raises(ValueError, match="it keeps state in 'total'"):
         save_model(Summing(), torch.ones(2), tmp_path / "a.pt2")
+
+
+@slow
+def test_a_reduction_of_fewer_channels_than_a_vector_has_lanes(tmp_path):
+    class Pooled(PointnetSAModule):
+        def forward(self, points):
+            return super().forward(points, None)[1]
+
+    model, points = Pooled([0, 4], 32, 0.3, 8).eval(), torch.rand(2, 100, 3)
+    save_model(model, points, tmp_path / "pooled.pt2")
+    (result,) = sceneops.Predictor(tmp_path / "pooled.pt2").run(points)
+    torch.testing.assert_close(result, model(points))
 
 
 @slow

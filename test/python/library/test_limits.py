@@ -139,7 +139,6 @@ SATURATING = {
     ("_roi_align_max", "sampling_ratio"): -1,
     ("_roi_align_backward", "sampling_ratio"): -1,
     ("voxelize", "max_voxels"): 1000,
-    ("_scores_if_small", "most_bytes"): 2**20,
     ("hash_reserve_", "capacity"): -1,
     ("grid_blocks", "extent"): 1000,
     ("grid_blocks", "extents"): 1000,
@@ -190,7 +189,8 @@ def check_absurd_options():
     for call in map(Call, TABLE):
         for argument in call.operator._schema.arguments:
             if str(argument.real_type) in ("int", "List[int]"):
-                for value in LARGE + NEGATIVE:
+                # A number of bytes may well need more than 32 bits.
+                for value in (LARGE[2:] if argument.name == "most_bytes" else LARGE) + NEGATIVE:
                     with watched(call.name, argument.name, value):
                         check_absurd_option(call, argument.name, value)
 

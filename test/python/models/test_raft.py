@@ -156,3 +156,29 @@ def test_what_the_wrapper_would_ignore_is_refused():
         RAFT("medium")
     with pytest.raises(ValueError, match="RAFT: expected frame1 and frame2 of one shape"):
         RAFT(seeded("raft_small"))(torch.rand(1, 3, 8, 8), torch.rand(1, 3, 8, 9))
+
+
+def test_own_weights_are_loaded_and_never_replaced(tmp_path):
+    state = RAFT("small").state_dict()
+    torch.save({"model": state}, tmp_path / "mine.pth")
+    for weights in (state, str(tmp_path / "mine.pth")):
+        torch.testing.assert_close(RAFT("small", weights=weights).state_dict(), state)
+    with pytest.raises(TypeError, match="expected weights to be"):
+        RAFT("small", weights=True)
+
+
+def test_a_shared_network_that_trains_is_refused():
+    network = pytest.importorskip("torchvision.models.optical_flow").raft_small()
+    model = RAFT(network)
+    assert not network.training
+    network.train()
+    with pytest.raises(ValueError, match="in another mode"):
+        model(*torch.rand(2, 1, 3, 16, 16))
+
+
+@slow
+def test_an_export_takes_sizes_that_need_padding():
+    model, sides = RAFT("small", updates=1), dict.fromkeys([2, 3], torch.export.Dim.DYNAMIC)
+    seen, unseen = (tuple(torch.rand(2, 1, 3, *size)) for size in [(64, 80), (33, 71)])
+    program = torch.export.export(model, seen, dynamic_shapes=(sides, sides))
+    torch.testing.assert_close(program.module()(*unseen), model(*unseen))

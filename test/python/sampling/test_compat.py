@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from library.wrappers import Function
 from sampling import oracle
 from sceneops.compat import mmcv, pointnet2, pytorch3d
 from support.compare import assert_identical, assert_near
@@ -63,6 +64,21 @@ def test_stacked_clouds(line, device):
     assert grouped[:, 0].tolist() == [[4, 4, 4], [0, 0, 0], [5, 5.5, 5], [0, 5, 5]]
     with pytest.raises(ValueError, match="must add up to 6"):
         mmcv.ball_query(0, 2, 3, line[0], centres, counts + 1, centre_counts)
+    with pytest.raises(ValueError, match="must add up to 6"):
+        mmcv.grouping_operation(line[0], idx, counts + 1, centre_counts)
+
+    def both(points, centres, *counts):
+        return mmcv.grouping_operation(
+            points, mmcv.ball_query(0, 2, 3, points, centres, *counts), *counts
+        )
+
+    inputs = line[0], centres, counts, centre_counts
+    others = line[0], centres, counts.flip(0), centre_counts.roll(1)
+    for saved in (
+        torch.jit.trace(both, inputs),
+        torch.export.export(Function(both), inputs).module(),
+    ):
+        assert_identical([saved(*others)], [both(*others)])
 
 
 def test_groups_have_offsets_and_then_features(line, device):
@@ -103,6 +119,11 @@ def test_points_sampler(device):
     assert_identical(
         [sampler(points.to(device), features.to(device))], [torch.cat(expected, 1).int()]
     )
+
+
+def test_an_empty_range_is_refused():
+    with pytest.raises(ValueError, match="holds none of 9 points"):
+        mmcv.PointsSampler([2, 2], ["D-FPS"] * 2, [9, -1])(torch.rand(1, 9, 3), None)
 
 
 def test_pytorch3d_sampling(line, device):

@@ -8,8 +8,8 @@ from chamfer.scenes import SCENES, grid, scene
 from sampling import oracle
 from support.compare import assert_identical
 
-# On CUDA these sizes hold 2, 8 and 16 points a thread, and then a node of level 0 or 1.
-SIZES = [1, 33, 256, 257, 4096, 4097, 8193, 16_385]
+# On CUDA these sizes hold 2, 8 and 16 points a thread, and then a bucket.
+SIZES = [1, 33, 256, 257, 4096, 4097, 8193]
 
 
 def check(device, points, count, lengths=None):
@@ -46,8 +46,10 @@ def test_real_scans(device, scan):
 
 
 @pytest.mark.kernels
-def test_the_third_level_of_a_large_cloud(device):
-    check(device, torch.randn(1, 530_000, 3), 6)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("size", [140_001, 530_001])
+def test_several_buckets_a_thread_and_several_steps_a_bucket(device, size, dtype):
+    check(device, (20 * torch.randn(1, size, 3, dtype=dtype)).round(), 6)
 
 
 @pytest.mark.cuda

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 import sceneops
 from chamfer.scenes import SCENES, grid, scene
@@ -91,9 +92,33 @@ def test_state_of_any_size_loads_but_never_half_of_it():
     state = Map().state_dict()
     with pytest.raises(RuntimeError, match="loaded together"):
         other.load_state_dict({"index.bits": state["index.bits"]}, strict=False)
-    with pytest.raises(RuntimeError, match="integer dtypes"):
+    with pytest.raises(RuntimeError, match="must be the one that was built"):
+        other.load_state_dict(state | {"index.tree": state["index.tree"][1:]})
+    with pytest.raises(RuntimeError, match="must have dtype int32"):
         other.load_state_dict({name: x.float() for name, x in state.items()})
     assert_identical(other(query), model(query))
+
+
+def test_an_average_of_its_buffers_is_never_searched(device):
+    model, query = Map().to(device), torch.randn(9, 3, device=device)
+    average = torch.optim.swa_utils.get_ema_avg_fn()
+    copied, rounded = (AveragedModel(model, avg_fn=average, use_buffers=x) for x in (False, True))
+    for each in (copied, rounded) * 2:
+        each.update_parameters(model)
+    assert_identical(copied(query), model(query))
+    with pytest.raises(ValueError, match="such as a moving average"):
+        rounded(query)
+    with pytest.raises(RuntimeError, match="such as a moving average"):
+        model.load_state_dict(rounded.module.state_dict())
+    if device == "cuda":
+        assert copy.deepcopy(rounded)(query)[0].isnan().all()
+
+
+def test_its_buffers_may_be_written_again_before_the_backward_pass():
+    index, query = NeighborIndex(torch.zeros(1, 3)), torch.ones(3, requires_grad=True)
+    dist, _ = index(query)
+    index.bits.copy_(index.bits.clone())  # As DistributedDataParallel does.
+    assert torch.autograd.grad(dist, query)[0].tolist() == [2, 2, 2]
 
 
 def test_it_is_saved_in_a_model(device, tmp_path, runner):
@@ -113,7 +138,7 @@ def test_it_is_saved_in_a_model(device, tmp_path, runner):
 @pytest.mark.kernels
 def test_a_damaged_tree_causes_no_stray_access(device):
     index = NeighborIndex(torch.randn(2000, 3, device=device))
-    index.tree[::7].random_(-(2**31), 2**31 - 1)
+    index.tree[7::7].random_(-(2**31), 2**31 - 1)
     query = torch.randn(50, 3, device=device, requires_grad=True)
     index.knn(query, 40)[0].sum().backward()
     assert index.ball_query(query, 1.0, 40)[1].max() < 2000
