@@ -80,9 +80,9 @@ at::Tensor batched_like(const at::Tensor& rows, const at::Tensor& bits) {
                          : rows.flatten(0, -2).unsqueeze(0);
 }
 
-// On a GPU it waits only for a tree that has been written to since it was made or loaded.
+// On a GPU it waits only for a tree that has been written to. Copying or unpickling counts once.
 void check_seal(const at::Tensor& tree) {
-  const bool is_suspect = !tree.is_inference() && tree._version() != 0;
+  const bool is_suspect = !tree.is_inference() && tree._version() > 1;
   if (tree.is_cuda() && !(is_suspect && may_synchronize(tree.device()))) return;
   const int32_t seal = tree.is_cpu() ? *address<int32_t>(tree) : tree.select(0, 0).item<int32_t>();
   TORCH_CHECK_VALUE(seal == kTreeSeal, "sceneops::", kIndexName,

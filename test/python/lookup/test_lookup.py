@@ -113,7 +113,7 @@ def test_deterministic_gradients_repeat(method, dtype, device):
         return check(method, (1, 40, 9, 12), (9, 12), (3, 2), dtype, device)
 
     # The stored method has torch's matrix products, which may round by the number of threads.
-    threads = 3 if method == "stored" else 1
+    threads = 3 if method is stored else 1
     with deterministic_algorithms():
         assert_identical(with_threads(threads, run), with_threads(3, run))
 

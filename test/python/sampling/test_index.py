@@ -111,7 +111,24 @@ def test_an_average_of_its_buffers_is_never_searched(device):
     with pytest.raises(RuntimeError, match="such as a moving average"):
         model.load_state_dict(rounded.module.state_dict())
     if device == "cuda":
-        assert copy.deepcopy(rounded)(query)[0].isnan().all()
+        rounded.module.index.tree = rounded.module.index.tree.clone()
+        assert rounded(query)[0].isnan().all()
+
+
+@pytest.mark.cuda
+def test_a_copy_never_waits():
+    index, query = NeighborIndex(torch.randn(99, 3).cuda()), torch.randn(9, 3).cuda()
+    loaded = NeighborIndex(query)
+    for _ in range(2):
+        loaded.load_state_dict(index.state_dict())
+    copies = loaded, copy.deepcopy(index), saved_and_loaded(torch.jit.script(index))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = [each(query) for each in copies]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    for each in found:
+        assert_identical(each, index(query))
 
 
 def test_its_buffers_may_be_written_again_before_the_backward_pass():

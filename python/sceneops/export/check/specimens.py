@@ -65,7 +65,8 @@ def make_specimen(
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         if name != "pwcnet":
-            _calibrate(model, inputs)
+            if name not in RAFT_NAMES:  # At unit gain its updates would amplify any rounding.
+                _calibrate(model, inputs)
             weights = folder / f"{name}-weights.pth"
             torch.save(model.state_dict(), weights)
             options += ["--weights", str(weights)]
