@@ -229,12 +229,14 @@ def _cost_volume_row(features: Features, direction: str, device: str) -> Row:
         }
         return Contest(contenders, plain.check_against(plain_cost_volume, inputs, grad))
 
+    has_target = (device, direction, features.dtype) == ("cuda", "backward", torch.float32)
     return Row(
         f"cost_volume {features} leaky ReLU {direction}",
-        "extra",
+        "targets" if has_target else "extra",
         device,
         "kernel" if device == "cuda" else "call",
         contest,
+        TimeTarget(0.16) if has_target else None,
         cost=_cost(features, Options(), direction),
     )
 

@@ -134,8 +134,8 @@ def call_row(device: str, name: str, make: Callable[..., Contest], ms: float | N
 def rows(device: str) -> Iterator[Row]:
     row = partial(call_row, device)
     yield row("grid linear, 8 features", partial(interpolation_contest, 8, 0), 0.25)
-    yield row("grid linear, 8 features, with backward", partial(interpolation_contest, 8, 1), 1.3)
-    yield row("grid spatial_init_ 1,000,000 points", _allocation_contest)
+    yield row("grid linear, 8 features, with backward", partial(interpolation_contest, 8, 1), 0.65)
+    yield row("grid spatial_init_ 1,000,000 points", _allocation_contest, 0.35)
     if device == "cuda":
         yield row("grid linear, 8 features, eikonal step", partial(interpolation_contest, 8, 2))
         for channels in (1, 5, 32):

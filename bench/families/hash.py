@@ -14,7 +14,7 @@ Keys = Callable[[], Tensor]
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
 # By keys: milliseconds on CUDA to insert and to find.
-TARGETS = {100_000: (0.08, 0.035), 1_000_000: (0.25, 0.08), 10_000_000: (2.2, 0.65)}
+TARGETS = {100_000: (0.08, 0.035), 1_000_000: (0.25, 0.08), 10_000_000: (1.4, 0.65)}
 CPU_KEYS = 1_000_000
 
 

@@ -209,6 +209,23 @@ def _allocation_contest(device: str) -> Contest:
     return Contest({OURS: lambda: run}, check)
 
 
+def _frame_contest(device: str) -> Contest:
+    """A first frame, all of whose blocks are new."""
+    grid, frame = SCENE.empty_grid(CHANNELS, device), _sphere_frame(Camera(RADIUS), device)
+
+    def fuse() -> None:
+        grid.depth_init_(*frame, TRUNCATION)
+        grid.integrate_(*frame, TRUNCATION)
+
+    def check(_: object) -> None:
+        facing = F.normalize(torch.randn(1000, 3) - torch.tensor([0, 0, 10]))
+        distances, weights = grid(facing * RADIUS, "linear")[0][:, :2].unbind(1)
+        assert (distances.abs() < 0.2).all()
+        assert (weights > 0.99).all()
+
+    return Contest({OURS: lambda: WithSetUp(grid.engine.clear, fuse)}, check)
+
+
 def _filter_contest(size: int, is_gaussian: bool, device: str) -> Contest:
     """Both are box filters: the Gaussian becomes one with a tiny cut-off."""
     grid, positions = _filled_grid(device)
@@ -239,5 +256,6 @@ def rows(device: str) -> Iterator[Row]:
     yield row("integrate_ 640x480", partial(fusion_contest, False), 0.3)
     yield row("integrate_ 640x480 with colour", partial(fusion_contest, True), 0.3)
     yield row("depth_init_ 640x480", _allocation_contest)
+    yield row("depth_init_ and integrate_ 640x480", _frame_contest, 0.25)
     yield row("grid convolution 3x3x3", partial(_filter_contest, 3, False))
     yield row("grid Gaussian filter 7x7x7", partial(_filter_contest, 7, True))

@@ -192,7 +192,7 @@ def rows(device: str) -> Iterator[Row]:
         yield row("voxelize KITTI front view, pillars", make, 0.09)
     name, make = "voxelize 10 sweeps", partial(voxelize_contest, sweeps, voxels)
     if on_gpu:
-        yield row(name, make, 0.20)
+        yield row(name, make, 0.09)
     else:
         gain = RatioTarget(1 / 1.5, "eager")
         yield Row(name, "targets", device, "call", partial(make, device), gain)

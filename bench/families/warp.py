@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench import plain
 from bench.features import Features, widened
-from bench.row import OURS, Contender, Contest, Cost, Row, Run
+from bench.row import OURS, Contender, Contest, Cost, Row, Run, TimeTarget
 from bench.workloads import PWC_LEVELS
 
 CONTENDERS = (OURS, *plain.CONTENDERS)
@@ -83,15 +83,18 @@ SETTINGS = {
     ],
     "cpu": [Features((1, *PWC_LEVELS[0])), Features((1, *PWC_LEVELS[0]), channels_last=True)],
 }
+BACKWARD_MS = {SETTINGS["cuda"][0]: 0.09, SETTINGS["cuda"][1]: 0.07}
 
 
 def rows(device: str) -> Iterator[Row]:
     for features, direction in product(SETTINGS[device], ("forward", "backward")):
+        ms = BACKWARD_MS.get(features) if direction == "backward" else None
         yield Row(
             f"warp {features} {direction}",
-            "extra",
+            "targets" if ms else "extra",
             device,
             "kernel" if device == "cuda" else "call",
             partial(warp_contest, features, direction, device),
+            TimeTarget(ms) if ms else None,
             cost=_cost(features, direction),
         )

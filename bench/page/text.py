@@ -105,6 +105,7 @@ TABLES = {
         "grid linear, 8 features",
         "grid linear, 8 features, with backward",
         "integrate_ 640x480",
+        "depth_init_ and integrate_ 640x480",
         "marching_cubes, channels of the embeddings",
         "ray_sample 1,000,000 rays, 64 at most",
     ],

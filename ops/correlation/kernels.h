@@ -119,6 +119,10 @@ void warp_forward(const Gpu& gpu, const WarpParams& params);
 void warp_backward(Cpu cpu, const WarpParams& params);
 void warp_backward(const Gpu& gpu, const WarpParams& params);
 
+// As warp_backward, but writes `grad_input`, in `dtype`. Its sums have no fixed order either.
+bool suits_warp_lists(const WarpParams& params);
+void warp_backward_by_lists(const Gpu& gpu, const WarpParams& params);
+
 // The input's gradient without atomics. warp_cells writes each pixel's cell, or cells() for a
 // masked one. warp_gather takes the pixels sorted by cell, and writes `grad_input` in `dtype`.
 void warp_cells(const Gpu& gpu, const WarpParams& params, int64_t* cells);

@@ -87,19 +87,23 @@ GradientPair warp_backward_kernel(const at::Tensor& grad, const at::Tensor& inpu
     const at::Tensor features = output_mask[1] ? warp_operand(input, input) : input;
     const at::Tensor offsets = flow.is_cpu() ? to_opmath(flow) : flow;
     const at::Tensor values = warp_operand(grad, input);
-    const OutputBuffer grad_input(scatters ? gradients[0] : at::Tensor(), opmath_type(input),
-                                  input.suggest_memory_format());
     const OutputBuffer grad_flow(gradients[1], kernel_type(flow), flow.suggest_memory_format());
     WarpParams params = warp_params(features, offsets, values, {flow_scale, mask_threshold});
-    if (scatters) params.grad_input = accessor_of(grad_input.tensor().zero_());
     params.grad_flow = accessor_of(grad_flow.tensor());
     on_device(input.device(), [&]<class Device>(Device device) {
       if constexpr (std::is_same_v<Device, Gpu>) {
         if (gathers) gather_input_gradient(device, params, gradients[0]);
+        if (scatters && suits_warp_lists(params)) {
+          params.grad_input = accessor_of(gradients[0]);
+          return warp_backward_by_lists(device, params);
+        }
       }
+      const OutputBuffer grad_input(scatters ? gradients[0] : at::Tensor(), opmath_type(input),
+                                    input.suggest_memory_format());
+      if (scatters) params.grad_input = accessor_of(grad_input.tensor().zero_());
       if (scatters || output_mask[1]) warp_backward(device, params);
+      grad_input.copy_back();
     });
-    grad_input.copy_back();
     grad_flow.copy_back();
   });
 }

@@ -7,8 +7,9 @@
 #include <cmath>
 
 #include "ops/common/torch/checks.h"
+#include "ops/common/torch/launch.h"
 #include "ops/common/torch/tensors.h"
-#include "ops/grid/lattice.h"
+#include "ops/grid/block_boxes.h"
 #include "ops/hash/checks.h"
 
 namespace sceneops::grid_ops {
@@ -124,6 +125,21 @@ struct BlockLimits {
   int64_t extents[kAxes]{};  // Zeros if there are no bounds.
   int64_t max_blocks;        // Zero if there is no limit.
 };
+
+// The distinct blocks of the boxes, or an undefined tensor if a BlockList cannot give them.
+template <class Boxes>
+at::Tensor try_list_blocks(const Boxes& boxes, at::ScalarType dtype, const at::Tensor& near) {
+  at::Tensor found;
+  if (!near.is_cuda() || boxes.count() == 0 || boxes.count() > BlockList::kMostBoxes) return found;
+  on_gpu(near.device(), [&](auto gpu) {
+    const at::Tensor rows = allocate({BlockList::rows_for(boxes.count()), kAxes}, dtype, near);
+    const int count = list_blocks(
+        gpu, boxes,
+        BlockList{address<void>(rows), rows.size(0), static_cast<int>(rows.element_size())});
+    if (count != BlockList::kDeclined) found = first_rows(rows, count);
+  });
+  return found;
+}
 
 // Python calls these two as well, as _check_grid_blocks and _check_stored_geometry.
 void check_grid_blocks(const at::Tensor& points, int64_t grid_dim, at::ScalarType dtype,

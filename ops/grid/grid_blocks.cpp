@@ -1,10 +1,11 @@
-// grid_blocks: the blocks that hold some points, dilated. It is made of torch's operators and the
-// hash map's `distinct`.
+// grid_blocks: the blocks that hold some points, dilated. Where a BlockList cannot give them, it is
+// made of torch's operators and the hash map's `distinct`.
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
+#include "ops/common/torch/capture.h"
 #include "ops/common/torch/operator.h"
 #include "ops/grid/checks.h"
 #include "ops/grid/grid.h"
@@ -57,8 +58,16 @@ at::Tensor blocks_kernel(const at::Tensor& points, int64_t grid_dim, at::ScalarT
                     max_blocks);
   const BlockLimits limits(extent, extents, max_blocks);
   const ArgumentChecker check("grid_blocks");
-  const at::Tensor floored =
-      floor_to_cells(checked_positions(check, "points", points.detach()), cell_size, origin);
+  check_not_capturing(check.operator_name(), points.device());
+  const at::Tensor positions = checked_positions(check, "points", points.detach()).contiguous();
+  const PointBoxes boxes{points_of(positions, {grid_dim, cell_size, origin}),
+                         bidirectional ? dilation : 0,
+                         dilation,
+                         {limits.extents[0], limits.extents[1], limits.extents[2]}};
+  if (boxes.before + boxes.after < BlockList::kMostSide) {
+    if (at::Tensor listed = try_list_blocks(boxes, dtype, points); listed.defined()) return listed;
+  }
+  const at::Tensor floored = floor_to_cells(positions, cell_size, origin);
   const auto kept = [&](const at::Tensor& blocks) {
     const at::Tensor inside = in_bounds(blocks, limits);
     return hash_ops::whole_map::distinct(hash_ops::Query(check, inside, dtype, true).rows, dtype);

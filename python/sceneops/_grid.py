@@ -1,5 +1,6 @@
 """The sparse-dense grids, with torch-ash's arguments."""
 
+import functools
 import math
 from collections.abc import Container, Sequence
 from typing import Any
@@ -12,6 +13,14 @@ from sceneops._grid_reconstruction import Reconstruction
 from sceneops._hash_engine import ASHEngine, Device
 
 Blocks = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+@functools.lru_cache(maxsize=16)
+def _listed_cells(grid_dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Listing them takes eight launches, which is much of the time to allocate a frame's blocks."""
+    coords = _dense_coords([grid_dim] * 3, torch.device("cpu")).int()
+    # A copy from the host is complete when it returns, so any stream may read it.
+    return coords[None].to(device), torch.arange(len(coords), device="cpu")[None].to(device)
 
 
 class SparseDenseGrid(Reconstruction):
@@ -254,9 +263,16 @@ class SparseDenseGrid(Reconstruction):
 
     def _allocate(self, blocks: Tensor) -> Blocks:
         # Allocate these before the insert, so that running out of memory leaves the map unchanged.
-        cell_coords, cell_indices = self.cell_coords[None], self.cell_indices[None]
+        cell_coords, cell_indices = self._cells()
         self._check_geometry()
         return blocks[:, None], cell_coords, self._assign(blocks)[:, None], cell_indices
+
+    def _cells(self) -> tuple[Tensor, Tensor]:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
+            if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+                coords, indices = _listed_cells(self.grid_dim, self.device)
+                return coords.clone(), indices.clone()
+        return self.cell_coords[None], self.cell_indices[None]
 
     @torch.jit.export
     def prune_(self, grid_coords: Tensor) -> None:

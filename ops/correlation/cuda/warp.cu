@@ -6,8 +6,7 @@
 
 #include "ops/common/cuda/atomics.cuh"
 #include "ops/common/cuda/launch.cuh"
-#include "ops/common/cuda/vector.cuh"
-#include "ops/correlation/kernels.h"
+#include "ops/correlation/cuda/warp_sample.cuh"
 
 namespace sceneops::correlation_ops {
 namespace {
@@ -57,14 +56,7 @@ __device__ __forceinline__ void for_each_pixel(const KernelParams& params, Visit
 template <class T>
 __device__ __forceinline__ Sample<OpMath<T>> sample_of(const KernelParams& params,
                                                        const Pixel& pixel) {
-  const auto flow = [&](int axis) {
-    return params.flow_dtype == params.dtype
-               ? static_cast<OpMath<T>>(*params.flow.at<T>(pixel.image, axis, pixel.y, pixel.x))
-               : *params.flow.at<OpMath<T>>(pixel.image, axis, pixel.y, pixel.x);
-  };
-  return locate_sample<OpMath<T>>(pixel.y, pixel.x, flow(1), flow(0), params.sizes.height,
-                                  params.sizes.width, params.options.flow_scale,
-                                  params.options.mask_threshold);
+  return sample_at<T>(params, pixel.image, pixel.y, pixel.x);
 }
 
 // Steps through a thread's channels of one pixel, or of a sample's four corners.
@@ -151,8 +143,8 @@ __global__ void __launch_bounds__(kThreads) warp_forward_kernel(const KernelPara
 
 // Adds up the slices' shares of a pixel's flow gradient, in a fixed order, and writes it.
 template <class T>
-__device__ __forceinline__ void write_flow_gradient(const KernelParams& params, const Pixel& pixel,
-                                                    int slice, Vector<OpMath<T>, 2> share) {
+__device__ __forceinline__ void sum_flow_gradient(const KernelParams& params, const Pixel& pixel,
+                                                  int slice, Vector<OpMath<T>, 2> share) {
   auto* const shares = dynamic_shared<Vector<OpMath<T>, 2>>();
   shares[threadIdx.x] = share;
   __syncthreads();
@@ -163,12 +155,7 @@ __device__ __forceinline__ void write_flow_gradient(const KernelParams& params, 
       for (int other = 0; other < params.slices(); ++other) {
         sum += shares[threadIdx.x + other * stride][axis];
       }
-      sum *= static_cast<OpMath<T>>(params.options.flow_scale);
-      if (params.flow_dtype == params.dtype) {
-        *params.grad_flow.at<T>(pixel.image, axis, pixel.y, pixel.x) = static_cast<T>(sum);
-      } else {
-        *params.grad_flow.at<OpMath<T>>(pixel.image, axis, pixel.y, pixel.x) = sum;
-      }
+      write_flow_gradient<T>(params, pixel.image, axis, pixel.y, pixel.x, sum);
     }
   }
   __syncthreads();
@@ -211,8 +198,8 @@ __global__ void __launch_bounds__(kThreads) warp_backward_kernel(const KernelPar
       grad_output.advance();
     }
     if (wants_flow) {
-      write_flow_gradient<T>(params, pixel, slice,
-                             {sample.slope_x(products), sample.slope_y(products)});
+      sum_flow_gradient<T>(params, pixel, slice,
+                           {sample.slope_x(products), sample.slope_y(products)});
     }
   });
 }

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "ops/grid/block_boxes.h"
 #include "ops/grid/reconstruction/volume.h"
 
 namespace sceneops::grid_ops {
@@ -224,16 +225,22 @@ struct DepthBoxesParams {
   double truncation;
   double depth_scale;
   int64_t extents[kAxes];  // Zeros if there are no bounds.
-  int64_t* boxes;          // For each pixel, its first block and its sizes; zeros if it has none.
+  BlockBox* boxes;
 
-  SCENEOPS_INLINE void operator()(int64_t pixel) const {
+  SCENEOPS_INLINE int64_t count() const { return int64_t{depth.height} * depth.width; }
+
+  SCENEOPS_INLINE void operator()(int64_t pixel) const { boxes[pixel] = box_of(pixel); }
+
+  SCENEOPS_INLINE BlockBox box_of(int64_t pixel) const {
     const auto row = static_cast<int>(pixel / depth.width);
     const auto column = static_cast<int>(pixel % depth.width);
     const auto reading = depth.at<double>(row, column);
     const double middle = reading / depth_scale;
     bool is_kept = depth.is_reading(reading);
-    int64_t box[2 * kAxes] = {};
-    for (int axis = 0; axis < kAxes && is_kept; ++axis) {
+    BlockBox box{};
+    SCENEOPS_UNROLL
+    for (int axis = 0; axis < kAxes; ++axis) {
+      if (!is_kept) break;
       double low = HUGE_VAL;
       double high = -HUGE_VAL;
       for (int corner = 0; corner < kCorners; ++corner) {
@@ -247,17 +254,9 @@ struct DepthBoxesParams {
         const double block = floor(cell / grid_dim);
         return static_cast<int64_t>(max(min(block, +kMaxBlockCoord), -kMaxBlockCoord));
       };
-      int64_t first = block_of(floor(low));
-      int64_t end = block_of(ceil(high)) + 1;
-      if (extents[axis] > 0) {
-        first = max<int64_t>(first, 0);
-        end = min(end, extents[axis]);
-      }
-      box[axis] = first;
-      box[kAxes + axis] = end - first;
-      is_kept = first < end;
+      is_kept = set_side(box, axis, block_of(floor(low)), block_of(ceil(high)) + 1, extents[axis]);
     }
-    for (int i = 0; i < 2 * kAxes; ++i) boxes[pixel * 2 * kAxes + i] = is_kept ? box[i] : 0;
+    return is_kept ? box : BlockBox{};
   }
 };
 

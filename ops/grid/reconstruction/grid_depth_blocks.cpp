@@ -1,5 +1,5 @@
-// grid_depth_blocks: a kernel finds a box of blocks for each pixel, and torch's operators list the
-// blocks of the distinct boxes.
+// grid_depth_blocks: each pixel has a box of blocks. Where a BlockList cannot give their blocks,
+// torch's operators list those of the distinct boxes.
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
@@ -76,14 +76,16 @@ at::Tensor depth_blocks_kernel(const at::Tensor& depth, const at::Tensor& intrin
   if (depth.numel() == 0) return allocate({0, kAxes}, dtype, depth);
 
   const at::Tensor depths = readable_depths(depth);
+  DepthBoxesParams params{depth_image_of(depths, depth_scale, depth_max),
+                          inverse_of(projection),
+                          static_cast<int>(grid_dim),
+                          truncation,
+                          depth_scale,
+                          {limits.extents[0], limits.extents[1], limits.extents[2]},
+                          nullptr};
+  if (at::Tensor listed = try_list_blocks(params, dtype, depth); listed.defined()) return listed;
   const at::Tensor boxes = allocate({depth.numel(), 2 * kAxes}, at::kLong, depth);
-  const DepthBoxesParams params{depth_image_of(depths, depth_scale, depth_max),
-                                inverse_of(projection),
-                                static_cast<int>(grid_dim),
-                                truncation,
-                                depth_scale,
-                                {limits.extents[0], limits.extents[1], limits.extents[2]},
-                                address<int64_t>(boxes)};
+  params.boxes = address<BlockBox>(boxes);
   on_device(depth.device(), [&](auto device) { find_depth_boxes(device, params); });
   // Neighbouring pixels mostly have the same box.
   const at::Tensor distinct_boxes = hash_ops::whole_map::distinct(boxes, at::kLong);

@@ -33,6 +33,7 @@ void integrate(const Gpu& gpu, const IntegrateParams& params, const Camera* came
 
 void find_depth_boxes(Cpu cpu, const DepthBoxesParams& params);
 void find_depth_boxes(const Gpu& gpu, const DepthBoxesParams& params);
+int list_blocks(const Gpu& gpu, const DepthBoxesParams& boxes, const BlockList& list);
 
 // Turns random numbers into positions in live blocks.
 struct PlaceSamplesParams {

@@ -107,6 +107,24 @@ def test_every_pixel_may_sample_the_same_place(dtype, device):
     assert_all(assert_exact, results, oracle.warp(features, flow, grad))
 
 
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_DTYPES], ids=dtype_name)
+@pytest.mark.parametrize("threshold", [0.0, 0.9999])
+def test_gradients_of_a_map_large_enough_for_lists(dtype, threshold):
+    features, grad = (integers((4, 35, 121, 127), dtype, "cuda", limit=4) for _ in range(2))
+    flow = integers((4, 2, 121, 127), device="cuda") / 4
+    flow[1, 0, 7] = (60 - torch.arange(127)) / 2  # A whole row meets in a few pixels.
+    flow[2] = 0.25
+    flow[3] /= 16
+    flow[1, 0, 9, 9] = math.nan
+    warp = partial(sceneops.warp, flow_scale=2.0, mask_threshold=threshold)
+    expected = output_and_gradients(warp, [features.cpu(), flow.cpu()], grad.cpu())
+    assert_all(assert_exact, output_and_gradients(warp, [features, flow], grad), expected)
+    _, alone = output_and_gradients(lambda x: warp(x, flow), [features], grad)
+    assert_exact(alone, expected[1])
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_a_hole_left_out_of_the_loss_spoils_no_gradient(value, layout, device):

@@ -24,7 +24,10 @@ def dilated(blocks, steps, keep=lambda block: True):
     return [list(block) for block in dict.fromkeys(filter(keep, moved))]
 
 
-@pytest.mark.parametrize(("dilation", "bidirectional"), [(0, False), (1, False), (2, True)])
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("dilation", "bidirectional"), [(0, False), (1, False), (1, True), (3, False), (2, True)]
+)
 def test_spatial_init(device, dilation, bidirectional):
     grid = UnBoundedSparseDenseGrid(3, 5000, 1, 4, cell_size=0.1, device=device)
     points = torch.randn(50, 3)
@@ -35,6 +38,18 @@ def test_spatial_init(device, dilation, bidirectional):
     assert coords[:, 0].tolist() == expected
     assert indices[:, 0].tolist() == list(range(len(expected)))
     assert grid(points, "nearest")[1].all()
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("key_dtype", [torch.int32, torch.int64], ids=str)
+# The last two are too scattered for CUDA's table, and too far out for its keys.
+@pytest.mark.parametrize(("spread", "centre"), [(0, 0), (12, -40), (4000, 0), (12, 4 * 2**18)])
+def test_many_points_list_their_blocks_as_the_cpu_does(spread, centre, key_dtype):
+    points = centre + spread * torch.randn(150_000, 3)
+    points[::1000, 1] = math.nan
+    listed = [torch.ops.sceneops.grid_blocks(x, 4, key_dtype, 1) for x in (points.cuda(), points)]
+    assert_identical(listed[:1], listed[1:])
 
 
 def test_points_on_block_faces_find_the_blocks_that_they_allocated(device):

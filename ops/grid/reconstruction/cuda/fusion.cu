@@ -2,6 +2,7 @@
 
 #include "ops/common/cuda/for_each.cuh"
 #include "ops/common/cuda/vector.cuh"
+#include "ops/grid/cuda/list_blocks.cuh"
 #include "ops/grid/reconstruction/kernels.h"
 
 namespace sceneops::grid_ops {
@@ -97,7 +98,11 @@ void integrate(const Gpu& gpu, const IntegrateParams& params, const Camera* came
 }
 
 void find_depth_boxes(const Gpu& gpu, const DepthBoxesParams& params) {
-  for_each_item<kThreads>(gpu, int64_t{params.depth.height} * params.depth.width, params);
+  for_each_item<kThreads>(gpu, params.count(), params);
+}
+
+int list_blocks(const Gpu& gpu, const DepthBoxesParams& boxes, const BlockList& list) {
+  return listing::run(gpu, boxes, list);
 }
 
 }  // namespace sceneops::grid_ops
