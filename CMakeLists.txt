@@ -3,6 +3,7 @@ project(sceneops VERSION 0.1.0 LANGUAGES CXX)
 
 option(SCENEOPS_TESTS "Build the C++ tests" OFF)
 option(SCENEOPS_WERROR "Treat warnings as errors" OFF)
+option(SCENEOPS_PORTABLE "Build a wheel for other machines: for every GPU, and with no path of this one" OFF)
 option(SCENEOPS_DOWNLOAD "Download nlohmann-json and GoogleTest where they are not installed" ON)
 
 if(SKBUILD_STATE STREQUAL "editable")

@@ -14,10 +14,32 @@ function(sceneops_default_architectures result cuda_version)
   set(${result} "${architectures}" PARENT_SCOPE)
 endfunction()
 
-# Turns torch's spelling, "8.0 9.0+PTX", into CMake's, "80-real;90". compute_75 is PTX alone.
-function(sceneops_parse_architectures result text nvcc)
+# This machine's GPUs, the newest with PTX. Empty if there is none, or nvcc does not know one.
+function(sceneops_local_architectures result nvcc)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE listing RESULT_VARIABLE status ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${listing}")
+  list(REMOVE_DUPLICATES found)
+  list(SORT found COMPARE NATURAL)
+  sceneops_known_architectures(known "${nvcc}")
+  string(REPLACE "." "" unknown "${found}")
+  list(REMOVE_ITEM unknown ${known})
+  set(${result} "" PARENT_SCOPE)
+  if(status EQUAL 0 AND found AND NOT unknown)
+    list(JOIN found " " found)
+    set(${result} "${found}+PTX" PARENT_SCOPE)
+  endif()
+endfunction()
+
+function(sceneops_known_architectures result nvcc)
   execute_process(COMMAND "${nvcc}" --list-gpu-arch OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "[0-9]+" known "${listing}")
+  set(${result} "${known}" PARENT_SCOPE)
+endfunction()
+
+# Turns torch's spelling, "8.0 9.0+PTX", into CMake's, "80-real;90". compute_75 is PTX alone.
+function(sceneops_parse_architectures result text nvcc)
+  sceneops_known_architectures(known "${nvcc}")
   string(REGEX MATCHALL "[^ ,;]+" entries "${text}")
   if(entries STREQUAL "")
     message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST: '${text}' names no architecture")

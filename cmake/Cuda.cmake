@@ -2,7 +2,7 @@
 
 set(SCENEOPS_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
 set(TORCH_CUDA_ARCH_LIST "$ENV{TORCH_CUDA_ARCH_LIST}" CACHE STRING
-    "GPU architectures, such as 8.0;9.0+PTX; empty for the common ones")
+    "GPU architectures, such as 8.0;9.0+PTX; empty for this machine's, or else the common ones")
 
 include("${CMAKE_CURRENT_LIST_DIR}/Architectures.cmake")
 
@@ -32,6 +32,9 @@ if(obstacle)
   set(SCENEOPS_BUILD_SUMMARY "for the CPU only (${obstacle})")
 else()
   set(architecture_list "${TORCH_CUDA_ARCH_LIST}")
+  if(NOT architecture_list AND NOT SCENEOPS_PORTABLE)
+    sceneops_local_architectures(architecture_list "${CUDAToolkit_NVCC_EXECUTABLE}")
+  endif()
   if(NOT architecture_list)
     sceneops_default_architectures(architecture_list ${CUDAToolkit_VERSION})
   endif()

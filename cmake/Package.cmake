@@ -24,6 +24,9 @@ configure_file(cmake/sceneops-build.json.in "${SCENEOPS_STAGE}/lib/sceneops-buil
 
 # Where installed files look for torch: in a wheel, first beside the package; then where it is now.
 set(torch_roots "${TORCH_ROOT}")
+if(SCENEOPS_PORTABLE)
+  set(torch_roots "")
+endif()
 set(destination "")
 if(SKBUILD)
   list(PREPEND torch_roots "$ORIGIN/../../torch")
@@ -42,8 +45,10 @@ set_target_properties(sceneops PROPERTIES INSTALL_RPATH "${run_path}")
 set_target_properties(sceneops_serving PROPERTIES INSTALL_RPATH "$ORIGIN;${run_path}")
 set_target_properties(sceneops-run PROPERTIES INSTALL_RPATH "$ORIGIN/../lib;${run_path}")
 # The toolkit's own runtime comes last, for a torch that brings none.
-set_target_properties(sceneops sceneops_serving sceneops-run PROPERTIES
-  INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT SCENEOPS_PORTABLE)
+  set_target_properties(sceneops sceneops_serving sceneops-run PROPERTIES
+    INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 install(TARGETS sceneops sceneops_serving sceneops-run
         LIBRARY DESTINATION ${destination}lib RUNTIME DESTINATION ${destination}bin)

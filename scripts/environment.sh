@@ -63,9 +63,22 @@ for folder in [*site.getsitepackages(), site.getusersitepackages()]:
   fi
 }
 
-local_architectures() {
-  local found
-  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
-    grep -E '^[0-9]+\.[0-9]$' | sort -uV | paste -sd' ') || true
-  echo "${found:-9.0}+PTX"
+# Empty leaves the choice to CMake, which takes this machine's GPUs. Without any, one is enough.
+architectures() {
+  if [[ -n ${TORCH_CUDA_ARCH_LIST:-} ]]; then
+    echo "$TORCH_CUDA_ARCH_LIST"
+  elif ! nvidia-smi --list-gpus &>/dev/null; then
+    echo 9.0+PTX
+  fi
+}
+
+# Sets `environment` to build/torch-RELEASE, which has that torch and is kept for the next run.
+make_torch_environment() {
+  local release=$1 torch=torch==$1
+  [[ $release =~ ^(newest|[0-9]+(\.[0-9]+)+)$ ]] ||
+    fail "expected 'newest' or a release of torch such as 2.16.0, got '$release'"
+  [[ $release != newest ]] || torch=torch
+  environment=$root/build/torch-$release
+  [[ -x $environment/bin/python ]] || python3 -m venv "$environment"
+  "$environment/bin/python" -m pip install --quiet --upgrade "$torch"
 }

@@ -19,6 +19,10 @@ from sceneops import (
 )
 from sceneops import _grid_fakes as _grid_fakes
 from sceneops import _hash_ranks as _hash_ranks
+from sceneops import _transforms as _transforms
+from sceneops import compat as compat
+from sceneops import jit as jit
+from sceneops import onnx as onnx
 from sceneops._accelerate import AccelerationReport, accelerate
 from sceneops._attention import *
 from sceneops._boxes import *

@@ -4,23 +4,25 @@ import torch
 from torch import Tensor
 
 import sceneops._library  # noqa: F401 - It defines the operators.
-from sceneops._numbers import takes_numbers
+from sceneops._numbers import has_onnx_form
+from sceneops.onnx import _sampling as forms
 
 __all__ = ["deformable_attention"]
 
 
-@takes_numbers
-def _with_sizes(
+@has_onnx_form(forms.deformable_attention)
+def _attend(
     value: Tensor,
     locations: Tensor,
     weights: Tensor,
-    sizes: list[int],
+    sizes: list[int] | None,
+    shapes: Tensor | None,
     starts: Tensor | None,
     points: list[int] | None,
     discrete: bool,
 ) -> Tensor:
     output: Tensor = torch.ops.sceneops._deformable_attention(
-        value, locations, weights, sizes, None, starts, points, discrete
+        value, locations, weights, sizes, shapes, starts, points, discrete
     )
     return output
 
@@ -52,11 +54,8 @@ def deformable_attention(
         `weights`.
     """
     if isinstance(shapes, Tensor):
-        output: Tensor = torch.ops.sceneops._deformable_attention(
-            value, locations, weights, None, shapes, starts, points, discrete
-        )
-        return output
+        return _attend(value, locations, weights, None, shapes, starts, points, discrete)
     sizes: list[int] = []
     for height, width in shapes:
         sizes.extend([height, width])
-    return _with_sizes(value, locations, weights, sizes, starts, points, discrete)
+    return _attend(value, locations, weights, sizes, None, starts, points, discrete)

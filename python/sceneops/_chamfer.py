@@ -175,7 +175,7 @@ class _FixedDimensionChamfer(nn.Module):
                 f"input2 must have shape (B, M, {self.dims}), but got {list(input2.shape)}"
             )
         dist1, dist2, idx1, idx2 = chamfer(input1, input2)
-        return dist1, dist2, idx1.int().clamp_(min=0), idx2.int().clamp_(min=0)
+        return dist1, dist2, idx1.int().clamp(min=0), idx2.int().clamp(min=0)
 
 
 class chamfer_2DDist(_FixedDimensionChamfer):

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from sceneops._numbers import plain, takes_numbers
+from sceneops._numbers import has_onnx_form, plain, takes_numbers
+from sceneops.onnx import _sampling as forms
 
 __all__ = [
     "SpatialCorrelationSampler",
@@ -75,7 +76,7 @@ def correlation(
     return output
 
 
-@takes_numbers
+@has_onnx_form(forms.cost_volume)
 def cost_volume(
     input1: Tensor,
     input2: Tensor,
@@ -108,7 +109,7 @@ def cost_volume(
     return output
 
 
-@takes_numbers
+@has_onnx_form(forms.warp)
 def warp(
     input: Tensor, flow: Tensor, flow_scale: float = 1.0, mask_threshold: float = 0.9999
 ) -> Tensor:

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from sceneops._numbers import takes_numbers
+from sceneops._numbers import has_onnx_form
+from sceneops.onnx import _sampling as forms
 
 __all__ = ["deform_conv2d"]
 
 
-@takes_numbers
+@has_onnx_form(forms.deform_conv2d)
 def deform_conv2d(
     input: Tensor,
     weight: Tensor,

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 import torch
 
 _PACKAGE = Path(__file__).parent
+_RECORD = _PACKAGE / "lib" / "sceneops-build.json"
 
 cmake_prefix_path = str(_PACKAGE)
 """For `CMAKE_PREFIX_PATH`, so that `find_package(sceneops)` finds this build."""
@@ -29,6 +30,11 @@ def runner_path() -> str:
 def built_with_cuda() -> bool:
     """Returns whether the library has CUDA kernels. It does not check that there is a GPU."""
     return bool(torch.ops.sceneops._built_with_cuda())
+
+
+def build_record() -> dict[str, str]:
+    """What the library was built for: its "torch", "cuda" and "architectures"."""
+    return json.loads(_RECORD.read_text())
 
 
 def check_device(device: str) -> None:
@@ -75,11 +81,10 @@ def _needs_rebuilding(reason: str) -> ImportError:
 
 def _check_build() -> None:
     """Says what is wrong where loading would only report a missing file or symbol."""
-    record = _PACKAGE / "lib" / "sceneops-build.json"
-    for path in (Path(library_path()), record):
+    for path in (Path(library_path()), _RECORD):
         if not path.is_file():
             raise _needs_rebuilding(f"{path} is missing")
-    build = json.loads(record.read_text())
+    build = build_record()
     mismatch = (
         f"sceneops was built for torch {build['torch']}, but torch {torch.__version__} is installed"
     )

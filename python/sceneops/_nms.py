@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import sceneops._library  # noqa: F401 - The fake kernels below need their operators defined.
-from sceneops._numbers import takes_numbers
+from sceneops._numbers import has_onnx_form, takes_numbers
+from sceneops.onnx import _boxes as forms
 
 __all__ = [
     "batched_nms",
@@ -20,7 +21,7 @@ __all__ = [
 ]
 
 
-@takes_numbers
+@has_onnx_form(forms.nms)
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """Performs greedy non-maximum suppression on axis-aligned boxes.
 
@@ -41,7 +42,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return kept
 
 
-@takes_numbers
+@has_onnx_form(forms.batched_nms)
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """Performs `nms` within each class: a box suppresses only boxes with the same label.
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._C import _is_tracing
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from sceneops._live_numbers import call_with_live_numbers, holds_tensor
 
@@ -32,6 +32,13 @@ class NumberParameter(NamedTuple):
 def takes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Decorates a scriptable function, whose annotations say which parameters are numbers."""
     return _wrapped(function, is_scriptable=True)
+
+
+def has_onnx_form(
+    form: Callable[..., Tensor],
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """`takes_numbers` for a function in whose place `torch.onnx.export` records `form`."""
+    return functools.partial(_wrapped, is_scriptable=True, onnx_form=form)
 
 
 def passes_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -104,7 +111,11 @@ def _plain_arguments(
     return [*in_order, *args[len(numbers) :]], by_name
 
 
-def _wrapped(function: Callable[..., Any], is_scriptable: bool) -> Any:
+def _wrapped(
+    function: Callable[..., Any],
+    is_scriptable: bool,
+    onnx_form: Callable[..., Tensor] | None = None,
+) -> Any:
     signature = inspect.signature(function)
     numbers = {name: _number_of(parameter) for name, parameter in signature.parameters.items()}
 
@@ -125,8 +136,12 @@ def _wrapped(function: Callable[..., Any], is_scriptable: bool) -> Any:
             # No loop here: a graph break inside a loop makes Dynamo skip the whole frame.
             in_order, by_name = _plain_arguments(numbers, args, kwargs)
             return function(*in_order, **by_name)
-        if is_scriptable and _is_tracing():
-            return traced(*args, **kwargs)
+        if _is_tracing() or is_exporting():
+            if torch.onnx.is_in_onnx_export():  # Scripted calls would hide the standard forms.
+                in_order, by_name = _plain_arguments(numbers, args, kwargs)
+                return (onnx_form or function)(*in_order, **by_name)
+            if is_scriptable and _is_tracing():
+                return traced(*args, **kwargs)
         return function(*args, **kwargs)
 
     # Dynamo caches graphs and counts recompilations per code object, so each needs its own.

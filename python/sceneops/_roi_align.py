@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from sceneops._numbers import takes_numbers
+from sceneops._numbers import has_onnx_form, takes_numbers
+from sceneops.onnx import _boxes as forms
 
 __all__ = ["multiscale_roi_align", "roi_align", "roi_align_max"]
 
 
-@takes_numbers
+@has_onnx_form(forms.roi_align)
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -45,7 +46,7 @@ def roi_align(
     )
 
 
-@takes_numbers
+@has_onnx_form(forms.multiscale_roi_align)
 def multiscale_roi_align(
     levels: list[Tensor],
     rois: Tensor,

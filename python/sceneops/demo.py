@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops._files import write_whole
 from sceneops.flow import end_point_error, to_colour, write_flo
 from sceneops.flow.frames import Array, motorcycle_pair, read_pair
@@ -67,9 +67,9 @@ def _size(frame: Array) -> str:
 def _save_traced_network(path: Path) -> None:
     # The example fixes neither the size nor the device that the file can be run with.
     example = torch.zeros(1, 3, 128, 128)
-    with torch.no_grad(), _torchscript.without_deprecation_warnings():
-        traced = _torchscript.trace(PWCNet.pretrained(), (example, example), check_trace=False)
-        _save(path, partial(_torchscript.save, traced))
+    with torch.no_grad(), jit.without_deprecation_warnings():
+        traced = jit.trace(PWCNet.pretrained(), (example, example), check_trace=False)
+        _save(path, partial(jit.save, traced))
 
 
 def _run_from_cpp(model: Path, frame1: Array, frame2: Array, device: str) -> Array:

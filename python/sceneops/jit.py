@@ -1,4 +1,4 @@
-"""TorchScript's entry points on every supported torch.
+"""`script`, `trace`, `freeze`, `save` and `load` of TorchScript, on every supported torch.
 
 torch 2.16 has none of these names in `torch.jit`. It keeps the functions in the private modules
 that have always defined them.

@@ -1,4 +1,8 @@
 """Drop-in replacements for other libraries' operators, with one module for each library.
 
-`docs/switching.md` lists where they differ from the originals.
+`install` puts them under the originals' own names. `docs/switching.md` lists the differences.
 """
+
+from sceneops.compat._install import install
+
+__all__ = ["install"]

@@ -15,7 +15,7 @@ def sample(points: Tensor, count: int) -> Tensor:
 def balls(centres: Tensor, points: Tensor, radius: float, count: int, min_radius: float) -> Tensor:
     """Returns (B, M, count) indices. Spare ones repeat the first, or are 0 in an empty ball."""
     idx = ball_query(centres.detach(), points.detach(), radius, count, None, None, min_radius)[1]
-    return repeat_first(idx).clamp_(min=0)
+    return repeat_first(idx).clamp(min=0)
 
 
 def repeat_first(idx: Tensor) -> Tensor:

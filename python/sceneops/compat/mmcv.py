@@ -34,11 +34,13 @@ from sceneops.compat._mmcv_deform_conv import (
     deform_conv2d,
     modulated_deform_conv2d,
 )
+from sceneops.compat._mmcv_focal_loss import SigmoidFocalLoss, sigmoid_focal_loss
 from sceneops.compat._mmcv_nms import batched_nms, box_iou_rotated, nms, nms_rotated, soft_nms
 from sceneops.compat._mmcv_points import (
     PointsSampler,
     QueryAndGroup,
     ball_query,
+    chamfer_distance,
     furthest_point_sample,
     furthest_point_sample_with_dist,
     gather_points,
@@ -62,12 +64,14 @@ __all__ = [
     "PointsSampler",
     "QueryAndGroup",
     "RoIAlign",
+    "SigmoidFocalLoss",
     "Voxelization",
     "ball_query",
     "batched_nms",
     "box_iou_rotated",
     "boxes_iou3d",
     "boxes_overlap_bev",
+    "chamfer_distance",
     "deform_conv2d",
     "diff_iou_rotated_2d",
     "diff_iou_rotated_3d",
@@ -87,6 +91,7 @@ __all__ = [
     "points_in_boxes_cpu",
     "points_in_boxes_part",
     "roi_align",
+    "sigmoid_focal_loss",
     "soft_nms",
     "three_interpolate",
     "three_nn",

@@ -6,6 +6,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops._files import write_whole
 
 from .record import METADATA_KEY, Size, describe_tensor, encode_record
@@ -27,8 +28,6 @@ SUFFIXES = (".pt", ".pt2")
 _COMPILER_OPTIONS = {
     # Otherwise the package keeps the number of threads that it was compiled with.
     "cpp.dynamic_threads": True,
-    # A threaded reduction inside a masked vector loop stores a whole vector, past the result's end.
-    "cpp.enable_loop_tail_vec": False,
     # Timing several variants of each elementwise kernel is most of a compilation for CUDA.
     "triton.autotune_pointwise": False,
     # It takes a buffer of one element for a constant, even if the model writes to it.
@@ -42,8 +41,8 @@ def save_torchscript(model: nn.Module, path: str | os.PathLike[str]) -> None:
     Unlike `save_model`, it neither optimises nor checks. A failure leaves any earlier file at
     `path` as it was.
     """
-    with _torchscript.without_deprecation_warnings():
-        content = serialize(_torchscript.script(model), _describe_model(model))
+    with jit.without_deprecation_warnings():
+        content = serialize(jit.script(model), _describe_model(model))
     write_whole(path, content)
 
 
@@ -119,9 +118,26 @@ def compile_package(
         # On first meeting a custom operator, Inductor prints its arguments for a log, with all that
         # they come from. Skip connections make that take exponential time.
         briefly = mock.patch.object(exc.OperatorIssue, "operator_str", lambda call, *_: str(call))
-        with guarding(program, inputs, tries_small_sizes, add_record), briefly:
+        with guarding(program, inputs, tries_small_sizes, add_record), briefly, _safe_tiling():
             aoti_compile_and_package(program, package_path=content, inductor_configs=settings)
     return content.getvalue()
+
+
+def _safe_tiling() -> AbstractContextManager[Any]:
+    """Keeps Inductor from a CPU loop that writes past its result.
+
+    With an axis between the vectorised one and a reduction, its last store is a whole vector.
+    """
+    from torch._inductor.codegen.cpp import TilingSelect
+
+    select = TilingSelect.select_tiling
+
+    def select_safely(self: Any, functions: Any, sizes: Any, *others: Any) -> Any:
+        factors, axes = select(self, functions, sizes, *others)
+        kept, reduced = max(sizes, key=lambda pair: len(pair[1]))
+        return ([], []) if axes and reduced and axes[0] + 1 < len(kept) else (factors, axes)
+
+    return mock.patch.object(TilingSelect, "select_tiling", select_safely)
 
 
 def check_target(path: str | os.PathLike[str]) -> None:

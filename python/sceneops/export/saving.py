@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops._files import write_whole
 
 from .checking import LostState, check_module
@@ -88,7 +88,7 @@ def save_model(
         find_compilers(for_cuda=any(x.is_cuda for x in model.parameters()))
     with (
         Progress(os.path.basename(path), progress, is_slow=is_package) as report,
-        _torchscript.without_deprecation_warnings(),
+        jit.without_deprecation_warnings(),
         torch.inference_mode(False),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False),

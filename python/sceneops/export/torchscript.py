@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sceneops import _torchscript
+from sceneops import jit
 
 from .calls import Call
 from .checking import check_module, finish_file, without_assignments
@@ -51,13 +51,13 @@ def make_torchscript(
 def serialize(module: Any, record: str | None = None) -> bytes:
     """Returns the content of a TorchScript module's file."""
     content = io.BytesIO()
-    _torchscript.save(module, content, {} if record is None else {EXTRA_FILE: record})
+    jit.save(module, content, {} if record is None else {EXTRA_FILE: record})
     return content.getvalue()
 
 
 def _load(content: bytes) -> Any:
     """Returns a module that shares neither tensors nor code with the one that was saved."""
-    return _torchscript.load(io.BytesIO(content))
+    return jit.load(io.BytesIO(content))
 
 
 def _try_scripting(model: nn.Module, example: Call) -> bytes | None:
@@ -66,7 +66,7 @@ def _try_scripting(model: nn.Module, example: Call) -> bytes | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They concern a form that is checked anyway.
-            module: Any = _torchscript.script(model)
+            module: Any = jit.script(model)
         # A parameter without an annotation has become a tensor, whatever its example is.
         parameters = module.forward.schema.arguments[1:]
         for parameter, value in zip(parameters, example.arguments.values(), strict=False):
@@ -122,7 +122,7 @@ def _accept_frames(module: Any, subject: Subject, skipped: Collection[str]) -> N
             options = subject.traits[name].channels == "BGR", example.tensors[name].dtype
             with graph.insert_point_guard(next(iter(graph.nodes()))):
                 arguments = [value, *map(graph.insertConstant, options)]
-                (image,) = graph.insertGraph(_torchscript.script(from_frames).graph, arguments)
+                (image,) = graph.insertGraph(jit.script(from_frames).graph, arguments)
             for use in uses:
                 use.user.replaceInput(use.offset, image)
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sceneops import _torchscript
+from sceneops import jit
 
 from .calls import Call, map_leaves, named_leaves
 from .state import Snapshot
@@ -36,12 +36,12 @@ def trace(model: nn.Module, example: Call) -> tuple[Any, list[str]]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `_Assumptions` sees to these.
         tensors = tuple(x.detach().clone() for x in example.tensors.values())
-        traced: Any = _torchscript.trace(flat, tensors, check_trace=False)
+        traced: Any = jit.trace(flat, tensors, check_trace=False)
     for x, before in state:  # Tracing has made a call.
         if not x.equal(before):
             x.set_(before.untyped_storage(), 0, before.shape, before.stride())
 
-    module: Any = _torchscript.script(_Holder(traced))
+    module: Any = jit.script(_Holder(traced))
     module.define(_forward_source(example, flat.structure, _defaults(model, example)))
     if tensors:
         _follow_device(module.forward.graph, traced.forward.graph)
@@ -133,7 +133,7 @@ class _Assumptions(TorchFunctionMode):
                 raise ValueError(f"{place} computes in Python with a value from an input")
             self.on_values.append(place)
         message = f"the model was traced, and this input would take another path at {place}"
-        _torchscript.script(check)(x, value, message)
+        jit.script(check)(x, value, message)
 
 
 def _value(x: Tensor) -> Any:

@@ -98,7 +98,7 @@ def test_torchvision_is_not_needed(convert):
 import sys
 sys.modules["torchvision"] = None
 import pytest, torch
-from sceneops._torchscript import load
+from sceneops.jit import load
 from sceneops.cli import main
 pytest.raises(RuntimeError, load, "in.pt").match("torchvision::nms")
 main(["convert", "in.pt", "out.pt"])

@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 from library.table import reals, strided
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops._convolution import FusedConv2d, join_channels
 from support.compare import assert_exact, assert_near
 from support.tensors import DTYPES, dtype_name
@@ -227,14 +227,14 @@ def test_every_way_to_save_keeps_sizes_live(device):
     sizes = {"x": dict.fromkeys((0, 2, 3), Dim.DYNAMIC)}
     program = torch.export.export(block, (seen,), dynamic_shapes=sizes)
     unseen = torch.randn(3, 3, 21, 57, device=device)
-    for saved in (_torchscript.script(block), _torchscript.trace(block, seen), program.module()):
+    for saved in (jit.script(block), jit.trace(block, seen), program.module()):
         assert_exact(saved(unseen), block(unseen))
 
 
 def test_a_loaded_layer_converts_whole():
     content = io.BytesIO()
-    _torchscript.save(_torchscript.script(FusedConv2d(plain(), dtype=torch.float16)), content)
-    layer = _torchscript.load(io.BytesIO(content.getvalue())).double()
+    jit.save(jit.script(FusedConv2d(plain(), dtype=torch.float16)), content)
+    layer = jit.load(io.BytesIO(content.getvalue())).double()
     assert layer.weight.dtype == layer.bias.dtype == torch.float64
 
 

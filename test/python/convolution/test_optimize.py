@@ -20,7 +20,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.export.optimize import optimize
 from support.tensors import dtype_name
 
@@ -131,10 +131,10 @@ def test_the_copy_saves_in_every_way():
     seen, unseen = torch.rand(2, 3, 200, 256), torch.rand(3, 3, 130, 170)
     sizes = (dict.fromkeys((0, 2, 3), Dim.DYNAMIC),)
     forms = [torch.export.export(fast, (seen,), dynamic_shapes=sizes).module()]
-    for module in (_torchscript.script(fast), _torchscript.trace(fast, seen, strict=False)):
+    for module in (jit.script(fast), jit.trace(fast, seen, strict=False)):
         content = io.BytesIO()
-        _torchscript.save(module, content)
-        forms.append(_torchscript.load(io.BytesIO(content.getvalue())))
+        jit.save(module, content)
+        forms.append(jit.load(io.BytesIO(content.getvalue())))
     for form in forms:
         assert_same(dict(form(unseen)), dict(model(unseen)), dtype)
 
@@ -519,7 +519,7 @@ def test_large_linear_layers_take_the_precision(device):
     fast = check(model.to(device), torch.float16, [(torch.randn(5, 3, device=device),)])
     assert sorted(x.numel() for x in fast.buffers() if x.dtype == torch.float16) == [128, 64 * 128]
     x = torch.randn(5, 3, device=device)
-    for form in [_torchscript.script(fast), _torchscript.trace(fast, x)]:
+    for form in [jit.script(fast), jit.trace(fast, x)]:
         assert_same(form.cpu()(x.cpu()), model.cpu()(x.cpu()), torch.float16)
 
 
@@ -580,7 +580,7 @@ def test_a_detector_still_scripts():
     fast, x = optimize(trained(detector), torch.float16), torch.rand(3, 64, 64)
     assert "convolution" not in operators(fast, [x])
     with pytest.warns(UserWarning, match="always returns"):
-        _, (found,) = _torchscript.script(fast)([x])
+        _, (found,) = jit.script(fast)([x])
     assert_same(found["scores"], detector([x])[0]["scores"], torch.float16)
 
 
@@ -592,7 +592,7 @@ def test_graph_modules():
 
 
 def test_torchscript_stays_as_it_is():
-    model = nn.Sequential(block(), _torchscript.script(block()))
+    model = nn.Sequential(block(), jit.script(block()))
     with pytest.warns(UserWarning, match="TorchScript already keep their precision"):
         check(model, torch.float16)
     check(model[1])

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.compat import flownet2, sniklaus
 from support.compare import assert_all, assert_exact, assert_near
 from support.running import output_and_gradients
@@ -23,7 +23,7 @@ def resampled(image, flow):
     return result.permute(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize("capture", [lambda x: x, _torchscript.script], ids=["eager", "script"])
+@pytest.mark.parametrize("capture", [lambda x: x, jit.script], ids=["eager", "script"])
 def test_resample_repeats_the_border(capture, device):
     # Whole steps put many samples exactly on a border.
     inputs, grad = (
@@ -51,7 +51,7 @@ def test_sniklaus_correlation(stride, radius, device):
     shifted = F.unfold(second, 2 * radius + 1, step, radius * step, step).unflatten(1, (3, -1))
     centres = first[..., ::step, ::step]
     expected = (shifted.unflatten(3, centres.shape[2:]) * centres[:, :, None]).mean(1)
-    assert_near(_torchscript.script(sniklaus.ModuleCorrelation())(first, second, stride), expected)
+    assert_near(jit.script(sniklaus.ModuleCorrelation())(first, second, stride), expected)
     for one, two in (
         ("tenOne", "tenTwo"),
         ("tenFirst", "tenSecond"),

@@ -66,6 +66,27 @@ def test_architectures(choosing, option, expected):
     assert f"<{expected}>" in output_of(*choosing, option, "-DPROCESSOR=x86_64")
 
 
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("printf '12.0\\n8.6\\n8.6\\n'", "8.6 12.0+PTX"),
+        ("printf '9.0\\n6.1\\n'", ""),
+        ("echo 'driver 9.0 failed'; exit 9", ""),
+    ],
+)
+def test_a_build_is_for_this_machines_gpus_if_nvcc_knows_them(tmp_path, answer, expected):
+    make_nvcc(tmp_path)
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    body = """
+include("${CHECKOUT}/cmake/Architectures.cmake")
+set(ENV{PATH} "${CMAKE_SOURCE_DIR}")
+sceneops_local_architectures(chosen "${CMAKE_SOURCE_DIR}/nvcc")
+message(STATUS "<${chosen}>")
+"""
+    assert f"<{expected}>" in output_of(*project(tmp_path, body))
+
+
 def test_the_default_on_arm_serves_jetson_orin(choosing):
     output = output_of(*choosing, "-DCUDA=12.6.68", "-DPROCESSOR=aarch64")
     assert "<75-real;80-real;86-real;87-real;90>" in output

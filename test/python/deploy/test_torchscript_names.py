@@ -16,4 +16,4 @@ def test_the_package_takes_torchscript_from_its_own_module():
         if isinstance(node, ast.Attribute) and ast.unparse(node) in removed
     ]
     assert files
-    assert uses == [], "use sceneops._torchscript, since torch 2.16 lacks these names"
+    assert uses == [], "use sceneops.jit, since torch 2.16 lacks these names"

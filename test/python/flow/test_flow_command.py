@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.cli import main
 from sceneops.export import save_model
 from sceneops.flow import UNKNOWN, read_flow, to_colour, write_flo, write_kitti
@@ -41,7 +41,7 @@ class Identity(nn.Module):
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for model in (Difference(), Identity(), Ratio(), nn.ReLU()):
-        _torchscript.save(_torchscript.script(model), folder / f"{type(model).__name__}.pt")
+        jit.save(jit.script(model), folder / f"{type(model).__name__}.pt")
     return folder
 
 

@@ -14,7 +14,7 @@ import torch
 
 import sceneops
 from library.table import TABLE, Call, OneCall, reals, whole
-from sceneops import _torchscript
+from sceneops import jit
 from support.tensors import dtype_name
 
 FOLDER = Path(__file__).parent / "stored"
@@ -46,7 +46,7 @@ def as_bytes(save, value):
 def as_torchscript(module):
     """Without the debug records, which hold the paths of the sources."""
     stream = io.BytesIO()
-    source = zipfile.ZipFile(io.BytesIO(as_bytes(_torchscript.save, module)))
+    source = zipfile.ZipFile(io.BytesIO(as_bytes(jit.save, module)))
     with zipfile.ZipFile(stream, "w") as target:
         for name in source.namelist():
             if not name.endswith(".debug_pkl"):
@@ -61,14 +61,14 @@ def files():
             continue
         module = OneCall(Call(name, rows=5))
         inputs = module.inputs()
-        yield f"calls/{name}/model.pt", as_torchscript(_torchscript.trace(module, inputs))
+        yield f"calls/{name}/model.pt", as_torchscript(jit.trace(module, inputs))
         yield f"calls/{name}/values.pt", as_bytes(torch.save, (inputs, module(*inputs)))
     for dtype in (torch.float32, torch.float64):  # A tree of two levels, and a padded cloud.
         index = sceneops.NeighborIndex(reals(2, 1100, 2).to(dtype), torch.tensor([1100, 40]))
         queries, folder = reals(2, 9, 2), f"indexes/{dtype_name(dtype)}"
         yield f"{folder}/values.pt", as_bytes(torch.save, (queries, index(queries, 3)))
         yield f"{folder}/pickle.pt", as_bytes(torch.save, index)
-        yield f"{folder}/script.pt", as_torchscript(_torchscript.script(index))
+        yield f"{folder}/script.pt", as_torchscript(jit.script(index))
     for name, (container, method) in containers().items():
         keys = whole(3, 60, 3).to(container.engine.stored_keys.dtype)
         container.engine.insert_keys(keys)
@@ -80,7 +80,7 @@ def files():
         yield f"containers/{name}/values.pt", as_bytes(torch.save, values)
         yield f"containers/{name}/state_dict.pt", as_bytes(torch.save, container.state_dict())
         yield f"containers/{name}/pickle.pt", as_bytes(torch.save, container)
-        yield f"containers/{name}/script.pt", as_torchscript(_torchscript.script(container))
+        yield f"containers/{name}/script.pt", as_torchscript(jit.script(container))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import torch
 import sceneops
 from support.checkout import CHECKOUT
 from support.manual import PAGES
+from support.torchscript import PRIVATE_SINCE_2_16
 
 # Of a sample under "<!-- Not run: REASON -->", only the imports run.
 SAMPLE = re.compile(r"^(<!-- Not run: [^\n]+ -->\n)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -33,6 +34,8 @@ def check_comment(line, names):
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.stem)
 def test_samples_run_and_give_what_they_state(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for name in PRIVATE_SINCE_2_16:  # A sample must run on every torch.
+        assert f"torch.jit.{name}(" not in "".join(sample for _, sample in samples(page))
     names = {}
     for is_not_run, sample in samples(page):
         for statement in ast.parse(sample).body:

@@ -7,7 +7,7 @@ from torchvision.models.optical_flow import raft as peer
 
 import sceneops
 from lookup import oracle
-from sceneops import _lookup_block, _torchscript
+from sceneops import _lookup_block, jit
 from sceneops.compat import raft
 from sceneops.compat.torchvision import CorrBlock
 from support.compare import assert_all, assert_near
@@ -73,7 +73,7 @@ def exported(model, inputs):
 
 
 CAPTURES = {
-    "script": lambda model, _: _torchscript.script(model),
+    "script": lambda model, _: jit.script(model),
     "trace": torch.jit.trace,
     "export": exported,
     "compile": lambda model, _: torch.compile(model, fullgraph=True, backend="aot_eager"),
@@ -104,7 +104,7 @@ def test_accelerate_keeps_torchvisions_flow_and_scripts(device):
     with torch.no_grad():
         expected = network(*frames, 2)[-1]
         assert "pyramid_lookup" in str(sceneops.accelerate(network))
-        for model in (network, _torchscript.script(network)):
+        for model in (network, jit.script(network)):
             torch.testing.assert_close(model(*frames, 2)[-1], expected, rtol=0, atol=1e-3)
 
 

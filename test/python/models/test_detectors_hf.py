@@ -11,7 +11,7 @@ from sceneops.models.detectors.hf_loading import MODEL_TYPES, find_folder, load_
 from sceneops.models.detectors.processor import Processor, resize_in_floats, resized_size
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.cli import main
 from sceneops.export import export_model, open_model, read_record
 from support import detectors, hf
@@ -103,7 +103,7 @@ def test_a_file_takes_any_size_and_batch(kind, device, capfd):
 def test_deformable_attention_is_our_operator_and_runs_from_cpp(kind, runner, device):
     network, processor = hf.save_tiny(kind, "tiny")
     export_model("hf:tiny", "a.pt", device=device)
-    graph = str(_torchscript.load("a.pt").inlined_graph)
+    graph = str(jit.load("a.pt").inlined_graph)
     assert "deformable_attention" in graph
     assert "grid_sampler" not in graph
     results = runner("a.pt", frame(*UNRESIZED)[None], "--device", device)
@@ -161,7 +161,7 @@ def test_a_padded_image_gets_its_mask(kind):
 )
 def test_sizes_round_as_in_transformers(name, size):
     theirs = getattr(transformers, f"{name}ImageProcessor")(size=size)
-    ours, scripted = Processor(theirs), _torchscript.script(resized_size)
+    ours, scripted = Processor(theirs), jit.script(resized_size)
     draw = random.Random(0).randint
     sizes = [(draw(200, 4000), draw(200, 4000)) for _ in range(100)]
     sizes += [(800, 1333), (800, 1334), (1334, 800), (1080, 1920), (2665, 5330), (512, 700)]

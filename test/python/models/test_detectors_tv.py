@@ -11,7 +11,7 @@ from sceneops.models import FasterRCNN
 from sceneops.models.detectors.tv_loading import NAMES
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.cli import main
 from sceneops.export import open_model, read_record, save_model
 from sceneops.export.bundled import build_model
@@ -104,7 +104,7 @@ def test_a_file_gives_torchvisions_detections(build, wrap, runner, device):
 )
 def test_a_scripted_detector_gives_torchvisions_detections(build, wrap):
     network = build()
-    model = _torchscript.script(wrap(copy.deepcopy(network)).eval())
+    model = jit.script(wrap(copy.deepcopy(network)).eval())
     model(frames(1, 12, 200))  # It would give torchvision's pooler the wrong scales for good.
     assert_same(model, network, frames(2, 187, 111))
 

@@ -12,7 +12,7 @@ from torch import nn
 from torchvision.models import get_model
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.export import export_model, read_record, save_model
 from sceneops.export.optimize import optimize
 from sceneops.export.samples import texture
@@ -140,7 +140,7 @@ def test_a_changed_network_keeps_its_own_layers_and_scripts():
     network, frames = seeded("raft_small"), pair(40, 50)
     network.update_block.flow_head.relu = nn.Tanh()
     model = RAFT(network, updates=2)
-    assert_same_flow(_torchscript.script(optimize(model))(*frames), model(*frames))
+    assert_same_flow(jit.script(optimize(model))(*frames), model(*frames))
 
 
 def test_what_the_wrapper_would_ignore_is_refused():

@@ -8,7 +8,7 @@ import torch
 from sceneops.models import FasterRCNN, paste_masks
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.export import save_model
 from sceneops.export.optimize import optimize
 from support import detectors
@@ -109,7 +109,7 @@ def test_a_saved_model_takes_other_sizes(how):
         batch = {0: torch.export.Dim.DYNAMIC}
         saved = torch.export.export(model, (example,), dynamic_shapes=[batch]).module()
         return assert_same(saved, network, detectors.photos(3, 93, 71))
-    saved = _torchscript.script(model) if how == "script" else torch.jit.trace(model, example)
+    saved = jit.script(model) if how == "script" else torch.jit.trace(model, example)
     assert_same(saved, network, detectors.photos(1, 50, 120))
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import sceneops
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops.compat.torchvision import MultiScaleRoIAlign
 
 SCALES = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
@@ -107,7 +107,7 @@ def test_the_module_matches_torchvisions(names, counts, device):
 
     maps, boxes = {k: x.to(device) for k, x in maps.items()}, [x.to(device) for x in boxes]
     module = MultiScaleRoIAlign(names, (3, 4), 2)
-    for form in (_torchscript.script(module), module):
+    for form in (jit.script(module), module):
         torch.testing.assert_close(form(maps, boxes, shapes).cpu(), expected, atol=1e-4, rtol=0)
         assert form.scales == original.scales
 

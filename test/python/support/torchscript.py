@@ -4,9 +4,9 @@ import torch
 from torch.jit._async import fork, wait
 from torch.jit._script import interface
 
-from sceneops import _torchscript
+from sceneops import jit
 
-PRIVATE_SINCE_2_16 = {name: getattr(_torchscript, name) for name in _torchscript.__all__} | {
+PRIVATE_SINCE_2_16 = {name: getattr(jit, name) for name in jit.__all__} | {
     "fork": fork,
     "interface": interface,
     "wait": wait,

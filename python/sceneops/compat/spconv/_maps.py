@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sceneops import _torchscript
+from sceneops import jit
 from sceneops._sparse import invert_neighbors
 
 
@@ -22,7 +22,7 @@ def require_equal(sites: Tensor, others: Tensor, message: str) -> None:
         torch._check(sites.size(0) == others.size(0))
         torch._assert_async((sites == others).all(), message)
     elif torch.jit.is_tracing():
-        _torchscript.script(_raise_unless_equal)(sites, others, message)
+        jit.script(_raise_unless_equal)(sites, others, message)
     else:
         _raise_unless_equal(sites, others, message)
 

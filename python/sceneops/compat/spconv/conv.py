@@ -80,13 +80,19 @@ class SparseConvolution(WindowLayer):
         if self.conv1x1 and not subm and any(self.padding):
             raise ValueError(self._message("padding must be 0 if kernel_size and stride are 1"))
 
-        shape = self.out_channels, *self.kernel_size, self.in_channels
-        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.weight = nn.Parameter(torch.empty(self._weight_shape(), device=device, dtype=dtype))
         self.bias: nn.Parameter | None
         self.register_parameter(
             "bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
         )
         self.reset_parameters()
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return self.out_channels, *self.kernel_size, self.in_channels
+
+    def _filters(self) -> Tensor:
+        """The weight as (out_channels, *kernel_size, in_channels)."""
+        return self.weight
 
     def reset_parameters(self) -> None:
         """Draws the parameters uniformly within 1 / sqrt(fan-in), as `nn.Conv3d` does."""
@@ -106,16 +112,17 @@ class SparseConvolution(WindowLayer):
         """Convolves `input`, and adds `add_input`, which must be on the output's sites."""
         self._check_input(input, self.in_channels)
         features = input.features
-        weight: Tensor = self.weight
         if self.conv1x1:
-            weight = weight.reshape(self.in_channels, self.out_channels).t()
+            weight = self.weight.reshape(self.in_channels, self.out_channels).t()
+        else:
+            weight = self._filters()
         # An inverse with one tap still needs a map if the layer that it undoes had a stride.
         if self.conv1x1 and not (self.inverse and self.indice_key in input.indice_dict):
             output = input.replace_feature(nn.functional.linear(features, weight, self.bias))
         else:
             route, output = self._map(input)
             if self.conv1x1:
-                weight = weight.reshape(self.weight.shape)
+                weight = weight.reshape(self.out_channels, *self.kernel_size, self.in_channels)
             # Built here, the inverse is shared by key, and the backward pass never waits for one.
             has_gradient = torch.is_grad_enabled() and features.requires_grad and is_eager()
             inverse = route.inverse() if has_gradient else None

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sceneops import _torchscript
+from sceneops import jit
 
 
 def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
@@ -18,7 +18,7 @@ def restore(x: Tensor, like: Tensor, has_channels_last_weights: bool) -> Tensor:
 def half_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Computes a linear layer in the dtype of its weight, and returns that of `x`."""
     if not torch.jit.is_scripting() and torch.jit.is_tracing():  # That would fix the device.
-        return _torchscript.script(_half_linear)(x, weight, bias)
+        return jit.script(_half_linear)(x, weight, bias)
     return _half_linear(x, weight, bias)
 
 

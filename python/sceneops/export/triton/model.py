@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from sceneops import _torchscript
+from sceneops import jit
 
 from ..record import read_record
 
@@ -90,8 +90,8 @@ def _has_gpu_tensors(archive: zipfile.ZipFile) -> bool:
 
 def _torchscript_names(path: str | os.PathLike[str], recorded: list[str]) -> list[str] | None:
     """Checks the signature of `forward`. If it takes one dict, the keys are the inputs' names."""
-    with _torchscript.without_deprecation_warnings():
-        schema = _torchscript.load(os.fspath(path), map_location="cpu").forward.schema
+    with jit.without_deprecation_warnings():
+        schema = jit.load(os.fspath(path), map_location="cpu").forward.schema
     result = schema.returns[0].type
     parts = result.elements() if isinstance(result, torch.TupleType) else [result]
     if not all(isinstance(part, torch.TensorType) for part in parts):

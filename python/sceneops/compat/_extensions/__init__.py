@@ -1,0 +1,1 @@
+"""The functions of other libraries' compiled modules, which `install` puts in their place."""

@@ -1,0 +1,42 @@
+"""Records an ONNX operator that torch has no function for, under either exporter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Attribute = float | str | list[int]
+
+
+class _TracedNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kind: str, attributes: Any, compute: Any, *inputs: Tensor) -> Tensor:
+        return compute(*inputs)
+
+    @staticmethod
+    def symbolic(graph: Any, kind: str, attributes: Any, compute: Any, *inputs: Any) -> Any:
+        suffixes = {float: "f", str: "s", int: "i", list: "i"}
+        typed = {f"{name}_{suffixes[type(value)]}": value for name, value in attributes.items()}
+        return graph.op(kind, *inputs, **typed)
+
+
+def node(
+    kind: str,
+    inputs: Sequence[Tensor],
+    attributes: dict[str, Attribute],
+    compute: Callable[..., Tensor],
+) -> Tensor:
+    """Returns the result of the ONNX operator `kind`, which `compute(*inputs)` must equal.
+
+    A trace runs on with the computed values, and `torch.export` takes only their shape and dtype.
+    """
+    if torch.jit.is_tracing():
+        return _TracedNode.apply(kind, attributes, compute, *inputs)
+    like = compute(*inputs)
+    return torch.onnx.ops.symbolic(kind, inputs, attributes, dtype=like.dtype, shape=like.shape)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Half precision is computed in float32, as in the kernels."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
