@@ -33,8 +33,40 @@ void for_each_group(const LinkParams& params, const Run& run) {
   });
 }
 
+// For one tap without a weight. Calls link(row, offset or -1, value), a channel at a time over a
+// stretch of values, whose loop then holds nothing but the access.
+template <class T, class Link>
+void for_each_plain_link(const LinkParams params, const Link& link) {
+  constexpr int kStretch = 1024;
+  for_each_group<T>(params, [params, link](auto width, int64_t tap, T* features, T* values) {
+    int64_t offsets[kStretch];
+    for (int64_t start = 0; start < params.count; start += kStretch) {
+      const int64_t length = min<int64_t>(params.count - start, kStretch);
+      for (int64_t j = 0; j < length; ++j) {
+        const int64_t point = params.point_at(tap + start + j);
+        offsets[j] = point < 0 ? -1 : point * params.features.column_stride;
+      }
+      for (int i = 0; i < width; ++i) {
+        T* const row = features + i * params.features.channel_stride;
+        T* const stretch = values + i * params.count + start;
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < length; ++j) link(row, offsets[j], stretch[j]);
+      }
+    }
+  });
+}
+
+bool is_plain(const LinkParams& params) {
+  return params.taps == 1 && params.weights == nullptr;
+}
+
 template <class T>
 void blend_as(const LinkParams params) {
+  if (is_plain(params)) {
+    return for_each_plain_link<T>(params, [](const T* row, int64_t offset, T& value) {
+      value = offset < 0 ? T{} : row[offset];
+    });
+  }
   for_each_group<T>(params, [params](auto width, int64_t tap, const T* features, T* values) {
     for (int64_t value = 0; value < params.count; ++value) {
       T sums[width.value] = {};
@@ -53,6 +85,11 @@ void blend_as(const LinkParams params) {
 
 template <class T>
 void spread_as(const LinkParams params) {
+  if (is_plain(params)) {
+    return for_each_plain_link<T>(params, [](T* row, int64_t offset, T value) {
+      if (offset >= 0) row[offset] += value;
+    });
+  }
   for_each_group<T>(params, [params](auto width, int64_t tap, T* features, const T* values) {
     for (int64_t value = 0; value < params.count; ++value) {
       for (const int64_t end = tap + params.taps; tap < end; ++tap) {
