@@ -57,6 +57,11 @@ jobs:
       - run: scripts/build-wheel "$TORCH"
         env:
           TORCH: ${{ matrix.torch }}
+      - name: Install the wheel and run the doctor
+        run: |
+          python3 -m venv "$RUNNER_TEMP/trial"
+          "$RUNNER_TEMP/trial/bin/pip" install --quiet --no-cache-dir dist/*.whl
+          "$RUNNER_TEMP/trial/bin/sceneops" doctor
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-torch-${{ matrix.torch }}

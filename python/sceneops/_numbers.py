@@ -1,8 +1,8 @@
 """Lets a function take NumPy values and tensors as numbers, also while it is compiled or traced.
 
-In eager mode torch converts them wherever a schema asks for a number. `torch.compile` refuses them,
-and `torch.jit.trace`, under which every size is a tensor, would record the example's values as
-constants.
+In eager mode torch converts them wherever a schema asks for a number. `torch.compile` and
+`torch.func` refuse them, and `torch.jit.trace`, under which every size is a tensor, would record
+the example's values as constants.
 """
 
 import functools
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active as is_transforming
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling, is_exporting
 
@@ -63,6 +64,8 @@ def plain(value: Any) -> Any:
         from sceneops._guarded_numbers import guarded_values  # Late: it imports Dynamo.
 
         return guarded_values(value if isinstance(value, Tensor) else torch.as_tensor(value))
+    if isinstance(value, Tensor) and is_transforming():  # Its wrappers have no `tolist`.
+        return value.item() if value.dim() == 0 else list(map(plain, value))
     return value.tolist()
 
 
@@ -132,7 +135,7 @@ def _wrapped(
         return call_with_live_numbers(function, given, types)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or is_transforming():
             # No loop here: a graph break inside a loop makes Dynamo skip the whole frame.
             in_order, by_name = _plain_arguments(numbers, args, kwargs)
             return function(*in_order, **by_name)

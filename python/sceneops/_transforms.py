@@ -76,11 +76,18 @@ class _Transformed(torch.autograd.Function):
             x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)
             for x, axis in zip(inputs, in_dims[1:], strict=True)
         ]
-        if call.name in _BATCHWISE and size > 0 and _share_a_batch(stacks):
+        if size == 0:  # An item of zeros tells the results' shapes.
+            outputs = _Transformed.apply(
+                call,
+                *(
+                    x if axis is None else stack.new_zeros(stack.shape[1:])
+                    for x, axis, stack in zip(inputs, in_dims[1:], stacks, strict=True)
+                ),
+            )
+            return tuple(x[None][:0] for x in outputs), 0
+        if call.name in _BATCHWISE and _share_a_batch(stacks):
             outputs = _Transformed.apply(call, *(x.flatten(0, 1) for x in stacks))
             return tuple(x.unflatten(0, stacks[0].shape[:2]) for x in outputs), 0
-        if size == 0:
-            raise ValueError(f"{call.name}: vmap needs an axis that is not empty")
         # A map's own tensors are recognised by identity, so those not mapped pass as they are.
         columns = [
             [x] * size if axis is None else stack.unbind()
@@ -108,7 +115,8 @@ def _pull_back(call: _Call, wanted: tuple[bool, ...], *tensors: Tensor) -> Tenso
     """Returns the wanted gradients of `call`, from its inputs and then its outputs' gradients."""
     inputs, grads = tensors[: len(wanted)], tensors[len(wanted) :]
     is_nested = torch.is_grad_enabled()  # Only the `_pull_back` of a higher derivative enables it.
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
+        inputs = tuple(x.clone() if x.is_inference() else x for x in inputs)
         arguments = [
             _variable(x, is_nested) if is_wanted else x if is_nested else _constant(x)
             for x, is_wanted in zip(inputs, wanted, strict=True)
@@ -137,7 +145,14 @@ def _under_transforms(op: Any, default: Any, keys: Any, *args: Any, **kwargs: An
     if any(
         x.key() not in (TransformType.Grad, TransformType.Vmap) for x in get_interpreter_stack()
     ):
-        return default.call_boxed(keys, *args, **kwargs)
+        try:
+            return default.call_boxed(keys, *args, **kwargs)
+        except RuntimeError as error:
+            if "C++ torch::autograd::Function" not in str(error):
+                raise
+            raise NotImplementedError(
+                f"{op._opname}: only grad, vjp, jacrev and vmap pass through its derivative"
+            ) from None
     leaves, structure = tree_flatten((args, kwargs))
     inputs = list(filter(torch.is_tensor, leaves))
     leaves = [Ellipsis if torch.is_tensor(x) else x for x in leaves]
@@ -147,9 +162,16 @@ def _under_transforms(op: Any, default: Any, keys: Any, *args: Any, **kwargs: An
         for device in {x.device.type for x in inputs} & {"cpu", "cuda"}
     ]
     result_structure: Any = None
+    # torch's own check of saved tensors misses a write behind a transform's wrapper, as to a map.
+    unwrapped = [x for x in map(torch.func.debug_unwrap, inputs) if not x.is_inference()]
+    versions = [x._version for x in unwrapped]
 
     def run(*tensors: Tensor) -> Tensors:
         nonlocal result_structure
+        if versions != [x._version for x in unwrapped]:
+            raise RuntimeError(
+                f"{op._opname}: an argument or its map changed before torch.func's backward pass"
+            )
         given = iter(tensors)
         in_order, by_name = tree_unflatten(
             [next(given) if x is ... else x for x in leaves], structure

@@ -65,11 +65,18 @@ class AttentionLayer(nn.Module):
         result = deformable_attention(
             value.unflatten(-1, [heads, -1]),
             shapes,
-            _locations(references, offsets, shapes, points),
+            _locate(references, offsets, shapes, points),
             weights.unflatten(-1, [levels, points]),
             starts=starts,
         )
         return self.output_proj(result)
+
+
+def _locate(references: Tensor, offsets: Tensor, shapes: Tensor, points: int) -> Tensor:
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript needs a separate `if`.
+        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():  # It takes no scripted cast.
+            return _locations.__wrapped__(references, offsets, shapes, points)
+    return _locations(references, offsets, shapes, points)
 
 
 @torch.jit.script_if_tracing

@@ -20,6 +20,9 @@ class _Missing(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"sceneops stands in for {cls._original}, but does not have it")
 
+    def __bool__(cls) -> bool:
+        return cls() if cls.__name__.isupper() else True  # A constant may be a flag.
+
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or "_original" not in vars(cls):
             raise AttributeError(name)

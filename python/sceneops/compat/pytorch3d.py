@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sceneops import _chamfer
 from sceneops._chamfer import chamfer, knn
-from sceneops._numbers import passes_numbers
+from sceneops._numbers import is_transforming, passes_numbers
 from sceneops._sampling import farthest_points, gather_points
 from sceneops.compat._arguments import are_equal, at_least_one
 
@@ -282,10 +282,10 @@ def _check_reductions(
 
 
 def _check_weights(weights: Tensor, batch: int) -> bool:
-    """Checks the weights and returns whether all are zero. A trace or compiler skips the values."""
+    """Checks the weights and returns whether all are zero. Only an eager call sees the values."""
     if weights.dim() != 1 or not are_equal(weights.size(0), batch):
         raise ValueError(f"weights must have shape [{batch}], but got {list(weights.shape)}")
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transforming():
         return False
     values = weights.tolist()
     if not all(value >= 0 for value in values):

@@ -24,7 +24,7 @@ def _suppress(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: f
     order = scores.masked_fill(scores.isnan(), math.inf).topk(count).indices  # Stable in ONNX.
     boxes = boxes.float().index_select(0, order)
     # ONNX would swap the corners of an inverted box, which overlaps nothing here.
-    boxes = torch.cat([boxes[:, :2], torch.maximum(boxes[:, :2], boxes[:, 2:])], 1)
+    boxes = torch.cat([boxes[:, :2], torch.max(boxes[:, :2], boxes[:, 2:])], 1)
     places = torch.arange(count, device=boxes.device)
     ranks = (count - places).float()[None]
     if labels is not None:

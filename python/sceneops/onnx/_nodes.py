@@ -16,6 +16,12 @@ class _TracedNode(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, kind: str, attributes: Any, compute: Any, *inputs: Any) -> Any:
+        if kind == "RoiAlign" and graph.opset < 16:  # It has only this mode, and no name for it.
+            attributes = dict(attributes)
+            if attributes.pop("coordinate_transformation_mode") != "output_half_pixel":
+                raise ValueError(f"an aligned roi_align needs opset 16, but got {graph.opset}")
+        if kind == "DeformConv" and graph.opset < 19:
+            raise ValueError(f"deform_conv2d needs opset 19, but got {graph.opset}")
         suffixes = {float: "f", str: "s", int: "i", list: "i"}
         typed = {f"{name}_{suffixes[type(value)]}": value for name, value in attributes.items()}
         return graph.op(kind, *inputs, **typed)

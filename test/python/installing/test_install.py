@@ -75,6 +75,8 @@ def test_a_missing_name_imports_and_raises_when_used():
             use(1, 2, 3)
     with pytest.raises(NotImplementedError, match=r"functional\.SparseConvFunction\.apply"):
         functional.SparseConvFunction.apply()
+    with pytest.raises(NotImplementedError, match="CPU_ONLY_BUILD"):
+        bool(installed("spconv.constants").CPU_ONLY_BUILD)
     with pytest.raises(ImportError):  # It would pass for spconv 1.
         from spconv.utils import VoxelGenerator  # noqa: F401
 

@@ -124,6 +124,35 @@ def test_onnxruntime_agrees_at_other_sizes(name, dynamo, tmp_path):
     check_file(path, function, make, (9, 60, 0))
 
 
+def test_old_opsets_serve_or_are_refused(tmp_path):
+    def detect(features, rois):
+        kept = torchvision.batched_nms(rois[2:, 1:], rois[2:, 1], rois[2:, 0], 0.3)
+        return kept, torchvision.roi_align(features, rois, 2, 0.25)
+
+    options = {"f": tmp_path / "model.onnx", "dynamo": False, "opset_version": 11}
+    torch.onnx.export(Function(detect), regions(9)[::2], **options)
+    check_file(options["f"], detect, lambda n: regions(n)[::2], [9])
+    for name in ("roi_align", "deform_conv2d"):
+        function, make, _ = CASES[name]
+        with pytest.raises(ValueError, match=f"{name} needs opset"):
+            torch.onnx.export(Function(function), make(9), **options)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_mmcvs_attention_layer_is_traced(tmp_path):
+    class Layer(mmcv.MultiScaleDeformableAttention):
+        def forward(self, query, references):
+            shapes = torch.tensor([[2, 3], [1, 2]])
+            return [super().forward(query, reference_points=references, spatial_shapes=shapes)]
+
+    def make(_):
+        return torch.randn(8, 2, 16), torch.rand(2, 8, 2, 2)
+
+    layer = Layer(16, 2, 2, 2).eval().requires_grad_(False)
+    torch.onnx.export(layer, make(0), tmp_path / "model.onnx", dynamo=False)
+    check_file(tmp_path / "model.onnx", layer, make, [0])
+
+
 @pytest.mark.parametrize("name", ["nms", "flow"])
 def test_an_exported_program_is_decomposed(name, tmp_path):
     function, make, _ = CASES[name]

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.func import functional_call, functionalize, grad, jacrev, vmap
+from torch.func import functional_call, functionalize, grad, jacrev, jvp, vjp, vmap
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import sceneops
@@ -191,6 +191,48 @@ def test_vmap_refuses_results_of_several_sizes():
     stack = torch.stack([boxes(9), boxes(9)[:1].expand(9, 4)])
     with pytest.raises(ValueError, match="nms: vmap needs results of one shape"):
         vmap(sceneops.nms, (0, None, None))(stack, reals(9), 0.5)
+
+
+def test_a_map_that_changes_before_the_backward_pass_raises():
+    table, keys = sceneops.HashEmbedding(2, 4, 1), torch.arange(4).view(2, 2).int()
+    table.spatial_init_(keys[:1])
+    rows, pull_back = vjp(lambda x: functional_call(table, {"embedding": x}, keys), reals(4, 1))
+    table.spatial_init_(keys[1:])
+    with pytest.raises(RuntimeError, match="its map changed"):
+        pull_back(rows)
+
+
+def test_a_backward_pass_in_inference_mode():
+    x = images(2)
+    costs, pull_back = vjp(lambda a: sceneops.cost_volume(a, x, 1), x)
+    with torch.inference_mode():
+        inferred = pull_back(costs)
+    torch.testing.assert_close(inferred, pull_back(costs))
+
+
+def test_tensors_as_options_and_as_weights():
+    x, flow, clouds = images(2), images(2, 2), reals(2, 1, 5, 3)
+    slope = grad(lambda x, scale: sceneops.warp(x, flow, scale).sum())
+    assert torch.equal(slope(x, torch.tensor(0.5)), slope(x, 0.5))
+
+    def loss(cloud, weight):
+        return pytorch3d.chamfer_distance(cloud, cloud + 0.5, weights=weight)[0]
+
+    weights = torch.tensor([[1.0], [2.0]])
+    torch.testing.assert_close(
+        vmap(loss)(clouds, weights), torch.stack([*map(loss, clouds, weights)])
+    )
+
+
+def test_the_jacobian_of_an_empty_result():
+    x = images(2)
+    assert jacrev(lambda x: mmcv.roi_align(x, reals(0, 5), 1))(x).shape == (0, 3, 1, 1, *x.shape)
+
+
+def test_forward_mode_is_refused_by_name():
+    x = images(2)
+    with pytest.raises(NotImplementedError, match="cost_volume: only grad"):
+        jvp(sceneops.cost_volume, (x, x), (x, x))
 
 
 def test_other_transforms_still_pass():
