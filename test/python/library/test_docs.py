@@ -1,6 +1,5 @@
 """The manual's Python samples run, its links lead somewhere, and it leaves nothing out."""
 
-import ast
 import re
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 
 import sceneops
 from support.checkout import CHECKOUT
-from support.manual import PAGES
+from support.manual import PAGES, TUTORIALS, run_sample
 from support.torchscript import PRIVATE_SINCE_2_16
 
 # Of a sample under "<!-- Not run: REASON -->", only the imports run.
@@ -21,28 +20,16 @@ def samples(page):
     return SAMPLE.findall(page.read_text())
 
 
-def check_comment(line, names):
-    """A comment on a line may state its results: shapes as tuples, and values as lists."""
-    code, _, comment = line.partition("  # ")
-    if not comment.startswith(("(", "[")):
-        return
-    results = eval(f"[{code.partition(' = ')[0]}]", names)
-    for result, stated in zip(results, ast.literal_eval(f"[{comment}]"), strict=True):
-        assert (result.shape if isinstance(stated, tuple) else result.tolist()) == stated, line
-
-
-@pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if samples(x) and x not in TUTORIALS], ids=lambda page: page.stem
+)
 def test_samples_run_and_give_what_they_state(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in PRIVATE_SINCE_2_16:  # A sample must run on every torch.
         assert f"torch.jit.{name}(" not in "".join(sample for _, sample in samples(page))
     names = {}
     for is_not_run, sample in samples(page):
-        for statement in ast.parse(sample).body:
-            if is_not_run and not isinstance(statement, ast.Import | ast.ImportFrom):
-                continue
-            exec(ast.unparse(statement), names)
-            check_comment(sample.splitlines()[statement.lineno - 1], names)
+        run_sample(sample, names, only_imports=bool(is_not_run))
 
 
 def prose(page):

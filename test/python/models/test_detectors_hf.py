@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sceneops.models.detectors.hf_loading import MODEL_TYPES, find_folder, load_detector
+from sceneops.models.detectors.hf_loading import MODEL_TYPES, load_detector
 from sceneops.models.detectors.processor import Processor, resize_in_floats, resized_size
 
 import sceneops
@@ -52,10 +52,7 @@ def assert_finds(results, expected, pixels, points):
 @pytest.mark.parametrize("precision", ["float32", pytest.param("half", marks=slow)])
 def test_detr_finds_the_cat_the_person_and_the_cup_from_cpp(runner, device, precision):
     photos = pytest.importorskip("skimage.data")
-    try:
-        find_folder(DETR)
-    except OSError as error:
-        pytest.skip(str(error))
+    hf.skip_unless_downloaded(DETR)
     words = ["--precision", precision, "--device", device]
     assert main(["export", f"hf:{DETR}", "detr.pt", *words]) == 0
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from sceneops.models.detectors.hf_loading import find_folder
 from torch import nn
 
 transformers = pytest.importorskip("transformers")
@@ -14,6 +15,13 @@ LAYERS |= {"encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
 _STAGES = {"depths": [1, 1, 1, 1], "hidden_sizes": [16, 16, 32, 32], "embedding_size": 8}
 _HYBRID = {"encoder_in_channels": [16, 32, 32], "encoder_hidden_dim": 64, **LAYERS}
 _HYBRID |= {"decoder_in_channels": [64] * 3, "num_denoising": 0}
+
+
+def skip_unless_downloaded(name):
+    try:
+        find_folder(name)
+    except OSError as error:
+        pytest.skip(str(error))
 
 
 def resnet(*stages):
