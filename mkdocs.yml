@@ -29,7 +29,10 @@ plugins:
           paths: [build/stage]
           options:
             docstring_style: google
-            docstring_options: { returns_multiple_items: false, returns_named_value: false }
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false # TorchScript infers a few results' types.
             filters: public
             members_order: __all__
             separate_signature: true

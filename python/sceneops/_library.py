@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import torch
 
 _PACKAGE = Path(__file__).parent
-_RECORD = _PACKAGE / "lib" / "sceneops-build.json"
+_RECORD = "lib/sceneops-build.json"
 
 cmake_prefix_path = str(_PACKAGE)
 """For `CMAKE_PREFIX_PATH`, so that `find_package(sceneops)` finds this build."""
@@ -34,7 +34,7 @@ def built_with_cuda() -> bool:
 
 def build_record() -> dict[str, str]:
     """What the library was built for: its "torch", "cuda" and "architectures"."""
-    return json.loads(_RECORD.read_text())
+    return json.loads((_PACKAGE / _RECORD).read_text())
 
 
 def check_device(device: str) -> None:
@@ -81,7 +81,7 @@ def _needs_rebuilding(reason: str) -> ImportError:
 
 def _check_build() -> None:
     """Says what is wrong where loading would only report a missing file or symbol."""
-    for path in (Path(library_path()), _RECORD):
+    for path in (Path(library_path()), _PACKAGE / _RECORD):
         if not path.is_file():
             raise _needs_rebuilding(f"{path} is missing")
     build = build_record()

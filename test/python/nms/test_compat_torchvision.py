@@ -26,7 +26,7 @@ def as_rois(boxes):
     return boxes[0].new_tensor(rows)
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", [x for x in ours.__all__ if x != "CorrBlock"])  # Not in `ops`.
 def test_arguments_have_the_same_names_and_defaults(name, theirs):
     def described(module):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
