@@ -1,5 +1,6 @@
 """The most memory that a call takes beyond its inputs, its result included."""
 
+import gc
 import re
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def peak_mib(run: Run, device: str) -> float | None:
 
 
 def _peak_on_gpu(run: Run) -> float:
+    gc.collect()  # An earlier row's tensors, if freed during the call, would hide its own.
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     run()

@@ -31,6 +31,14 @@ def _largest(on_gpu: bool) -> Iterator[tuple[Benchmark, Size]]:
         yield benchmark, 10 * workloads.SWEEP_POINTS
     yield sized.search(1), 1_000_000
     yield sized.search(1, 16), 100_000
+    yield sized.FARTHEST, 115_384
+    yield sized.BALLS, 16_384
+    yield sized.KEPT_INDEX, 1_000_000 // shrink
+    yield sized.ATTENTION, 2
+    yield sized.DEFORM_CONV, (2, 256, 100, 168) if on_gpu else (1, 256, 25, 42)
+    yield sized.PYRAMID_POOLING, 1000 // shrink
+    yield sized.BACKBONE, 10 // shrink
+    yield sized.LOOKUP, (2160, 3840) if on_gpu else (440, 1024)
     for benchmark in sized.HASH_BENCHMARKS:
         yield benchmark, 10_000_000 // shrink
     for benchmark in (sized.interpolate(False), sized.interpolate(True), sized.RAYS):

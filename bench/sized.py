@@ -11,13 +11,18 @@ from torch import Tensor
 
 from bench import workloads
 from bench.families import (
+    attention,
     chamfer,
     correlation,
+    deform_conv,
     grid,
     hash,
+    lookup,
     nms,
     reconstruction,
     roi_align,
+    sampling,
+    sparse,
     voxel,
     warp,
 )
@@ -180,3 +185,42 @@ def _on_sphere(name: str, make: Callable[[bool, str, grid.Scene], Contest]) -> B
 RAYS = Benchmark("ray_sample", lambda n, _, device: reconstruction.ray_contest(64, device, n))
 MESHING = _on_sphere("marching_cubes", reconstruction.mesh_contest)
 FUSION = _on_sphere("integrate_", reconstruction.fusion_contest)
+
+
+def _attend(images: int, form: Format, device: str) -> Contest:
+    case = workloads.DETR_ENCODER if device == "cuda" else workloads.RTDETR_DECODER
+    return attention.contest((images, *case[1:]), form.dtype, True, device)
+
+
+def _deform(shape: tuple[int, int, int, int], form: Format, device: str) -> Contest:
+    setting = deform_conv.Setting(Features(shape, form.dtype, form.channels_last))
+    return deform_conv.deform_contest(setting, "with backward", device)
+
+
+def _pool_pyramid(boxes: int, form: Format, device: str) -> Contest:
+    return roi_align.pyramid_contest(Features((1, 256, 200, 336), form.dtype), device, boxes)
+
+
+def _backbone(sweeps: int, form: Format, device: str) -> Contest:
+    size, bounds, points, _ = workloads.NUSCENES_VOXELS
+    setting = size, bounds, points, sweeps * workloads.SWEEP_POINTS  # No voxel is dropped.
+    case = sparse.Case(partial(workloads.lidar_sweeps, sweeps), setting, True, math.inf)
+    return sparse.contest(case, form.dtype, False, device)
+
+
+def _farthest(n: int, _: Format, device: str) -> Contest:
+    return sampling.sampling(partial(workloads.surface_points, 1, n), 4096, device)
+
+
+ATTENTION = Benchmark("deformable_attention with backward, images", _attend, "kernel")
+DEFORM_CONV = Benchmark("deform_conv2d with backward", _deform, "kernel")
+PYRAMID_POOLING = Benchmark("MultiScaleRoIAlign, boxes", _pool_pyramid)
+BACKBONE = Benchmark("CenterPoint backbone, sweeps", _backbone)
+LOOKUP = Benchmark(
+    "feature_lookup",
+    lambda size, form, device: lookup.on_demand(size, form.dtype, device),
+    "kernel",
+)
+FARTHEST = Benchmark("farthest_points, to 4,096", _farthest)
+BALLS = Benchmark("ball_query, batch 16", lambda n, _, device: sampling.balls(device, n))
+KEPT_INDEX = Benchmark("NeighborIndex", lambda n, _, device: sampling.kept_index(device, n))

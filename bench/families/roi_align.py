@@ -90,12 +90,12 @@ def roi_contest(setting: Setting, direction: str, device: str) -> Contest:
     return Contest(contenders, plain.check_against(layer, [features], grad), unchecked)
 
 
-def pyramid_contest(finest: Features, device: str) -> Contest:
+def pyramid_contest(finest: Features, device: str, count: int = 1000) -> Contest:
     """`MultiScaleRoIAlign` as Faster R-CNN calls it, on four levels."""
     images, channels, height, width = finest.shape
     shapes = [(images, channels, height >> i, width >> i) for i in range(4)]
     maps = {str(i): replace(finest, shape=x).random(device) for i, x in enumerate(shapes)}
-    boxes = clustered_boxes(1000)[0].to(device)
+    boxes = clustered_boxes(count)[0].to(device)
 
     def bind(module: Any) -> Run:
         return partial(module(list(maps), 7, SAMPLES), maps, [boxes], [(4 * height, 4 * width)])

@@ -70,8 +70,8 @@ def _centres(points: Tensor, count: int) -> Tensor:
     ).mT.contiguous()
 
 
-def balls(device: str) -> Contest:
-    points, radius, k = workloads.surface_points(16, 16_384).to(device), 0.1, 32
+def balls(device: str, size: int = 16_384) -> Contest:
+    points, radius, k = workloads.surface_points(16, size).to(device), 0.1, 32
     centres = _centres(points, 4096)
 
     def check(found: tuple[Tensor, Tensor]) -> None:
@@ -84,8 +84,8 @@ def balls(device: str) -> Contest:
     return Contest({OURS: lambda: partial(sceneops.ball_query, centres, points, radius, k)}, check)
 
 
-def kept_index(device: str) -> Contest:
-    points = workloads.surface_points(1, 1_000_000)[0].to(device)
+def kept_index(device: str, size: int = 1_000_000) -> Contest:
+    points = workloads.surface_points(1, size)[0].to(device)
     query = workloads.surface_points(1, 100, seed=1)[0].to(device)
 
     def check(found: tuple[Any, Any]) -> None:
