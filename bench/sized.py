@@ -188,8 +188,8 @@ FUSION = _on_sphere("integrate_", reconstruction.fusion_contest)
 
 
 def _attend(images: int, form: Format, device: str) -> Contest:
-    case = workloads.DETR_ENCODER if device == "cuda" else workloads.RTDETR_DECODER
-    return attention.contest((images, *case[1:]), form.dtype, True, device)
+    _, levels, queries = attention.CASES["DETR encoder" if device == "cuda" else "RT-DETR decoder"]
+    return attention.contest((images, levels, queries), form.dtype, True, device)
 
 
 def _deform(shape: tuple[int, int, int, int], form: Format, device: str) -> Contest:

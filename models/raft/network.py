@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +38,15 @@ class RAFT(nn.Module):
 
     # Empty. It has the dtype that the encoders take, also after the model is cast.
     like: Tensor
+    if TYPE_CHECKING:
+        updates: int
+        levels: int
+        radius: int
+        hidden_channels: int
+        feature_encoder: Any
+        context_encoder: Any
+        update_block: Any
+        mask_predictor: Any
 
     def __init__(
         self, network: nn.Module | str = "large", *, updates: int = 12, weights: Any = None

@@ -72,6 +72,8 @@ class ServedRAFT(nn.Module):
 class _MotionEncoder(nn.Module):
     """Gives the GRU's state: motion features, `spare` zeros, the flow, and the hidden state."""
 
+    bias: Tensor
+
     def __init__(self, encoder: Any, hidden_channels: int, dtype: torch.dtype) -> None:
         super().__init__()
         first, last = encoder.convcorr1[0], encoder.conv[0]
@@ -90,7 +92,8 @@ class _MotionEncoder(nn.Module):
         self.of_samples = layers[-1]
         self.before_flow = layer(encoder.convflow1[0])
         self.of_flow = layer(encoder.convflow2[0])
-        self.register_buffer("bias", torch.cat([self.of_samples.bias, self.of_flow.bias]))
+        biases: Any = [self.of_samples.bias, self.of_flow.bias]
+        self.register_buffer("bias", torch.cat(biases))
         self.last = layer(last, out_channels=last.out_channels + self.spare)
 
     def forward(self, samples: Tensor, flow: Tensor, hidden: Tensor) -> Tensor:

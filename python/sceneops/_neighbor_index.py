@@ -84,11 +84,11 @@ class NeighborIndex(nn.Module):
         return f"shape={tuple(self.bits.shape)}"
 
     def _load_from_state_dict(
-        self, state: dict[str, Any], prefix: str, *arguments: Any, **options: Any
+        self, state_dict: dict[str, Any], prefix: str, *arguments: Any
     ) -> None:
         """Takes an index of any size, and only a whole one."""
         *_, errors = arguments
-        bits, tree = (state.get(prefix + name) for name in ("bits", "tree"))
+        bits, tree = (state_dict.get(prefix + name) for name in ("bits", "tree"))
         if bits is not None or tree is not None:
             try:
                 if bits is None or tree is None:
@@ -101,5 +101,5 @@ class NeighborIndex(nn.Module):
             if (bits.shape, bits.dtype) != (self.bits.shape, self.bits.dtype):
                 self.bits = torch.empty_like(bits, device=self.bits.device)
                 self.tree = torch.empty_like(tree, device=self.tree.device)
-        super()._load_from_state_dict(state, prefix, *arguments, **options)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
         self.tree = self.tree.clone()  # A tree that was written to would make searches wait.

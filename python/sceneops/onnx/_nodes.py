@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Attribute = float | str | list[int]
+Attribute = Any  # A number, a string or a list of integers.
 
 
 class _TracedNode(torch.autograd.Function):
