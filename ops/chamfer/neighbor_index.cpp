@@ -27,8 +27,10 @@ at::ScalarType indexed_type(const at::Tensor& bits) {
 // needed has no nodes, which takes no guard.
 c10::SymInt tree_words(const at::Tensor& bits) {
   const bool is_wide = indexed_type(bits) == at::kDouble;
-  const int64_t leaf_words = (is_wide ? sizeof(flat::Leaf<double>) : sizeof(flat::Leaf<float>)) / 4;
-  const int64_t node_words = (is_wide ? sizeof(flat::Node<double>) : sizeof(flat::Node<float>)) / 4;
+  const int64_t leaf_words =
+      is_wide ? int64_t{sizeof(flat::Leaf<double>) / 4} : int64_t{sizeof(flat::Leaf<float>) / 4};
+  const int64_t node_words =
+      is_wide ? int64_t{sizeof(flat::Node<double>) / 4} : int64_t{sizeof(flat::Node<float>) / 4};
   const c10::SymInt size = bits.sym_size(-2);
   const auto groups_of = [&](int64_t span) { return (size + (span - 1)) / span; };
   c10::SymInt words = groups_of(flat::kFanOut) * (leaf_words + node_words);

@@ -99,8 +99,7 @@ at::Tensor gather_kernel(const at::Tensor& features, const at::Tensor& idx) {
   check_links(check, "features", features, idx, {}, false);
   c10::SymDimVector sizes(idx.sym_sizes());
   sizes.insert(sizes.begin() + 1, features.sym_size(1));
-  check.result_fits("idx", idx.sym_sizes(), sizes, static_cast<int64_t>(features.element_size()),
-                    features.device());
+  check.result_fits("idx", idx.sym_sizes(), sizes, features.element_size(), features.device());
   at::Tensor result = allocate(sizes, features.scalar_type(), features);
   if (!features.is_meta()) run_blend(features, idx.flatten(1).unsqueeze(2), {}, result);
   return result;
@@ -140,8 +139,7 @@ at::Tensor spread_kernel(const at::Tensor& values, const at::Tensor& idx,
                 "have a row for each of the values, ", values.sym_sizes());
   check.require(is_at_least(points, 0), "points", points, "not be negative");
   const c10::SymDimVector sizes{values.sym_size(0), values.sym_size(1), points};
-  check.result_fits("points", points, sizes, static_cast<int64_t>(values.element_size()),
-                    values.device());
+  check.result_fits("points", points, sizes, values.element_size(), values.device());
   at::Tensor result = allocate(sizes, values.scalar_type(), values);
   if (values.is_meta()) return result;
   if (result.numel() == 0 || idx.numel() == 0) return result.zero_();

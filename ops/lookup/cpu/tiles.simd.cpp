@@ -66,6 +66,7 @@ SCENEOPS_INLINE void blend(const LookupParams& params, int64_t image, Span pixel
     const int count = min(kLanes<Real>, pixels.size() - first);
     Vector<Real> weights[4] = {};
     for (int lane = 0; lane < count; ++lane) {
+      // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a tile has at most kTilePixels.
       const auto& [x, y] = windows[first + lane];
       weights[0][lane] = x.low * y.low;
       weights[1][lane] = x.high * y.low;
@@ -168,7 +169,7 @@ void Tiles<kLevel, T>::look_up(const LookupParams& params, int64_t image, Span p
 template <SimdLevel kLevel, class T>
 void Gradients<kLevel, T>::add(const FeatureGradients& params, int64_t pyramid, Span channels) {
   const int64_t count = int64_t{params.width} * (params.levels.is_stereo ? 1 : params.height);
-  const auto row_of = [&](auto* rows, int64_t row) {
+  const auto row_of = [&](const void* rows, int64_t row) {
     return static_cast<T*>(const_cast<void*>(rows)) + row * params.channels + channels.begin;
   };
   for (int64_t pixel = pyramid * count; pixel < (pyramid + 1) * count; ++pixel) {

@@ -41,7 +41,7 @@ void for_each_plain_link(const LinkParams params, const Link& link) {
   for_each_group<T>(params, [params, link](auto width, int64_t tap, T* features, T* values) {
     int64_t offsets[kStretch];
     for (int64_t start = 0; start < params.count; start += kStretch) {
-      const int64_t length = min<int64_t>(params.count - start, kStretch);
+      const auto length = min<int64_t>(params.count - start, kStretch);
       for (int64_t j = 0; j < length; ++j) {
         const int64_t point = params.point_at(tap + start + j);
         offsets[j] = point < 0 ? -1 : point * params.features.column_stride;
