@@ -93,12 +93,11 @@ struct AssignKernelParams {
     if (is_kept && slot < to.max_points) to.places[point] = row * to.max_points + slot;
   }
 
-  __device__ __forceinline__ void finish_clouds() const {
+  __device__ __forceinline__ void finish_padded_clouds() const {
     const int clouds = keys.last.cloud + 1;
     for (int64_t cloud = thread_in_grid(); cloud < clouds; cloud += threads_in_grid()) {
       to.counts[cloud] = voxels_in(cloud);
     }
-    if (!to.fills_spare_rows) return;
     for (int64_t row = thread_in_grid(); row < clouds * to.max_voxels; row += threads_in_grid()) {
       if (row % to.max_voxels < voxels_in(row / to.max_voxels)) continue;
       to.coors[row] = {-1, -1, -1};
@@ -129,6 +128,10 @@ __global__ void __launch_bounds__(kCooperativeThreads)
   const int cells = starts.visit([&](int position, Entry entry, int starts_before) {
     if (entry.is_flagged) params.starts[starts_before] = position;
   });
+  // The host waits for one cloud's count, and queues the copy while the rest of this kernel runs.
+  if (!params.to.fills_spare_rows && thread_in_grid() == 0) {
+    *params.to.counts = static_cast<int>(min<int64_t>(cells, params.to.max_voxels));
+  }
   const FlagScan firsts(
       points, params.block_firsts,
       [&](int point) {
@@ -144,7 +147,7 @@ __global__ void __launch_bounds__(kCooperativeThreads)
   firsts.visit([&](int point, Entry, int before) { params.firsts_before[point] = before; });
   grid_sync();
 
-  params.finish_clouds();
+  if (params.to.fills_spare_rows) params.finish_padded_clouds();
   starts.visit([&](int position, Entry entry, int starts_before) {
     const int cell = entry.is_flagged ? starts_before : starts_before - 1;
     const int start = params.starts[cell];
@@ -175,11 +178,11 @@ void assign_voxels(const Gpu& gpu, const AssignParams& params) {
 }
 
 int assign_and_count(const Gpu& gpu, AssignParams params, const std::function<void()>& queue_more) {
-  const PinnedBuffer<int> count(gpu);
+  const PinnedBuffer<int> count(gpu, -1);
   params.to.counts = count.on_device();
   assign_voxels(gpu, params);
   queue_more();
-  return count.wait();
+  return count.poll();
 }
 
 }  // namespace sceneops::voxel_ops
