@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sceneops VERSION 0.1.0 LANGUAGES CXX)
+project(sceneops VERSION 0.2.0 LANGUAGES CXX)
 
 option(SCENEOPS_TESTS "Build the C++ tests" OFF)
 option(SCENEOPS_WERROR "Treat warnings as errors" OFF)

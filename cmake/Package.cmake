@@ -18,7 +18,7 @@ set(package "${SCENEOPS_STAGE}/lib/cmake/sceneops")
 configure_file(cmake/sceneopsConfig.cmake.in "${package}/sceneopsConfig.cmake" @ONLY)
 configure_file(cmake/TorchTargets.cmake "${package}/TorchTargets.cmake" COPYONLY)
 write_basic_package_version_file("${package}/sceneopsConfigVersion.cmake"
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY SameMajorVersion)
 # Python reads this before it loads the library, and when it cannot.
 configure_file(cmake/sceneops-build.json.in "${SCENEOPS_STAGE}/lib/sceneops-build.json" @ONLY)
 

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(sceneops_example LANGUAGES CXX)
 
-find_package(sceneops 0.1 REQUIRED)
+find_package(sceneops 0.2 REQUIRED)
 
 # Serves a flow model on a video. Debian has OpenCV's CMake package only with all of its modules,
 # so this looks for the two that it needs.

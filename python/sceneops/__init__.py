@@ -47,7 +47,7 @@ from sceneops._sparse import *
 from sceneops._voxel import *
 from sceneops._voxel_modules import DynamicScatter, Voxelization
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ASHEngine",

@@ -157,7 +157,7 @@ def finding(tmp_path):
     shutil.copytree(Path(sceneops.cmake_prefix_path, "lib/cmake"), package / "lib/cmake")
     (package / "__init__.py").touch()
     body = """
-find_package(sceneops 0.1 REQUIRED)
+find_package(sceneops 0.1 REQUIRED)  # A project that was written for an earlier release.
 find_package(sceneops REQUIRED)
 get_target_property(libraries sceneops::torch INTERFACE_LINK_LIBRARIES)
 message(STATUS "<${libraries}>")
