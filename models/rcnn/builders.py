@@ -1,6 +1,5 @@
 """Builds, checks and measures the torchvision network that `FasterRCNN` wraps."""
 
-import inspect
 import math
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from sceneops.compat.torchvision import MultiScaleRoIAlign
 
-from ..retinanet.builders import check_methods, import_detection
+from ..retinanet.builders import call_builder, check_methods, import_detection
 
 _NAMES = (
     "fasterrcnn_resnet50_fpn",
@@ -29,14 +28,8 @@ def build_network(name: str, options: dict[str, Any]) -> nn.Module:
     if full_name not in _NAMES:
         raise ValueError(f"FasterRCNN: expected network to be one of {_NAMES}, got {name!r}")
     detection = import_detection("FasterRCNN")
-    build = getattr(detection, full_name)
-    # torchvision hands unknown options down to its transform, which drops them in silence.
     kind = detection.MaskRCNN if full_name.startswith("mask") else detection.FasterRCNN
-    takers = build, kind, detection.transform.GeneralizedRCNNTransform
-    known = {option for taker in takers for option in inspect.signature(taker).parameters}
-    if unknown := sorted(options.keys() - known - {"pretrained", "pretrained_backbone"}):
-        raise TypeError(f"FasterRCNN: expected only options of {full_name}, got {unknown}")
-    return build(**{"weights_backbone": None, **options})
+    return call_builder("FasterRCNN", full_name, kind, options)
 
 
 def check_network(network: Any) -> None:

@@ -1,5 +1,6 @@
 """Builds and checks the torchvision network that `RetinaNet` wraps."""
 
+import inspect
 from typing import Any
 
 from torch import nn
@@ -13,8 +14,20 @@ def build_network(name: str, options: dict[str, Any]) -> nn.Module:
     """Calls torchvision's `retinanet_<name>(**options)`, by default with no weights to download."""
     if name not in _NAMES:
         raise ValueError(f"RetinaNet: expected network to be one of {_NAMES}, got {name!r}")
-    # Left to itself, the first version's builder downloads weights for its backbone.
-    return getattr(import_detection(), f"retinanet_{name}")(**{"weights_backbone": None, **options})
+    return call_builder("RetinaNet", f"retinanet_{name}", import_detection().RetinaNet, options)
+
+
+def call_builder(owner: str, name: str, kind: type, options: dict[str, Any]) -> nn.Module:
+    """Calls torchvision's builder `name`, which makes a `kind`. `owner` starts an error message."""
+    detection = import_detection(owner)
+    build = getattr(detection, name)
+    # torchvision hands unknown options down to its transform, which drops them in silence.
+    takers = build, kind, detection.transform.GeneralizedRCNNTransform
+    known = {option for taker in takers for option in inspect.signature(taker).parameters}
+    if unknown := sorted(options.keys() - known - {"pretrained", "pretrained_backbone"}):
+        raise TypeError(f"{owner}: expected only options of {name}, got {unknown}")
+    # Left to themselves, some builders download weights for the backbone.
+    return build(**{"weights_backbone": None, **options})
 
 
 def check_network(network: nn.Module) -> None:

@@ -138,6 +138,12 @@ def test_bad_arguments():
         RetinaNet(network)
 
 
+@pytest.mark.parametrize("name", ["resnet50_fpn", "resnet50_fpn_v2"])
+def test_an_option_that_the_builder_would_ignore_is_refused(name):
+    with pytest.raises(TypeError, match=rf"options of retinanet_{name}, got \['score_threshold'\]"):
+        RetinaNet(name, score_threshold=0.5, nms_thresh=0.5, size_divisible=64, progress=False)
+
+
 def test_bad_images():
     model = RetinaNet(detectors.retinanet())
     for shape in [(3, 8, 8), (1, 8, 8, 3), (0, 3, 8, 8)]:
