@@ -30,13 +30,15 @@ def channels_first_shape(images: Tensor) -> list[int]:
 
 
 def pair_size(name: str, frame1: Tensor, frame2: Tensor) -> list[int]:
-    """Checks that two batches of frames have one shape, and returns their height and width."""
+    """Checks that two batches of frames have pixels and one shape. Returns height and width."""
     shape = channels_first_shape(frame1)
     if len(shape) != 4 or shape[1] != 3 or shape != channels_first_shape(frame2):
         raise ValueError(
             f"{name}: expected frame1 and frame2 of one shape (N, 3, H, W), or (N, H, W, 3) in "
             f"uint8, got {list(frame1.shape)} and {list(frame2.shape)}"
         )
+    if shape[2] == 0 or shape[3] == 0:
+        raise ValueError(f"{name}: expected frames with pixels, got {list(frame1.shape)}")
     return shape[2:]
 
 

@@ -113,6 +113,11 @@ def test_tiny_and_empty_input(model, device, shape):
     assert flow.isfinite().all()
 
 
+def test_frames_without_pixels_are_refused(model):
+    with pytest.raises(ValueError, match="PWCNet: expected frames with pixels"):
+        model(*torch.zeros(2, 1, 3, 0, 8))
+
+
 def test_frames_get_gradients(model):
     frames = [frame.requires_grad_() for frame in moving_frames(1, 40, 60)]
     assert all(x.abs().sum() > 0 for x in torch.autograd.grad(model(*frames).sum(), frames))

@@ -158,6 +158,19 @@ def test_what_the_wrapper_would_ignore_is_refused():
         RAFT(seeded("raft_small"))(torch.rand(1, 3, 8, 8), torch.rand(1, 3, 8, 9))
 
 
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="num_updates"):
+        RAFT("small", num_updates=3)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 0, 8), (1, 3, 8, 0), (1, 0, 8, 3)])
+def test_frames_without_pixels_are_refused(shape):
+    model, frame = RAFT(seeded("raft_small")), torch.zeros(shape, dtype=torch.uint8)
+    for form in (model, optimize(model)):
+        with pytest.raises(ValueError, match="RAFT: expected frames with pixels"):
+            form(frame, frame)
+
+
 def test_own_weights_are_loaded_and_never_replaced(tmp_path):
     state = RAFT("small").state_dict()
     torch.save({"model": state}, tmp_path / "mine.pth")
