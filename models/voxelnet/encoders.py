@@ -1,6 +1,6 @@
 """Turns clouds into voxel features, and those into a bird's-eye map with sparse convolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -142,6 +142,18 @@ class SparseEncoder(nn.Module):
         features = features.to(next(self.parameters()).dtype)
         x = spconv.SparseConvTensor(features, sites, self.sparse_shape, batch_size)
         return self.conv_out(self.encoder_layers(self.conv_input(x))).dense().flatten(1, 2)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def convert(x: Tensor) -> Tensor:
+            try:
+                return fn(x)
+            except RuntimeError:
+                if x.dim() != 5:
+                    raise
+            # `to(memory_format=torch.channels_last)` raises for 5-D tensors, but passes over 6-D.
+            return fn(x.detach()[None])[0]
+
+        return super()._apply(convert, recurse)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         # Two layouts look alike in a layer with as many inputs as outputs, so all layers decide.

@@ -9,6 +9,7 @@ import torch
 from sceneops.models import SECOND, CenterPoint, load_checkpoint, read_checkpoint
 from sceneops.models.voxelnet.encoders import SparseEncoder
 
+from sceneops.export.optimize import optimize
 from support import lidar
 from support import voxelnet_oracle as oracle
 
@@ -49,6 +50,21 @@ def test_head_maps(cls, plain_maps, device):
     expected = plain_maps(weights, grid, mask)
     assert not weights.unread
     assert_close(new_model(cls, device).head_maps(points.to(device)), expected)
+
+
+@either_model
+@pytest.mark.usefixtures("no_grad")
+def test_channels_last(cls, device):
+    model, points = new_model(cls, device), lidar.small_cloud(800, COLUMNS[cls]).to(device)
+    expected, parameters = model.head_maps(points), list(model.parameters())
+    model.to(memory_format=torch.channels_last)
+    assert all(x is y for x, y in zip(model.parameters(), parameters, strict=True))
+    for x in parameters:
+        layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
+        assert x.is_contiguous(memory_format=layout)
+    assert_close(model.head_maps(points), expected)
+    assert_close(optimize(model).head_maps(points), expected)
+    assert_close(model(points), new_model(cls, device)(points))
 
 
 @pytest.mark.parametrize(("cls", "count"), [(SECOND, 5_325_576), (CenterPoint, 8_938_262)])
