@@ -2,12 +2,11 @@
 
 import argparse
 import math
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
-from clouds import FIT_COLOUR, TARGET_COLOUR, default_device, draw_clouds, read_cloud
+from clouds import FIT_COLOUR, TARGET_COLOUR, default_device, draw_clouds, read_cloud, run_command
 from PIL import Image
 from torch import Tensor
 
@@ -71,10 +70,7 @@ def main() -> None:
     parser.add_argument("source", type=Path, help="the (N, 3) .npy file of the scan to move")
     parser.add_argument("target", type=Path, help="that of the scan that stays")
     parser.add_argument("--output", type=Path, default=Path("aligned.png"), help="the picture")
-    try:
-        run(parser.parse_args())
-    except (OSError, ValueError) as error:
-        sys.exit(f"{parser.prog}: {error}")
+    run_command(parser, run)
 
 
 if __name__ == "__main__":

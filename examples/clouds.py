@@ -1,5 +1,8 @@
-"""Reads and draws the point clouds of the examples beside this file."""
+"""What the point-cloud examples beside this file share."""
 
+import argparse
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,14 @@ import sceneops
 PANEL = 420
 MARGIN = 50
 FIT_COLOUR, TARGET_COLOUR = (220, 80, 40), (40, 100, 190)
+
+
+def run_command(parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], None]) -> None:
+    """Calls `run` with the command line's options, and reports bad input in one line."""
+    try:
+        run(parser.parse_args())
+    except (OSError, ValueError) as error:
+        sys.exit(f"{parser.prog}: {error}")
 
 
 def default_device() -> str:

@@ -2,13 +2,21 @@
 
 import argparse
 import math
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from clouds import FIT_COLOUR, MARGIN, PANEL, TARGET_COLOUR, default_device, draw_clouds, read_cloud
+from clouds import (
+    FIT_COLOUR,
+    MARGIN,
+    PANEL,
+    TARGET_COLOUR,
+    default_device,
+    draw_clouds,
+    read_cloud,
+    run_command,
+)
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -96,10 +104,7 @@ def main() -> None:
     parser.add_argument("target", type=Path, nargs="?", help="an (N, 3) .npy file; default: a knot")
     parser.add_argument("--steps", type=int, default=300, help="default: %(default)s")
     parser.add_argument("--output", type=Path, default=Path("fit.png"), help="the picture")
-    try:
-        run(parser.parse_args())
-    except (OSError, ValueError) as error:
-        sys.exit(f"{parser.prog}: {error}")
+    run_command(parser, run)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Runs PointPillars eagerly on a LiDAR sweep, and draws the sweep and its boxes from above."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
+from clouds import run_command
 from numpy.typing import NDArray
 from PIL import Image
 from sceneops.models import PointPillars, load_checkpoint
@@ -47,10 +47,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="weights in mmdetection3d's KITTI layout")
     parser.add_argument("--dynamic", action="store_true", help="use the dynamic encoder")
     parser.add_argument("--output", type=Path, default=Path("pillars.png"), help="the picture")
-    try:
-        run(parser.parse_args())
-    except (OSError, ValueError) as error:
-        sys.exit(f"{parser.prog}: {error}")
+    run_command(parser, run)
 
 
 if __name__ == "__main__":

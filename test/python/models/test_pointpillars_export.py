@@ -74,6 +74,7 @@ def example(monkeypatch, tmp_path):
     np.float32([[10, 0, 0, 0.5], [10.01, 0, -1, 0.5], [30, 20, -2, 0]]).tofile("sweep.bin")
 
     def run(*words):
+        monkeypatch.syspath_prepend(EXAMPLE.parent)
         monkeypatch.setattr(sys, "argv", [EXAMPLE.name, *words])
         runpy.run_path(str(EXAMPLE), run_name="__main__")
 
