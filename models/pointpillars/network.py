@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sceneops import Voxelization
-from sceneops._layers import hooks, is_as_built
+from sceneops._layers import has_methods_of, hooks, is_as_built
 
 from .boxes import detect
 from .encoders import DynamicEncoder, HardEncoder, as_batch, paint_canvas, without_bad_points
@@ -204,11 +204,8 @@ class PointPillars(nn.Module):
         return {"points": -2} if self._has_own_steps() else {}
 
     def _has_own_steps(self) -> bool:
-        methods = (
-            getattr(getattr(self, name), "__func__", None) is getattr(PointPillars, name)
-            for name in ("forward", "head_maps")
-        )
-        return all(methods) and not hooks(self) and getattr(self.voxel_encoder, "can_fold", False)
+        is_own = has_methods_of(self, PointPillars, ("forward", "head_maps"))
+        return is_own and not hooks(self) and getattr(self.voxel_encoder, "can_fold", False)
 
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
         parts = (self.backbone, Backbone), (self.neck, Neck), (self.bbox_head, self._new_head)

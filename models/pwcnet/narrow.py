@@ -87,7 +87,7 @@ class NarrowPWCNet(nn.Module):
         self._initialise()
         if matching:
             self.matcher = Matcher()
-            self.upsampler = _bilinear_upsampler(self.decoder.outputs)
+            self.upsampler = _bilinear_upsampler(self.decoder.outputs, self.update_gain)
 
     def forward(self, frame1: Tensor, frame2: Tensor) -> Tensor:
         """Estimates the optical flow from `frame1` to `frame2`.
@@ -303,7 +303,7 @@ class NarrowPWCNet(nn.Module):
 
 
 @torch.no_grad()
-def _bilinear_upsampler(inputs: int, gain: float = 0.2) -> nn.Conv2d:
+def _bilinear_upsampler(inputs: int, gain: float) -> nn.Conv2d:
     """Returns the layer whose result, times `gain`, makes `upsample_convex` almost bilinear."""
     layer = nn.Conv2d(inputs, 36, 3, padding=1)
     taps = torch.tensor([[0.27, 0.72, 0.01], [0.01, 0.72, 0.27]]).log()

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from sceneops._layers import has_methods_of
+
 from ..images import channels_first_shape
 from ..retinanet.batch_norms import set_epsilon
 from ..retinanet.boxes import finish
@@ -142,7 +144,7 @@ class FasterRCNN(Wrapper):
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
         from .serving import serving_form  # Late: it imports sceneops.export, which imports this.
 
-        is_own = getattr(self.forward, "__func__", None) is FasterRCNN.forward
+        is_own = has_methods_of(self, FasterRCNN, ("forward",))
         return serving_form(self, dtype) if is_own else self
 
     def _has_cocos_classes(self, state_dict: Mapping[str, Any], prefix: str) -> bool:

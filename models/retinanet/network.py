@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sceneops import nms_padded
+from sceneops._layers import has_methods_of
 
 from .batch_norms import set_epsilon
 from .boxes import finish, select_candidates, split_levels
@@ -149,9 +150,8 @@ class RetinaNet(Wrapper):
     def _for_serving(self, dtype: torch.dtype) -> nn.Module:
         from .serving import serving_form  # Late: it imports sceneops.export, which imports this.
 
-        steps = "forward", "_resize", "_features"
-        own = (getattr(getattr(self, x), "__func__", None) is getattr(RetinaNet, x) for x in steps)
-        return serving_form(self, dtype) if all(own) else self
+        is_own = has_methods_of(self, RetinaNet, ("forward", "_resize", "_features"))
+        return serving_form(self, dtype) if is_own else self
 
     def _has_cocos_classes(self, state_dict: Mapping[str, Any], prefix: str) -> bool:
         biases = state_dict.get(f"{prefix}head.classification_head.cls_logits.bias", ())

@@ -144,6 +144,12 @@ def _matched_fraction(is_matched: Tensor, dist: Tensor) -> Tensor:
     return (is_matched & is_point).sum(dim=1).float() / is_point.sum(dim=1).clamp(min=1)
 
 
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Returns the results of `sceneops.chamfer` with int32 indices, 0 if a cloud is empty."""
+    dist1, dist2, idx1, idx2 = chamfer(xyz1, xyz2)
+    return dist1, dist2, idx1.int().clamp(min=0), idx2.int().clamp(min=0)
+
+
 class _FixedDimensionChamfer(nn.Module):
     """`chamfer` as a module that takes points of one dimension only."""
 
@@ -174,8 +180,7 @@ class _FixedDimensionChamfer(nn.Module):
             raise AssertionError(
                 f"input2 must have shape (B, M, {self.dims}), but got {list(input2.shape)}"
             )
-        dist1, dist2, idx1, idx2 = chamfer(input1, input2)
-        return dist1, dist2, idx1.int().clamp(min=0), idx2.int().clamp(min=0)
+        return chamfer_distance(input1, input2)
 
 
 class chamfer_2DDist(_FixedDimensionChamfer):

@@ -1,7 +1,7 @@
 """Tells modules that are as they were built from what users have made of them."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -37,6 +37,11 @@ def is_as_built(
 def is_plain(module: nn.Module, cls: type) -> bool:
     """Returns whether the module is of exactly this class, and a call runs only its `forward`."""
     return type(module) is cls and calls_only_forward(module)
+
+
+def has_methods_of(module: nn.Module, cls: type, names: Iterable[str]) -> bool:
+    """Returns whether the named methods are those of `cls`, which no subclass or patch replaces."""
+    return all(getattr(getattr(module, x), "__func__", None) is getattr(cls, x) for x in names)
 
 
 def calls_only_forward(module: nn.Module) -> bool:
@@ -93,13 +98,12 @@ def is_identity(module: nn.Module) -> bool:
 
 
 def _is_like(module: nn.Module, built: nn.Module, free: Collection[str]) -> bool:
-    methods = {k: x for k, x in vars(type(built)).items() if inspect.isfunction(x)}
-    methods.pop("__init__", None)
+    methods = {k for k, x in vars(type(built)).items() if inspect.isfunction(x)} - {"__init__"}
     options = {k: x for k, x in vars(built).items() if k[0] != "_" and k not in free}
     shapes = [{k: x.shape for k, x in m.named_parameters(recurse=False)} for m in (module, built)]
     return (
         calls_only_forward(module)
-        and all(getattr(getattr(module, k), "__func__", None) is x for k, x in methods.items())
+        and has_methods_of(module, type(built), methods)
         and all(getattr(module, k, None) == x for k, x in options.items())
         and shapes[0] == shapes[1]
         and all(x.dtype != torch.float64 for x in module.parameters(recurse=False))

@@ -14,9 +14,9 @@ SHAPE_SIDE = 192
 _FAR = 8.0  # Distances only matter near the edge.
 
 
-def make_shapes(draw: Sampler, count_per_kind: int = 32) -> Tensor:
-    """Returns (8 * count_per_kind, 1, S, S) signed distance maps, negative along their borders."""
-    count = count_per_kind
+def make_shapes(draw: Sampler) -> Tensor:
+    """Returns (N, 1, S, S) signed distance maps, negative along their borders."""
+    count = 32  # Of each kind.
     kinds = [
         _polygons(draw, count),
         _boxes(draw, count),

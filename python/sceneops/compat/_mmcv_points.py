@@ -127,12 +127,6 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     return idx.clamp(min=0).int().transpose(1, 2).contiguous()
 
 
-def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Returns the results of `sceneops.chamfer` with int32 indices, 0 if a cloud is empty."""
-    dist1, dist2, idx1, idx2 = _chamfer.chamfer(xyz1, xyz2)
-    return dist1, dist2, idx1.clamp(min=0).int(), idx2.clamp(min=0).int()
-
-
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the (B, n, 3) distances, not squared, and indices of the nearest `source` points."""
     return three_nearest(target, source)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sceneops import _roi_align, _voxel
+from sceneops._chamfer import chamfer_distance
 from sceneops._correlation import IntOrPair, correlation
 from sceneops._numbers import passes_numbers, plain, takes_numbers
 from sceneops._voxel_modules import UNLIMITED, DynamicScatter, Voxelization
@@ -40,7 +41,6 @@ from sceneops.compat._mmcv_points import (
     PointsSampler,
     QueryAndGroup,
     ball_query,
-    chamfer_distance,
     furthest_point_sample,
     furthest_point_sample_with_dist,
     gather_points,

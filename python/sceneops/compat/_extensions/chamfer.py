@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sceneops.compat._mmcv_points import chamfer_distance
+from sceneops._chamfer import chamfer_distance
 
 __all__ = ["backward", "forward"]
 

@@ -63,7 +63,7 @@ def find_sizes(program: ExportedProgram, inputs: list[Input], tries_small_sizes:
         if variables.get(size) != actual:
             conditions.append(sympy.Eq(actual, size, evaluate=False))
 
-    guards = [shape_env.replace(guard.expr) for guard in _guards(program, inputs, shape_env)]
+    guards = [shape_env.replace(guard.expr) for guard in _guards(program, shape_env)]
     for symbol in variables:
         bounds = program.range_constraints.get(symbol, shape_env.var_to_range[symbol])
         least = int(max(bounds.lower, 0))
@@ -96,7 +96,7 @@ def index_limits(shape_env: ShapeEnv, sizes: Sizes) -> list[sympy.Basic]:
     ]
 
 
-def _guards(program: ExportedProgram, inputs: list[Input], shape_env: ShapeEnv) -> list[Any]:
+def _guards(program: ExportedProgram, shape_env: ShapeEnv) -> list[Any]:
     """What tracing assumed, such as that a size is even."""
     if program._guards_code and not shape_env.guards:
         # A program from a file has them only as code. Running that records them again.
