@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from library.store import FOLDER, containers, schemas
+import sceneops
+from library.store import FOLDER, containers, schemas, sparse_maps, sparse_network
 from support.compare import assert_all, assert_exact, assert_identical, assert_near
 from support.tensors import moved
 
@@ -65,6 +66,25 @@ def test_saved_calls(device, folder):
     model = torch.jit.load(opened(folder, "model.pt"), device)
     actual = model(*moved(inputs, device))
     assert_all(assert_same, actual, expected)
+
+
+@pytest.mark.usefixtures("no_tf32")
+@pytest.mark.parametrize("folder", folders("models"))
+def test_saved_models(device, folder, tmp_path):
+    inputs, expected = torch.load(opened(folder, "values.pt"))
+    (file := tmp_path / "model.pt").write_bytes((folder / "model.pt").read_bytes())
+    assert_all(assert_near, sceneops.Predictor(file, device=device).run(*inputs), expected)
+
+
+@pytest.mark.usefixtures("no_grad")
+@pytest.mark.parametrize("folder", folders("backbones"))
+def test_saved_backbones(device, folder):
+    voxels, (expected,) = torch.load(opened(folder, "values.pt"), device)
+    pickled, fused = torch.load(opened(folder, "pickle.pt"), device, weights_only=False)
+    fresh = sparse_network().to(device)
+    fresh.load_state_dict(torch.load(opened(folder, "state_dict.pt")))
+    for maps in (sparse_maps(fresh, *voxels), sparse_maps(pickled, *voxels), fused(*voxels, 1)):
+        assert_near(maps, expected)
 
 
 @pytest.mark.parametrize("folder", folders("indexes"))
