@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 

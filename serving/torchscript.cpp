@@ -4,7 +4,6 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <algorithm>
 #include <fstream>
 #include <string_view>
 

@@ -9,7 +9,6 @@
 #include <c10/core/Stream.h>
 
 #include <optional>
-#include <vector>
 
 #include "serving/arguments.h"
 

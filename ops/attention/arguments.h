@@ -27,7 +27,7 @@ struct Arguments {
 // Checks the levels, and holds the arguments as the kernels need them.
 class Operands {
  public:
-  // With `may_defer`, a check that would wait is left to `defer_check` if someone collects it.
+  // With `may_defer`, a check that would wait goes to `defer_or_assert` instead.
   Operands(const ArgumentChecker& check, const Arguments& given, bool may_defer);
 
   const Attention& params() const { return params_; }

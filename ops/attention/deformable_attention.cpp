@@ -1,4 +1,3 @@
-#include <ATen/Context.h>
 
 #include "ops/attention/arguments.h"
 #include "ops/attention/attention.h"
@@ -56,9 +55,7 @@ at::Tensor attention_kernel(const at::Tensor& value, const at::Tensor& locations
 at::Tensor gradient_of_value(const Operands& operands, const at::Tensor& grad) {
   const at::Tensor& value = operands.value();
   const int64_t corners = operands.weights().numel() * kCorners;
-  const bool adds_in_order =
-      value.scalar_type() == at::kDouble || at::globalContext().deterministicAlgorithms();
-  if (value.is_cuda() && adds_in_order && corners > 0 && value.numel() > 0) {
+  if (must_add_in_order(value) && corners > 0 && value.numel() > 0) {
     const at::Tensor rows = to_opmath(grad).flatten(0, 2);
     const at::Tensor targets = allocate({rows.size(0), corners / rows.size(0)}, at::kLong, value);
     const at::Tensor weights = allocate(targets.sym_sizes(), rows.scalar_type(), value);
@@ -101,9 +98,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward_kernel(
   check.shape("grad", grad, given.check_shapes(check), "the result");
   check.same_dtype_and_device("grad", grad, "value", value);
   const auto like = [](const at::Tensor& tensor, bool is_wanted) {
-    const c10::SymInt none = 0;
-    return allocate(is_wanted ? tensor.sym_sizes() : c10::SymIntArrayRef(none),
-                    tensor.scalar_type(), tensor);
+    return or_empty(allocate_gradient(tensor, is_wanted), tensor);
   };
   at::Tensor grad_value = like(value, output_mask[0] && value.is_meta());
   const at::Tensor grad_locations = like(locations, output_mask[1]);

@@ -1,4 +1,5 @@
 // The kernels of deformable attention. All arrays are contiguous.
+// On a GPU, a head's channels fill whole pieces, and the values and locations are aligned to one.
 
 #pragma once
 
@@ -10,8 +11,6 @@ namespace sceneops::attention_ops {
 
 // A pixel's number shares a word with a query's in the gradient's sort.
 constexpr int kPixelBits = 25;
-// On a GPU, a head's channels fill whole pieces, and the values and locations are aligned to one.
-constexpr int kPieceBytes = 16;
 
 // The locations, the weights or their gradients. A GPU takes the value's type too.
 struct Reals {

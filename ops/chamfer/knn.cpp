@@ -1,12 +1,12 @@
-// knn, and the backward operator that serves both it and chamfer.
+// knn, and the backward operator that serves every search of this family.
 
-#include <ATen/Context.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "ops/chamfer/chamfer.h"
 #include "ops/chamfer/search.h"
 #include "ops/common/torch/operator.h"
+#include "ops/common/torch/weighted_rows.h"
 
 namespace sceneops {
 namespace chamfer_ops {
@@ -74,8 +74,7 @@ TensorPair backward_kernel(const at::Tensor& grad, const at::Tensor& query,
                            const at::Tensor& points, const at::Tensor& idx, int64_t norm) {
   check_knn_backward(grad, query, points, idx, norm);
   // The CUDA kernel is for float32 alone, and adds with atomics in an order that varies.
-  if (grad.is_cuda() &&
-      (grad.scalar_type() == at::kDouble || at::globalContext().deterministicAlgorithms())) {
+  if (must_add_in_order(grad)) {
     return composite_backward(grad, query, points, idx, norm);
   }
   at::Tensor grad_query = allocate(query.sym_sizes(), grad.scalar_type(), grad);

@@ -16,6 +16,12 @@ constexpr bool is_half(Dtype dtype) {
   return dtype == Dtype::kFloat16 || dtype == Dtype::kBFloat16;
 }
 
+// A piece is the most that one load or store of a GPU's thread moves. It must be aligned to that.
+constexpr int kPieceBytes = 16;
+
+template <class T>
+constexpr int kPieceValues = kPieceBytes / sizeof(T);
+
 // The half types on the CPU, as bits. cpu/half.h converts them.
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};

@@ -10,12 +10,11 @@
 
 namespace sceneops {
 
-// For channel counts that are multiples of this, in arrays that are aligned to kPackAlignment.
+// For channel counts that are multiples of this, in arrays that are aligned to a piece.
 constexpr int kPackWidth = 8;
-constexpr int kPackAlignment = 16;
 
 template <class T, int kWidth>
-struct alignas(min<int>(sizeof(T) * kWidth, kPackAlignment)) Pack {
+struct alignas(min<int>(sizeof(T) * kWidth, kPieceBytes)) Pack {
   // Half types are held in pairs. nvcc would otherwise take each load apart before the next starts.
   using Word = std::conditional_t<sizeof(T) == 2 && kWidth % 2 == 0, uint32_t, T>;
 

@@ -32,8 +32,7 @@ SCENEOPS_API at::Tensor _join_channels(at::TensorList maps, at::ScalarType dtype
 //   4. `bias` and `residual` are added. The residual broadcasts, or with `resize_residual` takes
 //      the product's height and width by nearest-neighbour sampling.
 //   5. The `activation` follows: leaky_relu, relu6, silu or hardswish. Only the first takes a
-//   slope,
-//      and a square `max_pool` of [size, stride, padding] after it.
+//      slope, and a square `max_pool` of [size, stride, padding] after it.
 //   6. The result is joined with the other `maps`, in `dtype` or else that of `weight`.
 //
 // Like torch's convolution it also takes one (C, H, W) image, if that is the only map.

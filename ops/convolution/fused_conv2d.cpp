@@ -26,7 +26,6 @@ namespace convolution_ops {
 namespace {
 
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
-constexpr int64_t kVectorBytes = 16;
 
 // The arguments of a call. An absent tensor is undefined.
 struct Layer {
@@ -245,14 +244,15 @@ at::Tensor pool(const Layer& layer, const at::Tensor& product, const MapSizes& s
                 Finish& finish) {
   const at::ScalarType type = product.scalar_type();
   const at::IntArrayRef window = layer.max_pool;
-  const bool suits_kernel =
-      product.is_cuda() && is_packed(product, type) && product.size(1) == layer.out_channels &&
-      layer.out_channels * product.element_size() % kVectorBytes == 0 &&
-      product.size(2) <= kMostRowElements && product.size(1) * product.size(3) <= kMostRowElements;
+  const bool suits_kernel = product.is_cuda() && is_packed(product, type) &&
+                            product.size(1) == layer.out_channels &&
+                            layer.out_channels * product.element_size() % kPieceBytes == 0 &&
+                            product.size(2) <= kMostRowElements &&
+                            product.size(1) * product.size(3) <= kMostRowElements &&
+                            (!layer.bias.defined() || layer.bias.scalar_type() == type);
   if (!suits_kernel) return at::max_pool2d(product, window[0], window[1], window[2]);
 
-  at::Tensor bias = layer.bias.defined() ? contiguous_as(layer.bias, type) : layer.bias;
-  if (bias.defined() && !is_aligned(bias)) bias = bias.clone();
+  const at::Tensor bias = layer.bias.defined() ? aligned(layer.bias.contiguous()) : layer.bias;
   at::Tensor pooled = allocate_map(sizes, type, product);
   const PoolParams params{.output = address<void>(pooled),
                           .dtype = dtype_of(pooled),

@@ -67,8 +67,7 @@ void activate_on_cpu(at::Tensor map, Activation activation) {
 
 void check_map(const ArgumentChecker& check, std::string_view argument, const at::Tensor& map,
                std::string_view other_name, const at::Tensor& other) {
-  check.require(map.dim() == 4, argument, map.sym_sizes(), "have shape (N, C, H, W)");
-  check.floating(argument, map);
+  check.feature_map(argument, map);
   check.same_device(argument, map, other_name, other);
 }
 

@@ -1,4 +1,4 @@
-// What the three operators' host files share: checks, and the allocation of their gradients.
+// What this family's host files share: checks, and the allocation of their gradients.
 
 #pragma once
 
@@ -18,8 +18,7 @@ namespace sceneops::correlation_ops {
 
 inline void check_features(const ArgumentChecker& check, std::string_view name,
                            const at::Tensor& tensor) {
-  check.require(tensor.dim() == 4, name, tensor.sym_sizes(), "have 4 dimensions (N, C, H, W)");
-  check.floating(name, tensor);
+  check.feature_map(name, tensor);
   for (const c10::SymInt& size : tensor.sym_sizes()) {
     check.require(is_at_most(size, kMaxExtent), name, tensor.sym_sizes(), "have sizes of at most ",
                   kMaxExtent);

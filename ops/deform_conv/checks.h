@@ -30,13 +30,11 @@ inline c10::SymDimVector check_arguments(const ArgumentChecker& check, const Arg
   const at::Tensor& input = arguments.input;
   const at::Tensor& weight = arguments.weight;
   const auto check_range = [&](std::string_view name, const c10::SymInt& value, int64_t least) {
-    check.require(is_at_least(value, least) && is_at_most(value, kMaxSize), name, value,
-                  "lie between ", least, " and ", kMaxSize);
+    check.between(name, value, least, kMaxSize);
   };
-  check.require(input.dim() == 4, "input", input.sym_sizes(), "have shape (N, C, H, W)");
+  check.feature_map("input", input);
   check.require(weight.dim() == 4, "weight", weight.sym_sizes(),
                 "have shape (O, C / groups, kH, kW)");
-  check.floating("input", input);
   check.same_dtype_and_device("weight", weight, "input", input);
 
   const c10::SymInt channels = input.sym_size(1);

@@ -57,16 +57,12 @@ DeformConvGradients backward_kernel(const at::Tensor& grad, const at::Tensor& in
   check.shape("grad", grad, check_arguments(check, arguments), "the output");
   check.same_dtype_and_device("grad", grad, "input", input);
 
-  const auto like = [](const at::Tensor& tensor, bool is_wanted) {
-    return is_wanted ? allocate(tensor.sym_sizes(), tensor.scalar_type(), tensor) : at::Tensor();
-  };
-  const InputGradients grads{like(input, output_mask[0]), like(weight, output_mask[1]),
-                             like(offset, output_mask[2]), like(mask, output_mask[3] && use_mask)};
-  const auto or_empty = [&](const at::Tensor& result) {
-    return result.defined() ? result : allocate({0}, input.scalar_type(), input);
-  };
-  DeformConvGradients results{or_empty(grads.input), or_empty(grads.weight), or_empty(grads.offset),
-                              or_empty(grads.mask)};
+  const InputGradients grads{allocate_gradient(input, output_mask[0]),
+                             allocate_gradient(weight, output_mask[1]),
+                             allocate_gradient(offset, output_mask[2]),
+                             allocate_gradient(mask, output_mask[3] && use_mask)};
+  DeformConvGradients results{or_empty(grads.input, input), or_empty(grads.weight, input),
+                              or_empty(grads.offset, input), or_empty(grads.mask, input)};
   if (input.is_meta()) return results;
   if (input.numel() > 0 && grad.numel() > 0) {
     run_backward(arguments, grad, grads);

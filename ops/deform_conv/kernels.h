@@ -1,5 +1,6 @@
 // Deformable convolution's kernel entry points. Arguments have been checked, and no tensor is
-// empty. Arrays are contiguous and aligned to 16 bytes. On the CPU, every dtype is an opmath type.
+// empty. The offsets and the mask have any strides. The other arrays are contiguous, and all but
+// the bias are aligned to a piece. On the CPU, every dtype is an opmath type.
 
 #pragma once
 

@@ -25,8 +25,7 @@ inline void check_values(const ArgumentChecker& check, std::string_view name,
 }
 
 inline void check_map(const ArgumentChecker& check, std::string_view name, const at::Tensor& map) {
-  check.require(map.dim() == 4, name, map.sym_sizes(), "have shape (B, C, H, W)");
-  check.floating(name, map);
+  check.feature_map(name, map);
   check_values(check, name, map.sym_sizes());
 }
 

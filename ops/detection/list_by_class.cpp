@@ -30,8 +30,7 @@ ListedBoxes list_by_class_kernel(const at::Tensor& boxes, const at::Tensor& scor
   check_integers("labels", labels, scores.sym_sizes(), "scores");
   check_integers("indices", indices, scores.sym_sizes(), "scores");
   check_integers("count", count, {images}, "the batch");
-  check.require(is_at_least(max_detections, 1) && is_at_most(max_detections, kMaxValues),
-                "max_detections", max_detections, "be between 1 and ", kMaxValues);
+  check.between("max_detections", max_detections, 1, kMaxValues);
   const c10::SymDimVector shape{images, max_detections, boxes.sym_size(2)};
   check.result_fits("max_detections", max_detections, shape, boxes.element_size(), boxes.device());
   const at::ScalarType real = opmath_type(boxes);

@@ -1,4 +1,5 @@
 // The kernels of the lookup. All arrays are contiguous, and none is empty unless it says so.
+// On a GPU, a pixel's features fill whole pieces, and are aligned to one.
 
 #pragma once
 
@@ -7,9 +8,6 @@
 #include "ops/lookup/window.h"
 
 namespace sceneops::lookup_ops {
-
-// On a GPU, a pixel's features fill whole pieces, and are aligned to one.
-constexpr int kPieceBytes = 16;
 
 enum class Slope : uint8_t { kNone, kByX, kByY };
 

@@ -2,8 +2,6 @@
 
 #include "ops/lookup/lookup.h"
 
-#include <ATen/Context.h>
-
 #include "ops/common/torch/autograd.h"
 #include "ops/common/torch/launch.h"
 #include "ops/common/torch/operator.h"
@@ -61,8 +59,7 @@ void write_feature_gradients(const Query& query, const at::Tensor& grad,
   const at::ScalarType type = opmath_type(grad);
   const Operands operands(query, type);
   const Lookup& lookup = operands.params;
-  const bool sorts = grad_features.defined() && grad.is_cuda() &&
-                     (type == at::kDouble || at::globalContext().deterministicAlgorithms());
+  const bool sorts = grad_features.defined() && must_add_in_order(grad);
   const at::Tensor grads = contiguous_as(grad.permute({0, 2, 3, 1}), type);
   const at::Tensor scores = allocate(
       {lookup.pixels(), int64_t{lookup.levels.count} * lookup.window_scores()}, type, grad);
@@ -97,19 +94,14 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> lookup_backward_kernel(
   const Query query{first.value_or(at::Tensor()), table, coords, size, levels, radius};
   check.shape("grad", grad, query.check_shapes(check), "the result");
   check.same_dtype_and_device("grad", grad, "table", table);
-  const auto like = [](const at::Tensor& tensor, bool is_wanted) {
-    return is_wanted ? allocate(tensor.sym_sizes(), tensor.scalar_type(), tensor) : at::Tensor();
-  };
   const at::Tensor grad_first =
       output_mask[0] && query.first.defined()
           ? allocate_map(query.first.sym_sizes(), table.scalar_type(), table)
           : at::Tensor();
-  const at::Tensor grad_table = like(table, output_mask[1]);
-  const at::Tensor grad_coords = like(coords, output_mask[2]);
-  const auto or_empty = [&](const at::Tensor& result) {
-    return result.defined() ? result : allocate({0}, table.scalar_type(), table);
-  };
-  std::tuple results{or_empty(grad_first), or_empty(grad_table), or_empty(grad_coords)};
+  const at::Tensor grad_table = allocate_gradient(table, output_mask[1]);
+  const at::Tensor grad_coords = allocate_gradient(coords, output_mask[2]);
+  std::tuple results{or_empty(grad_first, table), or_empty(grad_table, table),
+                     or_empty(grad_coords, table)};
   if (table.is_meta()) return results;
 
   if (grad_coords.defined()) write_coords_gradient(query, grad, grad_coords.zero_());

@@ -17,8 +17,7 @@ c10::SymIntArrayRef size_of(const at::Tensor& second, bool stereo) {
 
 c10::SymInt check_second(const ArgumentChecker& check, const at::Tensor& second, int64_t levels,
                          bool stereo) {
-  check.require(second.dim() == 4, "second", second.sym_sizes(), "have shape (B, C, H, W)");
-  check.floating("second", second);
+  check.feature_map("second", second);
   return count_places(check, size_of(second, stereo), levels);
 }
 

@@ -101,8 +101,7 @@ void check_padded(std::string_view name, const at::Tensor& boxes, const at::Tens
                     is_at_most(scores.sym_size(2), kMaxCandidates) &&
                     is_at_most(scores.sym_size(1) * scores.sym_size(2), kMaxCandidates),
                 "scores", scores.sym_sizes(), "have at most ", kMaxCandidates, " values an image");
-  check.require(is_at_least(max_output, 0) && is_at_most(max_output, kMaxCandidates), "max_output",
-                max_output, "be between 0 and ", kMaxCandidates);
+  check.between("max_output", max_output, 0, kMaxCandidates);
   check.require(!std::isnan(score_threshold.value_or(0)), "score_threshold",
                 score_threshold.value_or(0), "be a number or None");
 

@@ -49,8 +49,7 @@ inline void check_roi_type(const ArgumentChecker& check, std::string_view name,
 
 inline void check_features_and_rois(const ArgumentChecker& check, std::string_view name,
                                     const at::Tensor& features, const at::Tensor& rois) {
-  check.require(features.dim() == 4, name, features.sym_sizes(), "have 4 dimensions");
-  check.floating(name, features);
+  check.feature_map(name, features);
   check.require(rois.dim() == 2 && are_equal(rois.sym_size(1), kRoiValues), "rois",
                 rois.sym_sizes(), "have shape (K, 5)");
   check_roi_type(check, name, features, rois);

@@ -69,8 +69,7 @@ void check_levels(const ArgumentChecker& check, at::TensorList levels,
   check.require(!levels.empty() && levels.size() <= kMaxLevels, "levels", levels.size(),
                 "hold from 1 to ", kMaxLevels, " maps");
   for (const at::Tensor& level : levels) {
-    check.require(level.dim() == 4, "levels", level.sym_sizes(), "have 4 dimensions");
-    check.floating("levels", level);
+    check.feature_map("levels", level);
     check.same_dtype_and_device("levels", level, "the first", levels[0]);
     check.require(are_equal(level.sym_size(0), levels[0].sym_size(0)) &&
                       are_equal(level.sym_size(1), levels[0].sym_size(1)),

@@ -1,7 +1,6 @@
 // gather_points, interpolate_points and their transpose. Each is linear in its features and in its
 // weights, so the three give each other's derivatives of any order.
 
-#include <ATen/Context.h>
 #include <ATen/ops/ones.h>
 
 #include "ops/common/torch/autograd.h"
@@ -143,8 +142,7 @@ at::Tensor spread_kernel(const at::Tensor& values, const at::Tensor& idx,
   at::Tensor result = allocate(sizes, values.scalar_type(), values);
   if (values.is_meta()) return result;
   if (result.numel() == 0 || idx.numel() == 0) return result.zero_();
-  if (values.is_cuda() &&
-      (values.scalar_type() == at::kDouble || at::globalContext().deterministicAlgorithms())) {
+  if (must_add_in_order(values)) {
     return result.copy_(spread_in_order(values, idx, weights, result.size(2)));
   }
 

@@ -145,7 +145,7 @@ struct NeighborMap {
   int64_t taps;
   int64_t inputs;
 
-  // The input's row, or kAbsent. Kernels read a map only through this.
+  // The input's row, or kAbsent.
   SCENEOPS_INLINE int64_t at(int64_t row, int64_t tap) const {
     const int input = entries[row * taps + tap];
     return is_inside(input, static_cast<int>(inputs)) ? input : kAbsent;

@@ -58,8 +58,7 @@ void check_sites(const ArgumentChecker& check, const at::Tensor& sites,
                 axes == 3 ? "z, y, x" : "y, x");
   check.dtype("sites", sites, at::kInt);
   check_row_count(check, "sites", sites);
-  check.require(is_at_least(batch_size, 0) && is_at_most(batch_size, INT32_MAX), "batch_size",
-                batch_size, "lie between 0 and ", INT32_MAX);
+  check.between("batch_size", batch_size, 0, INT32_MAX);
   check_grid(check, "spatial_shape", spatial_shape, batch_size);
 }
 

@@ -77,7 +77,6 @@ void find_neighbors(const Gpu& gpu, const NeighborParams& params, const SiteTrie
 
 // On a GPU, the products need channel counts that are multiples of this, and aligned arrays.
 constexpr int kChannelMultiple = 8;
-constexpr int kPieceBytes = 16;
 
 // Whether the products take half types.
 inline bool has_tensor_cores(Cpu /*cpu*/) {

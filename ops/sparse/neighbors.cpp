@@ -85,8 +85,7 @@ at::Tensor count_entries(const NeighborMap& map, const at::Tensor& near) {
 at::Tensor invert_kernel(const at::Tensor& neighbors, c10::SymInt inputs) {
   const ArgumentChecker check("invert_neighbors");
   check_map(check, "neighbors", neighbors);
-  check.require(is_at_least(inputs, 0) && is_at_most(inputs, kMostRows), "inputs", inputs,
-                "lie between 0 and ", kMostRows);
+  check.between("inputs", inputs, 0, kMostRows);
   const c10::SymDimVector shape{inputs, neighbors.sym_size(1)};
   check.result_fits("inputs", inputs, shape, sizeof(int), neighbors.device());
   at::Tensor inverse = allocate(shape, at::kInt, neighbors);

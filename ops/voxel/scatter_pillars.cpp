@@ -67,8 +67,7 @@ at::Tensor scatter_pillars_kernel(const at::Tensor& features, const at::Tensor& 
 
 at::Tensor pillars_backward_kernel(const at::Tensor& grad, const at::Tensor& coors) {
   const ArgumentChecker check("_scatter_pillars_backward");
-  check.require(grad.dim() == 4, "grad", grad.sym_sizes(), "have shape (B, C, H, W)");
-  check.floating("grad", grad);
+  check.feature_map("grad", grad);
   check_pillar_coors(check, coors, grad.sym_size(0));
   check.same_device("grad", grad, "coors", coors);
 

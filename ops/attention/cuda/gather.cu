@@ -27,7 +27,7 @@ template <class T>
 class Gather {
  public:
   using Real = OpMath<T>;
-  static constexpr int kValues = kPieceBytes / sizeof(T);
+  static constexpr int kValues = kPieceValues<T>;
   using Pixels = Vector<int, kCorners>;
 
   __device__ __forceinline__ Gather(const GatherLaunch& params, const LevelTable& table)

@@ -33,7 +33,7 @@ struct OwnerLaunch : AttentionGradients {
 template <class T>
 __global__ void __launch_bounds__(kOwnerThreads, kResidentOwners)
     owned_pixels_kernel(const OwnerLaunch params) {
-  constexpr int kValues = kPieceBytes / sizeof(T);
+  constexpr int kValues = kPieceValues<T>;
   __shared__ LevelTable table;
   __shared__ int first_links[kMostOwnedPixels];
   __shared__ Link links[kMostLinks];

@@ -31,13 +31,20 @@ void parallel_ranges(int64_t count, int64_t item_cost, const Run& run) {
   parallel_for(count, ceil_div(kMinCostPerThread, max<int64_t>(item_cost, 1)), run);
 }
 
-// The same for items whose costs differ widely: threads take short ranges as they come free.
+// For items whose costs differ widely. Calls work(take) on each thread, where take() gives the next
+// free item, which is `count` or more at the end.
+template <class Work>
+void share_items(int64_t count, int64_t item_cost, const Work& work) {
+  std::atomic<int64_t> next = 0;
+  parallel_ranges(count, item_cost, [&](int64_t, int64_t) { work([&] { return next++; }); });
+}
+
+// The same for small items: calls run(begin, end) for short ranges of them.
 template <class Run>
 void balanced_ranges(int64_t count, int64_t item_cost, const Run& run) {
   constexpr int64_t kRange = 512;
-  std::atomic<int64_t> next = 0;
-  parallel_ranges(ceil_div(count, kRange), kRange * item_cost, [&](int64_t, int64_t) {
-    for (int64_t begin = 0; (begin = next.fetch_add(kRange)) < count;) {
+  share_items(ceil_div(count, kRange), kRange * item_cost, [&](const auto& take) {
+    for (int64_t begin = 0; (begin = take() * kRange) < count;) {
       run(begin, min(begin + kRange, count));
     }
   });

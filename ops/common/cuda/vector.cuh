@@ -26,10 +26,8 @@ auto dispatch_dtype(Dtype dtype, Run run) {
   return is_half(dtype) ? dispatch_half(dtype, run) : dispatch_opmath(dtype, run);
 }
 
-constexpr int kMaxAccessBytes = 16;
-
 template <class T, int kCount>
-struct alignas(min<int>(sizeof(T) * kCount, kMaxAccessBytes)) Vector {
+struct alignas(min<int>(sizeof(T) * kCount, kPieceBytes)) Vector {
   T values[kCount];
 
   __device__ __forceinline__ T& operator[](int index) { return values[index]; }
@@ -48,6 +46,16 @@ __device__ __forceinline__ To bit_cast(const From& from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+// Rounds two values to a half type at once; `low` goes to the low half of the word.
+template <class T>
+__device__ __forceinline__ uint32_t round_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
+  } else {
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
+  }
 }
 
 template <int kCount, class T>
@@ -105,7 +113,7 @@ int access_width(const Accessor& tensor, int64_t Accessor::*axis, int64_t size, 
 
 // The most bytes, up to 16, that one access can move anywhere in these arrays of rows.
 inline int access_bytes(int64_t row_bytes, std::initializer_list<const void*> arrays) {
-  uintptr_t bits = row_bytes | kMaxAccessBytes;
+  uintptr_t bits = row_bytes | kPieceBytes;
   for (const void* array : arrays) bits |= reinterpret_cast<uintptr_t>(array);
   return static_cast<int>(bits & -bits);
 }

@@ -62,6 +62,12 @@ class ArgumentChecker {
     require(value >= least && value <= most, argument, value, "lie between ", least, " and ", most);
   }
 
+  void between(std::string_view argument, const c10::SymInt& value, int64_t least,
+               int64_t most) const {
+    require(is_at_least(value, least) && is_at_most(value, most), argument, value, "lie between ",
+            least, " and ", most);
+  }
+
   void dtype(std::string_view argument, const at::Tensor& tensor, at::ScalarType expected) const {
     require_dtype(tensor.scalar_type() == expected, argument, tensor, "have dtype ",
                   dtype_name(expected));
@@ -78,6 +84,11 @@ class ArgumentChecker {
     require_dtype(
         type == at::kFloat || type == at::kHalf || type == at::kBFloat16 || type == at::kDouble,
         argument, tensor, "have dtype float16, bfloat16, float32 or float64");
+  }
+
+  void feature_map(std::string_view argument, const at::Tensor& tensor) const {
+    require(tensor.dim() == 4, argument, tensor.sym_sizes(), "have 4 dimensions (N, C, H, W)");
+    floating(argument, tensor);
   }
 
   void shape(std::string_view argument, const at::Tensor& tensor, c10::SymIntArrayRef expected,

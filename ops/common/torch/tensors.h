@@ -16,6 +16,16 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Te
 // An uninitialised channels-last (N, C, H, W) map, whose strides need no guard on a size of 1.
 at::Tensor allocate_map(c10::SymIntArrayRef sizes, at::ScalarType type, const at::Tensor& near);
 
+// A contiguous gradient for `input`, or an undefined tensor if none is wanted.
+inline at::Tensor allocate_gradient(const at::Tensor& input, bool is_wanted) {
+  return is_wanted ? allocate(input.sym_sizes(), input.scalar_type(), input) : at::Tensor();
+}
+
+// An operator cannot return an undefined tensor, so an empty one like `near` stands for it.
+inline at::Tensor or_empty(const at::Tensor& result, const at::Tensor& near) {
+  return result.defined() ? result : allocate({0}, near.scalar_type(), near);
+}
+
 // Null for an undefined tensor. A copy-on-write input stays shared; results are fresh, so they
 // never are.
 template <class T>
@@ -85,9 +95,9 @@ inline at::Tensor contiguous_opmath(const at::Tensor& tensor) {
   return contiguous_as(tensor, opmath_type(tensor));
 }
 
-// Whether a GPU's widest loads, of 16 bytes, can start at the tensor's first element.
+// Whether a GPU's widest loads can start at the tensor's first element.
 inline bool is_aligned(const at::Tensor& tensor) {
-  return reinterpret_cast<uintptr_t>(address<void>(tensor)) % 16 == 0;
+  return reinterpret_cast<uintptr_t>(address<void>(tensor)) % kPieceBytes == 0;
 }
 
 // The CPU kernels take any address.

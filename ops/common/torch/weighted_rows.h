@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/embedding_bag.h>
@@ -9,6 +10,12 @@
 #include <ATen/ops/where.h>
 
 namespace sceneops {
+
+// Whether a GPU must sum this tensor's terms in a fixed order: on request, and always in float64.
+inline bool must_add_in_order(const at::Tensor& terms) {
+  return terms.is_cuda() &&
+         (terms.scalar_type() == at::kDouble || at::globalContext().deterministicAlgorithms());
+}
 
 // Returns the (count, C) sums to which row r of the (R, C) `rows`, times weights[r][k], is added at
 // targets[r][k], for each k. A target of -1 gets nothing. Each sum is taken in the order of r and

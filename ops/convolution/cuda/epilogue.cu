@@ -13,9 +13,6 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T>
-constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
-
 // `Step::operator()(image, row, column, channel)` returns the vector that starts there.
 template <class Step>
 struct Job {
@@ -85,7 +82,7 @@ __device__ __forceinline__ Vector<T, kWidth> activated(Activation activation, Op
   }
 }
 
-template <class T, int kWidth = kFullWidth<T>>
+template <class T, int kWidth = kPieceValues<T>>
 __device__ __forceinline__ Vector<T, kWidth> finished(Activation activation, OpMath<T> slope,
                                                       const Words<T, kWidth>& product,
                                                       const Words<T, kWidth>& bias,
@@ -115,7 +112,7 @@ struct InPlaceJob {
 
 template <class T, int kVectors, bool kHasResidual>
 __global__ void __launch_bounds__(kThreads) finish_in_place(const InPlaceJob<T> job) {
-  constexpr int kWidth = kFullWidth<T>;
+  constexpr int kWidth = kPieceValues<T>;
   const int first = blockIdx.x * (kVectors * kThreads) + threadIdx.x;
   Words<T, kWidth> products[kVectors] = {};
   Words<T, kWidth> biases[kVectors] = {};
@@ -151,7 +148,7 @@ bool try_in_place(const Gpu& gpu, const JoinParams& params) {
       (epilogue.rows.scale == 0 && epilogue.columns.scale == 0 &&
        residual.column_stride == channels && residual.row_stride == width * channels &&
        (images == 1 || residual.image_stride == height * width * channels));
-  const int64_t vectors = images * height * width * channels / kFullWidth<T>;
+  const int64_t vectors = images * height * width * channels / kPieceValues<T>;
   if (params.parts[0].map.data != params.output || epilogue.channels != channels || !is_dense ||
       vectors > INT_MAX - kMostVectors * kThreads) {
     return false;
@@ -160,7 +157,7 @@ bool try_in_place(const Gpu& gpu, const JoinParams& params) {
                           static_cast<const T*>(epilogue.bias),
                           static_cast<const T*>(residual.data),
                           static_cast<int>(vectors),
-                          Divider(static_cast<int>(channels / kFullWidth<T>)),
+                          Divider(static_cast<int>(channels / kPieceValues<T>)),
                           static_cast<OpMath<T>>(epilogue.negative_slope),
                           epilogue.activation};
   const auto run = [&](auto kernel, int each) {
@@ -191,7 +188,7 @@ template <class T>
 struct JoinVectors : JoinParams {
   using Element = T;
   using Real = OpMath<T>;
-  static constexpr int kWidth = kFullWidth<T>;
+  static constexpr int kWidth = kPieceValues<T>;
 
   __device__ __forceinline__ Vector<T, kWidth> operator()(int64_t image, int row, int column,
                                                           int channel) const {
@@ -281,7 +278,7 @@ bool moves_in_vectors(const JoinParams& params) {
   const auto fits = [&](const Accessor& map, Dtype dtype, int64_t counts) {
     return map.data == nullptr ||
            (dtype == params.dtype && access_width<T>(map, &Accessor::channel_stride, counts,
-                                                     kFullWidth<T>) == kFullWidth<T>);
+                                                     kPieceValues<T>) == kPieceValues<T>);
   };
   for (int index = 0; index < params.part_count; ++index) {
     const Part& part = params.parts[index];
@@ -289,7 +286,7 @@ bool moves_in_vectors(const JoinParams& params) {
   }
   const Epilogue& epilogue = params.epilogue;
   const Accessor bias{.data = const_cast<void*>(epilogue.bias), .channel_stride = 1};
-  return (params.sizes.channels | epilogue.channels) % kFullWidth<T> == 0 &&
+  return (params.sizes.channels | epilogue.channels) % kPieceValues<T> == 0 &&
          fits(bias, epilogue.bias_dtype, 0) && fits(epilogue.residual, epilogue.residual_dtype, 0);
 }
 
@@ -297,7 +294,7 @@ template <class T>
 struct PoolVectors : PoolParams {
   using Element = T;
   using Real = OpMath<T>;
-  static constexpr int kWidth = kFullWidth<T>;
+  static constexpr int kWidth = kPieceValues<T>;
 
   // NaN wins, as in torch.
   static __device__ __forceinline__ void raise(Vector<T, kWidth>& maxima,
@@ -361,10 +358,10 @@ void join(const Gpu& gpu, const JoinParams& params) {
       return;
     }
     const bool reads_planes = params.parts[0].map.channel_stride != 1;
-    if (params.sizes.channels % kFullWidth<T> == 0) {
-      write_output(gpu, JoinElements<T, kFullWidth<T>>{params}, reads_planes);
-    } else if (params.sizes.channels % (kFullWidth<T> / 2) == 0) {
-      write_output(gpu, JoinElements<T, kFullWidth<T> / 2>{params}, reads_planes);
+    if (params.sizes.channels % kPieceValues<T> == 0) {
+      write_output(gpu, JoinElements<T, kPieceValues<T>>{params}, reads_planes);
+    } else if (params.sizes.channels % (kPieceValues<T> / 2) == 0) {
+      write_output(gpu, JoinElements<T, kPieceValues<T> / 2>{params}, reads_planes);
     } else {
       write_output(gpu, JoinElements<T, 1>{params});
     }

@@ -75,18 +75,4 @@ __device__ __forceinline__ void with_shift_rows(const ShiftBlock& shifts, Run ru
                 [&](auto is_full) { run(is_full.value ? kMaxShiftRows : shifts.u_count); });
 }
 
-#if SCENEOPS_HAS_MMA
-
-// Rounds two values at once; `low` goes to the low half of the word.
-template <class T>
-__device__ __forceinline__ uint32_t round_pair(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
-  } else {
-    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
-  }
-}
-
-#endif
-
 }  // namespace sceneops::correlation_ops

@@ -16,7 +16,7 @@ namespace sceneops::correlation_ops {
 // Calls run(width) with the access width, 1, 2 or 4, as a constant.
 template <class T, class Run>
 __device__ __forceinline__ void with_access_width(int width, Run run) {
-  if constexpr (4 * sizeof(T) <= kMaxAccessBytes) {
+  if constexpr (4 * sizeof(T) <= kPieceBytes) {
     if (width == 4) return run(std::integral_constant<int, 4>());
   }
   if constexpr (sizeof(T) != sizeof(float)) {
@@ -28,7 +28,7 @@ __device__ __forceinline__ void with_access_width(int width, Run run) {
 // The access width along an axis, out of those that with_access_width offers.
 template <class T>
 int box_access_width(const Accessor& tensor, int64_t Accessor::*axis, int size) {
-  const int width = access_width<T>(tensor, axis, size, min<int>(4, kMaxAccessBytes / sizeof(T)));
+  const int width = access_width<T>(tensor, axis, size, min<int>(4, kPieceBytes / sizeof(T)));
   return sizeof(T) == sizeof(float) && width == 2 ? 1 : width;
 }
 

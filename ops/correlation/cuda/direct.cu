@@ -151,20 +151,17 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-template <class T>
-constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
-
 template <class T, class Base>
 void launch_subwarps(const Gpu& gpu, void (*vectorised)(SubwarpParams<Base>),
                      void (*scalar)(SubwarpParams<Base>), const Base& params, const Accessor& first,
                      const Accessor& second, int64_t subwarps) {
   const int channels = params.geometry.stencil.channels;
   const auto has_vectors = [&](const Accessor& tensor) {
-    return access_width<T>(tensor, &Accessor::channel_stride, channels, kFullWidth<T>) ==
-           kFullWidth<T>;
+    return access_width<T>(tensor, &Accessor::channel_stride, channels, kPieceValues<T>) ==
+           kPieceValues<T>;
   };
   const bool use_vectors = has_vectors(first) && has_vectors(second);
-  const int vectors = use_vectors ? channels / kFullWidth<T> : channels;
+  const int vectors = use_vectors ? channels / kPieceValues<T> : channels;
   // Few lanes repeat the least index arithmetic, but a small call needs more to fill the GPU.
   const int64_t full_gpu = int64_t{gpu.multiprocessors} * 1024;
   int lanes = 1;
@@ -182,7 +179,7 @@ void direct_forward(const Gpu& gpu, const DirectForwardParams& params) {
   const Stencil& stencil = params.geometry.stencil;
   const int64_t subwarps = stencil.images * params.geometry.windows() * stencil.vertical.count;
   dispatch_opmath(params.dtype, [&]<class T>(T) {
-    launch_subwarps<T>(gpu, direct_forward_kernel<T, kFullWidth<T>>, direct_forward_kernel<T, 1>,
+    launch_subwarps<T>(gpu, direct_forward_kernel<T, kPieceValues<T>>, direct_forward_kernel<T, 1>,
                        params, params.input1, params.input2, subwarps);
   });
 }
@@ -190,8 +187,8 @@ void direct_forward(const Gpu& gpu, const DirectForwardParams& params) {
 void direct_backward(const Gpu& gpu, const DirectBackwardParams& params) {
   const Stencil& stencil = params.geometry.stencil;
   dispatch_opmath(params.dtype, [&]<class T>(T) {
-    launch_subwarps<T>(gpu, direct_backward_kernel<T, kFullWidth<T>>, direct_backward_kernel<T, 1>,
-                       params, params.other_input, params.gradient,
+    launch_subwarps<T>(gpu, direct_backward_kernel<T, kPieceValues<T>>,
+                       direct_backward_kernel<T, 1>, params, params.other_input, params.gradient,
                        stencil.images * stencil.pixels());
   });
 }

@@ -81,7 +81,7 @@ inline BoxSizes region_sizes(const Plan& plan, int slot_points) {
 
 // Eight 16-byte accesses fill the banks once.
 template <class T>
-constexpr int kBankElements = kMaxAccessBytes / sizeof(T);
+constexpr int kBankElements = kPieceValues<T>;
 
 struct BoxLayout {
   int channel_stride;

@@ -254,9 +254,6 @@ __global__ void __launch_bounds__(kThreads) warp_gather_kernel(const KernelParam
 }
 
 template <class T>
-constexpr int kFullWidth = kMaxAccessBytes / sizeof(T);
-
-template <class T>
 void launch_sliced(const Gpu& gpu, void (*vectorised)(KernelParams), void (*scalar)(KernelParams),
                    KernelParams params) {
   params.pixel_count = params.pixels();
@@ -264,14 +261,14 @@ void launch_sliced(const Gpu& gpu, void (*vectorised)(KernelParams), void (*scal
   bool use_vectors = true;
   for (const Accessor& tensor : {params.input, params.values, params.grad_input}) {
     use_vectors &= tensor.data == nullptr ||
-                   access_width<T>(tensor, &Accessor::channel_stride, channels, kFullWidth<T>) ==
-                       kFullWidth<T>;
+                   access_width<T>(tensor, &Accessor::channel_stride, channels, kPieceValues<T>) ==
+                       kPieceValues<T>;
   }
   params.slices_are_lanes = params.input.channel_stride == 1;
   // Each slice locates the sample again, so NCHW tensors take only enough to fill the GPU.
   const auto wants_more = [&] {
     if (params.slices_are_lanes)
-      return params.slices() < (use_vectors ? channels / kFullWidth<T> : channels / 4);
+      return params.slices() < (use_vectors ? channels / kPieceValues<T> : channels / 4);
     return params.slices() * 4 < channels &&
            params.pixel_count * params.slices() <
                int64_t{gpu.multiprocessors} * (channels > 8 * params.slices() ? 3072 : 512);
@@ -288,14 +285,14 @@ void launch_sliced(const Gpu& gpu, void (*vectorised)(KernelParams), void (*scal
 
 void warp_forward(const Gpu& gpu, const WarpParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
-    launch_sliced<T>(gpu, warp_forward_kernel<T, kFullWidth<T>>, warp_forward_kernel<T, 1>,
+    launch_sliced<T>(gpu, warp_forward_kernel<T, kPieceValues<T>>, warp_forward_kernel<T, 1>,
                      {params});
   });
 }
 
 void warp_backward(const Gpu& gpu, const WarpParams& params) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
-    launch_sliced<T>(gpu, warp_backward_kernel<T, kFullWidth<T>>, warp_backward_kernel<T, 1>,
+    launch_sliced<T>(gpu, warp_backward_kernel<T, kPieceValues<T>>, warp_backward_kernel<T, 1>,
                      {params});
   });
 }
@@ -312,7 +309,7 @@ void warp_cells(const Gpu& gpu, const WarpParams& params, int64_t* cells) {
 void warp_gather(const Gpu& gpu, const WarpParams& params, const int64_t* sorted_pixels,
                  const int64_t* cell_starts) {
   dispatch_dtype(params.dtype, [&]<class T>(T) {
-    launch_sliced<T>(gpu, warp_gather_kernel<T, kFullWidth<T>>, warp_gather_kernel<T, 1>,
+    launch_sliced<T>(gpu, warp_gather_kernel<T, kPieceValues<T>>, warp_gather_kernel<T, 1>,
                      {params, nullptr, sorted_pixels, cell_starts});
   });
 }

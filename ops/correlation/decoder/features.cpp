@@ -16,7 +16,7 @@ namespace {
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 bool holds_packs(const void* array, int64_t channels) {
-  return reinterpret_cast<uintptr_t>(array) % kPackAlignment == 0 && channels % kPackWidth == 0;
+  return reinterpret_cast<uintptr_t>(array) % kPieceBytes == 0 && channels % kPackWidth == 0;
 }
 
 void check_slices(at::TensorList maps, int64_t start, const at::Tensor& bias,

@@ -63,15 +63,6 @@ __device__ __forceinline__ float2 unpack(uint32_t pair) {
 }
 
 template <class T>
-__device__ __forceinline__ uint32_t pack(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
-  } else {
-    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
-  }
-}
-
-template <class T>
 __device__ __forceinline__ Words<T, kVector> blend_words(
     const Sample<float>& sample, const Words<T, kVector> (&corners)[kCorners]) {
   Words<T, kVector> blended;
@@ -85,7 +76,7 @@ __device__ __forceinline__ Words<T, kVector> blend_words(
       low[corner] = pair.x;
       high[corner] = pair.y;
     }
-    blended[i] = pack<T>(blend(sample, low), blend(sample, high));
+    blended[i] = round_pair<T>(blend(sample, low), blend(sample, high));
   }
   return blended;
 }

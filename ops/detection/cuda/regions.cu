@@ -20,8 +20,8 @@ template <class Run>
 void dispatch_vector(Dtype dtype, int channels, std::initializer_list<const void*> arrays,
                      Run run) {
   dispatch_dtype(dtype, [&]<class T>(T) {
-    if (access_bytes(channels * int64_t{sizeof(T)}, arrays) == kMaxAccessBytes) {
-      run(T{}, std::integral_constant<int, kMaxAccessBytes / sizeof(T)>());
+    if (access_bytes(channels * int64_t{sizeof(T)}, arrays) == kPieceBytes) {
+      run(T{}, std::integral_constant<int, kPieceBytes / sizeof(T)>());
     } else {
       run(T{}, std::integral_constant<int, 1>());
     }
@@ -196,7 +196,7 @@ struct NormalizeVector : Statistics<OpMath<T>> {
 void pack_regions(const Gpu& gpu, const PackParams& params) {
   const void* least_aligned = params.packed;
   for (const void* map : params.maps) {
-    if (access_bytes(0, {map}) < kMaxAccessBytes) least_aligned = map;
+    if (access_bytes(0, {map}) < kPieceBytes) least_aligned = map;
   }
   dispatch_vector(params.dtype, params.channels, {least_aligned}, [&]<class T>(T, auto width) {
     for_each_in_rows(gpu, params.pixels(), params.channels / width, PackVector<T, width>{params});

@@ -277,7 +277,7 @@ struct List {
 template <class Key>
 __device__ __forceinline__ Key bar_for_rank(const List<Key>& list, int rank) {
   constexpr int kBinsOfLane = kBins / kWarpSize;
-  __shared__ __align__(kMaxAccessBytes) int histogram[kBins];  // The greatest digit comes first.
+  __shared__ __align__(kPieceBytes) int histogram[kBins];  // The greatest digit comes first.
   __shared__ int digit;
   __shared__ bool is_settled;
   if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
@@ -418,9 +418,9 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(const Search<T> 
 
 template <class T>
 bool has_vectors(const TopKParams& params) {
-  constexpr int kWidth = kMaxAccessBytes / sizeof(T);
+  constexpr int kWidth = kPieceValues<T>;
   bool has = params.group == 1 && round_up(params.items, kVector) <= params.channels &&
-             access_bytes(0, {params.bias}) == kMaxAccessBytes;
+             access_bytes(0, {params.bias}) == kPieceBytes;
   for (int i = 0; i < params.level_count; ++i) {
     has &= access_width<T>(params.levels[i].scores, &Accessor::channel_stride, 0, kWidth) == kWidth;
   }

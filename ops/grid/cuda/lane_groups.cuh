@@ -51,8 +51,8 @@ void launch_lane_groups(const Gpu& gpu, const Params& params,
            kThreads, 0, LaneGroups<Params>{params, lane_bits});
   };
   dispatch_dtype(params.field.dtype, [&]<class T>(T zero) {
-    constexpr int kWidth = kMaxAccessBytes / sizeof(OpMath<T>);
-    access_bytes(params.field.channels * sizeof(OpMath<T>), arrays) == kMaxAccessBytes
+    constexpr int kWidth = kPieceValues<OpMath<T>>;
+    access_bytes(params.field.channels * sizeof(OpMath<T>), arrays) == kPieceBytes
         ? launch_width(zero, std::integral_constant<int, kWidth>())
         : launch_width(zero, std::integral_constant<int, 1>());
   });

@@ -20,7 +20,7 @@ struct OneChannel {
 // A thread takes one piece of a pixel's features through all of its windows.
 template <class T>
 struct FeatureGradient : FeatureGradients {
-  static constexpr int kValues = kPieceBytes / sizeof(T);
+  static constexpr int kValues = kPieceValues<T>;
 
   __device__ __forceinline__ void operator()(int64_t pixel, int64_t piece) const {
     const int64_t image = pixel / width / height;

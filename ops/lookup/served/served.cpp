@@ -19,8 +19,7 @@ constexpr int64_t kSpareScores = 8;
 // Returns its channels.
 int64_t check_map(const ArgumentChecker& check, std::string_view name, const at::Tensor& map,
                   int64_t multiple = 1) {
-  check.require(map.dim() == 4, name, map.sym_sizes(), "have shape (N, C, H, W)");
-  check.floating(name, map);
+  check.feature_map(name, map);
   const int64_t channels = map.sym_size(1).guard_int(__FILE__, __LINE__);
   check.require(channels % multiple == 0, name, map.sym_sizes(), "have a multiple of ", multiple,
                 " channels");

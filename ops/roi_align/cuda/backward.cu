@@ -281,7 +281,7 @@ class TileGatherer {
 
   // Neighbouring lanes write neighbouring pieces, which for float64 are half a run each.
   __device__ __forceinline__ void write(bool has_totals) const {
-    constexpr int kPiecePixels = min<int>(kRunPixels, kMaxAccessBytes / sizeof(T));
+    constexpr int kPiecePixels = min<int>(kRunPixels, kPieceBytes / sizeof(T));
 #pragma unroll
     for (int first = 0; first < kTilePixels; first += kRuns * kPiecePixels) {
       write_piece<kPiecePixels>(first + threadIdx.x % kRuns * kPiecePixels, has_totals);

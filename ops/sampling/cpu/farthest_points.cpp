@@ -1,6 +1,5 @@
 // Farthest-point sampling on the CPU. A thread takes whole clouds.
 
-#include <array>
 #include <vector>
 
 #include "ops/common/cpu/parallel.h"

@@ -1,7 +1,6 @@
 // Shares the two products among the threads.
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <new>
 
@@ -18,14 +17,6 @@ auto aligned_array(int64_t count) {
   const auto release = [](T* values) { ::operator delete(values, kLine); };
   return std::unique_ptr<T, decltype(release)>(
       static_cast<T*>(::operator new(count * sizeof(T), kLine)), release);
-}
-
-// Calls work(take) on each thread. take() gives the next free item, which is `count` or more at the
-// end: the items' costs differ with the number of neighbours.
-template <class Work>
-void share_items(int64_t count, int64_t item_cost, const Work& work) {
-  std::atomic<int64_t> next = 0;
-  parallel_ranges(count, item_cost, [&](int64_t, int64_t) { work([&] { return next++; }); });
 }
 
 template <class T, int64_t kLanes>

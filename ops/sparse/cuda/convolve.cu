@@ -20,8 +20,8 @@ constexpr int kWarpRows = kQuads * kLaneRows;
 constexpr int kTapsAtOnce = kWarpSize;
 constexpr int kMapStride = kTapsAtOnce + kQuad;  // Avoids bank conflicts.
 
-// Or else zeros. Given a branch, the compiler would move the arithmetic of the
-// address into each copy of it.
+// Gives zeros unless the piece is wanted. Given a branch, the compiler would move the arithmetic of
+// the address into each copy of it.
 __device__ __forceinline__ Piece load_if(bool is_wanted, const Piece* source) {
   Piece piece{};
   asm volatile(

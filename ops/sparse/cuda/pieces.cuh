@@ -14,9 +14,6 @@ namespace sceneops::sparse_ops {
 using Piece = Vector<uint32_t, kPieceBytes / sizeof(uint32_t)>;
 
 template <class T>
-constexpr int kPieceValues = kPieceBytes / sizeof(T);
-
-template <class T>
 constexpr bool kIsHalf = sizeof(T) == 2;
 
 template <class T>

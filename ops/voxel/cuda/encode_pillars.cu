@@ -302,8 +302,8 @@ void encode(const Gpu& gpu, const EncodeParams& params, Workspace& workspace) {
   if (workspace.is_sizing()) return;
 
   const int64_t bytes = params.clouds.count() * lists.pixels * net.channels() * sizeof(Canvas);
-  const int64_t vectors = bytes / kMaxAccessBytes;
-  if (const int64_t rest = bytes % kMaxAccessBytes; rest > 0) {
+  const int64_t vectors = bytes / kPieceBytes;
+  if (const int64_t rest = bytes % kPieceBytes; rest > 0) {
     check(cudaMemsetAsync(static_cast<uint4*>(params.canvas) + vectors, 0, rest, gpu.stream));
   }
   check(cudaMemsetAsync(lists.tallies, 0, lists.zeroed_bytes, gpu.stream));

@@ -121,9 +121,8 @@ struct SpreadToSources {
 template <class Run>
 void dispatch_dtype_and_width(Dtype dtype, const Matrix& feats,
                               std::initializer_list<const void*> arrays, Run run) {
-  const bool has_quads =
-      feats.columns % kQuad == 0 &&
-      access_bytes(0, arrays) >= min(kQuad * feats.element_bytes, kMaxAccessBytes);
+  const bool has_quads = feats.columns % kQuad == 0 &&
+                         access_bytes(0, arrays) >= min(kQuad * feats.element_bytes, kPieceBytes);
   dispatch_dtype(dtype, [&](auto value) {
     has_quads ? run(value, std::integral_constant<int, kQuad>())
               : run(value, std::integral_constant<int, 1>());

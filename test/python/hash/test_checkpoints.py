@@ -68,7 +68,7 @@ def test_compact_form(device):
 
 
 def home_slot(words, slots):
-    """The hash function as docs/hash.md gives it."""
+    """The hash function as docs/map-state.md gives it."""
     state, words = 0x243F6A8885A308D3, [*words, 0]
     for low, high in zip(words[::2], words[1::2], strict=False):
         state = (state ^ (high << 32 | low)) * 0x9E3779B97F4A7C15 % 2**64

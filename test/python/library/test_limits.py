@@ -74,7 +74,7 @@ LIMITS = [
     ("_box_iou_degrees", {"boxes1": huge(OVER_30, 5)}, f"at most {2**30}"),
     ("nms_padded", {"boxes": huge(1, 2**15, 4), "scores": huge(1, 2**15, 2**15 + 1)}, f"{2**30}"),
     ("nms_padded", {"boxes": huge(0, 2**32, 4), "scores": huge(0, 2**32, 2**32)}, f"{2**30}"),
-    ("nms_padded", {"max_output": OVER_30}, f"max_output must be between 0 and {2**30}"),
+    ("nms_padded", {"max_output": OVER_30}, f"max_output must lie between 0 and {2**30}"),
     ("nms_padded", {"score_threshold": math.nan}, "score_threshold must be a number"),
     *(
         (name, {option: 32769}, f"{option} must .* 32768")

@@ -47,7 +47,10 @@ def backward(changes, device):
     ("changes", "message"),
     [
         *SHARED_FAULTS,
-        ({"input": torch.zeros(4, 5, 6)}, "input must have 4 dimensions, but got [4, 5, 6]"),
+        (
+            {"input": torch.zeros(4, 5, 6)},
+            "input must have 4 dimensions (N, C, H, W), but got [4, 5, 6]",
+        ),
         ({"input": torch.zeros(1, 0, 1, 2**30 + 1)}, "width must be between 0 and 1073741824"),
         ({"input": torch.zeros(3, 0, 2**29, 1)}, "batch_size * height must be between 0 and"),
     ],
@@ -61,7 +64,10 @@ def test_bad_value(changes, message, device):
     ("changes", "message"),
     [
         *SHARED_FAULTS,
-        ({"grad": torch.zeros(7, 4, 6)}, "grad must have 4 dimensions, but got [7, 4, 6]"),
+        (
+            {"grad": torch.zeros(7, 4, 6)},
+            "grad must have 4 dimensions (N, C, H, W), but got [7, 4, 6]",
+        ),
         ({"grad": torch.zeros(6, 4, 2, 3)}, "grad must have the shape of the output, [7, 4, 2, 3]"),
         ({"channels": 3}, "grad must have the shape of the output, [7, 3, 2, 3]"),
         ({"batch_size": -1}, "batch_size must be between 0 and"),
