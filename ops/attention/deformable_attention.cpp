@@ -1,4 +1,3 @@
-
 #include "ops/attention/arguments.h"
 #include "ops/attention/attention.h"
 #include "ops/common/torch/autograd.h"
