@@ -20,7 +20,7 @@ def _title(result: ModelResult) -> str:
 
 
 def _calls(run: GraphRun) -> str:
-    titles = [*(f"`{suffix}`" for suffix in SUFFIXES), "Tuned PyTorch", "Speedup", "Targets"]
+    titles = [*(f"`{suffix}`" for suffix in SUFFIXES), "Peer", "Speedup", "Targets"]
     rows = [
         [
             _title(result),
