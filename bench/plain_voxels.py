@@ -10,9 +10,8 @@ Grid = tuple[list[float], list[float]]
 
 def cells(points: Tensor, grid: Grid) -> Tensor:
     points = widened(points)
-    # The grid is float32 even for float64 points.
-    size = torch.tensor(grid[0], device=points.device)
-    low, high = torch.tensor(grid[1], device=points.device).view(2, 3)
+    size = points.new_tensor(grid[0])
+    low, high = points.new_tensor(grid[1]).view(2, 3)
     found = ((points[:, :3] - low) / size).floor()
     is_valid = ((found >= 0) & (found < ((high - low) / size).round())).all(1, keepdim=True)
     return torch.where(is_valid, found, -1).flip(1).int()
