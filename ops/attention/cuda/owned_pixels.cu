@@ -9,7 +9,11 @@ namespace sceneops::attention_ops {
 namespace {
 
 constexpr int kOwnerThreads = 384;
+#if __CUDA_ARCH__ == 750
+constexpr int kResidentOwners = 2;  // Turing's multiprocessors hold only 1,024 threads.
+#else
 constexpr int kResidentOwners = 3;
+#endif
 constexpr int kMostOwnedPixels = 1536;
 constexpr int kMostLinks = 5120;
 constexpr int kLinksAtOnce = 3;
