@@ -12,13 +12,17 @@ from bench.row import OURS
 HEADLINES = {
     "correlation 8x32x112x256 patch 9x9 forward": "Correlation, 8x32x112x256",
     "correlation 8x32x112x256 patch 9x9 backward": "Correlation, backward",
+    "pyramid_lookup 440x1024": "RAFT's lookup, 440x1024",
     "nms clustered 5,000": "NMS, 5,000 boxes",
     "nms clustered 100,000": "NMS, 100,000 boxes",
     "nms_rotated 4,096": "Rotated NMS, 4,096 boxes",
     "roi_align 1x256x200x336, 1000 rois, 7x7 forward": "RoIAlign, 1,000 rois",
+    "deformable_attention DETR encoder with backward": "Deformable attention, training",
+    "deform_conv2d 2x256x100x168 float16, 256 filters of 3x3 forward": "Deformable conv, float16",
     "voxelize 10 sweeps": "Voxelize, 10 LiDAR sweeps",
     "dynamic_scatter 10 sweeps, 64 channels, mean": "Dynamic scatter, 64 channels",
     "chamfer 1 x 100,000": "Chamfer, 100,000 points",
+    "farthest_points 16 x 16,384, to 4,096": "Farthest points, 16 x 16,384",
     "hash insert 1,000,000": "Hash insert, 1M keys",
     "grid linear, 8 features": "Grid interpolation, 1M points",
 }
