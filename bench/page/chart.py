@@ -18,7 +18,7 @@ HEADLINES = {
     "nms_rotated 4,096": "Rotated NMS, 4,096 boxes",
     "roi_align 1x256x200x336, 1000 rois, 7x7 forward": "RoIAlign, 1,000 rois",
     "deformable_attention DETR encoder with backward": "Deformable attention, training",
-    "deform_conv2d 2x256x100x168 float16, 256 filters of 3x3 forward": "Deformable conv, float16",
+    "deform_conv2d 2x256x100x168, 256 filters of 3x3 forward": "Deformable convolution",
     "voxelize 10 sweeps": "Voxelize, 10 LiDAR sweeps",
     "dynamic_scatter 10 sweeps, 64 channels, mean": "Dynamic scatter, 64 channels",
     "chamfer 1 x 100,000": "Chamfer, 100,000 points",
@@ -29,7 +29,7 @@ HEADLINES = {
 PEER_LABELS = {"eager": "PyTorch", "compiled": "torch.compile"}
 NOTES = {
     peers.BORROWED: "timed in another run on the same kind of machine",
-    peers.SEPARATE: "measured in a separate run on an H100",
+    peers.SEPARATE: "measured in a separate run",
 }
 
 WIDTH, MARGIN, TOP, PITCH, BAR = 860, 20, 84, 28, 16
